@@ -1,0 +1,53 @@
+import js from '@eslint/js';
+import { defineConfig } from 'eslint/config';
+import typescript from 'typescript-eslint';
+
+// A folder may import from its own line and the lines below it, never from one above.
+const layers = [
+  ['cli', 'app'],
+  ['http', 'local-postgres'],
+  ['gateway'],
+  ['notices', 'workers'],
+  ['pool'],
+  ['connection'],
+  ['wire', 'values', 'conninfo', 'sql'],
+  ['config', 'telemetry', 'errors'],
+];
+
+const filesOf = (part) => (part === 'workers' ? ['workers/**'] : [`src/${part}/**`, `src/${part}.ts`]);
+
+const importDirections = layers.slice(1).map((layer, index) => {
+  const above = layers.slice(0, index + 1).flat();
+  const upward = {
+    regex: `^(\\.\\./)+(src/)?(${above.join('|')})(/|\\.js$)|^\\./app\\.js$`,
+    message: 'Imports point down the layers listed in eslint.config.js.',
+  };
+  return {
+    files: layer.flatMap(filesOf),
+    rules: { 'no-restricted-imports': ['error', { patterns: [upward] }] },
+  };
+});
+
+export default defineConfig(
+  { ignores: ['dist/'] },
+  js.configs.recommended,
+  typescript.configs.recommended,
+  {
+    files: ['src/**/*.ts', 'workers/**/*.ts'],
+    extends: [typescript.configs.recommendedTypeChecked],
+    languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },
+    rules: {
+      '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
+      '@typescript-eslint/switch-exhaustiveness-check': [
+        'error',
+        { considerDefaultExhaustiveForUnions: true },
+      ],
+      eqeqeq: 'error',
+    },
+  },
+  {
+    files: ['test/**'],
+    rules: { '@typescript-eslint/no-explicit-any': 'off', 'no-undef': 'off' },
+  },
+  importDirections,
+);

@@ -1,0 +1,70 @@
+/** From the most talkative to silence. */
+export const NOTICE_LEVELS = ['debug', 'log', 'notice', 'warning', 'off'] as const;
+export type NoticeLevel = (typeof NOTICE_LEVELS)[number];
+
+export const VERBOSITIES = ['terse', 'default', 'verbose'] as const;
+export type Verbosity = (typeof VERBOSITIES)[number];
+
+export interface NoticeSettings {
+  log: NoticeLevel;
+  client: NoticeLevel;
+  verbosity: Verbosity;
+}
+
+export interface PoolSettings {
+  max: number;
+  idleMs: number;
+  connectTimeoutMs: number;
+  reset: 'discard' | 'none';
+}
+
+/** One entry of `connections`, with `defaults` already merged in. */
+export interface ConnectionConfig {
+  name: string;
+  dsn: string;
+  groups: string[];
+  notices: NoticeSettings;
+  pool: PoolSettings;
+  pooler: 'none' | 'transaction';
+}
+
+/** `name` is unique and labels the sink in metrics. Paths are absolute. */
+export type SinkConfig = { name: string } & (
+  | { type: 'stdout' }
+  | { type: 'file'; path: string }
+  | { type: 'postgres'; dsn: string; table: string }
+  | { type: 'transport'; target: string; options: Record<string, unknown>; resolveFrom: string }
+);
+
+export interface NoticesConfig {
+  workers: number;
+  bufferBytes: number;
+  spool?: { dir: string; maxBytes: number };
+  sinks: SinkConfig[];
+}
+
+export interface Limits {
+  requestBytes: number;
+  responseBytes: number;
+  messageBytes: number;
+  queuedTargets: number;
+  drainMs: number;
+}
+
+export interface HttpConfig {
+  host: string;
+  port: number;
+  backlog: number;
+}
+
+export type LogLevel = 'debug' | 'info' | 'warn' | 'error' | 'silent';
+
+/** Checked settings: every default filled in, sizes in bytes, durations in milliseconds. */
+export interface Config {
+  http: HttpConfig;
+  log: { level: LogLevel };
+  defaults: { notices: NoticeSettings; pool: PoolSettings };
+  connections: ConnectionConfig[];
+  notices: NoticesConfig;
+  limits: Limits;
+}

@@ -1,0 +1,231 @@
+import { serialize } from 'pg-protocol';
+import { protocolViolation, SqlError, SqlState, toSqlError } from '../errors.js';
+import { FrameScanner, HEADER_BYTES } from '../wire/frames.js';
+import {
+  describeFrameType,
+  frameOf,
+  FrameType,
+  parseMessage,
+  type ServerMessage,
+  type TransactionStatus,
+} from '../wire/messages.js';
+import { closeCutFields, fieldsAreTerminated } from '../wire/notice-fields.js';
+import type { Transport } from './transport.js';
+
+/** How long a server gets to close its end after Terminate. */
+const GOODBYE_MS = 2000;
+
+export type BodyListener = (bytes: Buffer, start: number, end: number) => void;
+
+/**
+ * Receives the answer to one request, up to its ReadyForQuery. Exactly one of `ready` and `lost` ends it.
+ * Bytes are valid only during a call. Throwing destroys the backend with that error.
+ */
+export interface Exchange {
+  row(bytes: Buffer, start: number, end: number): void;
+  /** A row over the size limit, which was skipped. */
+  oversizedRow(bodyBytes: number): void;
+  /** Without it, notices go to the backend's `onStrayNotice`. */
+  notice?(bytes: Buffer, start: number, end: number): void;
+  message(message: ServerMessage): void;
+  ready(): void;
+  lost(reason: SqlError): void;
+}
+
+export interface Notification {
+  channel: string;
+  payload: string;
+  pid: number;
+}
+
+type State =
+  | { kind: 'idle' }
+  | { kind: 'running'; exchange: Exchange; pipelined: Exchange[] }
+  | { kind: 'closed'; reason: SqlError };
+
+const IDLE: State = { kind: 'idle' };
+
+/** One server process: writes requests, and hands each frame of the answers to the exchange it belongs to. */
+export class Backend {
+  pid = 0;
+  transaction: TransactionStatus = 'I';
+  /** The server's latest ParameterStatus values. */
+  readonly parameters = new Map<string, string>();
+  /** Resolves when the socket has closed, which is when the server stops counting this backend. */
+  readonly gone: Promise<void>;
+
+  /** Gets notices that belong to no caller, such as those of a login or a reset. */
+  onStrayNotice: BodyListener | undefined;
+  onNotification: ((notification: Notification) => void) | undefined;
+  /** Called once, as soon as the backend is unusable. */
+  onClosed: ((reason: SqlError) => void) | undefined;
+
+  private state: State = IDLE;
+  private secretKey = 0;
+  private readonly scanner: FrameScanner;
+
+  constructor(
+    readonly transport: Transport,
+    maxMessageBytes: number,
+  ) {
+    this.scanner = new FrameScanner(
+      {
+        frame: (type, bytes, start, end) => this.route(type, bytes, start, end),
+        oversized: (type, head, bodyBytes) => this.routeOversized(type, head, bodyBytes),
+      },
+      maxMessageBytes,
+    );
+    const { socket } = transport;
+    this.gone = new Promise((resolve) => socket.once('close', () => resolve()));
+    socket.on('error', (error) => this.destroy(connectionLost(error.message)));
+    socket.on('end', () => this.destroy(connectionLost('the server closed it')));
+    socket.on('close', () => this.destroy(connectionLost('the socket closed')));
+    transport.read((bytes, length) => this.receive(bytes, length));
+  }
+
+  get closedBy(): SqlError | undefined {
+    return this.state.kind === 'closed' ? this.state.reason : undefined;
+  }
+
+  set maxMessageBytes(limit: number) {
+    this.scanner.maxBodyBytes = limit;
+  }
+
+  /** Writes a request that the server answers with one ReadyForQuery. Several may be under way. */
+  send(request: Buffer, exchange: Exchange): void {
+    const { state } = this;
+    if (state.kind === 'closed') return exchange.lost(state.reason);
+    if (state.kind === 'running') state.pipelined.push(exchange);
+    else this.state = { kind: 'running', exchange, pipelined: [] };
+    this.transport.socket.write(request);
+  }
+
+  /** Writes more of the running exchange, such as a password or COPY data. False asks to wait for 'drain'. */
+  write(bytes: Buffer): boolean {
+    return this.state.kind !== 'closed' && this.transport.socket.write(bytes);
+  }
+
+  /** Makes one system call of everything that `sendAll` sends. */
+  together(sendAll: () => void): void {
+    this.transport.socket.cork();
+    sendAll();
+    this.transport.socket.uncork();
+  }
+
+  /** Stops reading after the current read, so that the server waits. */
+  pause(): void {
+    this.transport.socket.pause();
+  }
+
+  resume(): void {
+    this.transport.socket.resume();
+  }
+
+  /** Asks the server to interrupt whatever this backend runs. Resolves once the server has taken the request. */
+  cancel(timeoutMs: number): Promise<void> {
+    return this.transport.sendAside(serialize.cancel(this.pid, this.secretKey), timeoutMs);
+  }
+
+  /** Says goodbye and lets the server close first. A backend with work under way is destroyed instead. */
+  close(): Promise<void> {
+    if (this.state.kind === 'running') this.destroy(connectionLost('pgfan closed it'));
+    if (this.state.kind === 'idle') {
+      const { socket } = this.transport;
+      this.markClosed(connectionLost('pgfan closed it'));
+      socket.resume();
+      socket.end(serialize.end());
+      const timer = setTimeout(() => socket.destroy(), GOODBYE_MS);
+      socket.once('close', () => clearTimeout(timer));
+    }
+    return this.gone;
+  }
+
+  /** Drops the socket at once. Exchanges under way are lost with `reason`. */
+  destroy(reason: SqlError): void {
+    this.transport.socket.destroy();
+    this.markClosed(reason);
+  }
+
+  private markClosed(reason: SqlError): void {
+    const { state } = this;
+    if (state.kind === 'closed') return;
+    this.state = { kind: 'closed', reason };
+    this.onClosed?.(reason);
+    if (state.kind !== 'running') return;
+    for (const exchange of [state.exchange, ...state.pipelined]) exchange.lost(reason);
+  }
+
+  private receive(bytes: Buffer, length: number): void {
+    try {
+      this.scanner.push(bytes, length);
+    } catch (error) {
+      this.destroy(toSqlError(error));
+    }
+  }
+
+  private route(type: number, bytes: Buffer, start: number, end: number): void {
+    const { state } = this;
+    if (state.kind === 'closed') return;
+    if (type === FrameType.dataRow && state.kind === 'running') state.exchange.row(bytes, start, end);
+    else if (type === FrameType.notice) this.routeNotice(bytes, start, end);
+    else if (type === FrameType.dataRow) throw protocolViolation('a row arrived outside a query');
+    else this.routeMessage(parseMessage(type, bytes, start, end));
+  }
+
+  private routeNotice(bytes: Buffer, start: number, end: number): void {
+    if (!fieldsAreTerminated(bytes, start, end)) throw protocolViolation('malformed message of type "N"');
+    const { state } = this;
+    if (state.kind === 'running' && state.exchange.notice) state.exchange.notice(bytes, start, end);
+    else this.onStrayNotice?.(bytes, start, end);
+  }
+
+  private routeMessage(message: ServerMessage): void {
+    const { state } = this;
+    if (message.name === 'notification') {
+      this.onNotification?.({ channel: message.channel, payload: message.payload, pid: message.processId });
+      return;
+    }
+    if (message.name === 'parameterStatus')
+      this.recordParameter(message.parameterName, message.parameterValue);
+
+    if (state.kind !== 'running') {
+      // Between queries, an error is the server's farewell.
+      if (message.name === 'error') throw message.error;
+      if (message.name !== 'parameterStatus') throw protocolViolation(`${message.name} outside a query`);
+    } else if (message.name === 'readyForQuery') {
+      this.transaction = message.status;
+      const next = state.pipelined.shift();
+      const finished = state.exchange;
+      if (next) state.exchange = next;
+      else this.state = IDLE;
+      finished.ready();
+    } else if (message.name === 'backendKeyData') {
+      this.pid = message.processID;
+      this.secretKey = message.secretKey;
+    } else {
+      state.exchange.message(message);
+    }
+  }
+
+  private recordParameter(name: string, value: string): void {
+    this.parameters.set(name, value);
+    if (this.parameters.size > 1000) throw protocolViolation('it reported over 1,000 settings');
+  }
+
+  private routeOversized(type: number, head: Buffer, bodyBytes: number): void {
+    const { state } = this;
+    if (type === FrameType.notice || type === FrameType.error) {
+      const frame = frameOf(type, closeCutFields(head, bodyBytes));
+      this.route(type, frame, HEADER_BYTES, frame.length);
+    } else if ((type === FrameType.dataRow || type === FrameType.copyData) && state.kind === 'running') {
+      state.exchange.oversizedRow(bodyBytes);
+    } else {
+      const what = `a message of type ${describeFrameType(type)} and ${bodyBytes} bytes`;
+      throw new SqlError(SqlState.overLimit, `the server sent ${what}, over limits.messageBytes`);
+    }
+  }
+}
+
+function connectionLost(cause: string): SqlError {
+  return new SqlError(SqlState.connectionLost, `the connection was lost: ${cause}`);
+}

@@ -1,0 +1,57 @@
+// pgfan's own small queries, whose answers are wanted as strings.
+import { serialize } from 'pg-protocol';
+import { protocolViolation, SqlError, SqlState } from '../errors.js';
+import type { Backend } from './backend.js';
+
+export type TextRow = (string | null)[];
+
+/** These answers are held whole, so a server may not make one endless. */
+const MAX_ANSWER_BYTES = 16 * 1024 * 1024;
+
+/** Runs `sql`, as a simple query unless there are `params`, and rejects with a SqlError if it fails. */
+export function command(backend: Backend, sql: string, params?: (string | null)[]): Promise<TextRow[]> {
+  const request = params
+    ? Buffer.concat([
+        serialize.parse({ text: sql }),
+        serialize.bind({ values: params }),
+        serialize.execute(),
+        serialize.sync(),
+      ])
+    : serialize.query(sql);
+  const tooLarge = (): SqlError => new SqlError(SqlState.overLimit, 'the answer is too large to hold');
+
+  return new Promise((resolve, reject) => {
+    const rows: TextRow[] = [];
+    let answerBytes = 0;
+    let failure: SqlError | undefined;
+    backend.send(request, {
+      row(bytes, start, end) {
+        answerBytes += end - start;
+        if (answerBytes > MAX_ANSWER_BYTES) throw tooLarge();
+        rows.push(readTextRow(bytes, start, end));
+      },
+      oversizedRow() {
+        throw tooLarge();
+      },
+      message(message) {
+        if (message.name === 'error') failure = message.error;
+        if (message.name === 'copyInResponse') throw protocolViolation('unexpected COPY FROM STDIN');
+      },
+      ready: () => (failure ? reject(failure) : resolve(rows)),
+      lost: (reason) => reject(failure ?? reason),
+    });
+  });
+}
+
+function readTextRow(bytes: Buffer, start: number, end: number): TextRow {
+  const row: TextRow = [];
+  let at = start + 2;
+  while (at + 4 <= end) {
+    const length = bytes.readInt32BE(at);
+    at += 4;
+    row.push(length < 0 ? null : bytes.toString('utf8', at, Math.min(end, at + length)));
+    at += Math.max(length, 0);
+  }
+  if (at !== end) throw protocolViolation('malformed row');
+  return row;
+}

@@ -1,0 +1,92 @@
+import { protocolViolation } from '../errors.js';
+
+/** A type byte and a four-byte length that counts itself. */
+export const HEADER_BYTES = 5;
+
+/** How much of a frame over the limit is kept. */
+const OVERSIZED_HEAD_BYTES = 2 * 1024 * 1024;
+
+/** Postgres cannot allocate a larger message, so a larger length is garbage. */
+const LARGEST_POSSIBLE_BODY = 1024 * 1024 * 1024;
+
+export interface FrameHandler {
+  /** The body is `bytes[start..end)`, with its header just before it. It is valid only during the call. */
+  frame(type: number, bytes: Buffer, start: number, end: number): void;
+  /** A frame over the limit: `head` is the start of its body, and the rest is skipped unread. */
+  oversized(type: number, head: Buffer, bodyBytes: number): void;
+}
+
+export function int32At(bytes: Uint8Array, at: number): number {
+  return (bytes[at]! << 24) | (bytes[at + 1]! << 16) | (bytes[at + 2]! << 8) | bytes[at + 3]!;
+}
+
+/** Cuts a byte stream into frames. Only a frame that spans two reads is copied. */
+export class FrameScanner {
+  private readonly header = Buffer.alloc(HEADER_BYTES);
+  /** The unfinished frame: `header` until its length is known, then a buffer of its own. */
+  private partial = this.header;
+  private filled = 0;
+  private bytesToSkip = 0;
+
+  constructor(
+    private readonly handler: FrameHandler,
+    public maxBodyBytes: number,
+  ) {}
+
+  /** Throws a 08P01 on an impossible length. `bytes` may be reused once this returns. */
+  push(bytes: Buffer, length: number): void {
+    let at = 0;
+    while (at < length) {
+      if (this.bytesToSkip > 0) {
+        const skipped = Math.min(this.bytesToSkip, length - at);
+        this.bytesToSkip -= skipped;
+        at += skipped;
+        continue;
+      }
+      if (this.filled === 0) at = this.scanWholeFrames(bytes, at, length);
+      if (at < length) at = this.gather(bytes, at, length);
+    }
+  }
+
+  private scanWholeFrames(bytes: Buffer, from: number, length: number): number {
+    let at = from;
+    while (at + HEADER_BYTES <= length) {
+      const bodyBytes = int32At(bytes, at + 1) - 4;
+      const start = at + HEADER_BYTES;
+      const end = start + bodyBytes;
+      if (bodyBytes < 0 || bodyBytes > this.maxBodyBytes || end > length) break;
+      this.handler.frame(bytes[at]!, bytes, start, end);
+      at = end;
+    }
+    return at;
+  }
+
+  private gather(bytes: Buffer, at: number, length: number): number {
+    const copied = bytes.copy(this.partial, this.filled, at, length);
+    this.filled += copied;
+    if (this.partial === this.header && this.filled === HEADER_BYTES) this.allocateFrame();
+    if (this.filled === this.partial.length) this.deliverPartial();
+    return at + copied;
+  }
+
+  private allocateFrame(): void {
+    const bodyBytes = int32At(this.header, 1) - 4;
+    if (bodyBytes < 0 || bodyBytes > LARGEST_POSSIBLE_BODY) {
+      throw protocolViolation(`a message claims a length of ${(bodyBytes + 4) >>> 0} bytes`);
+    }
+    const kept =
+      bodyBytes > this.maxBodyBytes ? Math.min(this.maxBodyBytes, OVERSIZED_HEAD_BYTES) : bodyBytes;
+    this.partial = Buffer.allocUnsafe(HEADER_BYTES + kept);
+    this.header.copy(this.partial);
+  }
+
+  private deliverPartial(): void {
+    const frame = this.partial;
+    const bodyBytes = int32At(frame, 1) - 4;
+    this.partial = this.header;
+    this.filled = 0;
+    this.bytesToSkip = HEADER_BYTES + bodyBytes - frame.length;
+    if (this.bytesToSkip > 0) this.handler.oversized(frame[0]!, frame.subarray(HEADER_BYTES), bodyBytes);
+    else this.handler.frame(frame[0]!, frame, HEADER_BYTES, frame.length);
+  }
+}
