@@ -1,0 +1,47 @@
+import { execFile } from 'node:child_process';
+import { promisify } from 'node:util';
+import { SetupError } from '../errors.js';
+
+const run = promisify(execFile);
+
+/** How to run Postgres's programs, in the shape of `spawn`'s options. No `uid` means as ourselves. */
+export interface Account {
+  uid?: number;
+  gid?: number;
+  cwd: string;
+  env: NodeJS.ProcessEnv;
+}
+
+export function isRoot(): boolean {
+  return process.geteuid?.() === 0;
+}
+
+/** Postgres refuses to run as root, so root borrows an unprivileged user. */
+export async function serverAccount(): Promise<Account> {
+  // Nothing else is inherited: PG* variables would redirect the server, and a missing locale stops initdb.
+  const { PATH, LD_LIBRARY_PATH } = process.env;
+  const own = { cwd: '/', env: { PATH, LD_LIBRARY_PATH, LC_ALL: 'C', TZ: 'UTC' } };
+  if (!isRoot()) return own;
+
+  for (const user of ['postgres', 'nobody']) {
+    const [uid, gid] = await Promise.all([idOf(user, '-u'), idOf(user, '-g')]);
+    if (uid && gid !== undefined) return { ...own, uid, gid };
+  }
+  throw new SetupError(
+    'Postgres cannot run as root, and there is no user "postgres" or "nobody". Run this as an ordinary user.',
+  );
+}
+
+export function canEnter(account: Account, directory: string): Promise<boolean> {
+  return run('/bin/sh', ['-c', 'cd "$1"', 'sh', directory], account).then(
+    () => true,
+    () => false,
+  );
+}
+
+function idOf(user: string, flag: '-u' | '-g'): Promise<number | undefined> {
+  return run('/bin/sh', ['-c', 'command -p id "$@"', 'sh', flag, user]).then(
+    ({ stdout }) => Number(stdout),
+    () => undefined,
+  );
+}
