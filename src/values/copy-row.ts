@@ -1,0 +1,24 @@
+// The output of COPY TO STDOUT, dressed as a result with one column.
+import { Ascii } from './ascii.js';
+import type { Column } from './row-encoder.js';
+import { builtinType } from './types.js';
+
+const BYTEA_OID = 17;
+const TEXT_OID = 25;
+
+/** A field count and one length. */
+const ROW_HEADER_BYTES = 6;
+
+export function copyColumn(binary: boolean): Column {
+  return { name: 'copy', type: builtinType(binary ? BYTEA_OID : TEXT_OID)!, binary };
+}
+
+/** A DataRow body for one CopyData message. Postgres sends one such message per row. */
+export function copyDataAsRow(chunk: Buffer, binary: boolean): Buffer {
+  const length = !binary && chunk.at(-1) === Ascii.newline ? chunk.length - 1 : chunk.length;
+  const row = Buffer.allocUnsafe(ROW_HEADER_BYTES + length);
+  row.writeUInt16BE(1, 0);
+  row.writeInt32BE(length, 2);
+  chunk.copy(row, ROW_HEADER_BYTES, 0, length);
+  return row;
+}

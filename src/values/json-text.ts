@@ -1,0 +1,190 @@
+// Reads request bodies. JSON.parse would round the numbers in `params`, and on Node 20 cannot show their text.
+import { Refusal } from '../errors.js';
+import { Ascii } from './ascii.js';
+
+/** A number as the caller spelled it. */
+export class ExactNumber {
+  constructor(readonly text: string) {}
+}
+
+/** Where a value stands in a request. A key's name is not enough: a target may be called "params". */
+type Place = 'request' | 'targets' | 'target' | 'statements' | 'statement' | 'params' | 'elsewhere';
+
+const BYTE_ORDER_MARK = '\ufeff';
+const NUMBER = /-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?/y;
+const ESCAPE = /\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})/y;
+
+/**
+ * Like JSON.parse, but the numbers in `params` are ExactNumbers, and a mistake is a Refusal that says where.
+ * Each level of nesting takes stack, so `maxDepth` should not be over a thousand or so.
+ */
+export function parseJson(text: string, options: { maxDepth: number }): unknown {
+  return new Parser(text.startsWith(BYTE_ORDER_MARK) ? text.slice(1) : text, options.maxDepth).document();
+}
+
+function placeOfMember(parent: Place, key: string): Place {
+  if (parent === 'params') return 'params';
+  if (parent === 'targets') return 'target';
+  const holdsSql = parent === 'request' || parent === 'target';
+  if (key === 'params' && (holdsSql || parent === 'statement')) return 'params';
+  if (key === 'sql' && holdsSql) return 'statements';
+  return key === 'perTarget' && parent === 'request' ? 'targets' : 'elsewhere';
+}
+
+function placeOfItem(parent: Place): Place {
+  if (parent === 'params') return 'params';
+  return parent === 'statements' ? 'statement' : 'elsewhere';
+}
+
+class Parser {
+  private at = 0;
+
+  constructor(
+    private readonly text: string,
+    private readonly maxDepth: number,
+  ) {}
+
+  document(): unknown {
+    const value = this.value('request', 0);
+    this.peek();
+    if (this.at < this.text.length) throw this.expected('the end of the text');
+    return value;
+  }
+
+  private value(place: Place, depth: number): unknown {
+    const first = this.peek();
+    if (first === Ascii.quote) return this.string();
+    if (first === Ascii.openBrace) return this.object(place, depth + 1);
+    if (first === Ascii.openBracket) return this.array(placeOfItem(place), depth + 1);
+    if (first === Ascii.minus || (first >= Ascii.zero && first <= Ascii.nine)) return this.number(place);
+    if (this.takeWord('true')) return true;
+    if (this.takeWord('false')) return false;
+    if (this.takeWord('null')) return null;
+    throw this.expected('a value');
+  }
+
+  private object(place: Place, depth: number): Record<string, unknown> {
+    this.open(depth);
+    const object: Record<string, unknown> = {};
+    if (this.take(Ascii.closeBrace)) return object;
+    do {
+      if (this.peek() !== Ascii.quote) throw this.expected('a key in double quotes');
+      const key = this.string();
+      if (!this.take(Ascii.colon)) throw this.expected('":" after the key');
+      const value = this.value(placeOfMember(place, key), depth);
+      if (key === '__proto__') {
+        Object.defineProperty(object, key, { value, enumerable: true, writable: true, configurable: true });
+      } else {
+        object[key] = value;
+      }
+    } while (this.take(Ascii.comma));
+    if (!this.take(Ascii.closeBrace)) throw this.expected('"," or "}"');
+    return object;
+  }
+
+  private array(itemPlace: Place, depth: number): unknown[] {
+    this.open(depth);
+    const items: unknown[] = [];
+    if (this.take(Ascii.closeBracket)) return items;
+    do items.push(this.value(itemPlace, depth));
+    while (this.take(Ascii.comma));
+    if (!this.take(Ascii.closeBracket)) throw this.expected('"," or "]"');
+    return items;
+  }
+
+  private open(depth: number): void {
+    if (depth > this.maxDepth) throw this.refusal(`it is nested more than ${this.maxDepth} levels deep`);
+    this.at++;
+  }
+
+  private number(place: Place): number | ExactNumber {
+    const start = this.at;
+    NUMBER.lastIndex = start;
+    if (!NUMBER.test(this.text)) {
+      this.at++;
+      throw this.expected('a digit after "-"');
+    }
+    this.at = NUMBER.lastIndex;
+    const spelling = this.text.slice(start, this.at);
+    return place === 'params' ? new ExactNumber(spelling) : Number(spelling);
+  }
+
+  private string(): string {
+    const { text } = this;
+    const start = this.at;
+    let hasEscapes = false;
+    let at = start + 1;
+    while (at < text.length) {
+      const code = text.charCodeAt(at);
+      if (code === Ascii.quote) {
+        this.at = at + 1;
+        return hasEscapes ? (JSON.parse(text.slice(start, at + 1)) as string) : text.slice(start + 1, at);
+      }
+      if (code === Ascii.backslash) {
+        ESCAPE.lastIndex = at;
+        if (!ESCAPE.test(text))
+          throw this.refusal('a string has a bad escape (a backslash is written \\\\)', at);
+        at = ESCAPE.lastIndex;
+        hasEscapes = true;
+      } else if (code < Ascii.space) {
+        const escape = JSON.stringify(text[at]).slice(1, -1);
+        throw this.refusal(`a string has a raw control character (write it as ${escape})`, at);
+      } else {
+        at++;
+      }
+    }
+    throw this.refusal('a string is never closed', start);
+  }
+
+  /** Skips white space, and returns the character after it: NaN at the end. */
+  private peek(): number {
+    for (; this.at < this.text.length; this.at++) {
+      const code = this.text.charCodeAt(this.at);
+      if (
+        code !== Ascii.space &&
+        code !== Ascii.newline &&
+        code !== Ascii.tab &&
+        code !== Ascii.carriageReturn
+      )
+        return code;
+    }
+    return NaN;
+  }
+
+  private take(code: number): boolean {
+    if (this.peek() !== code) return false;
+    this.at++;
+    return true;
+  }
+
+  private takeWord(word: string): boolean {
+    if (!this.text.startsWith(word, this.at)) return false;
+    this.at += word.length;
+    return true;
+  }
+
+  /** Shows one character and no more, since a body may hold secrets. */
+  private expected(what: string): Refusal {
+    return this.refusal(`expected ${what}, but found ${describe(this.text.codePointAt(this.at))}`);
+  }
+
+  private refusal(cause: string, at: number = this.at): Refusal {
+    let line = 1;
+    let lineStart = 0;
+    for (let index = 0; index < at; index++) {
+      if (this.text.charCodeAt(index) !== Ascii.newline) continue;
+      line++;
+      lineStart = index + 1;
+    }
+    return new Refusal(
+      'invalid_json',
+      `invalid JSON at line ${line}, column ${at - lineStart + 1}: ${cause}`,
+    );
+  }
+}
+
+function describe(codePoint: number | undefined): string {
+  if (codePoint === undefined) return 'the end of the text';
+  if (codePoint > Ascii.space && codePoint < 0x7f) return JSON.stringify(String.fromCodePoint(codePoint));
+  return `U+${codePoint.toString(16).toUpperCase().padStart(4, '0')}`;
+}
