@@ -1,0 +1,89 @@
+import { Classifier, type Traits } from './classifier.js';
+import { termOf, type Term } from './terms.js';
+import { skipSpace, Tokenizer, type ScanOptions } from './tokenizer.js';
+
+export interface Statement extends Traits {
+  /** With the comments before it, which may be planner hints, and up to its last token: no semicolon. */
+  text: string;
+  /** The characters before `text`, in code points, as Postgres counts an error's position. */
+  offset: number;
+}
+
+/**
+ * Splits a script where Postgres's grammar does, leaving out empty statements as it does. Whatever is left
+ * open at the end is one last statement, for the server to refuse.
+ */
+export function splitStatements(sql: string, options: ScanOptions): Statement[] {
+  const statements: Statement[] = [];
+  const tokenizer = new Tokenizer(sql, options);
+  const codePointsBefore = codePointCounter(sql);
+  let classifier = new Classifier();
+  let nesting = new Nesting();
+  let previous: Term | undefined;
+  let start = 0;
+  let end = 0;
+
+  const finishStatement = (): void => {
+    if (classifier.isEmpty) return;
+    start = skipSpace(sql, start);
+    statements.push({ text: sql.slice(start, end), offset: codePointsBefore(start), ...classifier.traits() });
+    classifier = new Classifier();
+    nesting = new Nesting();
+  };
+
+  for (let token = tokenizer.next(); token; token = tokenizer.next()) {
+    const term = termOf(sql, token, previous);
+    if (term === ';' && !nesting.isOpen) {
+      finishStatement();
+      start = token.end;
+    } else {
+      classifier.add(term, nesting.parentheses);
+      nesting.add(term, previous, classifier.createsRoutine);
+      end = token.end;
+    }
+    previous = term;
+  }
+  finishStatement();
+  return statements;
+}
+
+/** The two places where a semicolon ends no statement: parentheses, and BEGIN ATOMIC ... END. */
+class Nesting {
+  parentheses = 0;
+  private bodies = 0;
+  /** The statement being read inside a body. */
+  private inner: Classifier | undefined;
+
+  get isOpen(): boolean {
+    return this.parentheses > 0 || this.bodies > 0;
+  }
+
+  add(term: Term, previous: Term | undefined, inRoutine: boolean): void {
+    if (term === '(') this.parentheses++;
+    else if (term === ')' && this.parentheses > 0) this.parentheses--;
+    if (!inRoutine || this.parentheses > 0) return;
+
+    if (previous === 'begin' && term === 'atomic' && (this.inner?.createsRoutine ?? true)) {
+      this.bodies++;
+      this.inner = new Classifier();
+    } else if (term === ';') {
+      this.inner = new Classifier();
+    } else if (term === 'end' && this.inner?.isEmpty) {
+      // Only a body's own END can stand where a statement would start, so CASE needs no counting.
+      this.bodies--;
+      this.inner = undefined;
+    } else {
+      this.inner?.add(term, 0);
+    }
+  }
+}
+
+/** Turns rising string indexes into counts of code points, reading the text once. */
+function codePointCounter(text: string): (index: number) => number {
+  let at = 0;
+  let count = 0;
+  return (index) => {
+    for (; at < index; count++) at += (text.codePointAt(at) ?? 0) > 0xffff ? 2 : 1;
+    return count;
+  };
+}
