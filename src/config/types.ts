@@ -51,6 +51,11 @@ export interface Limits {
   drainMs: number;
 }
 
+export interface JobsConfig {
+  keepMs: number;
+  keepBytes: number;
+}
+
 export interface HttpConfig {
   host: string;
   port: number;
@@ -67,4 +72,5 @@ export interface Config {
   connections: ConnectionConfig[];
   notices: NoticesConfig;
   limits: Limits;
+  jobs: JobsConfig;
 }

@@ -1,0 +1,94 @@
+// The kinds of value a setting can take. Convict's own are too lenient: it reads the port "80x" as 80.
+import { isIPv6 } from 'node:net';
+import convict from 'convict';
+
+export interface Format<T> {
+  /** Ends the sentence "must be ...", and is the format's name in convict. */
+  expects: string;
+  parse(text: string): T | undefined;
+}
+
+const UNREADABLE = Symbol('unreadable');
+
+function defineFormat<T>(expects: string, parse: Format<T>['parse']): Format<T> {
+  convict.addFormat({
+    name: expects,
+    coerce: (text: string) => parse(text) ?? UNREADABLE,
+    validate(value: unknown) {
+      if (value === null) throw new Error('is missing');
+      if (value === UNREADABLE) throw new Error(`must be ${expects}`);
+    },
+  });
+  return { expects, parse };
+}
+
+export const text = defineFormat('text that is not empty and holds no NUL', (value) =>
+  value.includes('\0') ? undefined : value.trim() || undefined,
+);
+
+export const host = defineFormat('a host name or an IP address, without a port', (value) => {
+  const address = value.trim().replace(/^\[(.*)\]$/, '$1');
+  return /^[\w.-]+$/.test(address) || isIPv6(address) ? address : undefined;
+});
+
+// A name of dots alone could not stand in a URL's path.
+export const name = defineFormat(
+  'a name without spaces, commas, slashes, control characters or any of *?[]{}',
+  (value) => (/^\.*$|[\s,/\\*?[\]{}\p{Cc}\p{Cf}\p{Cs}]/u.test(value) ? undefined : value),
+);
+
+export function oneOf<const T extends string>(
+  choices: readonly T[],
+  synonyms: Record<string, NoInfer<T>> = {},
+): Format<T> {
+  const meanings = new Map([
+    ...choices.map((choice) => [choice, choice] as const),
+    ...Object.entries(synonyms),
+  ]);
+  return defineFormat(`one of ${choices.join(', ')}`, (value) => meanings.get(value.trim().toLowerCase()));
+}
+
+export function integer(min: number, max: number): Format<number> {
+  return defineFormat(`a whole number from ${min} to ${max}`, (value) =>
+    within(wholeNumber(value), min, max),
+  );
+}
+
+// Powers of 1024, as in postgresql.conf.
+const SIZE_UNITS = new Map([
+  ['b', 1],
+  ...['k', 'm', 'g', 't'].flatMap((prefix, index) =>
+    [`${prefix}b`, `${prefix}ib`].map((unit) => [unit, 1024 ** (index + 1)] as const),
+  ),
+]);
+
+export function size(min: string, max: string): Format<number> {
+  return quantity(`a size from ${min} to ${max}, as bytes or with kB, MB or GB`, SIZE_UNITS, min, max);
+}
+
+const DURATION_UNITS = new Map(Object.entries({ ms: 1, s: 1e3, m: 6e4, min: 6e4, h: 36e5, d: 864e5 }));
+
+/** Node fires a timer of 2^31 ms (24.8 days) or more at once. */
+const LONGEST_TIMER = '24d';
+
+export function duration(min: string): Format<number> {
+  const expects = `a duration from ${min} to ${LONGEST_TIMER}, as milliseconds or with ms, s, min, h or d`;
+  return quantity(expects, DURATION_UNITS, min, LONGEST_TIMER);
+}
+
+function quantity(expects: string, units: Map<string, number>, min: string, max: string): Format<number> {
+  const measure = (value: string): number => {
+    const [, amount, unit] = /^(\d+(?:\.\d+)?)\s*([a-z]+)$/.exec(value.trim().toLowerCase()) ?? [];
+    return unit ? Math.round(Number(amount) * (units.get(unit) ?? NaN)) : wholeNumber(value);
+  };
+  return defineFormat(expects, (value) => within(measure(value), measure(min), measure(max)));
+}
+
+/** Takes 100_000 and the 10.0 of some JSON writers, but not 10.000, which may mean ten thousand. */
+function wholeNumber(value: string): number {
+  return /^\d[\d_]*(\.0)?$/.test(value.trim()) ? Number(value.replaceAll('_', '')) : NaN;
+}
+
+function within(value: number, min: number, max: number): number | undefined {
+  return value >= min && value <= max ? value : undefined;
+}

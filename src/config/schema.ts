@@ -1,0 +1,154 @@
+// Every setting, with the words that docs/settings.md shows for it.
+import { duration, host, integer, name, oneOf, size, text } from './formats.js';
+import { compound, optional, required, setting, withVariables } from './setting.js';
+import { NOTICE_LEVELS, VERBOSITIES } from './types.js';
+
+// Tools that speak YAML 1.1, such as Ansible and Helm, rewrite a bare `off` as `false`.
+const noticeLevel = oneOf(NOTICE_LEVELS, { false: 'off', warn: 'warning', info: 'notice' });
+const logLevel = oneOf(['debug', 'info', 'warn', 'error', 'silent'], {
+  warning: 'warn',
+  off: 'silent',
+  false: 'silent',
+});
+
+const connectionDefaults = {
+  notices: {
+    log: setting(noticeLevel, 'notice', 'The least severity written to the sinks. INFO ranks with NOTICE.'),
+    client: setting(
+      noticeLevel,
+      'notice',
+      'The least severity returned to the caller. The server is told not to send what neither this nor `log` wants.',
+    ),
+    verbosity: setting(
+      oneOf(VERBOSITIES),
+      'default',
+      '`terse` keeps severity, code and message; `default` adds detail and hint; `verbose` keeps every field.',
+    ),
+  },
+  pool: {
+    max: setting(
+      integer(1, 10_000),
+      '10',
+      'The most backends of one connection. Further queries wait for one.',
+    ),
+    idleMs: setting(duration('1ms'), '60s', 'A backend unused for this long is closed.'),
+    connectTimeoutMs: setting(
+      duration('1ms'),
+      '10s',
+      'The time to connect and log in. Past it, the target fails with 08001.',
+    ),
+    reset: setting(
+      oneOf(['discard', 'none']),
+      'discard',
+      '`discard` runs DISCARD ALL between callers. With `none`, settings and temporary tables reach the next caller.',
+    ),
+  },
+};
+
+export const rootSchema = withVariables({
+  http: {
+    host: setting(host, '127.0.0.1', 'The address to listen on.'),
+    port: setting(integer(0, 65_535), '7432', 'The port to listen on; 0 takes any free one.'),
+    backlog: setting(
+      integer(1, 65_535),
+      '4096',
+      'Clients that may wait to be accepted. The kernel turns away more, and may cap this number.',
+    ),
+  },
+  log: {
+    level: setting(
+      logLevel,
+      'info',
+      "The least level in the service's own log, on stderr. Notices ignore it.",
+    ),
+  },
+  defaults: connectionDefaults,
+  connections: compound('The databases to serve; see [Connections](#connections).'),
+  notices: {
+    workers: setting(integer(1, 64), '1', 'Threads that format and write notices.'),
+    bufferBytes: setting(
+      size('64kB', '1024GB'),
+      '64MB',
+      'All notices not yet written, in every thread together. Past it they are spooled, or dropped and counted.',
+    ),
+    spool: {
+      dir: optional(
+        text,
+        'A folder for notices that overflow the buffer, replayed in order. Unset: no spool.',
+      ),
+      maxBytes: setting(
+        size('1B', '1024GB'),
+        '1GB',
+        'The most kept there. Past it, notices are dropped and counted.',
+      ),
+    },
+    sinks: compound('Where notices are written, by default stdout alone; see [Sinks](#sinks).'),
+  },
+  limits: {
+    // A body becomes one string, and V8 has none of 512MB.
+    requestBytes: setting(size('1B', '500MB'), '16MB', 'The largest request body. A larger one gets a 413.'),
+    responseBytes: setting(
+      size('1B', '1024GB'),
+      '256MB',
+      'The largest JSON answer. Past it, the statement is canceled and its target fails with 54000. NDJSON has no limit.',
+    ),
+    messageBytes: setting(
+      size('1B', '2GB'),
+      '256MB',
+      'The largest message from a server, such as one row. A larger row fails its target with 54000.',
+    ),
+    queuedTargets: setting(
+      integer(1, 1_000_000_000),
+      '100000',
+      'Targets that may wait, over all requests. A request that would add more is refused.',
+    ),
+    drainMs: setting(
+      duration('0ms'),
+      '30s',
+      'How long running work may go on after SIGTERM. Then it is canceled.',
+    ),
+  },
+  jobs: {
+    keepMs: setting(duration('0ms'), '1h', 'How long a finished job is kept. Then it is forgotten.'),
+    keepBytes: setting(
+      size('1B', '1024GB'),
+      '512MB',
+      'The most kept for finished jobs. Past it, the oldest go first.',
+    ),
+  },
+});
+
+export const connectionSchema = {
+  name: required(name, 'What requests call this database. No other connection or group may have it.'),
+  dsn: required(text, 'A libpq URI or keyword string.'),
+  groups: compound('A list of names, each of which selects all the connections that carry it.'),
+  pooler: setting(
+    oneOf(['none', 'transaction']),
+    'none',
+    '`transaction` is for a database behind PgBouncer in that mode: no verbosity pushed to the server, no reset, no sessions.',
+  ),
+  ...connectionDefaults,
+};
+
+export const sinkSchemas = {
+  stdout: {},
+  file: { path: required(text, 'A regular file, appended to, or a FIFO. Two sinks cannot share one.') },
+  postgres: {
+    dsn: required(text, 'The database that stores the notices.'),
+    table: setting(text, 'pgfan_notices', 'The table that gets a row per notice.'),
+  },
+  transport: {
+    target: required(
+      text,
+      "A pino transport: a package or a file, looked up from the settings file's folder.",
+    ),
+    options: compound('A map of any shape, handed to the transport.'),
+  },
+};
+
+export const sinkType = oneOf(Object.keys(sinkSchemas) as (keyof typeof sinkSchemas)[]);
+
+export const commonSinkSchema = {
+  type: required(sinkType, 'The kind of sink, which decides its other keys.'),
+  name: optional(name, 'Its label in metrics. By default the type, numbered where needed: `file`, `file_2`.'),
+};

@@ -1,0 +1,132 @@
+import { dirname, resolve } from 'node:path';
+import * as yaml from 'yaml';
+import { SetupError } from '../errors.js';
+import { setupErrorOf } from './problems.js';
+import type { Path, Source } from './source.js';
+import { readTextFile } from './text-file.js';
+
+const QUOTE_IT = 'put quotes around a value that holds ${...}, ": " or other punctuation';
+const BAD_SYNTAX = `this is not valid YAML or JSON: check brackets and indentation, and ${QUOTE_IT}`;
+const BAD_NESTING = `this line or the next is indented wrongly; or else ${QUOTE_IT}`;
+
+// The library's own messages quote the source, which may hold a password.
+const CAUSES: Partial<Record<yaml.ErrorCode, string>> = {
+  BAD_DQ_ESCAPE: 'a backslash inside double quotes starts an unknown escape: double it',
+  BAD_INDENT: 'the indentation is wrong, or a bracket above is not closed',
+  BAD_SCALAR_START: 'a value that starts with this character needs quotes',
+  BLOCK_AS_IMPLICIT_KEY: BAD_NESTING,
+  DUPLICATE_KEY: 'this key is given twice',
+  MISSING_CHAR: `a closing quote or bracket, a comma, a colon or a dash is missing; or else ${QUOTE_IT}`,
+  MULTILINE_IMPLICIT_KEY: 'a key needs a colon and a space after it, and the indentation of its neighbours',
+  MULTIPLE_DOCS: 'a second document starts here, but the settings must be one',
+  TAB_AS_INDENT: 'YAML is indented with spaces, but this line has a tab',
+  TAG_RESOLVE_FAILED: 'a value that starts with ! needs quotes',
+};
+
+/** Enough for one anchor used by every connection, too few for aliases of aliases to fill the memory. */
+const MAX_ALIAS_COUNT = 100_000;
+
+interface Fault {
+  offset: number;
+  cause: string;
+}
+
+/** Reads YAML, and so JSON too. */
+export function readYamlFile(name: string): Source {
+  const lineCounter = new yaml.LineCounter();
+  const document = yaml.parseDocument(readTextFile(name).replace(/\r\n?/g, '\n'), {
+    lineCounter,
+    logLevel: 'error',
+    merge: true,
+    prettyErrors: false,
+    stringKeys: true,
+  });
+  const lineAt = (offset: number): number => Math.max(1, lineCounter.linePos(offset).line);
+
+  const syntaxFaults = [...document.errors, ...document.warnings].map(({ code, pos }) => ({
+    offset: pos[0],
+    cause: CAUSES[code] ?? BAD_SYNTAX,
+  }));
+  const faults = syntaxFaults.length > 0 ? syntaxFaults : findMisreadings(document);
+  if (faults.length > 0) {
+    // One slip often makes several errors on its line, and the first says most.
+    const causes = new Map(faults.toReversed().map(({ offset, cause }) => [lineAt(offset), cause]));
+    throw setupErrorOf([...causes].map(([line, cause]) => ({ line, text: `${name}:${line}: ${cause}` })));
+  }
+
+  keepSpellings(document);
+  return {
+    root: toData(document, name),
+    folder: dirname(resolve(name)),
+    file: { name, lineOf: (path) => lineAt(offsetOf(document, path)) },
+  };
+}
+
+/** Valid YAML that is nearly always a value which lacks its quotes. */
+function findMisreadings(document: yaml.Document): Fault[] {
+  const faults: Fault[] = [];
+  const anchors = new Set<string>();
+  yaml.visit(document, {
+    Value(_, node) {
+      if (node.anchor) anchors.add(node.anchor);
+    },
+    Alias(_, alias, ancestors) {
+      if (!anchors.has(alias.source)) {
+        faults.push({
+          offset: startOf(alias),
+          cause: 'no anchor above has this name; to mean a *, use quotes',
+        });
+      } else if (ancestors.some((node) => yaml.isCollection(node) && node.anchor === alias.source)) {
+        faults.push({ offset: startOf(alias), cause: 'this alias stands inside its own anchor' });
+      }
+    },
+    Pair(_, { key, value }) {
+      if (value !== null) return;
+      const cause =
+        'a key has no value: put a colon and a space after it, or quotes around a value with a comma';
+      faults.push({ offset: startOf(key), cause });
+    },
+  });
+  return faults;
+}
+
+/** Makes numbers and booleans text again, so that a name such as 007 survives. Only `options` needs types. */
+function keepSpellings(document: yaml.Document): void {
+  yaml.visit(document, {
+    Pair: (_, { key }) => (yaml.isScalar(key) && key.value === 'options' ? yaml.visit.SKIP : undefined),
+    Scalar(role, scalar) {
+      if (role !== 'key' && scalar.value !== null) scalar.value = scalar.source;
+    },
+  });
+}
+
+function toData(document: yaml.Document, name: string): unknown {
+  try {
+    return document.toJS({ maxAliasCount: MAX_ALIAS_COUNT });
+  } catch {
+    throw new SetupError(`${name}: its aliases expand too far, or a << merges something that is not a map`);
+  }
+}
+
+/** Where the key at `path` is written or, if it is not, its nearest parent. */
+function offsetOf(document: yaml.Document, path: Path): number {
+  let node: unknown = document.contents;
+  let offset = startOf(node);
+  for (const step of path) {
+    if (yaml.isAlias(node)) node = node.resolve(document);
+    if (yaml.isMap(node)) {
+      const pair = node.items.find(({ key }) => yaml.isScalar(key) && key.value === step);
+      if (!pair) break;
+      offset = startOf(pair.key);
+      node = pair.value;
+    } else if (yaml.isSeq(node) && typeof step === 'number') {
+      node = node.items[step];
+      offset = startOf(node);
+    }
+  }
+  return offset;
+}
+
+function startOf(node: unknown): number {
+  return (yaml.isNode(node) ? node.range?.[0] : undefined) ?? 0;
+}
