@@ -32,8 +32,9 @@ export async function serverAccount(): Promise<Account> {
   );
 }
 
-export function canEnter(account: Account, directory: string): Promise<boolean> {
-  return run('/bin/sh', ['-c', 'cd "$1"', 'sh', directory], account).then(
+export function mayUse(account: Account, directory: string, use: 'enter' | 'write'): Promise<boolean> {
+  const check = use === 'enter' ? 'cd "$1"' : 'cd "$1" && test -w .';
+  return run('/bin/sh', ['-c', check, 'sh', directory], account).then(
     () => true,
     () => false,
   );

@@ -3,7 +3,7 @@ import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { messageOf, SetupError } from '../errors.js';
-import { canEnter, serverAccount } from './account.js';
+import { mayUse, serverAccount } from './account.js';
 
 const OLDEST_MAJOR = 13;
 
@@ -20,7 +20,7 @@ export async function inspectInstallation(binDir: string): Promise<Installation>
   if (missing) throw new SetupError(`${binDir} has no "${missing}" program`);
 
   const account = await serverAccount();
-  if (!(await canEnter(account, binDir))) {
+  if (!(await mayUse(account, binDir, 'enter'))) {
     throw new SetupError(`${binDir} is closed to the unprivileged user that must run Postgres`);
   }
   const postgres = join(binDir, 'postgres');

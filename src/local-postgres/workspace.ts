@@ -1,11 +1,11 @@
 import { spawn, type ChildProcess } from 'node:child_process';
-import { closeSync, fchownSync, mkdtempSync, chownSync, openSync, writeFileSync } from 'node:fs';
+import { chownSync, closeSync, fchownSync, mkdtempSync, openSync, writeFileSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import type { Writable } from 'node:stream';
 import { messageOf, SetupError } from '../errors.js';
-import { canEnter, type Account } from './account.js';
+import { mayUse, type Account } from './account.js';
 
 // A socket's whole path must fit in about 100 bytes, and needs no quoting in a DSN if it looks like this.
 const SUITABLE_TEMP_DIR = /^\/[\w./-]{0,60}$/;
@@ -37,7 +37,7 @@ export class Workspace {
   private destroyed: Promise<void> | undefined;
 
   static async create(account: Account): Promise<Workspace> {
-    const suitable = SUITABLE_TEMP_DIR.test(tmpdir()) && (await canEnter(account, tmpdir()));
+    const suitable = SUITABLE_TEMP_DIR.test(tmpdir()) && (await mayUse(account, tmpdir(), 'write'));
     try {
       return new Workspace(account, mkdtempSync(join(suitable ? tmpdir() : '/tmp', 'pgfan-')));
     } catch (error) {
