@@ -1,0 +1,77 @@
+import type { Socket } from 'node:net';
+
+/**
+ * One try at a server, under a deadline. Interrupting it fails the step that is being waited for, and
+ * destroys its sockets.
+ */
+export class Attempt {
+  /** What is being waited for, for the message of a timeout. */
+  private stage = '';
+  private readonly sockets: Socket[] = [];
+  private readonly deadline: number;
+  private readonly timer: NodeJS.Timeout;
+  private interruption: Error | undefined;
+  private failStep: ((reason: Error) => void) | undefined;
+
+  constructor(timeoutMs: number) {
+    this.deadline = performance.now() + timeoutMs;
+    this.timer = setTimeout(
+      () => this.interrupt(new Error(`timed out after ${timeoutMs} ms while ${this.stage}`)),
+      timeoutMs,
+    );
+  }
+
+  get remainingMs(): number {
+    return this.deadline - performance.now();
+  }
+
+  get interrupted(): boolean {
+    return this.interruption !== undefined;
+  }
+
+  step<Result>(stage: string, start: () => Promise<Result>): Promise<Result> {
+    if (this.interruption) return Promise.reject(this.interruption);
+    this.stage = stage;
+    return new Promise((resolve, reject) => {
+      this.failStep = reject;
+      start().then(resolve, reject);
+    });
+  }
+
+  own(socket: Socket): void {
+    this.sockets.push(socket);
+    // An error between two steps has no listener yet. The next step finds it in `socket.errored`.
+    socket.on('error', () => {});
+  }
+
+  interrupt(reason: Error): void {
+    this.interruption ??= reason;
+    this.failStep?.(reason);
+    this.dropSockets();
+  }
+
+  dropSockets(): void {
+    for (const socket of this.sockets.splice(0).reverse()) socket.destroy();
+  }
+
+  /** Stops the clock, and leaves the sockets to whoever holds them. */
+  finish(): void {
+    clearTimeout(this.timer);
+  }
+}
+
+/** Waits until `listen` calls back, and fails if the socket breaks first. */
+export function whileOpen<Result>(
+  socket: Socket,
+  listen: (done: (result: Result) => void) => void,
+): Promise<Result> {
+  return new Promise((resolve, reject) => {
+    const broken = (): void => reject(socket.errored ?? new Error('the server closed the connection'));
+    if (socket.destroyed) return broken();
+    socket.once('error', reject).once('close', broken);
+    listen((result) => {
+      socket.off('error', reject).off('close', broken);
+      resolve(result);
+    });
+  });
+}

@@ -1,0 +1,56 @@
+import { existsSync } from 'node:fs';
+import { isIP } from 'node:net';
+import { invalidDsn, type Settings } from './keywords.js';
+
+export interface Host {
+  /** A name, an IP address, or the directory of a Unix socket. */
+  host: string;
+  port: number;
+  /** From `hostaddr`: where to connect, while `host` serves for the certificate and the password file. */
+  address?: string;
+}
+
+const DEFAULT_PORT = 5432;
+const PACKAGED_SOCKET_DIRECTORY = '/var/run/postgresql';
+
+/** libpq has its default compiled in: Linux packages use one directory, and other builds /tmp. */
+export function defaultHost(): string {
+  if (process.platform === 'win32') return 'localhost';
+  return existsSync(PACKAGED_SOCKET_DIRECTORY) ? PACKAGED_SOCKET_DIRECTORY : '/tmp';
+}
+
+/** A leading "@" names a socket in Linux's abstract namespace. */
+export function isUnixSocket({ host, address }: Host): boolean {
+  return address === undefined && (host.startsWith('/') || host.startsWith('@'));
+}
+
+export function readHosts(settings: Settings): Host[] {
+  const names = settings.list('host');
+  const addresses = settings.list('hostaddr');
+  const ports = settings.list('port');
+  const count = addresses.length || names.length || 1;
+  if (names.length > 0 && names.length !== count) {
+    throw invalidDsn(`it has ${names.length} host names for ${count} hostaddr values`);
+  }
+  if (ports.length > 1 && ports.length !== count) {
+    throw invalidDsn(`it has ${ports.length} ports for ${count} hosts; give one port, or one for each`);
+  }
+
+  return Array.from({ length: count }, (_, index) => {
+    const address = addresses[index];
+    if (address && !isIP(address)) throw settings.problem('hostaddr', 'must be a numeric IP address');
+    const host = names[index] || address || defaultHost();
+    if (!/^(?:[/@]\P{Cc}*|[\p{L}\p{N}_.:%-]+)$/u.test(host)) {
+      throw settings.problem('host', 'must be a host name, an IP address or an absolute socket directory');
+    }
+    const port = readPort(settings, ports[ports.length > 1 ? index : 0]);
+    return address ? { host, port, address } : { host, port };
+  });
+}
+
+function readPort(settings: Settings, text: string | undefined): number {
+  if (!text) return DEFAULT_PORT;
+  const port = /^\+?\d+$/.test(text.trim()) ? Number(text) : 0;
+  if (port < 1 || port > 65535) throw settings.problem('port', 'must be a number from 1 to 65535');
+  return port;
+}

@@ -1,0 +1,137 @@
+// libpq's two spellings of a DSN. A badly quoted password spills into its neighbours, so errors here quote
+// only text that cannot be part of one.
+import { invalidDsn, isKeyword, SECRET_KEYWORDS, Settings } from './keywords.js';
+
+const URI_SCHEME = /^postgres(?:ql)?:\/\//;
+const SPACE = ' \t\n\v\f\r';
+
+export function parseDsn(dsn: string): Settings {
+  if (dsn.includes('\0')) throw invalidDsn('it contains a NUL character');
+  const scheme = URI_SCHEME.exec(dsn)?.[0];
+  if (scheme) return parseUri(dsn.slice(scheme.length));
+  if (/^\s*[\w+:.-]+:\/\//.test(dsn)) throw invalidDsn('a URI must start with postgres:// or postgresql://');
+  return parseKeywordString(dsn);
+}
+
+function store(settings: Settings, word: string, value: string, mayBeSecret: boolean): void {
+  if (word === 'requiressl') settings.set('sslmode', value.startsWith('1') ? 'require' : 'prefer');
+  else if (isKeyword(word)) settings.set(word, value);
+  else if (mayBeSecret || !/^[\w-]{1,40}$/.test(word)) {
+    throw invalidDsn('it has an unknown keyword (not shown, since it may be part of a password)');
+  } else throw invalidDsn(`unknown keyword "${word}"`);
+}
+
+const isSecret = (word: string): boolean => isKeyword(word) && SECRET_KEYWORDS.includes(word);
+
+function parseKeywordString(dsn: string): Settings {
+  const settings = new Settings();
+  let afterSecret = false;
+  let at = skipSpace(dsn, 0);
+  while (at < dsn.length) {
+    const wordStart = at;
+    while (at < dsn.length && dsn[at] !== '=' && !SPACE.includes(dsn[at]!)) at++;
+    const word = dsn.slice(wordStart, at);
+    at = skipSpace(dsn, at);
+    if (dsn[at] !== '=') {
+      throw invalidDsn(
+        `the word at character ${wordStart + 1} has no "=" after it; ` +
+          `write a postgres:// URI or keyword=value pairs, with 'quotes' around a value that has spaces`,
+      );
+    }
+    const valueStart = skipSpace(dsn, at + 1);
+    const { value, end } = readValue(dsn, valueStart);
+    store(settings, word, value, afterSecret);
+    // libpq reads `user= password=x` as a user named `password=x`, which the server's refusal would repeat.
+    if (valueStart > at + 1 && SECRET_KEYWORDS.some((secret) => dsn.startsWith(`${secret}=`, valueStart))) {
+      throw invalidDsn(`${word} has no value; write an empty one as ''`);
+    }
+    afterSecret ||= isSecret(word);
+    at = skipSpace(dsn, end);
+  }
+  return settings;
+}
+
+function skipSpace(text: string, from: number): number {
+  let at = from;
+  while (at < text.length && SPACE.includes(text[at]!)) at++;
+  return at;
+}
+
+function readValue(dsn: string, start: number): { value: string; end: number } {
+  const quoted = dsn[start] === "'";
+  const terminators = quoted ? "'" : SPACE;
+  let value = '';
+  for (let at = quoted ? start + 1 : start; at < dsn.length; at++) {
+    if (terminators.includes(dsn[at]!)) return { value, end: at + 1 };
+    if (dsn[at] === '\\') at++;
+    value += dsn[at] ?? '';
+  }
+  if (quoted) throw invalidDsn(`the quote at character ${start + 1} is never closed`);
+  return { value, end: dsn.length };
+}
+
+function splitOnce(text: string, separator: string): [string, string | undefined] {
+  const at = text.indexOf(separator);
+  return at < 0 ? [text, undefined] : [text.slice(0, at), text.slice(at + 1)];
+}
+
+/** `[user[:password]@][host[:port][,...]][/dbname][?keyword=value[&...]]` */
+function parseUri(uri: string): Settings {
+  const credentials = /^[^@/]*@/.exec(uri)?.[0] ?? '';
+  const [user, password] = splitOnce(credentials.slice(0, -1), ':');
+  const [location, query] = splitOnce(uri.slice(credentials.length), '?');
+  // libpq would take the rest of such a password for a host or a database, and name it in its errors.
+  if (location.includes('@') || credentials.includes('?password=') || user.includes('?')) {
+    throw invalidDsn('it has a stray "@"; inside a URI\'s parts write @ as %40, / as %2F and ? as %3F');
+  }
+  const [authority, database] = splitOnce(location, '/');
+  const addresses = authority.split(',').map(splitHostAndPort);
+
+  const settings = new Settings();
+  const parts = [
+    ['user', user],
+    ['password', password],
+    ['host', addresses.map(({ host }) => host).join(',')],
+    ['port', addresses.map(({ port }) => port).join(',')],
+    ['dbname', database],
+  ] as const;
+  for (const [keyword, value] of parts) if (value) settings.set(keyword, percentDecode(value, keyword));
+  if (query) readQuery(query, settings);
+  return settings;
+}
+
+function splitHostAndPort(address: string): { host: string; port: string } {
+  if (!address.startsWith('[')) {
+    const [host, port = ''] = splitOnce(address, ':');
+    return { host, port };
+  }
+  const match = /^\[([^\]]+)\](?::(.*))?$/s.exec(address);
+  if (!match) throw invalidDsn('an IPv6 host must be written as [address] or [address]:port');
+  return { host: match[1]!, port: match[2] ?? '' };
+}
+
+function readQuery(query: string, settings: Settings): void {
+  // Before an "@", all this may be a password with a "/" and a "?" in it.
+  let mayBeSecret = query.includes('@');
+  for (const parameter of query.replace(/&$/, '').split('&')) {
+    const [encodedWord, encodedValue] = splitOnce(parameter, '=');
+    if (encodedValue === undefined) throw invalidDsn('a query parameter has no "="');
+    if (encodedValue.includes('=')) {
+      throw invalidDsn('a query parameter has a second "="; inside a value write it as %3D');
+    }
+    const word = percentDecode(encodedWord, 'query');
+    const value = percentDecode(encodedValue, 'query');
+    if (word === 'ssl' && value === 'true') settings.set('sslmode', 'require');
+    else store(settings, word, value, mayBeSecret);
+    mayBeSecret ||= isSecret(word);
+  }
+}
+
+function percentDecode(text: string, part: string): string {
+  if (text.includes('%00')) throw invalidDsn(`the URI's ${part} contains %00`);
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    throw invalidDsn(`the URI's ${part} is not percent-encoded UTF-8; write a plain % as %25`);
+  }
+}

@@ -1,0 +1,95 @@
+import { existsSync } from 'node:fs';
+import type { SecureVersion } from 'node:tls';
+import { inHome } from './ambient.js';
+import type { Keyword, Settings } from './keywords.js';
+
+const SSL_MODES = ['disable', 'allow', 'prefer', 'require', 'verify-ca', 'verify-full'] as const;
+export type SslMode = (typeof SSL_MODES)[number];
+
+/** Files are only named here. They are read at each connect, and as in libpq may be missing. */
+export interface TlsSettings {
+  mode: SslMode;
+  /** Start the handshake without an SSLRequest. */
+  direct: boolean;
+  sendServerName: boolean;
+  minVersion: SecureVersion;
+  maxVersion: SecureVersion;
+  /** From `sslrootcert=system`. Without a `rootCertFile`, Node's own roots stand in. */
+  systemRoots: boolean;
+  rootCertFile: string | undefined;
+  crlFile: string | undefined;
+  certFile: string | undefined;
+  keyFile: string | undefined;
+  keyPassword: string | undefined;
+}
+
+const VERSIONS: SecureVersion[] = ['TLSv1', 'TLSv1.1', 'TLSv1.2', 'TLSv1.3'];
+
+/** Debian's, Red Hat's, SUSE's, and that of Alpine, macOS and the BSDs. */
+const SYSTEM_ROOT_FILES = [
+  '/etc/ssl/certs/ca-certificates.crt',
+  '/etc/pki/tls/certs/ca-bundle.crt',
+  '/etc/ssl/ca-bundle.pem',
+  '/etc/ssl/cert.pem',
+];
+
+export function verifiesServer(mode: SslMode): boolean {
+  return mode === 'verify-ca' || mode === 'verify-full';
+}
+
+export function requiresTls(mode: SslMode): boolean {
+  return mode === 'require' || verifiesServer(mode);
+}
+
+/** Without `env`, no default file is used. */
+export function readTlsSettings(settings: Settings, env: NodeJS.ProcessEnv | undefined): TlsSettings {
+  const file = (keyword: Keyword, name: string): string | undefined =>
+    settings.text(keyword) ?? (env && inHome(env, `.postgresql/${name}`));
+
+  const systemRoots = settings.text('sslrootcert') === 'system';
+  const mode = settings.choice('sslmode', SSL_MODES) ?? (systemRoots ? 'verify-full' : 'prefer');
+  if (systemRoots && mode !== 'verify-full') {
+    throw settings.problem('sslmode', 'must be verify-full with sslrootcert=system');
+  }
+  const rootCertFile = systemRoots
+    ? env?.SSL_CERT_FILE || SYSTEM_ROOT_FILES.find((path) => existsSync(path))
+    : file('sslrootcert', 'root.crt');
+  if (verifiesServer(mode) && !systemRoots && !rootCertFile) {
+    throw settings.problem('sslmode', `${mode} needs root certificates, such as sslrootcert=system`);
+  }
+
+  const direct = settings.choice('sslnegotiation', ['postgres', 'direct']) === 'direct';
+  if (direct && !requiresTls(mode)) {
+    throw settings.problem('sslnegotiation', 'direct needs sslmode require, verify-ca or verify-full');
+  }
+
+  const minVersion = readVersion(settings, 'ssl_min_protocol_version') ?? 'TLSv1.2';
+  const maxVersion = readVersion(settings, 'ssl_max_protocol_version') ?? 'TLSv1.3';
+  if (VERSIONS.indexOf(minVersion) > VERSIONS.indexOf(maxVersion)) {
+    throw settings.problem('ssl_max_protocol_version', `is below ssl_min_protocol_version, ${minVersion}`);
+  }
+
+  const certMode = settings.choice('sslcertmode', ['disable', 'allow', 'require']);
+  if (certMode === 'require') throw settings.problem('sslcertmode', 'require is not supported');
+
+  return {
+    mode,
+    direct,
+    sendServerName: settings.text('sslsni')?.startsWith('1') ?? true,
+    minVersion,
+    maxVersion,
+    systemRoots,
+    rootCertFile,
+    crlFile: systemRoots ? undefined : file('sslcrl', 'root.crl'),
+    certFile: certMode === 'disable' ? undefined : file('sslcert', 'postgresql.crt'),
+    keyFile: file('sslkey', 'postgresql.key'),
+    keyPassword: settings.text('sslpassword'),
+  };
+}
+
+function readVersion(settings: Settings, keyword: Keyword): SecureVersion | undefined {
+  const text = settings.text(keyword)?.toLowerCase();
+  const version = VERSIONS.find((candidate) => candidate.toLowerCase() === text);
+  if (text && !version) throw settings.problem(keyword, `must be one of ${VERSIONS.join(', ')}`);
+  return version;
+}
