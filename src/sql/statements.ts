@@ -1,3 +1,4 @@
+import { SqlError, SqlState } from '../errors.js';
 import { Classifier, type Traits } from './classifier.js';
 import { termOf, type Term } from './terms.js';
 import { skipSpace, Tokenizer, type ScanOptions } from './tokenizer.js';
@@ -9,9 +10,12 @@ export interface Statement extends Traits {
   offset: number;
 }
 
+/** Each statement takes over 100 bytes here, so 16 MB of `a;a;a;` would otherwise take a gigabyte. */
+const MAX_STATEMENTS = 1_000_000;
+
 /**
  * Splits a script where Postgres's grammar does, leaving out empty statements as it does. Whatever is left
- * open at the end is one last statement, for the server to refuse.
+ * open at the end is one last statement, for the server to refuse. Throws a SqlError past MAX_STATEMENTS.
  */
 export function splitStatements(sql: string, options: ScanOptions): Statement[] {
   const statements: Statement[] = [];
@@ -25,6 +29,9 @@ export function splitStatements(sql: string, options: ScanOptions): Statement[] 
 
   const finishStatement = (): void => {
     if (classifier.isEmpty) return;
+    if (statements.length === MAX_STATEMENTS) {
+      throw new SqlError(SqlState.overLimit, `the script has more than ${MAX_STATEMENTS} statements`);
+    }
     start = skipSpace(sql, start);
     statements.push({ text: sql.slice(start, end), offset: codePointsBefore(start), ...classifier.traits() });
     classifier = new Classifier();
