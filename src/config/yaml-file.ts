@@ -23,6 +23,13 @@ const CAUSES: Partial<Record<yaml.ErrorCode, string>> = {
   TAG_RESOLVE_FAILED: 'a value that starts with ! needs quotes',
 };
 
+/** What pasting leaves behind. The parser trips over these some lines later, and for the wrong reason. */
+const PASTE_MARKS: [RegExp, string][] = [
+  [/^[ \t]*(\/\/|\/\*)/m, 'comments start with #, in a JSON file too'],
+  [/^```/m, 'this is a Markdown code fence: remove it'],
+  [/(^[ \t-]*|\w:)[\u00A0\u202F\u3000]/m, 'this line has a non-breaking or wide space: use a plain one'],
+];
+
 /** Enough for one anchor used by every connection, too few for aliases of aliases to fill the memory. */
 const MAX_ALIAS_COUNT = 100_000;
 
@@ -34,7 +41,8 @@ interface Fault {
 /** Reads YAML, and so JSON too. */
 export function readYamlFile(name: string): Source {
   const lineCounter = new yaml.LineCounter();
-  const document = yaml.parseDocument(readTextFile(name).replace(/\r\n?/g, '\n'), {
+  const text = readTextFile(name).replace(/\r\n?/g, '\n');
+  const document = yaml.parseDocument(text, {
     lineCounter,
     logLevel: 'error',
     merge: true,
@@ -43,11 +51,7 @@ export function readYamlFile(name: string): Source {
   });
   const lineAt = (offset: number): number => Math.max(1, lineCounter.linePos(offset).line);
 
-  const syntaxFaults = [...document.errors, ...document.warnings].map(({ code, pos }) => ({
-    offset: pos[0],
-    cause: CAUSES[code] ?? BAD_SYNTAX,
-  }));
-  const faults = syntaxFaults.length > 0 ? syntaxFaults : findMisreadings(document);
+  const faults = findSyntaxFaults(document, text) ?? findMisreadings(document);
   if (faults.length > 0) {
     // One slip often makes several errors on its line, and the first says most.
     const causes = new Map(faults.toReversed().map(({ offset, cause }) => [lineAt(offset), cause]));
@@ -60,6 +64,18 @@ export function readYamlFile(name: string): Source {
     folder: dirname(resolve(name)),
     file: { name, lineOf: (path) => lineAt(offsetOf(document, path)) },
   };
+}
+
+function findSyntaxFaults({ errors, warnings }: yaml.Document, text: string): Fault[] | undefined {
+  if (errors.length + warnings.length === 0) return undefined;
+  const pasted = PASTE_MARKS.map(([mark, cause]) => ({ offset: text.search(mark), cause })).filter(
+    ({ offset }) => offset >= 0,
+  );
+  if (pasted.length > 0) return pasted;
+  return [...errors, ...warnings].map(({ code, pos }) => ({
+    offset: pos[0],
+    cause: CAUSES[code] ?? BAD_SYNTAX,
+  }));
 }
 
 /** Valid YAML that is nearly always a value which lacks its quotes. */
