@@ -30,13 +30,6 @@ export const Ascii = {
 /** What a scanner returns in place of a position when the text is not what it looks for. */
 export const NO_MATCH = -1;
 
-/** Where the run of digits at `start` ends. There must be at least one. */
-export function digitsEnd(source: Buffer, start: number, end: number): number {
-  let at = start;
-  while (at < end && source[at]! >= Ascii.zero && source[at]! <= Ascii.nine) at++;
-  return at > start ? at : NO_MATCH;
-}
-
 /** Where `literal` ends, if it is at `start`. */
 export function literalEnd(source: Buffer, start: number, end: number, literal: string): number {
   if (start + literal.length > end) return NO_MATCH;
@@ -47,13 +40,24 @@ export function literalEnd(source: Buffer, start: number, end: number, literal: 
 }
 
 /** Where the JSON number at `start` ends. */
-export function numberEnd(source: Buffer, start: number, end: number): number {
-  let at = start < end && source[start] === Ascii.minus ? start + 1 : start;
-  at = at < end && source[at] === Ascii.zero ? at + 1 : digitsEnd(source, at, end);
+export function numberEnd(source: DataView, start: number, end: number): number {
+  let at = start < end && source.getUint8(start) === Ascii.minus ? start + 1 : start;
+  at = at < end && source.getUint8(at) === Ascii.zero ? at + 1 : digitsEnd(source, at, end);
   if (at === end || at === NO_MATCH) return at;
-  if (source[at] === Ascii.dot) at = digitsEnd(source, at + 1, end);
+  if (source.getUint8(at) === Ascii.dot) at = digitsEnd(source, at + 1, end);
   if (at === end || at === NO_MATCH) return at;
-  if (source[at] !== Ascii.lowerE && source[at] !== Ascii.upperE) return at;
-  const signed = source[at + 1] === Ascii.plus || source[at + 1] === Ascii.minus;
-  return digitsEnd(source, signed ? at + 2 : at + 1, end);
+  const mark = source.getUint8(at++);
+  if (at === end || (mark !== Ascii.lowerE && mark !== Ascii.upperE)) return at - 1;
+  const sign = source.getUint8(at);
+  return digitsEnd(source, sign === Ascii.plus || sign === Ascii.minus ? at + 1 : at, end);
+}
+
+/** There must be at least one digit. */
+function digitsEnd(source: DataView, start: number, end: number): number {
+  let at = start;
+  for (; at < end; at++) {
+    const byte = source.getUint8(at);
+    if (byte < Ascii.zero || byte > Ascii.nine) break;
+  }
+  return at > start ? at : NO_MATCH;
 }

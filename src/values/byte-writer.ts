@@ -6,6 +6,9 @@ const NO_VIEW = new DataView(new ArrayBuffer(0));
 /** Below this, a loop beats the call into native code. */
 const NATIVE_COPY_BYTES = 48;
 
+/** Writes `source[start..end)`, one value as Postgres sent it, as JSON. */
+export type ValueWriter = (out: ByteWriter, source: Buffer, start: number, end: number) => void;
+
 /**
  * Collects output in chunks that grow with it and are never copied again.
  * Hot loops call `reserve`, then write to `bytes` or `view` themselves and move `at`.

@@ -1,15 +1,18 @@
 // Writers for values that have parts. Each checks the whole value before it writes any of it,
 // so that one which does not fit can still come out as a string.
 import { Ascii, literalEnd, NO_MATCH } from './ascii.js';
-import type { ByteWriter } from './byte-writer.js';
+import type { ByteWriter, ValueWriter } from './byte-writer.js';
 import { writeEscaped, writeJsonString } from './json-string.js';
-import { type ValueWriter, writeNull } from './scalars.js';
 
 /** Postgres's own limit. */
 const MAX_DIMENSIONS = 6;
 
+const NULL = Buffer.from('null');
+
 /** For text such as `[0:1]={{1,NULL},{"a b",c}}`. The bounds are dropped. */
 export function arrayWriter(writeElement: ValueWriter, delimiter: number): ValueWriter {
+  // A type may declare any delimiter, but with this one its arrays cannot be read.
+  if (delimiter === Ascii.openBrace) return writeJsonString;
   return (out, source, start, end) => {
     let at = boundsEnd(source, start, end);
     if (!isArray(source, at, end, delimiter)) return writeJsonString(out, source, start, end);
@@ -27,7 +30,7 @@ export function arrayWriter(writeElement: ValueWriter, delimiter: number): Value
       } else {
         const stop = elementEnd(source, at, end, delimiter);
         if (byte === Ascii.quote) writeQuoted(out, source, at, stop, writeElement);
-        else if (literalEnd(source, at, stop, 'NULL') === stop) writeNull(out);
+        else if (literalEnd(source, at, stop, 'NULL') === stop) out.copy(NULL);
         else writeElement(out, source, at, stop);
         at = stop;
       }
@@ -67,7 +70,7 @@ export function writeHstore(out: ByteWriter, source: Buffer, start: number, end:
     const valueStart = keyEnd + '=>'.length;
     at = hstoreValueEnd(source, valueStart, end);
     if (source[valueStart] === Ascii.quote) writeQuoted(out, source, valueStart, at, writeJsonString);
-    else writeNull(out);
+    else out.copy(NULL);
   }
   out.byte(Ascii.closeBrace);
 }
@@ -113,9 +116,7 @@ function isArray(source: Buffer, start: number, end: number, delimiter: number):
     if (at === NO_MATCH) return false;
     for (; at < end && depth > 0 && source[at] === Ascii.closeBrace; at++) depth--;
     if (depth === 0) return at === end;
-    // A type may declare any delimiter, but with a brace or a quote its arrays cannot be read.
-    if (at === end || source[at] !== delimiter || delimiter === Ascii.openBrace || delimiter === Ascii.quote)
-      return false;
+    if (at === end || source[at] !== delimiter) return false;
     at++;
   }
 }

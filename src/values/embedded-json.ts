@@ -88,7 +88,7 @@ function keyEnd(source: Buffer, start: number, end: number): number {
 function scalarEnd(source: Buffer, start: number, end: number): number {
   const first = source[start]!;
   if (first === Ascii.quote) return stringEnd(source, start, end);
-  if (first <= Ascii.nine) return numberEnd(source, start, end);
+  if (first <= Ascii.nine) return numberEnd(viewOf(source), start, end);
   return literalEnd(
     source,
     start,

@@ -14,16 +14,27 @@ const ESCAPES: Buffer[] = Array.from({ length: BACKSLASH + 1 }, (_, code) =>
   Buffer.from(JSON.stringify(String.fromCharCode(code)).slice(1, -1)),
 );
 
+/** A buffer larger than this must not be kept alive for the sake of its view. */
+const LARGEST_KEPT_BYTES = 4 * 1024 * 1024;
+
 let viewed: Buffer | undefined;
 let lastView: DataView = new DataView(new ArrayBuffer(0));
+const largeViews = new WeakMap<Buffer, DataView>();
 
 /** A view of the same memory. Nearly every call is for the one read buffer, so the last view is kept. */
 export function viewOf(bytes: Buffer): DataView {
-  if (bytes !== viewed) {
+  return bytes === viewed ? lastView : viewOfAnother(bytes);
+}
+
+function viewOfAnother(bytes: Buffer): DataView {
+  if (bytes.length <= LARGEST_KEPT_BYTES) {
     viewed = bytes;
     lastView = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+    return lastView;
   }
-  return lastView;
+  let view = largeViews.get(bytes);
+  if (!view) largeViews.set(bytes, (view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length)));
+  return view;
 }
 
 /** Whether none of four bytes is a control character, a quote, a backslash or outside ASCII. */

@@ -1,12 +1,11 @@
 // DataRow bytes to JSON bytes.
 import { protocolViolation } from '../errors.js';
-import { Ascii } from './ascii.js';
+import { Ascii, NO_MATCH } from './ascii.js';
 import type { ByteWriter } from './byte-writer.js';
-import { arrayWriter, vectorWriter, writeHstore } from './containers.js';
-import { writeEmbeddedJson } from './embedded-json.js';
-import { viewOf, writeJsonString } from './json-string.js';
-import { type ValueWriter, writeBool, writeHex, writeNull, writeNumber, writeTimestamp } from './scalars.js';
+import { viewOf } from './json-string.js';
+import { MAX_GROWTH, putBool, putNull, putNumber, putPlainText, putTimestamp } from './scalars.js';
 import type { PgType } from './types.js';
+import { type Encoding, encodingOf, HEX, TEXT } from './encodings.js';
 
 export interface Column {
   name: string;
@@ -21,45 +20,66 @@ export interface ValueFormat {
   bigNumbers: 'string' | 'number';
 }
 
+/** What comes before a value, such as `,` or `{"name":`, as words of four bytes. */
+interface Prefix {
+  words: number[];
+  length: number;
+}
+
+interface Field extends Encoding {
+  prefix: Prefix;
+}
+
 const NULL_LENGTH = -1;
+const BEFORE_FIRST_ITEM = prefixOf('[');
+const BEFORE_NEXT_ITEM = prefixOf(',');
 
 export class RowEncoder {
-  private readonly writers: ValueWriter[];
-  /** Each column's `"name":`, when rows are objects. */
-  private readonly keys: Buffer[] | undefined;
+  private readonly fields: Field[];
+  private readonly closer: number;
 
   constructor(columns: Column[], format: ValueFormat, session: { isoDates: boolean }) {
-    this.writers = columns.map(({ type, binary }) => {
-      if (binary) return writeHex;
-      return format.values === 'text' ? writeJsonString : writerFor(type, format, session.isoDates);
+    const names = format.rowFormat === 'object' ? uniqueNames(columns) : undefined;
+    const options = { bareBigNumbers: format.bigNumbers === 'number', isoDates: session.isoDates };
+    this.closer = names ? Ascii.closeBrace : Ascii.closeBracket;
+    this.fields = columns.map(({ type, binary }, index) => {
+      const { shortcut, write } = binary ? HEX : format.values === 'text' ? TEXT : encodingOf(type, options);
+      return { shortcut, write, prefix: prefixAt(index, names?.[index]) };
     });
-    this.keys =
-      format.rowFormat === 'object'
-        ? uniqueNames(columns).map((name) => Buffer.from(`${JSON.stringify(name)}:`))
-        : undefined;
   }
 
   /** Writes the DataRow body `bytes[start..end)` as one line of JSON. A malformed one throws and writes nothing. */
   write(out: ByteWriter, bytes: Buffer, start: number, end: number): void {
-    const { writers, keys } = this;
-    const view = viewOf(bytes);
-    checkRow(view, start, end, writers.length);
+    const { fields } = this;
+    const source = viewOf(bytes);
+    checkRow(source, start, end, fields.length);
+    if (fields.length === 0) out.byte(this.closer === Ascii.closeBrace ? Ascii.openBrace : Ascii.openBracket);
 
-    out.byte(keys ? Ascii.openBrace : Ascii.openBracket);
-    let at = start + 2;
-    for (let index = 0; index < writers.length; index++) {
-      if (index > 0) out.byte(Ascii.comma);
-      if (keys) out.copy(keys[index]!);
-      const length = view.getInt32(at);
-      at += 4;
+    let from = start + 2;
+    for (let index = 0; index < fields.length; index++) {
+      const { prefix, shortcut, write } = fields[index]!;
+      const length = source.getInt32(from);
+      from += 4;
+      out.reserve(prefix.length + length + MAX_GROWTH);
+      const { view } = out;
+      const at = putPrefix(prefix, view, out.at);
       if (length === NULL_LENGTH) {
-        writeNull(out);
-      } else {
-        writers[index]!(out, bytes, at, at + length);
-        at += length;
+        out.at = putNull(view, at);
+        continue;
       }
+
+      // Calls by name are inlined, while `write` differs from column to column and is not.
+      const stop = from + length;
+      let next = NO_MATCH;
+      if (shortcut === 'text') next = putPlainText(source, from, stop, view, at);
+      else if (shortcut === 'number') next = putNumber(source, from, stop, view, at);
+      else if (shortcut === 'timestamp') next = putTimestamp(source, from, stop, view, at);
+      else if (shortcut === 'bool') next = putBool(source, from, stop, view, at);
+      out.at = next === NO_MATCH ? at : next;
+      if (next === NO_MATCH) write(out, bytes, from, stop);
+      from = stop;
     }
-    out.byte(keys ? Ascii.closeBrace : Ascii.closeBracket);
+    out.byte(this.closer);
   }
 }
 
@@ -79,27 +99,24 @@ function checkRow(view: DataView, start: number, end: number, columnCount: numbe
   if (fieldsLeft > 0 || at !== end) throw protocolViolation("a row's fields do not add up to its length");
 }
 
-function writerFor(type: PgType, format: ValueFormat, isoDates: boolean): ValueWriter {
-  switch (type.kind) {
-    case 'text':
-      return writeJsonString;
-    case 'bool':
-      return writeBool;
-    case 'number':
-      return writeNumber;
-    case 'bigNumber':
-      return format.bigNumbers === 'number' ? writeNumber : writeJsonString;
-    case 'timestamp':
-      return isoDates ? writeTimestamp : writeJsonString;
-    case 'json':
-      return writeEmbeddedJson;
-    case 'hstore':
-      return writeHstore;
-    case 'array':
-      return arrayWriter(writerFor(type.element, format, isoDates), type.delimiter.charCodeAt(0));
-    case 'vector':
-      return vectorWriter(writerFor(type.element, format, isoDates));
-  }
+/** It may put up to three bytes too many, past the position that it returns. */
+function putPrefix({ words, length }: Prefix, target: DataView, at: number): number {
+  target.setInt32(at, words[0]!, true);
+  for (let offset = 4; offset < length; offset += 4) target.setInt32(at + offset, words[offset >> 2]!, true);
+  return at + length;
+}
+
+function prefixAt(index: number, key: string | undefined): Prefix {
+  if (key === undefined) return index === 0 ? BEFORE_FIRST_ITEM : BEFORE_NEXT_ITEM;
+  return prefixOf(`${index === 0 ? '{' : ','}${JSON.stringify(key)}:`);
+}
+
+function prefixOf(text: string): Prefix {
+  const padded = Buffer.from(`${text}   `);
+  const length = padded.length - 3;
+  const words: number[] = [];
+  for (let at = 0; at < length; at += 4) words.push(padded.readInt32LE(at));
+  return { words, length };
 }
 
 /** A repeated name takes the first of `name_2`, `name_3`... that no other column has, even a later one. */

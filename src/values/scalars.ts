@@ -1,47 +1,196 @@
-// Writers for values that have no parts. Each falls back to a string of the text where it does not fit.
-import { Ascii, numberEnd } from './ascii.js';
-import type { ByteWriter } from './byte-writer.js';
-import { writeJsonString } from './json-string.js';
+// The values that most rows are made of, in one pass and mostly four bytes at a time.
+import { Ascii, NO_MATCH, numberEnd } from './ascii.js';
+import { isPlainWord } from './json-string.js';
 
-/** Writes `source[start..end)`, one value as Postgres sent it, as JSON. */
-export type ValueWriter = (out: ByteWriter, source: Buffer, start: number, end: number) => void;
+/**
+ * Puts `source[start..end)` into `target` at `at` as JSON, and returns where it ends there. NO_MATCH means
+ * that it does not fit, and what was put counts for nothing. It needs room for the text plus MAX_GROWTH.
+ */
+export type Put = (source: DataView, start: number, end: number, target: DataView, at: number) => number;
 
-const NULL = Buffer.from('null');
-const TRUE = Buffer.from('true');
-const FALSE = Buffer.from('false');
-const HEX_OPENING = Buffer.from('"\\\\x');
-const HEX_PIECE_BYTES = 16 * 1024;
+/** More than any value gains: at most two quotes and a zone's `:00`. */
+export const MAX_GROWTH = 8;
 
-export function writeNull(out: ByteWriter): void {
-  out.copy(NULL);
+// As locals these are compiled into the loops below.
+const { backslash, lowerE, lowerF, lowerT, nine, quote, space, upperT, zero } = Ascii;
+
+const NULL = wordOf('null');
+const TRUE = wordOf('true');
+const FALS = wordOf('fals');
+const ZERO_MINUTES = wordOf(':00"');
+const BC = wordOf(' BC"');
+
+/** Four bytes of a format, in which `0` stands for any digit. */
+interface Pattern {
+  word: number;
+  /** Added to each byte's difference from `word`, it reaches the high bit when that difference is too large. */
+  headroom: number;
 }
 
-export function writeBool(out: ByteWriter, source: Buffer, start: number, end: number): void {
-  const letter = end - start === 1 ? source[start] : undefined;
-  if (letter === Ascii.lowerT) out.copy(TRUE);
-  else if (letter === Ascii.lowerF) out.copy(FALSE);
-  else writeJsonString(out, source, start, end);
+const DIGITS = patternOf('0000');
+const MONTH = patternOf('-00-');
+const DAY = patternOf('00 0');
+const CLOCK = patternOf('0:00');
+const FRACTION = patternOf('00.0');
+const EAST = patternOf('0+00');
+const WEST = patternOf('0-00');
+const ERA = patternOf('0 BC');
+const SHORTEST_TIMESTAMP = '2000-01-01 00:00:00'.length;
+
+export function putNull(target: DataView, at: number): number {
+  target.setInt32(at, NULL, true);
+  return at + 4;
 }
 
-/** NaN and the infinities are not JSON numbers, so they become strings. */
-export function writeNumber(out: ByteWriter, source: Buffer, start: number, end: number): void {
-  if (numberEnd(source, start, end) === end) out.copy(source, start, end);
-  else writeJsonString(out, source, start, end);
-}
-
-export function writeTimestamp(out: ByteWriter, source: Buffer, start: number, end: number): void {
-  const match = /^(\d{4,}-\d\d-\d\d) (\d\d:\d\d:\d\d(?:\.\d+)?)(?:([+-]\d\d)((?::\d\d){0,2}))?( BC)?$/.exec(
-    source.toString('latin1', start, Math.min(end, start + 100)),
-  );
-  if (!match || end - start > 100) return writeJsonString(out, source, start, end);
-  out.text(`"${match[1]}T${match[2]}${match[3] ? match[3] + (match[4] || ':00') : ''}${match[5] ?? ''}"`);
-}
-
-/** Binary data in the form of a bytea. */
-export function writeHex(out: ByteWriter, source: Buffer, start: number, end: number): void {
-  out.copy(HEX_OPENING);
-  for (let from = start; from < end; from += HEX_PIECE_BYTES) {
-    out.text(source.toString('hex', from, Math.min(end, from + HEX_PIECE_BYTES)));
+export function putBool(source: DataView, start: number, end: number, target: DataView, at: number): number {
+  const letter = end - start === 1 ? source.getUint8(start) : 0;
+  if (letter === lowerT) {
+    target.setInt32(at, TRUE, true);
+    return at + 4;
   }
-  out.byte(Ascii.quote);
+  if (letter !== lowerF) return NO_MATCH;
+  target.setInt32(at, FALS, true);
+  target.setUint8(at + 4, lowerE);
+  return at + 5;
+}
+
+/** NaN and the infinities do not fit. */
+export function putNumber(
+  source: DataView,
+  start: number,
+  end: number,
+  target: DataView,
+  at: number,
+): number {
+  let misfits = 0;
+  let from = start;
+  for (; from + 4 <= end; from += 4, at += 4) {
+    const word = source.getInt32(from, true);
+    misfits |= misfit(word, DIGITS);
+    target.setInt32(at, word, true);
+  }
+  for (; from < end; from++) {
+    const byte = source.getUint8(from);
+    if (!isDigit(byte)) misfits = 1;
+    target.setUint8(at++, byte);
+  }
+  const isPositiveInteger = misfits === 0 && end > start && source.getUint8(start) !== zero;
+  return isPositiveInteger || numberEnd(source, start, end) === end ? at : NO_MATCH;
+}
+
+/** Only ASCII that needs no escape fits. */
+export function putPlainText(
+  source: DataView,
+  start: number,
+  end: number,
+  target: DataView,
+  at: number,
+): number {
+  target.setUint8(at, quote);
+  const shift = at + 1 - start;
+  if (end - start < 4) {
+    for (let from = start; from < end; from++) {
+      const byte = source.getUint8(from);
+      if (byte < space || byte >= 0x80 || byte === quote || byte === backslash) return NO_MATCH;
+      target.setUint8(from + shift, byte);
+    }
+  } else {
+    const lastWord = end - 4;
+    for (let from = start; ; from += 4) {
+      // The last word overlaps the one before it, which is cheaper than finishing byte by byte.
+      if (from > lastWord) from = lastWord;
+      const word = source.getInt32(from, true);
+      if (!isPlainWord(word)) return NO_MATCH;
+      target.setInt32(from + shift, word, true);
+      if (from === lastWord) break;
+    }
+  }
+  target.setUint8(end + shift, quote);
+  return end + shift + 1;
+}
+
+/** `2031-07-09 04:05:06.7+02 BC` becomes `"2031-07-09T04:05:06.7+02:00 BC"`. The infinities do not fit. */
+export function putTimestamp(
+  source: DataView,
+  start: number,
+  end: number,
+  target: DataView,
+  at: number,
+): number {
+  target.setUint8(at++, quote);
+  let from = start;
+  // A year may have more than four digits.
+  while (from + 4 < end && isDigit(source.getUint8(from + 4)) && isDigit(source.getUint8(from))) {
+    target.setUint8(at++, source.getUint8(from++));
+  }
+  if (from + SHORTEST_TIMESTAMP > end) return NO_MATCH;
+
+  const year = source.getInt32(from, true);
+  const month = source.getInt32(from + 4, true);
+  const day = source.getInt32(from + 8, true);
+  const minute = source.getInt32(from + 12, true);
+  const second = source.getInt32(from + 15, true);
+  if (misfit(year, DIGITS) | misfit(month, MONTH) | misfit(day, DAY)) return NO_MATCH;
+  if (misfit(minute, CLOCK) | misfit(second, CLOCK)) return NO_MATCH;
+  target.setInt32(at, year, true);
+  target.setInt32(at + 4, month, true);
+  target.setInt32(at + 8, day, true);
+  target.setUint8(at + 10, upperT);
+  target.setInt32(at + 12, minute, true);
+  target.setInt32(at + 15, second, true);
+  from += SHORTEST_TIMESTAMP;
+  at += SHORTEST_TIMESTAMP;
+
+  if (from + 1 < end && !misfit(source.getInt32(from - 2, true), FRACTION)) {
+    target.setInt32(at - 2, source.getInt32(from - 2, true), true);
+    from += 2;
+    at += 2;
+    if (from + 4 <= end && !misfit(source.getInt32(from, true), DIGITS)) {
+      target.setInt32(at, source.getInt32(from, true), true);
+      from += 4;
+      at += 4;
+    }
+    while (from < end && isDigit(source.getUint8(from))) target.setUint8(at++, source.getUint8(from++));
+  }
+  return putZoneAndEra(source, from, end, target, at);
+}
+
+/** Each part is three bytes long, so it is read as a word together with the digit before it. */
+function putZoneAndEra(source: DataView, start: number, end: number, target: DataView, at: number): number {
+  let from = start;
+  for (; from + 3 <= end; from += 3, at += 3) {
+    const word = source.getInt32(from - 1, true);
+    if (from === start ? misfit(word, EAST) && misfit(word, WEST) : misfit(word, CLOCK)) break;
+    target.setInt32(at - 1, word, true);
+  }
+  if (from === start + 3) {
+    target.setInt32(at, ZERO_MINUTES, true);
+    at += 3;
+  }
+  if (from + 3 === end && !misfit(source.getInt32(from - 1, true), ERA)) {
+    target.setInt32(at, BC, true);
+    from += 3;
+    at += 3;
+  }
+  target.setUint8(at, quote);
+  return from === end ? at + 1 : NO_MATCH;
+}
+
+function isDigit(byte: number): boolean {
+  return byte >= zero && byte <= nine;
+}
+
+/** Zero if `word` matches. */
+function misfit(word: number, pattern: Pattern): number {
+  const difference = word ^ pattern.word;
+  return (difference | (difference + pattern.headroom)) & 0x80808080;
+}
+
+function patternOf(text: string): Pattern {
+  const headroom = Buffer.from([...text].map((character) => (character === '0' ? 0x7f - 9 : 0x7f)));
+  return { word: wordOf(text), headroom: headroom.readInt32LE() };
+}
+
+function wordOf(text: string): number {
+  return Buffer.from(text).readInt32LE();
 }
