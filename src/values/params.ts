@@ -63,6 +63,8 @@ function arrayLiteral(items: Param[], element: PgType, delimiter: string): strin
   const hasDimensions = element.kind !== 'array' && element.kind !== 'vector';
   const texts = items.map((item) => {
     if (item === null) return 'NULL';
+    // Long lists of ids are common, and a number has nothing to escape.
+    if (item instanceof ExactNumber) return `"${item.text}"`;
     if (element.kind === 'json') return quoted(jsonText(item));
     if (Array.isArray(item) && hasDimensions) return arrayLiteral(item, element, delimiter);
     return quoted(textOf(item, element));
