@@ -17,7 +17,7 @@ export function socketPath({ host, port }: Host): string {
 
 export async function resolveHost(host: Host): Promise<Address[]> {
   if (isUnixSocket(host)) {
-    const path = socketPath(host).replace(/^@/, '\0');
+    const path = socketPath(host);
     if (Buffer.byteLength(path) <= MAX_SOCKET_PATH_BYTES) return [{ path }];
     throw new Error(`the socket's path is longer than ${MAX_SOCKET_PATH_BYTES} bytes`);
   }

@@ -1,5 +1,8 @@
 import type { Socket } from 'node:net';
 
+/** Node runs a timer with a longer delay at once. */
+const MAX_TIMER_MS = 2 ** 31 - 1;
+
 /**
  * One try at a server, under a deadline. Interrupting it fails the step that is being waited for, and
  * destroys its sockets.
@@ -14,10 +17,11 @@ export class Attempt {
   private failStep: ((reason: Error) => void) | undefined;
 
   constructor(timeoutMs: number) {
-    this.deadline = performance.now() + timeoutMs;
+    const delayMs = Math.min(timeoutMs, MAX_TIMER_MS);
+    this.deadline = performance.now() + delayMs;
     this.timer = setTimeout(
       () => this.interrupt(new Error(`timed out after ${timeoutMs} ms while ${this.stage}`)),
-      timeoutMs,
+      delayMs,
     );
   }
 

@@ -3,6 +3,8 @@ import { isIP } from 'node:net';
 
 /** libpq's rule: the alternative names decide, and the common name counts if none is of the host's kind. */
 export function certificateMatches(certificate: X509Certificate, host: string): boolean {
+  // OpenSSL would read a leading dot as "any name under this one".
+  if (host.startsWith('.')) return false;
   if (!isIP(host)) return certificate.checkHost(host, { partialWildcards: false }) !== undefined;
   if (certificate.checkIP(host.replace(/%.*/, '')) !== undefined) return true;
   const hasAddresses = /(?:^|, )IP Address:/.test(certificate.subjectAltName ?? '');

@@ -40,9 +40,8 @@ export interface ParseOptions {
 }
 
 const DEFAULT_KEEPALIVE_IDLE_SECONDS = 60;
-/** Linux refuses a longer idle time, and Node's timers a longer delay. */
+/** Linux refuses a longer idle time. */
 const MAX_KEEPALIVE_IDLE_SECONDS = 32767;
-const MAX_TIMER_MS = 2 ** 31 - 1;
 
 const FILE_KEYWORDS: Keyword[] = [
   'service',
@@ -89,7 +88,7 @@ export function parseConninfo(dsn: string, options: ParseOptions = {}): Conninfo
     options: settings.text('options'),
     applicationName: settings.text('application_name') ?? settings.text('fallback_application_name'),
     timeZone: env?.PGTZ?.toLowerCase() === 'default' ? undefined : env?.PGTZ || undefined,
-    connectTimeoutMs: timeoutSeconds > 0 ? Math.min(timeoutSeconds * 1000, MAX_TIMER_MS) : undefined,
+    connectTimeoutMs: timeoutSeconds > 0 ? timeoutSeconds * 1000 : undefined,
     keepaliveIdleMs: readKeepaliveIdleMs(settings),
     targetSession: settings.choice('target_session_attrs', SESSION_KINDS) ?? 'any',
     shuffleHosts: settings.choice('load_balance_hosts', ['disable', 'random']) === 'random',

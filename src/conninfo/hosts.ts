@@ -19,9 +19,8 @@ export function defaultHost(): string {
   return existsSync(PACKAGED_SOCKET_DIRECTORY) ? PACKAGED_SOCKET_DIRECTORY : '/tmp';
 }
 
-/** A leading "@" names a socket in Linux's abstract namespace. */
 export function isUnixSocket({ host, address }: Host): boolean {
-  return address === undefined && (host.startsWith('/') || host.startsWith('@'));
+  return address === undefined && host.startsWith('/');
 }
 
 export function readHosts(settings: Settings): Host[] {
@@ -40,7 +39,10 @@ export function readHosts(settings: Settings): Host[] {
     const address = addresses[index];
     if (address && !isIP(address)) throw settings.problem('hostaddr', 'must be a numeric IP address');
     const host = names[index] || address || defaultHost();
-    if (!/^(?:[/@]\P{Cc}*|[\p{L}\p{N}_.:%-]+)$/u.test(host)) {
+    // Node 20 pads such a name with NULs, and so can never reach Postgres's.
+    if (host.startsWith('@'))
+      throw settings.problem('host', 'is an abstract Unix socket, which is not supported');
+    if (!/^(?:\/\P{Cc}*|[\p{L}\p{N}_.:%-]+)$/u.test(host)) {
       throw settings.problem('host', 'must be a host name, an IP address or an absolute socket directory');
     }
     const port = readPort(settings, ports[ports.length > 1 ? index : 0]);

@@ -81,7 +81,7 @@ function parseUri(uri: string): Settings {
   const [user, password] = splitOnce(credentials.slice(0, -1), ':');
   const [location, query] = splitOnce(uri.slice(credentials.length), '?');
   // libpq would take the rest of such a password for a host or a database, and name it in its errors.
-  if (location.includes('@') || credentials.includes('?password=') || user.includes('?')) {
+  if (location.includes('@') || user.includes('?') || /[?&](?:ssl)?password=/.test(credentials)) {
     throw invalidDsn('it has a stray "@"; inside a URI\'s parts write @ as %40, / as %2F and ? as %3F');
   }
   const [authority, database] = splitOnce(location, '/');

@@ -4,6 +4,7 @@ import { serialize } from 'pg-protocol';
 import { describe, expect, test } from 'vitest';
 import { command } from '../../src/connection/command.js';
 import { parseConninfo } from '../../src/conninfo/conninfo.js';
+import type { FaultProxy } from '../support/fault-proxy.js';
 import { createDatabase, sharedPostgres } from '../support/postgres.js';
 import { frames, send, waitFor, waitForCancel } from '../support/scripted-backend.js';
 import { closedPort, EMPTY_ENV, failureOf, open, PATIENT, proxyTo, scripted, valueOf } from './support.js';
@@ -105,6 +106,10 @@ describe('a server that cannot be reached', () => {
     expect(error.message).toContain('timed out after 1000 ms');
   });
 
+  test('may be given longer than a timer can count', async () => {
+    expect(await valueOf(open(`${dsn} connect_timeout=2000000000`), 'select 1')).toBe('1');
+  });
+
   test('fails with 08001 when cut at any byte of the login', async () => {
     const proxy = await proxyTo(await scripted());
     await open(proxy.dsn());
@@ -204,6 +209,35 @@ describe('a CancelRequest', () => {
     proxy.delayCancels(100);
     await backend.cancel(20_000);
     expect(server.cancelRequests).toHaveLength(1);
+  });
+});
+
+describe('a backend behind a bad network', () => {
+  test('gets its answer after a stall', async () => {
+    const proxy = await proxyTo({ host, port });
+    const [backend, observer] = await Promise.all([open(proxy.dsn()), open(dsn)]);
+    const before = proxy.bytes.toClient;
+    proxy.stall('toClient');
+    const answer = valueOf(backend, "select repeat('x', 3000000)");
+    const query = `select query from pg_stat_activity where pid = ${backend.pid}`;
+    await expect.poll(() => valueOf(observer, query), PATIENT).toContain('repeat');
+    expect(proxy.bytes.toClient).toBe(before);
+    proxy.resume();
+    expect(await answer).toHaveLength(3_000_000);
+  });
+
+  test.each<[string, (proxy: FaultProxy) => void]>([
+    ['a close', (proxy) => proxy.cut()],
+    ['a reset', (proxy) => proxy.cut({ reset: true })],
+    ['a cut inside the request', (proxy) => proxy.cutAfter(7, 'toServer')],
+    ['a cut inside the answer', (proxy) => proxy.cutAfter(7, 'toClient')],
+  ])('is lost to %s', async (_name, fault) => {
+    const proxy = await proxyTo({ host, port });
+    const backend = await open(proxy.dsn());
+    fault(proxy);
+    await expect(command(backend, 'select 1')).rejects.toMatchObject({ code: '08006' });
+    await backend.gone;
+    expect(proxy.openConnections).toBe(0);
   });
 });
 
