@@ -61,7 +61,7 @@ async function runInstaller(
   signal: AbortSignal | undefined,
 ): Promise<void> {
   signal?.throwIfAborted();
-  const args = ['create', '--yes', '--quiet', '--prefix', prefix];
+  const args = ['create', '--yes', '--prefix', prefix];
   args.push('--override-channels', '--channel', 'conda-forge', `postgresql=${major}`);
   // Root's server runs as another user, who must be able to read these files.
   const child = spawn('/bin/sh', ['-c', 'umask 022; exec "$@" 2>&1', 'sh', installer, ...args], {
@@ -73,7 +73,7 @@ async function runInstaller(
   try {
     const [output] = await Promise.all([text(child.stdout), once(child, 'exit')]);
     if (child.exitCode !== 0) {
-      throw new Error(`${basename(installer)} failed:\n${output.trim().slice(-2000)}`);
+      throw new Error(`${basename(installer)} failed:\n${output.trim().split('\n').slice(-6).join('\n')}`);
     }
   } finally {
     signal?.removeEventListener('abort', stop);
