@@ -58,6 +58,10 @@ const counted =
   (bytes, start, end) =>
     end - start >= offset + 2 && end - start === offset + 2 + bytes.readUInt16BE(start + offset) * itemBytes;
 
+// pg-protocol reads the count as signed, and a throw would leave its parser unusable for every backend.
+const copyResponse: BodyCheck = (bytes, start, end) =>
+  counted(1, 2)(bytes, start, end) && bytes[start + 1]! < 0x80;
+
 const FIELD_FIXED_BYTES = 18;
 
 const rowDescription: BodyCheck = (bytes, start, end) => {
@@ -91,8 +95,8 @@ const BODY_CHECKS: Record<string, BodyCheck> = {
   C: strings(0, 1),
   S: strings(0, 2),
   A: strings(4, 2),
-  G: counted(1, 2),
-  H: counted(1, 2),
+  G: copyResponse,
+  H: copyResponse,
   t: counted(0, 4),
   T: rowDescription,
   E: fieldsAreTerminated,
