@@ -58,7 +58,14 @@ export class SqlError extends Error {
 }
 
 export type RefusalCode =
-  'invalid_json' | 'invalid_request' | 'unknown_target' | 'not_found' | 'request_too_large' | 'shutting_down';
+  | 'invalid_json'
+  | 'invalid_request'
+  | 'unknown_target'
+  | 'not_found'
+  | 'method_not_allowed'
+  | 'internal_error'
+  | 'request_too_large'
+  | 'shutting_down';
 
 /** Why a whole request cannot run. Programs rely on `code`; the message names the cause. */
 export class Refusal extends Error {

@@ -48,11 +48,15 @@ export class RowEncoder {
     });
   }
 
-  /** Writes the DataRow body `bytes[start..end)` as one line of JSON. A malformed one throws and writes nothing. */
-  write(out: ByteWriter, bytes: Buffer, start: number, end: number): void {
+  /**
+   * Writes the DataRow body `bytes[start..end)` as one line of JSON, after `lead` if there is one.
+   * A malformed row throws and writes nothing.
+   */
+  write(out: ByteWriter, bytes: Buffer, start: number, end: number, lead?: Buffer): void {
     const { fields } = this;
     const source = viewOf(bytes);
     checkRow(source, start, end, fields.length);
+    if (lead) out.copy(lead);
     if (fields.length === 0) out.byte(this.closer === Ascii.closeBrace ? Ascii.openBrace : Ascii.openBracket);
 
     let from = start + 2;

@@ -1,0 +1,30 @@
+import { startService } from '../app.js';
+import { loadConfig } from '../config/load.js';
+import type { Config } from '../config/types.js';
+import { parseConninfo } from '../conninfo/conninfo.js';
+
+export interface ServeOptions {
+  config?: string;
+  host?: string;
+  port?: string;
+  logLevel?: string;
+}
+
+/** Resolves when the service has stopped. */
+export async function serve(connections: string[], options: ServeOptions): Promise<void> {
+  const load = (): Config =>
+    loadConfig({
+      file: options.config,
+      connections,
+      flags: { 'http.host': options.host, 'http.port': options.port, 'log.level': options.logLevel },
+      checkDsn: (dsn) => void parseConninfo(dsn),
+    });
+  const starting = startService(load());
+  const stopSignal = new Promise<string>((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve));
+  const service = await starting;
+
+  service.log.info({ signal: await stopSignal }, 'draining; a second signal cancels what is running');
+  const hurry = (): void => service.gateway.cancelAll();
+  process.on('SIGTERM', hurry).on('SIGINT', hurry);
+  await service.close();
+}

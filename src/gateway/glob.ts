@@ -1,0 +1,28 @@
+export function isGlob(pattern: string): boolean {
+  return pattern.includes('*') || pattern.includes('?');
+}
+
+/** `*` is any run of characters and `?` any one. No regular expression: a caller's pattern must not backtrack for ever. */
+export function matchesGlob(pattern: string, name: string): boolean {
+  let inPattern = 0;
+  let inName = 0;
+  let afterStar = -1;
+  let starCoversTo = 0;
+  while (inName < name.length) {
+    const wanted = pattern[inPattern];
+    if (wanted === '*') {
+      afterStar = ++inPattern;
+      starCoversTo = inName;
+    } else if (wanted === '?' || wanted === name[inName]) {
+      inName += wanted === '?' && name.codePointAt(inName)! > 0xffff ? 2 : 1;
+      inPattern++;
+    } else if (afterStar >= 0) {
+      inPattern = afterStar;
+      inName = ++starCoversTo;
+    } else {
+      return false;
+    }
+  }
+  while (pattern[inPattern] === '*') inPattern++;
+  return inPattern === pattern.length;
+}

@@ -1,0 +1,36 @@
+import type { SqlError } from '../errors.js';
+
+export type FailedStatus = 'error' | 'timeout' | 'canceled' | 'skipped' | 'unknown';
+export type TargetStatus = 'ok' | FailedStatus;
+export type FanOutStatus = 'ok' | 'partial' | 'error';
+
+export interface Timing {
+  queueMs: number;
+  connectMs: number;
+  runMs: number;
+}
+
+/** What is true of a target. `sent` and `safeToRetry` have no default: each failure must decide. */
+export type Verdict =
+  | { status: 'ok'; sent: boolean; rowsDropped: boolean }
+  | { status: FailedStatus; sent: boolean; safeToRetry: boolean; error: SqlError };
+
+export interface Outcome {
+  verdict: Verdict;
+  pid: number | undefined;
+  timing: Timing;
+}
+
+/** pgfan's reason to stop a target, and the status it gets if the stop succeeds. */
+export class Stop extends Error {
+  constructor(
+    readonly status: Exclude<FailedStatus, 'unknown'>,
+    readonly error: SqlError,
+  ) {
+    super(error.message);
+  }
+}
+
+export function roundMs(ms: number): number {
+  return Math.round(ms * 100) / 100;
+}

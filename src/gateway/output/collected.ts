@@ -1,0 +1,180 @@
+// Results held in memory until they are whole, already as JSON bytes.
+import type { Verbosity } from '../../config/types.js';
+import type { SqlError } from '../../errors.js';
+import { writeNoticeFields } from '../../notices/notice-json.js';
+import { ByteWriter } from '../../values/byte-writer.js';
+import { RowEncoder, type Column, type ValueFormat } from '../../values/row-encoder.js';
+import type { Severity } from '../../wire/notice-fields.js';
+import type { Outcome } from '../outcome.js';
+import { valueFormatOf, type QueryRequest } from '../request.js';
+import { AnswerBudget, type RowHolder } from './answer-budget.js';
+import { pushArray, type JsonParts } from './json-parts.js';
+import { NoticeAllowance } from './notice-allowance.js';
+import {
+  NO_COMPLETION,
+  type Completion,
+  type FanOutput,
+  type Producer,
+  type TargetOutput,
+} from './output.js';
+import { closingFields, columnsJson, completionFields, lastCompletion, statusFields } from './result-json.js';
+
+const DEFAULT_MAX_NOTICES = 100;
+const COMMA = 0x2c;
+const OPEN_BRACE = 0x7b;
+const CLOSE_BRACE = 0x7d;
+
+/** About what a statement's own fields take, so that a script of many is within the budget too. */
+const STATEMENT_BYTES = 64;
+
+interface StatementResult extends Completion {
+  columns: string;
+  rows: Buffer[];
+}
+
+export class CollectedOutput implements FanOutput {
+  /** In the order of the targets. */
+  readonly results: CollectedResult[] = [];
+  readonly budget: AnswerBudget;
+  private readonly format: ValueFormat;
+  private readonly maxNotices: number;
+
+  constructor(request: QueryRequest, maxBytes: number) {
+    this.budget = new AnswerBudget(maxBytes);
+    this.format = valueFormatOf(request);
+    this.maxNotices = request.notices?.max ?? DEFAULT_MAX_NOTICES;
+  }
+
+  open(producer: Producer): CollectedResult {
+    const result = new CollectedResult(
+      producer,
+      this.budget,
+      this.format,
+      new NoticeAllowance(this.maxNotices),
+    );
+    this.results.push(result);
+    return result;
+  }
+}
+
+export class CollectedResult implements TargetOutput, RowHolder {
+  /** The whole result, once it has finished. */
+  json: JsonParts = [];
+  rowBytes = 0;
+
+  private statements: StatementResult[] = [];
+  private currentColumns = '[]';
+  private encoder: RowEncoder | undefined;
+  private rows = new ByteWriter();
+  private notices: ByteWriter | undefined;
+  private overflowed = false;
+
+  constructor(
+    private readonly producer: Producer,
+    private readonly budget: AnswerBudget,
+    private readonly format: ValueFormat,
+    private readonly allowance: NoticeAllowance,
+  ) {
+    budget.unfinished.add(this);
+  }
+
+  columns(columns: Column[], isoDates: boolean): void {
+    this.encoder = new RowEncoder(columns, this.format, { isoDates });
+    this.currentColumns = columnsJson(columns);
+    this.charge(this.currentColumns.length);
+  }
+
+  row(bytes: Buffer, start: number, end: number): void {
+    const { rows } = this;
+    const before = rows.length;
+    if (before > 0) rows.byte(COMMA);
+    this.encoder!.write(rows, bytes, start, end);
+    this.charge(rows.length - before);
+  }
+
+  complete({ command, rowCount, truncated }: Completion): void {
+    this.statements.push({
+      command,
+      rowCount,
+      truncated,
+      columns: this.currentColumns,
+      rows: this.rows.take(),
+    });
+    this.currentColumns = '[]';
+    if (this.statements.length > 1) this.charge(STATEMENT_BYTES);
+  }
+
+  notice(bytes: Buffer, start: number, end: number, severity: Severity, verbosity: Verbosity): void {
+    if (!this.allowance.admit(severity, this.budget.hasRoomForNotice(end - start, severity))) return;
+    const notices = (this.notices ??= new ByteWriter());
+    const before = notices.length;
+    if (before > 0) notices.byte(COMMA);
+    notices.byte(OPEN_BRACE);
+    writeNoticeFields(notices, bytes, start, end, severity, verbosity);
+    notices.byte(CLOSE_BRACE);
+    this.budget.addNotice(notices.length - before);
+  }
+
+  holdBack(bytes: number): void {
+    this.charge(bytes);
+  }
+
+  overflow(error: SqlError): void {
+    this.dropRows();
+    this.producer.overflow(error);
+  }
+
+  finish(outcome: Outcome): void {
+    const { verdict } = outcome;
+    this.budget.unfinished.delete(this);
+    if (verdict.status !== 'ok') {
+      this.dropRows();
+      this.statements = [];
+    }
+    const { statements } = this;
+    const top = lastCompletion(statements, verdict.status === 'ok' && verdict.rowsDropped);
+    const parts: JsonParts = [`{${statusFields(this.producer.target.name, outcome)},`];
+    pushStatement(parts, top, statements.pop());
+    if (statements.length > 0) {
+      parts.push(',"earlier":');
+      pushArray(parts, statements.map(earlierJson));
+    }
+    parts.push(',"notices":[', ...(this.notices?.take() ?? []));
+    parts.push(`],${closingFields(outcome, this.allowance.omitted)}}`);
+    this.json = parts;
+  }
+
+  private charge(bytes: number): void {
+    if (this.overflowed) return;
+    this.rowBytes += bytes;
+    this.budget.addRows(bytes);
+  }
+
+  private dropRows(): void {
+    this.charge(-this.rowBytes);
+    this.overflowed = true;
+    this.budget.unfinished.delete(this);
+    this.rows = new ByteWriter();
+    for (const statement of this.statements) {
+      statement.truncated ||= statement.rows.length > 0;
+      statement.rows = [];
+    }
+  }
+}
+
+function pushStatement(
+  parts: JsonParts,
+  completion: Completion = NO_COMPLETION,
+  data?: StatementResult,
+): void {
+  parts.push(`${completionFields(completion)},"columns":${data?.columns ?? '[]'},"rows":[`);
+  for (const chunk of data?.rows ?? []) parts.push(chunk);
+  parts.push(']');
+}
+
+function earlierJson(statement: StatementResult): JsonParts {
+  const parts: JsonParts = ['{'];
+  pushStatement(parts, statement, statement);
+  parts.push('}');
+  return parts;
+}

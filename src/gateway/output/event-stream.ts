@@ -1,0 +1,102 @@
+// A fan-out as NDJSON events, written as they happen.
+import type { Writable } from 'node:stream';
+import type { Verbosity } from '../../config/types.js';
+import { writeNoticeFields } from '../../notices/notice-json.js';
+import { RowEncoder, type Column, type ValueFormat } from '../../values/row-encoder.js';
+import type { Severity } from '../../wire/notice-fields.js';
+import type { FanOutStatus, Outcome } from '../outcome.js';
+import { valueFormatOf, type QueryRequest } from '../request.js';
+import { NoticeAllowance } from './notice-allowance.js';
+import { Outflow } from './outflow.js';
+import type { Completion, FanOutput, Producer, TargetOutput } from './output.js';
+import { closingFields, columnsJson, completionFields, lastCompletion, statusFields } from './result-json.js';
+
+const EVENT_END = Buffer.from('}\n');
+
+export class EventStream implements FanOutput {
+  private outflow!: Outflow;
+  private readonly format: ValueFormat;
+  private readonly maxNotices: number;
+
+  /** `openDestination` is called once the request has been accepted, so that a refusal can still be sent. */
+  constructor(
+    request: QueryRequest,
+    private readonly openDestination: () => Writable,
+  ) {
+    this.format = valueFormatOf(request);
+    this.maxNotices = request.notices?.max ?? Infinity;
+  }
+
+  begin(id: string, targets: string[]): void {
+    this.outflow = new Outflow(this.openDestination());
+    this.outflow.text(`${JSON.stringify({ type: 'start', id, targets })}\n`);
+  }
+
+  open(producer: Producer): TargetOutput {
+    return new TargetEvents(producer, this.outflow, this.format, new NoticeAllowance(this.maxNotices));
+  }
+
+  end(status: FanOutStatus, durationMs: number): void {
+    this.outflow.text(`${JSON.stringify({ type: 'end', status, durationMs })}\n`);
+    this.outflow.end();
+  }
+}
+
+class TargetEvents implements TargetOutput {
+  private readonly completions: Completion[] = [];
+  private encoder: RowEncoder | undefined;
+  private rowPrefix: Buffer | undefined;
+  private noticePrefix: Buffer | undefined;
+
+  constructor(
+    private readonly producer: Producer,
+    private readonly outflow: Outflow,
+    private readonly format: ValueFormat,
+    private readonly allowance: NoticeAllowance,
+  ) {}
+
+  columns(columns: Column[], isoDates: boolean): void {
+    this.encoder = new RowEncoder(columns, this.format, { isoDates });
+    this.rowPrefix ??= Buffer.from(`${this.opening('row')}"row":`);
+    this.outflow.text(`${this.opening('columns')}"columns":${columnsJson(columns)}}\n`);
+  }
+
+  row(bytes: Buffer, start: number, end: number): void {
+    const { out } = this.outflow;
+    const before = out.length;
+    this.encoder!.write(out, bytes, start, end, this.rowPrefix);
+    out.copy(EVENT_END);
+    this.outflow.wroteRow(this.producer, out.length - before);
+  }
+
+  complete(completion: Completion): void {
+    this.completions.push(completion);
+  }
+
+  notice(bytes: Buffer, start: number, end: number, severity: Severity, verbosity: Verbosity): void {
+    if (!this.allowance.admit(severity, this.outflow.hasRoomForNotice(severity))) return;
+    const { out } = this.outflow;
+    const before = out.length;
+    out.copy((this.noticePrefix ??= Buffer.from(this.opening('notice'))));
+    writeNoticeFields(out, bytes, start, end, severity, verbosity);
+    out.copy(EVENT_END);
+    this.outflow.wroteNotice(out.length - before);
+  }
+
+  finish(outcome: Outcome): void {
+    const { verdict } = outcome;
+    const completions = verdict.status === 'ok' ? this.completions : [];
+    const earlier = completions.slice(0, -1).map((completion) => `{${completionFields(completion)}}`);
+    const fields = [
+      statusFields(this.producer.target.name, outcome),
+      completionFields(lastCompletion(completions, verdict.status === 'ok' && verdict.rowsDropped)),
+      ...(earlier.length > 0 ? [`"earlier":[${earlier.join(',')}]`] : []),
+      closingFields(outcome, this.allowance.omitted),
+    ];
+    this.outflow.text(`{"type":"result",${fields.join(',')}}\n`);
+  }
+
+  private opening(type: string): string {
+    return `{"type":"${type}","target":${JSON.stringify(this.producer.target.name)},`;
+  }
+}

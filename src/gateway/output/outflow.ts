@@ -1,0 +1,93 @@
+import type { Writable } from 'node:stream';
+import { ByteWriter } from '../../values/byte-writer.js';
+import type { Severity } from '../../wire/notice-fields.js';
+import { SHARE_BY_SEVERITY } from './notice-allowance.js';
+import type { Producer } from './output.js';
+
+const FLUSH_BYTES = 64 * 1024;
+
+/** Unread rows past which their targets are paused. */
+const ROW_BUFFER_BYTES = 1024 * 1024;
+
+/** Unread notices past which more are left out. */
+const NOTICE_BUFFER_BYTES = 16 * 1024 * 1024;
+
+/** A target with fewer unread rows than this is not the cause of the jam, and its notices must keep flowing. */
+const FEW_ROWS_BYTES = 16 * 1024;
+
+/**
+ * A stream's way out to its reader. Rows and notices are counted apart,
+ * because unread rows make their server wait and unread notices never do.
+ */
+export class Outflow {
+  /** Write whole records here, then call one of the `wrote` methods. */
+  readonly out = new ByteWriter(4096);
+
+  private unreadBytes = 0;
+  private unreadNoticeBytes = 0;
+  private unflushedNoticeBytes = 0;
+  private flushScheduled = false;
+  /** The row bytes that each target has added since the reader fell behind. */
+  private readonly jammed = new Map<Producer, number>();
+
+  constructor(private readonly destination: Writable) {}
+
+  text(text: string): void {
+    this.out.text(text);
+    this.flushSoon();
+  }
+
+  wroteRow(producer: Producer, bytes: number): void {
+    this.flushSoon();
+    if (this.unreadBytes - this.unreadNoticeBytes < ROW_BUFFER_BYTES) return;
+    const added = (this.jammed.get(producer) ?? 0) + bytes;
+    this.jammed.set(producer, added);
+    if (added > FEW_ROWS_BYTES) producer.pause();
+  }
+
+  hasRoomForNotice(severity: Severity): boolean {
+    return this.unreadNoticeBytes < NOTICE_BUFFER_BYTES * SHARE_BY_SEVERITY[severity];
+  }
+
+  wroteNotice(bytes: number): void {
+    this.unflushedNoticeBytes += bytes;
+    this.flushSoon();
+  }
+
+  end(): void {
+    this.flush();
+    this.destination.end();
+  }
+
+  private flushSoon(): void {
+    if (this.out.length >= FLUSH_BYTES) return this.flush();
+    if (this.flushScheduled) return;
+    this.flushScheduled = true;
+    setImmediate(() => {
+      this.flushScheduled = false;
+      this.flush();
+    });
+  }
+
+  private flush(): void {
+    const bytes = this.out.length;
+    const noticeBytes = this.unflushedNoticeBytes;
+    const chunks = this.out.take();
+    const last = chunks.pop();
+    this.unflushedNoticeBytes = 0;
+    if (!last || this.destination.destroyed) return;
+    this.unreadBytes += bytes;
+    this.unreadNoticeBytes += noticeBytes;
+    for (const chunk of chunks) this.destination.write(chunk);
+    this.destination.write(last, () => this.delivered(bytes, noticeBytes));
+  }
+
+  private delivered(bytes: number, noticeBytes: number): void {
+    this.unreadBytes -= bytes;
+    this.unreadNoticeBytes -= noticeBytes;
+    if (this.jammed.size === 0 || this.unreadBytes - this.unreadNoticeBytes > ROW_BUFFER_BYTES / 2) return;
+    const producers = [...this.jammed.keys()];
+    this.jammed.clear();
+    for (const producer of producers) producer.resume();
+  }
+}

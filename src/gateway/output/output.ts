@@ -1,0 +1,45 @@
+// Where a fan-out's rows, notices and outcomes go. Rows and notices arrive as wire bytes, valid only during the call.
+import type { Verbosity } from '../../config/types.js';
+import type { SqlError } from '../../errors.js';
+import type { Column } from '../../values/row-encoder.js';
+import type { Severity } from '../../wire/notice-fields.js';
+import type { Outcome } from '../outcome.js';
+
+/** How a statement ended. */
+export interface Completion {
+  command: string | null;
+  rowCount: number | null;
+  truncated: boolean;
+}
+
+export const NO_COMPLETION: Completion = { command: null, rowCount: null, truncated: false };
+
+/** An output's hold on the target that feeds it. */
+export interface Producer {
+  readonly target: { readonly name: string };
+  /** Makes the server wait. The rest of the current read still arrives. */
+  pause(): void;
+  resume(): void;
+  /** Gives up on the rows: no more arrive, and the statement is canceled. */
+  overflow(error: SqlError): void;
+}
+
+export interface TargetOutput {
+  /** Starts a statement that returns rows. */
+  columns(columns: Column[], isoDates: boolean): void;
+  row(bytes: Buffer, start: number, end: number): void;
+  complete(completion: Completion): void;
+  notice(bytes: Buffer, start: number, end: number, severity: Severity, verbosity: Verbosity): void;
+  /**
+   * Accounts for rows that wait for a type lookup; a negative count gives the room back.
+   * An output without it wants its rows promptly, and they are looked up on a second backend.
+   */
+  holdBack?(bytes: number): void;
+  finish(outcome: Outcome): void;
+}
+
+export interface FanOutput {
+  begin?(id: string, targets: string[]): void;
+  /** Called once for each target, in order. */
+  open(producer: Producer): TargetOutput;
+}

@@ -1,0 +1,30 @@
+// The fields that a target's result has in every JSON form, written without their braces.
+import type { Column } from '../../values/row-encoder.js';
+import type { Outcome } from '../outcome.js';
+import type { Completion } from './output.js';
+
+export function columnsJson(columns: Column[]): string {
+  return JSON.stringify(columns.map(({ name, type }) => ({ name, type: type.name, oid: type.oid })));
+}
+
+export function completionFields({ command, rowCount, truncated }: Completion): string {
+  return `"command":${JSON.stringify(command)},"rowCount":${rowCount}${truncated ? ',"truncated":true' : ''}`;
+}
+
+export function statusFields(target: string, { verdict, pid }: Outcome): string {
+  const head = `"target":${JSON.stringify(target)},"status":"${verdict.status}","sent":${verdict.sent}`;
+  const retry = verdict.status === 'ok' ? '' : `,"safeToRetry":${verdict.safeToRetry}`;
+  return pid === undefined ? head + retry : `${head}${retry},"pid":${pid}`;
+}
+
+export function closingFields({ verdict, timing }: Outcome, noticesOmitted: number): string {
+  const error = verdict.status === 'ok' ? '' : `,"error":${JSON.stringify(verdict.error)}`;
+  const times = `"queueMs":${timing.queueMs},"connectMs":${timing.connectMs},"runMs":${timing.runMs}`;
+  return `"noticesOmitted":${noticesOmitted}${error},"timing":{${times}}`;
+}
+
+/** What a result shows at its top: its last statement, and `truncated` if any rows at all are missing. */
+export function lastCompletion(completions: readonly Completion[], rowsDropped: boolean): Completion {
+  const { command = null, rowCount = null } = completions.at(-1) ?? {};
+  return { command, rowCount, truncated: rowsDropped || completions.some(({ truncated }) => truncated) };
+}

@@ -1,0 +1,35 @@
+import type { NoticeSettings } from '../config/types.js';
+import type { Param } from '../values/params.js';
+import type { ValueFormat } from '../values/row-encoder.js';
+
+export type Sql = string | (string | { sql: string; params?: Param[] })[];
+
+export interface NoticeRequest extends Partial<NoticeSettings> {
+  max?: number;
+}
+
+/** One fan-out, as docs/api.md describes it. A front door has checked its shape. */
+export interface QueryRequest extends Partial<ValueFormat> {
+  targets?: string | string[];
+  exclude?: string | string[];
+  sql?: Sql;
+  params?: Param[];
+  perTarget?: Record<string, { sql?: Sql; params?: Param[] }>;
+  transaction?: boolean;
+  settings?: Record<string, string | number | boolean>;
+  label?: string;
+  concurrency?: number;
+  priority?: number;
+  timeoutMs?: number;
+  targetTimeoutMs?: number;
+  onError?: 'continue' | 'stop';
+  readOnly?: boolean;
+  dryRun?: boolean;
+  maxRows?: number;
+  notices?: NoticeRequest;
+}
+
+export function valueFormatOf(request: QueryRequest): ValueFormat {
+  const { rowFormat = 'array', values = 'json', bigNumbers = 'string' } = request;
+  return { rowFormat, values, bigNumbers };
+}

@@ -1,0 +1,136 @@
+import { unknownType, type PgType } from '../../values/types.js';
+import type { Completion, TargetOutput } from '../output/output.js';
+import type { TypeCatalog } from '../type-catalog.js';
+import { HeldResults, type ColumnShape } from './held-results.js';
+
+/** A stream waits this long, and holds this much, in the hope that its own backend is soon free for the lookup. */
+const STREAM_HOLD_MS = 100;
+const STREAM_HOLD_BYTES = 1024 * 1024;
+
+export type Types = ReadonlyMap<number, PgType>;
+
+/** How a stream learns types while its own backend is still sending rows. */
+export interface SideLookup {
+  /** Never rejects: a type that could not be looked up is absent or has no name. */
+  lookUp(oids: number[]): Promise<Types>;
+  /** Stops or restarts the rows. */
+  wait(waiting: boolean): void;
+  fail(error: unknown): void;
+}
+
+/** Passes one target's results to its output: applies `maxRows`, and holds back rows of a type not yet looked up. */
+export class ResultRelay {
+  /** Rows have been given up, beyond what `maxRows` asked for. */
+  dropping = false;
+
+  private rowsSeen = 0;
+  private held: HeldResults | undefined;
+  private holdTimer: NodeJS.Timeout | undefined;
+  private lookingAside = false;
+
+  constructor(
+    private readonly output: TargetOutput,
+    private readonly maxRows: number,
+    private readonly catalog: TypeCatalog,
+    private readonly aside: SideLookup,
+  ) {}
+
+  get wantsRows(): boolean {
+    return !this.dropping && this.rowsSeen < this.maxRows;
+  }
+
+  /** The types that held results are waiting for. */
+  get awaitedOids(): Iterable<number> | undefined {
+    return this.held?.oids;
+  }
+
+  describe(shapes: ColumnShape[], isoDates: boolean): void {
+    if (!this.held) {
+      const columns = shapes.map(({ name, oid, binary }) => ({
+        name,
+        type: this.catalog.known(oid)!,
+        binary,
+      }));
+      if (columns.every(({ type }) => type)) return this.output.columns(columns, isoDates);
+      this.held = new HeldResults();
+      if (!this.output.holdBack) this.holdTimer = setTimeout(() => this.lookAside(), STREAM_HOLD_MS);
+    }
+    this.held.describe(shapes, isoDates);
+  }
+
+  row(bytes: Buffer, start: number, end: number): void {
+    if (this.rowsSeen++ >= this.maxRows || this.dropping) return;
+    if (!this.held) return this.output.row(bytes, start, end);
+    this.held.row(bytes, start, end);
+    if (this.output.holdBack) {
+      this.output.holdBack(end - start);
+    } else if (this.held.bytes > STREAM_HOLD_BYTES) {
+      this.aside.wait(true);
+      this.lookAside();
+    }
+  }
+
+  skipRow(): void {
+    this.rowsSeen++;
+  }
+
+  complete(tag: string): void {
+    const completion = completionOf(tag, this.rowsSeen > this.maxRows);
+    this.rowsSeen = 0;
+    (this.held ?? this.output).complete(completion);
+  }
+
+  /** Lets held results go on. Columns of a type missing from `types` come out as text. */
+  release(types: Types): void {
+    const { output } = this;
+    this.takeHeld()?.play({
+      describe: (shapes, isoDates) => {
+        const typed = shapes.map(({ name, oid, binary }) => {
+          return { name, type: types.get(oid) ?? this.catalog.known(oid) ?? unknownType(oid), binary };
+        });
+        output.columns(typed, isoDates);
+      },
+      row: (bytes, start, end) => (this.dropping ? undefined : output.row(bytes, start, end)),
+      complete: (completion) => output.complete(completion),
+    });
+  }
+
+  /** Forgets held results, which a failed target has no use for. */
+  abandon(): void {
+    this.takeHeld();
+  }
+
+  private takeHeld(): HeldResults | undefined {
+    const { held } = this;
+    if (!held) return undefined;
+    this.held = undefined;
+    clearTimeout(this.holdTimer);
+    this.output.holdBack?.(-held.bytes);
+    this.aside.wait(false);
+    return held;
+  }
+
+  private lookAside(): void {
+    const { held } = this;
+    if (!held || this.lookingAside) return;
+    const oids = [...held.oids];
+    this.lookingAside = true;
+    this.aside
+      .lookUp(oids)
+      .then((types) => {
+        this.lookingAside = false;
+        if (this.held !== held || held.oids.size > oids.length) return this.lookAside();
+        // A type that this very transaction made is hidden from other backends: wait for the end while there is room.
+        const allFound = oids.every((oid) => types.get(oid)?.name);
+        if (allFound || held.bytes > STREAM_HOLD_BYTES) this.release(types);
+      })
+      .catch((error: unknown) => this.aside.fail(error));
+  }
+}
+
+/** `INSERT 0 3` is the command INSERT and 3 rows. */
+function completionOf(tag: string, truncated: boolean): Completion {
+  const match = /^(.*?)(?: \d+)?? (\d{1,15})$/.exec(tag.slice(0, 100));
+  if (match) return { command: match[1]!, rowCount: Number(match[2]), truncated };
+  return { command: tag.slice(0, 100) || null, rowCount: null, truncated };
+}

@@ -1,0 +1,193 @@
+import { serialize } from 'pg-protocol';
+import type { Backend, Exchange } from '../../connection/backend.js';
+import { protocolViolation, SqlError, SqlState } from '../../errors.js';
+import { copyColumn, copyDataAsRow } from '../../values/copy-row.js';
+import type { ServerMessage } from '../../wire/messages.js';
+import { warningBody } from '../../wire/notice-fields.js';
+import type { NoticeRouter } from './notice-router.js';
+import { copyFromClientRefusal, type Round, type Step } from './plan.js';
+import type { ResultRelay } from './result-relay.js';
+import { formatWarning, hasIsoDates } from './wire-formats.js';
+
+/** What the server made of a round. */
+export interface RoundReport {
+  /** The first failure, or why the connection ended. */
+  error: SqlError | undefined;
+  /** How many steps completed. */
+  completed: number;
+  /** A COMMIT of the caller's or of pgfan's succeeded. */
+  committed: boolean;
+  changedSettings: boolean;
+  renamedTypes: boolean;
+}
+
+export interface RoundListeners {
+  results: ResultRelay;
+  notices: NoticeRouter;
+  oversizedRow(bodyBytes: number): void;
+}
+
+const COMMIT_TAGS = new Set(['COMMIT', 'COMMIT PREPARED', 'PREPARE TRANSACTION']);
+const SETTING_TAGS = new Set(['SET', 'RESET', 'DISCARD ALL']);
+
+/** Sends a round and passes its answer on as it arrives. Never rejects. */
+export function runRound(
+  backend: Backend,
+  round: Round,
+  request: Buffer,
+  to: RoundListeners,
+): Promise<RoundReport> {
+  return new Promise((resolve) => backend.send(request, new RoundReader(backend, round, to, resolve)));
+}
+
+class RoundReader implements Exchange {
+  private readonly report: RoundReport = {
+    error: undefined,
+    completed: 0,
+    committed: false,
+    changedSettings: false,
+    renamedTypes: false,
+  };
+  /** What the current statement has announced. */
+  private expecting: 'nothing' | 'rows' | 'copyText' | 'copyBinary' = 'nothing';
+  private answered = false;
+
+  constructor(
+    private readonly backend: Backend,
+    private readonly round: Round,
+    private readonly to: RoundListeners,
+    private readonly finish: (report: RoundReport) => void,
+  ) {}
+
+  row(bytes: Buffer, start: number, end: number): void {
+    if (this.expecting === 'rows') this.to.results.row(bytes, start, end);
+    else if (!this.step?.own) throw protocolViolation('a row arrived before its description');
+  }
+
+  oversizedRow(bodyBytes: number): void {
+    if (this.to.results.wantsRows) this.to.oversizedRow(bodyBytes);
+    else this.to.results.skipRow();
+  }
+
+  notice(bytes: Buffer, start: number, end: number): void {
+    this.to.notices.route(bytes, start, end);
+  }
+
+  message(message: ServerMessage): void {
+    switch (message.name) {
+      case 'rowDescription': {
+        const shapes = message.fields.map((field) => ({
+          name: field.name,
+          oid: field.dataTypeID,
+          binary: field.format === 'binary',
+        }));
+        this.expect('rows');
+        return this.to.results.describe(shapes, hasIsoDates(this.backend));
+      }
+      case 'commandComplete':
+        return this.complete(message.text);
+      case 'emptyQuery':
+        this.answered = true;
+        return this.round.script === undefined ? this.complete('') : undefined;
+      case 'error':
+        return this.fail(message.error);
+      case 'parameterStatus':
+        return this.warn(formatWarning(message.parameterName, message.parameterValue));
+      case 'copyOutResponse': {
+        const { name, type, binary } = copyColumn(message.binary);
+        this.expect(binary ? 'copyBinary' : 'copyText');
+        return this.to.results.describe([{ name, oid: type.oid, binary }], true);
+      }
+      case 'copyData':
+        return this.copyData(message.chunk);
+      case 'copyInResponse':
+        return this.refuseCopyIn();
+      case 'parseComplete':
+      case 'bindComplete':
+      case 'noData':
+      case 'copyDone':
+        return;
+      default:
+        throw protocolViolation(`${message.name} in answer to a query`);
+    }
+  }
+
+  ready(): void {
+    const { report, round } = this;
+    const whole = round.script === undefined ? report.completed === round.steps.length : this.answered;
+    if (!report.error && (!whole || this.expecting !== 'nothing')) {
+      report.error = protocolViolation('it was ready for a new query before it had answered this one');
+      this.backend.destroy(report.error);
+    }
+    this.finish(report);
+  }
+
+  lost(reason: SqlError): void {
+    const farewell = this.report.error?.fields.severity;
+    if (farewell !== 'FATAL' && farewell !== 'PANIC')
+      this.report.error = reason.with({ statement: this.step?.index });
+    this.finish(this.report);
+  }
+
+  private get step(): Step | undefined {
+    return this.round.steps[this.report.completed];
+  }
+
+  private expect(what: typeof this.expecting): void {
+    if (this.expecting !== 'nothing') throw protocolViolation('one statement was described twice');
+    this.expecting = what;
+  }
+
+  private complete(tag: string): void {
+    const { report, round, step } = this;
+    // The scanner's count of a script is not taken on trust, but no script has more statements than characters.
+    if (report.completed >= (round.script?.length ?? round.steps.length)) {
+      throw protocolViolation('it completed more statements than were sent');
+    }
+    if (step?.control === 'commit' && tag === 'ROLLBACK') {
+      this.fail(new SqlError(SqlState.rolledBack, 'the transaction had failed, so COMMIT rolled it back'));
+    }
+    report.committed ||= COMMIT_TAGS.has(tag);
+    report.changedSettings ||= SETTING_TAGS.has(tag);
+    report.renamedTypes ||= tag === 'ALTER TYPE' || tag === 'ALTER DOMAIN';
+    report.completed++;
+    this.answered = true;
+    this.expecting = 'nothing';
+    if (!step?.own) this.to.results.complete(tag);
+  }
+
+  private fail(error: SqlError): void {
+    const { report, round, step } = this;
+    const { position, severity } = error.fields;
+    if (report.error && severity !== 'FATAL' && severity !== 'PANIC') return;
+    // A statement cut from a script is located in the script, as if that had been sent whole.
+    const offset = round.script === undefined ? (step?.offset ?? 0) : 0;
+    // A deferred constraint fails after its statement has completed.
+    const statement = (step ?? (round.steps.length === 1 ? round.steps[0] : undefined))?.index;
+    report.error = error.with({
+      statement,
+      position: position === undefined ? undefined : position + offset,
+    });
+  }
+
+  private warn(message: string | undefined): void {
+    if (message === undefined) return;
+    const body = warningBody(message);
+    this.notice(body, 0, body.length);
+  }
+
+  private copyData(chunk: Buffer): void {
+    if (!this.expecting.startsWith('copy')) throw protocolViolation('COPY data outside a COPY');
+    const row = copyDataAsRow(chunk, this.expecting === 'copyBinary');
+    this.to.results.row(row, 0, row.length);
+  }
+
+  /** The plan refuses COPY FROM STDIN before it is sent. This is for one that the scanner did not see. */
+  private refuseCopyIn(): void {
+    const refusal = copyFromClientRefusal();
+    this.fail(refusal);
+    this.backend.write(serialize.copyFail(refusal.message));
+    // The server ignored the round's Sync while it waited for data.
+    if (this.round.script === undefined) this.backend.write(serialize.sync());
+  }
+}

@@ -1,0 +1,46 @@
+/** Wakes whoever waits for something to change. Nothing here polls, and a waiter that leaves costs nothing. */
+export class Wakeup {
+  private listeners: Set<() => void> | undefined;
+
+  get waiters(): number {
+    return this.listeners?.size ?? 0;
+  }
+
+  /** Returns the function that stops listening. */
+  listen(listener: () => void): () => void {
+    const listeners = (this.listeners ??= new Set());
+    listeners.add(listener);
+    return () => listeners.delete(listener);
+  }
+
+  fire(): void {
+    if (this.listeners) for (const listener of this.listeners) listener();
+  }
+}
+
+/**
+ * The members of one fan-out, to be awaited all together or in finishing order.
+ * The event loop does the waiting on their sockets; this keeps the score.
+ */
+export class WaitSet<Member> {
+  /** In finishing order. */
+  readonly finished: Member[] = [];
+  /** Fires whenever a member finishes. */
+  readonly anyFinished = new Wakeup();
+  readonly allFinished: Promise<void>;
+  private resolveAll!: () => void;
+
+  constructor(readonly size: number) {
+    this.allFinished = new Promise((resolve) => (this.resolveAll = resolve));
+  }
+
+  get done(): boolean {
+    return this.finished.length === this.size;
+  }
+
+  finish(member: Member): void {
+    this.finished.push(member);
+    if (this.done) this.resolveAll();
+    this.anyFinished.fire();
+  }
+}

@@ -1,0 +1,49 @@
+// Answers made of bytes go straight to the socket, past Fastify's serializer.
+import type { ServerResponse } from 'node:http';
+import type { FastifyReply } from 'fastify';
+import { toChunks, type JsonParts } from '../gateway/output/json-parts.js';
+
+export const JSON_TYPE = 'application/json; charset=utf-8';
+export const NDJSON_TYPE = 'application/x-ndjson';
+
+export function sendJsonParts(reply: FastifyReply, parts: JsonParts): void {
+  const response = reply.hijack().raw;
+  if (response.destroyed) return;
+  const chunks = toChunks(parts);
+  const length = chunks.reduce((sum, chunk) => sum + chunk.length, 0);
+  response.writeHead(200, { 'content-type': JSON_TYPE, 'content-length': length });
+  const last = chunks.pop();
+  for (const chunk of chunks) response.write(chunk);
+  response.end(last);
+}
+
+/** Sets the headers of a stream, which leave with its first bytes. */
+export function beginStream(reply: FastifyReply, contentType: string): ServerResponse {
+  // The last header keeps nginx from holding events back.
+  const headers = { 'content-type': contentType, 'cache-control': 'no-store', 'x-accel-buffering': 'no' };
+  return reply.hijack().raw.writeHead(200, headers);
+}
+
+/** Calls `listener` if the caller leaves before the answer is complete. */
+export function onHangUp(reply: FastifyReply, listener: () => void): void {
+  const response = reply.raw;
+  // The socket, not the response: a request pipelined behind another has no 'close' of its own.
+  const { socket } = reply.request.raw;
+  if (socket.destroyed) return listener();
+  socket.setMaxListeners(0).once('close', listener);
+  response.once('finish', () => socket.off('close', listener));
+}
+
+/** The type among `offered` that the Accept header likes best; the first, if it names none. */
+export function negotiate<Offer extends string>(
+  accept: string | undefined,
+  offered: readonly [Offer, ...Offer[]],
+): Offer {
+  let best = { type: offered[0], quality: 0 };
+  for (const range of accept?.toLowerCase().split(',') ?? []) {
+    const type = offered.find((offer) => offer === range.split(';')[0]!.trim());
+    const quality = Number(/;\s*q=([\d.]+)/.exec(range)?.[1] ?? 1);
+    if (type && quality > best.quality) best = { type, quality };
+  }
+  return best.type;
+}

@@ -1,0 +1,42 @@
+import Type, { type TObject, type TProperties, type TSchema, type TUnsafe } from 'typebox';
+import { NOTICE_LEVELS, VERBOSITIES } from '../../config/types.js';
+
+/** The longest that a timer can run. */
+export const MAX_MS = 2 ** 31 - 1;
+
+/** An object that refuses unknown fields. */
+export function strict<Properties extends TProperties>(
+  properties: Properties,
+  description?: string,
+): TObject<Properties> {
+  return Type.Object(properties, { additionalProperties: false, description });
+}
+
+export function oneOf<const Values extends readonly string[]>(
+  values: Values,
+  description?: string,
+): TUnsafe<Values[number]> {
+  return Type.Unsafe<Values[number]>({ type: 'string', enum: values, description });
+}
+
+export function mapOf<Value>(value: TSchema, description: string): TUnsafe<Record<string, Value>> {
+  return Type.Unsafe<Record<string, Value>>({ type: 'object', additionalProperties: value, description });
+}
+
+// A list of types, not anyOf: a mistake then gets one complaint, about the form that was meant.
+export function selectors(description: string, minItems: number): TUnsafe<string | string[]> {
+  const item = Type.String({ minLength: 1, maxLength: 256 });
+  return Type.Unsafe<string | string[]>({
+    ...item,
+    type: ['string', 'array'],
+    items: item,
+    minItems,
+    description,
+  });
+}
+
+export const noticeLevels = {
+  log: Type.Optional(oneOf(NOTICE_LEVELS, 'The least severity written to the sinks.')),
+  client: Type.Optional(oneOf(NOTICE_LEVELS, 'The least severity returned to the caller.')),
+  verbosity: Type.Optional(oneOf(VERBOSITIES, 'Which fields a notice carries.')),
+};

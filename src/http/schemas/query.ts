@@ -1,0 +1,75 @@
+import Type from 'typebox';
+import type { Sql } from '../../gateway/request.js';
+import type { Param } from '../../values/params.js';
+import { mapOf, MAX_MS, noticeLevels, oneOf, selectors, strict } from './common.js';
+
+const { Optional, Integer, Boolean: Flag } = Type;
+
+/** Bind counts its parameters in sixteen bits. */
+const MAX_PARAMS = 65_535;
+
+const params = Type.Unsafe<Param[]>({
+  type: 'array',
+  items: {},
+  maxItems: MAX_PARAMS,
+  description: 'Values for $1, $2 and so on. They are never spliced into the text.',
+});
+
+const sql = Type.Unsafe<Sql>({
+  type: ['string', 'array'],
+  minItems: 1,
+  items: { ...strict({ sql: Type.String(), params: Optional(params) }), type: ['string', 'object'] },
+  description:
+    'A script, or one statement if there are params, or a list of statements run as one transaction.',
+});
+
+const deadline = (description: string): Type.TInteger =>
+  Integer({ minimum: 1, maximum: MAX_MS, description });
+
+export const queryFields = {
+  targets: Optional(selectors('Names, groups or globs.', 1)),
+  exclude: Optional(selectors('Names, groups or globs to leave out.', 0)),
+  sql: Optional(sql),
+  params: Optional(params),
+  perTarget: Optional(
+    mapOf<{ sql?: Sql; params?: Param[] }>(
+      strict({ sql: Optional(sql), params: Optional(params) }),
+      'Other SQL or values for some targets, by name.',
+    ),
+  ),
+  transaction: Optional(
+    Flag({ description: 'false runs the statements one by one, each committing by itself.' }),
+  ),
+  settings: Optional(
+    mapOf<string | number | boolean>(
+      { type: ['string', 'number', 'boolean'] },
+      'Server settings for this request alone.',
+    ),
+  ),
+  label: Optional(Type.String({ maxLength: 1000, description: 'Free text for job lists and log lines.' })),
+  concurrency: Optional(Integer({ minimum: 1, description: 'The most targets running at once.' })),
+  priority: Optional(
+    Integer({ minimum: -(2 ** 31), maximum: 2 ** 31 - 1, description: 'Higher gets a free backend first.' }),
+  ),
+  timeoutMs: Optional(deadline('A deadline for the whole fan-out, queueing included.')),
+  targetTimeoutMs: Optional(deadline('A deadline for each target, from when it is sent.')),
+  onError: Optional(oneOf(['continue', 'stop'], 'stop starts no more targets after a failure.')),
+  readOnly: Optional(Flag({ description: 'Run in a read-only transaction that is rolled back.' })),
+  dryRun: Optional(Flag({ description: 'Run in a transaction that is checked and rolled back.' })),
+  maxRows: Optional(Integer({ minimum: 0, description: 'The rows kept of each statement.' })),
+  rowFormat: Optional(oneOf(['array', 'object'])),
+  values: Optional(oneOf(['json', 'text'], 'text gives every value as Postgres printed it.')),
+  bigNumbers: Optional(
+    oneOf(['string', 'number'], 'How int8 and numeric are written. Both keep every digit.'),
+  ),
+  notices: Optional(
+    strict({
+      ...noticeLevels,
+      max: Optional(
+        Integer({ minimum: 0, description: 'The notices of each severity that a target returns.' }),
+      ),
+    }),
+  ),
+};
+
+export const queryBody = strict(queryFields);

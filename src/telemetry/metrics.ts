@@ -1,0 +1,44 @@
+import { Counter, Gauge, Registry } from 'prom-client';
+
+/** A plain value, or one value for each set of labels. */
+export type Reading = number | [labels: Record<string, string>, value: number][];
+
+export interface ReadMetric<Snapshot> {
+  /** A name that ends in `_total` is a counter, any other a gauge. */
+  name: string;
+  help: string;
+  labelNames?: string[];
+  read(snapshot: Snapshot): Reading;
+}
+
+/** The /metrics page. Hot paths keep plain numbers, which are read here only when someone asks. */
+export class Metrics {
+  readonly registry = new Registry();
+  private readonly refreshers: (() => void)[] = [];
+
+  get contentType(): string {
+    return this.registry.contentType;
+  }
+
+  /** All of `metrics` are read from one snapshot, so that sums across them hold on every page. */
+  expose<Snapshot>(snapshot: () => Snapshot, metrics: ReadMetric<Snapshot>[]): void {
+    const instruments = metrics.map(({ name, help, labelNames = [] }) => {
+      const options = { name, help, labelNames, registers: [this.registry] };
+      return name.endsWith('_total') ? new Counter(options) : new Gauge(options);
+    });
+    this.refreshers.push(() => {
+      const now = snapshot();
+      instruments.forEach((instrument, index) => {
+        const reading = metrics[index]!.read(now);
+        instrument.reset();
+        if (typeof reading === 'number') instrument.inc(reading);
+        else for (const [labels, value] of reading) instrument.inc(labels, value);
+      });
+    });
+  }
+
+  text(): Promise<string> {
+    for (const refresh of this.refreshers) refresh();
+    return this.registry.metrics();
+  }
+}
