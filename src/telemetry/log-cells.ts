@@ -1,0 +1,10 @@
+// What the service log shares with its thread, apart from log.ts so that the thread need not load pino.
+import type { TurnMemory } from './turn.js';
+
+/** `refused` is whether stderr has kept refusing the current line. */
+export const LogCell = { queuedBytes: 0, refused: 1, inSystemCall: 2 } as const;
+
+export interface LogThreadData {
+  cells: Int32Array;
+  turn: TurnMemory;
+}

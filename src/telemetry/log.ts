@@ -1,0 +1,98 @@
+// The service's own log. A thread writes it, because even a regular file can make a writer wait.
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Worker } from 'node:worker_threads';
+import { pino, type Logger } from 'pino';
+import type { LogLevel } from '../config/types.js';
+import { LogCell, type LogThreadData } from './log-cells.js';
+import { exitDespite, workerFile } from './threads.js';
+import { stdioTurn } from './turn.js';
+
+const BUFFER_BYTES = 1024 * 1024;
+const EXIT_WAIT_MS = 1000;
+const FLUSH_CHECK_MS = 2;
+
+export interface ServiceLog {
+  log: Logger;
+  /** How many lines did not fit in the buffer. */
+  dropped(): number;
+  /** Waits until every line is written, or for `timeoutMs`. */
+  flush(timeoutMs: number): Promise<void>;
+}
+
+export function createServiceLog(level: LogLevel): ServiceLog {
+  const stderr = new Stderr();
+  return {
+    log: pino({ level }, stderr),
+    dropped: () => stderr.dropped,
+    flush: (timeoutMs) => stderr.flush(timeoutMs),
+  };
+}
+
+class Stderr {
+  dropped = 0;
+  private reported = 0;
+  private thread: Worker | undefined;
+  private readonly cells = new Int32Array(new SharedArrayBuffer(3 * Int32Array.BYTES_PER_ELEMENT));
+  /** The report of dropped lines has a logger of its own, so that neither the level nor the bound stops it. */
+  private readonly reporter = pino({}, { write: (line) => this.send(line) });
+
+  constructor() {
+    exitDespite(() => this.staysBlocked());
+  }
+
+  private get queuedBytes(): number {
+    return Atomics.load(this.cells, LogCell.queuedBytes);
+  }
+
+  write(line: string): void {
+    this.reportDrops();
+    const fits = this.queuedBytes + Buffer.byteLength(line) <= BUFFER_BYTES;
+    if (fits && this.dropped === this.reported) this.send(line);
+    else this.dropped++;
+  }
+
+  async flush(timeoutMs: number): Promise<void> {
+    const deadline = performance.now() + timeoutMs;
+    do {
+      this.reportDrops();
+      if (this.queuedBytes === 0 && this.dropped === this.reported) return;
+      await sleep(FLUSH_CHECK_MS);
+    } while (performance.now() < deadline);
+  }
+
+  private reportDrops(): void {
+    const dropped = this.dropped - this.reported;
+    if (dropped === 0 || this.queuedBytes > BUFFER_BYTES / 2) return;
+    this.reported = this.dropped;
+    this.reporter.warn({ dropped }, 'log lines dropped: stderr is too slow');
+  }
+
+  private send(line: string): void {
+    this.thread ??= this.startThread();
+    Atomics.add(this.cells, LogCell.queuedBytes, Buffer.byteLength(line));
+    this.thread.postMessage(line);
+  }
+
+  private startThread(): Worker {
+    const workerData: LogThreadData = { cells: this.cells, turn: stdioTurn(2) };
+    const thread = new Worker(workerFile('service-log'), { workerData });
+    thread.on('message', () => this.reportDrops());
+    thread.on('error', () => {
+      // There is nowhere to say why. The next line starts another thread.
+      this.thread = undefined;
+      Atomics.store(this.cells, LogCell.queuedBytes, 0);
+    });
+    thread.unref();
+    return thread;
+  }
+
+  /** Gives the last lines a moment, unless stderr is refusing them. */
+  private staysBlocked(): boolean {
+    const deadline = performance.now() + EXIT_WAIT_MS;
+    const isWriting = (): boolean => this.queuedBytes > 0 && Atomics.load(this.cells, LogCell.refused) === 0;
+    while (isWriting() && performance.now() < deadline) {
+      Atomics.wait(this.cells, LogCell.queuedBytes, this.queuedBytes, FLUSH_CHECK_MS);
+    }
+    return Atomics.load(this.cells, LogCell.inSystemCall) === 1 && isWriting();
+  }
+}

@@ -1,0 +1,37 @@
+// Writes the service's own log to stderr, and tells the main thread whenever it has caught up.
+import { parentPort, workerData } from 'node:worker_threads';
+import { LineWriter, openWithoutBlocking, pauseForReader } from '../src/telemetry/line-writer.js';
+import { LogCell, type LogThreadData } from '../src/telemetry/log-cells.js';
+import { Turn } from '../src/telemetry/turn.js';
+
+/** About 50 ms of pauses: a reader that is merely busy does not cost the last lines before an exit. */
+const TRIES_BEFORE_REFUSED = 30;
+
+const { cells, turn } = workerData as LogThreadData;
+const stderr = new LineWriter(openWithoutBlocking(2), new Turn(turn));
+let written = Promise.resolve();
+
+parentPort!.on('message', (line: string) => {
+  written = written.then(() => writeLine(Buffer.from(line)));
+});
+
+async function writeLine(line: Buffer): Promise<void> {
+  for (let tries = 0; !tryWrite(line); tries++) {
+    if (tries === TRIES_BEFORE_REFUSED) Atomics.store(cells, LogCell.refused, 1);
+    await pauseForReader(tries);
+  }
+  Atomics.store(cells, LogCell.refused, 0);
+  if (Atomics.sub(cells, LogCell.queuedBytes, line.length) === line.length) parentPort!.postMessage(null);
+}
+
+function tryWrite(line: Buffer): boolean {
+  Atomics.store(cells, LogCell.inSystemCall, 1);
+  try {
+    return stderr.write(line) > 0;
+  } catch {
+    // A full disk may recover, and there is nowhere to report it.
+    return false;
+  } finally {
+    Atomics.store(cells, LogCell.inSystemCall, 0);
+  }
+}
