@@ -25,13 +25,13 @@ async function writeLine(line: Buffer): Promise<void> {
 }
 
 function tryWrite(line: Buffer): boolean {
-  Atomics.store(cells, LogCell.inSystemCall, 1);
+  Atomics.add(cells, LogCell.callEdges, 1);
   try {
     return stderr.write(line) > 0;
   } catch {
     // A full disk may recover, and there is nowhere to report it.
     return false;
   } finally {
-    Atomics.store(cells, LogCell.inSystemCall, 0);
+    Atomics.add(cells, LogCell.callEdges, 1);
   }
 }

@@ -12,22 +12,19 @@ import { report } from './report.js';
 const START_MS = { stdout: 1000, file: 1000, postgres: 1000, transport: 5000 };
 
 export default async function runSink(task: SinkTask): Promise<void> {
-  try {
-    const delivery = new Delivery(task, await createOutput(task));
-    const opened = delivery.open();
-    if (!task.isRestart && (await settlesWithin(opened, START_MS[task.config.type]))) {
-      await opened.catch((error: unknown) => {
-        if (error instanceof SetupError) throw error;
-      });
-    }
-    report({ kind: 'started', backlogs: [] });
-    // `run` tries again, and reports what still fails.
-    await opened.catch(() => {});
-    await delivery.run();
-  } catch (error) {
-    if (task.isRestart || !(error instanceof SetupError)) throw error;
-    report({ kind: 'unusable', reason: error.message });
+  const delivery = new Delivery(task, await createOutput(task));
+  // `run` tries again, and reports what still fails.
+  const opened = delivery.open().then(
+    () => undefined,
+    (error: unknown) => error,
+  );
+  if (!task.isRestart && (await settlesWithin(opened, START_MS[task.config.type]))) {
+    const failure = await opened;
+    if (failure instanceof SetupError) throw failure;
   }
+  report({ kind: 'started', backlogs: [] });
+  await opened;
+  await delivery.run();
 }
 
 /** The larger outputs are imported on demand, so that a file sink's thread stays small. */

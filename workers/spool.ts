@@ -2,7 +2,6 @@
 import { existsSync, mkdirSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { messageOf } from '../src/errors.js';
 import { Bell } from '../src/notices/shared-state.js';
 import { SpoolPhase, type SpoolTask } from '../src/notices/tasks.js';
 import { log, report } from './report.js';
@@ -14,16 +13,9 @@ import { Spooler } from './spool/spooler.js';
 const STALL_CHECK_MS = 200;
 
 export default async function runSpool(task: SpoolTask): Promise<void> {
-  let unlock: () => void;
-  let spoolers: Spooler[];
-  try {
-    if (!existsSync(task.dir)) mkdirSync(task.dir, { mode: 0o700 });
-    unlock = await lockFolder(task.dir);
-    spoolers = openSpoolers(task);
-  } catch (error) {
-    if (task.isRestart) throw error;
-    return report({ kind: 'unusable', reason: messageOf(error) });
-  }
+  if (!existsSync(task.dir)) mkdirSync(task.dir, { mode: 0o700 });
+  const unlock = await lockFolder(task.dir);
+  const spoolers = openSpoolers(task);
   report({ kind: 'started', backlogs: spoolers.map((spooler) => spooler.backlog) });
 
   const bell = new Bell(task.bell);

@@ -2,6 +2,7 @@
 import type { Verbosity } from '../config/types.js';
 import type { ByteWriter } from '../values/byte-writer.js';
 import { viewOf, writeEscaped } from '../values/json-string.js';
+import { copyPlain } from './words.js';
 
 export const CODE = 0x43; // C
 export const MESSAGE = 0x4d; // M
@@ -62,6 +63,9 @@ export const OPTIONAL_FIELDS: Record<Verbosity, OptionalField[]> = {
 /** Past this, the call to memchr pays for itself. */
 const LONG_FIELD_BYTES = 96;
 
+/** Text past this goes to `writeEscaped`, which reserves room piece by piece. */
+const LONGEST_PLAIN_COPY_BYTES = 16 * 1024;
+
 function findNul(bytes: Buffer, view: DataView, from: number, end: number): number {
   const lastWord = Math.min(end - 4, from + LONG_FIELD_BYTES);
   let at = from;
@@ -78,24 +82,25 @@ function findNul(bytes: Buffer, view: DataView, from: number, end: number): numb
 /** Where the fields of the last body read are. It is reused, so that a notice costs no object. */
 export class Fields {
   private bytes: Buffer = Buffer.alloc(0);
-  private readonly starts = new Int32Array(256);
-  private readonly ends = new Int32Array(256);
+  private view = viewOf(this.bytes);
+  readonly starts = new Int32Array(256);
+  readonly ends = new Int32Array(256);
   /** Which body each field was last seen in, which saves clearing the tables. */
   private readonly seenIn = new Float64Array(256);
   private bodyNumber = 0;
 
   /** The body must be terminated, as every one from a backend is. */
   read(bytes: Buffer, start: number, end: number): void {
-    const view = viewOf(bytes);
+    if (bytes !== this.bytes) [this.bytes, this.view] = [bytes, viewOf(bytes)];
+    const { view, starts, ends, seenIn } = this;
     const bodyNumber = ++this.bodyNumber;
-    this.bytes = bytes;
     let at = start;
     while (at < end && bytes[at] !== 0) {
       const type = bytes[at++]!;
-      this.seenIn[type] = bodyNumber;
-      this.starts[type] = at;
+      seenIn[type] = bodyNumber;
+      starts[type] = at;
       at = findNul(bytes, view, at, end);
-      this.ends[type] = at++;
+      ends[type] = at++;
     }
   }
 
@@ -109,7 +114,15 @@ export class Fields {
 
   /** Writes the field escaped, or nothing if it is missing, and then the closing quote. */
   writeText(out: ByteWriter, type: number): void {
-    if (this.has(type)) writeEscaped(out, this.bytes, this.starts[type]!, this.ends[type]!);
+    if (this.has(type)) {
+      const start = this.starts[type]!;
+      const end = this.ends[type]!;
+      const length = Math.min(end - start, LONGEST_PLAIN_COPY_BYTES);
+      out.reserve(length);
+      const copied = copyPlain(this.view, start, out.view, out.at, length);
+      out.at += copied;
+      if (start + copied < end) writeEscaped(out, this.bytes, start + copied, end);
+    }
     out.byte(QUOTE);
   }
 

@@ -99,9 +99,13 @@ export class Intake {
     const needed = slabOverhead(members) + NOTICE_OVERHEAD_BYTES + length;
     const fill = (ring.used + needed) / ring.size;
     if (fill > FILL_LIMITS[severity]! || this.closed) return false;
-    if (!this.gaps.isEmpty && !this.addGap(source.target)) return false;
 
     const size = Math.max(needed, this.share.slabBytes);
+    if (this.gaps.of(source.target) > 0) {
+      // Room for the gap alone would end the run of drops at every notice. Its members are no longer than these.
+      if (ring.reserve(slabOverhead(members) + size) < 0) return false;
+      this.addGap(source.target);
+    }
     const offset = ring.reserve(size);
     if (offset < 0) return false;
     this.slabTime = Date.now();
@@ -172,16 +176,14 @@ export class Intake {
     }
   }
 
-  /** Queues the gap line that `target` is owed, if any. False means that there is no room for it. */
+  /** Queues the gap line that `target` is owed. False means that there is no room for it. */
   private addGap(target: string): boolean {
-    const dropped = this.gaps.of(target);
-    if (dropped === 0) return true;
     const members = membersOf(target);
     const offset = this.ring.reserve(slabOverhead(members));
     if (offset < 0) return false;
     const time = Date.now();
     this.writer.begin(offset, this.place, time, members, 'terse');
-    this.publish(this.writer.finish(dropped), time);
+    this.publish(this.writer.finish(this.gaps.of(target)), time);
     this.place.line++;
     this.gaps.settle(target);
     return true;

@@ -32,59 +32,37 @@ export function gapLine(target: string, dropped: number, cause: string, time: nu
 
 /** Writes the lines of notices that share a time and a source. */
 export class LineFormatter {
-  private readonly fields = new Fields();
+  /** The fields of the notice last written. */
+  readonly fields = new Fields();
+  /** How much of the last line comes before its message. */
+  headBytes = 0;
+
   private optionalFields = OPTIONAL_FIELDS.default;
   private time = 0;
   private timeText = new Literal('0,');
-
-  /** `members` is the source's JSON, such as `"target":"eu1"`. It must stay unchanged while lines are written. */
   private members: Buffer = Buffer.alloc(0);
 
-  /** The last line's bytes up to its code, which the next line most often starts with too. */
-  private head: DataView | undefined;
-  private headStart = 0;
-  private headBytes = 0;
-  private headSeverity = -1;
-
+  /** `members` is the source's JSON, such as `"target":"eu1"`. */
   begin(time: number, members: Buffer, verbosity: Verbosity): void {
     if (time !== this.time) this.timeText = new Literal(`${time},`);
     this.time = time;
     this.members = members;
     this.optionalFields = OPTIONAL_FIELDS[verbosity];
-    this.head = undefined;
   }
 
   write(out: ByteWriter, bytes: Buffer, start: number, end: number, severity: Severity): void {
     const { fields } = this;
-    if (this.head && severity === this.headSeverity) this.repeatHead(out, this.head);
-    else this.writeHead(out, severity);
+    const lineStart = out.length;
     fields.read(bytes, start, end);
-    fields.writeText(out, CODE);
-    fields.writeOptional(out, this.optionalFields);
-    MESSAGE_KEY.writeTo(out);
-    fields.writeText(out, MESSAGE);
-    CLOSING.writeTo(out);
-  }
-
-  private writeHead(out: ByteWriter, severity: Severity): void {
-    out.reserve(this.members.length + LINE_OVERHEAD_BYTES / 2);
-    this.head = out.view;
-    this.headStart = out.at;
-    this.headSeverity = severity;
     LEVEL_KEYS[severity]!.writeTo(out);
     this.timeText.writeTo(out);
     out.copy(this.members);
     SEVERITY_KEYS[severity]!.writeTo(out);
-    this.headBytes = out.at - this.headStart;
-  }
-
-  private repeatHead(out: ByteWriter, head: DataView): void {
-    const { headStart, headBytes } = this;
-    out.reserve(headBytes + 3);
-    const { view, at } = out;
-    for (let done = 0; done < headBytes; done += 4) {
-      view.setInt32(at + done, head.getInt32(headStart + done, true), true);
-    }
-    out.at = at + headBytes;
+    fields.writeText(out, CODE);
+    fields.writeOptional(out, this.optionalFields);
+    MESSAGE_KEY.writeTo(out);
+    this.headBytes = out.length - lineStart;
+    fields.writeText(out, MESSAGE);
+    CLOSING.writeTo(out);
   }
 }

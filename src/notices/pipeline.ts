@@ -1,6 +1,5 @@
 // Takes notices from the gathering thread to the sinks. docs/notices.md describes the whole.
 import type { Writable } from 'node:stream';
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import type { NoticesConfig } from '../config/types.js';
 import { SetupError } from '../errors.js';
@@ -11,7 +10,6 @@ import { Spool } from './spool.js';
 import { Follower, type TailFilter } from './tail.js';
 import { NoticeTap, type NoticeSource, type Outlets } from './tap.js';
 import type { Backlog } from './tasks.js';
-import { settlesWithin } from './waiting.js';
 
 export type { NoticeSource, NoticeTap, SinkStats, TailFilter };
 
@@ -21,7 +19,6 @@ const SPOOL_START_MS = 30_000;
 
 /** Of the time that closing may take, the end is kept for stopping the sinks and then the spool. */
 const STOP_PART = 0.05;
-const FLUSH_CHECK_MS = 2;
 
 const NO_BACKLOG: Backlog = { from: { line: 0, notice: 0 }, to: { line: 0, notice: 0 } };
 
@@ -71,8 +68,7 @@ export class NoticePipeline {
     );
     const pipeline = new NoticePipeline(sinks, spool, share.noticeBytes);
     try {
-      const started = Promise.all(sinks.map((sink) => sink.supervisor.started));
-      if (await settlesWithin(started, SINK_START_MS)) await started;
+      await Promise.all(sinks.map((sink) => sink.supervisor.waitForStart(SINK_START_MS)));
     } catch (error) {
       await pipeline.close(0);
       throw error;
@@ -119,27 +115,18 @@ export class NoticePipeline {
   private async flushAndStop(timeoutMs: number): Promise<void> {
     const { sinks, spool } = this;
     const deadline = performance.now() + timeoutMs;
-    const timeLeft = (keptParts: number): number =>
-      deadline - keptParts * STOP_PART * timeoutMs - performance.now();
-
+    const stopMs = STOP_PART * timeoutMs;
     spool?.beginClosing();
-    await Promise.all(
-      sinks.map(async (sink) => {
-        for (sink.intake.flush(); !sink.isFlushed && timeLeft(2) > 0; sink.intake.flush()) {
-          await sleep(FLUSH_CHECK_MS);
-        }
-        await sink.stop(timeLeft(1));
-      }),
-    );
-    await spool?.stop(timeLeft(0));
+    await Promise.all(sinks.map((sink) => sink.close(deadline - 2 * stopMs, deadline - stopMs)));
+    await spool?.stop(deadline - performance.now());
     for (const sink of sinks) sink.reportWhatIsLeft();
   }
 }
 
 async function recover(spool: Spool): Promise<Backlog[]> {
-  const { started } = spool.supervisor;
   try {
-    if (await settlesWithin(started, SPOOL_START_MS)) return await started;
+    const backlogs = await spool.supervisor.waitForStart(SPOOL_START_MS);
+    if (backlogs) return backlogs;
     throw new SetupError(`the disk of notices.spool.dir did not answer in ${SPOOL_START_MS / 1000} s`);
   } catch (error) {
     await spool.stop(0);

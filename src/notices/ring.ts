@@ -27,7 +27,7 @@ export function allocateRing(bytes: number): RingMemory {
 export class Ring {
   readonly memory: Buffer;
   readonly size: number;
-  private readonly view: DataView;
+  readonly view: DataView;
   private readonly positions: BigInt64Array;
   private reservedAt = 0;
 

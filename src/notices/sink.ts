@@ -1,4 +1,5 @@
 // One sink as the main thread sees it: its queue, its counters and its worker.
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import type { SinkConfig } from '../config/types.js';
 import { stdioTurn, Turn, unsharedTurn } from '../telemetry/turn.js';
@@ -8,8 +9,11 @@ import { allocateRing, Ring } from './ring.js';
 import { Bell, SinkState } from './shared-state.js';
 import { Supervisor } from './supervisor.js';
 import type { Backlog, SinkTask, SinkMemory } from './tasks.js';
+import { Throttle } from './waiting.js';
 
-const SHEDDING_REPORT_MS = 60_000;
+/** A sink that is down or stalled has nothing to finish in good order. */
+const UNHEALTHY_GRACE_MS = 100;
+const FLUSH_CHECK_MS = 2;
 
 export interface SinkStats {
   name: string;
@@ -49,7 +53,7 @@ export class Sink {
   private readonly bell: Bell;
   private readonly rings: Ring[];
   private readonly firstOwnNotice: number;
-  private sheddingReportedAt = -Infinity;
+  private readonly sheddingReports = new Throttle();
 
   constructor({ config, workers, share, memory, backlog, spoolBell, log }: SinkParts) {
     this.name = config.name;
@@ -87,14 +91,6 @@ export class Sink {
     return this.rings.reduce((sum, ring) => sum + ring.used, 0);
   }
 
-  /** Whether closing has nothing more to wait for: all is written, or safe on disk behind a sink that is down. */
-  get isFlushed(): boolean {
-    const { intake, state } = this;
-    if (intake.owesGaps) return false;
-    if (state.progress.line >= intake.place.line) return true;
-    return !state.healthy && state.gauge('spooledLine') >= intake.place.line;
-  }
-
   stats(): SinkStats {
     const { state, intake, firstOwnNotice } = this;
     const progress = state.progress;
@@ -115,11 +111,19 @@ export class Sink {
     this.bell.ring();
   }
 
-  async stop(graceMs: number): Promise<void> {
-    this.intake.close();
-    this.state.set('stopping', true);
+  /** Waits until `flushBy` for the queue to empty, and until `stopBy` for the output to close. */
+  async close(flushBy: number, stopBy: number): Promise<void> {
+    const { intake, state } = this;
+    if (!state.healthy) this.reopen();
+    for (intake.flush(); !this.isFlushed() && performance.now() < flushBy; intake.flush()) {
+      await sleep(FLUSH_CHECK_MS);
+    }
+    intake.close();
+    state.set('stopping', true);
     this.bell.ring();
-    await this.supervisor.stop(graceMs);
+    await this.supervisor.stop(
+      Math.min(stopBy - performance.now(), state.healthy ? Infinity : UNHEALTHY_GRACE_MS),
+    );
   }
 
   /** Call it last, when the spool has stopped too. */
@@ -133,10 +137,16 @@ export class Sink {
     else if (spooled > 0) this.log.info(left, 'notices stay in the spool until the next start');
   }
 
+  /** Whether all is written, or safe on disk behind a sink that is down. */
+  private isFlushed(): boolean {
+    const { intake, state } = this;
+    if (intake.owesGaps) return false;
+    if (state.progress.line >= intake.place.line) return true;
+    return !state.healthy && state.gauge('spooledLine') >= intake.place.line;
+  }
+
   private reportShedding(): void {
-    const now = performance.now();
-    if (now - this.sheddingReportedAt < SHEDDING_REPORT_MS) return;
-    this.sheddingReportedAt = now;
+    if (!this.sheddingReports.allows()) return;
     this.log.warn({ dropped: this.intake.dropped }, 'the notice sink is too slow, so notices are dropped');
   }
 

@@ -5,6 +5,7 @@ import { VERBOSITIES, type Verbosity } from '../config/types.js';
 import { MAX_ESCAPE_GROWTH, viewOf } from '../values/json-string.js';
 import type { Severity } from '../wire/notice-fields.js';
 import { LINE_OVERHEAD_BYTES } from './lines.js';
+import { copyDoubles, DOUBLE_BYTES } from './words.js';
 
 const Offset = {
   size: 0,
@@ -20,7 +21,7 @@ const HEADER_BYTES = 44;
 
 /** V8 copies shared memory a byte at a time unless both ends are aligned alike, to this. */
 export const ALIGNMENT = 8;
-const NATIVE_COPY_BYTES = 256;
+const NATIVE_COPY_BYTES = 512;
 
 /** Each body follows a word that holds its length, the padding before it and its severity. */
 const WORD_BYTES = 4;
@@ -154,12 +155,11 @@ export class SlabWriter {
     const length = end - start;
     let to = this.at + WORD_BYTES;
     let padding = 0;
-    if (length < WORD_BYTES || length >= NATIVE_COPY_BYTES) {
+    const isShort = length >= DOUBLE_BYTES && length < NATIVE_COPY_BYTES;
+    if (!isShort || !copyDoubles(viewOf(bytes), start, this.view, to, length)) {
       padding = (bytes.byteOffset + start - to) & (ALIGNMENT - 1);
       to += padding;
       bytes.copy(this.memory, to, start, end);
-    } else {
-      copyWords(viewOf(bytes), start, this.view, to, length);
     }
     this.view.setInt32(this.at, (length << 6) | (padding << 3) | severity, true);
     this.at = to + length;
@@ -175,12 +175,4 @@ export class SlabWriter {
     view.setFloat64(start + Offset.dropped, dropped, true);
     return size;
   }
-}
-
-function copyWords(source: DataView, from: number, target: DataView, to: number, length: number): void {
-  const lastWord = length - WORD_BYTES;
-  for (let done = 0; done < lastWord; done += WORD_BYTES) {
-    target.setInt32(to + done, source.getInt32(from + done, true), true);
-  }
-  target.setInt32(to + lastWord, source.getInt32(from + lastWord, true), true);
 }

@@ -27,10 +27,9 @@ export interface Job {
 
 export class Supervisor {
   restarts = 0;
-  /** Rejects with a SetupError if the task can never work. */
-  readonly started: Promise<Backlog[]>;
 
   private pool: Piscina | undefined;
+  private readonly started: Promise<Backlog[]>;
   private readonly finished: Promise<void>;
   private readonly stopping = new AbortController();
   private hasStarted = false;
@@ -48,9 +47,17 @@ export class Supervisor {
     this.finished = this.keepRunning();
   }
 
+  /** Rejects with a SetupError if the task fails before it says that it has started. Later failures are retried. */
+  async waitForStart(timeoutMs: number): Promise<Backlog[] | undefined> {
+    if (await settlesWithin(this.started, timeoutMs)) return this.started;
+    this.hasStarted = true;
+    return undefined;
+  }
+
   /** Gives a task that was asked to end `graceMs` to do so, then ends its thread. */
   async stop(graceMs: number): Promise<void> {
     this.stopping.abort();
+    this.resolveStarted([]);
     if (await settlesWithin(this.finished, graceMs)) return;
 
     const threads = this.pool?.threads ?? [];
@@ -70,7 +77,8 @@ export class Supervisor {
         return await this.runOnce();
       } catch (error) {
         if (signal.aborted) return;
-        if (!this.hasStarted) return this.rejectStarted(error as Error);
+        if (!this.hasStarted)
+          return this.rejectStarted(new SetupError(`${this.job.title}: ${messageOf(error)}`));
         if (performance.now() - startedAt > STEADY_MS) crashes = 1;
         if (crashes === 1)
           this.log.error({ cause: messageOf(error) }, 'a notice worker crashed and is replaced');
@@ -106,8 +114,6 @@ export class Supervisor {
   private receive(report: Report): void {
     if (report.kind === 'log') {
       this.log[report.level](report.fields, report.message);
-    } else if (report.kind === 'unusable') {
-      this.rejectStarted(new SetupError(`${this.job.title}: ${report.reason}`));
     } else if (report.kind === 'started') {
       this.hasStarted = true;
       this.resolveStarted(report.backlogs);

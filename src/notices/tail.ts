@@ -70,7 +70,7 @@ export class Follower {
     const { output } = this;
     this.flushIsDue = false;
     this.source = undefined;
-    if (this.stopped || !output.writable) return;
+    if (this.stopped || output.writableEnded || output.destroyed) return;
     for (const target of this.gaps.targets()) {
       if (this.waitingBytes > GAPS_BUFFER_BYTES) break;
       this.writeGap(target);

@@ -50,5 +50,4 @@ export interface Backlog {
 
 export type Report =
   | { kind: 'started'; backlogs: Backlog[] }
-  | { kind: 'unusable'; reason: string }
   | { kind: 'log'; level: 'info' | 'warn' | 'error'; message: string; fields: Record<string, unknown> };

@@ -17,3 +17,17 @@ export function settlesWithin(promise: Promise<unknown>, timeoutMs: number): Pro
     promise.then(settled, settled);
   });
 }
+
+const REPORT_EVERY_MS = 60_000;
+
+/** Limits a report of a lasting condition to one a minute. */
+export class Throttle {
+  private allowedAt = -Infinity;
+
+  allows(): boolean {
+    const now = performance.now();
+    if (now - this.allowedAt < REPORT_EVERY_MS) return false;
+    this.allowedAt = now;
+    return true;
+  }
+}

@@ -5,10 +5,11 @@ import { pino, type Logger } from 'pino';
 import type { LogLevel } from '../config/types.js';
 import { LogCell, type LogThreadData } from './log-cells.js';
 import { exitDespite, workerFile } from './threads.js';
-import { stdioTurn } from './turn.js';
+import { stdioTurn, Turn } from './turn.js';
 
 const BUFFER_BYTES = 1024 * 1024;
 const EXIT_WAIT_MS = 1000;
+const BLOCKED_MS = 250;
 const FLUSH_CHECK_MS = 2;
 
 export interface ServiceLog {
@@ -80,19 +81,23 @@ class Stderr {
     thread.on('error', () => {
       // There is nowhere to say why. The next line starts another thread.
       this.thread = undefined;
+      new Turn(workerData.turn).withdraw();
       Atomics.store(this.cells, LogCell.queuedBytes, 0);
     });
     thread.unref();
     return thread;
   }
 
-  /** Gives the last lines a moment, unless stderr is refusing them. */
+  /** Gives the last lines a moment, unless stderr is refusing them. Then says if a write is not returning. */
   private staysBlocked(): boolean {
     const deadline = performance.now() + EXIT_WAIT_MS;
     const isWriting = (): boolean => this.queuedBytes > 0 && Atomics.load(this.cells, LogCell.refused) === 0;
     while (isWriting() && performance.now() < deadline) {
       Atomics.wait(this.cells, LogCell.queuedBytes, this.queuedBytes, FLUSH_CHECK_MS);
     }
-    return Atomics.load(this.cells, LogCell.inSystemCall) === 1 && isWriting();
+    const edges = Atomics.load(this.cells, LogCell.callEdges);
+    if (edges % 2 === 0) return false;
+    Atomics.wait(this.cells, LogCell.callEdges, edges, BLOCKED_MS);
+    return Atomics.load(this.cells, LogCell.callEdges) === edges;
   }
 }

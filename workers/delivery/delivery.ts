@@ -1,37 +1,35 @@
 // Takes a sink's lines to its output, and keeps trying for as long as that fails.
-import { messageOf } from '../../src/errors.js';
 import { Gaps } from '../../src/notices/gaps.js';
 import { ANY_TARGET, GapCause, gapLine } from '../../src/notices/lines.js';
 import { Ring } from '../../src/notices/ring.js';
 import { Bell, SinkState } from '../../src/notices/shared-state.js';
 import type { SinkTask } from '../../src/notices/tasks.js';
-import { backoffMs } from '../../src/notices/waiting.js';
+import { Throttle } from '../../src/notices/waiting.js';
 import { countLines, NEWLINE, pauseForReader } from '../../src/telemetry/line-writer.js';
 import { LinesRefused, type Output } from '../outputs/output.js';
 import { log } from '../report.js';
 import { Batches, type Batch } from './batches.js';
+import { Faults } from './faults.js';
 import { Ledger } from './ledger.js';
 
 const IDLE_CHECK_MS = 1000;
-const REFUSAL_REPORT_MS = 60_000;
 
 export class Delivery {
   private readonly state: SinkState;
   private readonly bell: Bell;
   private readonly batches: Batches;
   private readonly ledger: Ledger;
+  private readonly faults: Faults;
   /** Notices lost after they were admitted, whose gap lines are therefore not in the queue. */
   private readonly gaps = new Gaps();
 
   private isOpen = false;
   private reopensSeen: number;
-  private failures = 0;
-  private failedToWrite = false;
   private triesWhileFull = 0;
   /** After a refusal, lines go one at a time and then in doubling numbers, which finds the one to blame. */
   private linesAtOnce = Infinity;
   private refusals = 0;
-  private refusalReportedAt = -Infinity;
+  private readonly refusalReports = new Throttle();
   /** Where in the file a crashed worker may have written lines that it had no time to record. */
   private unrecordedAt: number;
 
@@ -44,6 +42,7 @@ export class Delivery {
     this.bell = new Bell(task.bell);
     this.batches = new Batches(ring, task);
     this.ledger = new Ledger(ring, this.state, task);
+    this.faults = new Faults(this.state);
     this.reopensSeen = this.state.get('reopens');
     this.unrecordedAt = task.isRestart ? this.ledger.progress.fileBytes : -1;
   }
@@ -119,8 +118,7 @@ export class Delivery {
     this.refusals = 0;
     const { target } = JSON.parse(offered.toString()) as { target: string };
     this.addGap(target, this.ledger.advance(1, batch.to, -1, 'dropped'));
-    if (performance.now() - this.refusalReportedAt > REFUSAL_REPORT_MS) {
-      this.refusalReportedAt = performance.now();
+    if (this.refusalReports.allows()) {
       log('warn', { target, cause: error.message }, 'the notice sink refused a line, which is dropped');
     }
     await this.writeGaps();
@@ -160,12 +158,11 @@ export class Delivery {
       await this.open();
       if (this.unrecordedAt < 0) this.ledger.markFile(this.fileBytes());
     } catch (error) {
-      await this.failed(error);
+      await this.backOff(this.faults.failed('open', error));
       return false;
     }
     this.isOpen = true;
-    // Opening a file on a full disk works, so only a write shows that such a fault is over.
-    if (!this.failedToWrite) this.recovered();
+    this.faults.succeeded('open');
     return true;
   }
 
@@ -181,30 +178,18 @@ export class Delivery {
     this.state.setGauge('busySince', Date.now());
     this.triesWhileFull = this.refusals = 0;
     this.linesAtOnce *= 2;
-    this.failedToWrite = false;
-    this.recovered();
-  }
-
-  private recovered(): void {
-    if (this.state.get('failing')) log('info', { failures: this.failures }, 'the notice sink works again');
-    this.state.set('failing', false);
-    this.failures = 0;
+    this.faults.succeeded('write');
   }
 
   private async writeFailed(error: unknown): Promise<void> {
     this.isOpen = false;
-    if (isCertainRefusal(error)) return;
-    this.failedToWrite = true;
-    await this.failed(error);
+    if (!isCertainRefusal(error)) await this.backOff(this.faults.failed('write', error));
   }
 
-  /** Reports the first failure of a run, then waits. A reopen or a close ends the wait. */
-  private async failed(error: unknown): Promise<void> {
+  /** A reopen or a close ends the wait. */
+  private async backOff(delayMs: number): Promise<void> {
     const { bell, state } = this;
-    if (!state.get('failing'))
-      log('error', { cause: messageOf(error) }, 'the notice sink fails, and is retried');
-    state.set('failing', true);
-    const retryAt = performance.now() + backoffMs(++this.failures);
+    const retryAt = performance.now() + delayMs;
     for (let { rings } = bell; performance.now() < retryAt; { rings } = bell) {
       if (state.get('stopping') || state.get('reopens') !== this.reopensSeen) return;
       await bell.wait(rings, retryAt - performance.now());

@@ -25,7 +25,7 @@ const SILENCE_MS = 30_000;
 const UNTRANSLATABLE_CHARACTER = '22P05';
 /** Bad data, a broken constraint, a row too large for an index, or a trigger's exception. */
 const ABOUT_A_ROW = /^(22|23|54|P0)/;
-const NOT_ASCII = /[^\0-\x7f]/gu; // eslint-disable-line no-control-regex
+const NOT_ASCII = /[^\0-\x7f]/gu;
 
 export class PostgresOutput implements Output {
   private readonly conninfo: Conninfo;

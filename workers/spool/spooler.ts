@@ -5,7 +5,7 @@ import { Ring } from '../../src/notices/ring.js';
 import { Bell, SinkState } from '../../src/notices/shared-state.js';
 import type { Slab } from '../../src/notices/slab.js';
 import type { Backlog, SinkMemory } from '../../src/notices/tasks.js';
-import { backoffMs } from '../../src/notices/waiting.js';
+import { backoffMs, Throttle } from '../../src/notices/waiting.js';
 import { log } from '../report.js';
 import { Feeder } from './feeder.js';
 import type { Segments } from './segments.js';
@@ -15,7 +15,6 @@ const SPILL_FILL = 0.25;
 const RECORD_BYTES = 256 * 1024;
 /** How many records go to disk before the feed and the other sinks get a turn. */
 const RECORDS_PER_STEP = 16;
-const FULL_REPORT_MS = 60_000;
 
 export class Spooler {
   readonly backlog: Backlog;
@@ -28,9 +27,11 @@ export class Spooler {
   private readonly recordBytes: number;
   /** The feed's tail when replay last found no room. Until it moves, reading the disk again is pointless. */
   private fullAtTail = -1;
+  /** The feed's slabs before this position are known to be on disk. */
+  private feedSpooledTo = 0;
   private failures = 0;
   private retryAt = 0;
-  private fullReportedAt = -Infinity;
+  private readonly fullReports = new Throttle();
 
   constructor(
     memory: SinkMemory,
@@ -96,11 +97,11 @@ export class Spooler {
   private spill(): boolean {
     const { segments, queue } = this;
     for (let records = 0; records < RECORDS_PER_STEP; records++) {
-      const fed = this.feeder.nextLine > segments.end.line ? this.nextRecordOf(this.feed) : [];
+      const fed = this.nextRecordOf(this.feed, this.skipSpooledFeed());
       const slabs = fed.length > 0 ? fed : this.nextRecordOf(queue);
-      if (slabs.length === 0) return false;
-      // Lines that went directly are not on disk. Only the checkpoint tells a later run that they are not lost.
+      // If lines went directly since the last record, the sink is past all on disk, and this leaves no hole.
       segments.settle(this.state.progress);
+      if (slabs.length === 0) return false;
       if (!segments.append(slabs)) return this.reportFull();
       this.diskWorks();
       this.releaseSpooled();
@@ -108,10 +109,20 @@ export class Spooler {
     return true;
   }
 
-  private nextRecordOf(ring: Ring): Slab[] {
+  private skipSpooledFeed(): number {
+    const { feed } = this;
+    this.feedSpooledTo = Math.max(this.feedSpooledTo, feed.tail);
+    for (const { slab, next } of feed.slabs(feed.head, this.feedSpooledTo)) {
+      if (slab.endLine > this.segments.end.line) break;
+      this.feedSpooledTo = next;
+    }
+    return this.feedSpooledTo;
+  }
+
+  private nextRecordOf(ring: Ring, from?: number): Slab[] {
     const slabs: Slab[] = [];
     let bytes = 0;
-    for (const { slab } of ring.slabs()) {
+    for (const { slab } of ring.slabs(ring.head, from)) {
       if (slab.endLine <= this.segments.end.line) continue;
       bytes += slab.size;
       if (bytes > this.recordBytes && slabs.length > 0) break;
@@ -128,8 +139,7 @@ export class Spooler {
   }
 
   private reportFull(): false {
-    if (performance.now() - this.fullReportedAt > FULL_REPORT_MS) {
-      this.fullReportedAt = performance.now();
+    if (this.fullReports.allows()) {
       log('warn', { sink: this.name, bytes: this.segments.bytes }, 'the notice spool is full');
     }
     return false;
