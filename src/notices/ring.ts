@@ -55,7 +55,7 @@ export class Ring {
   /** Returns the offset of `bytes` free bytes in a row, or -1. */
   reserve(bytes: number): number {
     const { size, head, tail } = this;
-    const offset = head % size;
+    const offset = this.offsetOf(head);
     const nextLap = head - offset + size;
     const fitsHere = offset + bytes <= size;
     if (head === tail && (offset >= REWIND_BYTES || !fitsHere)) {
@@ -67,7 +67,7 @@ export class Ring {
     this.reservedAt = fitsHere ? head : nextLap;
     if (this.reservedAt + bytes - tail > size) return -1;
     if (!fitsHere) this.view.setUint32(offset, WRAPPED, true);
-    return this.reservedAt % size;
+    return this.offsetOf(this.reservedAt);
   }
 
   /** Shows the taker the first `bytes` of what was last reserved. */
@@ -86,7 +86,7 @@ export class Ring {
 
   /** The slab that follows `position`, which must be before the head, and the position after it. */
   read(position: number): { slab: Slab; next: number } {
-    const offset = position % this.size;
+    const offset = this.offsetOf(position);
     if (this.view.getUint32(offset, true) === WRAPPED) return this.read(position - offset + this.size);
     const slab = new Slab(this.memory, this.view, offset);
     return { slab, next: position + slab.size };
@@ -104,5 +104,10 @@ export class Ring {
   /** Frees everything before `position`. */
   release(position: number): void {
     Atomics.store(this.positions, TAIL, BigInt(position));
+  }
+
+  /** Positions soon outgrow V8's small integers. Without the `| 0`, every loop over an offset would use doubles. */
+  private offsetOf(position: number): number {
+    return (position % this.size) | 0;
   }
 }
