@@ -43,13 +43,25 @@ function readEntry(
   names: Names,
   path: Path,
 ): ConnectionConfig | undefined {
-  const { name, dsn, notices, pool, pooler } = reader.section(path, connectionSchema, {
+  const { name, dsn, notices, pool, pooler, discover } = reader.section(path, connectionSchema, {
     inherited: defaults,
   });
   const groups = readGroups(reader, names, [...path, 'groups']);
   if (name !== null) names.addConnection(name, [...path, 'name']);
   if (dsn !== null) checkDsn(dsn, [...path, 'dsn']);
-  return name === null || dsn === null ? undefined : { name, dsn, groups, notices, pool, pooler };
+  const { sql, everyMs } = discover;
+  if (sql === undefined && reader.isGiven([...path, 'discover']))
+    reader.problems.add([...path, 'discover', 'sql'], 'is missing');
+  if (name === null || dsn === null) return undefined;
+  return {
+    name,
+    dsn,
+    groups,
+    notices,
+    pool,
+    pooler,
+    ...(sql !== undefined && { discover: { sql, everyMs } }),
+  };
 }
 
 function readGroups(reader: Reader, names: Names, path: Path): string[] {

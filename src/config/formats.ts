@@ -37,6 +37,22 @@ export const name = defineFormat(
   (value) => (/^\.*$|[\s,/\\*?[\]{}\p{Cc}\p{Cf}\p{Cs}]/u.test(value) ? undefined : value),
 );
 
+export const instanceName = defineFormat(
+  '1 to 16 letters and digits',
+  (value) => /^[a-z\d]{1,16}$/i.exec(value.trim())?.[0],
+);
+
+export const token = defineFormat(
+  'printable ASCII without spaces',
+  (value) => /^[!-~]+$/.exec(value.trim())?.[0],
+);
+
+const FLAGS = new Map(
+  Object.entries({ true: true, yes: true, on: true, 1: true, false: false, no: false, off: false, 0: false }),
+);
+
+export const flag = defineFormat('true or false', (value) => FLAGS.get(value.trim().toLowerCase()));
+
 export function oneOf<const T extends string>(
   choices: readonly T[],
   synonyms: Record<string, NoInfer<T>> = {},

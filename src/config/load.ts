@@ -1,11 +1,17 @@
 import { messageOf } from '../errors.js';
+import { exposureOf, readAuth } from './auth.js';
 import { readConnections, type DsnCheck } from './connections.js';
+import { host } from './formats.js';
 import { Reader } from './reader.js';
 import { rootSchema } from './schema.js';
+import { readServers } from './servers.js';
 import type { ValuesOf } from './setting.js';
 import { readSinks } from './sinks.js';
-import type { Config, NoticesConfig } from './types.js';
+import type { Path } from './source.js';
+import type { Config, NoticesConfig, TlsFiles } from './types.js';
 import { readYamlFile } from './yaml-file.js';
+
+const MB = 1024 * 1024;
 
 export interface ConfigSources {
   /** YAML or JSON. Its relative paths start at its folder. */
@@ -34,9 +40,21 @@ export function loadConfig(sources: ConfigSources): Config {
     }
   };
 
-  const { notices, ...settings } = reader.section([], rootSchema, { flags });
+  const { notices, http, auth, limits, ...settings } = reader.section([], rootSchema, { flags });
   const config: Config = {
     ...settings,
+    http: {
+      ...http,
+      allowedHosts: reader.values(['http', 'allowedHosts'], host, '[pgfan.internal]'),
+      tls: readTlsFiles(reader, ['http', 'tls'], http.tls),
+    },
+    auth: readAuth(reader, auth.allowAnonymous),
+    servers: readServers(reader),
+    limits: {
+      ...limits,
+      totalRequestBytes: limits.totalRequestBytes ?? Math.max(16 * limits.requestBytes, 256 * MB),
+      totalResponseBytes: limits.totalResponseBytes ?? Math.max(2 * limits.responseBytes, 64 * MB),
+    },
     connections: readConnections({ reader, defaults: settings.defaults, checkDsn }, args),
     notices: {
       workers: notices.workers,
@@ -45,6 +63,8 @@ export function loadConfig(sources: ConfigSources): Config {
       sinks: readSinks(reader, checkDsn),
     },
   };
+  const exposure = exposureOf(config.http.host, config.auth);
+  if (exposure) reader.problems.add(reader.placeOf(['http', 'host']), exposure);
   reader.problems.throwIfAny();
   return config;
 }
@@ -59,4 +79,13 @@ function readSpool(
     reader.problems.add(dirPath, 'is missing, and maxBytes does nothing without it');
   }
   return {};
+}
+
+function readTlsFiles(reader: Reader, path: Path, { cert, key }: Partial<TlsFiles>): TlsFiles | undefined {
+  if (cert !== undefined && key !== undefined) {
+    return { cert: reader.absolute([...path, 'cert'], cert), key: reader.absolute([...path, 'key'], key) };
+  }
+  if ((cert ?? key) !== undefined)
+    reader.problems.add([...path, cert === undefined ? 'cert' : 'key'], 'is missing');
+  return undefined;
 }

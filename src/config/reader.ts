@@ -62,6 +62,12 @@ export class Reader {
     return value;
   }
 
+  /** A list of values. One alone may stand for a list of one. */
+  values<T>(path: Path, format: Format<T>, example: string): T[] {
+    const paths = typeof this.peek(path) === 'string' ? [path] : this.entries(path, example);
+    return paths.flatMap((entry) => this.value(entry, format) ?? []);
+  }
+
   /** A map of any shape, with its types kept and its variables expanded. */
   freeForm(path: Path): Record<string, unknown> {
     const map = this.peek(path) ?? {};
@@ -83,7 +89,7 @@ export class Reader {
     return this.peek(path) !== undefined || this.overriders.has(path.join('.'));
   }
 
-  private placeOf(path: Path): Place {
+  placeOf(path: Path): Place {
     return this.overriders.get(path.join('.')) ?? path;
   }
 

@@ -1,7 +1,7 @@
 // Every setting, with the words that docs/settings.md shows for it.
-import { duration, host, integer, name, oneOf, size, text } from './formats.js';
+import { duration, flag, host, instanceName, integer, name, oneOf, size, text, token } from './formats.js';
 import { compound, optional, required, setting, withVariables } from './setting.js';
-import { NOTICE_LEVELS, VERBOSITIES } from './types.js';
+import { ACCESS_LEVELS, NOTICE_LEVELS, VERBOSITIES } from './types.js';
 
 // Tools that speak YAML 1.1, such as Ansible and Helm, rewrite a bare `off` as `false`.
 const noticeLevel = oneOf(NOTICE_LEVELS, { false: 'off', warn: 'warning', info: 'notice' });
@@ -46,6 +46,10 @@ const connectionDefaults = {
 };
 
 export const rootSchema = withVariables({
+  instance: optional(
+    instanceName,
+    'What job and session ids start with, for a load balancer to route by. Unset: random at each start.',
+  ),
   http: {
     host: setting(host, '127.0.0.1', 'The address to listen on.'),
     port: setting(integer(0, 65_535), '7432', 'The port to listen on; 0 takes any free one.'),
@@ -54,6 +58,20 @@ export const rootSchema = withVariables({
       '4096',
       'Clients that may wait to be accepted. The kernel turns away more, and may cap this number.',
     ),
+    allowedHosts: compound(
+      'Without tokens: more names that a Host header may have, beside those of this machine.',
+    ),
+    tls: {
+      cert: optional(
+        text,
+        'A PEM certificate chain. With `key`, pgfan serves HTTPS. SIGHUP reads both again.',
+      ),
+      key: optional(text, 'The PEM key of that certificate.'),
+    },
+  },
+  auth: {
+    tokens: compound('Who may call; see [Tokens](#tokens). Without any, every caller is an admin.'),
+    allowAnonymous: setting(flag, 'false', 'Lets pgfan listen beyond loopback with no tokens.'),
   },
   log: {
     level: setting(
@@ -64,6 +82,7 @@ export const rootSchema = withVariables({
   },
   defaults: connectionDefaults,
   connections: compound('The databases to serve; see [Connections](#connections).'),
+  servers: compound('Caps on the backends at one host and port; see [Servers](#servers).'),
   notices: {
     workers: setting(integer(1, 64), '1', 'Threads that format and write notices.'),
     bufferBytes: setting(
@@ -92,6 +111,14 @@ export const rootSchema = withVariables({
       '256MB',
       'The largest JSON answer. Past it, the statement is canceled and its target fails with 54000. NDJSON has no limit.',
     ),
+    totalRequestBytes: optional(
+      size('1B', '1024GB'),
+      'The bodies of all unfinished queries and jobs together. Past it, a request gets a 429. Unset: 16 times `requestBytes`, and at least 256MB.',
+    ),
+    totalResponseBytes: optional(
+      size('1B', '1024GB'),
+      'All answers not yet read, together. Past it, the largest unfinished result fails with 54000. Unset: twice `responseBytes`, and at least 64MB.',
+    ),
     messageBytes: setting(
       size('1B', '2GB'),
       '256MB',
@@ -100,7 +127,7 @@ export const rootSchema = withVariables({
     queuedTargets: setting(
       integer(1, 1_000_000_000),
       '100000',
-      'Targets that may wait, over all requests. A request that would add more is refused.',
+      'Targets that may wait, over all requests. A request that would add more gets a 429.',
     ),
     drainMs: setting(
       duration('0ms'),
@@ -113,7 +140,7 @@ export const rootSchema = withVariables({
     keepBytes: setting(
       size('1B', '1024GB'),
       '512MB',
-      'The most kept for finished jobs. Past it, the oldest go first.',
+      'The most kept for finished jobs. Past it, the oldest results are evicted, and then the oldest jobs.',
     ),
   },
 });
@@ -127,7 +154,34 @@ export const connectionSchema = {
     'none',
     '`transaction` is for a database behind PgBouncer in that mode: no verbosity pushed to the server, no reset, no sessions.',
   ),
+  discover: {
+    sql: optional(
+      text,
+      'A query whose first column names databases. Each becomes a target, named CONNECTION.DATABASE.',
+    ),
+    everyMs: setting(duration('10ms'), '60s', 'How often that query runs again.'),
+  },
   ...connectionDefaults,
+};
+
+export const serverSchema = {
+  host: required(text, 'The host or socket folder, spelled as in the DSNs.'),
+  port: setting(integer(1, 65_535), '5432', 'Its port.'),
+  maxConnections: required(
+    integer(1, 100_000),
+    'The most backends there, over all targets. Further work waits.',
+  ),
+};
+
+export const tokenSchema = {
+  name: required(name, 'Who it is in the audit log, and who owns its jobs and sessions.'),
+  token: required(token, 'The secret, sent as `Authorization: Bearer`.'),
+  targets: compound('The names, groups and globs that it may use. Left out: every target.'),
+  access: setting(
+    oneOf(ACCESS_LEVELS),
+    'read',
+    '`read` forces `readOnly`; `admin` may also change connections and quieten the log.',
+  ),
 };
 
 export const sinkSchemas = {

@@ -26,6 +26,35 @@ export interface ConnectionConfig {
   notices: NoticeSettings;
   pool: PoolSettings;
   pooler: 'none' | 'transaction';
+  /** Makes it one target for each database that `sql` names. */
+  discover?: { sql: string; everyMs: number };
+}
+
+export interface ServerConfig {
+  host: string;
+  port: number;
+  maxConnections: number;
+}
+
+export const ACCESS_LEVELS = ['read', 'write', 'admin'] as const;
+export type Access = (typeof ACCESS_LEVELS)[number];
+
+export interface TokenConfig {
+  name: string;
+  token: string;
+  access: Access;
+  targets: string[];
+}
+
+export interface AuthConfig {
+  tokens: TokenConfig[];
+  allowAnonymous: boolean;
+}
+
+/** Absolute paths of PEM files. */
+export interface TlsFiles {
+  cert: string;
+  key: string;
 }
 
 /** `name` is unique and labels the sink in metrics. Paths are absolute. */
@@ -46,6 +75,8 @@ export interface NoticesConfig {
 export interface Limits {
   requestBytes: number;
   responseBytes: number;
+  totalRequestBytes: number;
+  totalResponseBytes: number;
   messageBytes: number;
   queuedTargets: number;
   drainMs: number;
@@ -60,13 +91,18 @@ export interface HttpConfig {
   host: string;
   port: number;
   backlog: number;
+  allowedHosts: string[];
+  tls?: TlsFiles;
 }
 
 export type LogLevel = 'debug' | 'info' | 'warn' | 'error' | 'silent';
 
 /** Checked settings: every default filled in, sizes in bytes, durations in milliseconds. */
 export interface Config {
+  instance?: string;
   http: HttpConfig;
+  auth: AuthConfig;
+  servers: ServerConfig[];
   log: { level: LogLevel };
   defaults: { notices: NoticeSettings; pool: PoolSettings };
   connections: ConnectionConfig[];

@@ -11,7 +11,10 @@ test('one connection is enough', () => {
     pool: { max: 10, idleMs: 60_000, connectTimeoutMs: 10_000, reset: 'discard' },
   };
   expect(loadConfig({ env: {}, connections: ['main=host=db user=app'] })).toStrictEqual({
-    http: { host: '127.0.0.1', port: 7432, backlog: 4096 },
+    instance: undefined,
+    http: { host: '127.0.0.1', port: 7432, backlog: 4096, allowedHosts: [], tls: undefined },
+    auth: { tokens: [], allowAnonymous: false },
+    servers: [],
     log: { level: 'info' },
     defaults,
     connections: [{ name: 'main', dsn: 'host=db user=app', groups: [], pooler: 'none', ...defaults }],
@@ -20,6 +23,8 @@ test('one connection is enough', () => {
       requestBytes: 16 * MB,
       responseBytes: 256 * MB,
       messageBytes: 256 * MB,
+      totalRequestBytes: 256 * 2 ** 20,
+      totalResponseBytes: 512 * 2 ** 20,
       queuedTargets: 100_000,
       drainMs: 30_000,
     },
@@ -33,7 +38,7 @@ describe('sources', () => {
       env: { PGFAN_HTTP_PORT: '2', PGFAN_HTTP_BACKLOG: '2' },
       flags: { 'http.port': '0', 'http.host': undefined },
     });
-    expect(http).toEqual({ host: '::1', port: 0, backlog: 2 });
+    expect(http).toEqual({ host: '::1', port: 0, backlog: 2, allowedHosts: [] });
   });
 
   test('empty variables, those of other programs and those of Kubernetes are ignored', () => {

@@ -3,7 +3,14 @@ import { readFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { format, resolveConfig } from 'prettier';
 import { expect, test } from 'vitest';
-import { commonSinkSchema, connectionSchema, rootSchema, sinkSchemas } from '../../src/config/schema.js';
+import {
+  commonSinkSchema,
+  connectionSchema,
+  rootSchema,
+  serverSchema,
+  sinkSchemas,
+  tokenSchema,
+} from '../../src/config/schema.js';
 import { settingsOf, type Setting } from '../../src/config/setting.js';
 import { load } from './files.js';
 
@@ -20,6 +27,12 @@ function meaningOf({ doc, format }: Setting) {
 function table(header: string[], rows: string[][]) {
   return [header, header.map(() => '---'), ...rows].map((cells) => `| ${cells.join(' | ')} |`).join('\n');
 }
+
+const listTable = (schema) =>
+  table(
+    ['Key', 'Default', 'Meaning'],
+    settingsOf(schema).map(([key, setting]) => [code(key), defaultOf(setting), meaningOf(setting)]),
+  );
 
 const rootKeys = new Map(settingsOf(rootSchema));
 const tables: Record<string, string> = {
@@ -38,6 +51,8 @@ const tables: Record<string, string> = {
       .filter(([key]) => !rootKeys.has(`defaults.${key}`))
       .map(([key, setting]) => [code(key), defaultOf(setting), meaningOf(setting)]),
   ),
+  servers: listTable(serverSchema),
+  tokens: listTable(tokenSchema),
   sinks: table(
     ['Sink', 'Key', 'Default', 'Meaning'],
     Object.entries({ any: commonSinkSchema, ...sinkSchemas }).flatMap(([type, schema]) =>

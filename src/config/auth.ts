@@ -1,0 +1,55 @@
+import { BlockList, isIP } from 'node:net';
+import * as formats from './formats.js';
+import type { Reader } from './reader.js';
+import { tokenSchema } from './schema.js';
+import type { Path } from './source.js';
+import type { AuthConfig, TokenConfig } from './types.js';
+
+const TOKENS: Path = ['auth', 'tokens'];
+
+const loopback = new BlockList();
+loopback.addSubnet('127.0.0.0', 8);
+loopback.addAddress('::1', 'ipv6');
+
+export function isLoopback(host: string): boolean {
+  const family = isIP(host);
+  return family === 0
+    ? host.toLowerCase() === 'localhost'
+    : loopback.check(host, family === 6 ? 'ipv6' : 'ipv4');
+}
+
+/** Why listening on `host` would leave the databases open to the network, if it would. */
+export function exposureOf(host: string, auth: AuthConfig): string | undefined {
+  if (auth.tokens.length > 0 || auth.allowAnonymous || isLoopback(host)) return undefined;
+  return `${host} is not loopback, so anyone who can reach it could run SQL; add auth.tokens, or set auth.allowAnonymous to true`;
+}
+
+export function readAuth(reader: Reader, allowAnonymous: boolean): AuthConfig {
+  const tokens: TokenConfig[] = [];
+  for (const path of reader.entries(TOKENS, '[{ name: reports, token: "${REPORTS_TOKEN}", access: read }]')) {
+    const { name, token, access } = reader.section(path, tokenSchema);
+    const targets = readSelectors(reader, [...path, 'targets']);
+    if (name === null || token === null) continue;
+    if (tokens.some((other) => other.name === name))
+      reader.problems.add([...path, 'name'], 'another token has this name');
+    if (tokens.some((other) => other.token === token))
+      reader.problems.add([...path, 'token'], 'another token has this value');
+    tokens.push({ name, token, access, targets });
+  }
+  if (allowAnonymous && tokens.length > 0) {
+    reader.problems.add(
+      ['auth', 'allowAnonymous'],
+      'would make every caller an admin, so it cannot go with auth.tokens',
+    );
+  }
+  return { tokens, allowAnonymous };
+}
+
+/** Every target, unless the key is there. A key left empty must not open everything. */
+export function readSelectors(reader: Reader, path: Path): string[] {
+  const entry = reader.peek(path.slice(0, -1));
+  if (typeof entry === 'object' && entry !== null && !(path.at(-1)! in entry)) return ['*'];
+  const selectors = reader.values(path, formats.text, '[eu, "tenant.*"]');
+  if (selectors.length === 0) reader.problems.add(path, 'is empty; leave it out for every target');
+  return selectors;
+}
