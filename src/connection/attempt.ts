@@ -13,6 +13,7 @@ export class Attempt {
   private readonly sockets: Socket[] = [];
   private readonly deadline: number;
   private readonly timer: NodeJS.Timeout;
+  private heard = false;
   private interruption: Error | undefined;
   private failStep: ((reason: Error) => void) | undefined;
 
@@ -31,6 +32,11 @@ export class Attempt {
 
   get interrupted(): boolean {
     return this.interruption !== undefined;
+  }
+
+  /** Whether the other end has sent a single byte. */
+  get heardBack(): boolean {
+    return this.heard || this.sockets.some((socket) => socket.bytesRead > 0);
   }
 
   step<Result>(stage: string, start: () => Promise<Result>): Promise<Result> {
@@ -55,6 +61,7 @@ export class Attempt {
   }
 
   dropSockets(): void {
+    this.heard = this.heardBack;
     for (const socket of this.sockets.splice(0).reverse()) socket.destroy();
   }
 

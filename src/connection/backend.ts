@@ -15,6 +15,9 @@ import type { Transport } from './transport.js';
 /** How long a server gets to close its end after Terminate. */
 const GOODBYE_MS = 2000;
 
+/** Anything but a row. A larger notice or error is cut, so that many at once cannot exhaust memory. */
+const MAX_REPORT_BYTES = 16 * 1024 * 1024;
+
 export type BodyListener = (bytes: Buffer, start: number, end: number) => void;
 
 /**
@@ -23,7 +26,9 @@ export type BodyListener = (bytes: Buffer, start: number, end: number) => void;
  */
 export interface Exchange {
   row(bytes: Buffer, start: number, end: number): void;
-  /** A row over the size limit, which was skipped. */
+  /** Asked before a large row is buffered. */
+  wantsLargeRow?(bodyBytes: number): boolean;
+  /** A row that was over the size limit or not wanted, and was skipped. */
   oversizedRow(bodyBytes: number): void;
   /** Without it, notices go to the backend's `onStrayNotice`. */
   notice?(bytes: Buffer, start: number, end: number): void;
@@ -71,6 +76,7 @@ export class Backend {
     this.scanner = new FrameScanner(
       {
         frame: (type, bytes, start, end) => this.route(type, bytes, start, end),
+        wantsLarge: (type, bodyBytes) => this.wantsLarge(type, bodyBytes),
         oversized: (type, head, bodyBytes) => this.routeOversized(type, head, bodyBytes),
       },
       maxMessageBytes,
@@ -212,6 +218,12 @@ export class Backend {
     if (this.parameters.size > 1000) throw protocolViolation('it reported over 1,000 settings');
   }
 
+  private wantsLarge(type: number, bodyBytes: number): boolean {
+    const { state } = this;
+    if (type !== FrameType.dataRow && type !== FrameType.copyData) return bodyBytes <= MAX_REPORT_BYTES;
+    return state.kind === 'running' && (state.exchange.wantsLargeRow?.(bodyBytes) ?? true);
+  }
+
   private routeOversized(type: number, head: Buffer, bodyBytes: number): void {
     const { state } = this;
     if (type === FrameType.notice || type === FrameType.error) {
@@ -221,7 +233,7 @@ export class Backend {
       state.exchange.oversizedRow(bodyBytes);
     } else {
       const what = `a message of type ${describeFrameType(type)} and ${bodyBytes} bytes`;
-      throw new SqlError(SqlState.overLimit, `the server sent ${what}, over limits.messageBytes`);
+      throw new SqlError(SqlState.overLimit, `the server sent ${what}, which is too large`);
     }
   }
 }

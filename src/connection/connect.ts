@@ -27,6 +27,16 @@ const CANNOT_CONNECT_NOW = '57P03';
 /** What pg_hba.conf answers to the wrong kind of encryption. */
 const NOT_AUTHORIZED = '28000';
 
+/** No host sent a single byte, so the cause is not in the user, the database or the certificates. */
+export class Unreachable extends SqlError {
+  constructor(
+    message: string,
+    readonly timedOut: boolean,
+  ) {
+    super(SqlState.couldNotConnect, message);
+  }
+}
+
 /** Logs in to the first host that suits. Rejects with a SqlError, or with the signal's reason. */
 export async function connect(conninfo: Conninfo, options: ConnectOptions): Promise<Backend> {
   const { signal } = options;
@@ -39,10 +49,13 @@ export async function connect(conninfo: Conninfo, options: ConnectOptions): Prom
   const passes: RequiredKind[] = targetSession === 'prefer-standby' ? ['standby', 'any'] : [targetSession];
 
   const failures = new Map<Host, unknown>();
+  const attempts: Attempt[] = [];
   for (const wanted of passes) {
     for (const host of hosts) {
+      const connector = new HostConnector(conninfo, host, startup, options);
+      attempts.push(connector.attempt);
       try {
-        return await new HostConnector(conninfo, host, startup, options).connect(wanted);
+        return await connector.connect(wanted);
       } catch (error) {
         signal?.throwIfAborted();
         if (error instanceof LoginRefused && error.error.code !== CANNOT_CONNECT_NOW) throw error.error;
@@ -50,7 +63,12 @@ export async function connect(conninfo: Conninfo, options: ConnectOptions): Prom
       }
     }
   }
-  throw summarize(failures);
+  const failure = summarize(failures);
+  if (attempts.some((attempt) => attempt.heardBack)) throw failure;
+  throw new Unreachable(
+    failure.message,
+    attempts.some((attempt) => attempt.interrupted),
+  );
 }
 
 function summarize(failures: Map<Host, unknown>): SqlError {
@@ -73,7 +91,7 @@ function describeHost(host: Host): string {
 
 /** One host's attempt: its addresses, its kinds of encryption, the login, and the kind of session. */
 class HostConnector {
-  private readonly attempt: Attempt;
+  readonly attempt: Attempt;
 
   constructor(
     private readonly conninfo: Conninfo,

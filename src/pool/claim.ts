@@ -33,6 +33,29 @@ export interface Claim<Reason extends Error = Error> {
   /** Work that no caller is waiting on. All of it together takes turns with the rest. */
   background: boolean;
   interrupt: Interrupt<Reason>;
+  /** When its caller asked, by `performance.now`. */
+  since: number;
   /** The pool adds the time that logins took, failed ones too. */
   connectMs: number;
+}
+
+export function newClaim<Reason extends Error = Error>(
+  owner: object,
+  { priority = 0, background = false }: { priority?: number; background?: boolean } = {},
+  since: number = performance.now(),
+): Claim<Reason> {
+  return { priority, owner, background, interrupt: new Interrupt(), since, connectMs: 0 };
+}
+
+/** Waits for `promise`, or rejects with the claim's interrupt if that comes first. */
+export async function interruptible<Result>({ interrupt }: Claim, promise: Promise<Result>): Promise<Result> {
+  try {
+    return await new Promise((resolve, reject) => {
+      promise.then(resolve, reject);
+      interrupt.throwIfTriggered();
+      interrupt.listen(reject);
+    });
+  } finally {
+    interrupt.listen(undefined);
+  }
 }

@@ -38,7 +38,7 @@ export async function dial(options: DialOptions): Promise<Backend> {
   }
 }
 
-export function addressOf(conninfo: Conninfo): string {
+function addressOf(conninfo: Conninfo): string {
   return conninfo.hosts.map(({ host, port }) => `${host}:${port}`).join(',');
 }
 

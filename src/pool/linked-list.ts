@@ -21,6 +21,12 @@ export class LinkedList<Item> {
     return link;
   }
 
+  shift(): Item | undefined {
+    const { head } = this;
+    if (head) this.remove(head);
+    return head?.item;
+  }
+
   remove(link: Link<Item>): void {
     if (link.previous) link.previous.next = link.next;
     else this.head = link.next;

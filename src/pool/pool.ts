@@ -1,24 +1,13 @@
 import type { PoolSettings } from '../config/types.js';
-import type { BodyListener } from '../connection/backend.js';
-import type { Conninfo } from '../conninfo/conninfo.js';
-import { SqlError, SqlState } from '../errors.js';
+import { Admission } from './admission.js';
 import type { Claim } from './claim.js';
-import { dial } from './dial.js';
-import { DISCARD_ALL, PooledBackend } from './pooled-backend.js';
-import { Slots, type Release } from './slots.js';
+import { Opener, type PoolOptions } from './opener.js';
+import { DISCARD_ALL, type PooledBackend } from './pooled-backend.js';
+import type { Server } from './server.js';
+import type { Release } from './slots.js';
 
 /** A reset takes a round trip and a login several, so a caller waits this long for a reset under way. */
 const RESET_PATIENCE_MS = 50;
-
-export interface PoolOptions {
-  conninfo: Conninfo;
-  settings: PoolSettings;
-  behindPooler: boolean;
-  maxMessageBytes: number;
-  /** The client_min_messages for a backend that logs in now. */
-  messageLevel: () => string;
-  onStrayNotice: BodyListener;
-}
 
 /** The use of one backend. It ends with one call of `release` or `destroy`, and neither makes the caller wait. */
 export interface Lease {
@@ -36,7 +25,9 @@ export interface PoolStats {
 
 /** The backends of one target. A slot is held from the request for a backend until the end of its reset. */
 export class Pool {
-  private readonly slots: Slots;
+  readonly server: Server;
+  private readonly admission: Admission;
+  private readonly opener: Opener;
   private readonly open = new Set<PooledBackend>();
   /** The most recently used last, so that a surplus grows old and expires. */
   private readonly idle: PooledBackend[] = [];
@@ -46,47 +37,55 @@ export class Pool {
   private closing = false;
 
   constructor(private readonly options: PoolOptions) {
-    this.slots = new Slots(options.settings.max);
+    this.server = options.server;
+    this.admission = new Admission(options.settings.max, options.server);
+    this.opener = new Opener(options, (pooled) => this.forget(pooled));
   }
 
   get stats(): PoolStats {
-    return { open: this.open.size, idle: this.idle.length, waiting: this.slots.waiting };
+    return { open: this.open.size, idle: this.idle.length, waiting: this.admission.waiting };
   }
 
-  /** Whether a released backend forgets all that its caller did. */
-  get discards(): boolean {
-    return this.options.settings.reset === 'discard' && !this.options.behindPooler;
+  /** Work under way is not disturbed: a smaller pool shrinks as backends come back. */
+  configure(settings: PoolSettings): void {
+    // Idle backends that were not reset must not reach callers who now count on a reset.
+    if (settings.reset !== this.options.settings.reset) this.closeIdle();
+    this.options.settings = settings;
+    this.admission.max = settings.max;
+    this.expire();
   }
 
   /** Rejects with a SqlError if no backend can be opened, or with the claim's interrupt. */
   async acquire(claim: Claim): Promise<Lease> {
-    return this.lease(claim, await this.slots.acquire(claim));
+    return this.lease(claim, await this.admission.admit(claim), false);
   }
 
-  /** A backend outside the limit, for a caller that holds a lease and would deadlock waiting for a second. */
-  acquireSpare(claim: Claim): Promise<Lease> {
-    return this.lease(claim, () => undefined);
+  /**
+   * For a caller that holds a lease and would deadlock waiting for a second.
+   * It may go over the pool's and the server's limits, by one backend for the whole server.
+   */
+  async acquireSpare(claim: Claim): Promise<Lease> {
+    return this.lease(claim, await this.server.spareSlot.acquire(claim), true);
   }
 
-  /** Closes idle backends now, and the others as they are released. */
+  /** Closes idle backends now, and the others as they are released. Claims already made are still served. */
   async close(): Promise<void> {
+    const gone = [...this.open].map(({ backend }) => backend.gone);
     this.closing = true;
     clearTimeout(this.expiry);
-    for (const { backend } of this.idle.splice(0)) void backend.close();
-    await Promise.all([...this.open].map(({ backend }) => backend.gone));
+    this.opener.stopProbing();
+    this.closeIdle();
+    await Promise.all(gone);
   }
 
-  destroy(): void {
-    void this.close();
-    const reason = new SqlError(SqlState.connectionLost, 'pgfan closed the connection');
-    for (const { backend } of this.open) backend.destroy(reason);
-  }
-
-  private async lease(claim: Claim, freeSlot: Release): Promise<Lease> {
+  private async lease(claim: Claim, freeSlot: Release, spare: boolean): Promise<Lease> {
     try {
-      const reused =
-        this.idle.pop() ?? (this.resetting > this.awaitingReset.size ? await this.nextReset() : undefined);
-      const pooled = reused ?? (await this.connect(claim));
+      let pooled = this.takeIdle();
+      if (!pooled && this.resetting > this.awaitingReset.size) pooled = await this.nextReset();
+      if (!pooled) {
+        pooled = await this.opener.open(claim, spare);
+        if (!pooled.backend.closedBy) this.open.add(pooled);
+      }
       return {
         pooled,
         release: (cleanUp) => this.recycle(pooled, cleanUp, freeSlot),
@@ -97,6 +96,12 @@ export class Pool {
       freeSlot();
       throw error;
     }
+  }
+
+  private takeIdle(): PooledBackend | undefined {
+    const pooled = this.idle.pop();
+    if (pooled) this.server.markBusy(pooled);
+    return pooled;
   }
 
   private nextReset(): Promise<PooledBackend | undefined> {
@@ -112,35 +117,6 @@ export class Pool {
     });
   }
 
-  private async connect(claim: Claim): Promise<PooledBackend> {
-    const { interrupt } = claim;
-    const startedAt = performance.now();
-    interrupt.throwIfTriggered();
-    const { conninfo, behindPooler, settings, maxMessageBytes, onStrayNotice } = this.options;
-    const messageLevel = this.options.messageLevel();
-    const abort = new AbortController();
-    interrupt.listen((reason) => abort.abort(reason));
-    try {
-      const backend = await dial({
-        conninfo,
-        behindPooler,
-        messageLevel,
-        maxMessageBytes,
-        timeoutMs: settings.connectTimeoutMs,
-        signal: abort.signal,
-        onNotice: onStrayNotice,
-      });
-      if (backend.closedBy) throw backend.closedBy;
-      const pooled = new PooledBackend(backend, messageLevel);
-      this.open.add(pooled);
-      backend.onClosed = () => this.forget(pooled);
-      return pooled;
-    } finally {
-      interrupt.listen(undefined);
-      claim.connectMs += performance.now() - startedAt;
-    }
-  }
-
   private forget(pooled: PooledBackend): void {
     this.open.delete(pooled);
     const index = this.idle.indexOf(pooled);
@@ -148,10 +124,11 @@ export class Pool {
   }
 
   private recycle(pooled: PooledBackend, cleanUp: string | undefined, freeSlot: Release): void {
+    const { settings, behindPooler } = this.options;
     const statements = pooled.backend.transaction === 'I' ? [] : ['ROLLBACK'];
-    const reset = this.discards ? DISCARD_ALL : cleanUp;
+    const reset = settings.reset === 'discard' && !behindPooler ? DISCARD_ALL : cleanUp;
     if (reset) statements.push(reset);
-    if (statements.length === 0) {
+    if (statements.length === 0 || pooled.backend.closedBy) {
       this.shelve(pooled);
       freeSlot();
       return;
@@ -159,7 +136,7 @@ export class Pool {
     this.resetting++;
     // By the next turn of the loop, an answer that waited for this backend has been written.
     setImmediate(() => {
-      void pooled.reset(statements, this.options.settings.connectTimeoutMs).then(() => {
+      void pooled.reset(statements, settings.connectTimeoutMs).then(() => {
         this.resetting--;
         this.shelve(pooled);
         freeSlot();
@@ -175,10 +152,16 @@ export class Pool {
     if (backend.closedBy) return;
     pooled.idleSince = performance.now();
     this.idle.push(pooled);
+    this.server.markIdle(pooled);
     this.expiry ??= setTimeout(() => this.expire(), this.options.settings.idleMs).unref();
   }
 
+  private closeIdle(): void {
+    for (const { backend } of [...this.idle]) void backend.close();
+  }
+
   private expire(): void {
+    clearTimeout(this.expiry);
     this.expiry = undefined;
     for (let oldest = this.idle[0]; oldest; oldest = this.idle[0]) {
       const leftMs = oldest.idleSince + this.options.settings.idleMs - performance.now();

@@ -1,12 +1,17 @@
 import type { Backend } from '../connection/backend.js';
 import { command } from '../connection/command.js';
-import { SqlError, SqlState } from '../errors.js';
+import { messageOf, SqlError, SqlState } from '../errors.js';
+import type { Link } from './linked-list.js';
+
+export const DISCARD_ALL = 'DISCARD ALL';
 
 /** A backend, with what its pool remembers of it between callers. */
 export class PooledBackend {
   /** Its client_min_messages, unless SQL may have changed that. */
   messageLevel: string | undefined;
   idleSince = 0;
+  /** Its place among its server's idle backends. */
+  idleLink: Link<PooledBackend> | undefined;
 
   constructor(
     readonly backend: Backend,
@@ -15,23 +20,34 @@ export class PooledBackend {
     this.messageLevel = loginMessageLevel;
   }
 
-  /** Runs `statements` in one round trip. If any fails, or they take too long, the backend is destroyed. */
-  async reset(statements: string[], timeoutMs: number): Promise<void> {
-    const { backend } = this;
-    const giveUp = (): void => backend.destroy(new SqlError(SqlState.connectionLost, 'the reset failed'));
-    const timer = setTimeout(giveUp, timeoutMs);
+  /** Bounds a query of pgfan's own: past `timeoutMs` the backend is destroyed, which rejects `answer`. */
+  async within<Answer>(timeoutMs: number, answer: Promise<Answer>): Promise<Answer> {
+    const timer = setTimeout(
+      () => this.giveUp(`the server did not answer within ${timeoutMs} ms`),
+      timeoutMs,
+    );
     try {
-      // One query each: DISCARD ALL cannot share one.
-      let answers: Promise<unknown>[] = [];
-      backend.together(() => (answers = statements.map((sql) => command(backend, sql))));
-      await Promise.all(answers);
-      if (statements.includes(DISCARD_ALL)) this.messageLevel = this.loginMessageLevel;
-    } catch {
-      giveUp();
+      return await answer;
     } finally {
       clearTimeout(timer);
     }
   }
-}
 
-export const DISCARD_ALL = 'DISCARD ALL';
+  /** Runs `statements` in one round trip. If any fails, or they take too long, the backend is destroyed. */
+  async reset(statements: string[], timeoutMs: number): Promise<void> {
+    const { backend } = this;
+    // One query each: DISCARD ALL cannot share one.
+    let answers: Promise<unknown>[] = [];
+    backend.together(() => (answers = statements.map((sql) => command(backend, sql))));
+    try {
+      await this.within(timeoutMs, Promise.all(answers));
+      if (statements.includes(DISCARD_ALL)) this.messageLevel = this.loginMessageLevel;
+    } catch (error) {
+      this.giveUp(`pgfan could not reset the backend: ${messageOf(error)}`);
+    }
+  }
+
+  private giveUp(why: string): void {
+    this.backend.destroy(new SqlError(SqlState.connectionLost, why));
+  }
+}

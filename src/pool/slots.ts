@@ -32,6 +32,11 @@ export class Slots {
     return this.queue.size;
   }
 
+  /** Whether `acquire` would be granted at once. */
+  get hasRoom(): boolean {
+    return this.queue.size === 0 && this.queue.pending < this.queue.concurrency;
+  }
+
   /** Rejects with the claim's interrupt if that comes first. */
   acquire(claim: Claim): Promise<Release> {
     return new Promise((resolve, reject) => {

@@ -12,6 +12,8 @@ const LARGEST_POSSIBLE_BODY = 1024 * 1024 * 1024;
 export interface FrameHandler {
   /** The body is `bytes[start..end)`, with its header just before it. It is valid only during the call. */
   frame(type: number, bytes: Buffer, start: number, end: number): void;
+  /** Asked before a large frame is buffered. One that is not wanted counts as oversized. */
+  wantsLarge?(type: number, bodyBytes: number): boolean;
   /** A frame over the limit: `head` is the start of its body, and the rest is skipped unread. */
   oversized(type: number, head: Buffer, bodyBytes: number): void;
 }
@@ -74,8 +76,10 @@ export class FrameScanner {
     if (bodyBytes < 0 || bodyBytes > LARGEST_POSSIBLE_BODY) {
       throw protocolViolation(`a message claims a length of ${(bodyBytes + 4) >>> 0} bytes`);
     }
-    const kept =
-      bodyBytes > this.maxBodyBytes ? Math.min(this.maxBodyBytes, OVERSIZED_HEAD_BYTES) : bodyBytes;
+    const wanted =
+      bodyBytes <= this.maxBodyBytes &&
+      (bodyBytes <= OVERSIZED_HEAD_BYTES || (this.handler.wantsLarge?.(this.header[0]!, bodyBytes) ?? true));
+    const kept = wanted ? bodyBytes : Math.min(this.maxBodyBytes, OVERSIZED_HEAD_BYTES);
     this.partial = Buffer.allocUnsafe(HEADER_BYTES + kept);
     this.header.copy(this.partial);
   }

@@ -105,6 +105,12 @@ export class Peer {
   async next(): Promise<ClientMessage> {
     const type = (await this.read(1)).toString('latin1');
     const message = { type, body: await this.readSized() };
+    // A pool asks this of its first backend on a server, which is no part of any script.
+    if (message.body.toString() === 'SHOW max_connections\0') {
+      const answer = [frames.rowDescription('n'), frames.dataRow('100'), frames.commandComplete('SHOW')];
+      this.send(...answer, frames.readyForQuery());
+      return this.next();
+    }
     this.received.push(message);
     // Postgres closes its end on Terminate.
     if (type === 'X') throw new ClientLeft();
