@@ -1,21 +1,31 @@
 // The one place where the parts are wired together.
+import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
+import { exposureOf } from './config/auth.js';
+import { readCredentials } from './config/credentials.js';
 import type { Config } from './config/types.js';
+import { SetupError } from './errors.js';
+import { exposeGatewayMetrics } from './gateway/gateway-metrics.js';
 import { Gateway } from './gateway/gateway.js';
 import { exposeNoticeMetrics } from './gateway/notice-metrics.js';
-import { startHttpServer } from './http/server.js';
+import { startHttpServer, type HttpServer } from './http/server.js';
 import { NoticePipeline } from './notices/pipeline.js';
 import { createServiceLog } from './telemetry/log.js';
 import { Metrics } from './telemetry/metrics.js';
+import { exposeProcessMetrics } from './telemetry/process-metrics.js';
 
 /** What is left of the drain may be nothing, yet the last answers still need a moment to be read. */
 const LAST_ANSWERS_MS = 1000;
 const LOG_FLUSH_MS = 500;
 
+const FIXED_AT_START = ['instance', 'http', 'notices', 'limits', 'jobs'] as const;
+
 export interface Service {
   url: string;
   log: Logger;
   gateway: Gateway;
+  /** Takes on connections, servers, tokens and the log level. Throws a SetupError with nothing changed. */
+  reload(config: Config): void;
   /** Lets running work finish within `drainMs`, cancels the rest, and flushes the notices. */
   close(drainMs?: number): Promise<void>;
 }
@@ -24,37 +34,61 @@ export async function startService(config: Config): Promise<Service> {
   const serviceLog = createServiceLog(config.log.level);
   const { log } = serviceLog;
   const pipeline = await NoticePipeline.start(config.notices, log);
-  try {
-    const gateway = new Gateway(config, pipeline);
-    const metrics = new Metrics();
-    exposeNoticeMetrics(metrics, pipeline);
-    metrics.expose(
-      () => serviceLog.dropped(),
-      [
-        {
-          name: 'pgfan_log_dropped_total',
-          help: "Lines of pgfan's own log that stderr was too slow for.",
-          read: (count) => count,
-        },
-      ],
-    );
-    const server = await startHttpServer(gateway, metrics, log);
-    log.info({ url: server.url, connections: config.connections.length }, `listening on ${server.url}`);
+  const metrics = new Metrics();
+  const stopSampling = exposeProcessMetrics(metrics, () => serviceLog.dropped());
+  let gateway: Gateway | undefined;
+  let server: HttpServer | undefined;
 
-    const close = async (drainMs: number = config.limits.drainMs): Promise<void> => {
-      const drainEndsAt = performance.now() + drainMs;
-      await gateway.close(drainMs);
-      await Promise.all([
-        server.close(Math.max(drainEndsAt - performance.now(), LAST_ANSWERS_MS)),
-        pipeline.close(),
-      ]);
-      log.info('stopped');
-      await serviceLog.flush(LOG_FLUSH_MS);
-    };
-    let closed: Promise<void> | undefined;
-    return { url: server.url, log, gateway, close: (drainMs) => (closed ??= close(drainMs)) };
+  const stop = async (drainMs: number): Promise<void> => {
+    const drainEndsAt = performance.now() + drainMs;
+    await gateway?.close(drainMs);
+    await Promise.all([
+      server?.close(Math.max(drainEndsAt - performance.now(), LAST_ANSWERS_MS)),
+      pipeline.close(),
+    ]);
+    stopSampling();
+    if (server) log.info('stopped');
+    await serviceLog.flush(LOG_FLUSH_MS);
+  };
+
+  try {
+    gateway = new Gateway(config, pipeline, log);
+    exposeNoticeMetrics(metrics, pipeline);
+    exposeGatewayMetrics(metrics, gateway);
+    server = await startHttpServer(gateway, metrics);
   } catch (error) {
-    await pipeline.close();
+    await stop(0);
     throw error;
   }
+  const { url } = server;
+  log.info({ url, connections: config.connections.length }, `listening on ${url}`);
+
+  let stopped: Promise<void> | undefined;
+  return {
+    url,
+    log,
+    gateway,
+    reload: reloader(gateway, server),
+    close: (drainMs = config.limits.drainMs) => (stopped ??= stop(drainMs)),
+  };
+}
+
+function reloader(gateway: Gateway, server: HttpServer): Service['reload'] {
+  return (config) => {
+    const { config: running, log } = gateway;
+    // The file's own http.host may be another, but the address in use stays.
+    const exposure = exposureOf(running.http.host, config.auth);
+    if (exposure) throw new SetupError(exposure);
+    const credentials = running.http.tls && readCredentials(running.http.tls, 'http.tls');
+
+    gateway.reconfigure(config);
+    server.reconfigure(config.auth, credentials);
+    log.level = config.log.level;
+    log.info(
+      { connections: config.connections.length, tokens: config.auth.tokens.length },
+      'settings reloaded',
+    );
+    const settings = FIXED_AT_START.filter((key) => !isDeepStrictEqual(config[key], running[key]));
+    if (settings.length > 0) log.warn({ settings }, 'these settings have changed, but need a restart');
+  };
 }

@@ -2,6 +2,7 @@ import { SqlError, SqlState } from '../errors.js';
 import type { NoticePipeline } from '../notices/pipeline.js';
 import { Slots } from '../pool/slots.js';
 import type { Task } from './assign.js';
+import type { Caller } from './caller.js';
 import { roundMs, Stop, type FanOutStatus } from './outcome.js';
 import type { FanOutput } from './output/output.js';
 import type { QueryRequest } from './request.js';
@@ -13,51 +14,64 @@ const STARTS_PER_TURN = 200;
 
 export interface FanOutOptions {
   id: string;
+  caller: Caller;
   request: QueryRequest;
   tasks: Task[];
   output: FanOutput;
   pipeline: NoticePipeline;
+  /** No caller is waiting on it: it is a job. */
+  background: boolean;
+  /** The named queue's limit. */
+  queue: Slots | undefined;
+  dequeued: () => void;
 }
 
-/** One request's SQL on all its targets. */
+/** One request's SQL on all its targets. A query and a job differ only in who keeps the output. */
 export class FanOut implements RunContext {
   readonly id: string;
+  readonly caller: Caller;
   readonly request: QueryRequest;
   readonly pipeline: NoticePipeline;
+  readonly background: boolean;
+  readonly dequeued: () => void;
   readonly startedAt = performance.now();
   readonly gates: Slots[] = [];
   /** In the order of the request's targets. */
   readonly runs: TargetRun[];
   readonly waitSet: WaitSet<TargetRun>;
-  /** Set when the last target finishes. */
-  durationMs = 0;
+  /** Resolves when every target has finished and the output has concluded. */
+  readonly done: Promise<void>;
+  /** Set when it is done. */
+  durationMs: number | undefined;
+  /** Why it was stopped as a whole, if it was. */
+  stopped: Stop | undefined;
 
+  private readonly output: FanOutput;
   private succeeded = 0;
   private skipping = false;
-  private readonly deadline: NodeJS.Timeout | undefined;
 
-  constructor({ id, request, tasks, output, pipeline }: FanOutOptions) {
+  constructor(options: FanOutOptions) {
+    const { id, request, tasks, output, queue } = options;
     this.id = id;
     this.request = request;
-    this.pipeline = pipeline;
-    const { concurrency = Infinity, timeoutMs } = request;
+    this.output = output;
+    this.caller = options.caller;
+    this.pipeline = options.pipeline;
+    this.background = options.background;
+    this.dequeued = options.dequeued;
+    const { concurrency = Infinity } = request;
     if (concurrency < tasks.length) this.gates.push(new Slots(concurrency));
+    if (queue) this.gates.push(queue);
     this.waitSet = new WaitSet(tasks.length);
     output.begin?.(
       id,
       tasks.map(({ target }) => target.name),
     );
-    this.runs = tasks.map(({ target, work }) => new TargetRun(target, work, output, this));
-    if (timeoutMs !== undefined) {
-      this.deadline = setTimeout(
-        () => this.stopAll('timeout', `timeoutMs (${timeoutMs} ms) ran out`),
-        timeoutMs,
-      );
-    }
-    this.startFrom(0);
+    this.runs = tasks.map((task, index) => new TargetRun(index, task, output, this));
+    this.done = this.runAll();
   }
 
-  /** Of a fan-out that has finished. */
+  /** Of a fan-out whose targets have finished. */
   get status(): FanOutStatus {
     return this.succeeded === this.runs.length ? 'ok' : this.succeeded === 0 ? 'error' : 'partial';
   }
@@ -70,11 +84,18 @@ export class FanOut implements RunContext {
   finished(run: TargetRun): void {
     if (run.status === 'ok') this.succeeded++;
     else if (this.request.onError === 'stop') this.skipUnsent(run);
-    if (this.waitSet.finished.length + 1 === this.runs.length) {
-      clearTimeout(this.deadline);
-      this.durationMs = roundMs(performance.now() - this.startedAt);
-    }
     this.waitSet.finish(run);
+  }
+
+  private async runAll(): Promise<void> {
+    const { timeoutMs } = this.request;
+    const timeOut = (): void => this.stopAll('timeout', `timeoutMs (${timeoutMs} ms) ran out`);
+    const deadline = timeoutMs === undefined ? undefined : setTimeout(timeOut, timeoutMs);
+    this.startFrom(0);
+    await this.waitSet.allFinished;
+    if (this.output.conclude) await this.output.conclude(this);
+    clearTimeout(deadline);
+    this.durationMs = roundMs(performance.now() - this.startedAt);
   }
 
   private startFrom(first: number): void {
@@ -84,9 +105,10 @@ export class FanOut implements RunContext {
   }
 
   private stopAll(status: 'timeout' | 'canceled', why: string): void {
-    if (this.waitSet.done) return;
-    const stop = new Stop(status, new SqlError(SqlState.queryCanceled, why));
+    if (this.durationMs !== undefined || this.stopped) return;
+    const stop = (this.stopped = new Stop(status, new SqlError(SqlState.queryCanceled, why)));
     for (const run of this.runs) run.stop(stop);
+    this.output.stop?.(stop);
   }
 
   private skipUnsent(failed: TargetRun): void {

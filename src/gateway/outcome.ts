@@ -2,6 +2,8 @@ import type { SqlError } from '../errors.js';
 
 export type FailedStatus = 'error' | 'timeout' | 'canceled' | 'skipped' | 'unknown';
 export type TargetStatus = 'ok' | FailedStatus;
+export type Progress = TargetStatus | 'queued' | 'running';
+export type TransactionState = 'idle' | 'open' | 'failed' | 'lost';
 export type FanOutStatus = 'ok' | 'partial' | 'error';
 
 export interface Timing {
@@ -12,13 +14,15 @@ export interface Timing {
 
 /** What is true of a target. `sent` and `safeToRetry` have no default: each failure must decide. */
 export type Verdict =
-  | { status: 'ok'; sent: boolean; rowsDropped: boolean }
+  | { status: 'ok'; sent: boolean; rowsDropped: boolean; alreadyApplied: boolean }
   | { status: FailedStatus; sent: boolean; safeToRetry: boolean; error: SqlError };
 
 export interface Outcome {
   verdict: Verdict;
   pid: number | undefined;
   timing: Timing;
+  /** Of a session's backend, after the request. */
+  transaction: TransactionState | undefined;
 }
 
 /** pgfan's reason to stop a target, and the status it gets if the stop succeeds. */
@@ -33,4 +37,9 @@ export class Stop extends Error {
 
 export function roundMs(ms: number): number {
   return Math.round(ms * 100) / 100;
+}
+
+/** Whether the statements that were reported are this target's result. */
+export function hasResults(verdict: Verdict): verdict is Verdict & { status: 'ok' } {
+  return verdict.status === 'ok' && !verdict.alreadyApplied;
 }

@@ -17,6 +17,9 @@ export interface QueryRequest extends Partial<ValueFormat> {
   perTarget?: Record<string, { sql?: Sql; params?: Param[] }>;
   transaction?: boolean;
   settings?: Record<string, string | number | boolean>;
+  once?: string;
+  session?: string;
+  queue?: { name: string; concurrency: number };
   label?: string;
   concurrency?: number;
   priority?: number;
@@ -32,4 +35,9 @@ export interface QueryRequest extends Partial<ValueFormat> {
 export function valueFormatOf(request: QueryRequest): ValueFormat {
   const { rowFormat = 'array', values = 'json', bigNumbers = 'string' } = request;
   return { rowFormat, values, bigNumbers };
+}
+
+/** Whether nothing that the request does is kept. */
+export function alwaysRollsBack(request: QueryRequest): boolean {
+  return request.readOnly === true || request.dryRun === true;
 }

@@ -44,3 +44,33 @@ export class WaitSet<Member> {
     this.anyFinished.fire();
   }
 }
+
+/** How long a caller will wait, and the signal of its leaving. */
+export interface Patience {
+  waitMs: number;
+  signal?: AbortSignal;
+}
+
+/** Resolves when `subscribe`'s listener is called or patience ends, and leaves no listener or timer behind. */
+export function waitFor(
+  subscribe: (wake: () => void) => () => void,
+  { waitMs, signal }: Patience,
+): Promise<void> {
+  if (waitMs <= 0 || signal?.aborted) return Promise.resolve();
+  return new Promise((resolve) => {
+    const wake = (): void => {
+      unsubscribe();
+      clearTimeout(timer);
+      signal?.removeEventListener('abort', wake);
+      resolve();
+    };
+    const unsubscribe = subscribe(wake);
+    const timer = setTimeout(wake, waitMs);
+    signal?.addEventListener('abort', wake);
+  });
+}
+
+/** Waits until `holds`, asking again each time `wakeup` fires. */
+export function waitUntil(holds: () => boolean, wakeup: Wakeup, patience: Patience): Promise<void> {
+  return holds() ? Promise.resolve() : waitFor((wake) => wakeup.listen(() => holds() && wake()), patience);
+}

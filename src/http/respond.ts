@@ -6,12 +6,17 @@ import { toChunks, type JsonParts } from '../gateway/output/json-parts.js';
 export const JSON_TYPE = 'application/json; charset=utf-8';
 export const NDJSON_TYPE = 'application/x-ndjson';
 
+/** A reader that takes nothing of a large answer for this long is cut off, since the memory is shared. */
+const STALLED_READER_MS = 60_000;
+const LARGE_ANSWER_BYTES = 256 * 1024;
+
 export function sendJsonParts(reply: FastifyReply, parts: JsonParts): void {
   const response = reply.hijack().raw;
   if (response.destroyed) return;
   const chunks = toChunks(parts);
   const length = chunks.reduce((sum, chunk) => sum + chunk.length, 0);
   response.writeHead(200, { 'content-type': JSON_TYPE, 'content-length': length });
+  if (length > LARGE_ANSWER_BYTES) response.setTimeout(STALLED_READER_MS, () => response.destroy());
   const last = chunks.pop();
   for (const chunk of chunks) response.write(chunk);
   response.end(last);
@@ -32,6 +37,18 @@ export function onHangUp(reply: FastifyReply, listener: () => void): void {
   if (socket.destroyed) return listener();
   socket.setMaxListeners(0).once('close', listener);
   response.once('finish', () => socket.off('close', listener));
+}
+
+export function hangUpSignal(reply: FastifyReply): AbortSignal {
+  const controller = new AbortController();
+  onHangUp(reply, () => controller.abort());
+  return controller.signal;
+}
+
+/** Calls `listener` once the answer has left this process, or never will. */
+export function onDelivered(reply: FastifyReply, listener: () => void): void {
+  onHangUp(reply, listener);
+  reply.raw.once('finish', listener);
 }
 
 /** The type among `offered` that the Accept header likes best; the first, if it names none. */

@@ -1,48 +1,78 @@
+import { createServer as createHttpServer, type RequestListener, type Server } from 'node:http';
+import { createServer as createHttpsServer, Server as HttpsServer } from 'node:https';
 import type { AddressInfo } from 'node:net';
-import Fastify, { type FastifyError, type FastifyInstance, type HTTPMethods } from 'fastify';
-import type { Logger } from 'pino';
+import Fastify, {
+  type FastifyError,
+  type FastifyInstance,
+  type FastifyReply,
+  type HTTPMethods,
+} from 'fastify';
+import { readCredentials, type Credentials } from '../config/credentials.js';
+import type { AuthConfig } from '../config/types.js';
 import { messageOf, Refusal, SetupError } from '../errors.js';
 import type { Gateway } from '../gateway/gateway.js';
 import type { Metrics } from '../telemetry/metrics.js';
-import { readBodiesAsJson } from './body.js';
+import type { SchemaTypes } from './api.js';
+import { parseQuery, readBodiesAsJson } from './body.js';
+import { Guard } from './guard.js';
 import { sendProblem, toRefusal } from './problem.js';
+import { measureRequests } from './request-metrics.js';
+import { connectionRoutes } from './routes/connections.js';
+import { jobRoutes } from './routes/jobs.js';
+import { noticeRoute } from './routes/notices.js';
 import { queryRoute } from './routes/query.js';
+import { sessionRoutes } from './routes/sessions.js';
 import { statusRoutes } from './routes/status.js';
 import { AJV_OPTIONS, explainComplaint } from './validation.js';
 
-/** How long a caller may take to send its request. Answers have no such limit. */
-const REQUEST_TIMEOUT_MS = 120_000;
-
-/** Finds a caller that vanished without closing its socket, so that its query is canceled. */
-const KEEPALIVE_MS = 30_000;
+const SERVER_OPTIONS = {
+  /** How long a caller may take to send its request. Answers have no such limit. */
+  requestTimeout: 120_000,
+  /** Longer than that of common load balancers, so that they close an idle socket first. */
+  keepAliveTimeout: 75_000,
+  /** Finds a caller that vanished without closing its socket, so that its query is canceled. */
+  keepAlive: true,
+  keepAliveInitialDelay: 30_000,
+  noDelay: true,
+};
 
 const METHODS: HTTPMethods[] = ['GET', 'POST', 'PUT', 'PATCH', 'DELETE'];
 
 export interface HttpServer {
   url: string;
+  /** Takes on new tokens, and a renewed certificate. */
+  reconfigure(auth: AuthConfig, credentials: Credentials | undefined): void;
   /** Stops listening, gives answers under way `graceMs` to be read, and cuts the rest. */
   close(graceMs: number): Promise<void>;
 }
 
-export async function startHttpServer(gateway: Gateway, metrics: Metrics, log: Logger): Promise<HttpServer> {
-  const { http, limits } = gateway.config;
+export async function startHttpServer(gateway: Gateway, metrics: Metrics): Promise<HttpServer> {
+  const { http, limits, auth } = gateway.config;
+  const credentials = http.tls && readCredentials(http.tls, 'http.tls');
+  const refuse = (error: FastifyError, _request: unknown, reply: FastifyReply): void =>
+    sendProblem(reply, toRefusal(error, limits, gateway.log));
   const app = Fastify({
+    serverFactory: (listener) => createServer(listener, credentials),
     bodyLimit: limits.requestBytes,
-    requestTimeout: REQUEST_TIMEOUT_MS,
-    http: { keepAlive: true, keepAliveInitialDelay: KEEPALIVE_MS },
     ajv: { customOptions: AJV_OPTIONS },
     schemaErrorFormatter: explainComplaint,
-    frameworkErrors: (error, _request, reply) => sendProblem(reply, toRefusal(error, limits, log)),
-    routerOptions: { maxParamLength: 1024 },
+    frameworkErrors: refuse,
+    routerOptions: { maxParamLength: 1024, querystringParser: parseQuery },
     return503OnClosing: false,
-  });
-  app.setErrorHandler<FastifyError>((error, _request, reply) =>
-    sendProblem(reply, toRefusal(error, limits, log)),
-  );
+  }).withTypeProvider<SchemaTypes>();
+
+  const guard = new Guard(http, auth);
+  app.setErrorHandler(refuse);
+  guard.protect(app);
+  measureRequests(app, metrics);
+  readBodiesAsJson(app, limits);
   refuseUnknownRoutes(app);
-  readBodiesAsJson(app);
   queryRoute(app, gateway);
-  statusRoutes(app, metrics);
+  jobRoutes(app, gateway);
+  sessionRoutes(app, gateway);
+  connectionRoutes(app, gateway);
+  const recheckFollowers = noticeRoute(app, gateway, guard);
+  statusRoutes(app, gateway, metrics);
 
   try {
     await app.listen({ host: http.host, port: http.port, backlog: http.backlog });
@@ -53,9 +83,20 @@ export async function startHttpServer(gateway: Gateway, metrics: Metrics, log: L
   }
   const { port } = app.server.address() as AddressInfo;
   return {
-    url: `http://${http.host.includes(':') ? `[${http.host}]` : http.host}:${port}`,
+    url: `${credentials ? 'https' : 'http'}://${http.host.includes(':') ? `[${http.host}]` : http.host}:${port}`,
+    reconfigure(newAuth, renewed) {
+      guard.configure(newAuth);
+      recheckFollowers();
+      if (renewed && app.server instanceof HttpsServer) app.server.setSecureContext(renewed);
+    },
     close: (graceMs) => close(app, graceMs),
   };
+}
+
+function createServer(listener: RequestListener, credentials: Credentials | undefined): Server {
+  return credentials
+    ? createHttpsServer({ ...SERVER_OPTIONS, ...credentials }, listener)
+    : createHttpServer(SERVER_OPTIONS, listener);
 }
 
 function refuseUnknownRoutes(app: FastifyInstance): void {

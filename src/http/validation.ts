@@ -49,6 +49,8 @@ function causeOf({ keyword, params, message, parentSchema }: Complaint): { field
       };
     case 'enum':
       return { cause: `must be one of ${(params.allowedValues as string[]).join(', ')}` };
+    case 'pattern':
+      return { cause: 'must be text that Postgres can store' };
     case 'minItems':
     case 'minLength':
     case 'minProperties':

@@ -1,5 +1,8 @@
 import { Counter, Gauge, Registry } from 'prom-client';
 
+/** In seconds. */
+export const LATENCY_BUCKETS = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 600];
+
 /** A plain value, or one value for each set of labels. */
 export type Reading = number | [labels: Record<string, string>, value: number][];
 

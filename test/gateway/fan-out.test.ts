@@ -84,7 +84,7 @@ test('a higher priority gets the free backend first', async () => {
   const blocker = run('select pg_sleep(60)');
   await eventually(async () => expect(await activeQueries(db)).toHaveLength(1));
   const waiting = [-1, 0, 5].map((priority) => run(`select nextval('turn')::int`, { priority }));
-  await eventually(() => expect(service.gateway.targets.all[0].pool.stats.waiting).toBe(3));
+  await eventually(() => expect(service.gateway.fleet.targets[0].pool.stats.waiting).toBe(3));
   await db.query(
     `select pg_cancel_backend(pid) from pg_stat_activity where wait_event = 'PgSleep' and datname = current_database()`,
   );

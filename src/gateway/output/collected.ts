@@ -1,22 +1,16 @@
 // Results held in memory until they are whole, already as JSON bytes.
 import type { Verbosity } from '../../config/types.js';
-import type { SqlError } from '../../errors.js';
 import { writeNoticeFields } from '../../notices/notice-json.js';
 import { ByteWriter } from '../../values/byte-writer.js';
 import { RowEncoder, type Column, type ValueFormat } from '../../values/row-encoder.js';
 import type { Severity } from '../../wire/notice-fields.js';
-import type { Outcome } from '../outcome.js';
+import { hasResults, type Outcome } from '../outcome.js';
 import { valueFormatOf, type QueryRequest } from '../request.js';
-import { AnswerBudget, type RowHolder } from './answer-budget.js';
+import type { AnswerBudget } from './answer-budget.js';
+import { HeldShare } from './held-share.js';
 import { pushArray, type JsonParts } from './json-parts.js';
 import { NoticeAllowance } from './notice-allowance.js';
-import {
-  NO_COMPLETION,
-  type Completion,
-  type FanOutput,
-  type Producer,
-  type TargetOutput,
-} from './output.js';
+import type { Completion, FanOutput, Producer, TargetOutput } from './output.js';
 import { closingFields, columnsJson, completionFields, lastCompletion, statusFields } from './result-json.js';
 
 const DEFAULT_MAX_NOTICES = 100;
@@ -32,56 +26,58 @@ interface StatementResult extends Completion {
   rows: Buffer[];
 }
 
+/** Hears of every notice that the caller's level allows, whatever `max` is. */
+export type NoticeListener = (target: string, ...notice: Parameters<TargetOutput['notice']>) => void;
+
 export class CollectedOutput implements FanOutput {
   /** In the order of the targets. */
   readonly results: CollectedResult[] = [];
-  readonly budget: AnswerBudget;
-  private readonly format: ValueFormat;
-  private readonly maxNotices: number;
+  /** Further members of the answer, each with its leading comma. */
+  readonly extras: JsonParts = [];
+  readonly format: ValueFormat;
+  readonly maxNotices: number;
 
-  constructor(request: QueryRequest, maxBytes: number) {
-    this.budget = new AnswerBudget(maxBytes);
+  constructor(
+    request: QueryRequest,
+    readonly budget: AnswerBudget,
+    readonly onNotice?: NoticeListener,
+  ) {
     this.format = valueFormatOf(request);
     this.maxNotices = request.notices?.max ?? DEFAULT_MAX_NOTICES;
   }
 
   open(producer: Producer): CollectedResult {
-    const result = new CollectedResult(
-      producer,
-      this.budget,
-      this.format,
-      new NoticeAllowance(this.maxNotices),
-    );
+    const result = new CollectedResult(producer, this);
     this.results.push(result);
     return result;
   }
 }
 
-export class CollectedResult implements TargetOutput, RowHolder {
+export class CollectedResult implements TargetOutput {
+  readonly streams = false;
   /** The whole result, once it has finished. */
   json: JsonParts = [];
-  rowBytes = 0;
 
+  private readonly share: HeldShare;
+  private readonly allowance: NoticeAllowance;
   private statements: StatementResult[] = [];
   private currentColumns = '[]';
   private encoder: RowEncoder | undefined;
   private rows = new ByteWriter();
   private notices: ByteWriter | undefined;
-  private overflowed = false;
 
   constructor(
     private readonly producer: Producer,
-    private readonly budget: AnswerBudget,
-    private readonly format: ValueFormat,
-    private readonly allowance: NoticeAllowance,
+    private readonly answer: CollectedOutput,
   ) {
-    budget.unfinished.add(this);
+    this.share = new HeldShare(answer.budget, producer, () => this.dropRows());
+    this.allowance = new NoticeAllowance(answer.maxNotices);
   }
 
   columns(columns: Column[], isoDates: boolean): void {
-    this.encoder = new RowEncoder(columns, this.format, { isoDates });
+    this.encoder = new RowEncoder(columns, this.answer.format, { isoDates });
     this.currentColumns = columnsJson(columns);
-    this.charge(this.currentColumns.length);
+    this.share.charge(this.currentColumns.length);
   }
 
   row(bytes: Buffer, start: number, end: number): void {
@@ -89,7 +85,7 @@ export class CollectedResult implements TargetOutput, RowHolder {
     const before = rows.length;
     if (before > 0) rows.byte(COMMA);
     this.encoder!.write(rows, bytes, start, end);
-    this.charge(rows.length - before);
+    this.share.charge(rows.length - before);
   }
 
   complete({ command, rowCount, truncated }: Completion): void {
@@ -101,33 +97,33 @@ export class CollectedResult implements TargetOutput, RowHolder {
       rows: this.rows.take(),
     });
     this.currentColumns = '[]';
-    if (this.statements.length > 1) this.charge(STATEMENT_BYTES);
+    if (this.statements.length > 1) this.share.charge(STATEMENT_BYTES);
   }
 
   notice(bytes: Buffer, start: number, end: number, severity: Severity, verbosity: Verbosity): void {
-    if (!this.allowance.admit(severity, this.budget.hasRoomForNotice(end - start, severity))) return;
+    this.answer.onNotice?.(this.producer.target.name, bytes, start, end, severity, verbosity);
+    if (!this.allowance.admit(severity, this.answer.budget.hasRoomForNotice(end - start, severity))) return;
     const notices = (this.notices ??= new ByteWriter());
     const before = notices.length;
     if (before > 0) notices.byte(COMMA);
     notices.byte(OPEN_BRACE);
     writeNoticeFields(notices, bytes, start, end, severity, verbosity);
     notices.byte(CLOSE_BRACE);
-    this.budget.addNotice(notices.length - before);
+    this.answer.budget.addNotice(notices.length - before);
   }
 
   holdBack(bytes: number): void {
-    this.charge(bytes);
+    this.share.charge(bytes);
   }
 
-  overflow(error: SqlError): void {
-    this.dropRows();
-    this.producer.overflow(error);
+  settle(): void {
+    this.share.settle();
   }
 
   finish(outcome: Outcome): void {
     const { verdict } = outcome;
-    this.budget.unfinished.delete(this);
-    if (verdict.status !== 'ok') {
+    if (!hasResults(verdict)) {
+      this.share.giveBack();
       this.dropRows();
       this.statements = [];
     }
@@ -144,16 +140,7 @@ export class CollectedResult implements TargetOutput, RowHolder {
     this.json = parts;
   }
 
-  private charge(bytes: number): void {
-    if (this.overflowed) return;
-    this.rowBytes += bytes;
-    this.budget.addRows(bytes);
-  }
-
   private dropRows(): void {
-    this.charge(-this.rowBytes);
-    this.overflowed = true;
-    this.budget.unfinished.delete(this);
     this.rows = new ByteWriter();
     for (const statement of this.statements) {
       statement.truncated ||= statement.rows.length > 0;
@@ -162,11 +149,7 @@ export class CollectedResult implements TargetOutput, RowHolder {
   }
 }
 
-function pushStatement(
-  parts: JsonParts,
-  completion: Completion = NO_COMPLETION,
-  data?: StatementResult,
-): void {
+function pushStatement(parts: JsonParts, completion: Completion, data?: StatementResult): void {
   parts.push(`${completionFields(completion)},"columns":${data?.columns ?? '[]'},"rows":[`);
   for (const chunk of data?.rows ?? []) parts.push(chunk);
   parts.push(']');

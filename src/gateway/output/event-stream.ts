@@ -4,8 +4,10 @@ import type { Verbosity } from '../../config/types.js';
 import { writeNoticeFields } from '../../notices/notice-json.js';
 import { RowEncoder, type Column, type ValueFormat } from '../../values/row-encoder.js';
 import type { Severity } from '../../wire/notice-fields.js';
-import type { FanOutStatus, Outcome } from '../outcome.js';
+import { hasResults, type FanOutStatus, type Outcome } from '../outcome.js';
 import { valueFormatOf, type QueryRequest } from '../request.js';
+import type { AnswerBudget } from './answer-budget.js';
+import { HeldShare } from './held-share.js';
 import { NoticeAllowance } from './notice-allowance.js';
 import { Outflow } from './outflow.js';
 import type { Completion, FanOutput, Producer, TargetOutput } from './output.js';
@@ -21,6 +23,7 @@ export class EventStream implements FanOutput {
   /** `openDestination` is called once the request has been accepted, so that a refusal can still be sent. */
   constructor(
     request: QueryRequest,
+    private readonly budget: AnswerBudget,
     private readonly openDestination: () => Writable,
   ) {
     this.format = valueFormatOf(request);
@@ -28,12 +31,18 @@ export class EventStream implements FanOutput {
   }
 
   begin(id: string, targets: string[]): void {
-    this.outflow = new Outflow(this.openDestination());
+    this.outflow = new Outflow(this.openDestination(), this.budget);
     this.outflow.text(`${JSON.stringify({ type: 'start', id, targets })}\n`);
   }
 
   open(producer: Producer): TargetOutput {
-    return new TargetEvents(producer, this.outflow, this.format, new NoticeAllowance(this.maxNotices));
+    return new TargetEvents(
+      producer,
+      this.outflow,
+      this.format,
+      new NoticeAllowance(this.maxNotices),
+      new HeldShare(this.budget, producer),
+    );
   }
 
   end(status: FanOutStatus, durationMs: number): void {
@@ -43,6 +52,7 @@ export class EventStream implements FanOutput {
 }
 
 class TargetEvents implements TargetOutput {
+  readonly streams = true;
   private readonly completions: Completion[] = [];
   private encoder: RowEncoder | undefined;
   private rowPrefix: Buffer | undefined;
@@ -53,6 +63,7 @@ class TargetEvents implements TargetOutput {
     private readonly outflow: Outflow,
     private readonly format: ValueFormat,
     private readonly allowance: NoticeAllowance,
+    private readonly share: HeldShare,
   ) {}
 
   columns(columns: Column[], isoDates: boolean): void {
@@ -83,9 +94,14 @@ class TargetEvents implements TargetOutput {
     this.outflow.wroteNotice(out.length - before);
   }
 
+  holdBack(bytes: number): void {
+    this.share.charge(bytes);
+  }
+
   finish(outcome: Outcome): void {
     const { verdict } = outcome;
-    const completions = verdict.status === 'ok' ? this.completions : [];
+    this.share.giveBack();
+    const completions = hasResults(verdict) ? this.completions : [];
     const earlier = completions.slice(0, -1).map((completion) => `{${completionFields(completion)}}`);
     const fields = [
       statusFields(this.producer.target.name, outcome),

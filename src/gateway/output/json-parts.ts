@@ -27,3 +27,7 @@ export function pushArray(parts: JsonParts, items: readonly JsonParts[]): void {
   });
   parts.push(']');
 }
+
+export function byteLengthOf(parts: JsonParts): number {
+  return parts.reduce((sum, part) => sum + Buffer.byteLength(part), 0);
+}

@@ -1,6 +1,7 @@
 import type { Writable } from 'node:stream';
 import { ByteWriter } from '../../values/byte-writer.js';
 import type { Severity } from '../../wire/notice-fields.js';
+import type { AnswerBudget } from './answer-budget.js';
 import { SHARE_BY_SEVERITY } from './notice-allowance.js';
 import type { Producer } from './output.js';
 
@@ -30,7 +31,10 @@ export class Outflow {
   /** The row bytes that each target has added since the reader fell behind. */
   private readonly jammed = new Map<Producer, number>();
 
-  constructor(private readonly destination: Writable) {}
+  constructor(
+    private readonly destination: Writable,
+    private readonly budget: AnswerBudget,
+  ) {}
 
   text(text: string): void {
     this.out.text(text);
@@ -76,6 +80,7 @@ export class Outflow {
     const last = chunks.pop();
     this.unflushedNoticeBytes = 0;
     if (!last || this.destination.destroyed) return;
+    this.budget.track(bytes);
     this.unreadBytes += bytes;
     this.unreadNoticeBytes += noticeBytes;
     for (const chunk of chunks) this.destination.write(chunk);
@@ -83,6 +88,7 @@ export class Outflow {
   }
 
   private delivered(bytes: number, noticeBytes: number): void {
+    this.budget.track(-bytes);
     this.unreadBytes -= bytes;
     this.unreadNoticeBytes -= noticeBytes;
     if (this.jammed.size === 0 || this.unreadBytes - this.unreadNoticeBytes > ROW_BUFFER_BYTES / 2) return;

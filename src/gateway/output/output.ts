@@ -3,7 +3,8 @@ import type { Verbosity } from '../../config/types.js';
 import type { SqlError } from '../../errors.js';
 import type { Column } from '../../values/row-encoder.js';
 import type { Severity } from '../../wire/notice-fields.js';
-import type { Outcome } from '../outcome.js';
+import type { FanOut } from '../fan-out.js';
+import type { Outcome, Stop } from '../outcome.js';
 
 /** How a statement ended. */
 export interface Completion {
@@ -11,8 +12,6 @@ export interface Completion {
   rowCount: number | null;
   truncated: boolean;
 }
-
-export const NO_COMPLETION: Completion = { command: null, rowCount: null, truncated: false };
 
 /** An output's hold on the target that feeds it. */
 export interface Producer {
@@ -25,16 +24,17 @@ export interface Producer {
 }
 
 export interface TargetOutput {
+  /** It wants its rows promptly, so unknown types are looked up on a second backend instead of after the last row. */
+  readonly streams: boolean;
   /** Starts a statement that returns rows. */
   columns(columns: Column[], isoDates: boolean): void;
   row(bytes: Buffer, start: number, end: number): void;
   complete(completion: Completion): void;
   notice(bytes: Buffer, start: number, end: number, severity: Severity, verbosity: Verbosity): void;
-  /**
-   * Accounts for rows that wait for a type lookup; a negative count gives the room back.
-   * An output without it wants its rows promptly, and they are looked up on a second backend.
-   */
-  holdBack?(bytes: number): void;
+  /** Accounts for rows that are arriving or wait for a type lookup. A negative count gives the room back. */
+  holdBack(bytes: number): void;
+  /** No more rows will come, and the output may no longer call `overflow`. */
+  settle?(): void;
   finish(outcome: Outcome): void;
 }
 
@@ -42,4 +42,8 @@ export interface FanOutput {
   begin?(id: string, targets: string[]): void;
   /** Called once for each target, in order. */
   open(producer: Producer): TargetOutput;
+  /** Work that follows the last target, and that the fan-out's end waits for. Must not reject. */
+  conclude?(fanOut: FanOut): Promise<void>;
+  /** The fan-out was canceled or timed out, perhaps during `conclude`. */
+  stop?(stop: Stop): void;
 }

@@ -11,10 +11,12 @@ export function completionFields({ command, rowCount, truncated }: Completion): 
   return `"command":${JSON.stringify(command)},"rowCount":${rowCount}${truncated ? ',"truncated":true' : ''}`;
 }
 
-export function statusFields(target: string, { verdict, pid }: Outcome): string {
+export function statusFields(target: string, { verdict, pid, transaction }: Outcome): string {
   const head = `"target":${JSON.stringify(target)},"status":"${verdict.status}","sent":${verdict.sent}`;
+  const applied = verdict.status === 'ok' && verdict.alreadyApplied ? ',"alreadyApplied":true' : '';
   const retry = verdict.status === 'ok' ? '' : `,"safeToRetry":${verdict.safeToRetry}`;
-  return pid === undefined ? head + retry : `${head}${retry},"pid":${pid}`;
+  const backend = pid === undefined ? '' : `,"pid":${pid}`;
+  return head + applied + retry + backend + (transaction ? `,"transaction":"${transaction}"` : '');
 }
 
 export function closingFields({ verdict, timing }: Outcome, noticesOmitted: number): string {

@@ -1,6 +1,7 @@
 import { unknownType, type PgType } from '../../values/types.js';
 import type { Completion, TargetOutput } from '../output/output.js';
-import type { TypeCatalog } from '../type-catalog.js';
+import type { TypeCatalog } from '../targets/type-catalog.js';
+import type { Flow } from './flow.js';
 import { HeldResults, type ColumnShape } from './held-results.js';
 
 /** A stream waits this long, and holds this much, in the hope that its own backend is soon free for the lookup. */
@@ -13,8 +14,7 @@ export type Types = ReadonlyMap<number, PgType>;
 export interface SideLookup {
   /** Never rejects: a type that could not be looked up is absent or has no name. */
   lookUp(oids: number[]): Promise<Types>;
-  /** Stops or restarts the rows. */
-  wait(waiting: boolean): void;
+  readonly flow: Flow;
   fail(error: unknown): void;
 }
 
@@ -24,6 +24,7 @@ export class ResultRelay {
   dropping = false;
 
   private rowsSeen = 0;
+  private arrivingBytes = 0;
   private held: HeldResults | undefined;
   private holdTimer: NodeJS.Timeout | undefined;
   private lookingAside = false;
@@ -53,21 +54,29 @@ export class ResultRelay {
       }));
       if (columns.every(({ type }) => type)) return this.output.columns(columns, isoDates);
       this.held = new HeldResults();
-      if (!this.output.holdBack) this.holdTimer = setTimeout(() => this.lookAside(), STREAM_HOLD_MS);
+      if (this.output.streams) this.holdTimer = setTimeout(() => this.lookAside(), STREAM_HOLD_MS);
     }
     this.held.describe(shapes, isoDates);
   }
 
   row(bytes: Buffer, start: number, end: number): void {
+    if (this.arrivingBytes > 0) this.endArrival();
     if (this.rowsSeen++ >= this.maxRows || this.dropping) return;
     if (!this.held) return this.output.row(bytes, start, end);
     this.held.row(bytes, start, end);
-    if (this.output.holdBack) {
-      this.output.holdBack(end - start);
-    } else if (this.held.bytes > STREAM_HOLD_BYTES) {
-      this.aside.wait(true);
+    this.output.holdBack(end - start);
+    if (this.output.streams && this.held.bytes > STREAM_HOLD_BYTES) {
+      this.aside.flow.set('typeLookup', true);
       this.lookAside();
     }
+  }
+
+  /** Counts a large row from when it is announced, so that one that cannot be kept is never buffered. */
+  makeRoom(bodyBytes: number): boolean {
+    if (!this.wantsRows) return false;
+    this.arrivingBytes = bodyBytes;
+    this.output.holdBack(bodyBytes);
+    return this.wantsRows;
   }
 
   skipRow(): void {
@@ -97,7 +106,13 @@ export class ResultRelay {
 
   /** Forgets held results, which a failed target has no use for. */
   abandon(): void {
+    this.endArrival();
     this.takeHeld();
+  }
+
+  private endArrival(): void {
+    this.output.holdBack(-this.arrivingBytes);
+    this.arrivingBytes = 0;
   }
 
   private takeHeld(): HeldResults | undefined {
@@ -105,8 +120,8 @@ export class ResultRelay {
     if (!held) return undefined;
     this.held = undefined;
     clearTimeout(this.holdTimer);
-    this.output.holdBack?.(-held.bytes);
-    this.aside.wait(false);
+    this.output.holdBack(-held.bytes);
+    this.aside.flow.set('typeLookup', false);
     return held;
   }
 

@@ -3,7 +3,8 @@ import type { Backend } from '../../connection/backend.js';
 import { protocolViolation, SqlError } from '../../errors.js';
 import { encodeParam, needsType } from '../../values/params.js';
 import type { PgType } from '../../values/types.js';
-import type { Round, Step } from './plan.js';
+import type { Round } from './plan.js';
+import type { Step } from './steps.js';
 
 /** Only a round's first step can need its parameters' types. */
 export function stepToDescribe(round: Round): Step | undefined {

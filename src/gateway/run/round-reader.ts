@@ -5,8 +5,10 @@ import { copyColumn, copyDataAsRow } from '../../values/copy-row.js';
 import type { ServerMessage } from '../../wire/messages.js';
 import { warningBody } from '../../wire/notice-fields.js';
 import type { NoticeRouter } from './notice-router.js';
-import { copyFromClientRefusal, type Round, type Step } from './plan.js';
+import type { Round } from './plan.js';
+import { copyFromClientRefusal } from './refusals.js';
 import type { ResultRelay } from './result-relay.js';
+import type { Step } from './steps.js';
 import { formatWarning, hasIsoDates } from './wire-formats.js';
 
 /** What the server made of a round. */
@@ -62,6 +64,10 @@ class RoundReader implements Exchange {
   row(bytes: Buffer, start: number, end: number): void {
     if (this.expecting === 'rows') this.to.results.row(bytes, start, end);
     else if (!this.step?.own) throw protocolViolation('a row arrived before its description');
+  }
+
+  wantsLargeRow(bodyBytes: number): boolean {
+    return this.to.results.makeRoom(bodyBytes);
   }
 
   oversizedRow(bodyBytes: number): void {

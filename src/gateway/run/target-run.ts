@@ -1,80 +1,79 @@
 import { toSqlError, type SqlError } from '../../errors.js';
 import type { NoticePipeline } from '../../notices/pipeline.js';
-import { Interrupt } from '../../pool/claim.js';
-import type { Lease } from '../../pool/pool.js';
+import { newClaim } from '../../pool/claim.js';
 import type { Release, Slots } from '../../pool/slots.js';
-import { quoteIdentifier } from '../../sql/quote.js';
-import { roundMs, Stop, type Outcome, type TargetStatus, type Verdict } from '../outcome.js';
+import type { Task } from '../assign.js';
+import type { Caller } from '../caller.js';
+import { roundMs, Stop, type Outcome, type Progress, type Verdict } from '../outcome.js';
 import type { FanOutput, Producer } from '../output/output.js';
 import type { QueryRequest } from '../request.js';
-import type { Target } from '../target.js';
+import type { Target } from '../targets/target.js';
+import { borrowFromPool } from './backend-source.js';
 import { Execution, type Assignment } from './execution.js';
-import type { Work } from './plan.js';
 import { judge } from './verdict.js';
 
 /** What the targets of one fan-out share. */
 export interface RunContext {
   readonly id: string;
+  readonly caller: Caller;
   readonly request: QueryRequest;
+  readonly background: boolean;
   readonly startedAt: number;
   /** Limits to pass before asking for a backend. */
   readonly gates: readonly Slots[];
   readonly pipeline: NoticePipeline;
+  /** Called once for each target, when it gets a backend or ends without one. */
+  dequeued(): void;
   finished(run: TargetRun): void;
 }
 
-/** One target's way through a fan-out: it queues, leases a backend, runs, and reports. */
+/** One target's way through a fan-out: it queues, borrows a backend, runs, and reports. */
 export class TargetRun implements Producer {
+  readonly target: Target;
   outcome: Outcome | undefined;
 
   private readonly assignment: Assignment;
   private execution: Execution | undefined;
+  private wasSent = false;
   private pid: number | undefined;
-  private leasedAt: number | undefined;
+  private borrowedAt: number | undefined;
 
   constructor(
-    readonly target: Target,
-    work: Work,
+    /** Its place among the fan-out's targets. */
+    readonly index: number,
+    { target, work, notices, source }: Task,
     output: FanOutput,
     private readonly context: RunContext,
   ) {
-    const { request } = context;
-    const {
-      log = target.notices.log,
-      client = target.notices.client,
-      verbosity = target.notices.verbosity,
-    } = request.notices ?? {};
+    const { id, request, caller, background } = context;
+    this.target = target;
     this.assignment = {
+      id,
       target,
       request,
       work,
+      notices,
+      source,
       output: output.open(this),
-      claim: {
-        priority: request.priority ?? 0,
-        owner: context,
-        background: false,
-        interrupt: new Interrupt(),
-        connectMs: 0,
-      },
-      notices: { log, client, verbosity },
+      claim: newClaim(context, { priority: request.priority, background }, context.startedAt),
       openTap: () =>
         context.pipeline.open({
           target: target.name,
-          queryId: context.id,
+          queryId: id,
           label: request.label,
-          log,
-          verbosity,
+          owner: caller.name,
+          log: notices.log,
+          verbosity: notices.logVerbosity,
         }),
-      pinned: false,
     };
   }
 
-  get status(): TargetStatus | 'queued' | 'running' {
-    return this.outcome?.verdict.status ?? (this.execution ? 'running' : 'queued');
+  get status(): Progress {
+    return this.outcome?.verdict.status ?? (this.borrowedAt === undefined ? 'queued' : 'running');
   }
 
   get sent(): boolean {
-    return this.outcome?.verdict.sent ?? this.execution?.sent ?? false;
+    return this.execution?.sent ?? this.wasSent;
   }
 
   /** Never rejects. */
@@ -83,7 +82,7 @@ export class TargetRun implements Producer {
     let verdict: Verdict;
     try {
       for (const gate of this.context.gates) slots.push(await gate.acquire(this.assignment.claim));
-      verdict = await this.leaseAndRun();
+      verdict = await this.borrowAndRun();
     } catch (reason) {
       const { status, error } =
         reason instanceof Stop ? reason : { status: 'error' as const, error: toSqlError(reason) };
@@ -99,56 +98,54 @@ export class TargetRun implements Producer {
   }
 
   pause(): void {
-    this.execution?.holdForOutput(true);
+    this.execution?.flow.set('slowReader', true);
   }
 
   resume(): void {
-    this.execution?.holdForOutput(false);
+    this.execution?.flow.set('slowReader', false);
   }
 
   overflow(error: SqlError): void {
     this.execution?.dropRows(error);
   }
 
-  private async leaseAndRun(): Promise<Verdict> {
+  private async borrowAndRun(): Promise<Verdict> {
     const { assignment } = this;
-    const { claim } = assignment;
-    for (let mayRetry = true; ; mayRetry = false) {
-      const lease = await this.target.pool.acquire(claim);
-      if (claim.interrupt.reason) lease.release();
+    const { claim, source, request } = assignment;
+    for (let mayRetry = !source; ; mayRetry = false) {
+      const loan = await (source
+        ? source.borrow(claim, request)
+        : borrowFromPool(this.target, claim, request));
+      if (claim.interrupt.reason) await loan.giveBack(undefined);
       claim.interrupt.throwIfTriggered();
-      this.leasedAt = performance.now();
-      this.pid = lease.pooled.backend.pid;
+      if (this.borrowedAt === undefined) this.context.dequeued();
+      this.borrowedAt = performance.now();
+      this.pid = loan.pooled.backend.pid;
 
-      const execution = (this.execution = new Execution(assignment, lease.pooled));
+      const execution = (this.execution = new Execution(assignment, loan.pooled));
       const facts = await execution.run();
       this.execution = undefined;
-      this.giveBack(lease, execution);
+      this.wasSent = facts.sent;
+      assignment.output.settle?.();
+      const tidying = loan.giveBack(execution);
+      if (tidying) await tidying;
       // A backend that died before any of the SQL was written is the one case that pgfan retries itself.
       if (!(mayRetry && facts.lost && !facts.sent && !facts.stop)) return judge(facts);
     }
   }
 
-  private giveBack(lease: Lease, execution: Execution): void {
-    // CancelRequest names a backend, not a statement, and may land late. Reusing this one could abort the next caller.
-    if (execution.cancelLanded) return lease.destroy();
-    const { settings } = this.context.request;
-    if (!settings || this.target.behindPooler) return lease.release();
-    const resets = Object.keys(settings).map((name) => `RESET ${quoteIdentifier(name)}`);
-    lease.release(resets.join('; '));
-  }
-
   private finish(verdict: Verdict): void {
+    const { claim, source, output } = this.assignment;
+    if (this.borrowedAt === undefined) this.context.dequeued();
     const now = performance.now();
-    const leasedAt = this.leasedAt ?? now;
-    const { connectMs } = this.assignment.claim;
+    const borrowedAt = this.borrowedAt ?? now;
     const timing = {
-      queueMs: roundMs(Math.max(0, leasedAt - this.context.startedAt - connectMs)),
-      connectMs: roundMs(connectMs),
-      runMs: roundMs(now - leasedAt),
+      queueMs: roundMs(Math.max(0, borrowedAt - this.context.startedAt - claim.connectMs)),
+      connectMs: roundMs(claim.connectMs),
+      runMs: roundMs(now - borrowedAt),
     };
-    this.outcome = { verdict, pid: this.pid, timing };
-    this.assignment.output.finish(this.outcome);
+    this.outcome = { verdict, pid: this.pid, timing, transaction: source?.transaction };
+    output.finish(this.outcome);
     this.context.finished(this);
   }
 }

@@ -1,8 +1,8 @@
-import Type, { type TObject, type TProperties, type TSchema, type TUnsafe } from 'typebox';
+import Type, { type TInteger, type TObject, type TProperties, type TSchema, type TUnsafe } from 'typebox';
 import { NOTICE_LEVELS, VERBOSITIES } from '../../config/types.js';
 
 /** The longest that a timer can run. */
-export const MAX_MS = 2 ** 31 - 1;
+const MAX_MS = 2 ** 31 - 1;
 
 /** An object that refuses unknown fields. */
 export function strict<Properties extends TProperties>(
@@ -40,3 +40,11 @@ export const noticeLevels = {
   client: Type.Optional(oneOf(NOTICE_LEVELS, 'The least severity returned to the caller.')),
   verbosity: Type.Optional(oneOf(VERBOSITIES, 'Which fields a notice carries.')),
 };
+
+export function milliseconds(description: string, minimum: number = 1): TInteger {
+  return Type.Integer({ minimum, maximum: MAX_MS, description });
+}
+
+export const waitMs = milliseconds('How long to wait if there is nothing to tell yet.', 0);
+
+export const idParams = Type.Object({ id: Type.String() });

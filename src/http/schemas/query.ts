@@ -1,7 +1,7 @@
 import Type from 'typebox';
 import type { Sql } from '../../gateway/request.js';
 import type { Param } from '../../values/params.js';
-import { mapOf, MAX_MS, noticeLevels, oneOf, selectors, strict } from './common.js';
+import { mapOf, milliseconds, noticeLevels, oneOf, selectors, strict } from './common.js';
 
 const { Optional, Integer, Boolean: Flag } = Type;
 
@@ -23,9 +23,6 @@ const sql = Type.Unsafe<Sql>({
     'A script, or one statement if there are params, or a list of statements run as one transaction.',
 });
 
-const deadline = (description: string): Type.TInteger =>
-  Integer({ minimum: 1, maximum: MAX_MS, description });
-
 export const queryFields = {
   targets: Optional(selectors('Names, groups or globs.', 1)),
   exclude: Optional(selectors('Names, groups or globs to leave out.', 0)),
@@ -46,13 +43,28 @@ export const queryFields = {
       'Server settings for this request alone.',
     ),
   ),
+  once: Optional(
+    Type.String({
+      minLength: 1,
+      maxLength: 500,
+      pattern: '^[^\\u0000\\p{Surrogate}]*$',
+      description: 'A key that each target records. One that has it runs nothing.',
+    }),
+  ),
+  session: Optional(Type.String({ maxLength: 256, description: "Run on this session's pinned backends." })),
+  queue: Optional(
+    strict(
+      { name: Type.String({ minLength: 1, maxLength: 256 }), concurrency: Integer({ minimum: 1 }) },
+      'One limit shared by all requests and jobs that give this name.',
+    ),
+  ),
   label: Optional(Type.String({ maxLength: 1000, description: 'Free text for job lists and log lines.' })),
   concurrency: Optional(Integer({ minimum: 1, description: 'The most targets running at once.' })),
   priority: Optional(
     Integer({ minimum: -(2 ** 31), maximum: 2 ** 31 - 1, description: 'Higher gets a free backend first.' }),
   ),
-  timeoutMs: Optional(deadline('A deadline for the whole fan-out, queueing included.')),
-  targetTimeoutMs: Optional(deadline('A deadline for each target, from when it is sent.')),
+  timeoutMs: Optional(milliseconds('A deadline for the whole fan-out, queueing included.')),
+  targetTimeoutMs: Optional(milliseconds('A deadline for each target, from when it is sent.')),
   onError: Optional(oneOf(['continue', 'stop'], 'stop starts no more targets after a failure.')),
   readOnly: Optional(Flag({ description: 'Run in a read-only transaction that is rolled back.' })),
   dryRun: Optional(Flag({ description: 'Run in a transaction that is checked and rolled back.' })),

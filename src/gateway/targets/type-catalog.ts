@@ -1,6 +1,12 @@
-import type { Backend } from '../connection/backend.js';
-import { command } from '../connection/command.js';
-import { builtinType, TYPE_LOOKUP_SQL, typesFromLookup, unknownType, type PgType } from '../values/types.js';
+import type { Backend } from '../../connection/backend.js';
+import { command } from '../../connection/command.js';
+import {
+  builtinType,
+  TYPE_LOOKUP_SQL,
+  typesFromLookup,
+  unknownType,
+  type PgType,
+} from '../../values/types.js';
 
 /** Another client may rename a type, and nothing tells pgfan. */
 const KEEP_MS = 60_000;
@@ -13,11 +19,6 @@ export class TypeCatalog {
 
   known(oid: number): PgType | undefined {
     return builtinType(oid) ?? (performance.now() < this.expiresAt ? this.types?.get(oid) : undefined);
-  }
-
-  allKnown(oids: number[]): Map<number, PgType> | undefined {
-    const types = new Map(oids.map((oid) => [oid, this.known(oid)!]));
-    return [...types.values()].every(Boolean) ? types : undefined;
   }
 
   forget(): void {

@@ -26,3 +26,17 @@ export function matchesGlob(pattern: string, name: string): boolean {
   while (pattern[inPattern] === '*') inPattern++;
   return inPattern === pattern.length;
 }
+
+/** Whether some name that is longer than `prefix` and starts with it would match. */
+export function mayMatchAfter(pattern: string, prefix: string): boolean {
+  for (let at = 0; at < prefix.length; at++) {
+    if (pattern[at] === '*') return true;
+    if (pattern[at] !== '?' && pattern[at] !== prefix[at]) return false;
+  }
+  return pattern.length > prefix.length;
+}
+
+/** Whether every name that starts with `prefix` matches. */
+export function matchesAllAfter(pattern: string, prefix: string): boolean {
+  return pattern.endsWith('*') && matchesGlob(pattern, prefix);
+}

@@ -1,0 +1,37 @@
+import type { Logger } from 'pino';
+import type { FanOut } from './fan-out.js';
+import type { TargetStatus } from './outcome.js';
+
+/** Keeps one line within what log shippers take. `counts` is always complete. */
+const MAX_NAMES_PER_STATUS = 2000;
+
+/** One line for a finished fan-out. It holds no SQL, parameter or setting: any of them may carry a secret. */
+export function audit(log: Logger, fanOut: FanOut): void {
+  const { id, caller, request, status, durationMs } = fanOut;
+  const targets: Partial<Record<TargetStatus, string[]>> = {};
+  const counts: Partial<Record<TargetStatus, number>> = {};
+  for (const { target, outcome } of fanOut.runs) {
+    const { status } = outcome!.verdict;
+    counts[status] = (counts[status] ?? 0) + 1;
+    if (counts[status] <= MAX_NAMES_PER_STATUS) (targets[status] ??= []).push(target.name);
+  }
+  const { label, session, once, readOnly, dryRun } = request;
+  const kind = fanOut.background ? 'job' : 'query';
+  log.info(
+    {
+      audit: kind,
+      queryId: id,
+      caller: caller.name,
+      label,
+      session,
+      once,
+      readOnly,
+      dryRun,
+      status,
+      durationMs,
+      counts,
+      targets,
+    },
+    'fan-out finished',
+  );
+}

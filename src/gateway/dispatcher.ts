@@ -1,0 +1,106 @@
+import type { Limits } from '../config/types.js';
+import { Refusal } from '../errors.js';
+import type { NoticePipeline } from '../notices/pipeline.js';
+import { assign, selectTargets } from './assign.js';
+import { confine, type Caller } from './caller.js';
+import { FanOut } from './fan-out.js';
+import type { Ids } from './ids.js';
+import { NamedQueues } from './named-queues.js';
+import type { FanOutput } from './output/output.js';
+import type { QueryRequest } from './request.js';
+import type { Sessions } from './sessions/sessions.js';
+import type { Fleet } from './targets/fleet.js';
+import type { TargetIndex } from './targets/selection.js';
+import type { Target } from './targets/target.js';
+
+export interface Order {
+  caller: Caller;
+  request: QueryRequest;
+  /** The size of the request as it arrived, which is held until the fan-out ends. */
+  requestBytes?: number;
+  /** Chooses the targets in place of the request's own fields. */
+  choose?: (index: TargetIndex) => Target[];
+}
+
+export interface DispatcherParts {
+  limits: Limits;
+  ids: Ids;
+  fleet: Fleet;
+  sessions: Sessions;
+  pipeline: NoticePipeline;
+  /** Told of every fan-out when it is done. */
+  onDone: (fanOut: FanOut) => void;
+}
+
+/** Admits fan-outs, within the limits on waiting work, and knows which are running. */
+export class Dispatcher {
+  readonly running = new Set<FanOut>();
+  readonly queues = new NamedQueues();
+  /** Targets that have no backend yet. */
+  queuedTargets = 0;
+  closing = false;
+  private heldRequestBytes = 0;
+
+  constructor(private readonly parts: DispatcherParts) {}
+
+  /** Starts a fan-out, or throws a Refusal with nothing run and nothing written to `output`. */
+  start(order: Order, output: FanOutput, background: boolean): FanOut {
+    const { fleet, sessions, ids, pipeline, onDone } = this.parts;
+    const { caller, requestBytes = 0 } = order;
+    const session =
+      order.request.session === undefined ? undefined : sessions.get(caller, order.request.session);
+    // During the drain a session may still finish its transaction.
+    if (!session) this.refuseIfClosing();
+
+    const request = confine(session?.readOnly ? { ...order.request, readOnly: true } : order.request, caller);
+    const index = session?.indexFor(caller) ?? fleet.visibleTo(caller);
+    const tasks = assign(request, order.choose?.(index) ?? selectTargets(request, index), caller);
+    if (session) session.lend(tasks);
+    else this.refuseIfFull(tasks.length, requestBytes);
+
+    this.queuedTargets += tasks.length;
+    this.heldRequestBytes += requestBytes;
+    const queue = request.queue && this.queues.join(request.queue.name, request.queue.concurrency);
+    const { dequeued } = this;
+    const fanOut = new FanOut({
+      id: ids.next(),
+      caller,
+      request,
+      tasks,
+      output,
+      pipeline,
+      background,
+      queue,
+      dequeued,
+    });
+    this.running.add(fanOut);
+    session?.occupy(fanOut);
+    void fanOut.done.then(() => {
+      this.running.delete(fanOut);
+      this.heldRequestBytes -= requestBytes;
+      if (request.queue) this.queues.leave(request.queue.name, request.queue.concurrency);
+      onDone(fanOut);
+    });
+    return fanOut;
+  }
+
+  refuseIfClosing(): void {
+    if (this.closing) throw new Refusal('shutting_down', 'pgfan is shutting down and takes no new work');
+  }
+
+  private readonly dequeued = (): void => {
+    this.queuedTargets--;
+  };
+
+  private refuseIfFull(targets: number, requestBytes: number): void {
+    const { queuedTargets, totalRequestBytes } = this.parts.limits;
+    if (this.queuedTargets + targets > queuedTargets) {
+      const state = `${this.queuedTargets} targets are waiting and this request has ${targets}`;
+      throw new Refusal('queue_full', `${state}, which is over limits.queuedTargets (${queuedTargets})`);
+    }
+    if (this.heldRequestBytes > 0 && this.heldRequestBytes + requestBytes > totalRequestBytes) {
+      const limit = `limits.totalRequestBytes (${totalRequestBytes} bytes)`;
+      throw new Refusal('queue_full', `with this one, the unfinished requests would be over ${limit}`);
+    }
+  }
+}

@@ -1,0 +1,99 @@
+// No metric here is labelled by target, server or queue: their number must not grow with the fleet.
+import { Counter, Histogram } from 'prom-client';
+import { LATENCY_BUCKETS, type Metrics, type ReadMetric } from '../telemetry/metrics.js';
+import type { Gateway } from './gateway.js';
+import type { TargetStatus } from './outcome.js';
+
+const TARGET_STATUSES: TargetStatus[] = ['ok', 'error', 'timeout', 'canceled', 'skipped', 'unknown'];
+
+const sum = <Item>(items: readonly Item[], read: (item: Item) => number): number =>
+  items.reduce((total, item) => total + read(item), 0);
+
+const metric = (name: string, help: string, read: (gateway: Gateway) => number): ReadMetric<Gateway> => ({
+  name,
+  help,
+  read,
+});
+
+const STATE: ReadMetric<Gateway>[] = [
+  metric('pgfan_targets', 'Targets that requests can select.', ({ fleet }) => fleet.targets.length),
+  metric('pgfan_discovery_failing', 'Connections whose latest discovery failed.', ({ fleet }) =>
+    sum(fleet.all, ({ discovery }) => Number(Boolean(discovery?.status.error))),
+  ),
+  metric('pgfan_pool_backends', 'Backends that are open, opening or closing.', ({ servers }) =>
+    sum(servers.all, ({ open }) => open),
+  ),
+  metric('pgfan_pool_idle_backends', 'Backends that wait for a caller.', ({ fleet }) =>
+    sum(fleet.targets, ({ pool }) => pool.stats.idle),
+  ),
+  metric('pgfan_pool_waiting', "Targets that wait for their pool's or their server's limit.", ({ fleet }) =>
+    sum(fleet.targets, ({ pool }) => pool.stats.waiting),
+  ),
+  metric('pgfan_servers_down', 'Servers that did not answer the latest login.', ({ servers }) =>
+    sum(servers.all, ({ down }) => Number(down)),
+  ),
+  metric('pgfan_servers_full', 'Servers whose whole budget is in use.', ({ servers }) =>
+    sum(servers.all, ({ slots }) => Number(!slots.hasRoom)),
+  ),
+  metric(
+    'pgfan_queued_targets',
+    'Targets that have no backend yet, for whatever reason.',
+    ({ dispatcher }) => dispatcher.queuedTargets,
+  ),
+  metric('pgfan_named_queues', 'Named queues in use.', ({ dispatcher }) => dispatcher.queues.size),
+  metric(
+    'pgfan_fanouts_running',
+    'Queries and jobs that have not finished.',
+    ({ dispatcher }) => dispatcher.running.size,
+  ),
+  metric(
+    'pgfan_answer_bytes',
+    'The part of limits.totalResponseBytes in use.',
+    ({ answerMemory }) => answerMemory.used,
+  ),
+  metric('pgfan_jobs', 'Jobs, running or kept.', ({ jobs }) => jobs.size),
+  metric('pgfan_jobs_kept_bytes', 'The part of jobs.keepBytes in use.', ({ jobs }) => jobs.retention.bytes),
+  metric('pgfan_sessions', 'Open sessions.', ({ sessions }) => sessions.size),
+  metric(
+    'pgfan_notifications_dropped_total',
+    'Notifications that a full session queue dropped.',
+    ({ sessions }) => sessions.droppedNotifications,
+  ),
+];
+
+export function exposeGatewayMetrics(metrics: Metrics, gateway: Gateway): void {
+  const registers = [metrics.registry];
+  const latency = (name: string, help: string): Histogram =>
+    new Histogram({ name, help, buckets: LATENCY_BUCKETS, registers });
+  const runTimes = latency('pgfan_target_run_seconds', "The time that a target's SQL took.");
+  const waitTimes = latency('pgfan_target_wait_seconds', 'The time that a target queued and connected.');
+  const fanOuts = new Counter({
+    name: 'pgfan_fanouts_total',
+    help: 'Finished queries and jobs.',
+    labelNames: ['kind', 'status'],
+    registers,
+  });
+  const outcomes = new Map(TARGET_STATUSES.map((status) => [status, 0]));
+
+  gateway.observers.push(({ runs, background, status }) => {
+    fanOuts.inc({ kind: background ? 'job' : 'query', status });
+    for (const { outcome } of runs) {
+      const { verdict, timing } = outcome!;
+      outcomes.set(verdict.status, outcomes.get(verdict.status)! + 1);
+      waitTimes.observe((timing.queueMs + timing.connectMs) / 1000);
+      if (verdict.sent) runTimes.observe(timing.runMs / 1000);
+    }
+  });
+  metrics.expose(
+    () => gateway,
+    [
+      ...STATE,
+      {
+        name: 'pgfan_target_outcomes_total',
+        help: 'Targets of finished fan-outs.',
+        labelNames: ['status'],
+        read: () => [...outcomes].map(([status, count]) => [{ status }, count]),
+      },
+    ],
+  );
+}

@@ -1,0 +1,41 @@
+import type { Claim } from '../../pool/claim.js';
+import type { PooledBackend } from '../../pool/pooled-backend.js';
+import { quoteIdentifier } from '../../sql/quote.js';
+import type { TransactionState } from '../outcome.js';
+import type { QueryRequest } from '../request.js';
+import type { Target } from '../targets/target.js';
+import type { Execution } from './execution.js';
+
+export interface Loan {
+  readonly pooled: PooledBackend;
+  /** With the execution that used it, if one did. */
+  giveBack(execution: Execution | undefined): Promise<void> | void;
+}
+
+/** A backend that outlasts the request, and keeps its state and its transaction. */
+export interface BackendSource {
+  readonly transaction: TransactionState;
+  /** It is in a read-only transaction that the SQL may not leave. */
+  readonly guarded: boolean;
+  borrow(claim: Claim, request: QueryRequest): Promise<Loan>;
+}
+
+export async function borrowFromPool(target: Target, claim: Claim, request: QueryRequest): Promise<Loan> {
+  if (target.unavailable) throw target.unavailable;
+  const lease = await target.pool.acquire(claim);
+  return {
+    pooled: lease.pooled,
+    giveBack(execution) {
+      // CancelRequest names a backend, not a statement, and may land late. Reusing this one could abort the next caller.
+      if (execution?.cancelLanded) lease.destroy();
+      else lease.release(execution && cleanUpAfter(execution, request));
+    },
+  };
+}
+
+/** For a pool that does not reset: what pgfan itself changed is still put back. */
+function cleanUpAfter(execution: Execution, { settings = {} }: QueryRequest): string | undefined {
+  const unlock = execution.once?.unlock;
+  if (!execution.appliedSettings) return unlock;
+  return [...Object.keys(settings).map((name) => `RESET ${quoteIdentifier(name)}`), unlock ?? ''].join('; ');
+}

@@ -1,0 +1,95 @@
+import { Refusal } from '../../errors.js';
+import { isGlob, matchesAllAfter, matchesGlob, mayMatchAfter } from './glob.js';
+import type { Target } from './target.js';
+
+export type Selectors = string | readonly string[];
+
+/** Each costs a pass over every target. */
+const MAX_GLOBS = 100;
+
+/** How a selector must relate to the names that an unloaded `discover` list might hold. */
+type Reach = (selector: string, prefix: string) => boolean;
+
+/** A fixed list of targets, searchable by name, group and glob. */
+export class TargetIndex {
+  private readonly byName = new Map<string, Target>();
+  /** A `discover` connection's name is a group of the targets it found. */
+  private readonly byGroup = new Map<string, Target[]>();
+  private readonly unloaded: Target[];
+
+  constructor(readonly all: readonly Target[]) {
+    this.unloaded = all.filter((target) => target.unavailable);
+    for (const target of all) {
+      const { name, groups } = target.config;
+      this.byName.set(target.name, target);
+      for (const group of name === target.name ? groups : [name, ...groups]) {
+        const members = this.byGroup.get(group) ?? [];
+        members.push(target);
+        this.byGroup.set(group, members);
+      }
+    }
+  }
+
+  find(name: string): Target | undefined {
+    return this.byName.get(name);
+  }
+
+  /** The target of that name, or the unloaded list that might hold it. `field` says where the name came from. */
+  named(name: string, field: string): Target {
+    const target = this.byName.get(name) ?? this.unloaded.find((list) => name.startsWith(`${list.name}.`));
+    if (!target) throw new Refusal('unknown_target', `${field}: there is no target ${JSON.stringify(name)}`);
+    return target;
+  }
+
+  /** Each target once, in the order of the selectors, and in the configuration's order within one. */
+  select(selectors: Selectors, field: string): Target[] {
+    const selected = new Set<Target>();
+    for (const selector of this.distinct(selectors, field)) {
+      const matches = this.matching(selector, mayMatchAfter);
+      if (matches.length === 0) throw matchesNothing(field, selector);
+      for (const target of matches) selected.add(target);
+    }
+    return [...selected];
+  }
+
+  /** A mistyped name would run the SQL just where it was not wanted, so only a glob may match nothing. */
+  without(targets: Target[], exclude: Selectors): Target[] {
+    const left = new Set(targets);
+    for (const selector of this.distinct(exclude, 'exclude')) {
+      if (!isGlob(selector)) this.select(selector, 'exclude');
+      for (const target of this.matching(selector, matchesAllAfter)) left.delete(target);
+    }
+    if (left.size === 0) throw new Refusal('unknown_target', 'exclude: it leaves no target to run on');
+    return [...left];
+  }
+
+  /** Only the targets that any of `selectors` match. */
+  within(selectors: readonly string[]): TargetIndex {
+    if (selectors.includes('*')) return this;
+    const allowed = new Set(selectors.flatMap((selector) => this.matching(selector, mayMatchAfter)));
+    return new TargetIndex(this.all.filter((target) => allowed.has(target)));
+  }
+
+  private distinct(selectors: Selectors, field: string): readonly string[] {
+    if (typeof selectors === 'string') return [selectors];
+    const distinct = [...new Set(selectors)];
+    if (distinct.filter((selector) => isGlob(selector) && !this.byName.has(selector)).length > MAX_GLOBS) {
+      throw new Refusal('invalid_request', `${field}: may hold at most ${MAX_GLOBS} globs`);
+    }
+    return distinct;
+  }
+
+  private matching(selector: string, reaches: Reach): readonly Target[] {
+    if (selector === '*') return this.all;
+    const target = this.byName.get(selector);
+    const named = target ? [target] : this.byGroup.get(selector);
+    if (named) return named;
+    const mightHold = (list: Target): boolean => reaches(selector, `${list.name}.`);
+    if (!isGlob(selector)) return this.unloaded.filter(mightHold);
+    return this.all.filter((each) => (each.unavailable ? mightHold(each) : matchesGlob(selector, each.name)));
+  }
+}
+
+function matchesNothing(field: string, selector: string): Refusal {
+  return new Refusal('unknown_target', `${field}: ${JSON.stringify(selector)} matches no target or group`);
+}

@@ -1,0 +1,80 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { ConnectionConfig, Limits, NoticeSettings } from '../../config/types.js';
+import type { Conninfo } from '../../conninfo/conninfo.js';
+import type { SqlError } from '../../errors.js';
+import type { NoticePipeline } from '../../notices/pipeline.js';
+import type { Claim } from '../../pool/claim.js';
+import { Pool } from '../../pool/pool.js';
+import type { Servers } from '../../pool/servers.js';
+import type { PgType } from '../../values/types.js';
+import { severityOf } from '../../wire/notice-fields.js';
+import { isQuieter } from '../caller.js';
+import { TypeCatalog } from './type-catalog.js';
+
+export interface TargetServices {
+  pipeline: NoticePipeline;
+  servers: Servers;
+  limits: Limits;
+}
+
+/** The client_min_messages that makes a server send what either the log or the caller wants, and no more. */
+export function messageLevelOf({ log, client }: NoticeSettings): string {
+  const lower = isQuieter(log, client) ? client : log;
+  return lower === 'off' ? 'error' : lower === 'debug' ? 'debug1' : lower;
+}
+
+/** One database that SQL can be sent to. */
+export class Target {
+  readonly pool: Pool;
+  readonly types = new TypeCatalog();
+  /** Replaced, never changed in place, so that a running query keeps the levels it began with. */
+  notices: NoticeSettings;
+  /** Set while it stands in for a `discover` list that has never loaded: why every query on it fails. */
+  unavailable: SqlError | undefined;
+
+  /** `config` is the connection's, so a discovered target's name differs from its config's. */
+  constructor(
+    readonly name: string,
+    public config: ConnectionConfig,
+    readonly conninfo: Conninfo,
+    { pipeline, servers, limits }: TargetServices,
+  ) {
+    this.notices = config.notices;
+    this.pool = new Pool({
+      conninfo,
+      server: servers.of(conninfo),
+      settings: config.pool,
+      behindPooler: this.behindPooler,
+      maxMessageBytes: limits.messageBytes,
+      messageLevel: () => messageLevelOf(this.notices),
+      onStrayNotice: (bytes, start, end) => {
+        const { log, verbosity } = this.notices;
+        pipeline
+          .open({ target: name, log, verbosity })
+          .push(bytes, start, end, severityOf(bytes, start, end));
+      },
+    });
+  }
+
+  get behindPooler(): boolean {
+    return this.config.pooler === 'transaction';
+  }
+
+  /** Levels changed live outlast a reload that does not touch them, such as the one for rotating logs. */
+  reconfigure(config: ConnectionConfig): void {
+    if (!isDeepStrictEqual(config.notices, this.config.notices)) this.notices = config.notices;
+    this.config = config;
+    this.pool.configure(config.pool);
+  }
+
+  /** Looks types up on a second backend. Rejects if that fails. */
+  async lookUpTypesAside(oids: number[], claim: Claim): Promise<Map<number, PgType>> {
+    const lease = await this.pool.acquireSpare(claim);
+    const { pooled } = lease;
+    try {
+      return await pooled.within(this.config.pool.connectTimeoutMs, this.types.resolve(pooled.backend, oids));
+    } finally {
+      lease.release();
+    }
+  }
+}

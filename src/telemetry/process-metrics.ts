@@ -1,0 +1,52 @@
+import { monitorEventLoopDelay } from 'node:perf_hooks';
+import type { Metrics } from './metrics.js';
+
+const SAMPLE_MS = 20;
+
+/** Returns the function that stops the sampling. */
+export function exposeProcessMetrics(metrics: Metrics, droppedLogLines: () => number): () => void {
+  const delay = monitorEventLoopDelay({ resolution: SAMPLE_MS });
+  delay.enable();
+  const lateness = (nanoseconds: number): number => Math.max(0, nanoseconds / 1e9 - SAMPLE_MS / 1000);
+  const cpuSeconds = ({ user, system }: NodeJS.CpuUsage): number => (user + system) / 1e6;
+
+  metrics.expose(
+    () => undefined,
+    [
+      {
+        name: 'pgfan_event_loop_delay_seconds',
+        help: 'How late the gathering thread ran a timer, since this page was last read.',
+        labelNames: ['quantile'],
+        read() {
+          const readings = [0.5, 0.99, 1].map((quantile): [Record<string, string>, number] => [
+            { quantile: String(quantile) },
+            lateness(delay.percentile(quantile * 100)),
+          ]);
+          delay.reset();
+          return readings;
+        },
+      },
+      {
+        name: 'pgfan_log_dropped_total',
+        help: "Lines of pgfan's own log that stderr was too slow for.",
+        read: droppedLogLines,
+      },
+      {
+        name: 'process_resident_memory_bytes',
+        help: 'Resident memory.',
+        read: () => process.memoryUsage.rss(),
+      },
+      {
+        name: 'process_cpu_seconds_total',
+        help: 'CPU time, over all threads.',
+        read: () => cpuSeconds(process.cpuUsage()),
+      },
+      {
+        name: 'nodejs_heap_size_used_bytes',
+        help: "The gathering thread's heap in use.",
+        read: () => process.memoryUsage().heapUsed,
+      },
+    ],
+  );
+  return () => delay.disable();
+}
