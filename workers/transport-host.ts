@@ -42,7 +42,8 @@ function start({ target, options, resolveFrom }: TransportConfig): void {
   const settings = { target, options, caller, worker: { autoEnd: false } };
   stream = pino.transport(settings) as ThreadStream;
   stream.on('error', fail);
-  stream.on('close', () => fail(new Error('the transport ended')));
+  // thread-stream defers its 'error', which has the cause, so 'close' can come first.
+  stream.on('close', () => setImmediate(fail, new Error('the transport ended')));
   stream.on('ready', () => {
     isReady = true;
     answer({ kind: 'done' });
