@@ -1,0 +1,226 @@
+// What the service sends. docs/api.md gives each field's meaning.
+import type { NoticeSettings, PoolSettings } from '../config/types.js';
+import type { ErrorFields, RefusalCode } from '../errors.js';
+
+export type ProblemCode = RefusalCode;
+
+/** A number with more digits than JavaScript's can hold comes as a string of them all. */
+export type Value = null | boolean | number | string | Value[] | { [key: string]: Value };
+export type ObjectRow = Record<string, Value>;
+
+export type FanOutStatus = 'ok' | 'partial' | 'error';
+export type TargetStatus = 'ok' | 'error' | 'timeout' | 'canceled' | 'skipped' | 'unknown';
+export type JobStatus = FanOutStatus | 'queued' | 'running' | 'canceled';
+export type TransactionState = 'idle' | 'open' | 'failed' | 'lost';
+
+export interface Column {
+  name: string;
+  /** As in pg_type; null if it could not be looked up. */
+  type: string | null;
+  oid: number;
+}
+
+export interface TargetError extends ErrorFields {
+  /** A SQLSTATE. */
+  code: string;
+  message: string;
+}
+
+export interface Notice {
+  severity: 'DEBUG' | 'LOG' | 'INFO' | 'NOTICE' | 'WARNING';
+  code: string;
+  message: string;
+  detail?: string;
+  hint?: string;
+  context?: string;
+  schema?: string;
+  table?: string;
+  column?: string;
+  dataType?: string;
+  constraint?: string;
+  file?: string;
+  line?: number;
+  routine?: string;
+}
+
+export interface Completion {
+  command: string | null;
+  rowCount: number | null;
+  truncated?: true;
+}
+
+export interface StatementResult<Row = Value[]> extends Completion {
+  columns: Column[];
+  rows: Row[];
+}
+
+export interface TargetOutcome extends Completion {
+  target: string;
+  status: TargetStatus;
+  /** Whether any of the SQL was written to the server. */
+  sent: boolean;
+  /** Unless it is `ok`. True only if nothing can have committed. */
+  safeToRetry?: boolean;
+  /** Unless it is `ok`. */
+  error?: TargetError;
+  /** The target already had the `once` key. */
+  alreadyApplied?: true;
+  pid?: number;
+  /** Of a session's backend, after the request. */
+  transaction?: TransactionState;
+  noticesOmitted: number;
+  timing: { queueMs: number; connectMs: number; runMs: number };
+}
+
+/** That of the last statement, with the others in `earlier`. */
+export interface TargetResult<Row = Value[]> extends TargetOutcome, StatementResult<Row> {
+  earlier?: StatementResult<Row>[];
+  notices: Notice[];
+}
+
+export interface Reports<Row = Value[]> {
+  /** With `reduce`. */
+  reduced?: TargetResult<Row>;
+  /** With `compare`: the largest first. */
+  groups?: { targets: string[] }[];
+}
+
+export interface Answer<Row = Value[]> extends Reports<Row> {
+  id: string;
+  status: FanOutStatus;
+  durationMs: number;
+  results: TargetResult<Row>[];
+}
+
+export interface StartEvent {
+  type: 'start';
+  id: string;
+  targets: string[];
+}
+
+export interface ColumnsEvent {
+  type: 'columns';
+  target: string;
+  columns: Column[];
+}
+
+/** It counts only once its target's `result` is `ok`. */
+export interface RowEvent<Row = Value[]> {
+  type: 'row';
+  target: string;
+  row: Row;
+}
+
+export interface NoticeEvent extends Notice {
+  type: 'notice';
+  target: string;
+}
+
+export interface ResultEvent extends TargetOutcome {
+  type: 'result';
+  earlier?: Completion[];
+}
+
+export interface EndEvent<Row = Value[]> extends Reports<Row> {
+  type: 'end';
+  status: FanOutStatus;
+  durationMs: number;
+}
+
+export type StreamEvent<Row = Value[]> =
+  StartEvent | ColumnsEvent | RowEvent<Row> | NoticeEvent | ResultEvent | EndEvent<Row>;
+
+export interface JobReceipt {
+  id: string;
+  status: JobStatus;
+}
+
+export interface Job extends JobReceipt {
+  label?: string;
+  createdAt: string;
+  durationMs?: number;
+  resultsEvicted?: true;
+  targets: { target: string; status: TargetStatus | 'queued' | 'running'; safeToRetry?: boolean }[];
+}
+
+export interface JobList {
+  jobs: Job[];
+  /** How many match, whatever the limit. */
+  total: number;
+}
+
+export interface JobResultPage<Row = Value[]> extends JobReceipt, Reports<Row> {
+  results: TargetResult<Row>[];
+  next: number;
+}
+
+export interface JobNoticePage {
+  status: JobStatus;
+  notices: (Notice & { target: string })[];
+  next: number;
+  /** Notices before these that the service no longer has. */
+  omitted: number;
+}
+
+export type JobNoticeEvent = NoticeEvent | { type: 'gap'; omitted: number };
+
+export interface WaitResult {
+  done: string[];
+  pending: string[];
+  /** Unknown, deleted or evicted. */
+  gone: string[];
+}
+
+export interface SessionState {
+  id: string;
+  targets: string[];
+  idleTimeoutMs: number;
+  readOnly: boolean;
+  busy: boolean;
+  backends: { target: string; pid: number; transaction: TransactionState }[];
+}
+
+export interface NotificationPage {
+  notifications: { target: string; channel: string; payload: string; pid: number }[];
+  /** How many were dropped unread since the last page. */
+  dropped: number;
+  /** Targets whose backend was lost, from which no more will come. */
+  lost: string[];
+}
+
+export interface Connection {
+  name: string;
+  groups: string[];
+  notices: NoticeSettings;
+  pool: PoolSettings & { open: number; idle: number; waiting: number };
+  pooler: 'none' | 'transaction';
+  /** The `discover` connection that found it. */
+  discoveredBy?: string;
+  /** Of a `discover` connection itself. */
+  discover?: { targets: number | null; refreshedAt: string | null; error?: TargetError };
+}
+
+export interface ConnectionList {
+  connections: Connection[];
+  discovery: Connection[];
+}
+
+interface LogEntry {
+  /** pino's. */
+  level: number;
+  time: number;
+  target: string;
+  msg: string;
+}
+
+export interface NoticeLine extends LogEntry, Omit<Notice, 'message'> {
+  queryId: string;
+  label?: string;
+}
+
+/** Stands for notices that the reader was too slow for. */
+export interface GapLine extends LogEntry {
+  dropped: number;
+}
+
+export type LogLine = NoticeLine | GapLine;

@@ -1,0 +1,169 @@
+// The client's interface. What travels is in requests.ts and answers.ts.
+import type { NoticeLevel, NoticeSettings } from '../config/types.js';
+import type {
+  Answer,
+  Connection,
+  ConnectionList,
+  Job,
+  JobList,
+  JobNoticeEvent,
+  JobNoticePage,
+  JobReceipt,
+  JobResultPage,
+  JobStatus,
+  LogLine,
+  NotificationPage,
+  ObjectRow,
+  ProblemCode,
+  SessionState,
+  StreamEvent,
+  TargetResult,
+  Value,
+  WaitResult,
+} from './answers.js';
+import type { ConnectionRequest, QueryRequest, Selectors, SessionRequest } from './requests.js';
+
+export type * from './answers.js';
+export type * from './requests.js';
+
+export interface ClientOptions {
+  /** Such as `http://localhost:7432`. It may have a path, where a proxy adds one. */
+  url: string | URL;
+  token?: string | undefined;
+  /** PEM certificates to trust in place of Node's own. */
+  ca?: string | Buffer | (string | Buffer)[] | undefined;
+}
+
+export interface CallOptions {
+  /** Hangs up, which cancels a query on its servers. The call then throws the signal's reason. */
+  signal?: AbortSignal | undefined;
+}
+
+export interface RawOptions extends CallOptions {
+  /** Gives each answer, page or event a `raw` property, which is not enumerable. */
+  raw?: boolean | undefined;
+}
+
+export interface Raw {
+  /** With the `raw` option: the JSON as the service wrote it, without a closing line break. */
+  readonly raw?: string;
+}
+
+export interface WaitOptions extends CallOptions {
+  /** How long the service waits if there is nothing to tell yet. */
+  waitMs?: number | undefined;
+}
+
+export interface PageOptions extends WaitOptions, RawOptions {
+  /** The `next` of the last page. */
+  after?: number | undefined;
+}
+
+export interface TailOptions extends RawOptions {
+  /** Called once the service is following, so that no later notice is missed. */
+  onOpen?: (() => void) | undefined;
+}
+
+/** What a call throws, apart from a signal's reason and a TypeError for a value that cannot be sent. */
+export interface PgfanError extends Error {
+  readonly name: 'PgfanError';
+  /** The HTTP status of a refusal. */
+  readonly status: number | undefined;
+  /**
+   * A problem's code, or the client's own: `unreachable` (nothing was sent), `connection_lost` (the request may
+   * have run), `bad_answer` (not pgfan's, such as a proxy's error page) and `closed` (an embedded gateway is).
+   */
+  readonly code: ProblemCode | 'unreachable' | 'connection_lost' | 'bad_answer' | 'closed';
+  readonly detail: string;
+  /** In seconds. */
+  readonly retryAfter: number | undefined;
+}
+
+type WithObjectRows = QueryRequest & { rowFormat: 'object' };
+
+export interface Querier {
+  /** Resolves whenever the fan-out ran, even if every target failed: look at `status`. */
+  query<Row = ObjectRow>(request: WithObjectRows, options?: RawOptions): Promise<Answer<Row> & Raw>;
+  query<Row = Value[]>(request: QueryRequest, options?: RawOptions): Promise<Answer<Row> & Raw>;
+  /** Starts with the loop over it. Leaving the loop cancels the query; a stream cut before `end` throws. */
+  stream<Row = ObjectRow>(
+    request: WithObjectRows,
+    options?: RawOptions,
+  ): AsyncIterable<StreamEvent<Row> & Raw>;
+  stream<Row = Value[]>(request: QueryRequest, options?: RawOptions): AsyncIterable<StreamEvent<Row> & Raw>;
+  /** One table, in chunks that need not end with a line. It throws if the table is incomplete. */
+  csv(request: QueryRequest, options?: CallOptions): AsyncIterable<Buffer>;
+}
+
+export interface Client extends Querier {
+  /** Cancels a stream's query by the id in its `start`. The stream goes on to tell each target's outcome. */
+  cancel(id: string, options?: CallOptions): Promise<void>;
+  /** The live notice log, until the service ends it. */
+  notices(
+    filter?: { targets?: Selectors | undefined; min?: NoticeLevel | undefined },
+    options?: TailOptions,
+  ): AsyncIterable<LogLine & Raw>;
+  readonly jobs: Jobs;
+  readonly sessions: Sessions;
+  readonly connections: Connections;
+}
+
+export interface Jobs {
+  submit(
+    request: QueryRequest,
+    options?: CallOptions & { idempotencyKey?: string | undefined },
+  ): Promise<JobReceipt>;
+  /** The newest first. */
+  list(
+    filter?: { status?: JobStatus | undefined; limit?: number | undefined },
+    options?: CallOptions,
+  ): Promise<JobList>;
+  get(id: string, options?: CallOptions): Promise<Job>;
+  /** One page of finished targets, in finishing order. */
+  results<Row = Value[]>(id: string, options?: PageOptions): Promise<JobResultPage<Row> & Raw>;
+  notices(id: string, options?: PageOptions): Promise<JobNoticePage & Raw>;
+  /** Each target's result as it finishes, to the job's end. Leaving the loop leaves the job running. */
+  followResults<Row = Value[]>(id: string, options?: CallOptions): AsyncIterable<TargetResult<Row>>;
+  /** The same for notices, with a `gap` where the service no longer has some. */
+  followNotices(id: string, options?: CallOptions): AsyncIterable<JobNoticeEvent>;
+  /** For `any` of the jobs, the default, or `all`. Without `waitMs`, for as long as it takes. */
+  wait(
+    ids: string | readonly string[],
+    options?: WaitOptions & { mode?: 'any' | 'all' | undefined },
+  ): Promise<WaitResult>;
+  /** Resolves once every target has its true status. */
+  cancel(id: string, options?: CallOptions): Promise<Job>;
+  delete(id: string, options?: CallOptions): Promise<void>;
+  /** A new job on the targets that are safe to retry, or on `targets`, safe or not. */
+  retry(id: string, options?: CallOptions & { targets?: Selectors | undefined }): Promise<JobReceipt>;
+}
+
+export interface Sessions {
+  open(request: SessionRequest, options?: CallOptions): Promise<Session>;
+  list(options?: CallOptions): Promise<{ sessions: SessionState[] }>;
+}
+
+/** Pinned backends, one for each target. It runs one query at a time. */
+export interface Session extends Querier {
+  readonly id: string;
+  readonly targets: string[];
+  state(options?: CallOptions): Promise<SessionState>;
+  /** Takes the unread notifications. */
+  notifications(options?: WaitOptions): Promise<NotificationPage>;
+  /** Rolls back what is open. A session that has already ended is no error. */
+  close(options?: CallOptions): Promise<void>;
+}
+
+export interface Connections {
+  list(options?: CallOptions): Promise<ConnectionList>;
+  get(name: string, options?: CallOptions): Promise<Connection>;
+  setNotices(name: string, notices: Partial<NoticeSettings>, options?: CallOptions): Promise<Connection>;
+  put(name: string, connection: ConnectionRequest, options?: CallOptions): Promise<Connection>;
+  delete(name: string, options?: CallOptions): Promise<void>;
+}
+
+/** pgfan inside this process. */
+export interface Gateway extends Client {
+  /** Gives running work `drainMs` (by default `limits.drainMs`), cancels the rest, and flushes the notices. */
+  close(options?: { drainMs?: number | undefined }): Promise<void>;
+}
