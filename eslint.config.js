@@ -4,7 +4,7 @@ import typescript from 'typescript-eslint';
 
 // A folder may import from its own line and the lines below it, never from one above.
 const layers = [
-  ['cli', 'app'],
+  ['cli', 'app', 'embed', 'index'],
   ['http', 'local-postgres'],
   ['gateway'],
   ['notices', 'workers'],
@@ -28,6 +28,12 @@ const importDirections = layers.slice(1).map((layer, index) => {
   };
 });
 
+const beyondClient = {
+  regex: '^(?!node:|\\./)',
+  allowTypeImports: true,
+  message: 'The client loads nothing but Node and its own folder.',
+};
+
 export default defineConfig(
   { ignores: ['dist/'] },
   js.configs.recommended,
@@ -50,4 +56,13 @@ export default defineConfig(
     rules: { '@typescript-eslint/no-explicit-any': 'off', 'no-undef': 'off' },
   },
   importDirections,
+  {
+    files: ['src/client/**'],
+    rules: {
+      '@typescript-eslint/no-restricted-imports': ['error', { patterns: [beyondClient] }],
+      // `import { type X }` still loads its module, and the rule above does not see `import()`.
+      '@typescript-eslint/no-import-type-side-effects': 'error',
+      'no-restricted-syntax': ['error', { selector: 'ImportExpression', message: beyondClient.message }],
+    },
+  },
 );

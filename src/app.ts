@@ -1,7 +1,7 @@
 // The one place where the parts are wired together.
 import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
-import { exposureOf } from './config/auth.js';
+import { exposureOnReload } from './config/auth.js';
 import { readCredentials } from './config/credentials.js';
 import type { Config } from './config/types.js';
 import { SetupError } from './errors.js';
@@ -22,6 +22,7 @@ const FIXED_AT_START = ['instance', 'http', 'notices', 'limits', 'jobs'] as cons
 
 export interface Service {
   url: string;
+  accept: HttpServer['accept'];
   log: Logger;
   gateway: Gateway;
   /** Takes on connections, servers, tokens and the log level. Throws a SetupError with nothing changed. */
@@ -30,7 +31,8 @@ export interface Service {
   close(drainMs?: number): Promise<void>;
 }
 
-export async function startService(config: Config): Promise<Service> {
+/** Without `listen` it opens no port, and is reached through `accept` alone. */
+export async function startService(config: Config, { listen = true } = {}): Promise<Service> {
   const serviceLog = createServiceLog(config.log.level);
   const { log } = serviceLog;
   const pipeline = await NoticePipeline.start(config.notices, log);
@@ -55,17 +57,18 @@ export async function startService(config: Config): Promise<Service> {
     gateway = new Gateway(config, pipeline, log);
     exposeNoticeMetrics(metrics, pipeline);
     exposeGatewayMetrics(metrics, gateway);
-    server = await startHttpServer(gateway, metrics);
+    server = await startHttpServer(gateway, metrics, listen);
   } catch (error) {
     await stop(0);
     throw error;
   }
-  const { url } = server;
-  log.info({ url, connections: config.connections.length }, `listening on ${url}`);
+  const { url, accept } = server;
+  if (listen) log.info({ url, connections: config.connections.length }, `listening on ${url}`);
 
   let stopped: Promise<void> | undefined;
   return {
     url,
+    accept,
     log,
     gateway,
     reload: reloader(gateway, server),
@@ -76,8 +79,7 @@ export async function startService(config: Config): Promise<Service> {
 function reloader(gateway: Gateway, server: HttpServer): Service['reload'] {
   return (config) => {
     const { config: running, log } = gateway;
-    // The file's own http.host may be another, but the address in use stays.
-    const exposure = exposureOf(running.http.host, config.auth);
+    const exposure = exposureOnReload(running, config.auth);
     if (exposure) throw new SetupError(exposure);
     const credentials = running.http.tls && readCredentials(running.http.tls, 'http.tls');
 

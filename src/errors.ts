@@ -65,6 +65,7 @@ export type RefusalCode =
   | 'foreign_origin'
   | 'not_found'
   | 'unknown_target'
+  | 'unknown_query'
   | 'unknown_job'
   | 'job_evicted'
   | 'results_evicted'

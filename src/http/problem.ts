@@ -1,8 +1,8 @@
 // Every refusal becomes an RFC 9457 problem here, and nowhere else.
-import { STATUS_CODES } from 'node:http';
-import type { FastifyError, FastifyReply } from 'fastify';
+import { maxHeaderSize, STATUS_CODES, type ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
+import type { ConnectionError, FastifyError, FastifyReply } from 'fastify';
 import type { Logger } from 'pino';
-import type { Limits } from '../config/types.js';
 import { Refusal, type RefusalCode } from '../errors.js';
 
 export const STATUS_BY_CODE: Record<RefusalCode, number> = {
@@ -13,6 +13,7 @@ export const STATUS_BY_CODE: Record<RefusalCode, number> = {
   foreign_origin: 403,
   not_found: 404,
   unknown_target: 404,
+  unknown_query: 404,
   unknown_job: 404,
   job_evicted: 404,
   results_evicted: 404,
@@ -34,25 +35,44 @@ export const STATUS_BY_CODE: Record<RefusalCode, number> = {
 
 const RETRY_AFTER_SECONDS = 1;
 
-export function sendProblem(reply: FastifyReply, { code, message }: Refusal): void {
-  const status = STATUS_BY_CODE[code];
+const PROBLEM_TYPE = 'application/problem+json';
+
+export function sendProblem(reply: FastifyReply, refusal: Refusal): void {
+  const status = STATUS_BY_CODE[refusal.code];
   if (status === 429 || status === 503) void reply.header('retry-after', RETRY_AFTER_SECONDS);
   if (status === 401) void reply.header('www-authenticate', 'Bearer');
-  const problem = { type: 'about:blank', title: STATUS_CODES[status], status, code, detail: message };
-  void reply
-    .code(status)
-    .type('application/problem+json')
-    .send(Buffer.from(JSON.stringify(problem)));
+  void reply.code(status).type(PROBLEM_TYPE).send(problemOf(refusal));
 }
 
-export function toRefusal(error: FastifyError, limits: Limits, log: Logger): Refusal {
-  if (error instanceof Refusal) return error;
-  if (error.code === 'FST_ERR_CTP_BODY_TOO_LARGE') {
-    return new Refusal(
-      'request_too_large',
-      `the body is over limits.requestBytes (${limits.requestBytes} bytes)`,
-    );
+/** For bytes that Node could not read as a request, and so have no reply to send with. */
+export function refuseUnreadable(error: ConnectionError, socket: Socket): void {
+  const refusal = new Refusal('invalid_request', causeOfUnreadable(error));
+  // It must not land in the middle of an answer, which Node shows only here.
+  const answer = (socket as { _httpMessage?: ServerResponse })._httpMessage;
+  if (socket.writable && !answer?.headersSent) {
+    const body = problemOf(refusal);
+    const headers = `content-type: ${PROBLEM_TYPE}\r\ncontent-length: ${body.length}\r\nconnection: close`;
+    socket.write(`HTTP/1.1 400 Bad Request\r\n${headers}\r\n\r\n${body.toString()}`);
   }
+  socket.destroy();
+}
+
+function causeOfUnreadable({ code, message }: ConnectionError): string {
+  if (code === 'HPE_HEADER_OVERFLOW')
+    return `the URL and the headers are over ${maxHeaderSize} bytes together`;
+  if (code === 'ERR_HTTP_REQUEST_TIMEOUT') return 'the request took too long to arrive';
+  return `the request is not valid HTTP: ${message}`;
+}
+
+function problemOf({ code, message }: Refusal): Buffer {
+  const status = STATUS_BY_CODE[code];
+  return Buffer.from(
+    JSON.stringify({ type: 'about:blank', title: STATUS_CODES[status], status, code, detail: message }),
+  );
+}
+
+export function toRefusal(error: FastifyError, log: Logger): Refusal {
+  if (error instanceof Refusal) return error;
   if (error.statusCode !== undefined && error.statusCode < 500)
     return new Refusal('invalid_request', error.message);
   log.error({ err: error }, 'a request failed inside pgfan');

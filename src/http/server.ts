@@ -1,6 +1,7 @@
 import { createServer as createHttpServer, type RequestListener, type Server } from 'node:http';
 import { createServer as createHttpsServer, Server as HttpsServer } from 'node:https';
-import type { AddressInfo } from 'node:net';
+import type { AddressInfo, Socket } from 'node:net';
+import type { Duplex } from 'node:stream';
 import Fastify, {
   type FastifyError,
   type FastifyInstance,
@@ -15,11 +16,12 @@ import type { Metrics } from '../telemetry/metrics.js';
 import type { SchemaTypes } from './api.js';
 import { parseQuery, readBodiesAsJson } from './body.js';
 import { Guard } from './guard.js';
-import { sendProblem, toRefusal } from './problem.js';
+import { refuseUnreadable, sendProblem, toRefusal } from './problem.js';
 import { measureRequests } from './request-metrics.js';
 import { connectionRoutes } from './routes/connections.js';
 import { jobRoutes } from './routes/jobs.js';
 import { noticeRoute } from './routes/notices.js';
+import { cancelRoute } from './routes/queries.js';
 import { queryRoute } from './routes/query.js';
 import { sessionRoutes } from './routes/sessions.js';
 import { statusRoutes } from './routes/status.js';
@@ -36,31 +38,41 @@ const SERVER_OPTIONS = {
   noDelay: true,
 };
 
+const SWEEP_MS = 50;
+
 const METHODS: HTTPMethods[] = ['GET', 'POST', 'PUT', 'PATCH', 'DELETE'];
 
 export interface HttpServer {
+  /** Empty if it does not listen. */
   url: string;
+  /** Serves a connection that did not come through the port. */
+  accept: (socket: Duplex) => void;
   /** Takes on new tokens, and a renewed certificate. */
   reconfigure(auth: AuthConfig, credentials: Credentials | undefined): void;
   /** Stops listening, gives answers under way `graceMs` to be read, and cuts the rest. */
   close(graceMs: number): Promise<void>;
 }
 
-export async function startHttpServer(gateway: Gateway, metrics: Metrics): Promise<HttpServer> {
+export async function startHttpServer(
+  gateway: Gateway,
+  metrics: Metrics,
+  listen: boolean,
+): Promise<HttpServer> {
   const { http, limits, auth } = gateway.config;
   const credentials = http.tls && readCredentials(http.tls, 'http.tls');
   const refuse = (error: FastifyError, _request: unknown, reply: FastifyReply): void =>
-    sendProblem(reply, toRefusal(error, limits, gateway.log));
+    sendProblem(reply, toRefusal(error, gateway.log));
   const app = Fastify({
     serverFactory: (listener) => createServer(listener, credentials),
-    bodyLimit: limits.requestBytes,
     ajv: { customOptions: AJV_OPTIONS },
     schemaErrorFormatter: explainComplaint,
     frameworkErrors: refuse,
+    clientErrorHandler: refuseUnreadable,
     routerOptions: { maxParamLength: 1024, querystringParser: parseQuery },
     return503OnClosing: false,
   }).withTypeProvider<SchemaTypes>();
 
+  const close = closerOf(app);
   const guard = new Guard(http, auth);
   app.setErrorHandler(refuse);
   guard.protect(app);
@@ -68,6 +80,7 @@ export async function startHttpServer(gateway: Gateway, metrics: Metrics): Promi
   readBodiesAsJson(app, limits);
   refuseUnknownRoutes(app);
   queryRoute(app, gateway);
+  cancelRoute(app, gateway);
   jobRoutes(app, gateway);
   sessionRoutes(app, gateway);
   connectionRoutes(app, gateway);
@@ -75,21 +88,23 @@ export async function startHttpServer(gateway: Gateway, metrics: Metrics): Promi
   statusRoutes(app, gateway, metrics);
 
   try {
-    await app.listen({ host: http.host, port: http.port, backlog: http.backlog });
+    if (listen) await app.listen({ host: http.host, port: http.port, backlog: http.backlog });
+    else await app.ready();
   } catch (error) {
     const inUse = (error as NodeJS.ErrnoException).code === 'EADDRINUSE';
     const cause = inUse ? 'the port is in use; choose another with --port or http.port' : messageOf(error);
     throw new SetupError(`cannot listen on ${http.host}:${http.port}: ${cause}`);
   }
-  const { port } = app.server.address() as AddressInfo;
+  const origin = `${credentials ? 'https' : 'http'}://${http.host.includes(':') ? `[${http.host}]` : http.host}`;
   return {
-    url: `${credentials ? 'https' : 'http'}://${http.host.includes(':') ? `[${http.host}]` : http.host}:${port}`,
+    url: listen ? `${origin}:${(app.server.address() as AddressInfo).port}` : '',
+    accept: (socket) => void app.server.emit('connection', socket),
     reconfigure(newAuth, renewed) {
       guard.configure(newAuth);
       recheckFollowers();
       if (renewed && app.server instanceof HttpsServer) app.server.setSecureContext(renewed);
     },
-    close: (graceMs) => close(app, graceMs),
+    close,
   };
 }
 
@@ -109,11 +124,21 @@ function refuseUnknownRoutes(app: FastifyInstance): void {
   });
 }
 
-async function close(app: FastifyInstance, graceMs: number): Promise<void> {
-  // A kept-alive socket that falls idle after close() began would otherwise hold it up.
-  const sweep = setInterval(() => app.server.closeIdleConnections(), 50);
-  const cut = setTimeout(() => app.server.closeAllConnections(), graceMs);
-  await app.close();
-  clearInterval(sweep);
-  clearTimeout(cut);
+function closerOf(app: FastifyInstance): HttpServer['close'] {
+  // Node's own list lacks sockets in a TLS handshake, and counts one that never spoke as busy.
+  const sockets = new Set<Socket>();
+  app.server.on('connection', (socket) => {
+    sockets.add(socket);
+    socket.once('close', () => sockets.delete(socket));
+  });
+  return async (graceMs) => {
+    const cutAt = performance.now() + graceMs;
+    // Repeated, since a kept-alive socket may fall idle at any time.
+    const sweep = setInterval(() => {
+      app.server.closeIdleConnections();
+      for (const socket of sockets) if (socket.bytesRead === 0 || performance.now() > cutAt) socket.destroy();
+    }, SWEEP_MS);
+    await app.close();
+    clearInterval(sweep);
+  };
 }

@@ -1,0 +1,60 @@
+import type { Exchange } from './exchange.js';
+import type { CallOptions, Jobs, JobStatus, TargetResult, WaitResult } from './types.js';
+
+/** Under the idle timeout of common proxies. */
+const POLL_MS = 25_000;
+
+const pathOf = (id: string): string => `/v1/jobs/${encodeURIComponent(id)}`;
+const hasEnded = (status: JobStatus): boolean => status !== 'queued' && status !== 'running';
+
+export function jobsOver(exchange: Exchange): Jobs {
+  const jobs: Jobs = {
+    submit(body, { idempotencyKey, signal } = {}) {
+      const headers = idempotencyKey === undefined ? undefined : { 'idempotency-key': idempotencyKey };
+      return exchange.json({ method: 'POST', path: '/v1/jobs', headers, body }, { signal });
+    },
+    list: (query, options) => exchange.json({ method: 'GET', path: '/v1/jobs', query }, options),
+    get: (id, options) => exchange.json({ method: 'GET', path: pathOf(id) }, options),
+    results: (id, { after, waitMs, ...options } = {}) =>
+      exchange.json({ method: 'GET', path: `${pathOf(id)}/results`, query: { after, waitMs } }, options),
+    notices: (id, { after, waitMs, ...options } = {}) =>
+      exchange.json({ method: 'GET', path: `${pathOf(id)}/notices`, query: { after, waitMs } }, options),
+
+    async *followResults<Row>(id: string, { signal }: CallOptions = {}): AsyncGenerator<TargetResult<Row>> {
+      for (let after = 0; ;) {
+        const { results, next, status } = await jobs.results<Row>(id, { after, waitMs: POLL_MS, signal });
+        yield* results;
+        if (hasEnded(status)) return;
+        after = next;
+      }
+    },
+
+    async *followNotices(id, { signal } = {}) {
+      for (let after = 0; ;) {
+        const { notices, omitted, next, status } = await jobs.notices(id, { after, waitMs: POLL_MS, signal });
+        if (omitted > 0) yield { type: 'gap', omitted };
+        for (const notice of notices) yield { type: 'notice', ...notice };
+        if (hasEnded(status)) return;
+        after = next;
+      }
+    },
+
+    async wait(ids, { mode, waitMs, signal } = {}) {
+      const body = { ids: [ids].flat(), mode, waitMs: waitMs ?? POLL_MS };
+      for (;;) {
+        const tally = await exchange.json<WaitResult>(
+          { method: 'POST', path: '/v1/jobs/wait', body },
+          { signal },
+        );
+        const isMet = mode === 'all' ? tally.pending.length === 0 : tally.done.length > 0;
+        if (isMet || tally.gone.length > 0 || waitMs !== undefined) return tally;
+      }
+    },
+
+    cancel: (id, options) => exchange.json({ method: 'POST', path: `${pathOf(id)}/cancel` }, options),
+    delete: (id, options) => exchange.json({ method: 'DELETE', path: pathOf(id) }, options),
+    retry: (id, { targets, signal } = {}) =>
+      exchange.json({ method: 'POST', path: `${pathOf(id)}/retry`, body: { targets } }, { signal }),
+  };
+  return jobs;
+}

@@ -1,0 +1,45 @@
+// pgfan inside another program: the service itself, reached through memory in place of a port.
+// The service is imported on the call, so that a program that wants only the client never loads it.
+import { clientOver } from './client/client.js';
+import { memoryLink } from './client/memory.js';
+import type { Gateway, GatewaySettings } from './client/types.js';
+import type { Config } from './config/types.js';
+
+const LAST_ANSWERS_MS = 1000;
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
+/** Resolves after discovery's first attempt. Throws an error with a line for each mistake in `settings`. */
+export async function createGateway(settings: GatewaySettings): Promise<Gateway> {
+  const { loadConfig } = await import('./config/load.js');
+  const { parseConninfo } = await import('./conninfo/conninfo.js');
+  return embed(loadConfig({ document: settings, env: {}, checkDsn: (dsn) => void parseConninfo(dsn) }));
+}
+
+/** `http` and `auth` have no effect: there is no port, and the caller is an admin. */
+export async function embed(config: Config): Promise<Gateway> {
+  const { startService } = await import('./app.js');
+  const service = await startService(
+    {
+      ...config,
+      http: { ...config.http, host: 'localhost', tls: undefined },
+      auth: { tokens: [], allowAnonymous: false },
+    },
+    { listen: false },
+  );
+  // In place of a listening socket: without it, Node could exit under a call that only waits.
+  const keepAlive = setInterval(() => undefined, LONGEST_TIMER_MS);
+  await service.gateway.fleet.whenReady();
+
+  const link = memoryLink(service.accept);
+  return {
+    ...clientOver(link),
+    async close({ drainMs } = {}) {
+      try {
+        await service.close(drainMs);
+        await link.close(LAST_ANSWERS_MS);
+      } finally {
+        clearInterval(keepAlive);
+      }
+    },
+  };
+}
