@@ -76,7 +76,8 @@ class Stderr {
 
   private startThread(): Worker {
     const workerData: LogThreadData = { cells: this.cells, turn: stdioTurn(2) };
-    const thread = new Worker(workerFile('service-log'), { workerData });
+    // The flags of a program that embeds pgfan, such as --input-type, can keep a thread from starting.
+    const thread = new Worker(workerFile('service-log'), { workerData, execArgv: [] });
     thread.on('message', () => this.reportDrops());
     thread.on('error', () => {
       // There is nowhere to say why. The next line starts another thread.
