@@ -1,4 +1,5 @@
 // The client's interface. What travels is in requests.ts and answers.ts.
+/// <reference types="node" preserve="true" />
 import type { NoticeLevel, NoticeSettings } from '../config/types.js';
 import type {
   Answer,

@@ -1,0 +1,29 @@
+// npm runs this after an install in the checkout, before a pack, and for an install from a git URL.
+// It must not call `npm run build`, which may install, which runs this.
+import { spawnSync } from 'node:child_process';
+import console from 'node:console';
+import { chmodSync, existsSync, readdirSync, rmSync } from 'node:fs';
+import { join } from 'node:path';
+import process from 'node:process';
+
+const COMPILER = 'node_modules/typescript/bin/tsc';
+const BIN = 'dist/src/cli/main.js';
+
+if (existsSync(COMPILER)) {
+  const { status } = spawnSync(process.execPath, [COMPILER], { stdio: ['ignore', 2, 2] });
+  if (status !== 0) process.exit(status ?? 1);
+  removeStaleOutput();
+  chmodSync(BIN, 0o755);
+} else if (!existsSync(BIN)) {
+  console.error('pgfan cannot be built without its dev dependencies: run `npm ci --include=dev`.');
+  process.exit(1);
+}
+
+/** tsc leaves the output of a source that is gone. */
+function removeStaleOutput() {
+  for (const file of readdirSync('dist', { recursive: true })) {
+    const source = file.replace(/\.(js|d\.ts)$/, '.ts');
+    if (file !== '.tsbuildinfo' && !existsSync(source))
+      rmSync(join('dist', file), { recursive: true, force: true });
+  }
+}
