@@ -80,6 +80,7 @@ export type RefusalCode =
   | 'idempotency_mismatch'
   | 'queue_full'
   | 'internal_error'
+  | 'incomplete_table'
   | 'target_unavailable'
   | 'not_ready'
   | 'shutting_down';

@@ -27,6 +27,7 @@ export function audit(log: Logger, fanOut: FanOut): void {
       once,
       readOnly,
       dryRun,
+      reduce: fanOut.reduction,
       status,
       durationMs,
       counts,

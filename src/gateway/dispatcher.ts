@@ -1,12 +1,16 @@
 import type { Limits } from '../config/types.js';
 import { Refusal } from '../errors.js';
 import type { NoticePipeline } from '../notices/pipeline.js';
-import { assign, selectTargets } from './assign.js';
+import { assign, selectTargets, type Task } from './assign.js';
 import { confine, type Caller } from './caller.js';
 import { FanOut } from './fan-out.js';
 import type { Ids } from './ids.js';
 import { NamedQueues } from './named-queues.js';
-import type { FanOutput } from './output/output.js';
+import type { AnswerBudget } from './output/answer-budget.js';
+import { Comparing } from './output/compare.js';
+import type { AnswerOutput, FanOutput } from './output/output.js';
+import { Reducing } from './reduce/reducing.js';
+import { SpoolSpace } from './reduce/spool.js';
 import type { QueryRequest } from './request.js';
 import type { Sessions } from './sessions/sessions.js';
 import type { Fleet } from './targets/fleet.js';
@@ -20,6 +24,8 @@ export interface Order {
   requestBytes?: number;
   /** Chooses the targets in place of the request's own fields. */
   choose?: (index: TargetIndex) => Target[];
+  /** For a retry: the targets of the first job, all of which a `reduce` needs. */
+  whole?: string[];
 }
 
 export interface DispatcherParts {
@@ -30,12 +36,14 @@ export interface DispatcherParts {
   pipeline: NoticePipeline;
   /** Told of every fan-out when it is done. */
   onDone: (fanOut: FanOut) => void;
+  streamBudget: () => AnswerBudget;
 }
 
 /** Admits fan-outs, within the limits on waiting work, and knows which are running. */
 export class Dispatcher {
   readonly running = new Set<FanOut>();
   readonly queues = new NamedQueues();
+  readonly spoolSpace = new SpoolSpace();
   /** Targets that have no backend yet. */
   queuedTargets = 0;
   closing = false;
@@ -43,8 +51,8 @@ export class Dispatcher {
 
   constructor(private readonly parts: DispatcherParts) {}
 
-  /** Starts a fan-out, or throws a Refusal with nothing run and nothing written to `output`. */
-  start(order: Order, output: FanOutput, background: boolean): FanOut {
+  /** Starts a fan-out, or throws a Refusal with nothing run and nothing written to `answer`. */
+  start(order: Order, answer: AnswerOutput, background: boolean): FanOut {
     const { fleet, sessions, ids, pipeline, onDone } = this.parts;
     const { caller, requestBytes = 0 } = order;
     const session =
@@ -55,6 +63,8 @@ export class Dispatcher {
     const request = confine(session?.readOnly ? { ...order.request, readOnly: true } : order.request, caller);
     const index = session?.indexFor(caller) ?? fleet.visibleTo(caller);
     const tasks = assign(request, order.choose?.(index) ?? selectTargets(request, index), caller);
+    const gathering = this.withReduce(order, tasks, session ? index.all : [], answer);
+    const output = request.compare ? new Comparing(gathering, answer) : gathering;
     if (session) session.lend(tasks);
     else this.refuseIfFull(tasks.length, requestBytes);
 
@@ -91,6 +101,29 @@ export class Dispatcher {
   private readonly dequeued = (): void => {
     this.queuedTargets--;
   };
+
+  /** `pinned` are the targets of the request's session. */
+  private withReduce(
+    { caller, request, whole = [] }: Order,
+    tasks: Task[],
+    pinned: readonly Target[],
+    answer: AnswerOutput,
+  ): FanOutput {
+    const { reduce } = request;
+    if (!reduce) return answer;
+    const on = this.parts.fleet.visibleTo(caller).named(reduce.on, 'reduce.on');
+    const running = new Set(tasks.map(({ target }) => target.name));
+    return new Reducing(answer, {
+      caller,
+      request,
+      reduce,
+      on,
+      needsSpare: pinned.some(({ pool }) => pool.server === on.pool.server),
+      leftOut: whole.filter((name) => !running.has(name)),
+      space: this.spoolSpace,
+      budget: this.parts.streamBudget(),
+    });
+  }
 
   private refuseIfFull(targets: number, requestBytes: number): void {
     const { queuedTargets, totalRequestBytes } = this.parts.limits;

@@ -4,7 +4,7 @@ import { Slots } from '../pool/slots.js';
 import type { Task } from './assign.js';
 import type { Caller } from './caller.js';
 import { roundMs, Stop, type FanOutStatus } from './outcome.js';
-import type { FanOutput } from './output/output.js';
+import type { FanOutput, Reduction } from './output/output.js';
 import type { QueryRequest } from './request.js';
 import { TargetRun, type RunContext } from './run/target-run.js';
 import { WaitSet } from './wait-set.js';
@@ -45,6 +45,8 @@ export class FanOut implements RunContext {
   durationMs: number | undefined;
   /** Why it was stopped as a whole, if it was. */
   stopped: Stop | undefined;
+  /** How its `reduce` ended, once it has. */
+  reduction: Reduction | undefined;
 
   private readonly output: FanOutput;
   private succeeded = 0;
@@ -71,9 +73,10 @@ export class FanOut implements RunContext {
     this.done = this.runAll();
   }
 
-  /** Of a fan-out whose targets have finished. */
+  /** Of a fan-out that is done. One whose `reduce` gave no answer is never `ok`. */
   get status(): FanOutStatus {
-    return this.succeeded === this.runs.length ? 'ok' : this.succeeded === 0 ? 'error' : 'partial';
+    const whole = this.succeeded === this.runs.length && (this.reduction?.status ?? 'ok') === 'ok';
+    return whole ? 'ok' : this.succeeded === 0 ? 'error' : 'partial';
   }
 
   /** Starts no more targets, and cancels the running ones on their servers. */
@@ -93,7 +96,7 @@ export class FanOut implements RunContext {
     const deadline = timeoutMs === undefined ? undefined : setTimeout(timeOut, timeoutMs);
     this.startFrom(0);
     await this.waitSet.allFinished;
-    if (this.output.conclude) await this.output.conclude(this);
+    if (this.output.conclude) this.reduction = await this.output.conclude(this);
     clearTimeout(deadline);
     this.durationMs = roundMs(performance.now() - this.startedAt);
   }

@@ -10,7 +10,7 @@ import { Ids } from './ids.js';
 import { Jobs } from './jobs/jobs.js';
 import { AnswerBudget, AnswerMemory } from './output/answer-budget.js';
 import { CollectedOutput, type NoticeListener } from './output/collected.js';
-import type { FanOutput } from './output/output.js';
+import type { AnswerOutput } from './output/output.js';
 import { Sessions } from './sessions/sessions.js';
 import { Fleet } from './targets/fleet.js';
 
@@ -44,13 +44,14 @@ export class Gateway {
       sessions: this.sessions,
       pipeline,
       onDone,
+      streamBudget: () => this.streamBudget(),
     });
     this.jobs = new Jobs(config.jobs, this.dispatcher, (order, onNotice) => this.collector(order, onNotice));
     this.reconfigure(config);
   }
 
   /** Starts a fan-out that its caller waits for, or throws a Refusal with nothing written to `output`. */
-  query(order: Order, output: FanOutput): FanOut {
+  query(order: Order, output: AnswerOutput): FanOut {
     return this.dispatcher.start(order, output, false);
   }
 

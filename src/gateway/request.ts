@@ -8,6 +8,12 @@ export interface NoticeRequest extends Partial<NoticeSettings> {
   max?: number;
 }
 
+export interface ReduceRequest {
+  on: string;
+  sql: string;
+  allowPartial?: boolean;
+}
+
 /** One fan-out, as docs/api.md describes it. A front door has checked its shape. */
 export interface QueryRequest extends Partial<ValueFormat> {
   targets?: string | string[];
@@ -30,6 +36,9 @@ export interface QueryRequest extends Partial<ValueFormat> {
   dryRun?: boolean;
   maxRows?: number;
   notices?: NoticeRequest;
+  reduce?: ReduceRequest;
+  compare?: boolean;
+  csv?: { escapeFormulas?: boolean };
 }
 
 export function valueFormatOf(request: QueryRequest): ValueFormat {

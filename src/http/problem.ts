@@ -28,6 +28,7 @@ export const STATUS_BY_CODE: Record<RefusalCode, number> = {
   idempotency_mismatch: 422,
   queue_full: 429,
   internal_error: 500,
+  incomplete_table: 502,
   target_unavailable: 503,
   not_ready: 503,
   shutting_down: 503,

@@ -1,10 +1,11 @@
 // Answers made of bytes go straight to the socket, past Fastify's serializer.
-import type { ServerResponse } from 'node:http';
+import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import type { FastifyReply } from 'fastify';
 import { toChunks, type JsonParts } from '../gateway/output/json-parts.js';
 
 export const JSON_TYPE = 'application/json; charset=utf-8';
 export const NDJSON_TYPE = 'application/x-ndjson';
+export const CSV_TYPE = 'text/csv';
 
 /** A reader that takes nothing of a large answer for this long is cut off, since the memory is shared. */
 const STALLED_READER_MS = 60_000;
@@ -23,10 +24,14 @@ export function sendJsonParts(reply: FastifyReply, parts: JsonParts): void {
 }
 
 /** Sets the headers of a stream, which leave with its first bytes. */
-export function beginStream(reply: FastifyReply, contentType: string): ServerResponse {
+export function beginStream(
+  reply: FastifyReply,
+  contentType: string,
+  more: OutgoingHttpHeaders = {},
+): ServerResponse {
   // The last header keeps nginx from holding events back.
   const headers = { 'content-type': contentType, 'cache-control': 'no-store', 'x-accel-buffering': 'no' };
-  return reply.hijack().raw.writeHead(200, headers);
+  return reply.hijack().raw.writeHead(200, { ...headers, ...more });
 }
 
 /** Calls `listener` if the caller leaves before the answer is complete. */

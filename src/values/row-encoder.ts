@@ -87,7 +87,7 @@ export class RowEncoder {
   }
 }
 
-function checkRow(view: DataView, start: number, end: number, columnCount: number): void {
+export function checkRow(view: DataView, start: number, end: number, columnCount: number): void {
   if (end - start < 2) throw protocolViolation('a row has no field count');
   const fieldCount = view.getUint16(start);
   if (fieldCount !== columnCount) {
@@ -124,7 +124,7 @@ function prefixOf(text: string): Prefix {
 }
 
 /** A repeated name takes the first of `name_2`, `name_3`... that no other column has, even a later one. */
-function uniqueNames(columns: Column[]): string[] {
+export function uniqueNames(columns: { name: string }[]): string[] {
   const taken = new Set(columns.map(({ name }) => name));
   const lastSuffixes = new Map<string, number>();
   return columns.map(({ name }) => {

@@ -8,8 +8,8 @@ type Shape =
 
 type ScalarKind = 'text' | 'bool' | 'number' | 'bigNumber' | 'timestamp' | 'json' | 'hstore';
 
-/** A domain has its own OID and name, and the shape of its base type. */
-export type PgType = Shape & { readonly oid: number; readonly name: string | null };
+/** A domain has its own OID and name, and the shape of its `base`: the first type below it that is no domain. */
+export type PgType = Shape & { readonly oid: number; readonly name: string | null; readonly base?: PgType };
 
 // Dates, times and oid are missing because to_json leaves their text as it is.
 const SCALAR_KINDS: Record<string, ScalarKind> = {
@@ -83,7 +83,8 @@ export function typesFromLookup(rows: (string | null)[][]): Map<number, PgType> 
     if (!row || depth > MAX_TYPE_DEPTH) return unknownType(oid);
 
     const [, name = null, baseOid, elementOid, delimiter, output] = row;
-    if (Number(baseOid) > 0) return { ...resolve(Number(baseOid), depth + 1), oid, name };
+    const base = Number(baseOid) > 0 ? resolve(Number(baseOid), depth + 1) : undefined;
+    if (base) return { base, ...base, oid, name };
     // The output function decides what the text looks like. Its schema shows if it is off the search_path.
     const outputName = output?.slice(output.lastIndexOf('.') + 1);
     if (outputName === 'array_out') {

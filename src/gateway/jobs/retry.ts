@@ -37,9 +37,10 @@ export function retryOf(
       throw new Refusal('unknown_target', "none of the job's targets exists any more");
     return selectors === undefined ? targets : new TargetIndex(targets).select(selectors, 'targets');
   };
+  const whole = job.order.whole ?? job.targets.map(({ target }) => target);
   const asked = selectors === undefined ? '' : JSON.stringify([...new Set([selectors].flat())].sort());
   return {
     key: createHash('sha256').update(asked).digest('base64'),
-    order: { caller, request, requestBytes, choose },
+    order: { caller, request, requestBytes, choose, whole },
   };
 }

@@ -10,8 +10,15 @@ import type { AnswerBudget } from './answer-budget.js';
 import { HeldShare } from './held-share.js';
 import { pushArray, type JsonParts } from './json-parts.js';
 import { NoticeAllowance } from './notice-allowance.js';
-import type { Completion, FanOutput, Producer, TargetOutput } from './output.js';
-import { closingFields, columnsJson, completionFields, lastCompletion, statusFields } from './result-json.js';
+import type { AnswerOutput, Completion, Coverage, Group, Producer, TargetOutput } from './output.js';
+import {
+  closingFields,
+  columnsJson,
+  completionFields,
+  coverageFields,
+  lastCompletion,
+  statusFields,
+} from './result-json.js';
 
 const DEFAULT_MAX_NOTICES = 100;
 const COMMA = 0x2c;
@@ -29,13 +36,22 @@ interface StatementResult extends Completion {
 /** Hears of every notice that the caller's level allows, whatever `max` is. */
 export type NoticeListener = (target: string, ...notice: Parameters<TargetOutput['notice']>) => void;
 
-export class CollectedOutput implements FanOutput {
+interface ResultOptions {
+  /** Members that come before its own, each with a trailing comma. */
+  lead?: string;
+  /** Its rows go to a reduce, so it has no `rows`. */
+  withoutRows?: boolean;
+  onFinish?: (json: JsonParts) => void;
+}
+
+export class CollectedOutput implements AnswerOutput {
   /** In the order of the targets. */
   readonly results: CollectedResult[] = [];
   /** Further members of the answer, each with its leading comma. */
   readonly extras: JsonParts = [];
   readonly format: ValueFormat;
   readonly maxNotices: number;
+  private readonly targetOptions: ResultOptions;
 
   constructor(
     request: QueryRequest,
@@ -44,12 +60,25 @@ export class CollectedOutput implements FanOutput {
   ) {
     this.format = valueFormatOf(request);
     this.maxNotices = request.notices?.max ?? DEFAULT_MAX_NOTICES;
+    this.targetOptions = { withoutRows: request.reduce !== undefined };
   }
 
   open(producer: Producer): CollectedResult {
-    const result = new CollectedResult(producer, this);
+    const result = new CollectedResult(producer, this, this.targetOptions);
     this.results.push(result);
     return result;
+  }
+
+  openReduced(producer: Producer, coverage: Coverage): TargetOutput {
+    const onFinish = (json: JsonParts): void => {
+      this.extras.push(',"reduced":');
+      for (const part of json) this.extras.push(part);
+    };
+    return new CollectedResult(producer, this, { lead: coverageFields(coverage), onFinish });
+  }
+
+  groups(groups: Group[]): void {
+    this.extras.push(`,"groups":${JSON.stringify(groups)}`);
   }
 }
 
@@ -69,6 +98,7 @@ export class CollectedResult implements TargetOutput {
   constructor(
     private readonly producer: Producer,
     private readonly answer: CollectedOutput,
+    private readonly options: ResultOptions,
   ) {
     this.share = new HeldShare(answer.budget, producer, () => this.dropRows());
     this.allowance = new NoticeAllowance(answer.maxNotices);
@@ -128,16 +158,21 @@ export class CollectedResult implements TargetOutput {
       this.statements = [];
     }
     const { statements } = this;
+    const { lead = '', withoutRows = false, onFinish } = this.options;
     const top = lastCompletion(statements, verdict.status === 'ok' && verdict.rowsDropped);
-    const parts: JsonParts = [`{${statusFields(this.producer.target.name, outcome)},`];
-    pushStatement(parts, top, statements.pop());
+    const parts: JsonParts = [`{${lead}${statusFields(this.producer.target.name, outcome)},`];
+    pushStatement(parts, top, statements.pop(), withoutRows);
     if (statements.length > 0) {
       parts.push(',"earlier":');
-      pushArray(parts, statements.map(earlierJson));
+      pushArray(
+        parts,
+        statements.map((statement) => earlierJson(statement, withoutRows)),
+      );
     }
     parts.push(',"notices":[', ...(this.notices?.take() ?? []));
     parts.push(`],${closingFields(outcome, this.allowance.omitted)}}`);
     this.json = parts;
+    onFinish?.(parts);
   }
 
   private dropRows(): void {
@@ -149,15 +184,22 @@ export class CollectedResult implements TargetOutput {
   }
 }
 
-function pushStatement(parts: JsonParts, completion: Completion, data?: StatementResult): void {
-  parts.push(`${completionFields(completion)},"columns":${data?.columns ?? '[]'},"rows":[`);
+function pushStatement(
+  parts: JsonParts,
+  completion: Completion,
+  data: StatementResult | undefined,
+  withoutRows: boolean,
+): void {
+  parts.push(`${completionFields(completion)},"columns":${data?.columns ?? '[]'}`);
+  if (withoutRows) return;
+  parts.push(',"rows":[');
   for (const chunk of data?.rows ?? []) parts.push(chunk);
   parts.push(']');
 }
 
-function earlierJson(statement: StatementResult): JsonParts {
+function earlierJson(statement: StatementResult, withoutRows: boolean): JsonParts {
   const parts: JsonParts = ['{'];
-  pushStatement(parts, statement, statement);
+  pushStatement(parts, statement, statement, withoutRows);
   parts.push('}');
   return parts;
 }

@@ -7,22 +7,30 @@ import type { Severity } from '../../wire/notice-fields.js';
 import { hasResults, type FanOutStatus, type Outcome } from '../outcome.js';
 import { valueFormatOf, type QueryRequest } from '../request.js';
 import type { AnswerBudget } from './answer-budget.js';
+import { CollectedOutput, CollectedResult } from './collected.js';
 import { HeldShare } from './held-share.js';
 import { NoticeAllowance } from './notice-allowance.js';
 import { Outflow } from './outflow.js';
-import type { Completion, FanOutput, Producer, TargetOutput } from './output.js';
-import { closingFields, columnsJson, completionFields, lastCompletion, statusFields } from './result-json.js';
+import type { AnswerOutput, Completion, Coverage, Group, Producer, TargetOutput } from './output.js';
+import {
+  closingFields,
+  columnsJson,
+  completionFields,
+  coverageFields,
+  lastCompletion,
+  statusFields,
+} from './result-json.js';
 
 const EVENT_END = Buffer.from('}\n');
 
-export class EventStream implements FanOutput {
+export class EventStream implements AnswerOutput {
   private outflow!: Outflow;
   private readonly format: ValueFormat;
   private readonly maxNotices: number;
 
   /** `openDestination` is called once the request has been accepted, so that a refusal can still be sent. */
   constructor(
-    request: QueryRequest,
+    private readonly request: QueryRequest,
     private readonly budget: AnswerBudget,
     private readonly openDestination: () => Writable,
   ) {
@@ -43,6 +51,18 @@ export class EventStream implements FanOutput {
       new NoticeAllowance(this.maxNotices),
       new HeldShare(this.budget, producer),
     );
+  }
+
+  /** It is one event, so it is held until it is whole. */
+  openReduced(producer: Producer, coverage: Coverage): TargetOutput {
+    return new CollectedResult(producer, new CollectedOutput(this.request, this.budget), {
+      lead: `"type":"reduced",${coverageFields(coverage)}`,
+      onFinish: (json) => this.outflow.parts([...json, '\n']),
+    });
+  }
+
+  groups(groups: Group[]): void {
+    this.outflow.text(`${JSON.stringify({ type: 'groups', groups })}\n`);
   }
 
   end(status: FanOutStatus, durationMs: number): void {

@@ -2,6 +2,7 @@ import type { Writable } from 'node:stream';
 import { ByteWriter } from '../../values/byte-writer.js';
 import type { Severity } from '../../wire/notice-fields.js';
 import type { AnswerBudget } from './answer-budget.js';
+import type { JsonParts } from './json-parts.js';
 import { SHARE_BY_SEVERITY } from './notice-allowance.js';
 import type { Producer } from './output.js';
 
@@ -41,6 +42,14 @@ export class Outflow {
     this.flushSoon();
   }
 
+  parts(parts: JsonParts): void {
+    for (const part of parts) {
+      if (typeof part === 'string') this.out.text(part);
+      else this.out.copy(part);
+    }
+    this.flushSoon();
+  }
+
   wroteRow(producer: Producer, bytes: number): void {
     this.flushSoon();
     if (this.unreadBytes - this.unreadNoticeBytes < ROW_BUFFER_BYTES) return;
@@ -61,6 +70,13 @@ export class Outflow {
   end(): void {
     this.flush();
     this.destination.end();
+  }
+
+  /** Writes `lastWords` after all else, and calls `cut` once they have left or never will. */
+  breakOff(lastWords: string, cut: () => void): void {
+    this.flush();
+    if (this.destination.destroyed) cut();
+    else this.destination.write(lastWords, cut);
   }
 
   private flushSoon(): void {

@@ -4,7 +4,10 @@ import type { SqlError } from '../../errors.js';
 import type { Column } from '../../values/row-encoder.js';
 import type { Severity } from '../../wire/notice-fields.js';
 import type { FanOut } from '../fan-out.js';
-import type { Outcome, Stop } from '../outcome.js';
+import type { Outcome, Stop, TargetStatus } from '../outcome.js';
+
+/** Says whose row it is, where the rows of many targets are in one table. */
+export const TARGET_COLUMN = 'pgfan_target';
 
 /** How a statement ended. */
 export interface Completion {
@@ -43,7 +46,30 @@ export interface FanOutput {
   /** Called once for each target, in order. */
   open(producer: Producer): TargetOutput;
   /** Work that follows the last target, and that the fan-out's end waits for. Must not reject. */
-  conclude?(fanOut: FanOut): Promise<void>;
+  conclude?(fanOut: FanOut): Promise<Reduction | undefined>;
   /** The fan-out was canceled or timed out, perhaps during `conclude`. */
   stop?(stop: Stop): void;
+}
+
+export interface Reduction {
+  on: string;
+  status: TargetStatus;
+}
+
+/** The targets whose rows a reduce lacks, wholly or in part. */
+export interface Coverage {
+  missingTargets: string[];
+  truncatedTargets: string[];
+}
+
+export interface Group {
+  targets: string[];
+}
+
+/** An output in one of the forms that a caller can ask for. */
+export interface AnswerOutput extends Pick<FanOutput, 'begin' | 'open'> {
+  /** Takes the result of `reduce`, after the last target's. */
+  openReduced(producer: Producer, coverage: Coverage): TargetOutput;
+  /** Takes the result of `compare`, last of all. A form that lacks this refuses such a request. */
+  groups?(groups: Group[]): void;
 }

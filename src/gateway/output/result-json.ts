@@ -1,7 +1,7 @@
 // The fields that a target's result has in every JSON form, written without their braces.
 import type { Column } from '../../values/row-encoder.js';
 import type { Outcome } from '../outcome.js';
-import type { Completion } from './output.js';
+import type { Completion, Coverage } from './output.js';
 
 export function columnsJson(columns: Column[]): string {
   return JSON.stringify(columns.map(({ name, type }) => ({ name, type: type.name, oid: type.oid })));
@@ -17,6 +17,12 @@ export function statusFields(target: string, { verdict, pid, transaction }: Outc
   const retry = verdict.status === 'ok' ? '' : `,"safeToRetry":${verdict.safeToRetry}`;
   const backend = pid === undefined ? '' : `,"pid":${pid}`;
   return head + applied + retry + backend + (transaction ? `,"transaction":"${transaction}"` : '');
+}
+
+/** With a trailing comma, and empty for a reduce that has every row. */
+export function coverageFields(coverage: Coverage): string {
+  if (coverage.missingTargets.length + coverage.truncatedTargets.length === 0) return '';
+  return `"partial":true,${JSON.stringify(coverage).slice(1, -1)},`;
 }
 
 export function closingFields({ verdict, timing }: Outcome, noticesOmitted: number): string {

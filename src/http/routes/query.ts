@@ -3,16 +3,32 @@ import type { Order } from '../../gateway/dispatcher.js';
 import type { FanOut } from '../../gateway/fan-out.js';
 import type { Gateway } from '../../gateway/gateway.js';
 import type { AnswerBudget } from '../../gateway/output/answer-budget.js';
+import { CsvTable } from '../../gateway/output/csv-table.js';
 import { EventStream } from '../../gateway/output/event-stream.js';
 import { pushArray, type JsonParts } from '../../gateway/output/json-parts.js';
+import type { Coverage } from '../../gateway/output/output.js';
 import { orderOf, type Api } from '../api.js';
-import { beginStream, NDJSON_TYPE, negotiate, onDelivered, onHangUp, sendJsonParts } from '../respond.js';
+import {
+  beginStream,
+  CSV_TYPE,
+  NDJSON_TYPE,
+  negotiate,
+  onDelivered,
+  onHangUp,
+  sendJsonParts,
+} from '../respond.js';
 import { queryBody } from '../schemas/query.js';
+
+const ANSWERS = {
+  'application/json': answerWithJson,
+  [NDJSON_TYPE]: answerWithEvents,
+  [CSV_TYPE]: answerWithCsv,
+};
 
 export function queryRoute(app: Api, gateway: Gateway): void {
   app.post('/v1/query', { schema: { body: queryBody } }, (request, reply) => {
-    const format = negotiate(request.headers.accept, ['application/json', NDJSON_TYPE]);
-    return (format === NDJSON_TYPE ? answerWithEvents : answerWithJson)(gateway, orderOf(request), reply);
+    const format = negotiate(request.headers.accept, ['application/json', NDJSON_TYPE, CSV_TYPE]);
+    return ANSWERS[format](gateway, orderOf(request), reply);
   });
 }
 
@@ -36,6 +52,26 @@ async function answerWithEvents(gateway: Gateway, order: Order, reply: FastifyRe
   const fanOut = gateway.query(order, stream);
   await untilDone(fanOut, budget, reply);
   stream.end(fanOut.status, fanOut.durationMs!);
+}
+
+async function answerWithCsv(gateway: Gateway, order: Order, reply: FastifyReply): Promise<void> {
+  const budget = gateway.streamBudget();
+  const table = new CsvTable(order.request, budget, {
+    open: (coverage) =>
+      beginStream(reply, `${CSV_TYPE}; charset=utf-8`, coverage && coverageHeaders(coverage)),
+    cut: () => reply.raw.destroy(),
+  });
+  await untilDone(gateway.query(order, table), budget, reply);
+  const failure = table.end();
+  if (failure && !reply.raw.headersSent) throw failure;
+}
+
+/** Counts, since thousands of names would not fit a header. */
+function coverageHeaders({ missingTargets, truncatedTargets }: Coverage): Record<string, number> {
+  return {
+    'pgfan-missing-targets': missingTargets.length,
+    'pgfan-truncated-targets': truncatedTargets.length,
+  };
 }
 
 async function untilDone(fanOut: FanOut, budget: AnswerBudget, reply: FastifyReply): Promise<void> {

@@ -82,6 +82,24 @@ export const queryFields = {
       ),
     }),
   ),
+  reduce: Optional(
+    strict(
+      {
+        on: Type.String({ minLength: 1, maxLength: 256, description: 'The one target that runs it.' }),
+        sql: Type.String({ minLength: 1, description: 'Read-only SQL over the table `results`.' }),
+        allowPartial: Optional(Flag({ description: 'Run it even if a target failed or was truncated.' })),
+      },
+      "SQL over all the targets' rows together.",
+    ),
+  ),
+  compare: Optional(Flag({ description: 'Group the targets by identical columns and rows.' })),
+  csv: Optional(
+    strict({
+      escapeFormulas: Optional(
+        Flag({ description: "false leaves out the ' before text that looks like a formula." }),
+      ),
+    }),
+  ),
 };
 
 export const queryBody = strict(queryFields);

@@ -1,0 +1,203 @@
+// A fan-out as one CSV table. CSV has no place for an error, so the table is whole, or refused, or cut.
+import type { Writable } from 'node:stream';
+import { Refusal } from '../../errors.js';
+import { ByteWriter } from '../../values/byte-writer.js';
+import { csvEncoder, csvHeader } from '../../values/csv.js';
+import type { LineEncoder } from '../../values/delimited.js';
+import type { Column } from '../../values/row-encoder.js';
+import type { Outcome } from '../outcome.js';
+import type { QueryRequest } from '../request.js';
+import type { AnswerBudget } from './answer-budget.js';
+import { HeldShare } from './held-share.js';
+import { Outflow } from './outflow.js';
+import {
+  TARGET_COLUMN,
+  type AnswerOutput,
+  type Completion,
+  type Coverage,
+  type Producer,
+  type TargetOutput,
+} from './output.js';
+import {
+  causeOfShortfall,
+  columnDifference,
+  columnSignatures,
+  listShortfalls,
+  type Shortfall,
+} from './shortfall.js';
+
+/** Nothing is written until the table is whole or this large, so that most failures can still be refused. */
+const HOLD_BYTES = 1024 * 1024;
+
+/** The quote is never closed, so that even a saved file does not parse as a whole table. */
+const CUT_MARK = '"pgfan: this table is incomplete';
+
+export interface CsvDestination {
+  /** Called just before the first byte. With `reduce`, `coverage` says what `allowPartial` let pass. */
+  open(coverage: Coverage | undefined): Writable;
+  /** The table failed after it had begun, and its last bytes have been written. */
+  cut(): void;
+}
+
+const IGNORED: TargetOutput = {
+  streams: true,
+  columns() {},
+  row() {},
+  complete() {},
+  notice() {},
+  holdBack() {},
+  finish() {},
+};
+
+export class CsvTable implements AnswerOutput {
+  readonly escapeFormulas: boolean;
+  private readonly reduces: boolean;
+  private readonly sources: CsvSource[] = [];
+  private header: { target: string; names: string[]; signatures: string[] } | undefined;
+  private coverage: Coverage | undefined;
+  private heldBytes = 0;
+  private outflow: Outflow | undefined;
+  private failed = false;
+
+  /** Throws a Refusal for a request that CSV cannot answer. */
+  constructor(
+    request: QueryRequest,
+    readonly budget: AnswerBudget,
+    private readonly destination: CsvDestination,
+  ) {
+    if (request.compare) {
+      throw new Refusal('invalid_request', 'compare: CSV has no place for groups; ask for JSON or NDJSON');
+    }
+    this.escapeFormulas = request.csv?.escapeFormulas ?? true;
+    this.reduces = request.reduce !== undefined;
+  }
+
+  open(producer: Producer): TargetOutput {
+    return this.reduces ? IGNORED : this.addSource(producer, producer.target.name);
+  }
+
+  openReduced(producer: Producer, coverage: Coverage): TargetOutput {
+    this.coverage = coverage;
+    return this.addSource(producer, undefined);
+  }
+
+  /** Call it once the fan-out is done. Ends the table, or gives the reason why there is no whole one. */
+  end(): Refusal | undefined {
+    if (!this.failed) return void (this.outflow ?? this.beginWriting()).end();
+    const shortfalls = this.sources.flatMap(({ target, cause }): Shortfall[] =>
+      cause === undefined ? [] : [{ target, cause }],
+    );
+    const subject = this.reduces
+      ? 'the reduce on'
+      : `${shortfalls.length} of ${this.sources.length} targets:`;
+    return new Refusal(
+      'incomplete_table',
+      `there is no whole table, because of ${subject} ${listShortfalls(shortfalls)}`,
+    );
+  }
+
+  /** Takes the first columns as the table's, and says how any later ones differ. */
+  admit(target: string, columns: Column[]): string | undefined {
+    const signatures = columnSignatures(columns);
+    this.header ??= { target, signatures, names: columns.map(({ name }) => name) };
+    const other = this.header.target === target ? 'an earlier statement' : this.header.target;
+    return columnDifference(signatures, this.header.signatures, other);
+  }
+
+  write(source: CsvSource, encoder: LineEncoder, bytes: Buffer, start: number, end: number): void {
+    if (this.failed) return;
+    const { outflow } = this;
+    const out = outflow?.out ?? (source.held ??= new ByteWriter());
+    const before = out.length;
+    encoder.write(out, bytes, start, end);
+    const added = out.length - before;
+    if (outflow) return outflow.wroteRow(source.producer, added);
+    this.heldBytes += added;
+    this.budget.track(added);
+    if (this.heldBytes > HOLD_BYTES) this.beginWriting();
+  }
+
+  fail(): void {
+    if (this.failed) return;
+    this.failed = true;
+    this.takeHeld();
+    this.outflow?.breakOff(CUT_MARK, () => this.destination.cut());
+  }
+
+  private addSource(producer: Producer, lead: string | undefined): CsvSource {
+    const source = new CsvSource(producer, lead, this);
+    this.sources.push(source);
+    return source;
+  }
+
+  private beginWriting(): Outflow {
+    const outflow = (this.outflow = new Outflow(this.destination.open(this.coverage), this.budget));
+    const names = [...(this.reduces ? [] : [TARGET_COLUMN]), ...(this.header?.names ?? [])];
+    if (names.length > 0) outflow.text(csvHeader(names, this.escapeFormulas));
+    outflow.parts(this.takeHeld());
+    return outflow;
+  }
+
+  /** In the order of the targets. */
+  private takeHeld(): Buffer[] {
+    const chunks = this.sources.flatMap(({ held }) => held?.take() ?? []);
+    for (const source of this.sources) source.held = undefined;
+    this.budget.track(-this.heldBytes);
+    this.heldBytes = 0;
+    return chunks;
+  }
+}
+
+/** One target's part of the table. */
+class CsvSource implements TargetOutput {
+  readonly streams = true;
+  readonly target: string;
+  /** Its lines, until the table begins. */
+  held: ByteWriter | undefined;
+  /** How it spoils the table, if it does. */
+  cause: string | undefined;
+  private encoder: LineEncoder | undefined;
+  private truncated = false;
+  private readonly share: HeldShare;
+
+  constructor(
+    readonly producer: Producer,
+    private readonly lead: string | undefined,
+    private readonly table: CsvTable,
+  ) {
+    this.target = producer.target.name;
+    this.share = new HeldShare(table.budget, producer);
+  }
+
+  columns(columns: Column[]): void {
+    this.encoder = csvEncoder(columns, this.table.escapeFormulas, this.lead);
+    this.failFor(this.table.admit(this.target, columns));
+  }
+
+  row(bytes: Buffer, start: number, end: number): void {
+    this.table.write(this, this.encoder!, bytes, start, end);
+  }
+
+  complete({ truncated }: Completion): void {
+    this.truncated ||= truncated;
+  }
+
+  /** CSV has no place for them. The log has. */
+  notice(): void {}
+
+  holdBack(bytes: number): void {
+    this.share.charge(bytes);
+  }
+
+  finish({ verdict }: Outcome): void {
+    this.share.giveBack();
+    this.encoder = undefined;
+    this.failFor(causeOfShortfall(verdict, this.truncated));
+  }
+
+  private failFor(cause: string | undefined): void {
+    if (cause === undefined) return;
+    this.cause = cause;
+    this.table.fail();
+  }
+}
