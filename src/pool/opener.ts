@@ -36,7 +36,7 @@ export class Opener {
     const endLogin = await server.beginLogin(claim);
     const startedAt = performance.now();
     try {
-      await this.outage.pass(claim, async () => (await this.dial(this.shutdown.signal)).close());
+      await this.outage.pass(claim, (database) => this.probe(database));
       await server.occupy(claim, beyondLimit);
       const pooled = await this.logIn(claim);
       if (!server.limitIsKnown) await this.askLimit(pooled, claim);
@@ -53,13 +53,13 @@ export class Opener {
   }
 
   private async logIn({ interrupt }: Claim): Promise<PooledBackend> {
-    const { server } = this.options;
+    const { server, conninfo } = this.options;
     const abort = new AbortController();
     interrupt.listen((reason) => abort.abort(reason));
     try {
       interrupt.throwIfTriggered();
       const messageLevel = this.options.messageLevel();
-      const backend = await this.outage.watch(this.dial(abort.signal, messageLevel));
+      const backend = await this.outage.watch(this.dial(conninfo, abort.signal, messageLevel));
       if (backend.closedBy) throw backend.closedBy;
       const pooled = new PooledBackend(backend, messageLevel);
       backend.onClosed = () => {
@@ -85,8 +85,18 @@ export class Opener {
     }
   }
 
-  private dial(signal: AbortSignal, messageLevel: string = 'error'): Promise<Backend> {
-    const { conninfo, behindPooler, settings, maxMessageBytes, onStrayNotice: onNotice } = this.options;
+  private async probe(database: string | undefined): Promise<void> {
+    const { conninfo } = this.options;
+    const backend = await this.dial(
+      database ? { ...conninfo, database } : conninfo,
+      this.shutdown.signal,
+      'error',
+    );
+    await backend.close();
+  }
+
+  private dial(conninfo: Conninfo, signal: AbortSignal, messageLevel: string): Promise<Backend> {
+    const { behindPooler, settings, maxMessageBytes, onStrayNotice: onNotice } = this.options;
     const timeoutMs = settings.connectTimeoutMs;
     return dial({ conninfo, behindPooler, messageLevel, maxMessageBytes, timeoutMs, signal, onNotice });
   }

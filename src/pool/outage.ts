@@ -1,14 +1,22 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Unreachable } from '../connection/connect.js';
-import type { SqlError } from '../errors.js';
+import { SqlError } from '../errors.js';
 import { interruptible, type Claim } from './claim.js';
 
 /** A refusal is cheap to ask for again, and callers wait for that: the first query after a restart succeeds. */
-const AFTER_REFUSAL = { firstMs: 25, longestMs: 200 };
+const PAUSES_AFTER_REFUSAL_MS = [25, 50, 100, 200];
+
+/** The first silence may be one database's alone, so it is checked at once. */
+const PAUSES_AFTER_SILENCE_MS = [0, 250, 500, 1000, 2000];
 
 /** Silence takes a whole timeout to find, so callers wait only briefly for the probe, and it goes on without them. */
-const AFTER_SILENCE = { firstMs: 250, longestMs: 2000 };
 const PROBE_PATIENCE_MS = 500;
+
+/** A login can hang on a lock in its own database. One that does not exist is refused by any server that is alive. */
+const NO_DATABASE = 'pgfan_probe';
+
+/** Logs in and out again, to `database` if that is given. */
+type TryLogin = (database: string | undefined) => Promise<unknown>;
 
 interface Failure {
   error: SqlError;
@@ -29,7 +37,7 @@ export class Outage {
   }
 
   /** Resolves if a login is worth trying, and otherwise rejects with the reason that the last one failed. */
-  async pass(claim: Claim, tryLogin: () => Promise<unknown>): Promise<void> {
+  async pass(claim: Claim, tryLogin: TryLogin): Promise<void> {
     const { failure } = this;
     if (!failure) return;
     const waitMs = failure.retryAt - performance.now();
@@ -49,17 +57,17 @@ export class Outage {
       this.answered();
       return result;
     } catch (error) {
-      // One login can hang on a lock in its own database, while others get through.
-      if (error instanceof Unreachable && this.answeredAt < startedAt) this.failed(error, startedAt);
+      if (error instanceof Unreachable) this.failed(error, startedAt);
+      // A refused login is an answer too.
+      else if (error instanceof SqlError) this.answered();
       throw error;
     }
   }
 
-  private startProbe(failure: Failure, waitMs: number, tryLogin: () => Promise<unknown>): Promise<unknown> {
+  private startProbe(failure: Failure, waitMs: number, tryLogin: TryLogin): Promise<unknown> {
     const probe = sleep(waitMs)
-      .then(() => this.watch(tryLogin()))
-      // A refused login is an answer too.
-      .catch((error: unknown) => error instanceof Unreachable || this.answered())
+      .then(() => this.watch(tryLogin(failure.silent ? NO_DATABASE : undefined)))
+      .catch(() => undefined)
       .finally(() => (this.probe = undefined));
     return failure.silent
       ? Promise.race([probe, sleep(waitMs + PROBE_PATIENCE_MS, undefined, { ref: false })])
@@ -72,12 +80,12 @@ export class Outage {
   }
 
   private failed(error: Unreachable, startedAt: number): void {
-    // Logins that were under way together count as one failure.
-    if (this.failure && this.failure.at > startedAt) return;
+    // Logins that were under way together count as one failure, or as none if one of them got through.
+    if ((this.failure?.at ?? this.answeredAt) > startedAt) return;
     const at = performance.now();
     const count = (this.failure?.count ?? 0) + 1;
-    const { firstMs, longestMs } = error.timedOut ? AFTER_SILENCE : AFTER_REFUSAL;
-    const retryAt = at + Math.min(longestMs, firstMs * 2 ** (count - 1));
+    const pauses = error.timedOut ? PAUSES_AFTER_SILENCE_MS : PAUSES_AFTER_REFUSAL_MS;
+    const retryAt = at + pauses[Math.min(count, pauses.length) - 1]!;
     this.failure = { error, silent: error.timedOut, at, retryAt, count };
   }
 }

@@ -52,7 +52,6 @@ export class Execution implements RoundListeners, SideLookup {
   private readonly backend: Backend;
   private readonly facts: Facts;
   private cancellation: Cancellation | undefined;
-  private deadline: NodeJS.Timeout | undefined;
   private sideClaim: Claim | undefined;
 
   constructor(
@@ -82,6 +81,7 @@ export class Execution implements RoundListeners, SideLookup {
       this.cancellation = new Cancellation(backend, stop.error);
       this.flow.beginCancel();
     });
+    const deadline = this.startDeadline();
     try {
       await this.sendAll();
       this.undo = undefined;
@@ -91,7 +91,7 @@ export class Execution implements RoundListeners, SideLookup {
       facts.lost = backend.closedBy !== undefined && !(error instanceof Stop);
     }
     interrupt.listen(undefined);
-    clearTimeout(this.deadline);
+    clearTimeout(deadline);
     this.results.abandon();
     this.sideClaim?.interrupt.trigger(new Error('the lookup is no longer needed'));
     this.cancelLanded = this.cancellation?.end();
@@ -123,6 +123,16 @@ export class Execution implements RoundListeners, SideLookup {
     this.backend.destroy(toSqlError(error));
   }
 
+  /** It also covers pgfan's own queries before the caller's, which can hang just as well. */
+  private startDeadline(): NodeJS.Timeout | undefined {
+    const { request, claim } = this.job;
+    if (request.targetTimeoutMs === undefined) return undefined;
+    return setTimeout(() => {
+      const message = `targetTimeoutMs (${request.targetTimeoutMs} ms) ran out`;
+      claim.interrupt.trigger(new Stop('timeout', new SqlError(SqlState.queryCanceled, message)));
+    }, request.targetTimeoutMs);
+  }
+
   private async sendAll(): Promise<void> {
     const { backend, facts, once } = this;
     const { target, request, source } = this.job;
@@ -138,13 +148,19 @@ export class Execution implements RoundListeners, SideLookup {
 
     this.correctSession();
     if (once) await once.prepare(!facts.alwaysRollsBack);
-    if (request.settings && !localSettings) await this.applySettings();
-    const plan = this.job.work.plan({
-      standardStrings: backend.parameters.get('standard_conforming_strings') !== 'off',
-      inTransaction: backend.transaction !== 'I',
-      localSettings,
-      guarded,
-    });
+    const planNow = (): Plan =>
+      this.job.work.plan({
+        standardStrings: backend.parameters.get('standard_conforming_strings') !== 'off',
+        inTransaction: backend.transaction !== 'I',
+        localSettings,
+        guarded,
+      });
+    // A failed transaction refuses settings, which must not keep a session from rolling it back.
+    const onlyRecovers =
+      backend.transaction === 'E' &&
+      planNow().rounds.every(({ steps }) => steps.every((step) => step.control));
+    if (request.settings && !localSettings && !onlyRecovers) await this.applySettings();
+    const plan = planNow();
     facts.writes = plan.writes;
     // A parameter that cannot be sent is better found before earlier statements have committed.
     for (const round of plan.rounds) if (!stepToDescribe(round)) encodeRound(round);
@@ -154,7 +170,7 @@ export class Execution implements RoundListeners, SideLookup {
       facts.alreadyApplied = !(await once.lock(this.job.claim.interrupt));
     }
     for (const round of plan.rounds) if (!facts.alreadyApplied) await this.sendRound(plan, round);
-    if (once && locksKey && !facts.alreadyApplied && backend.transaction === 'I') await once.insert();
+    if (once && locksKey && !facts.alreadyApplied && backend.transaction === 'I') await once.record();
     this.appliedSettings ||= guarded;
   }
 
@@ -173,10 +189,7 @@ export class Execution implements RoundListeners, SideLookup {
     if (report.error) throw report.error;
 
     if (results.awaitedOids) await this.releaseHeldResults(results.awaitedOids);
-    if (round.opensOnce && !(await this.once!.insert())) {
-      facts.alreadyApplied = true;
-      await command(backend, 'ROLLBACK');
-    }
+    if (round.opensOnce) facts.alreadyApplied = !(await this.once!.recordOrRollBack());
   }
 
   /** Sent ahead without waiting, and as a query of its own: in the caller's, it would make one transaction of both. */
@@ -215,16 +228,9 @@ export class Execution implements RoundListeners, SideLookup {
 
   /** Comes just before each write of the caller's SQL, and throws if that must not happen. */
   private markSent(): void {
-    const { request, claim } = this.job;
-    claim.interrupt.throwIfTriggered();
+    this.job.claim.interrupt.throwIfTriggered();
     if (this.backend.closedBy) throw this.backend.closedBy;
-    if (this.facts.sent) return;
     this.facts.sent = true;
-    if (request.targetTimeoutMs === undefined) return;
-    this.deadline = setTimeout(() => {
-      const message = `targetTimeoutMs (${request.targetTimeoutMs} ms) ran out`;
-      claim.interrupt.trigger(new Stop('timeout', new SqlError(SqlState.queryCanceled, message)));
-    }, request.targetTimeoutMs);
   }
 
   private async releaseHeldResults(oids: Iterable<number>): Promise<void> {

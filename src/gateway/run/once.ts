@@ -5,16 +5,23 @@ import type { Backend } from '../../connection/backend.js';
 import { command } from '../../connection/command.js';
 import { SqlError, SqlState } from '../../errors.js';
 import type { Interrupt } from '../../pool/claim.js';
+import { quoteLiteral } from '../../sql/quote.js';
 
 /** The table's comment holds its format. One without, as after a restore with --no-comments, is the first. */
 const FORMAT = 1;
 const FORMAT_COMMENT = /^pgfan_applied format (\d+)/;
 
-const LOCATE = `SELECT c.relnamespace::pg_catalog.regnamespace, pg_catalog.obj_description(c.oid, 'pg_class')
+const OWN_ROLE = 'SET LOCAL role TO DEFAULT';
+
+/** Without a reset, an earlier request's search_path would lead to a second table, and a second application. */
+const AS_AT_LOGIN = `${OWN_ROLE}; SET LOCAL search_path TO DEFAULT`;
+
+const LOCATE = `${AS_AT_LOGIN};
+SELECT c.relnamespace::pg_catalog.regnamespace, pg_catalog.obj_description(c.oid, 'pg_class')
 FROM pg_catalog.pg_class c WHERE c.oid OPERATOR(pg_catalog.=) pg_catalog.to_regclass('pgfan_applied')`;
 
 // One transaction, under a lock: two CREATE TABLE IF NOT EXISTS at once can both find nothing.
-const CREATE = `SET LOCAL client_min_messages = error;
+const CREATE = `${AS_AT_LOGIN}; SET LOCAL client_min_messages = error;
 SELECT pg_catalog.pg_advisory_xact_lock(${lockOf('')});
 CREATE TABLE IF NOT EXISTS pgfan_applied (
   key text PRIMARY KEY,
@@ -25,9 +32,17 @@ CREATE TABLE IF NOT EXISTS pgfan_applied (
 COMMENT ON TABLE pgfan_applied IS 'pgfan_applied format ${FORMAT}: the keys of requests sent with "once"'`;
 
 const LOCK_RETRY_MS = 100;
+const SERIALIZATION_FAILURE = '40001';
 
 function lockOf(key: string): string {
   return `'${createHash('sha256').update(`pgfan_applied:${key}`).digest().readBigInt64BE()}'::pg_catalog.int8`;
+}
+
+/** In hex, so that it is the same text whatever client_encoding the request has set. */
+function textValue(text: string | undefined): string {
+  if (text === undefined) return 'NULL';
+  const hex = Buffer.from(text.replaceAll('\0', '\ufffd')).toString('hex');
+  return `pg_catalog.convert_from(pg_catalog.decode('${hex}', 'hex'), 'UTF8')`;
 }
 
 export interface OnceRecord {
@@ -45,7 +60,7 @@ export class Once {
 
   constructor(
     private readonly backend: Backend,
-    private readonly record: OnceRecord,
+    private readonly entry: OnceRecord,
   ) {}
 
   /** Finds the table on the connection's search_path. A dry run creates none. */
@@ -73,25 +88,52 @@ export class Once {
   }
 
   /** Records the key, and says whether it was new. A twin's uncommitted record makes this wait for its outcome. */
-  async insert(): Promise<boolean> {
+  async record(): Promise<boolean> {
     if (!this.table) return true;
-    const { key, queryId, label = null } = this.record;
-    const sql = `INSERT INTO ${this.table} (key, query_id, label) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING RETURNING 1`;
-    return (
-      (await command(this.backend, sql, [key, queryId, label?.replaceAll('\0', '\ufffd') ?? null])).length > 0
+    const { key, queryId, label } = this.entry;
+    const values = [key, queryId, label].map(textValue).join(', ');
+    return this.findsRow(
+      `INSERT INTO ${this.table} (key, query_id, label) VALUES (${values}) ON CONFLICT DO NOTHING RETURNING 1`,
     );
+  }
+
+  /** The same, in the request's own transaction, which is ended unless the key is new. */
+  async recordOrRollBack(): Promise<boolean> {
+    let conflict: SqlError | undefined;
+    try {
+      if (await this.record()) return true;
+    } catch (error) {
+      // Above READ COMMITTED, this is how a twin that committed meanwhile shows.
+      if (!(error instanceof SqlError) || error.code !== SERIALIZATION_FAILURE) throw error;
+      conflict = error;
+    }
+    await command(this.backend, 'ROLLBACK');
+    if (conflict && !(await this.isRecorded())) throw conflict;
+    return false;
   }
 
   /** For statements that commit one by one: keeps twins out until the backend is reset, and says whether the key is new. */
   async lock(interrupt: Interrupt): Promise<boolean> {
-    const lock = lockOf(this.record.key);
+    const lock = lockOf(this.entry.key);
     // A statement that waited for the lock would hold a snapshot, and deadlock with a twin's CREATE INDEX CONCURRENTLY.
     while ((await command(this.backend, `SELECT pg_catalog.pg_try_advisory_lock(${lock})`))[0]?.[0] !== 't') {
       await sleep(LOCK_RETRY_MS);
       interrupt.throwIfTriggered();
     }
     this.unlock = `SELECT pg_catalog.pg_advisory_unlock(${lock})`;
-    const sql = `SELECT 1 FROM ${this.table} WHERE key OPERATOR(pg_catalog.=) $1`;
-    return (await command(this.backend, sql, [this.record.key])).length === 0;
+    return !(await this.isRecorded());
+  }
+
+  private isRecorded(): Promise<boolean> {
+    return this.findsRow(
+      `SELECT 1 FROM ${this.table} WHERE key OPERATOR(pg_catalog.=) ${textValue(this.entry.key)}`,
+    );
+  }
+
+  /** Runs `sql` as the connection's own role, since one that the request has taken may have no rights to the table. */
+  private async findsRow(sql: string): Promise<boolean> {
+    const [shown] = await command(this.backend, 'SHOW role');
+    const restore = `SET LOCAL role = ${quoteLiteral(shown?.[0] ?? 'none')}`;
+    return (await command(this.backend, `${OWN_ROLE}; ${sql}; ${restore}`)).length > 0;
   }
 }

@@ -120,7 +120,12 @@ export class Work {
 
   private opened(opening: Step[], rest: Step[]): Round[] {
     if (this.request.once === undefined) return pipelined([...opening, ...rest]);
-    return [{ steps: opening, opensOnce: true }, ...pipelined(rest)];
+    // SET TRANSACTION must come before any query, the one that records the key included.
+    const modes = rest.findIndex((step) => step.control !== 'mode');
+    return [
+      { steps: [...opening, ...rest.slice(0, modes)], opensOnce: true },
+      ...pipelined(rest.slice(modes)),
+    ];
   }
 }
 

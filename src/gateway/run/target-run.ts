@@ -10,6 +10,7 @@ import type { QueryRequest } from '../request.js';
 import type { Target } from '../targets/target.js';
 import { borrowFromPool } from './backend-source.js';
 import { Execution, type Assignment } from './execution.js';
+import { fitError } from './error-size.js';
 import { judge } from './verdict.js';
 
 /** What the targets of one fan-out share. */
@@ -22,6 +23,8 @@ export interface RunContext {
   /** Limits to pass before asking for a backend. */
   readonly gates: readonly Slots[];
   readonly pipeline: NoticePipeline;
+  /** Only their number counts here: they share the room for errors. */
+  readonly runs: readonly unknown[];
   /** Called once for each target, when it gets a backend or ends without one. */
   dequeued(): void;
   finished(run: TargetRun): void;
@@ -137,6 +140,7 @@ export class TargetRun implements Producer {
   private finish(verdict: Verdict): void {
     const { claim, source, output } = this.assignment;
     if (this.borrowedAt === undefined) this.context.dequeued();
+    if (verdict.status !== 'ok') verdict.error = fitError(verdict.error, this.context.runs.length);
     const now = performance.now();
     const borrowedAt = this.borrowedAt ?? now;
     const timing = {

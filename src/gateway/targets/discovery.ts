@@ -42,7 +42,7 @@ export class Discovery {
   }
 
   get targets(): Target[] {
-    return this.source.unavailable ? [this.source] : [...this.found.values()];
+    return this.loaded ? [...this.found.values()] : [this.source];
   }
 
   /** Refreshes now, unless that is under way. */
@@ -54,6 +54,10 @@ export class Discovery {
     this.stopped = true;
     clearTimeout(this.timer);
     this.claim?.interrupt.trigger(new Error('discovery has stopped'));
+  }
+
+  private get loaded(): boolean {
+    return this.status.targets !== null;
   }
 
   private async refresh(): Promise<void> {
@@ -101,11 +105,10 @@ export class Discovery {
     for (const [, target] of gone) void target.pool.close();
 
     const added = this.found.size - before.size + gone.length;
-    if (source.unavailable || this.failures > 0 || added + gone.length > 0) {
+    if (!this.loaded || this.failures > 0 || added + gone.length > 0) {
       const counts = { targets: this.found.size, added, removed: gone.length };
       this.services.log.info({ connection: source.name, ...counts }, 'discovery listed the databases');
     }
-    source.unavailable = undefined;
     this.failures = 0;
     this.status = { targets: this.found.size, refreshedAt: new Date().toISOString() };
     this.onChange();
@@ -114,7 +117,7 @@ export class Discovery {
   private fail(error: SqlError): void {
     const { source } = this;
     if (error.message !== this.status.error?.message) {
-      const kept = source.unavailable ? 'there is no list yet' : 'the last list is kept';
+      const kept = this.loaded ? 'the last list is kept' : 'there is no list yet';
       this.services.log.warn(
         { connection: source.name, code: error.code, cause: error.message },
         `discovery failed; ${kept}`,
@@ -122,7 +125,8 @@ export class Discovery {
     }
     this.failures++;
     this.status = { ...this.status, error };
-    source.unavailable &&= new SqlError(
+    if (this.loaded) return;
+    source.unavailable = new SqlError(
       error.code,
       `the databases of ${source.name} could not be listed: ${error.message}`,
     );

@@ -18,6 +18,7 @@ export class Fleet {
   private readonly liveChanges = new Map<string, Definition | null>();
   private index = new TargetIndex([]);
   private indexByCaller = new WeakMap<Caller, TargetIndex>();
+  private wasReady = false;
 
   constructor(private readonly services: ConnectionServices) {}
 
@@ -29,9 +30,9 @@ export class Fleet {
     return this.index.all;
   }
 
-  /** Whether every `discover` has had its first try. */
+  /** Whether every `discover` has had its first try. One added later must not take a working service out of use. */
   get ready(): boolean {
-    return this.all.every(({ discovery }) => discovery?.attempted ?? true);
+    return (this.wasReady ||= this.all.every(({ discovery }) => discovery?.attempted ?? true));
   }
 
   async whenReady(): Promise<void> {
@@ -84,18 +85,22 @@ export class Fleet {
   put(caller: Caller, config: ConnectionConfig): boolean {
     const { name, groups } = config;
     const replaced = this.connections.get(name)?.own.config;
-    requireCover(caller, config);
+    const own = replaced && covers(caller, replaced) ? replaced : undefined;
+    // A group gives no right to a name: that would show which are taken, and reach into other tokens' globs.
+    requireCover(caller, own ? config : { ...config, groups: [] });
     if (replaced) requireCover(caller, replaced);
     // A group decides whose requests reach this DSN.
-    const foreign = groups.find((group) => !caller.targets.includes('*') && !caller.targets.includes(group));
+    const permitted = [...caller.targets, ...(own?.groups ?? [])];
+    const foreign = groups.find((group) => !permitted.includes('*') && !permitted.includes(group));
     if (foreign) throw new Refusal('forbidden', `groups: "${foreign}" is not among this token's targets`);
 
     const others = this.all.map(({ own }) => own.config).filter((other) => other !== replaced);
     const taken =
       groups.find((group) => group === name || others.some((other) => other.name === group)) ??
-      (others.some(
-        (other) => other.groups.includes(name) || (other.discover && name.startsWith(`${other.name}.`)),
-      ) &&
+      (!replaced &&
+        others.some(
+          (other) => other.groups.includes(name) || (other.discover && name.startsWith(`${other.name}.`)),
+        ) &&
         name);
     if (taken)
       throw new Refusal('name_taken', `"${taken}" is already the name of another connection or a group`);

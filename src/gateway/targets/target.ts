@@ -29,7 +29,10 @@ export class Target {
   readonly types = new TypeCatalog();
   /** Replaced, never changed in place, so that a running query keeps the levels it began with. */
   notices: NoticeSettings;
-  /** Set while it stands in for a `discover` list that has never loaded: why every query on it fails. */
+  /**
+   * Set on the database that `discover` asks, which stands in for a list that has never loaded: why every query
+   * on it fails. It stays set, or a request that queued before the list loaded would run in the wrong database.
+   */
   unavailable: SqlError | undefined;
 
   /** `config` is the connection's, so a discovered target's name differs from its config's. */
