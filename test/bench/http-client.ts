@@ -1,12 +1,12 @@
 import { once } from 'node:events';
 import { connect, type Socket } from 'node:net';
 
-const MAX_RESPONSE_BYTES = 256 * 1024 * 1024;
+const DEFAULT_CAPACITY = 256 * 1024 * 1024;
 
+/** Its body lies in the client's buffer, so it is only there until a later reply overwrites it. */
 export interface Reply {
   status: number;
-  /** Decodes the body, which is only there until the next request. */
-  text(): string;
+  body(): Buffer;
 }
 
 /**
@@ -14,21 +14,29 @@ export interface Reply {
  * what it measures, and node:http would spend them on allocating and copying.
  */
 export class HttpClient {
-  private readonly buffer = Buffer.allocUnsafeSlow(MAX_RESPONSE_BYTES);
   private readonly socket: Socket;
   private filled = 0;
-  private waiting?: { parser: ReplyParser; resolve(reply: Reply): void; reject(error: Error): void };
+  private waiting?: {
+    parser: ReplyParser;
+    keep: boolean;
+    resolve(reply: Reply): void;
+    reject(error: Error): void;
+  };
 
-  static async open(url: string): Promise<HttpClient> {
-    const client = new HttpClient(new URL(url));
+  /** `capacity` must hold the largest reply, and those kept before it. */
+  static async open(port: number, capacity = DEFAULT_CAPACITY): Promise<HttpClient> {
+    const client = new HttpClient(port, Buffer.allocUnsafeSlow(capacity));
     await once(client.socket, 'connect');
     return client;
   }
 
-  private constructor(private readonly url: URL) {
+  private constructor(
+    private readonly port: number,
+    private readonly buffer: Buffer,
+  ) {
     this.socket = connect({
-      host: url.hostname,
-      port: Number(url.port),
+      host: '127.0.0.1',
+      port,
       noDelay: true,
       onread: { buffer: () => this.buffer.subarray(this.filled), callback: (bytes) => this.received(bytes) },
     });
@@ -36,14 +44,30 @@ export class HttpClient {
     this.socket.on('close', () => this.waiting?.reject(new Error('the server closed the connection')));
   }
 
-  request(method: string, path: string, body = ''): Promise<Reply> {
+  /** A request's bytes, to be built before the clock starts. */
+  prepare(method: string, path: string, json?: unknown): Buffer {
+    const body = json === undefined ? '' : JSON.stringify(json);
+    const head = `${method} ${path} HTTP/1.1\r\nHost: 127.0.0.1:${this.port}\r\n`;
+    const framing =
+      body && `Content-Type: application/json\r\nContent-Length: ${Buffer.byteLength(body)}\r\n`;
+    return Buffer.from(`${head}${framing}\r\n${body}`);
+  }
+
+  /** Unless this reply is to be kept, the next one overwrites it, and all that were kept before it. */
+  send(request: Buffer, keep = false): Promise<Reply> {
     return new Promise((resolve, reject) => {
-      this.waiting = { parser: new ReplyParser(), resolve, reject };
-      const head = `${method} ${path} HTTP/1.1\r\nHost: ${this.url.host}\r\n`;
-      const framing =
-        body && `Content-Type: application/json\r\nContent-Length: ${Buffer.byteLength(body)}\r\n`;
-      this.socket.write(`${head}${framing}\r\n${body}`, (error) => error && reject(error));
+      this.waiting = { parser: new ReplyParser(this.filled), keep, resolve, reject };
+      this.socket.write(request, (error) => error && reject(error));
     });
+  }
+
+  /** For use outside the timed parts: gives the body of a reply that must be a success. */
+  async text(method: string, path: string, json?: unknown): Promise<string> {
+    return successOf(await this.send(this.prepare(method, path, json))).toString();
+  }
+
+  async json(method: string, path: string, json?: unknown): Promise<any> {
+    return JSON.parse(await this.text(method, path, json));
   }
 
   close() {
@@ -54,18 +78,25 @@ export class HttpClient {
     this.filled += bytes;
     const reply = this.waiting?.parser.parse(this.buffer.subarray(0, this.filled));
     if (reply) {
-      this.filled = 0;
+      if (!this.waiting?.keep) this.filled = 0;
       this.waiting?.resolve(reply);
     }
     return true;
   }
 }
 
+export function successOf(reply: Reply): Buffer {
+  const body = reply.body();
+  if (reply.status >= 300) throw new Error(`the answer was ${reply.status}: ${body.subarray(0, 500)}`);
+  return body;
+}
+
 /** Finds where a reply ends, without touching its body. */
 class ReplyParser {
   private head?: { status: number; contentLength: number | undefined };
-  private position = 0;
   private readonly parts: Buffer[] = [];
+
+  constructor(private position: number) {}
 
   /** `bytes` is all that has arrived so far. */
   parse(bytes: Buffer): Reply | undefined {
@@ -73,16 +104,17 @@ class ReplyParser {
     if (!this.head) return undefined;
     const { status, contentLength } = this.head;
     const complete = contentLength === undefined ? this.takeChunks(bytes) : this.take(bytes, contentLength);
-    return complete ? { status, text: () => Buffer.concat(this.parts).toString() } : undefined;
+    return complete ? { status, body: () => Buffer.concat(this.parts) } : undefined;
   }
 
   private readHead(bytes: Buffer) {
-    const end = bytes.indexOf('\r\n\r\n');
+    const end = bytes.indexOf('\r\n\r\n', this.position);
     if (end < 0) return undefined;
+    const head = bytes.toString('latin1', this.position, end);
     this.position = end + 4;
-    const head = bytes.toString('latin1', 0, end);
     const length = /^content-length: *(\d+)/im.exec(head)?.[1];
-    return { status: Number(head.split(' ')[1]), contentLength: length ? Number(length) : undefined };
+    const chunked = /^transfer-encoding: *chunked/im.test(head);
+    return { status: Number(head.slice(9, 12)), contentLength: chunked ? undefined : Number(length ?? 0) };
   }
 
   private take(bytes: Buffer, length: number) {

@@ -1,14 +1,36 @@
-import { createReadStream } from 'node:fs';
-import { createInterface } from 'node:readline';
+import assert from 'node:assert/strict';
+import { readFileSync, statSync, truncateSync } from 'node:fs';
+import { setTimeout as delay } from 'node:timers/promises';
 
-/** Counts the lines that hold the whole of `message`, and the most bytes that one has beside it. */
-export async function tallyLog(file: string, message: string) {
-  let lines = 0;
-  let longestBytes = 0;
-  for await (const line of createInterface({ input: createReadStream(file) })) {
-    if (!line.includes(message)) continue;
-    lines++;
-    longestBytes = Math.max(longestBytes, Buffer.byteLength(`${line}\n`));
+const QUIET_MS = 25;
+const TIMEOUT_MS = 30_000;
+
+/**
+ * Waits until the file holds `message` exactly `count` times, and empties it, so that the disk has no backlog
+ * to write during later rounds. Only the size is watched until it rests: reading would slow the writer.
+ */
+export async function takeLines(file: string, message: string, count: number) {
+  const deadline = performance.now() + TIMEOUT_MS;
+  let size = -1;
+  let grewAt = 0;
+  for (let restsAt = Infinity; ; await delay(1)) {
+    const now = performance.now();
+    const sizeNow = statSync(file).size;
+    if (sizeNow !== size) [size, grewAt, restsAt] = [sizeNow, now, now + QUIET_MS];
+    if (now < restsAt) continue;
+
+    const found = occurrences(readFileSync(file), Buffer.from(message));
+    if (found >= count || now > deadline) {
+      assert.equal(found, count, `${file} has ${found} notices, and ${count} were raised`);
+      truncateSync(file);
+      return { writtenAt: grewAt, bytesPerNotice: size / count };
+    }
+    restsAt = performance.now() + QUIET_MS;
   }
-  return { lines, extraBytes: lines > 0 ? longestBytes - Buffer.byteLength(message) : NaN };
+}
+
+function occurrences(bytes: Buffer, needle: Buffer) {
+  let count = 0;
+  for (let at = bytes.indexOf(needle); at >= 0; at = bytes.indexOf(needle, at + needle.length)) count++;
+  return count;
 }

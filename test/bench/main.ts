@@ -1,27 +1,34 @@
-import { availableParallelism, cpus } from 'node:os';
-import { parseArgs } from 'node:util';
+import { mkdtempSync, writeFileSync } from 'node:fs';
+import { availableParallelism, cpus, tmpdir } from 'node:os';
+import { join, resolve } from 'node:path';
+import { fileURLToPath } from 'node:url';
 import { messageOf, SetupError } from '../../src/errors.js';
+import { forgetLibpqVariables } from '../../src/local-postgres/environment.js';
+import { ratiosChart } from './charts/ratios.js';
+import { OPTIONS_HELP, readOptions, type Options } from './options.js';
+import { Report } from './report.js';
 import type { Scenario } from './scenario.js';
-import { rows } from './scenarios/rows.js';
-import { storm } from './scenarios/storm.js';
-import { openStage } from './stage.js';
+import { chatter, rows, storm, tiny } from './scenarios/headline.js';
+import { flood, sinks } from './scenarios/sinks.js';
+import { choosePostgres, Stage } from './stage.js';
 
-const SCENARIOS: Scenario[] = [storm, rows];
+const SCENARIOS: Scenario[] = [chatter, rows, storm, tiny, flood, sinks];
+
+const DOCS = fileURLToPath(new URL('../../docs', import.meta.url));
+const QUICK_WARNING = 'This is a quick run, with sizes shrunk: its figures are not for quoting';
 
 const USAGE = [
-  'Usage: npm run bench -- [--rounds N] [SCENARIO ...]',
-  ...SCENARIOS.map(({ name, title }) => `  ${name.padEnd(8)}${title}`),
+  `Usage: npm run bench -- [OPTION ...] [SCENARIO ...]\n${OPTIONS_HELP}\n`,
+  ...SCENARIOS.map(({ name, title }) => `  ${name.padEnd(10)}${title}`),
 ].join('\n');
 
 function readArguments() {
   try {
-    const { values, positionals } = parseArgs({
-      options: { rounds: { type: 'string', default: '21' }, help: { type: 'boolean' } },
-      allowPositionals: true,
-    });
-    if (!/^[1-9]\d*$/.test(values.rounds)) throw new Error('--rounds must be a whole number above 0');
-    const scenarios = positionals.length > 0 ? positionals.map(scenarioNamed) : SCENARIOS;
-    return { scenarios, rounds: Number(values.rounds), help: values.help };
+    const options = readOptions(process.argv.slice(2));
+    return {
+      options,
+      scenarios: options.scenarios.length > 0 ? options.scenarios.map(scenarioNamed) : SCENARIOS,
+    };
   } catch (error) {
     throw new SetupError(`${messageOf(error)}\n${USAGE}`);
   }
@@ -33,25 +40,49 @@ function scenarioNamed(name: string): Scenario {
   return scenario;
 }
 
-async function main() {
-  const { scenarios, rounds, help } = readArguments();
-  if (help) return console.log(USAGE);
-
-  const stage = await openStage(rounds);
-  try {
-    console.log(`Postgres ${stage.remote.version}, Node ${process.versions.node}`);
-    console.log(`${availableParallelism()} cores (${cpus()[0]?.model}), shared by servers, peers and client`);
-    console.log(`${rounds} alternating rounds after warm-up`);
-    for (const scenario of scenarios) {
-      console.log(`\n${scenario.name}: ${scenario.title}`);
-      for (const { claim, met } of await scenario.run(stage)) {
-        console.log(`  ${claim}: ${met ? 'met' : 'MISSED'}`);
-        if (!met) process.exitCode = 1;
-      }
-    }
-  } finally {
-    await stage.remote.destroy();
+function writeCharts(report: Report, { quick }: Options) {
+  if (report.ratios.length > 0) report.charts.set('ratios.svg', ratiosChart(report.ratios));
+  if (report.charts.size === 0) return console.log('These scenarios and peers give no chart.');
+  const folder = quick ? mkdtempSync(join(tmpdir(), 'pgfan-charts-')) : DOCS;
+  for (const [name, svg] of report.charts) {
+    writeFileSync(join(folder, name), svg);
+    console.log(`Drew ${join(folder, name)}`);
   }
+}
+
+async function main() {
+  const { options, scenarios } = readArguments();
+  if (options.help) return console.log(USAGE);
+
+  forgetLibpqVariables();
+  const postgres = await choosePostgres();
+  const report = new Report(options.quick);
+  // Saved as it grows, so that a bad path shows at once and a late failure loses nothing.
+  const save = () => options.markdown && writeFileSync(options.markdown, report.markdown());
+  if (options.quick) report.note(QUICK_WARNING);
+  if (options.cpuProf) report.note('pgfan runs under the profiler, which slows it');
+  report.note(`Postgres ${postgres.version}, Node ${process.versions.node}`);
+  report.note(`${availableParallelism()} cores (${cpus()[0]?.model}), shared by servers, peers and client`);
+  report.note('Peers take turns after a warm-up, and every answer and every log is checked');
+  report.note(
+    "CPU time, per round, and peak RSS are those of the peer's own process, not of the remote server",
+  );
+  save();
+
+  for (const { name, title, cluster, run } of scenarios) {
+    const start = performance.now();
+    report.heading(name, title);
+    const cpuProf = options.cpuProf && resolve(options.cpuProf, name);
+    await Stage.with(postgres, { ...options, cpuProf }, cluster?.() ?? {}, (stage) => run(stage, report));
+    console.log(`  (${Math.round((performance.now() - start) / 1000)} s)`);
+    save();
+  }
+
+  console.log();
+  if (options.charts) writeCharts(report, options);
+  if (options.quick) console.log(QUICK_WARNING);
+  for (const failure of report.failures) console.log(`Failed: ${failure}`);
+  if (report.failures.length > 0) process.exitCode = 1;
 }
 
 // Exiting is enough: the clusters end with this process, and the rest is cleaned up on 'exit'.

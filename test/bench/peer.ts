@@ -1,27 +1,28 @@
 import type { Stage } from './stage.js';
+import type { Workload } from './workloads.js';
 
-/** One fan-out, the same for every peer. */
-export interface Workload {
-  connections: number;
-  sql: string;
-  /** The result's columns as SQL declares them, for peers that must be told. */
-  columns: string;
-  /** Each connection's rows, as pgfan's JSON has them. */
-  expectedRows: unknown[][];
-  /** Fields of pgfan's request, beside `targets` and `sql`. */
-  request?: Record<string, unknown>;
-}
+export const PEER_NAMES = ['pgfan', 'dblink', 'plproxy', 'pg', 'postgres', 'floor'] as const;
+export type PeerName = (typeof PEER_NAMES)[number];
 
 /** One way to fan out, with its connections already open. */
 export interface Peer {
   name: string;
-  /** Where its notices are logged. */
-  logFile: string;
+  /** The process that does its work. */
+  pid: number;
+  /** Where its notices are logged, if anywhere. */
+  logFile?: string;
   /** The timed part: one fan-out, until the whole answer has arrived. */
   fanOut(): Promise<void>;
-  /** Throws unless the last answer was right, and waits out any work that the fan-out left behind. */
-  settle(): Promise<void>;
+  /** Throws unless the last answer was right. */
+  check(): void;
   close(): Promise<void>;
 }
 
-export type OpenPeer<Opened extends Peer = Peer> = (stage: Stage, workload: Workload) => Promise<Opened>;
+export type OpenPeer = (stage: Stage, workload: Workload) => Promise<Peer>;
+
+/** Its message says how to install the peer. */
+export class PeerMissing extends Error {}
+
+export function targetNames({ connections }: Workload): string[] {
+  return Array.from({ length: connections }, (_, index) => `shard${index + 1}`);
+}

@@ -1,40 +1,90 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
+import { takeLines } from './log-file.js';
 import type { Peer } from './peer.js';
-
-export const WARM_UP_ROUNDS = 5;
-const PAUSE_MS = 25;
+import type { Stage } from './stage.js';
+import { cpuMs, peakRssMb } from './usage.js';
+import type { Workload } from './workloads.js';
 
 setFlagsFromString('--expose-gc');
 const collectGarbage: () => void = runInNewContext('gc');
 
+export interface Pace {
+  warmUp: number;
+  rounds: number;
+  /** Lets what a fan-out leaves behind, such as resets, end before the next one. */
+  pauseMs: number;
+}
+
+/** By how long a fan-out takes. */
+export const PACES = {
+  milliseconds: { warmUp: 100, rounds: 301, pauseMs: 3 },
+  tensOfMilliseconds: { warmUp: 5, rounds: 21, pauseMs: 25 },
+  seconds: { warmUp: 1, rounds: 9, pauseMs: 50 },
+} satisfies Record<string, Pace>;
+
+export interface Entrant {
+  peer: Peer;
+  workload: Workload;
+  /** Runs only in every so many rounds, to save time. */
+  every?: number;
+}
+
+interface Lap {
+  answerMs: number;
+  /** Until the answer has arrived and every notice is in the log. */
+  writtenMs: number;
+  /** Including what it did after answering. */
+  cpuMs: number;
+  logBytesPerNotice: number;
+}
+
 export interface Timing {
   name: string;
-  /** One time for each round, in ascending order. */
-  sortedMs: number[];
+  peakRssMb: number;
+  laps(measure: keyof Lap): number[];
 }
 
-/** Times the peers in turn, so that a slow spell of the machine falls on all of them. */
-export async function race(peers: Peer[], rounds: number): Promise<Timing[]> {
-  const times = peers.map((): number[] => []);
-  for (let round = 0; round < WARM_UP_ROUNDS + rounds; round++) {
-    for (const [index, peer] of peers.entries()) times[index].push(await timeFanOut(peer));
+/** Times the peers in turn, so that a slow spell of the machine falls on all of them, and closes them. */
+export async function race(stage: Stage, entrants: Entrant[], pace: Pace): Promise<Timing[]> {
+  const warmUp = stage.size(pace.warmUp, Math.ceil(pace.warmUp / 10));
+  const rounds = stage.options.rounds ?? stage.size(pace.rounds, Math.ceil(pace.rounds / 8));
+  const laps = entrants.map((): Lap[] => []);
+  for (let round = -warmUp; round < rounds; round++) {
+    for (const [index, entrant] of entrants.entries()) {
+      if (round < 0) await runLap(entrant, pace);
+      else if (round % (entrant.every ?? 1) === 0) laps[index].push(await runLap(entrant, pace));
+    }
   }
-  return peers.map(({ name }, index) => ({
-    name,
-    sortedMs: times[index].slice(WARM_UP_ROUNDS).sort((a, b) => a - b),
+  const timings = entrants.map(({ peer }, index): Timing => ({
+    name: peer.name,
+    peakRssMb: peakRssMb(peer.pid),
+    laps: (measure) => laps[index].map((lap) => lap[measure]),
   }));
+  await Promise.all(entrants.map(({ peer }) => peer.close()));
+  return timings;
 }
 
-async function timeFanOut(peer: Peer) {
+async function runLap({ peer, workload }: Entrant, { pauseMs }: Pace): Promise<Lap> {
+  const { notices, connections } = workload;
+  const cpuBefore = cpuMs(peer.pid);
   const start = performance.now();
   await peer.fanOut();
-  const elapsedMs = performance.now() - start;
+  const answeredAt = performance.now();
+  const log =
+    notices && peer.logFile
+      ? await takeLines(peer.logFile, notices.message, notices.count * connections)
+      : undefined;
 
-  // Nothing that one peer leaves behind, such as resets or our garbage from checking, may slow the next.
-  await peer.settle();
-  collectGarbage();
-  await delay(PAUSE_MS);
-  return elapsedMs;
+  peer.check();
+  // Checking a large answer leaves garbage, whose collection must not fall into the next peer's time.
+  if (pauseMs >= PACES.tensOfMilliseconds.pauseMs) collectGarbage();
+  await delay(pauseMs);
+  return {
+    answerMs: answeredAt - start,
+    writtenMs: (log?.writtenAt ?? answeredAt) - start,
+    cpuMs: cpuMs(peer.pid) - cpuBefore,
+    logBytesPerNotice: log?.bytesPerNotice ?? NaN,
+  };
 }

@@ -1,29 +1,84 @@
-import type { Timing } from './race.js';
-import type { Goal } from './scenario.js';
+import { figure } from './statistics.js';
 
-const COLUMNS = { median: 0.5, min: 0, p25: 0.25, p75: 0.75, max: 1 };
+type Cell = string | number;
 
-export function quantile(sorted: number[], fraction: number): number {
-  const position = (sorted.length - 1) * fraction;
-  const below = sorted[Math.floor(position)];
-  return below + (sorted[Math.ceil(position)] - below) * (position % 1);
+export interface Goal {
+  what: string;
+  value: number;
+  unit?: string;
+  atMost?: number;
+  atLeast?: number;
+  /** A lower figure to strive for. Missing it fails nothing. */
+  aim?: number;
 }
 
-export function printTimings(timings: Timing[]) {
-  const printRow = (label: string, cells: string[]) =>
-    console.log(`  ${label.padEnd(16)}${cells.map((cell) => cell.padStart(9)).join('')}`);
+/** Each peer's median time on one workload, over dblink's. */
+export interface Ratios {
+  workload: string;
+  peers: { name: string; ratio: number }[];
+}
 
-  printRow('ms per fan-out', Object.keys(COLUMNS));
-  for (const { name, sortedMs } of timings) {
-    const cells = Object.values(COLUMNS).map((fraction) => quantile(sortedMs, fraction).toFixed(1));
-    printRow(name, cells);
+/** Prints findings as they come, and keeps them for the Markdown file and the charts. */
+export class Report {
+  readonly failures: string[] = [];
+  readonly ratios: Ratios[] = [];
+  /** SVG text, by file name. */
+  readonly charts = new Map<string, string>();
+  private readonly blocks: string[] = [];
+  private section = '';
+
+  /** In a quick run, goals are not judged. Checks always are. */
+  constructor(
+    private readonly quick: boolean,
+    private readonly print: (text: string) => void = console.log,
+  ) {}
+
+  heading(name: string, title: string) {
+    this.section = name;
+    this.print(`\n${name}: ${title}`);
+    this.blocks.push(`### \`${name}\`: ${title}`);
   }
-}
 
-export function ratioGoal(ours: Timing, theirs: Timing, atMost: number): Goal {
-  const ratio = quantile(ours.sortedMs, 0.5) / quantile(theirs.sortedMs, 0.5);
-  return {
-    claim: `${ours.name}'s median is ${ratio.toFixed(2)} times ${theirs.name}'s (goal: at most ${atMost.toFixed(2)})`,
-    met: ratio <= atMost,
-  };
+  note(text: string) {
+    this.print(`  ${text}`);
+    const item = `- ${text}`;
+    if (this.blocks.at(-1)?.startsWith('- ')) this.blocks[this.blocks.length - 1] += `\n${item}`;
+    else this.blocks.push(item);
+  }
+
+  table(head: string[], rows: Cell[][]) {
+    const texts = [head, ...rows].map((row) =>
+      row.map((cell) => (typeof cell === 'number' ? figure(cell) : cell)),
+    );
+    const widths = head.map((_, column) => Math.max(3, ...texts.map((row) => row[column].length)));
+    const [top, ...body] = texts.map((row) =>
+      row.map((text, column) => (column === 0 ? text.padEnd(widths[0]) : text.padStart(widths[column]))),
+    );
+    this.print(['', ...[top, ...body].map((row) => `  ${row.join('   ')}`), ''].join('\n'));
+    const rule = widths.map((width, column) => (column === 0 ? '-' : ':').padStart(width, '-'));
+    this.blocks.push([top, rule, ...body].map((row) => `| ${row.join(' | ')} |`).join('\n'));
+  }
+
+  /** Something that must be true at any size and on any machine. */
+  check(claim: string, holds: boolean) {
+    this.note(`${claim}: ${holds ? 'right' : 'WRONG'}`);
+    if (!holds) this.failures.push(`${this.section}: ${claim}`);
+  }
+
+  /** A figure set against what the project promises. */
+  goal({ what, value, unit = '', atMost = Infinity, atLeast = -Infinity, aim }: Goal) {
+    const bound = atMost < Infinity ? `at most ${atMost}` : `at least ${atLeast}`;
+    const claim = `${what}: ${figure(value)}${unit}. Must be ${bound}${unit}`;
+    if (this.quick || Number.isNaN(value)) return this.note(`${claim}: not judged`);
+
+    const met = value <= atMost && value >= atLeast;
+    const aimed =
+      aim === undefined ? '' : `. Aim ${figure(aim)}${unit}: ${value <= aim ? '' : 'not '}reached`;
+    this.note(`${claim}: ${met ? 'met' : 'MISSED'}${aimed}`);
+    if (!met) this.failures.push(`${this.section}: ${claim}`);
+  }
+
+  markdown(): string {
+    return `${this.blocks.join('\n\n')}\n`;
+  }
 }

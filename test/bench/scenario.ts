@@ -1,14 +1,11 @@
+import type { ClusterOptions } from '../../src/local-postgres/cluster.js';
+import type { Report } from './report.js';
 import type { Stage } from './stage.js';
 
-/** A figure set against what the project promises. */
-export interface Goal {
-  claim: string;
-  met: boolean;
-}
-
-/** Prints its own figures, and gives back the goals that they met or missed. */
 export interface Scenario {
   name: string;
   title: string;
-  run(stage: Stage): Promise<Goal[]>;
+  /** What its server needs beyond the usual. */
+  cluster?(): ClusterOptions;
+  run(stage: Stage, report: Report): Promise<void>;
 }

@@ -1,33 +1,75 @@
-import { mkdtempSync, rmSync } from 'node:fs';
+import { chmodSync, mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import pg from 'pg';
 import { messageOf } from '../../src/errors.js';
-import { Cluster } from '../../src/local-postgres/cluster.js';
+import { Cluster, type ClusterOptions } from '../../src/local-postgres/cluster.js';
 import { condaPostgres } from '../../src/local-postgres/conda.js';
-import { forgetLibpqVariables } from '../../src/local-postgres/environment.js';
 import { findPostgres } from '../../src/local-postgres/find.js';
+import type { Installation } from '../../src/local-postgres/installation.js';
+import type { Options } from './options.js';
 
 const PREFERRED_MAJOR = 18;
+/** pgfan takes at most half, which must hold 50 full pools. */
+const MAX_CONNECTIONS = '1200';
 
-/** What all scenarios share. */
-export interface Stage {
-  rounds: number;
-  /** The server that every peer fans out to. */
-  remote: Cluster;
-  /** Runs SQL on that server directly, and gives the last statement's rows as arrays. */
-  query(sql: string): Promise<any[][]>;
-  /** A new empty folder, removed at exit. */
-  newFolder(): string;
+/** The server that every peer fans out to, and what else a scenario stands on. */
+export class Stage {
+  /** Runs `use` on a new server, which is gone afterwards. */
+  static async with(
+    installation: Installation,
+    options: Options,
+    cluster: ClusterOptions,
+    use: (stage: Stage) => Promise<void>,
+  ) {
+    const settings = { max_connections: MAX_CONNECTIONS, ...cluster.settings };
+    const remote = await Cluster.start(installation, { ...cluster, settings });
+    const folder = mkdtempSync(join(tmpdir(), 'pgfan-bench-'));
+    const removeFolder = () => rmSync(folder, { recursive: true, force: true });
+    process.on('exit', removeFolder);
+    try {
+      // A server that runs as another user must reach its log in there.
+      chmodSync(folder, 0o711);
+      const sslmode = cluster.settings?.ssl === 'on' ? 'require' : 'disable';
+      await use(new Stage(options, remote, `${remote.dsn()}?sslmode=${sslmode}`, folder));
+    } finally {
+      await remote.destroy();
+      removeFolder();
+      process.off('exit', removeFolder);
+    }
+  }
+
+  private files = 0;
+
+  private constructor(
+    readonly options: Options,
+    readonly remote: Cluster,
+    readonly dsn: string,
+    private readonly folder: string,
+  ) {}
+
+  size<Size>(full: Size, quick: Size): Size {
+    return this.options.quick ? quick : full;
+  }
+
+  /** An unused path, removed with the stage. */
+  newPath(name: string): string {
+    return join(this.folder, `${++this.files}-${name}`);
+  }
+
+  /** Runs SQL on the server directly, and gives the last statement's rows as arrays. */
+  async query(sql: string): Promise<any[][]> {
+    const client = new pg.Client({ host: this.remote.socketDir, port: this.remote.port, user: 'postgres' });
+    await client.connect();
+    try {
+      return [await client.query({ text: sql, rowMode: 'array' })].flat().at(-1).rows;
+    } finally {
+      await client.end();
+    }
+  }
 }
 
-export async function openStage(rounds: number): Promise<Stage> {
-  forgetLibpqVariables();
-  const remote = await Cluster.start(await choosePostgres(), { settings: { max_connections: '300' } });
-  return { rounds, remote, query: (sql) => query(remote.dsn(), sql), newFolder };
-}
-
-async function choosePostgres() {
+export async function choosePostgres(): Promise<Installation> {
   const options = { onProgress: console.error };
   if (!process.env.PGFAN_POSTGRES_BIN) {
     const preferred = await condaPostgres(PREFERRED_MAJOR, options).catch((error) =>
@@ -36,20 +78,4 @@ async function choosePostgres() {
     if (preferred) return preferred;
   }
   return findPostgres(options);
-}
-
-async function query(dsn: string, sql: string) {
-  const client = new pg.Client(dsn);
-  await client.connect();
-  try {
-    return [await client.query({ text: sql, rowMode: 'array' })].flat().at(-1).rows;
-  } finally {
-    await client.end();
-  }
-}
-
-function newFolder() {
-  const folder = mkdtempSync(join(tmpdir(), 'pgfan-bench-'));
-  process.on('exit', () => rmSync(folder, { recursive: true, force: true }));
-  return folder;
 }

@@ -1,45 +1,42 @@
-import assert from 'node:assert/strict';
-import pg from 'pg';
-import { SetupError } from '../../../src/errors.js';
-import { Cluster } from '../../../src/local-postgres/cluster.js';
-import type { OpenPeer, Workload } from '../peer.js';
+import { basename, dirname } from 'node:path';
+import { targetNames, type Peer } from '../peer.js';
+import type { Stage } from '../stage.js';
+import type { Workload } from '../workloads.js';
+import { inServer } from './in-server.js';
 
-/**
- * dblink in a server of its own, whose log file gets the remote notices. Its users consume rows in SQL, so
- * they are counted there and never sent on to the client: the cheapest use that it can be put to.
- */
-export const openDblink: OpenPeer = async (stage, workload) => {
-  const local = await Cluster.start(stage.remote);
-  const client = new pg.Client(local.dsn());
-  await client.connect();
-  await client.query('create extension dblink').catch((error: Error) => {
-    throw new SetupError(`dblink is needed, from Postgres's contrib package: ${error.message}`);
-  });
-  await client.query(fanOutFunction(workload));
+/** Sends to all, then collects from all. Its server logs straight to a file, unless given a FIFO. */
+export function openDblink(stage: Stage, workload: Workload, fifo?: string): Promise<Peer> {
+  const names = targetNames(workload);
+  // dblink takes no parameters, so its users write the values into the SQL.
+  const sql = workload.sql.replace(/\$(\d+)/g, (_, number) => String(workload.params![number - 1]));
+  return inServer(
+    {
+      name: 'dblink',
+      installation: stage.remote,
+      installCommand: 'dnf install postgresql-contrib',
+      settings: fifo === undefined ? {} : logInto(fifo),
+      async setUp(client) {
+        await client.query(fanOutFunction(workload));
+        await client.query('select dblink_connect(name, $2) from unnest($1::text[]) name', [
+          names,
+          stage.dsn,
+        ]);
+      },
+      call: { text: 'select fan_out($1, $2) as total', values: [names, sql] },
+    },
+    workload,
+  );
+}
 
-  const names = Array.from({ length: workload.connections }, (_, index) => `shard${index + 1}`);
-  await client.query('select dblink_connect(name, $2) from unnest($1::text[]) name', [
-    names,
-    stage.remote.dsn(),
-  ]);
-
-  const call = { name: 'fan_out', text: 'select fan_out($1, $2) as total', values: [names, workload.sql] };
-  let rowsGathered: number;
+function logInto(fifo: string) {
   return {
-    name: 'dblink',
-    logFile: local.logFile,
-    async fanOut() {
-      rowsGathered = Number((await client.query(call)).rows[0].total);
-    },
-    async settle() {
-      assert.equal(rowsGathered, workload.connections * workload.expectedRows.length, 'dblink lost rows');
-    },
-    async close() {
-      await client.end();
-      await local.destroy();
-    },
+    logging_collector: 'on',
+    log_directory: dirname(fifo),
+    log_filename: basename(fifo),
+    log_rotation_age: '0',
+    log_rotation_size: '0',
   };
-};
+}
 
 /** Static SQL, so that nothing is planned inside the loops. */
 function fanOutFunction({ columns }: Workload) {

@@ -1,0 +1,29 @@
+import { spawn, type ChildProcess, type StdioOptions } from 'node:child_process';
+import { once } from 'node:events';
+import { fileURLToPath } from 'node:url';
+
+const running = new Set<ChildProcess>();
+process.on('exit', () => running.forEach((child) => child.kill('SIGKILL')));
+
+/** These are plain JavaScript, so that no TypeScript loader adds to their time and memory. */
+export function program(name: string): string {
+  return fileURLToPath(new URL(`programs/${name}.js`, import.meta.url));
+}
+
+/** Starts Node as a process that does not outlive the benchmark. */
+export function startNode(args: string[], stdio: StdioOptions) {
+  const child = spawn(process.execPath, args, {
+    // A PGFAN_ variable would override pgfan's file.
+    env: Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith('PGFAN_'))),
+    stdio,
+  });
+  running.add(child);
+  const exited = once(child, 'exit').then(() => running.delete(child));
+  return {
+    child,
+    async stop() {
+      child.kill();
+      await exited;
+    },
+  };
+}

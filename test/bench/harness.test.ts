@@ -1,0 +1,85 @@
+// The benchmark's own checks must be able to fail. Nothing here is timed.
+import { once } from 'node:events';
+import { mkdtempSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { expect, onTestFinished, test } from 'vitest';
+import { tryPeer } from './contest.js';
+import { HttpClient } from './http-client.js';
+import { takeLines } from './log-file.js';
+import { readOptions } from './options.js';
+import { PeerMissing } from './peer.js';
+import { readResults } from './peers/over-http.js';
+import { Report } from './report.js';
+import type { Stage } from './stage.js';
+
+const silent = () => undefined;
+
+test('the client finds the end of sized, chunked and empty replies, and keeps those it is told to', async () => {
+  const server = createServer((request, response) => {
+    if (request.url === '/empty') return void response.writeHead(204).end();
+    if (request.url === '/chunked') response.write('first\r\n\r\n');
+    response.end('last');
+  }).listen(0, '127.0.0.1');
+  await once(server, 'listening');
+  const client = await HttpClient.open((server.address() as AddressInfo).port, 4096);
+  onTestFinished(() => {
+    client.close();
+    server.close();
+  });
+
+  const replies = [];
+  for (const path of ['/chunked', '/empty', '/sized']) {
+    replies.push(await client.send(client.prepare('GET', path), path !== '/sized'));
+  }
+  expect(replies.map((reply) => `${reply.status} ${reply.body()}`)).toEqual([
+    '200 first\r\n\r\nlast',
+    '204 ',
+    '200 last',
+  ]);
+  for (let left = 100; left > 0; left--) expect(await client.text('GET', '/sized')).toBe('last');
+});
+
+test('only exactly the expected rows pass for them', () => {
+  const results = [[[1]], [[2]], [[1], [1]], []].map((rows) => ({ rows }));
+  const read = readResults(Buffer.from(JSON.stringify({ results })), Buffer.from('[[1]]'));
+  expect(read.map(({ rows }) => rows)).toEqual([true, [[2]], [[1], [1]], []]);
+});
+
+test('a log must hold exactly the notices raised', async () => {
+  const folder = mkdtempSync(join(tmpdir(), 'pgfan-bench-test-'));
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+  const file = join(folder, 'log');
+  writeFileSync(file, '1 hello\n2 hello\n');
+  await expect(takeLines(file, 'hello', 1)).rejects.toThrow('has 2 notices, and 1 were raised');
+  expect((await takeLines(file, 'hello', 2)).bytesPerNotice).toBe(8);
+  expect(statSync(file).size).toBe(0);
+});
+
+test.each([
+  [false, ['too slow', 'too few', 'lost rows']],
+  [true, ['lost rows']],
+])('with quick %s, the failures are %j', (quick, expected) => {
+  const report = new Report(quick, silent);
+  report.goal({ what: 'short of its aim', value: 0.6, atMost: 0.7, aim: 0.5 });
+  report.goal({ what: 'too slow', value: 0.8, atMost: 0.7 });
+  report.goal({ what: 'too few', value: 1.4, atLeast: 1.5 });
+  report.check('lost rows', false);
+  expect(report.failures).toEqual(expected.map((what) => expect.stringContaining(what)));
+});
+
+test('a missing peer is named with its install command', async () => {
+  const report = new Report(false, silent);
+  const stage = { options: readOptions(['--peers', 'plproxy']) } as Stage;
+  const open = () => Promise.reject(new PeerMissing('apt-get install it'));
+  expect(await tryPeer(stage, report, 'plproxy', open)).toBeUndefined();
+  expect(await tryPeer(stage, report, 'dblink', open)).toBeUndefined();
+  expect(report.markdown()).toBe('- plproxy is skipped, since it is not installed: apt-get install it\n');
+});
+
+test('bad options are refused by name', () => {
+  expect(() => readOptions(['--peers', 'dblink,nope'])).toThrow('there is no peer "nope"');
+  expect(() => readOptions(['--rounds', '0'])).toThrow('--rounds');
+});

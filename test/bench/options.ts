@@ -1,0 +1,52 @@
+import { parseArgs } from 'node:util';
+import { PEER_NAMES, type PeerName } from './peer.js';
+
+export interface Options {
+  scenarios: string[];
+  /** pgfan is always among them. */
+  peers: PeerName[];
+  rounds?: number;
+  quick: boolean;
+  charts: boolean;
+  markdown?: string;
+  cpuProf?: string;
+  help: boolean;
+}
+
+export const OPTIONS_HELP = `
+  --peers A,B      Run only these beside pgfan: ${PEER_NAMES.slice(1).join(', ')}
+  --rounds N       Time this many rounds in each race
+  --quick          Shrink the sizes, to see that it all works; the figures are not for quoting
+  --markdown FILE  Write the tables there as well
+  --charts         Draw the charts into docs/ (with --quick, into a temporary folder)
+  --cpu-prof DIR   Run pgfan under Node's profiler, with a folder in DIR for each scenario`;
+
+export function readOptions(args: string[]): Options {
+  const { values, positionals } = parseArgs({
+    args,
+    options: {
+      peers: { type: 'string', default: PEER_NAMES.join() },
+      rounds: { type: 'string' },
+      quick: { type: 'boolean', default: false },
+      markdown: { type: 'string' },
+      charts: { type: 'boolean', default: false },
+      'cpu-prof': { type: 'string' },
+      help: { type: 'boolean', default: false },
+    },
+    allowPositionals: true,
+  });
+  const { peers, rounds, 'cpu-prof': cpuProf, ...plain } = values;
+  if (rounds !== undefined && !/^[1-9]\d*$/.test(rounds)) {
+    throw new Error('--rounds must be a whole number above 0');
+  }
+  const named = peers.split(',');
+  const unknown = named.find((name) => !PEER_NAMES.includes(name as PeerName));
+  if (unknown !== undefined) throw new Error(`there is no peer "${unknown}"`);
+  return {
+    ...plain,
+    scenarios: positionals,
+    peers: PEER_NAMES.filter((name) => name === 'pgfan' || named.includes(name)),
+    rounds: rounds === undefined ? undefined : Number(rounds),
+    cpuProf,
+  };
+}

@@ -1,0 +1,81 @@
+import assert from 'node:assert/strict';
+import { HttpClient, successOf, type Reply } from '../http-client.js';
+import { targetNames, type Peer } from '../peer.js';
+import type { Service } from '../service.js';
+import type { Stage } from '../stage.js';
+import { MB } from '../usage.js';
+import type { Workload } from '../workloads.js';
+
+const ROWS_KEY = Buffer.from('"rows":');
+
+/** Calls every HTTP peer in the same way. `checkResult` sees each target's part of each answer. */
+export async function overHttp(
+  stage: Stage,
+  service: Service,
+  workload: Workload,
+  { expectedRows, checkResult }: { expectedRows: string; checkResult?(result: any): void },
+): Promise<Omit<Peer, 'name'>> {
+  await warmUp(stage, service, workload);
+  const { sql, params, notices, crowd } = workload;
+  const request = service.client.prepare('POST', '/v1/query', {
+    targets: '*',
+    sql,
+    params,
+    notices: notices && !notices.returned ? { client: 'off' } : undefined,
+  });
+  const clients = crowd
+    ? await Promise.all(Array.from({ length: crowd.callers }, () => HttpClient.open(service.port, MB)))
+    : [service.client];
+  const rows = Buffer.from(expectedRows);
+  const replies: Reply[] = [];
+
+  async function call(client: HttpClient) {
+    for (let left = crowd?.requestsEach ?? 1; left > 0; left--)
+      replies.push(await client.send(request, left > 1));
+  }
+  return {
+    pid: service.pid,
+    async fanOut() {
+      await Promise.all(clients.map(call));
+    },
+    check() {
+      for (const reply of replies.splice(0)) {
+        const results = readResults(successOf(reply), rows);
+        assert.deepEqual(
+          results.map(({ target }) => target),
+          targetNames(workload),
+          'targets are missing',
+        );
+        for (const result of results) {
+          assert.equal(result.status, 'ok', `${result.target} failed: ${result.error?.message}`);
+          assert.equal(result.rows, true, `${result.target} gave wrong rows`);
+          checkResult?.(result);
+        }
+      }
+    },
+    close() {
+      for (const client of clients) client.close();
+      return service.stop();
+    },
+  };
+}
+
+/** The JIT compiles the path of a request only after some thousands of them. */
+async function warmUp(stage: Stage, { client }: Service, workload: Workload) {
+  const body = { targets: targetNames(workload).slice(0, 2), sql: 'select 1' };
+  const request = client.prepare('POST', '/v1/query', body);
+  for (let left = stage.size(2000, 50); left > 0; left--) successOf(await client.send(request));
+}
+
+/** Parses an answer with `true` in place of rows that are the expected bytes, which is far quicker. */
+export function readResults(body: Buffer, expectedRows: Buffer): any[] {
+  let json = '';
+  let position = 0;
+  for (let key = body.indexOf(ROWS_KEY); key >= 0; key = body.indexOf(ROWS_KEY, position)) {
+    const start = key + ROWS_KEY.length;
+    const asExpected = body.subarray(start, start + expectedRows.length).equals(expectedRows);
+    json += body.toString('utf8', position, start) + (asExpected ? 'true' : '');
+    position = asExpected ? start + expectedRows.length : start;
+  }
+  return JSON.parse(json + body.toString('utf8', position)).results;
+}

@@ -1,0 +1,16 @@
+export function quantile(values: number[], fraction: number): number {
+  const sorted = values.toSorted((a, b) => a - b);
+  const position = (sorted.length - 1) * fraction;
+  const below = sorted[Math.floor(position)];
+  return below + (sorted[Math.ceil(position)] - below) * (position % 1);
+}
+
+export const median = (values: number[]) => quantile(values, 0.5);
+export const worst = (values: number[]) => quantile(values, 1);
+
+/** Whole numbers and those from 100 up have no decimals; the rest have about three digits. */
+export function figure(value: number): string {
+  if (!Number.isFinite(value)) return 'n/a';
+  const decimals = Number.isInteger(value) || value >= 100 ? 0 : value >= 10 ? 1 : 2;
+  return value.toLocaleString('en', { minimumFractionDigits: decimals, maximumFractionDigits: decimals });
+}
