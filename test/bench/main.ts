@@ -9,10 +9,11 @@ import { OPTIONS_HELP, readOptions, type Options } from './options.js';
 import { Report } from './report.js';
 import type { Scenario } from './scenario.js';
 import { chatter, rows, storm, tiny } from './scenarios/headline.js';
+import { jobs, wake } from './scenarios/jobs.js';
 import { flood, sinks } from './scenarios/sinks.js';
 import { choosePostgres, Stage } from './stage.js';
 
-const SCENARIOS: Scenario[] = [chatter, rows, storm, tiny, flood, sinks];
+const SCENARIOS: Scenario[] = [chatter, rows, storm, tiny, jobs, wake, flood, sinks];
 
 const DOCS = fileURLToPath(new URL('../../docs', import.meta.url));
 const QUICK_WARNING = 'This is a quick run, with sizes shrunk: its figures are not for quoting';

@@ -1,0 +1,129 @@
+import assert from 'node:assert/strict';
+import { HttpClient, successOf } from '../http-client.js';
+import { INSPECTOR_FLAGS, liveMemory } from '../live-memory.js';
+import { targetNames } from '../peer.js';
+import { openPgfan } from '../peers/pgfan.js';
+import type { Scenario } from '../scenario.js';
+import type { Service } from '../service.js';
+import { figure, median, quantile, worst } from '../statistics.js';
+import { until } from '../until.js';
+import { MB, peakRssMb } from '../usage.js';
+import { selectOne } from '../workloads.js';
+
+const SUBMITTERS = 8;
+/** The sleep gives the waiter time to arrive. */
+const TIMED_JOB = 'select pg_sleep(0.01); select extract(epoch from clock_timestamp())::float8 * 1000';
+
+export const wake: Scenario = {
+  name: 'wake',
+  title: "from a job's last statement, by the database's clock, until its waiter has the answer",
+  async run(stage, report) {
+    const pgfan = await openPgfan(stage, { ...selectOne, settings: {} });
+    const warmUp = stage.size(50, 5);
+    const delays: number[] = [];
+    while (delays.length < warmUp + stage.size(201, 21)) delays.push(await timeWakeUp(pgfan.service.client));
+    await pgfan.close();
+
+    const times = delays.slice(warmUp);
+    report.table(
+      ['route', 'jobs', 'median ms', 'p99 ms', 'worst ms'],
+      [['POST /v1/jobs/wait', times.length, median(times), quantile(times, 0.99), worst(times)]],
+    );
+    report.goal({ what: 'The median wake-up', value: median(times), unit: ' ms', atMost: 5 });
+  },
+};
+
+async function timeWakeUp(client: HttpClient) {
+  const epochMs = wallClockOffset();
+  const { id } = await client.json('POST', '/v1/jobs', { targets: 'shard1', sql: TIMED_JOB });
+  const reply = await client.send(client.prepare('POST', '/v1/jobs/wait', { ids: [id] }));
+  const arrivedAt = epochMs + performance.now();
+  assert.deepEqual(JSON.parse(successOf(reply).toString()).done, [id]);
+  const { results } = await client.json('GET', `/v1/jobs/${id}/results`);
+  return arrivedAt - results[0].rows[0][0];
+}
+
+/** Date.now() has only whole milliseconds, so this catches it as it turns. */
+function wallClockOffset() {
+  const next = Date.now() + 1;
+  while (Date.now() < next);
+  return Date.now() - performance.now();
+}
+
+export const jobs: Scenario = {
+  name: 'jobs',
+  title: 'many short jobs over 50 connections, and the memory that they leave',
+  async run(stage, report) {
+    const count = stage.size(10_000, 500);
+    const keepMs = stage.size(12_000, 5000);
+    await stage.query('create table job_runs (job int)');
+    const settings = { defaults: { pool: { max: 1 } }, jobs: { keepMs } };
+    const pgfan = await openPgfan(stage, { ...selectOne, settings }, { nodeFlags: INSPECTOR_FLAGS });
+    const { service } = pgfan;
+    const kept = async () => (await service.client.json('GET', '/v1/jobs?limit=1')).total;
+
+    // Compiled code and open backends belong to the level before.
+    for (const id of await runJobs(service, count / 5)) await service.client.text('DELETE', `/v1/jobs/${id}`);
+    await stage.query('truncate job_runs');
+    const before = await liveMemory(service);
+
+    const start = performance.now();
+    await runJobs(service, count);
+    const seconds = (performance.now() - start) / 1000;
+    const peak = await liveMemory(service);
+    const keptAtPeak = await kept();
+    const forgotten = await until(async () => (await kept()) === 0, keepMs + 30_000);
+    const after = await liveMemory(service);
+
+    const moments = { before, [`with ${figure(keptAtPeak)} jobs kept`]: peak, 'after keepMs': after };
+    report.table(
+      ['memory', 'heap MB', 'buffers MB', 'RSS MB'],
+      Object.entries(moments).map(([moment, { heapMb, buffersMb, rssMb }]) => [
+        moment,
+        heapMb,
+        buffersMb,
+        rssMb,
+      ]),
+    );
+    report.note("Each is read after a garbage collection forced through Node's inspector");
+    report.note(
+      `Heap and buffers are the main thread's; the peak RSS was ${figure(peakRssMb(pgfan.pid))} MB`,
+    );
+    report.note(`${figure(count)} jobs took ${figure(seconds)} s, from ${SUBMITTERS} callers`);
+    await pgfan.close();
+
+    const [[runs, distinct]] = await stage.query(
+      'select count(*)::int, count(distinct job)::int from job_runs',
+    );
+    report.check(
+      `The database counts ${figure(runs)} runs of ${figure(distinct)} different jobs`,
+      runs === count && distinct === count,
+    );
+    report.check('No job is listed after keepMs', forgotten);
+    const value = (after.heapMb + after.buffersMb) / (before.heapMb + before.buffersMb);
+    report.goal({ what: 'Heap and buffers after keepMs, over those before', value, atMost: 1.1 });
+  },
+};
+
+/** Submits them all, then waits for all. */
+async function runJobs(service: Service, count: number) {
+  const targets = targetNames(selectOne);
+  const ids: string[] = [];
+  let next = 0;
+  async function submit() {
+    const client = await HttpClient.open(service.port, MB);
+    for (let job = next++; job < count; job = next++) {
+      const body = {
+        targets: targets[job % targets.length],
+        sql: 'insert into job_runs values ($1)',
+        params: [job],
+      };
+      ids.push((await client.json('POST', '/v1/jobs', body)).id);
+    }
+    client.close();
+  }
+  await Promise.all(Array.from({ length: SUBMITTERS }, submit));
+  const waitForAll = () => service.client.json('POST', '/v1/jobs/wait', { ids, mode: 'all' });
+  assert(await until(async () => (await waitForAll()).pending.length === 0), 'the jobs do not finish');
+  return ids;
+}
