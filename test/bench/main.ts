@@ -8,12 +8,14 @@ import { ratiosChart } from './charts/ratios.js';
 import { OPTIONS_HELP, readOptions, type Options } from './options.js';
 import { Report } from './report.js';
 import type { Scenario } from './scenario.js';
+import { growth, targets } from './scenarios/growth.js';
 import { chatter, rows, storm, tiny } from './scenarios/headline.js';
 import { jobs, wake } from './scenarios/jobs.js';
 import { flood, sinks } from './scenarios/sinks.js';
+import { stream } from './scenarios/stream.js';
 import { choosePostgres, Stage } from './stage.js';
 
-const SCENARIOS: Scenario[] = [chatter, rows, storm, tiny, jobs, wake, flood, sinks];
+const SCENARIOS: Scenario[] = [growth, targets, chatter, rows, storm, tiny, jobs, wake, flood, sinks, stream];
 
 const DOCS = fileURLToPath(new URL('../../docs', import.meta.url));
 const QUICK_WARNING = 'This is a quick run, with sizes shrunk: its figures are not for quoting';
