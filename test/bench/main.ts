@@ -8,14 +8,21 @@ import { ratiosChart } from './charts/ratios.js';
 import { OPTIONS_HELP, readOptions, type Options } from './options.js';
 import { Report } from './report.js';
 import type { Scenario } from './scenario.js';
+import { fairness } from './scenarios/fairness.js';
 import { growth, targets } from './scenarios/growth.js';
 import { chatter, rows, storm, tiny } from './scenarios/headline.js';
 import { jobs, wake } from './scenarios/jobs.js';
 import { flood, sinks } from './scenarios/sinks.js';
 import { stream } from './scenarios/stream.js';
+import { callers, defaults, params, tls } from './scenarios/variants.js';
 import { choosePostgres, Stage } from './stage.js';
 
-const SCENARIOS: Scenario[] = [growth, targets, chatter, rows, storm, tiny, jobs, wake, flood, sinks, stream];
+const SCENARIOS: Scenario[] = [
+  ...[storm, chatter, rows, tiny],
+  ...[defaults, params, tls, callers],
+  ...[sinks, flood, wake, jobs],
+  ...[stream, targets, growth, fairness],
+];
 
 const DOCS = fileURLToPath(new URL('../../docs', import.meta.url));
 const QUICK_WARNING = 'This is a quick run, with sizes shrunk: its figures are not for quoting';
