@@ -73,9 +73,9 @@ export class FanOut implements RunContext {
     this.done = this.runAll();
   }
 
-  /** Of a fan-out that is done. One whose `reduce` gave no answer is never `ok`. */
+  /** Of a fan-out that is done. One whose `reduce` gave no whole answer is never `ok`. */
   get status(): FanOutStatus {
-    const whole = this.succeeded === this.runs.length && (this.reduction?.status ?? 'ok') === 'ok';
+    const whole = this.succeeded === this.runs.length && (this.reduction?.whole ?? true);
     return whole ? 'ok' : this.succeeded === 0 ? 'error' : 'partial';
   }
 

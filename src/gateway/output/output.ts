@@ -54,6 +54,8 @@ export interface FanOutput {
 export interface Reduction {
   on: string;
   status: TargetStatus;
+  /** It gave an answer, over every row of every target. */
+  whole: boolean;
 }
 
 /** The targets whose rows a reduce lacks, wholly or in part. */

@@ -36,6 +36,10 @@ export class Gathering {
     };
   }
 
+  get whole(): boolean {
+    return this.shortfalls.length === 0;
+  }
+
   /** Throws a SqlError that says why there is none. */
   table(allowPartial: boolean): GatheredTable {
     const { usable, shortfalls } = this;

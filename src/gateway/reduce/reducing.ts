@@ -83,7 +83,8 @@ export class Reducing implements FanOutput {
     if (fanOut.stopped) run.stop(fanOut.stopped);
     await run.start();
     await this.spool.close();
-    return { on: on.name, status: run.outcome!.verdict.status };
+    const { status } = run.outcome!.verdict;
+    return { on: on.name, status, whole: status === 'ok' && gathering.whole };
   }
 
   stop(stop: Stop): void {

@@ -12,6 +12,7 @@ import type { Target } from '../targets/target.js';
 import { copyIn } from './copy-in.js';
 
 const TABLE = 'pg_temp.results';
+const CANCEL_WITHIN_MS = 2000;
 
 /** A gathered column of one of these names is renamed, as a repeated one is. */
 const TAKEN_NAMES = [TARGET_COLUMN, 'tableoid', 'xmin', 'cmin', 'xmax', 'cmax', 'ctid'];
@@ -49,7 +50,8 @@ export class ResultsTable implements BackendSource {
     try {
       await interruptible(claim, load(lease.pooled.backend, contents));
     } catch (error) {
-      // A server that loses its client in the middle of a COPY ends it and rolls back.
+      // The cancel stops a statement that waits, and the closed socket one that reads.
+      if (claim.interrupt.reason) lease.pooled.backend.cancel(CANCEL_WITHIN_MS).catch(() => undefined);
       lease.destroy();
       if (!(error instanceof SqlError)) throw error;
       // A position would point into pgfan's own SQL.
