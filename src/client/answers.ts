@@ -78,11 +78,22 @@ export interface TargetResult<Row = Value[]> extends TargetOutcome, StatementRes
   notices: Notice[];
 }
 
+export interface ReducedResult<Row = Value[]> extends TargetResult<Row> {
+  /** Some targets' rows are missing, and the two lists say whose. */
+  partial?: true;
+  missingTargets?: string[];
+  truncatedTargets?: string[];
+}
+
+export interface Group {
+  targets: string[];
+}
+
 export interface Reports<Row = Value[]> {
-  /** With `reduce`. */
-  reduced?: TargetResult<Row>;
+  /** With `reduce`, under which the targets' own `rows` are empty. */
+  reduced?: ReducedResult<Row>;
   /** With `compare`: the largest first. */
-  groups?: { targets: string[] }[];
+  groups?: Group[];
 }
 
 export interface Answer<Row = Value[]> extends Reports<Row> {
@@ -121,14 +132,30 @@ export interface ResultEvent extends TargetOutcome {
   earlier?: Completion[];
 }
 
-export interface EndEvent<Row = Value[]> extends Reports<Row> {
+export interface ReducedEvent<Row = Value[]> extends ReducedResult<Row> {
+  type: 'reduced';
+}
+
+export interface GroupsEvent {
+  type: 'groups';
+  groups: Group[];
+}
+
+export interface EndEvent {
   type: 'end';
   status: FanOutStatus;
   durationMs: number;
 }
 
 export type StreamEvent<Row = Value[]> =
-  StartEvent | ColumnsEvent | RowEvent<Row> | NoticeEvent | ResultEvent | EndEvent<Row>;
+  | StartEvent
+  | ColumnsEvent
+  | RowEvent<Row>
+  | NoticeEvent
+  | ResultEvent
+  | ReducedEvent<Row>
+  | GroupsEvent
+  | EndEvent;
 
 export interface JobReceipt {
   id: string;

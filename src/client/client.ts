@@ -1,8 +1,10 @@
 import { ClientError } from './error.js';
 import { Exchange, type Call, type Link } from './exchange.js';
+import { withRows } from './decode.js';
 import { jobsOver } from './jobs.js';
 import { networkLink } from './network.js';
 import type {
+  Answer,
   Client,
   ClientOptions,
   Connections,
@@ -41,8 +43,8 @@ function querierOver(exchange: Exchange, session?: string): Querier {
     body: session === undefined ? request : { ...request, session },
   });
   return {
-    query: <Result>(request: QueryRequest, options?: RawOptions) =>
-      exchange.json<Result>(callOf(request), options),
+    query: <Row>(request: QueryRequest, options?: RawOptions) =>
+      exchange.json<Answer<Row>>(callOf(request), options).then(withRows),
     stream: <Row>(request: QueryRequest, options?: RawOptions) =>
       exchange.lines<StreamEvent<Row>>(callOf(request), options, { isLast: ({ type }) => type === 'end' }),
     csv: (request, options) => exchange.bytes(callOf(request), 'text/csv', options?.signal),

@@ -1,12 +1,21 @@
-// JSON.parse, except that a number which it would round becomes a string with every digit.
+import type { TargetResult } from './types.js';
 
 /** A double holds any 15 digits, unless the exponent is extreme. Most text has no number beyond that. */
 const MAY_ROUND = /[:,[]\s*-?\d(?:[\d.]{15}|[\d.]*[eE][+-]?\d{3})/;
 
 const BACKSLASH = 0x5c;
 
+/** JSON.parse, except that a number which it would round becomes a string with every digit. */
 export function decodeJson(text: string): unknown {
   return JSON.parse(MAY_ROUND.test(text) ? quoteLongNumbers(text) : text);
+}
+
+/** Under `reduce` the service leaves `rows` out. An empty list spares every other caller an optional field. */
+export function withRows<Page extends { results: TargetResult<unknown>[] }>(page: Page): Page {
+  for (const result of page.results) {
+    for (const statement of [result, ...(result.earlier ?? [])]) statement.rows ??= [];
+  }
+  return page;
 }
 
 function quoteLongNumbers(text: string): string {

@@ -1,5 +1,14 @@
-import type { Exchange } from './exchange.js';
-import type { CallOptions, Jobs, JobStatus, TargetResult, WaitResult } from './types.js';
+import { withRows } from './decode.js';
+import type { Call, Exchange } from './exchange.js';
+import type {
+  CallOptions,
+  JobResultPage,
+  Jobs,
+  JobStatus,
+  PageOptions,
+  TargetResult,
+  WaitResult,
+} from './types.js';
 
 /** Under the idle timeout of common proxies. */
 const POLL_MS = 25_000;
@@ -15,8 +24,10 @@ export function jobsOver(exchange: Exchange): Jobs {
     },
     list: (query, options) => exchange.json({ method: 'GET', path: '/v1/jobs', query }, options),
     get: (id, options) => exchange.json({ method: 'GET', path: pathOf(id) }, options),
-    results: (id, { after, waitMs, ...options } = {}) =>
-      exchange.json({ method: 'GET', path: `${pathOf(id)}/results`, query: { after, waitMs } }, options),
+    async results<Row>(id: string, { after, waitMs, ...options }: PageOptions = {}) {
+      const call: Call = { method: 'GET', path: `${pathOf(id)}/results`, query: { after, waitMs } };
+      return withRows(await exchange.json<JobResultPage<Row>>(call, options));
+    },
     notices: (id, { after, waitMs, ...options } = {}) =>
       exchange.json({ method: 'GET', path: `${pathOf(id)}/notices`, query: { after, waitMs } }, options),
 

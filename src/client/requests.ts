@@ -42,6 +42,8 @@ export interface QueryRequest {
   values?: 'json' | 'text';
   bigNumbers?: 'string' | 'number';
   notices?: Partial<NoticeSettings> & { max?: number };
+  /** Adds `running` and `complete` events to a stream. */
+  progress?: boolean;
   session?: string;
   /** Runs `sql` on the connection `on`, over a table `results` of every gathered row. */
   reduce?: { on: string; sql: string; allowPartial?: boolean };

@@ -16,6 +16,7 @@ import type { Metrics } from '../telemetry/metrics.js';
 import type { SchemaTypes } from './api.js';
 import { parseQuery, readBodiesAsJson } from './body.js';
 import { Guard } from './guard.js';
+import { openApiRoute } from './openapi.js';
 import { refuseUnreadable, sendProblem, toRefusal } from './problem.js';
 import { measureRequests } from './request-metrics.js';
 import { connectionRoutes } from './routes/connections.js';
@@ -79,6 +80,7 @@ export async function startHttpServer(
   measureRequests(app, metrics);
   readBodiesAsJson(app, limits);
   refuseUnknownRoutes(app);
+  openApiRoute(app);
   queryRoute(app, gateway);
   cancelRoute(app, gateway);
   jobRoutes(app, gateway);

@@ -45,6 +45,12 @@ describe.each<[string, Client]>([
     expect(answer.results).toMatchObject([{ rows: [{ n: 3 }] }, { error: { code: '22012' } }]);
   });
 
+  test("gives a reduce's total, and empty rows for its targets", async () => {
+    const reduce = { on: 't1', sql: 'select sum(n)::int from results' };
+    const answer = await pgfan.query({ targets: 'both', sql: 'select 2 as n', reduce });
+    expect(answer).toMatchObject({ reduced: { rows: [[4]] }, results: [{ rows: [] }, { rows: [] }] });
+  });
+
   test('throws a problem with its status, code and detail', async () => {
     const problem = {
       name: 'PgfanError',

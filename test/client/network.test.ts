@@ -38,7 +38,7 @@ async function failureOf(call: Promise<unknown>) {
 test('keeps its socket, and does not repeat a request that the socket lost', async () => {
   const { pgfan, seen } = await standIn(({ socket }, response) => {
     if (seen.paths.length === 3) socket.destroy();
-    else response.writeHead(200, { 'content-type': 'application/json' }).end('{}');
+    else response.writeHead(200, { 'content-type': 'application/json' }).end('{"results":[]}');
   });
   await pgfan.query(request);
   await pgfan.query(request);

@@ -1,0 +1,222 @@
+import { Validator } from '@seriousme/openapi-schema-validator';
+import { Ajv2020 } from 'ajv/dist/2020.js';
+import { subscribe } from 'node:diagnostics_channel';
+import { expect, test } from 'vitest';
+import { gapLine } from '../../src/notices/lines.js';
+import { apiAt, eventsOf } from '../support/api.js';
+import { createDatabase } from '../support/postgres.js';
+import { copies, jsonLines, serveForFile } from '../support/service.js';
+
+const registered: string[] = [];
+subscribe('fastify.initialization', ({ fastify }: any) =>
+  fastify.addHook('onRoute', ({ method, url }: any) => {
+    if (method !== 'HEAD') registered.push(`${method} ${url.replace(/:(\w+)/, '{$1}')}`);
+  }),
+);
+
+const db = await createDatabase('create table parent (id int primary key); insert into parent values (1)');
+const token = 'the-token-of-this-test';
+const { url, service } = await serveForFile({
+  connections: [
+    ...copies(2, db.dsn, { groups: ['both'] }),
+    { name: 'found', dsn: db.dsn, discover: { sql: 'select current_database()' } },
+    { name: 'broken', dsn: db.dsn, discover: { sql: 'select nonsense' } },
+  ],
+  auth: { tokens: [{ name: 'admin', token, access: 'admin' }] },
+});
+await service.gateway.fleet.whenReady();
+const api = apiAt(url, { authorization: `Bearer ${token}` });
+const { body: document } = await api.call('GET', '/openapi.json');
+
+const operations = Object.entries<any>(document.paths).flatMap(([path, methods]) =>
+  Object.entries<any>(methods).map(([method, operation]) => ({
+    ...operation,
+    route: `${method.toUpperCase()} ${path}`,
+  })),
+);
+
+const ajv = new Ajv2020({ allowUnionTypes: true, keywords: ['components'] });
+ajv.addSchema({ components: document.components }, 'api');
+
+function complaints(schema: any, value: unknown) {
+  const validate = schema.$ref ? ajv.getSchema(`api${schema.$ref}`)! : ajv.compile(schema);
+  return validate(value) ? undefined : `${ajv.errorsText(validate.errors)} in ${JSON.stringify(value)}`;
+}
+
+const answered = new Set<string>();
+const eventTypes = new Set<string>();
+
+/** Calls a route, and holds its answer against what the document says of that status and type. */
+async function call(route: string, { id = '', query = '', body, headers, status }: any = {}) {
+  const [method, path] = route.split(' ');
+  const answer = await api.call(method, path.replace(/\{\w+\}/, id) + query, body, { headers });
+  if (status) expect(answer.status).toBe(status);
+  else expect(answer.status, answer.text).toBeLessThan(300);
+
+  const { responses, requestBody } = operations.find((operation) => operation.route === route);
+  if (!status && body)
+    expect(complaints(requestBody.content['application/json'].schema, body)).toBeUndefined();
+  if (!status && !body) expect(requestBody?.required).not.toBe(true);
+  const listed = responses[answer.status] ?? responses[`${String(answer.status)[0]}XX`];
+  const { content } = listed.$ref ? document.components.responses[listed.$ref.split('/').at(-1)] : listed;
+  const type = answer.headers['content-type']?.split(';')[0];
+  expect(Boolean(content)).toBe(Boolean(type));
+  answered.add(`${route} ${answer.status} ${type}`);
+  if (type) {
+    const isStream = type === 'application/x-ndjson';
+    for (const value of isStream ? jsonLines(answer.text) : [answer.body ?? answer.text]) {
+      expect(complaints(content[type].schema, value)).toBeUndefined();
+      if (isStream) eventTypes.add(value.type);
+    }
+  }
+  return answer.body;
+}
+
+const named = (name: string) => ({ $ref: `#/components/schemas/${name}` });
+const NDJSON = { accept: 'application/x-ndjson' };
+const SLEEP = 'select pg_sleep(60)';
+const NOISE = `do $$ begin raise warning 'w' using detail = 'd', hint = 'h', schema = 's', table = 't',
+  column = 'c', datatype = 'y', constraint = 'k'; end $$`;
+const VERBOSE = {
+  targets: 'both',
+  sql: `${NOISE}; select 1 as n`,
+  label: 'loud',
+  notices: { verbosity: 'verbose' },
+};
+const reduce = { on: 't1', sql: 'select 1; select count(*) from results' };
+
+const REQUESTS = [
+  VERBOSE,
+  {
+    targets: 'both',
+    sql: ['select 1, 2', 'select from generate_series(1, 3)'],
+    maxRows: 0,
+    rowFormat: 'object',
+  },
+  { targets: 'both', sql: ['select 1', 'insert into parent values (1)'], onError: 'stop', concurrency: 1 },
+  { targets: 't1', sql: `do $$ begin execute 'select nonsense'; end $$` },
+  { targets: '*', sql: 'select nonsense' },
+  { targets: 'both', sql: SLEEP, timeoutMs: 30 },
+  { targets: 't1', sql: 'select pg_terminate_backend(pg_backend_pid())' },
+  { targets: 'both', sql: '', once: 'key', concurrency: 1 },
+  { targets: 'both', sql: 'select 1', compare: true },
+  { ...VERBOSE, reduce },
+  { ...VERBOSE, perTarget: { t2: { sql: 'select 1 / 0' } }, reduce },
+  { ...VERBOSE, perTarget: { t2: { sql: 'select 1 / 0' } }, reduce: { ...reduce, allowPartial: true } },
+];
+
+test('it is valid OpenAPI 3.1', async () => {
+  const validator = new Validator();
+  expect(await validator.validate(structuredClone(document))).toEqual({ valid: true });
+  expect(validator.version).toBe('3.1');
+  // The validator does not look inside schemas.
+  for (const name of Object.keys(document.components.schemas))
+    expect(ajv.getSchema(`api${named(name).$ref}`)).toBeDefined();
+});
+
+test('it has every route, each with a name of its own and its parameters', () => {
+  expect(operations.map(({ route }) => route).sort()).toEqual(registered.sort());
+  expect(new Set(operations.map(({ operationId }) => operationId)).size).toBe(registered.length);
+  expect(document.paths['/v1/jobs/{id}/results'].get.parameters).toMatchObject([
+    { name: 'id', in: 'path', required: true },
+    { name: 'after', in: 'query', schema: { type: 'integer' } },
+    { name: 'waitMs', in: 'query' },
+  ]);
+});
+
+test('it says which routes need a token', async () => {
+  for (const { route, security = document.security } of operations) {
+    await call(route, { id: 'x', headers: { authorization: '' }, status: security.length > 0 ? 401 : 200 });
+  }
+});
+
+test('a field that it does not declare fails, at any depth', async () => {
+  const answer = await call('POST /v1/query', { body: VERBOSE });
+  const places = [
+    (a) => a,
+    (a) => a.results[0],
+    (a) => a.results[0].notices[0],
+    (a) => a.results[0].earlier[0],
+  ];
+  for (const place of places) {
+    const changed = structuredClone(answer);
+    place(changed).surprise = 1;
+    expect(complaints(named('Answer'), changed)).toContain('additional properties');
+  }
+});
+
+test('real answers of every route agree with it', async () => {
+  const tail = await api.open('GET', '/v1/notices');
+  await fanOuts();
+  await jobs();
+  await sessions();
+  await connections();
+  for (const path of ['/healthz', '/readyz', '/metrics', '/openapi.json']) await call(`GET ${path}`);
+
+  const { value: line } = await eventsOf(tail).next();
+  tail.destroy();
+  for (const each of [line, JSON.parse(gapLine('t1', 5, 'slow'))])
+    expect(complaints(named('LogLine'), each)).toBeUndefined();
+  answered.add(`GET /v1/notices ${tail.statusCode} ${tail.headers['content-type']}`);
+
+  const promised = operations.flatMap(({ route, responses }) =>
+    Object.entries<any>(responses)
+      .filter(([status]) => status.startsWith('2'))
+      .flatMap(([status, { content }]) =>
+        (content ? Object.keys(content) : [undefined]).map((type) => `${route} ${status} ${type}`),
+      ),
+  );
+  expect(promised.filter((answer) => !answered.has(answer))).toEqual([]);
+  expect(eventTypes.size).toBe(document.components.schemas.StreamEvent.anyOf.length);
+});
+
+async function fanOuts() {
+  for (const body of REQUESTS) {
+    await call('POST /v1/query', { body });
+    await call('POST /v1/query', { body, headers: NDJSON });
+  }
+  const csv = { accept: 'text/csv' };
+  await call('POST /v1/query', { body: { targets: 'both', sql: 'select 1' }, headers: csv });
+  await call('POST /v1/query', { body: { targets: 'both', sql: 'nonsense' }, headers: csv, status: 502 });
+  await call('POST /v1/query', { body: { timeout: 1 }, status: 400 });
+  await call('POST /v1/query', { body: { targets: 'nope', sql: '' }, status: 404 });
+  for await (const event of eventsOf(await api.openStream({ targets: 't1', sql: SLEEP }))) {
+    expect(complaints(named('StreamEvent'), event)).toBeUndefined();
+    if (event.type === 'start') await call('POST /v1/queries/{id}/cancel', { id: event.id });
+  }
+}
+
+async function jobs() {
+  for (const body of REQUESTS) {
+    const { id } = await call('POST /v1/jobs', { body });
+    await call('POST /v1/jobs/wait', { body: { ids: [id] } });
+    for (const part of ['', '/results', '/notices']) await call(`GET /v1/jobs/{id}${part}`, { id });
+  }
+  const body = { targets: 'both', sql: SLEEP, concurrency: 1 };
+  const { id } = await call('POST /v1/jobs', { body, headers: { 'idempotency-key': 'k' } });
+  await call('POST /v1/jobs', { body: VERBOSE, headers: { 'idempotency-key': 'k' }, status: 422 });
+  await call('GET /v1/jobs');
+  await call('POST /v1/jobs/{id}/retry', { id, status: 409 });
+  await call('POST /v1/jobs/{id}/cancel', { id });
+  await call('DELETE /v1/jobs/{id}', { id: (await call('POST /v1/jobs/{id}/retry', { id })).id });
+}
+
+async function sessions() {
+  const { id } = await call('POST /v1/sessions', { body: { targets: 't1' } });
+  await call('POST /v1/query', { body: { session: id, sql: `listen a; notify a, 'b'` } });
+  const page = await call('GET /v1/sessions/{id}/notifications', { id, query: '?waitMs=15000' });
+  expect(page.notifications).toHaveLength(1);
+  await call('GET /v1/sessions');
+  await call('GET /v1/sessions/{id}', { id });
+  await call('DELETE /v1/sessions/{id}', { id });
+}
+
+async function connections() {
+  const route = '/v1/connections/{name}';
+  await call(`PUT ${route}`, { id: 'extra', body: { dsn: db.dsn } });
+  await call(`PUT ${route}`, { id: 'extra', body: { dsn: db.dsn, pool: { idleMs: '5s' } } });
+  await call(`PATCH ${route}`, { id: 'extra', body: { notices: { log: 'off' } } });
+  await call(`GET ${route}`, { id: 'extra' });
+  await call('GET /v1/connections');
+  await call(`DELETE ${route}`, { id: 'extra' });
+}
