@@ -7,7 +7,7 @@ import { rootSchema } from './schema.js';
 import { readServers } from './servers.js';
 import type { ValuesOf } from './setting.js';
 import { readSinks } from './sinks.js';
-import type { Path } from './source.js';
+import { isMap, type Path } from './source.js';
 import type { Config, NoticesConfig, TlsFiles } from './types.js';
 import { readYamlFile } from './yaml-file.js';
 
@@ -23,6 +23,8 @@ export interface ConfigSources {
   flags?: Record<string, unknown>;
   /** NAME=DSN arguments, added to the file's connections. */
   connections?: string[];
+  /** Top-level sections to leave at their defaults, whatever the source and the variables say. */
+  ignore?: string[];
   /** Throws for a DSN that cannot be used. The message is shown, so it must hold no secret. */
   checkDsn?: (dsn: string) => void;
 }
@@ -31,7 +33,16 @@ export interface ConfigSources {
 export function loadConfig(sources: ConfigSources): Config {
   const { file, document, env = process.env, flags, connections: args = [] } = sources;
   const source = file === undefined ? { root: document, folder: process.cwd() } : readYamlFile(file);
-  const reader = new Reader(source, env);
+  const { ignore = [] } = sources;
+  const isIgnored = (variable: string): boolean =>
+    ignore.some((section) => variable.startsWith(`PGFAN_${section.toUpperCase()}_`));
+  const reader = new Reader(
+    {
+      ...source,
+      root: isMap(source.root) ? without(source.root, (key) => ignore.includes(key)) : source.root,
+    },
+    without(env, isIgnored),
+  );
   const checkDsn: DsnCheck = (dsn, place) => {
     try {
       sources.checkDsn?.(dsn);
@@ -67,6 +78,10 @@ export function loadConfig(sources: ConfigSources): Config {
   if (exposure) reader.problems.add(reader.placeOf(['http', 'host']), exposure);
   reader.problems.throwIfAny();
   return config;
+}
+
+function without<Value>(map: Record<string, Value>, omits: (key: string) => boolean): Record<string, Value> {
+  return Object.fromEntries(Object.entries(map).filter(([key]) => !omits(key)));
 }
 
 function readSpool(
