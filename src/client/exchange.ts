@@ -76,7 +76,12 @@ export class Exchange {
     const { request, unsent } = this.link.request({
       method: call.method,
       path: call.path + queryString(call),
-      headers: { ...call.headers, accept, ...(body && { 'content-type': JSON_TYPE }) },
+      headers: {
+        ...call.headers,
+        ...instanceHeader(call),
+        accept,
+        ...(body && { 'content-type': JSON_TYPE }),
+      },
     });
     const hangUp = (): unknown => request.destroy();
     signal?.addEventListener('abort', hangUp);
@@ -153,6 +158,13 @@ async function textOf(body: AsyncIterable<Buffer>): Promise<string> {
   const chunks: Buffer[] = [];
   for await (const chunk of body) chunks.push(chunk);
   return Buffer.concat(chunks).toString();
+}
+
+/** A load balancer sees only the start of a large body, so a session's replica is named in a header too. */
+function instanceHeader({ body }: Call): Record<string, string> | undefined {
+  const session = (body as { session?: unknown } | undefined)?.session;
+  const instance = typeof session === 'string' && /^[a-z\d]+(?=-)/i.exec(session)?.[0];
+  return instance ? { 'pgfan-instance': instance } : undefined;
 }
 
 function queryString({ query = {} }: Call): string {
