@@ -60,7 +60,7 @@ interface Finished {
 /** A fan-out whose results are kept for whoever asks later. */
 export class Job {
   readonly id: string;
-  /** Fires when it finishes or is deleted, and for nothing less. */
+  /** Fires when it finishes, is deleted or is evicted, and for nothing less. */
   readonly ended = new Wakeup();
   /** Resolves once it has finished. */
   readonly done: Promise<void>;

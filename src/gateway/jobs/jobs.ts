@@ -64,7 +64,6 @@ export class Jobs {
     const job = this.get(caller, id);
     this.forget(job);
     this.retention.forget(job);
-    job.ended.fire();
     await job.cancel('the job was deleted');
   }
 
@@ -83,9 +82,7 @@ export class Jobs {
     const tally = (): WaitResult => {
       const result: WaitResult = { done: [], pending: [], gone: [] };
       for (const { id, job } of jobs) {
-        result[!job || job.deleted || job.resultsEvicted ? 'gone' : job.finished ? 'done' : 'pending'].push(
-          id,
-        );
+        result[!job || job.deleted ? 'gone' : job.finished ? 'done' : 'pending'].push(id);
       }
       return result;
     };
@@ -125,5 +122,6 @@ export class Jobs {
     job.deleted = true;
     this.byId.delete(job.id);
     this.keys.forget(job);
+    job.ended.fire();
   }
 }

@@ -35,7 +35,7 @@ export class NoticeRing {
   private readonly segments: Segment[] = [];
   private open: ByteWriter | undefined;
   private openCount = 0;
-  private lead = { target: '', bytes: Buffer.alloc(0) };
+  private lead: { target: string; bytes: Buffer } | undefined;
 
   add(
     target: string,
@@ -45,7 +45,7 @@ export class NoticeRing {
     severity: Severity,
     verbosity: Verbosity,
   ): void {
-    if (target !== this.lead.target)
+    if (target !== this.lead?.target)
       this.lead = { target, bytes: Buffer.from(`{"target":${JSON.stringify(target)},`) };
     const open = (this.open ??= new ByteWriter());
     open.copy(this.lead.bytes);
@@ -60,6 +60,7 @@ export class NoticeRing {
   finish(): void {
     this.seal();
     this.open = undefined;
+    this.lead = undefined;
   }
 
   read(after: number): NoticePage {

@@ -11,9 +11,13 @@ interface Kept {
 
 export type EvictionCause = 'jobs.keepMs' | 'jobs.keepBytes';
 
+/** Past this share of keepBytes the oldest statuses go, or they would leave no room for the newest results. */
+const RECORD_SHARE = 0.5;
+
 /** Keeps finished jobs within their time and their bytes. The oldest results go first, and only then whole jobs. */
 export class Retention {
   bytes = 0;
+  private recordBytes = 0;
   private readonly kept = new Map<Job, Kept>();
   /** Both in finishing order. */
   private readonly all = new LinkedList<Kept>();
@@ -27,18 +31,20 @@ export class Retention {
 
   keep(job: Job): void {
     const { keepMs, keepBytes } = this.settings;
+    // One that cannot fit alone must not push all the others out first.
+    if (job.recordBytes + job.resultBytes > keepBytes) job.evictResults();
+    if (job.recordBytes > keepBytes) return this.evict(job, 'jobs.keepBytes');
+
     const kept: Kept = { job, expiresAt: performance.now() + keepMs };
     kept.inAll = this.all.push(kept);
-    kept.inWithResults = this.withResults.push(kept);
+    if (!job.resultsEvicted) kept.inWithResults = this.withResults.push(kept);
     this.kept.set(job, kept);
     this.bytes += job.recordBytes + job.resultBytes;
+    this.recordBytes += job.recordBytes;
 
-    // One that cannot fit alone must not push all the others out first.
-    if (job.recordBytes + job.resultBytes > keepBytes) this.dropResults(kept);
     while (this.bytes > keepBytes) {
       const oldest = this.withResults.first;
-      // Old records must not fill the room and leave none for the newest results.
-      if (oldest && oldest !== kept) this.dropResults(oldest);
+      if (oldest && oldest !== kept && this.recordBytes <= keepBytes * RECORD_SHARE) this.dropResults(oldest);
       else this.drop(this.all.first!.job, 'jobs.keepBytes');
     }
     this.timer ??= setTimeout(() => this.expire(), keepMs).unref();
@@ -51,6 +57,7 @@ export class Retention {
     this.all.remove(kept.inAll!);
     this.kept.delete(job);
     this.bytes -= job.recordBytes;
+    this.recordBytes -= job.recordBytes;
   }
 
   private drop(job: Job, cause: EvictionCause): void {

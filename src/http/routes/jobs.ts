@@ -11,6 +11,8 @@ import { queryBody } from '../schemas/query.js';
 /** For the routes whose purpose is to wait. It is under the idle timeout of common proxies. */
 const DEFAULT_WAIT_MS = 25_000;
 
+const DEFAULT_LIST_LIMIT = 1000;
+
 function accepted(reply: FastifyReply, { id, status }: Job): FastifyReply {
   return reply.code(202).header('location', `/v1/jobs/${id}`).send({ id, status });
 }
@@ -22,7 +24,10 @@ export function jobRoutes(app: Api, { jobs }: Gateway): void {
 
   app.get('/v1/jobs', { schema: { querystring: listQuery } }, ({ caller, query }) => {
     const matching = jobs.list(caller).filter((job) => !query.status || job.status === query.status);
-    return { jobs: matching.slice(0, query.limit).map((job) => job.view()), total: matching.length };
+    return {
+      jobs: matching.slice(0, query.limit ?? DEFAULT_LIST_LIMIT).map((job) => job.view()),
+      total: matching.length,
+    };
   });
 
   app.get('/v1/jobs/:id', { schema: { params } }, ({ caller, params }) => jobs.get(caller, params.id).view());
