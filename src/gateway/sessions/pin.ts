@@ -1,29 +1,24 @@
-import { command } from '../../connection/command.js';
-import { SqlError, SqlState } from '../../errors.js';
+import { messageOf, SqlError, SqlState } from '../../errors.js';
 import type { Lease } from '../../pool/pool.js';
 import { DISCARD_ALL, type PooledBackend } from '../../pool/pooled-backend.js';
-import { quoteLiteral } from '../../sql/quote.js';
 import type { TransactionState } from '../outcome.js';
 import type { QueryRequest } from '../request.js';
 import type { BackendSource, Loan } from '../run/backend-source.js';
 import type { Execution } from '../run/execution.js';
 import { formatCorrections } from '../run/wire-formats.js';
 import type { Target } from '../targets/target.js';
+import { SettingsRestore } from './settings-restore.js';
 
 const STATES = { I: 'idle', T: 'open', E: 'failed' } as const;
-
-/** Puts back what a request's `settings` changed. Inside a transaction they are local, and so is this. */
-interface Restore {
-  sql: string;
-  local: boolean;
-}
 
 /** One backend kept across requests. If it is lost it stays lost: a new one would lack its state. */
 export class Pin implements BackendSource {
   readonly pooled: PooledBackend;
   private markReleased!: () => void;
   readonly released = new Promise<void>((resolve) => (this.markReleased = resolve));
-  private restores: Restore[] = [];
+  /** Called if the backend is lost before its release. */
+  onLost: (() => void) | undefined;
+  private restores: SettingsRestore[] = [];
   private releasing = false;
 
   constructor(
@@ -33,7 +28,8 @@ export class Pin implements BackendSource {
     readonly guarded: boolean,
   ) {
     this.pooled = lease.pooled;
-    void this.pooled.backend.gone.then(() => this.release());
+    // Not `backend.gone`: a promise would hold every past session for as long as the backend lives in its pool.
+    this.pooled.backend.transport.socket.once('close', this.lose);
   }
 
   get transaction(): TransactionState {
@@ -53,7 +49,13 @@ export class Pin implements BackendSource {
 
   async borrow(_claim: unknown, request: QueryRequest): Promise<Loan> {
     this.throwIfLost();
-    const restore = await this.restoreFor(Object.keys(request.settings ?? {}));
+    const restore =
+      request.settings && this.transaction !== 'failed'
+        ? await this.pooled.within(
+            this.timeoutMs,
+            SettingsRestore.before(this.pooled.backend, request.settings),
+          )
+        : undefined;
     return { pooled: this.pooled, giveBack: (execution) => this.tidy(execution, restore) };
   }
 
@@ -68,12 +70,17 @@ export class Pin implements BackendSource {
     return this.released;
   }
 
+  private readonly lose = (): void => {
+    void this.release();
+    this.onLost?.();
+  };
+
+  /** Whatever the pool's `reset` is: locks, LISTENs and temporary tables end with the session. */
   private wipe(): Promise<void> {
-    this.pooled.backend.onNotification = undefined;
-    return this.runOwn([
-      ...(this.transaction === 'idle' ? [] : ['ROLLBACK']),
-      ...(this.target.behindPooler ? [] : [DISCARD_ALL]),
-    ]);
+    const { backend } = this.pooled;
+    backend.transport.socket.off('close', this.lose);
+    backend.onNotification = undefined;
+    return this.runOwn(this.transaction === 'idle' ? [DISCARD_ALL] : ['ROLLBACK', DISCARD_ALL]);
   }
 
   private throwIfLost(): void {
@@ -88,22 +95,7 @@ export class Pin implements BackendSource {
     );
   }
 
-  private async restoreFor(names: string[]): Promise<Restore | undefined> {
-    if (names.length === 0 || this.transaction === 'failed') return undefined;
-    const local = this.transaction === 'open';
-    const reads = names.map((name) => `pg_catalog.current_setting(${quoteLiteral(name)}, true)`);
-    const [values = []] = await this.pooled.within(
-      this.timeoutMs,
-      command(this.pooled.backend, `SELECT ${reads.join(', ')}`),
-    );
-    const writes = names.map((name, index) => {
-      const value = values[index] ?? null;
-      return `pg_catalog.set_config(${quoteLiteral(name)}, ${value === null ? 'NULL' : quoteLiteral(value)}, ${local})`;
-    });
-    return { sql: `SELECT ${writes.join(', ')}`, local };
-  }
-
-  private async tidy(execution: Execution | undefined, restore: Restore | undefined): Promise<void> {
+  private async tidy(execution: Execution | undefined, restore: SettingsRestore | undefined): Promise<void> {
     if (execution?.cancelLanded && !(await execution.cancelLanded)) {
       const why = 'a cancel request went astray, and could still interrupt a later statement';
       this.pooled.backend.destroy(new SqlError(SqlState.connectionLost, why));
@@ -112,10 +104,15 @@ export class Pin implements BackendSource {
     if (restore && execution?.appliedSettings) this.restores.unshift(restore);
     if (this.restores.length === 0 || this.transaction === 'failed') return;
 
-    await this.runOwn(this.restores.map(({ sql }) => sql));
-    this.pooled.messageLevel = undefined;
-    // A rollback would undo the undoing of a setting made before the transaction, so that is repeated after it.
-    this.restores = this.transaction === 'open' ? this.restores.filter(({ local }) => !local) : [];
+    const { pooled, restores } = this;
+    try {
+      for (const each of restores) await pooled.within(this.timeoutMs, each.apply());
+    } catch (error) {
+      const why = `pgfan could not put the request's settings back: ${messageOf(error)}`;
+      pooled.backend.destroy(new SqlError(SqlState.connectionLost, why));
+    }
+    pooled.messageLevel = undefined;
+    this.restores = restores.filter(({ revocable }) => revocable);
   }
 
   private get timeoutMs(): number {

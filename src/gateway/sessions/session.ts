@@ -16,7 +16,7 @@ export interface SessionOptions {
   readOnly: boolean;
   idleTimeoutMs: number;
   onIdle: () => void;
-  /** Called after each of its fan-outs. */
+  /** Called whenever `hasWork` may have ended. */
   onFree: () => void;
   onDropped: (count: number) => void;
 }
@@ -43,7 +43,6 @@ export class Session {
   readonly owner: string;
   readonly readOnly: boolean;
   private readonly pins: Map<Target, Pin>;
-  private readonly index: TargetIndex;
   private readonly inbox = new Inbox();
   private readonly news = new Wakeup();
   private readonly idleTimer: NodeJS.Timeout;
@@ -56,16 +55,20 @@ export class Session {
     this.owner = options.owner;
     this.readOnly = options.readOnly;
     this.pins = new Map(options.pins.map((pin) => [pin.target, pin]));
-    this.index = new TargetIndex([...this.pins.keys()]);
     // A query or a long poll restarts the timer when it ends.
-    const expire = (): unknown => this.running ?? (this.news.waiters > 0 || options.onIdle());
+    const expire = (): void => {
+      if (!this.running && this.news.waiters === 0) options.onIdle();
+    };
     this.idleTimer = setTimeout(expire, options.idleTimeoutMs).unref();
-    for (const { target, pooled } of options.pins) {
-      pooled.backend.onNotification = (notification) => {
-        options.onDropped(this.inbox.add({ target: target.name, ...notification }));
+    for (const pin of options.pins) {
+      pin.pooled.backend.onNotification = (notification) => {
+        options.onDropped(this.inbox.add({ target: pin.target.name, ...notification }));
         this.news.fire();
       };
-      void pooled.backend.gone.then(() => this.news.fire());
+      pin.onLost = () => {
+        this.news.fire();
+        options.onFree();
+      };
     }
   }
 
@@ -95,7 +98,7 @@ export class Session {
 
   /** Its targets that the caller may still use: a reload can have narrowed the token since. */
   indexFor(caller: Caller): TargetIndex {
-    return this.index.within(caller.targets);
+    return new TargetIndex([...this.pins.keys()]).within(caller.targets);
   }
 
   /** Gives each task its backend, or refuses if another fan-out has them. */

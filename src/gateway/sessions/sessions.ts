@@ -55,7 +55,9 @@ export class Sessions {
     const claim = newClaim(request, { priority, background: true });
     const giveUp = (why: string) => (): void => claim.interrupt.trigger(new Error(why));
     const timer = setTimeout(giveUp(`no backend was free within timeoutMs (${timeoutMs} ms)`), timeoutMs);
-    signal?.addEventListener('abort', giveUp('the caller hung up'));
+    const hangUp = giveUp('the caller hung up');
+    if (signal?.aborted) hangUp();
+    signal?.addEventListener('abort', hangUp);
     this.opening.add(claim);
     try {
       const session: Session = new Session({
