@@ -1,0 +1,9 @@
+import { fileURLToPath } from 'node:url';
+import { programsOnPath } from '../../src/local-postgres/places.js';
+
+export const projectFile = (path: string) => fileURLToPath(new URL(`../../${path}`, import.meta.url));
+
+/** Also looks in the sbin folders, which a plain user's PATH lacks. */
+export function findProgram(name: string): string | undefined {
+  return programsOnPath(name, { PATH: `${process.env.PATH}:/usr/sbin:/usr/local/sbin` })[0];
+}
