@@ -12,7 +12,8 @@ const LONGEST_TIMER_MS = 2 ** 31 - 1;
 export async function createGateway(settings: GatewaySettings): Promise<Gateway> {
   const { loadConfig } = await import('./config/load.js');
   const { parseConninfo } = await import('./conninfo/conninfo.js');
-  return embed(loadConfig({ document: settings, env: {}, checkDsn: (dsn) => void parseConninfo(dsn) }));
+  const checkDsn = (dsn: string): void => void parseConninfo(dsn);
+  return embed(loadConfig({ document: settings, env: {}, ignore: ['http', 'auth'], checkDsn }));
 }
 
 /** `http` and `auth` have no effect: there is no port, and the caller is an admin. */

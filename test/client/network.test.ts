@@ -86,6 +86,16 @@ test('refuses a bad url or token without repeating it', async () => {
   );
 });
 
+test('reports a body that is refused while it is still being sent', async () => {
+  const { url } = await serve({ connections, limits: { requestBytes: '1MB' } });
+  const pgfan = createClient({ url });
+  for (let round = 0; round < 5; round++) {
+    const error = await failureOf(pgfan.query({ ...request, params: ['x'.repeat(20e6)] }));
+    expect(error.code).toBe('request_too_large');
+  }
+  expect((await pgfan.query(request)).status).toBe('ok');
+});
+
 test('tells when to try again', async () => {
   const { url } = await serve({ connections: copies(2, connections[0].dsn), limits: { queuedTargets: 1 } });
   const error = await failureOf(createClient({ url }).query({ ...request, targets: '*' }));

@@ -99,7 +99,7 @@ const REQUESTS = [
   { targets: 'both', sql: SLEEP, timeoutMs: 30 },
   { targets: 't1', sql: 'select pg_terminate_backend(pg_backend_pid())' },
   { targets: 'both', sql: '', once: 'key', concurrency: 1 },
-  { targets: 'both', sql: 'select 1', compare: true },
+  { targets: 'both', sql: 'select 1', compare: true, progress: true },
   { ...VERBOSE, reduce },
   { ...VERBOSE, perTarget: { t2: { sql: 'select 1 / 0' } }, reduce },
   { ...VERBOSE, perTarget: { t2: { sql: 'select 1 / 0' } }, reduce: { ...reduce, allowPartial: true } },

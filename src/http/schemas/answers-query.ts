@@ -115,6 +115,12 @@ export const answer = named('Answer', { id: Text(), status: fanOutStatus, durati
 export const streamEvent = Union(
   [
     named('StartEvent', { type: Literal('start'), id: Text(), targets: names }),
+    named('RunningEvent', { type: Literal('running'), target: Text() }, 'With `progress`: it has a backend.'),
+    named(
+      'CompleteEvent',
+      { type: Literal('complete'), target: Text(), ...completionFields },
+      'With `progress`: a statement has ended, which is not yet its commit.',
+    ),
     named('ColumnsEvent', { type: Literal('columns'), target: Text(), columns }),
     named(
       'RowEvent',
