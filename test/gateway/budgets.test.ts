@@ -1,3 +1,5 @@
+import { symlinkSync } from 'node:fs';
+import { join } from 'node:path';
 import { afterAll, beforeEach, expect, onTestFinished, test } from 'vitest';
 import { directly, nothingHeld } from '../faults/support.js';
 import { queryOnce, startPostgres } from '../support/postgres.js';
@@ -25,13 +27,24 @@ async function blockWaits() {
   return () => holder.query('select pg_advisory_unlock(1)');
 }
 
+/** Databases that share template1's files, and so are only for reading. Copies would write a gigabyte. */
+async function addDatabases(names: string[]) {
+  const added = await queryOnce(
+    cluster.dsn(),
+    `insert into pg_database
+     select copy.* from pg_database template, unnest($1::text[]) with ordinality as each (name, n),
+       jsonb_populate_record(template, jsonb_build_object('oid', 900000 + n, 'datname', name)) as copy
+     where template.datname = 'template1' returning oid`,
+    [names],
+  );
+  for (const { oid } of added) symlinkSync('1', join(cluster.dataDir, 'base', String(oid)));
+}
+
 beforeEach(() => eventually(async () => expect(await countOurs()).toBe(0)));
 
 test('120 databases go through max_connections = 20, for three callers at once, on half of it', async () => {
   const names = Array.from({ length: 120 }, (_, index) => `tenant${String(index).padStart(3, '0')}`);
-  const creator = await directly(cluster.dsn());
-  const strategy = parseInt(cluster.version) >= 15 ? 'strategy file_copy' : '';
-  for (const name of names) await creator.query(`create database ${name} ${strategy}`);
+  await addDatabases(names);
   await enforce(10);
   const discover = { sql: `select datname from pg_database where datname like 'tenant%'` };
   const pgfan = await serve({ connections: [{ name: 'all', dsn, discover }] });
@@ -43,7 +56,7 @@ test('120 databases go through max_connections = 20, for three callers at once, 
     expect(Math.max(...results.map(({ rows }) => rows[0][1]))).toBeLessThanOrEqual(10);
   }
   await nothingHeld(pgfan);
-}, 240_000);
+}, 120_000);
 
 test.each([
   ['half of max_connections by default', [], 10],
