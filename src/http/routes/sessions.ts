@@ -22,10 +22,12 @@ export function sessionRoutes(app: Api, { sessions }: Gateway): void {
     '/v1/sessions/:id/notifications',
     // HEAD would take the notifications and show none.
     { schema: { params, querystring: notificationsQuery }, exposeHeadRoute: false },
-    ({ caller, params, query }, reply) =>
-      sessions
-        .get(caller, params.id)
-        .notifications({ waitMs: query.waitMs ?? 0, signal: hangUpSignal(reply) }),
+    async ({ caller, params, query }, reply) => {
+      const session = sessions.get(caller, params.id);
+      const page = await session.notifications({ waitMs: query.waitMs ?? 0, signal: hangUpSignal(reply) });
+      const allowed = session.indexFor(caller);
+      return { ...page, notifications: page.notifications.filter(({ target }) => allowed.find(target)) };
+    },
   );
 
   app.delete('/v1/sessions/:id', { schema: { params } }, async ({ caller, params }, reply) => {
