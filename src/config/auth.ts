@@ -3,7 +3,7 @@ import * as formats from './formats.js';
 import type { Reader } from './reader.js';
 import { tokenSchema } from './schema.js';
 import type { Path } from './source.js';
-import type { AuthConfig, TokenConfig } from './types.js';
+import type { AuthConfig, Config, TokenConfig } from './types.js';
 
 const TOKENS: Path = ['auth', 'tokens'];
 
@@ -22,6 +22,14 @@ export function isLoopback(host: string): boolean {
 export function exposureOf(host: string, auth: AuthConfig): string | undefined {
   if (auth.tokens.length > 0 || auth.allowAnonymous || isLoopback(host)) return undefined;
   return `${host} is not loopback, so anyone who can reach it could run SQL; add auth.tokens, or set auth.allowAnonymous to true`;
+}
+
+/** The same for a reload, which keeps the address in use. A file read while half saved must not open the gateway. */
+export function exposureOnReload(running: Config, auth: AuthConfig): string | undefined {
+  if (running.auth.tokens.length > 0 && auth.tokens.length === 0 && !auth.allowAnonymous) {
+    return 'auth.tokens: with none left, every caller would be an admin; to mean that, set auth.allowAnonymous to true';
+  }
+  return exposureOf(running.http.host, auth);
 }
 
 export function readAuth(reader: Reader, allowAnonymous: boolean): AuthConfig {

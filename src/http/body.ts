@@ -1,4 +1,5 @@
 import { isUtf8 } from 'node:buffer';
+import type { IncomingMessage } from 'node:http';
 import { parse as parseQueryString } from 'node:querystring';
 import type { FastifyInstance, FastifyRequest } from 'fastify';
 import type { Limits } from '../config/types.js';
@@ -20,34 +21,63 @@ const NUMERIC_QUERY_KEYS = ['after', 'waitMs', 'limit'];
 
 /** Reads every body as JSON, whatever its Content-Type, since `curl -d` calls it a form. */
 export function readBodiesAsJson(app: FastifyInstance, limits: Limits): void {
-  let arrivingBytes = 0;
+  const reader = new BodyReader(limits);
   app.decorateRequest('bodyBytes', 0);
-  app.addHook('onRequest', (request, _reply, done) => {
-    const { headers, raw } = request;
+  app.addHook('onRequest', ({ headers }, _reply, done) => {
     if (headers['content-type'] !== undefined) headers['content-type'] = 'application/json';
-    const bytes = announcedBytes(request, limits);
-    if (bytes <= SMALL_BODY_BYTES || bytes > limits.requestBytes) return done();
-    if (arrivingBytes > 0 && arrivingBytes + bytes > limits.totalRequestBytes) {
-      return done(
-        new Refusal('queue_full', 'the bodies now arriving are over limits.totalRequestBytes together'),
-      );
-    }
-    arrivingBytes += bytes;
-    raw.once('close', () => (arrivingBytes -= bytes));
     done();
   });
-
   app.removeAllContentTypeParsers();
-  app.addContentTypeParser<Buffer>('*', { parseAs: 'buffer' }, (request, bytes, done) => {
+  app.addContentTypeParser('*', async (request: FastifyRequest) => {
+    const bytes = await reader.read(request.raw);
     request.bodyBytes = bytes.length;
-    let body: unknown;
-    try {
-      body = parseBody(bytes);
-    } catch (error) {
-      return done(error as Error);
-    }
-    done(null, body);
+    return parseBody(bytes);
   });
+}
+
+/** Counts the bytes that have come, not those announced: a chunked body announces none, and a stalled one holds none. */
+class BodyReader {
+  private arrivingBytes = 0;
+
+  constructor(private readonly limits: Limits) {}
+
+  read(message: IncomingMessage): Promise<Buffer> {
+    if (Number(message.headers['content-length']) > this.limits.requestBytes)
+      return Promise.reject(this.tooLarge());
+    return new Promise((resolve, reject) => {
+      const chunks: Buffer[] = [];
+      let size = 0;
+      const finish = (refusal?: Refusal): void => {
+        message.off('data', take).off('end', finish).off('close', cut);
+        this.arrivingBytes -= size;
+        if (refusal) reject(refusal);
+        else resolve(Buffer.concat(chunks, size));
+      };
+      const take = (chunk: Buffer): void => {
+        chunks.push(chunk);
+        size += chunk.length;
+        this.arrivingBytes += chunk.length;
+        const refusal = this.refusalAt(size);
+        if (refusal) finish(refusal);
+      };
+      const cut = (): void => finish(new Refusal('invalid_request', 'the body was cut short'));
+      message.on('data', take).on('end', finish).on('close', cut);
+    });
+  }
+
+  private refusalAt(size: number): Refusal | undefined {
+    const { requestBytes, totalRequestBytes } = this.limits;
+    if (size > requestBytes) return this.tooLarge();
+    const isAlone = size === this.arrivingBytes;
+    if (size <= SMALL_BODY_BYTES || isAlone || this.arrivingBytes <= totalRequestBytes) return undefined;
+    const limit = `limits.totalRequestBytes (${totalRequestBytes} bytes)`;
+    return new Refusal('queue_full', `the bodies now arriving are over ${limit} together`);
+  }
+
+  private tooLarge(): Refusal {
+    const limit = `limits.requestBytes (${this.limits.requestBytes} bytes)`;
+    return new Refusal('request_too_large', `the body is over ${limit}`);
+  }
 }
 
 /** Numbers are made here, because the validator must coerce nothing in bodies. */
@@ -58,13 +88,6 @@ export function parseQuery(text: string): Record<string, unknown> {
   }
   if (typeof query.min === 'string') query.min = query.min.toLowerCase();
   return query;
-}
-
-/** A chunked body does not say, and is far more often small than large. */
-function announcedBytes({ headers }: FastifyRequest, limits: Limits): number {
-  return headers['transfer-encoding']
-    ? Math.min(limits.requestBytes, 1024 * 1024)
-    : Number(headers['content-length'] ?? 0);
 }
 
 function parseBody(bytes: Buffer): unknown {

@@ -36,7 +36,11 @@ export function connectionRoutes(app: Api, gateway: Gateway): void {
       const { name } = params;
       const isNew = asBadRequest(() => {
         const document = { defaults: gateway.config.defaults, connections: [{ ...body, name }] };
-        return fleet.put(caller, loadConfig({ document, env: {} }).connections[0]!);
+        const config = loadConfig({ document, env: {} }).connections[0]!;
+        const added = fleet.put(caller, config);
+        // Unlike a reload, it replaces levels that PATCH set.
+        fleet.setNotices(caller, name, config.notices);
+        return added;
       });
       audit(caller, name, isNew ? 'added' : 'replaced');
       return reply.code(isNew ? 201 : 200).send(view(fleet.lookUp(caller, name)));

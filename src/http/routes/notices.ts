@@ -7,17 +7,17 @@ import type { Guard } from '../guard.js';
 import { beginStream, NDJSON_TYPE, onHangUp } from '../respond.js';
 import { tailQuery } from '../schemas/connections.js';
 
-/** Each has a buffer of its own, and its lines are formatted on the gathering thread. */
+/** Of one token, so that none can shut out another. Each has a buffer of its own, and its lines are formatted on the gathering thread. */
 const MAX_FOLLOWERS = 32;
 
 /** The live tail. Returns a function that checks every follower's token again. */
 export function noticeRoute(app: Api, { fleet, pipeline }: Gateway, guard: Guard): () => void {
-  const followers = new Set<{ recheck(): void; end(): void }>();
+  const followers = new Set<{ owner: string; recheck(): void; end(): void }>();
 
   app.get('/v1/notices', { schema: { querystring: tailQuery }, exposeHeadRoute: false }, (request, reply) => {
-    if (followers.size >= MAX_FOLLOWERS)
-      throw new Refusal('queue_full', `the log already has ${MAX_FOLLOWERS} followers`);
     let caller: Caller = request.caller;
+    if ([...followers].filter(({ owner }) => owner === caller.name).length >= MAX_FOLLOWERS)
+      throw new Refusal('queue_full', `this caller already follows the log ${MAX_FOLLOWERS} times`);
     const named = [request.query.targets ?? []]
       .flat()
       .flatMap((list) => list.split(','))
@@ -38,6 +38,7 @@ export function noticeRoute(app: Api, { fleet, pipeline }: Gateway, guard: Guard
     response.flushHeaders();
     const unfollow = pipeline.follow({ accepts, min: request.query.min ?? 'debug' }, response);
     const follower = {
+      owner: caller.name,
       recheck(): void {
         const now = guard.identify(request.headers);
         if (now instanceof Refusal) follower.end();
