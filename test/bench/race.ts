@@ -19,9 +19,9 @@ export interface Pace {
 
 /** By how long a fan-out takes. */
 export const PACES = {
-  milliseconds: { warmUp: 100, rounds: 301, pauseMs: 3 },
+  milliseconds: { warmUp: 100, rounds: 201, pauseMs: 3 },
   tensOfMilliseconds: { warmUp: 5, rounds: 21, pauseMs: 25 },
-  seconds: { warmUp: 1, rounds: 9, pauseMs: 50 },
+  seconds: { warmUp: 1, rounds: 7, pauseMs: 50 },
 } satisfies Record<string, Pace>;
 
 export interface Entrant {

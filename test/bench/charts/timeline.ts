@@ -57,5 +57,7 @@ export function timelineChart(series: { name: string; samples: Sample[] }[], dur
     parts.push(text(8 + index * 360, 68, legend, { fill: color, 'font-weight': 'bold' }));
   }
   const title = 'Time per fan-out while the log pauses one second in two';
-  return chart(title, '50 connections, each raising 100 notices of 1 kB. Lower is better.', HEIGHT, parts);
+  const subtitle =
+    '50 connections, 100 notices of 1 kB each. What its buffer cannot hold, pgfan drops and counts.';
+  return chart(title, subtitle, HEIGHT, parts);
 }

@@ -27,7 +27,7 @@ export const params: Scenario = {
   name: 'params',
   title: '50 connections, a query with a parameter, with `reset: none`',
   async run(stage, report) {
-    await contest(stage, report, await lookUpRow(stage), { ...PACES.milliseconds, rounds: 201 });
+    await contest(stage, report, await lookUpRow(stage), PACES.milliseconds);
     report.note('pg and postgres keep a prepared statement; dblink has the value written into its SQL');
   },
 };
@@ -59,7 +59,7 @@ export const callers: Scenario = {
     const crowd = { callers: 64, requestsEach: stage.size(4, 2) };
     const requests = crowd.callers * crowd.requestsEach;
     const workload = { ...selectOne, label: `${requests} × select 1`, connections: stage.size(50, 5), crowd };
-    const pace = { ...PACES.seconds, warmUp: 2, rounds: 7 };
+    const pace = { ...PACES.seconds, warmUp: 2 };
     const timings = await contest(stage, report, workload, pace, ['pgfan', 'pg']);
     const rates = timings.map(
       ({ name, laps }) => `${name} ${figure((requests * 1000) / median(laps('answerMs')))}`,
