@@ -109,6 +109,18 @@ export interface StartEvent {
   targets: string[];
 }
 
+/** With `progress`: the target has got a backend. */
+export interface RunningEvent {
+  type: 'running';
+  target: string;
+}
+
+/** With `progress`: a statement has ended, which is not yet its commit. */
+export interface CompleteEvent extends Completion {
+  type: 'complete';
+  target: string;
+}
+
 export interface ColumnsEvent {
   type: 'columns';
   target: string;
@@ -149,6 +161,8 @@ export interface EndEvent {
 
 export type StreamEvent<Row = Value[]> =
   | StartEvent
+  | RunningEvent
+  | CompleteEvent
   | ColumnsEvent
   | RowEvent<Row>
   | NoticeEvent

@@ -36,6 +36,7 @@ export interface QueryRequest extends Partial<ValueFormat> {
   dryRun?: boolean;
   maxRows?: number;
   notices?: NoticeRequest;
+  progress?: boolean;
   reduce?: ReduceRequest;
   compare?: boolean;
   csv?: { escapeFormulas?: boolean };

@@ -50,6 +50,7 @@ export class EventStream implements AnswerOutput {
       this.format,
       new NoticeAllowance(this.maxNotices),
       new HeldShare(this.budget, producer),
+      this.request.progress === true,
     );
   }
 
@@ -84,7 +85,12 @@ class TargetEvents implements TargetOutput {
     private readonly format: ValueFormat,
     private readonly allowance: NoticeAllowance,
     private readonly share: HeldShare,
+    private readonly tellsProgress: boolean,
   ) {}
+
+  running(): void {
+    if (this.tellsProgress) this.outflow.text(`${this.opening('running').slice(0, -1)}}\n`);
+  }
 
   columns(columns: Column[], isoDates: boolean): void {
     this.encoder = new RowEncoder(columns, this.format, { isoDates });
@@ -102,6 +108,8 @@ class TargetEvents implements TargetOutput {
 
   complete(completion: Completion): void {
     this.completions.push(completion);
+    if (this.tellsProgress)
+      this.outflow.text(`${this.opening('complete')}${completionFields(completion)}}\n`);
   }
 
   notice(bytes: Buffer, start: number, end: number, severity: Severity, verbosity: Verbosity): void {

@@ -11,6 +11,10 @@ export class Forwarding implements TargetOutput {
     readonly streams: boolean = next.streams,
   ) {}
 
+  running(): void {
+    this.next.running?.();
+  }
+
   columns(columns: Column[], isoDates: boolean): void {
     this.next.columns(columns, isoDates);
   }

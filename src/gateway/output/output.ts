@@ -29,6 +29,8 @@ export interface Producer {
 export interface TargetOutput {
   /** It wants its rows promptly, so unknown types are looked up on a second backend instead of after the last row. */
   readonly streams: boolean;
+  /** The target has got a backend. */
+  running?(): void;
   /** Starts a statement that returns rows. */
   columns(columns: Column[], isoDates: boolean): void;
   row(bytes: Buffer, start: number, end: number): void;

@@ -121,7 +121,10 @@ export class TargetRun implements Producer {
         : borrowFromPool(this.target, claim, request));
       if (claim.interrupt.reason) await loan.giveBack(undefined);
       claim.interrupt.throwIfTriggered();
-      if (this.borrowedAt === undefined) this.context.dequeued();
+      if (this.borrowedAt === undefined) {
+        this.context.dequeued();
+        assignment.output.running?.();
+      }
       this.borrowedAt = performance.now();
       this.pid = loan.pooled.backend.pid;
 

@@ -121,6 +121,12 @@ export const streamEvent = Union(
       { type: Literal('complete'), target: Text(), ...completionFields },
       'With `progress`: a statement has ended, which is not yet its commit.',
     ),
+    named('RunningEvent', { type: Literal('running'), target: Text() }, 'Only with `progress`.'),
+    named(
+      'CompleteEvent',
+      { type: Literal('complete'), target: Text(), ...completionFields },
+      'Only with `progress`.',
+    ),
     named('ColumnsEvent', { type: Literal('columns'), target: Text(), columns }),
     named(
       'RowEvent',

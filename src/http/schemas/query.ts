@@ -69,6 +69,7 @@ export const queryFields = {
   readOnly: Optional(Flag({ description: 'Run in a read-only transaction that is rolled back.' })),
   dryRun: Optional(Flag({ description: 'Run in a transaction that is checked and rolled back.' })),
   maxRows: Optional(Integer({ minimum: 0, description: 'The rows kept of each statement.' })),
+  progress: Optional(Flag({ description: 'Adds running and complete events to a stream.' })),
   rowFormat: Optional(oneOf(['array', 'object'])),
   values: Optional(oneOf(['json', 'text'], 'text gives every value as Postgres printed it.')),
   bigNumbers: Optional(
