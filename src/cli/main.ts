@@ -1,24 +1,57 @@
 #!/usr/bin/env node
 import { createRequire } from 'node:module';
-import { Command, CommanderError, InvalidArgumentError, Option } from 'commander';
-import { SetupError } from '../errors.js';
+import { Command, CommanderError, Option } from 'commander';
+import type { CheckOptions } from './check/check.js';
+import { Exit } from './exit-status.js';
+import { explainFailure } from './failure.js';
+import { wholeNumber, withExamples } from './flags.js';
+import { addQueryCommand } from './query/command.js';
 import type { ServeOptions } from './serve.js';
+import { addConnectionsCommand, addJobsCommand, addNoticesCommand } from './service/commands.js';
+import { safeLine, safeLines } from './terminal/safe-text.js';
 
-const BAD_CALL = 2;
+const CHECKS_AT_ONCE = 8;
 
 const { version } = createRequire(import.meta.url)('../../../package.json') as { version: string };
 
-function parsePort(text: string): number {
-  if (!/^\d{1,5}$/.test(text) || Number(text) > 65_535)
-    throw new InvalidArgumentError('It must be from 0 to 65535.');
-  return Number(text);
+/** A mistake in a call is one line, and repeats no DSN that was put in the wrong place. */
+function oneLine(message: string): string {
+  const line = message
+    .trim()
+    .replace(/^error: /, '')
+    .replace(/\s*\n/g, ' ');
+  return safeLine(line.replace(/'[^']*(?::\/\/|password\s*=).*'/i, "'(not shown)'"));
 }
 
 // Each command is imported when it runs, so that none pays for loading the others.
 const program = new Command('pgfan')
   .description('Fan SQL out to many Postgres databases.')
   .version(version)
+  .configureOutput({ outputError: (message, write) => write(`pgfan: ${oneLine(message)}\n`) })
   .exitOverride();
+
+withExamples(
+  program,
+  'pgfan demo',
+  "pgfan query -d eu=postgres://db1/app -d us=postgres://db2/app 'table plans'",
+  'pgfan serve --config pgfan.yaml',
+  'pgfan query --help',
+);
+
+addQueryCommand(program);
+
+withExamples(
+  program.command('check'),
+  'pgfan check --config pgfan.yaml',
+  'pgfan check eu=postgres://app@db1/app',
+)
+  .description('validate settings, and try every connection')
+  .argument('[NAME=DSN...]', "connections, added to the file's")
+  .addOption(new Option('-c, --config <file>', 'a YAML or JSON file of settings').env('PGFAN_CONFIG'))
+  .option('-j, --concurrency <n>', 'the most connections tried at once', wholeNumber(1), CHECKS_AT_ONCE)
+  .action(async (connections: string[], options: CheckOptions) => {
+    process.exitCode = await (await import('./check/check.js')).check(connections, options);
+  });
 
 program
   .command('serve')
@@ -39,14 +72,23 @@ program
 program
   .command('demo')
   .description('serve sample shards from a throwaway Postgres')
-  .option('--port <number>', 'the port to listen on (7432)', parsePort)
+  .option('--port <number>', 'the port to listen on (7432)', wholeNumber(0, 65_535))
   .addHelpText('after', '\nExamples:\n  pgfan demo\n  pgfan demo --port 8080')
   .action(async (options: { port?: number }) => (await import('./demo.js')).demo(options));
+
+addJobsCommand(program);
+addConnectionsCommand(program);
+addNoticesCommand(program);
 
 try {
   await program.parseAsync();
 } catch (error) {
-  if (error instanceof SetupError) process.stderr.write(`pgfan: ${error.message}\n`);
-  else if (!(error instanceof CommanderError)) throw error;
-  process.exitCode = error instanceof CommanderError && error.exitCode === 0 ? 0 : BAD_CALL;
+  if (error instanceof CommanderError) {
+    process.exitCode = error.exitCode === 0 ? Exit.ok : Exit.badCall;
+  } else {
+    const failure = explainFailure(error);
+    if (!failure) throw error;
+    process.stderr.write(`pgfan: ${safeLines(failure.message).join('\n')}\n`);
+    process.exitCode = failure.status;
+  }
 }

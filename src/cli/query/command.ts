@@ -1,0 +1,86 @@
+import { Option, type Command } from 'commander';
+import { NOTICE_LEVELS, VERBOSITIES } from '../../config/types.js';
+import {
+  choice,
+  milliseconds,
+  names,
+  repeated,
+  setting,
+  wholeNumber,
+  withExamples,
+  withUrl,
+} from '../flags.js';
+import { FORMATS, type QueryFlags } from './request.js';
+
+const EXIT_STATUS = `
+Exit status: 0 all ok; 1 a target failed, a reduce was refused, or the outcome
+is unknown; 2 a bad call; 3 --compare found drift; 130 interrupted.`;
+
+export function addQueryCommand(program: Command): void {
+  const query = program
+    .command('query')
+    .description('run SQL on many databases at once')
+    .argument('[SQL]', 'a statement or a script');
+
+  query
+    .optionsGroup('What to run, and where:')
+    .option('-f, --file <file>', 'read the SQL from a file, or - for stdin')
+    .option('-t, --target <names>', 'names, groups or globs; repeatable (default: all)', names)
+    .option('-x, --exclude <names>', 'names, groups or globs to leave out; repeatable', names)
+    .option('-p, --param <value>', 'the value of $1, then $2...; \\N is NULL; repeatable', repeated)
+    .option('-s, --set <name=value>', 'a server setting for this run; repeatable', setting);
+
+  withUrl(query.optionsGroup('Through a service, or in this process:'))
+    .addOption(
+      new Option('-c, --config <file>', 'run in process with these settings (PGFAN_CONFIG)').conflicts('url'),
+    )
+    .addOption(
+      new Option('-d, --db <name=dsn>', 'run in process with this connection; repeatable')
+        .argParser(repeated)
+        .conflicts('url'),
+    )
+    .option('--detach', "submit it as a job of the service, and print the job's id");
+
+  query
+    .optionsGroup('How to run it:')
+    .option('-j, --concurrency <n>', 'the most targets running at once', wholeNumber(1))
+    .option('--stop-on-error', 'start no more targets after a failure')
+    .option('--timeout <duration>', 'a deadline for the whole run, such as 30s', milliseconds)
+    .option('--target-timeout <duration>', 'a deadline for each target', milliseconds)
+    .option('--read-only', 'run in a read-only transaction')
+    .option('--dry-run', 'run in a transaction, then roll it back')
+    .option(
+      '--no-transaction',
+      'commit each statement by itself, as VACUUM and CREATE INDEX CONCURRENTLY need',
+    )
+    .addOption(
+      new Option('--once <key>', 'apply at most once per database under this key').conflicts('readOnly'),
+    )
+    .option('--label <text>', 'shown in job lists and logs');
+
+  query
+    .optionsGroup('What to print:')
+    .addOption(choice('--format <format>', 'of the results (default: table)', FORMATS))
+    .option('--max-rows <n>', 'keep this many rows of each statement and target', wholeNumber(0))
+    .addOption(new Option('--compare', 'group the targets by identical results').conflicts('reduce'))
+    .option('--reduce <sql>', 'print the answer of this SQL over "results", a table of all rows')
+    .option('--reduce-on <target>', 'where that runs (default: the first target)')
+    .option('--allow-partial', 'reduce even if some targets failed')
+    .option('--no-escape-formulas', "in CSV, put no ' before text that a spreadsheet would run")
+    .addOption(choice('--notices <level>', 'the least severity shown', NOTICE_LEVELS))
+    .addOption(choice('--verbosity <level>', 'of notices', VERBOSITIES))
+    .option('-q, --quiet', 'no progress, notices or summary, unless something is wrong');
+
+  withExamples(
+    query.addHelpText('after', EXIT_STATUS),
+    "pgfan query -t shards 'select count(*) from orders'",
+    "pgfan query -d eu=postgres://db1/app -d us=postgres://db2/app 'table plans'",
+    "pgfan query -t eu -p 42 'select * from orders where id = $1' --format csv",
+    'pgfan query -c pgfan.yaml -f 007.sql --once 007 -j 4 --stop-on-error',
+    "pgfan query 'select count(*) n from orders' \\",
+    "  --reduce 'select sum(n) from results'",
+    "pgfan query --compare 'select indexdef from pg_indexes'",
+  ).action(async (sql: string | undefined, flags: QueryFlags) => {
+    process.exitCode = await (await import('./query.js')).query(sql, flags);
+  });
+}

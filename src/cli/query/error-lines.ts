@@ -1,0 +1,50 @@
+import type { Notice, TargetError, TargetOutcome } from '../../client/types.js';
+import type { Style } from '../terminal/style.js';
+import { nameList, paragraph } from '../terminal/words.js';
+import { pointAt, type SqlSource } from './sql-source.js';
+
+const MOST_NAMES = 10;
+
+/** Each distinct error once, with the targets that had it. */
+export function errorLines(failed: TargetOutcome[], source: SqlSource | undefined, style: Style): string[] {
+  const groups = new Map<string, TargetOutcome[]>();
+  for (const outcome of failed) {
+    const { code, message, position, statement } = outcome.error!;
+    const key = JSON.stringify([outcome.status, code, message, position, statement]);
+    const group = groups.get(key) ?? [];
+    groups.set(key, group);
+    group.push(outcome);
+  }
+  return [...groups.values()].flatMap((group) => {
+    const { status, target } = group[0]!;
+    const error = group[0]!.error!;
+    const names = nameList(
+      group.map((outcome) => outcome.target),
+      MOST_NAMES,
+    );
+    const whose = (field: keyof Extras): string =>
+      group.every((outcome) => outcome.error![field] === error[field]) ? '' : ` (${target})`;
+    return [
+      ...paragraph(`${names}: ${status.toUpperCase()} ${error.code}: ${error.message}`, style.width).map(
+        status === 'skipped' || status === 'canceled' ? style.yellow : style.red,
+      ),
+      ...(source ? pointAt(source, error, style) : []),
+      ...extraLines(error, style, whose),
+    ];
+  });
+}
+
+export function noticeLines(target: string, notice: Omit<Notice, 'code'>, style: Style): string[] {
+  const lines = paragraph(`${target}: ${notice.severity}: ${notice.message}`, style.width);
+  return [...(notice.severity === 'WARNING' ? lines.map(style.yellow) : lines), ...extraLines(notice, style)];
+}
+
+type Extras = Pick<TargetError, 'detail' | 'hint' | 'context'>;
+
+function extraLines(extras: Extras, style: Style, whose?: (field: keyof Extras) => string): string[] {
+  return (['detail', 'hint', 'context'] as const).flatMap((field) =>
+    extras[field]
+      ? paragraph(`${field.toUpperCase()}${whose?.(field) ?? ''}: ${extras[field]}`, style.width, '  ')
+      : [],
+  );
+}

@@ -1,0 +1,64 @@
+import type { NoticeLevel, QueryRequest, Verbosity } from '../../client/types.js';
+import { SetupError } from '../../errors.js';
+import type { Whereabouts } from '../connect.js';
+
+export const FORMATS = ['table', 'json', 'ndjson', 'csv'] as const;
+export type Format = (typeof FORMATS)[number];
+
+export interface QueryFlags extends Whereabouts {
+  file?: string;
+  target?: string[];
+  exclude?: string[];
+  param?: string[];
+  set?: Record<string, string>;
+  detach?: boolean;
+  concurrency?: number;
+  stopOnError?: boolean;
+  timeout?: number;
+  targetTimeout?: number;
+  readOnly?: boolean;
+  dryRun?: boolean;
+  transaction?: boolean;
+  once?: string;
+  label?: string;
+  format?: Format;
+  maxRows?: number;
+  compare?: boolean;
+  reduce?: string;
+  reduceOn?: string;
+  allowPartial?: boolean;
+  escapeFormulas?: boolean;
+  notices?: NoticeLevel;
+  verbosity?: Verbosity;
+  quiet?: boolean;
+}
+
+/** As in COPY's text format. */
+const NULL_PARAM = '\\N';
+
+export function requestOf(sql: string, flags: QueryFlags): QueryRequest {
+  const { format = 'table', reduce, reduceOn, allowPartial } = flags;
+  if (reduce === undefined && (reduceOn !== undefined || allowPartial))
+    throw new SetupError(`${allowPartial ? '--allow-partial' : '--reduce-on'} does nothing without --reduce`);
+  return {
+    sql,
+    targets: flags.target ?? '*',
+    exclude: flags.exclude,
+    params: flags.param?.map((value) => (value === NULL_PARAM ? null : value)),
+    settings: flags.set,
+    concurrency: flags.concurrency,
+    onError: flags.stopOnError ? 'stop' : undefined,
+    timeoutMs: flags.timeout,
+    targetTimeoutMs: flags.targetTimeout,
+    readOnly: flags.readOnly,
+    dryRun: flags.dryRun,
+    transaction: flags.transaction === false ? false : undefined,
+    once: flags.once,
+    label: flags.label,
+    maxRows: flags.maxRows,
+    compare: flags.compare,
+    reduce: reduce === undefined ? undefined : { sql: reduce, on: reduceOn ?? '', allowPartial },
+    values: format === 'table' || format === 'csv' ? 'text' : 'json',
+    notices: { client: flags.notices, verbosity: flags.verbosity },
+  };
+}

@@ -1,0 +1,74 @@
+import type { EndEvent, GroupsEvent, ReducedEvent, ResultEvent, StreamEvent } from '../../client/types.js';
+import type { Counts } from '../terminal/progress.js';
+
+const READS = /^(SELECT|SHOW|EXPLAIN|FETCH|COPY|SET|RESET)$/;
+const WITHHOLDS = /^(ROLLBACK|PREPARE TRANSACTION)/;
+
+/** What the events so far say of a fan-out, without its rows. */
+export class Tally {
+  id: string | undefined;
+  targets: string[] = [];
+  readonly outcomes = new Map<string, Omit<ResultEvent, 'earlier'>>();
+  reduced: ReducedEvent | undefined;
+  groups: GroupsEvent['groups'] | undefined;
+  end: EndEvent | undefined;
+  /** Of the targets that are ok. */
+  rows = 0;
+
+  private readonly running = new Set<string>();
+  private readonly rowsSoFar = new Map<string, number>();
+  private readonly commands = new Set<string>();
+  private failed = 0;
+
+  /** The tags show more than reads, and no transaction that the SQL itself kept from committing. */
+  get keepsWrites(): boolean {
+    const commands = [...this.commands];
+    return commands.some((tag) => !READS.test(tag)) && !commands.some((tag) => WITHHOLDS.test(tag));
+  }
+
+  get counts(): Counts {
+    const { targets, outcomes, running, failed } = this;
+    return { total: targets.length, done: outcomes.size, running: running.size, failed };
+  }
+
+  accept(event: StreamEvent): void {
+    switch (event.type) {
+      case 'start':
+        this.id = event.id;
+        this.targets = event.targets;
+        break;
+      case 'running':
+        this.running.add(event.target);
+        break;
+      case 'row':
+        this.rowsSoFar.set(event.target, (this.rowsSoFar.get(event.target) ?? 0) + 1);
+        break;
+      case 'complete':
+        if (event.command !== null) this.commands.add(event.command);
+        break;
+      case 'result':
+        this.finish(event);
+        break;
+      case 'reduced':
+        this.reduced = event;
+        break;
+      case 'groups':
+        this.groups = event.groups;
+        break;
+      case 'end':
+        this.end = event;
+        break;
+      default:
+    }
+  }
+
+  private finish(result: ResultEvent): void {
+    const outcome = { ...result };
+    // A long script on thousands of targets would otherwise be held once for each.
+    delete outcome.earlier;
+    this.outcomes.set(result.target, outcome);
+    this.running.delete(result.target);
+    if (result.status === 'ok') this.rows += this.rowsSoFar.get(result.target) ?? 0;
+    else this.failed++;
+  }
+}

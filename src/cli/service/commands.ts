@@ -1,0 +1,136 @@
+// The commands that only make sense with a running service.
+import type { Command } from 'commander';
+import { NOTICE_LEVELS, VERBOSITIES } from '../../config/types.js';
+import { choice, milliseconds, names, wholeNumber, withExamples, withUrl } from '../flags.js';
+
+const JOB_STATUSES = ['queued', 'running', 'ok', 'partial', 'error', 'canceled'];
+const DEFAULT_JOB_LIMIT = 50;
+
+/** Imports the command when it runs, and makes its result the exit status. */
+function lazily<Arguments extends unknown[]>(
+  load: () => Promise<(...given: Arguments) => Promise<number>>,
+): (...given: Arguments) => Promise<void> {
+  return async (...given) => {
+    // Commander passes the operands, the command's own flags, and the command. --url may be its parent's.
+    const [flags, command] = given.slice(-2) as [object, Command];
+    Object.assign(flags, command.optsWithGlobals());
+    process.exitCode = await (await load())(...given);
+  };
+}
+
+function subcommand(parent: Command, usage: string, description: string, ...examples: string[]): Command {
+  const command = parent.command(usage, { isDefault: usage === 'list' }).description(description);
+  // As the default, `list` also gets a mistyped command's name.
+  if (usage === 'list')
+    command.allowExcessArguments().hook('preAction', () => refuseUnknown(parent, command));
+  return withExamples(withUrl(command), ...examples);
+}
+
+function refuseUnknown(parent: Command, { args: [word] }: Command): void {
+  const known = parent.commands.map((command) => command.name()).join(', ');
+  if (word !== undefined) parent.error(`unknown command '${word}'; ${parent.name()} has ${known}`);
+}
+
+export function addJobsCommand(program: Command): void {
+  const jobs = withExamples(
+    withUrl(program.command('jobs')).description("list, follow, cancel and retry a service's jobs"),
+    "id=$(pgfan query --detach 'call audit_orders()')",
+    'pgfan jobs',
+    'pgfan jobs wait "$id"',
+  );
+  const module = (): Promise<typeof import('./jobs.js')> => import('./jobs.js');
+
+  subcommand(jobs, 'list', 'list jobs, the newest first', 'pgfan jobs', 'pgfan jobs list --status running')
+    .addOption(choice('--status <status>', 'only these', JOB_STATUSES))
+    .option('--limit <n>', 'the most to list', wholeNumber(1), DEFAULT_JOB_LIMIT)
+    .addOption(choice('--format <format>', 'of the list', ['table', 'json']))
+    .action(lazily(async () => (await module()).list));
+
+  subcommand(
+    jobs,
+    'show <id>',
+    "print a job's results, or how far it has come",
+    'pgfan jobs show "$id" --format csv',
+  )
+    .addOption(choice('--format <format>', 'of the results', ['table', 'json', 'csv']))
+    .option('-q, --quiet', 'no notices or summary, unless something is wrong')
+    .action(lazily(async () => (await module()).show));
+
+  subcommand(
+    jobs,
+    'wait <id...>',
+    'follow jobs to their end, and exit as pgfan query would',
+    'pgfan jobs wait "$id"',
+    'pgfan jobs wait "$a" "$b" --timeout 10min',
+  )
+    .option('--timeout <duration>', 'give up with status 1; the jobs run on', milliseconds)
+    .addOption(choice('--format <format>', 'of the results', ['table', 'json', 'csv']))
+    .option('-q, --quiet', 'no progress, notices or summary, unless something is wrong')
+    .action(lazily(async () => (await module()).wait));
+
+  subcommand(
+    jobs,
+    'cancel <id...>',
+    'cancel jobs on the servers, and tell what committed',
+    'pgfan jobs cancel "$id"',
+  ).action(lazily(async () => (await module()).cancel));
+
+  subcommand(
+    jobs,
+    'retry <id>',
+    'run a job again where that is safe, and print the new id',
+    'pgfan jobs wait "$(pgfan jobs retry "$id")"',
+    'pgfan jobs retry "$id" -t eu2',
+  )
+    .option('-t, --target <names>', 'run these of its targets, safe or not', names)
+    .action(lazily(async () => (await module()).retry));
+
+  subcommand(jobs, 'delete <id...>', 'cancel jobs and forget them', 'pgfan jobs delete "$id"').action(
+    lazily(async () => (await module()).remove),
+  );
+}
+
+export function addConnectionsCommand(program: Command): void {
+  const connections = withExamples(
+    withUrl(program.command('connections')).description(
+      "list a service's connections, and set their verbosity",
+    ),
+    'pgfan connections',
+    'pgfan connections set eu1 --log debug --verbosity verbose',
+  );
+
+  subcommand(
+    connections,
+    'list',
+    'list the targets',
+    'pgfan connections',
+    'pgfan connections list --format json',
+  )
+    .addOption(choice('--format <format>', 'of the list', ['table', 'json']))
+    .action(lazily(async () => (await import('./connections.js')).list));
+
+  subcommand(
+    connections,
+    'set <name...>',
+    'change notice levels, from the next query on',
+    'pgfan connections set eu1 eu2 --log warning',
+  )
+    .addOption(choice('--log <level>', 'the least severity logged', NOTICE_LEVELS))
+    .addOption(choice('--client <level>', 'the least severity returned', NOTICE_LEVELS))
+    .addOption(choice('--verbosity <level>', 'the fields of a notice', VERBOSITIES))
+    .action(lazily(async () => (await import('./connections.js')).set));
+}
+
+export function addNoticesCommand(program: Command): void {
+  subcommand(
+    program,
+    'notices',
+    "follow a service's notice log, until Ctrl-C",
+    'pgfan notices',
+    'pgfan notices -t eu --min warning --format ndjson',
+  )
+    .option('-t, --target <names>', 'names, groups or globs; repeatable (default: all)', names)
+    .addOption(choice('--min <level>', 'the least severity', NOTICE_LEVELS))
+    .addOption(choice('--format <format>', 'of the lines', ['text', 'ndjson']))
+    .action(lazily(async () => (await import('./notices.js')).follow));
+}

@@ -1,0 +1,34 @@
+import type { Format } from '../query/request.js';
+import type { Terminal } from '../terminal/terminal.js';
+import { CsvFormat } from './csv-format.js';
+import { DriftView } from './drift-view.js';
+import { JsonView, NdjsonView } from './json-views.js';
+import { RowsView } from './rows-view.js';
+import { TableFormat } from './table-format.js';
+import type { View } from './view.js';
+
+export interface ViewOptions {
+  format?: Format | undefined;
+  escapeFormulas?: boolean | undefined;
+  compares: boolean;
+  reduces: boolean;
+}
+
+export function chooseView(terminal: Terminal, options: ViewOptions): View {
+  const { format = 'table', escapeFormulas = true, compares, reduces } = options;
+  switch (format) {
+    case 'json':
+      return new JsonView(terminal);
+    case 'ndjson':
+      return new NdjsonView(terminal);
+    case 'csv':
+      return new RowsView(
+        new CsvFormat({ escapeFormulas, forScreen: terminal.outIsScreen }),
+        terminal,
+        reduces,
+      );
+    case 'table':
+      if (compares && !reduces) return new DriftView(terminal);
+      return new RowsView(new TableFormat(terminal.outStyle), terminal, reduces);
+  }
+}

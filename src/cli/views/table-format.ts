@@ -1,0 +1,97 @@
+import type { Column, Completion } from '../../client/types.js';
+import type { Heading } from '../table/fit.js';
+import { Table, type Row } from '../table/table.js';
+import type { Style } from '../terminal/style.js';
+import type { Batch } from './row-order.js';
+import { isNumeric, type RowFormat } from './rows-view.js';
+import type { Event } from './view.js';
+
+/** A target's statements that returned no rows, by command. */
+interface Tags {
+  totals: Map<string, { statements: number; rows: number | null }>;
+  /** The statement under way has columns. */
+  returnsRows: boolean;
+}
+
+export function headingsOf(columns: Column[]): Heading[] {
+  return columns.map((column) => ({ name: column.name, numeric: isNumeric(column) }));
+}
+
+/** One table for each statement and set of columns, then one of command tags. */
+export class TableFormat implements RowFormat {
+  private current: { key: string; table: Table } | undefined;
+  private targets: string[] = [];
+  private readonly running = new Map<string, Tags>();
+  private readonly tags = new Map<string, string>();
+
+  constructor(private readonly style: Style) {}
+
+  *lines(batches: Batch[]): Generator<string> {
+    const tables = new Map<string, Batch[]>();
+    for (const batch of batches.toSorted((a, b) => a.statement - b.statement)) {
+      const key = JSON.stringify([batch.statement, headingsOf(batch.columns)]);
+      const table = tables.get(key) ?? [];
+      tables.set(key, table);
+      table.push(batch);
+    }
+    for (const [key, parts] of tables) {
+      if (key !== this.current?.key) {
+        if (this.current) yield '';
+        const headings = [{ name: 'target' }, ...headingsOf(parts[0]!.columns)];
+        this.current = { key, table: new Table(headings, this.style) };
+      }
+      yield* this.current.table.lines(
+        parts.flatMap(({ target, rows }) => rows.map((row) => [target, ...row])),
+      );
+    }
+  }
+
+  reducedLines(columns: Column[], rows: Row[]): Iterable<string> {
+    return columns.length === 0 ? [] : new Table(headingsOf(columns), this.style).lines(rows);
+  }
+
+  observe(event: Event): void {
+    if (event.type === 'start') this.targets = event.targets;
+    else if (event.type === 'columns') this.tagsOf(event.target).returnsRows = true;
+    else if (event.type === 'complete') addTag(this.tagsOf(event.target), event);
+    else if (event.type === 'result') {
+      const text = event.alreadyApplied ? 'already applied' : describeTags(this.tagsOf(event.target));
+      if (event.status === 'ok' && text) this.tags.set(event.target, text);
+      this.running.delete(event.target);
+    }
+  }
+
+  *closingLines(): Generator<string> {
+    const rows = this.targets.flatMap((target) =>
+      this.tags.has(target) ? [[target, this.tags.get(target)!]] : [],
+    );
+    if (rows.length === 0) return;
+    if (this.current) yield '';
+    yield* new Table([{ name: 'target' }, { name: 'command' }], this.style).lines(rows);
+  }
+
+  private tagsOf(target: string): Tags {
+    const tags = this.running.get(target) ?? { totals: new Map(), returnsRows: false };
+    this.running.set(target, tags);
+    return tags;
+  }
+}
+
+function addTag(tags: Tags, { command, rowCount }: Completion): void {
+  if (!tags.returnsRows && command !== null) {
+    const { statements, rows } = tags.totals.get(command) ?? { statements: 0, rows: null };
+    tags.totals.set(command, {
+      statements: statements + 1,
+      rows: rowCount === null ? rows : (rows ?? 0) + rowCount,
+    });
+  }
+  tags.returnsRows = false;
+}
+
+function describeTags({ totals }: Tags): string {
+  const parts = [...totals].map(([command, { statements, rows }]) => {
+    const tag = rows === null ? command : `${command} ${rows}`;
+    return statements === 1 ? tag : `${tag} (${statements} statements)`;
+  });
+  return parts.join(', ');
+}

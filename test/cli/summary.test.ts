@@ -1,0 +1,161 @@
+import { expect, test } from 'vitest';
+import { likelyFix } from '../../src/cli/check/advice.js';
+import { runsInProcess } from '../../src/cli/connect.js';
+import { milliseconds, names, setting } from '../../src/cli/flags.js';
+import { pointAt, refuseBackslashCommands } from '../../src/cli/query/sql-source.js';
+import { exitStatusOf, summaryLines } from '../../src/cli/query/summary.js';
+import { Tally } from '../../src/cli/query/tally.js';
+import { styleOf } from '../../src/cli/terminal/style.js';
+import { JsonView } from '../../src/cli/views/json-views.js';
+import { RowOrder } from '../../src/cli/views/row-order.js';
+
+const plain = styleOf({});
+
+function ending(results: Record<string, object | null>, more: any = {}, events: object[] = []) {
+  const tally = new Tally();
+  const heard = Object.entries(results).filter(([, result]) => result);
+  const status = heard.every(([, result]: any) => result.status === 'ok') ? 'ok' : 'partial';
+  for (const event of [
+    { type: 'start', id: 'q', targets: Object.keys(results) },
+    { type: 'complete', target: 'a', command: 'UPDATE' },
+    ...heard.map(([target, result]) => ({ type: 'result', target, noticesOmitted: 0, ...result })),
+    ...events,
+    ...(heard.length === Object.keys(results).length ? [{ type: 'end', status, durationMs: 12 }] : []),
+  ])
+    tally.accept(event as any);
+  return { tally, request: {}, rowsPrinted: () => 0, ...more };
+}
+
+const ok = { status: 'ok' };
+const failure = (status: string, safeToRetry: boolean, message: string, more = {}) => ({
+  status,
+  safeToRetry,
+  error: { code: 'P0001', message, ...more },
+});
+
+test('groups identical errors, and sorts targets by what may have committed', () => {
+  const results = {
+    a: ok,
+    b: failure('error', true, 'no', { detail: 'key 1' }),
+    c: failure('error', false, 'no', { detail: 'key 2' }),
+    d: failure('unknown', false, 'lost\x1b'),
+    e: null,
+  };
+  const run = ending(results, {
+    rowsPrinted: (target: string) => (target === 'b' || target === 'a' ? 7 : 0),
+  });
+  expect(summaryLines(run, plain)).toEqual([
+    'b, c: ERROR P0001: no',
+    '  DETAIL (b): key 1',
+    'd: UNKNOWN P0001: lost\\x1b',
+    'Disregard the 7 rows printed for b: it did not succeed.',
+    '',
+    '5 targets: 1 ok, 2 failed, 2 unknown.',
+    'Committed: a',
+    'Nothing committed, safe to retry: b',
+    'Part may have committed, check before a retry: c',
+    'Unknown, may have committed, check before a retry: d, e',
+  ]);
+  expect(exitStatusOf(run)).toBe(1);
+});
+
+test('says committed only of what was', () => {
+  const said = (more: object, events?: object[]) =>
+    summaryLines(ending({ a: ok }, more, events), plain).join();
+  expect(said({})).toBe('1 target: 1 ok (12 ms). Committed.');
+  expect(said({ request: { dryRun: true } })).toBe('1 target: 1 ok (12 ms). Dry run: rolled back.');
+  expect(said({}, [{ type: 'complete', target: 'a', command: 'ROLLBACK' }])).toBe('1 target: 1 ok (12 ms).');
+  expect(said({ quiet: true })).toBe('');
+});
+
+test('drift is status 3, and a comparison that left a target out is no success', () => {
+  const status = (...groups: string[][]) =>
+    exitStatusOf(
+      ending({ a: ok, b: ok }, {}, [{ type: 'groups', groups: groups.map((targets) => ({ targets })) }]),
+    );
+  expect([status(['a', 'b']), status(['a'], ['b']), status(['a']), status()]).toEqual([0, 3, 1, 1]);
+});
+
+test("points at an error's position, whatever comes before it", () => {
+  const text = "select '😀';\r\n\tselect '日本', nope;";
+  expect(pointAt({ text, file: 'dir/a.sql' }, { position: 28 }, plain)).toEqual([
+    "  a.sql:2: select '日本', nope;",
+    '                          ^',
+  ]);
+  expect(pointAt({ text: 'select 1;\n-- why\nvacuum t' }, { statement: 1 }, plain)).toEqual([
+    '  LINE 3: vacuum t',
+  ]);
+
+  const long = `select ${'1, '.repeat(200)}nope${', 1'.repeat(200)}`;
+  const [line, caret] = pointAt(
+    { text: long },
+    { position: 608 },
+    styleOf({ isTTY: true }, { NO_COLOR: '1' }),
+  );
+  expect([line!.length < 80, line!.indexOf('nope')]).toEqual([true, caret!.indexOf('^')]);
+});
+
+test("refuses psql's commands, but no backslash in quotes or comments", () => {
+  expect(() => refuseBackslashCommands({ text: 'select 1;\r\n\\connect x', file: 'a.sql' })).toThrow(
+    'a.sql:2: \\connect is a psql command',
+  );
+  expect(() => refuseBackslashCommands({ text: 'copy t from stdin;\n1\n\\.\n' })).toThrow(/line 3.*COPY/);
+  for (const text of ["select '\\d', E'\\'', $$\n\\d$$ -- \\d", "select 'it\\'s \\n'", 'select "\\"'])
+    expect(() => refuseBackslashCommands({ text })).not.toThrow();
+});
+
+test('flags', () => {
+  expect(['250ms', '1.5s', '2MIN'].map(milliseconds)).toEqual([250, 1500, 120_000]);
+  for (const text of ['30', '0s', '99d', 's']) expect(() => milliseconds(text)).toThrow(/with its unit/);
+  expect(names('b, c\nd', ['a'])).toEqual(['a', 'b', 'c', 'd']);
+  expect(() => names('')).toThrow(/must be a name/);
+  expect(setting('search_path=a=b')).toEqual({ search_path: 'a=b' });
+
+  const both = { PGFAN_URL: 'u', PGFAN_CONFIG: 'c' };
+  expect([
+    runsInProcess({ config: 'c' }, both),
+    runsInProcess({ db: ['d'] }, both),
+    runsInProcess({}, { PGFAN_CONFIG: 'c' }),
+    runsInProcess({ url: 'u' }, { PGFAN_CONFIG: 'c' }),
+    runsInProcess({}, both),
+    runsInProcess({}, {}),
+  ]).toEqual([true, true, true, false, false, false]);
+});
+
+test('rows wait for their turn, within a bound', () => {
+  const order = new RowOrder(['a', 'b', 'c']);
+  for (const target of ['c', 'b', 'a']) {
+    order.startStatement(target, []);
+    order.add(target, [target]);
+  }
+  order.finish('c', true);
+  expect(order.takeInOrder().map(({ target }) => target)).toEqual(['a']);
+  order.add('b', ['x'.repeat(5_000_000)]);
+  expect(order.isFull).toBe(true);
+  order.finish('b', false);
+  expect([order.isFull, order.takeAll().map(({ rows }) => rows)]).toEqual([false, [[['c']]]]);
+  expect(['a', 'b', 'c'].map((target) => order.rowsReleased(target))).toEqual([1, 0, 1]);
+});
+
+test('an answer too large for JSON is refused whole', async () => {
+  const printed: string[] = [];
+  const view = new JsonView({ print: (lines: string[]) => printed.push(...lines) } as any, 500);
+  for (const event of [
+    { type: 'start', id: 'q', targets: ['a'] },
+    { type: 'columns', target: 'a', columns: [] },
+    { type: 'row', target: 'a', row: ['x'.repeat(500)] },
+    { type: 'result', target: 'a', status: 'ok' },
+    { type: 'end', status: 'ok', durationMs: 1 },
+  ])
+    view.accept({ ...event, raw: JSON.stringify(event) } as any);
+  await view.finish();
+  expect([printed, view.shortfall]).toEqual([[], expect.stringContaining('too large')]);
+});
+
+test('advice fits the cause', () => {
+  const fix = (code: string, message: string) => likelyFix({ code, message });
+  expect(fix('28000', 'no pg_hba.conf entry for host')).toContain('Add a line');
+  expect(fix('08001', 'getaddrinfo ENOTFOUND db')).toContain('DNS');
+  expect(fix('08001', 'timed out after 10 ms while asking for TLS')).toContain('firewalls');
+  expect(fix('08001', 'the TLS handshake failed: self-signed certificate')).toContain('sslrootcert');
+});
