@@ -21,6 +21,20 @@ export class Admission {
     this.slots.limit = this.backgroundSlots.limit = max;
   }
 
+  /** Whether a caller who is waiting for the answer would be admitted at once. */
+  get hasRoom(): boolean {
+    return this.slots.hasRoom && this.server.slots.hasRoom;
+  }
+
+  /** Admits such a caller. It has seen `hasRoom`. */
+  take(): Release {
+    const [ofPool, ofServer] = [this.slots.take(), this.server.slots.take()];
+    return () => {
+      ofPool();
+      ofServer();
+    };
+  }
+
   async admit(claim: Claim): Promise<Release> {
     const held: Release[] = [];
     const releaseAll = (): void => held.forEach((release) => release());
@@ -46,7 +60,7 @@ export class Admission {
   private async takeBackgroundShare(claim: Claim, held: Release[]): Promise<void> {
     const shares = [this.backgroundSlots, this.server.backgroundSlots];
     if (shares.every((share) => share.hasRoom)) {
-      held.push(...(await Promise.all(shares.map((share) => share.acquire(claim)))));
+      held.push(...shares.map((share) => share.take()));
       return;
     }
     held.pop()!();

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import type { PoolSettings } from '../config/types.js';
 import { Admission } from './admission.js';
 import type { Claim } from './claim.js';
@@ -9,11 +10,13 @@ import type { Release } from './slots.js';
 /** A reset takes a round trip and a login several, so a caller waits this long for a reset under way. */
 const RESET_PATIENCE_MS = 50;
 
-/** The use of one backend. It ends with one call of `release` or `destroy`, and neither makes the caller wait. */
+/** The use of one backend. It ends with one call of any of its methods, and none makes the caller wait. */
 export interface Lease {
   readonly pooled: PooledBackend;
   /** Rolls back, then resets as the pool is set to. Where it is set not to, `cleanUp` runs instead. */
   release(cleanUp?: string): void;
+  /** Returns it as it is, with its residue. It must be in no transaction. */
+  putBack(): void;
   destroy(): void;
 }
 
@@ -26,6 +29,8 @@ export interface PoolStats {
 /** The backends of one target. A slot is held from the request for a backend until the end of its reset. */
 export class Pool {
   readonly server: Server;
+  /** What the server reported at the latest login. It is the same map for as long as the values are. */
+  loginParameters: ReadonlyMap<string, string> | undefined;
   private readonly admission: Admission;
   private readonly opener: Opener;
   private readonly open = new Set<PooledBackend>();
@@ -46,6 +51,10 @@ export class Pool {
     return { open: this.open.size, idle: this.idle.length, waiting: this.admission.waiting };
   }
 
+  get hasRoom(): boolean {
+    return this.admission.hasRoom;
+  }
+
   /** Work under way is not disturbed: a smaller pool shrinks as backends come back. */
   configure(settings: PoolSettings): void {
     // Idle backends that were not reset must not reach callers who now count on a reset.
@@ -56,8 +65,15 @@ export class Pool {
   }
 
   /** Rejects with a SqlError if no backend can be opened, or with the claim's interrupt. */
-  async acquire(claim: Claim): Promise<Lease> {
-    return this.lease(claim, await this.admission.admit(claim), false);
+  async acquire(claim: Claim, { keepsResidue = false } = {}): Promise<Lease> {
+    return this.lease(claim, await this.admission.admit(claim), { spare: false, keepsResidue });
+  }
+
+  /** The usual case of `acquire` without its promises: nothing to wait for, and an idle backend that `suits`. */
+  tryAcquire(suits: (pooled: PooledBackend) => boolean): Lease | undefined {
+    const pooled = this.idle.at(-1);
+    if (!pooled || !this.admission.hasRoom || !suits(pooled)) return undefined;
+    return this.leaseOf(this.takeIdle()!, this.admission.take());
   }
 
   /**
@@ -65,7 +81,10 @@ export class Pool {
    * It may go over the pool's and the server's limits, by one backend for the whole server.
    */
   async acquireSpare(claim: Claim): Promise<Lease> {
-    return this.lease(claim, await this.server.spareSlot.acquire(claim), true);
+    return this.lease(claim, await this.server.spareSlot.acquire(claim), {
+      spare: true,
+      keepsResidue: false,
+    });
   }
 
   /** Closes idle backends now, and the others as they are released. Claims already made are still served. */
@@ -78,24 +97,43 @@ export class Pool {
     await Promise.all(gone);
   }
 
-  private async lease(claim: Claim, freeSlot: Release, spare: boolean): Promise<Lease> {
+  private async lease(
+    claim: Claim,
+    freeSlot: Release,
+    use: { spare: boolean; keepsResidue: boolean },
+  ): Promise<Lease> {
     try {
       let pooled = this.takeIdle();
       if (!pooled && this.resetting > this.awaitingReset.size) pooled = await this.nextReset();
-      if (!pooled) {
-        pooled = await this.opener.open(claim, spare);
-        if (!pooled.backend.closedBy) this.open.add(pooled);
-      }
-      return {
-        pooled,
-        release: (cleanUp) => this.recycle(pooled, cleanUp, freeSlot),
-        // The server counts a backend until its socket has closed.
-        destroy: () => void pooled.backend.close().then(freeSlot),
-      };
+      if (pooled?.residue && !use.keepsResidue)
+        await pooled.reset([DISCARD_ALL], this.options.settings.connectTimeoutMs);
+      if (!pooled || pooled.backend.closedBy) pooled = await this.openAnother(claim, use.spare);
+      return this.leaseOf(pooled, freeSlot);
     } catch (error) {
       freeSlot();
       throw error;
     }
+  }
+
+  private async openAnother(claim: Claim, spare: boolean): Promise<PooledBackend> {
+    const pooled = await this.opener.open(claim, spare);
+    const { closedBy, parameters } = pooled.backend;
+    if (!closedBy) this.open.add(pooled);
+    if (!isDeepStrictEqual(parameters, this.loginParameters)) this.loginParameters = new Map(parameters);
+    return pooled;
+  }
+
+  private leaseOf(pooled: PooledBackend, freeSlot: Release): Lease {
+    return {
+      pooled,
+      release: (cleanUp) => this.recycle(pooled, cleanUp, freeSlot),
+      putBack: () => {
+        this.shelve(pooled);
+        freeSlot();
+      },
+      // The server counts a backend until its socket has closed.
+      destroy: () => void pooled.backend.close().then(freeSlot),
+    };
   }
 
   private takeIdle(): PooledBackend | undefined {

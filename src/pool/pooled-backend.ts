@@ -9,6 +9,8 @@ export const DISCARD_ALL = 'DISCARD ALL';
 export class PooledBackend {
   /** Its client_min_messages, unless SQL may have changed that. */
   messageLevel: string | undefined;
+  /** What a caller left on it on purpose, for others of its kind. It is wiped before anyone else gets it. */
+  residue: object | undefined;
   idleSince = 0;
   /** Its place among its server's idle backends. */
   idleLink: Link<PooledBackend> | undefined;
@@ -41,7 +43,9 @@ export class PooledBackend {
     backend.together(() => (answers = statements.map((sql) => command(backend, sql))));
     try {
       await this.within(timeoutMs, Promise.all(answers));
-      if (statements.includes(DISCARD_ALL)) this.messageLevel = this.loginMessageLevel;
+      if (!statements.includes(DISCARD_ALL)) return;
+      this.messageLevel = this.loginMessageLevel;
+      this.residue = undefined;
     } catch (error) {
       this.giveUp(`pgfan could not reset the backend: ${messageOf(error)}`);
     }

@@ -6,35 +6,43 @@ import { FairQueue, type FairOptions, type Waiter } from './fair-queue.js';
 export type Release = () => void;
 
 /**
- * A limit on how many run at once. p-queue gets no AbortSignal, because it would free the slot
- * on abort, while the server still works. Only the holder frees a slot.
+ * A limit on how many run at once. Those who must wait do so in a p-queue, which is paused while every slot is taken.
+ * A slot is not one of its running tasks: most are free when asked for, and those must cost no promise.
  */
 export class Slots {
-  private readonly queue: PQueue<FairQueue, FairOptions>;
+  taken = 0;
+  private queue: PQueue<FairQueue, FairOptions> | undefined;
 
-  constructor(limit: number) {
-    this.queue = new PQueue({ concurrency: limit, queueClass: FairQueue });
-  }
+  constructor(private size: number) {}
 
   get limit(): number {
-    return this.queue.concurrency;
+    return this.size;
   }
 
   set limit(limit: number) {
-    this.queue.concurrency = limit;
-  }
-
-  get taken(): number {
-    return this.queue.pending;
+    this.size = limit;
+    this.serveWaiters();
   }
 
   get waiting(): number {
-    return this.queue.size;
+    return this.queue?.size ?? 0;
   }
 
-  /** Whether `acquire` would be granted at once. */
+  /** Whether a slot is free. No one waits while one is. */
   get hasRoom(): boolean {
-    return this.queue.size === 0 && this.queue.pending < this.queue.concurrency;
+    return this.taken < this.size;
+  }
+
+  /** Takes a free slot. The caller has seen `hasRoom`. */
+  take(): Release {
+    let held = true;
+    this.taken++;
+    return () => {
+      if (!held) return;
+      held = false;
+      this.taken--;
+      this.serveWaiters();
+    };
   }
 
   /** Rejects with the claim's interrupt if that comes first. */
@@ -42,17 +50,24 @@ export class Slots {
     return new Promise((resolve, reject) => {
       const { interrupt } = claim;
       interrupt.throwIfTriggered();
+      if (this.hasRoom) return resolve(this.take());
+
+      const queue = (this.queue ??= new PQueue({ queueClass: FairQueue, autoStart: false }));
       const waiter: Waiter = { claim };
-      const hold = (): Promise<void> => {
+      const grant = (): void => {
         interrupt.listen(undefined);
-        return new Promise((release) => resolve(release));
+        resolve(this.take());
+        if (!this.hasRoom) queue.pause();
       };
-      void this.queue.add(hold, { waiter, id: '' });
-      if (!waiter.withdraw) return;
+      void queue.add(grant, { waiter, id: '' });
       interrupt.listen((reason) => {
         waiter.withdraw?.();
         reject(reason);
       });
     });
+  }
+
+  private serveWaiters(): void {
+    if (this.waiting > 0 && this.hasRoom) this.queue!.start().pause();
   }
 }
