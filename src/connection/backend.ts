@@ -6,6 +6,7 @@ import {
   frameOf,
   FrameType,
   parseMessage,
+  readyStatusOf,
   type ServerMessage,
   type TransactionStatus,
 } from '../wire/messages.js';
@@ -37,6 +38,16 @@ export interface Exchange {
   lost(reason: SqlError): void;
 }
 
+/** Takes a backend's frames as they are, for a client that speaks the protocol itself. */
+export interface FrameTap {
+  /** A body with its header before it. Of a row that spans reads it is only the start, and `rest` has more. */
+  frame(type: number, bytes: Buffer, start: number, end: number): void;
+  rest(bytes: Buffer, start: number, end: number): void;
+  /** The bytes given since the last call are about to be overwritten. */
+  endOfRead(): void;
+  lost(reason: SqlError): void;
+}
+
 export interface Notification {
   channel: string;
   payload: string;
@@ -46,6 +57,7 @@ export interface Notification {
 type State =
   | { kind: 'idle' }
   | { kind: 'running'; exchange: Exchange; pipelined: Exchange[] }
+  | { kind: 'diverted'; tap: FrameTap }
   | { kind: 'closed'; reason: SqlError };
 
 const IDLE: State = { kind: 'idle' };
@@ -76,6 +88,8 @@ export class Backend {
     this.scanner = new FrameScanner(
       {
         frame: (type, bytes, start, end) => this.route(type, bytes, start, end),
+        streamsAfter: (type) => (this.state.kind === 'diverted' && isRow(type) ? 0 : undefined),
+        rest: (bytes, start, end) => this.state.kind === 'diverted' && this.state.tap.rest(bytes, start, end),
         wantsLarge: (type, bodyBytes) => this.wantsLarge(type, bodyBytes),
         oversized: (type, head, bodyBytes) => this.routeOversized(type, head, bodyBytes),
       },
@@ -111,6 +125,13 @@ export class Backend {
     return this.state.kind !== 'closed' && this.transport.socket.write(bytes);
   }
 
+  /** Hands an idle backend to `tap`, which writes its own requests; or, with none, takes it back. */
+  divert(tap: FrameTap | undefined): void {
+    const { state } = this;
+    if (state.kind === 'closed') tap?.lost(state.reason);
+    else this.state = tap ? { kind: 'diverted', tap } : IDLE;
+  }
+
   /** Makes one system call of everything that `sendAll` sends. */
   together(sendAll: () => void): void {
     this.transport.socket.cork();
@@ -134,7 +155,8 @@ export class Backend {
 
   /** Says goodbye and lets the server close first. A backend with work under way is destroyed instead. */
   close(): Promise<void> {
-    if (this.state.kind === 'running') this.destroy(connectionLost('pgfan closed it'));
+    if (this.state.kind === 'running' || this.state.kind === 'diverted')
+      this.destroy(connectionLost('pgfan closed it'));
     if (this.state.kind === 'idle') {
       const { socket } = this.transport;
       this.markClosed(connectionLost('pgfan closed it'));
@@ -157,6 +179,7 @@ export class Backend {
     if (state.kind === 'closed') return;
     this.state = { kind: 'closed', reason };
     this.onClosed?.(reason);
+    if (state.kind === 'diverted') state.tap.lost(reason);
     if (state.kind !== 'running') return;
     for (const exchange of [state.exchange, ...state.pipelined]) exchange.lost(reason);
   }
@@ -164,6 +187,7 @@ export class Backend {
   private receive(bytes: Buffer, length: number): void {
     try {
       this.scanner.push(bytes, length);
+      if (this.state.kind === 'diverted') this.state.tap.endOfRead();
     } catch (error) {
       this.destroy(toSqlError(error));
     }
@@ -172,10 +196,25 @@ export class Backend {
   private route(type: number, bytes: Buffer, start: number, end: number): void {
     const { state } = this;
     if (state.kind === 'closed') return;
+    if (state.kind === 'diverted') return this.routeDiverted(state.tap, type, bytes, start, end);
     if (type === FrameType.dataRow && state.kind === 'running') state.exchange.row(bytes, start, end);
     else if (type === FrameType.notice) this.routeNotice(bytes, start, end);
     else if (type === FrameType.dataRow) throw protocolViolation('a row arrived outside a query');
     else this.routeMessage(parseMessage(type, bytes, start, end));
+  }
+
+  /** Only what the pool must know is read here. */
+  private routeDiverted(tap: FrameTap, type: number, bytes: Buffer, start: number, end: number): void {
+    if (type === FrameType.ready) {
+      this.transaction = readyStatusOf(bytes, start, end);
+    } else if (type === FrameType.parameterStatus) {
+      const message = parseMessage(type, bytes, start, end);
+      if (message.name === 'parameterStatus')
+        this.recordParameter(message.parameterName, message.parameterValue);
+    } else if (type === FrameType.notice && !fieldsAreTerminated(bytes, start, end)) {
+      throw protocolViolation('malformed message of type "N"');
+    }
+    tap.frame(type, bytes, start, end);
   }
 
   private routeNotice(bytes: Buffer, start: number, end: number): void {
@@ -220,7 +259,7 @@ export class Backend {
 
   private wantsLarge(type: number, bodyBytes: number): boolean {
     const { state } = this;
-    if (type !== FrameType.dataRow && type !== FrameType.copyData) return bodyBytes <= MAX_REPORT_BYTES;
+    if (!isRow(type)) return bodyBytes <= MAX_REPORT_BYTES;
     return state.kind === 'running' && (state.exchange.wantsLargeRow?.(bodyBytes) ?? true);
   }
 
@@ -229,7 +268,7 @@ export class Backend {
     if (type === FrameType.notice || type === FrameType.error) {
       const frame = frameOf(type, closeCutFields(head, bodyBytes));
       this.route(type, frame, HEADER_BYTES, frame.length);
-    } else if ((type === FrameType.dataRow || type === FrameType.copyData) && state.kind === 'running') {
+    } else if (isRow(type) && state.kind === 'running') {
       state.exchange.oversizedRow(bodyBytes);
     } else {
       const what = `a message of type ${describeFrameType(type)} and ${bodyBytes} bytes`;
@@ -240,4 +279,8 @@ export class Backend {
 
 function connectionLost(cause: string): SqlError {
   return new SqlError(SqlState.connectionLost, `the connection was lost: ${cause}`);
+}
+
+function isRow(type: number): boolean {
+  return type === FrameType.dataRow || type === FrameType.copyData;
 }

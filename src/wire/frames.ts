@@ -12,6 +12,14 @@ const LARGEST_POSSIBLE_BODY = 1024 * 1024 * 1024;
 export interface FrameHandler {
   /** The body is `bytes[start..end)`, with its header just before it. It is valid only during the call. */
   frame(type: number, bytes: Buffer, start: number, end: number): void;
+  /**
+   * Asked about a frame that spans reads. With a count, `frame` gets only that much of its body,
+   * and `rest` gets the remainder as it arrives.
+   */
+  streamsAfter?(type: number, bodyBytes: number): number | undefined;
+  rest?(bytes: Buffer, start: number, end: number): void;
+  /** The error for a length that no message can have, where the sender is not a server. */
+  impossibleLength?: (cause: string) => Error;
   /** Asked before a large frame is buffered. One that is not wanted counts as oversized. */
   wantsLarge?(type: number, bodyBytes: number): boolean;
   /** A frame over the limit: `head` is the start of its body, and the rest is skipped unread. */
@@ -29,6 +37,7 @@ export class FrameScanner {
   private partial = this.header;
   private filled = 0;
   private bytesToSkip = 0;
+  private streaming = false;
 
   constructor(
     private readonly handler: FrameHandler,
@@ -42,6 +51,7 @@ export class FrameScanner {
       if (this.bytesToSkip > 0) {
         const skipped = Math.min(this.bytesToSkip, length - at);
         this.bytesToSkip -= skipped;
+        if (this.streaming) this.handler.rest!(bytes, at, at + skipped);
         at += skipped;
         continue;
       }
@@ -74,14 +84,23 @@ export class FrameScanner {
   private allocateFrame(): void {
     const bodyBytes = int32At(this.header, 1) - 4;
     if (bodyBytes < 0 || bodyBytes > LARGEST_POSSIBLE_BODY) {
-      throw protocolViolation(`a message claims a length of ${(bodyBytes + 4) >>> 0} bytes`);
+      throw (this.handler.impossibleLength ?? protocolViolation)(
+        `a message claims a length of ${(bodyBytes + 4) >>> 0} bytes`,
+      );
     }
+    const headBytes = this.handler.streamsAfter?.(this.header[0]!, bodyBytes);
+    this.streaming = headBytes !== undefined;
+    this.partial = Buffer.allocUnsafe(
+      HEADER_BYTES + Math.min(bodyBytes, headBytes ?? this.bytesToKeep(bodyBytes)),
+    );
+    this.header.copy(this.partial);
+  }
+
+  private bytesToKeep(bodyBytes: number): number {
     const wanted =
       bodyBytes <= this.maxBodyBytes &&
       (bodyBytes <= OVERSIZED_HEAD_BYTES || (this.handler.wantsLarge?.(this.header[0]!, bodyBytes) ?? true));
-    const kept = wanted ? bodyBytes : Math.min(this.maxBodyBytes, OVERSIZED_HEAD_BYTES);
-    this.partial = Buffer.allocUnsafe(HEADER_BYTES + kept);
-    this.header.copy(this.partial);
+    return wanted ? bodyBytes : Math.min(this.maxBodyBytes, OVERSIZED_HEAD_BYTES);
   }
 
   private deliverPartial(): void {
@@ -90,7 +109,8 @@ export class FrameScanner {
     this.partial = this.header;
     this.filled = 0;
     this.bytesToSkip = HEADER_BYTES + bodyBytes - frame.length;
-    if (this.bytesToSkip > 0) this.handler.oversized(frame[0]!, frame.subarray(HEADER_BYTES), bodyBytes);
+    if (this.bytesToSkip > 0 && !this.streaming)
+      this.handler.oversized(frame[0]!, frame.subarray(HEADER_BYTES), bodyBytes);
     else this.handler.frame(frame[0]!, frame, HEADER_BYTES, frame.length);
   }
 }

@@ -5,7 +5,14 @@ import { protocolViolation, SqlError, SqlState, type ErrorFields } from '../erro
 import { HEADER_BYTES } from './frames.js';
 import { fieldsAreTerminated, findSeverity } from './notice-fields.js';
 
-export const FrameType = { dataRow: 0x44, error: 0x45, notice: 0x4e, copyData: 0x64 } as const;
+export const FrameType = {
+  dataRow: 0x44,
+  error: 0x45,
+  notice: 0x4e,
+  copyData: 0x64,
+  parameterStatus: 0x53,
+  ready: 0x5a,
+} as const;
 
 /** Idle, in a transaction, or in a failed one. */
 export type TransactionStatus = 'I' | 'T' | 'E';
@@ -107,6 +114,12 @@ const BODY_CHECKS: Record<string, BodyCheck> = {
 
 export function describeFrameType(type: number): string {
   return type > 0x20 && type < 0x7f ? `"${String.fromCharCode(type)}"` : `0x${type.toString(16)}`;
+}
+
+/** The status in a ReadyForQuery, for a relay that parses nothing else. */
+export function readyStatusOf(bytes: Buffer, start: number, end: number): TransactionStatus {
+  if (!BODY_CHECKS.Z!(bytes, start, end)) throw protocolViolation('malformed message of type "Z"');
+  return String.fromCharCode(bytes[start]!) as TransactionStatus;
 }
 
 const parser = new Parser();

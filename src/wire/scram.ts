@@ -29,7 +29,7 @@ export interface ScramChallenge {
  */
 export type ChannelBinding = Buffer | 'not-offered' | 'declined';
 
-const hmac = (key: Buffer, text: string): Buffer => createHmac('sha256', key).update(text).digest();
+export const hmac = (key: Buffer, text: string): Buffer => createHmac('sha256', key).update(text).digest();
 
 /** Runs on the thread pool. */
 export async function deriveKeys(password: string, salt: Buffer, iterations: number): Promise<ScramKeys> {

@@ -1,0 +1,95 @@
+// Messages as a server sends them. pg-protocol writes only a client's.
+import type { SqlError } from '../errors.js';
+import { HEADER_BYTES } from './frames.js';
+import { frameOf, type TransactionStatus } from './messages.js';
+
+export function int16(value: number): Buffer {
+  return Buffer.from([(value >> 8) & 0xff, value & 0xff]);
+}
+
+export function int32(value: number): Buffer {
+  const bytes = Buffer.allocUnsafe(4);
+  bytes.writeInt32BE(value | 0);
+  return bytes;
+}
+
+/** A string part is written as it is, without a NUL of its own. */
+export function message(type: string, ...parts: (Buffer | string)[]): Buffer {
+  const body = Buffer.concat(parts.map((part) => (typeof part === 'string' ? Buffer.from(part) : part)));
+  return frameOf(type.charCodeAt(0), body);
+}
+
+const READY = { I: message('Z', 'I'), T: message('Z', 'T'), E: message('Z', 'E') };
+
+export interface FieldDescription {
+  name: string;
+  oid: number;
+  binary: boolean;
+}
+
+export const replies = {
+  authenticationOk: message('R', int32(0)),
+  askCleartext: message('R', int32(3)),
+  askSasl: (mechanisms: string[]): Buffer => message('R', int32(10), `${mechanisms.join('\0')}\0\0`),
+  saslContinue: (text: string): Buffer => message('R', int32(11), text),
+  saslFinal: (text: string): Buffer => message('R', int32(12), text),
+  /** Says that only protocol 3.0 is spoken, and none of these options. */
+  negotiateVersion: (options: string[]): Buffer =>
+    message('v', int32(3 << 16), int32(options.length), ...options.map((name) => `${name}\0`)),
+  backendKeyData: (pid: number, secretKey: number): Buffer => message('K', int32(pid), int32(secretKey)),
+  parameterStatus: (name: string, value: string): Buffer => message('S', `${name}\0${value}\0`),
+  /** One for each entry, in one pass, since every login sends a dozen. */
+  parameterStatuses(parameters: ReadonlyMap<string, string>): Buffer {
+    let text = '';
+    for (const [name, value] of parameters) text += `S\0\0\0\0${name}\0${value}\0`;
+    const bytes = Buffer.from(text);
+    for (let at = 0; at < bytes.length;) {
+      const end = bytes.indexOf(0, bytes.indexOf(0, at + HEADER_BYTES) + 1) + 1;
+      bytes.writeInt32BE(end - at - 1, at + 1);
+      at = end;
+    }
+    return bytes;
+  },
+  ready: (status: TransactionStatus): Buffer => READY[status],
+  parseComplete: message('1'),
+  bindComplete: message('2'),
+  closeComplete: message('3'),
+  noData: message('n'),
+  emptyQuery: message('I'),
+  portalSuspended: message('s'),
+  commandComplete: (tag: string): Buffer => message('C', `${tag}\0`),
+  parameterDescription: (oids: number[]): Buffer => message('t', int16(oids.length), ...oids.map(int32)),
+
+  rowDescription(fields: FieldDescription[]): Buffer {
+    const noTable = Buffer.alloc(6);
+    const parts = fields.flatMap(({ name, oid, binary }) => [
+      `${name}\0`,
+      noTable,
+      int32(oid),
+      int16(-1),
+      int32(-1),
+      int16(+binary),
+    ]);
+    return message('T', int16(fields.length), ...parts);
+  },
+
+  error({ code, message: text, fields }: SqlError, severity: 'ERROR' | 'FATAL'): Buffer {
+    const { detail, hint, position, context } = fields;
+    const all = Object.entries({
+      S: severity,
+      V: severity,
+      C: code,
+      M: text,
+      D: detail,
+      H: hint,
+      P: position,
+      W: context,
+    });
+    const present = all.filter(([, value]) => value !== undefined);
+    return message(
+      'E',
+      ...present.map(([letter, value]) => `${letter}${String(value).replaceAll('\0', ' ')}\0`),
+      '\0',
+    );
+  },
+};
