@@ -5,7 +5,7 @@ import typescript from 'typescript-eslint';
 // A folder may import from its own line and the lines below it, never from one above.
 const layers = [
   ['cli', 'app', 'embed', 'index'],
-  ['http', 'local-postgres'],
+  ['http', 'listener', 'local-postgres'],
   ['gateway'],
   ['notices', 'workers'],
   ['pool'],

@@ -9,7 +9,10 @@ import { exposeGatewayMetrics } from './gateway/gateway-metrics.js';
 import { Gateway } from './gateway/gateway.js';
 import { exposeNoticeMetrics } from './gateway/notice-metrics.js';
 import { startHttpServer, type HttpServer } from './http/server.js';
+import { startListener, type Listener } from './listener/listener.js';
+import { WireMetrics } from './listener/wire-metrics.js';
 import { NoticePipeline } from './notices/pipeline.js';
+import { exposeListenOverflows, warnIfBacklogIsCapped } from './telemetry/listen-queue.js';
 import { createServiceLog } from './telemetry/log.js';
 import { Metrics } from './telemetry/metrics.js';
 import { exposeProcessMetrics } from './telemetry/process-metrics.js';
@@ -18,15 +21,19 @@ import { exposeProcessMetrics } from './telemetry/process-metrics.js';
 const LAST_ANSWERS_MS = 1000;
 const LOG_FLUSH_MS = 500;
 
-const FIXED_AT_START = ['instance', 'http', 'notices', 'limits', 'jobs'] as const;
+const FIXED_AT_START = ['instance', 'http', 'notices', 'limits', 'jobs', 'wire'] as const;
 
 export interface Service {
   url: string;
+  /** Of the Postgres protocol listener, if there is one. */
+  wirePort: number | undefined;
   accept: HttpServer['accept'];
   log: Logger;
   gateway: Gateway;
   /** Takes on connections, servers, tokens and the log level. Throws a SetupError with nothing changed. */
   reload(config: Config): void;
+  /** Ends the drain early. */
+  cancelAll(): void;
   /** Lets running work finish within `drainMs`, cancels the rest, and flushes the notices. */
   close(drainMs?: number): Promise<void>;
 }
@@ -40,10 +47,11 @@ export async function startService(config: Config, { listen = true } = {}): Prom
   const stopSampling = exposeProcessMetrics(metrics, () => serviceLog.dropped());
   let gateway: Gateway | undefined;
   let server: HttpServer | undefined;
+  let listener: Listener | undefined;
 
   const stop = async (drainMs: number): Promise<void> => {
     const drainEndsAt = performance.now() + drainMs;
-    await gateway?.close(drainMs);
+    await Promise.all([listener?.close(drainMs), gateway?.close(drainMs)]);
     await Promise.all([
       server?.close(Math.max(drainEndsAt - performance.now(), LAST_ANSWERS_MS)),
       pipeline.close(),
@@ -57,40 +65,64 @@ export async function startService(config: Config, { listen = true } = {}): Prom
     gateway = new Gateway(config, pipeline, log);
     exposeNoticeMetrics(metrics, pipeline);
     exposeGatewayMetrics(metrics, gateway);
+    exposeListenOverflows(metrics);
+    const wireMetrics = new WireMetrics(metrics);
+    if (listen && config.wire) listener = await startListener(config.wire, gateway, wireMetrics);
     server = await startHttpServer(gateway, metrics, listen);
   } catch (error) {
     await stop(0);
     throw error;
   }
   const { url, accept } = server;
-  if (listen) log.info({ url, connections: config.connections.length }, `listening on ${url}`);
+  const wirePort = listener?.port;
+  if (listen) {
+    log.info({ url, wirePort, connections: config.connections.length }, `listening on ${url}`);
+    warnIfBacklogIsCapped(log, 'http.backlog', config.http.backlog);
+    if (config.wire) warnIfBacklogIsCapped(log, 'wire.backlog', config.wire.backlog);
+  }
 
   let stopped: Promise<void> | undefined;
   return {
     url,
+    wirePort,
     accept,
     log,
     gateway,
-    reload: reloader(gateway, server),
+    reload: reloader(gateway, server, listener),
+    cancelAll() {
+      listener?.cancelAll();
+      gateway.cancelAll();
+    },
     close: (drainMs = config.limits.drainMs) => (stopped ??= stop(drainMs)),
   };
 }
 
-function reloader(gateway: Gateway, server: HttpServer): Service['reload'] {
+function reloader(gateway: Gateway, server: HttpServer, listener: Listener | undefined): Service['reload'] {
   return (config) => {
     const { config: running, log } = gateway;
     const exposure = exposureOnReload(running, config.auth);
     if (exposure) throw new SetupError(exposure);
     const credentials = running.http.tls && readCredentials(running.http.tls, 'http.tls');
+    const wireCredentials = running.wire?.tls && readCredentials(running.wire.tls, 'wire.tls');
+    if (running.wire && config.wire?.auth !== running.wire.auth) {
+      throw new SetupError(
+        'wire.auth decides what wire.users means, so changing it or removing the listener needs a restart',
+      );
+    }
 
     gateway.reconfigure(config);
     server.reconfigure(config.auth, credentials);
+    if (config.wire) listener?.reconfigure(config.wire.users, wireCredentials);
     log.level = config.log.level;
     log.info(
       { connections: config.connections.length, tokens: config.auth.tokens.length },
       'settings reloaded',
     );
-    const settings = FIXED_AT_START.filter((key) => !isDeepStrictEqual(config[key], running[key]));
+    const fixedPart = (of: Config, key: (typeof FIXED_AT_START)[number]): unknown =>
+      key === 'wire' ? of.wire && { ...of.wire, users: [] } : of[key];
+    const settings = FIXED_AT_START.filter(
+      (key) => !isDeepStrictEqual(fixedPart(config, key), fixedPart(running, key)),
+    );
     if (settings.length > 0) log.warn({ settings }, 'these settings have changed, but need a restart');
   };
 }

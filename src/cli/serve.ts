@@ -33,7 +33,7 @@ export async function serve(connections: string[], options: ServeOptions): Promi
   const service = await starting;
 
   service.log.info({ signal: await stopSignal }, 'draining; a second signal cancels what is running');
-  const hurry = (): void => service.gateway.cancelAll();
+  const hurry = (): void => service.cancelAll();
   process.on('SIGTERM', hurry).on('SIGINT', hurry);
   await service.close();
 }

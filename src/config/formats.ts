@@ -26,6 +26,11 @@ export const text = defineFormat('text that is not empty and holds no NUL', (val
   value.includes('\0') ? undefined : value.trim() || undefined,
 );
 
+/** Not trimmed: spaces may be part of it. */
+export const secret = defineFormat('a password that is not empty and holds no NUL', (value) =>
+  value === '' || value.includes('\0') ? undefined : value,
+);
+
 export const host = defineFormat('a host name or an IP address, without a port', (value) => {
   const address = value.trim().replace(/^\[(.*)\]$/, '$1');
   return /^[\w.-]+$/.test(address) || isIPv6(address) ? address : undefined;

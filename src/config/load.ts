@@ -9,6 +9,7 @@ import type { ValuesOf } from './setting.js';
 import { readSinks } from './sinks.js';
 import { isMap, type Path } from './source.js';
 import type { Config, NoticesConfig, TlsFiles } from './types.js';
+import { readWire } from './wire.js';
 import { readYamlFile } from './yaml-file.js';
 
 const MB = 1024 * 1024;
@@ -51,7 +52,7 @@ export function loadConfig(sources: ConfigSources): Config {
     }
   };
 
-  const { notices, http, auth, limits, ...settings } = reader.section([], rootSchema, { flags });
+  const { notices, http, auth, limits, wire, ...settings } = reader.section([], rootSchema, { flags });
   const config: Config = {
     ...settings,
     http: {
@@ -74,6 +75,13 @@ export function loadConfig(sources: ConfigSources): Config {
       sinks: readSinks(reader, checkDsn),
     },
   };
+  const listener = readWire(
+    reader,
+    rootSchema.wire,
+    wire,
+    readTlsFiles(reader, ['wire', 'tls'], wire.tls) ?? config.http.tls,
+  );
+  if (listener) config.wire = listener;
   const exposure = exposureOf(config.http.host, config.auth);
   if (exposure) reader.problems.add(reader.placeOf(['http', 'host']), exposure);
   reader.problems.throwIfAny();

@@ -1,5 +1,17 @@
 // Every setting, with the words that docs/settings.md shows for it.
-import { duration, flag, host, instanceName, integer, name, oneOf, size, text, token } from './formats.js';
+import {
+  duration,
+  flag,
+  host,
+  instanceName,
+  integer,
+  name,
+  oneOf,
+  secret,
+  size,
+  text,
+  token,
+} from './formats.js';
 import { compound, optional, required, setting, withVariables } from './setting.js';
 import { ACCESS_LEVELS, NOTICE_LEVELS, VERBOSITIES } from './types.js';
 
@@ -143,7 +155,59 @@ export const rootSchema = withVariables({
       'The most kept for finished jobs. Past it, the oldest results are evicted, and then the oldest jobs.',
     ),
   },
+  wire: {
+    host: setting(
+      host,
+      '127.0.0.1',
+      'The address of the [Postgres protocol listener](listener.md), which is on once any `wire` key is given.',
+    ),
+    port: setting(integer(0, 65_535), '7433', 'Its port; 0 takes any free one.'),
+    backlog: setting(
+      integer(1, 65_535),
+      '4096',
+      'Clients that may wait to be accepted. The kernel drops more, and may cap this number.',
+    ),
+    auth: setting(
+      oneOf(['scram-sha-256', 'passthrough', 'trust']),
+      'scram-sha-256',
+      'Who checks a password: pgfan, the server, or on loopback no one.',
+    ),
+    users: compound('Who may log in; see [Listener users](#listener-users).'),
+    tls: {
+      cert: optional(
+        text,
+        'A PEM certificate chain, for clients that ask for TLS. Unset: that of `http.tls`, if any.',
+      ),
+      key: optional(text, 'The PEM key of that certificate.'),
+    },
+    requireTls: setting(flag, 'false', 'Refuses logins without TLS.'),
+    maxClients: setting(
+      integer(1, 1_000_000),
+      '10000',
+      'The most clients at once. Further logins are refused with 53300.',
+    ),
+    loginTimeoutMs: setting(duration('1ms'), '10s', 'A client that has not logged in by then is closed.'),
+    waitTimeoutMs: setting(
+      duration('1ms'),
+      '2min',
+      'A query that has had no backend for this long fails with 53300.',
+    ),
+    recheckMs: setting(
+      duration('0ms'),
+      '1s',
+      'With `passthrough`, how long a password that a server accepted is taken without asking it again.',
+    ),
+  },
 });
+
+export const wireUserSchema = {
+  name: required(text, 'The user name that a client gives.'),
+  password: optional(
+    secret,
+    'Plain text, or a SCRAM verifier as in `pg_authid`. Only `scram-sha-256` uses it.',
+  ),
+  targets: compound('The names, groups and globs that it may use. Left out: every target.'),
+};
 
 export const connectionSchema = {
   name: required(name, 'What requests call this database. No other connection or group may have it.'),

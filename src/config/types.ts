@@ -95,6 +95,21 @@ export interface HttpConfig {
   tls?: TlsFiles;
 }
 
+export interface WireConfig {
+  host: string;
+  port: number;
+  backlog: number;
+  auth: 'scram-sha-256' | 'passthrough' | 'trust';
+  /** A password is plain text or a SCRAM verifier. */
+  users: { name: string; password: string | undefined; targets: string[] }[];
+  tls: TlsFiles | undefined;
+  requireTls: boolean;
+  maxClients: number;
+  loginTimeoutMs: number;
+  waitTimeoutMs: number;
+  recheckMs: number;
+}
+
 export type LogLevel = 'debug' | 'info' | 'warn' | 'error' | 'silent';
 
 /** Checked settings: every default filled in, sizes in bytes, durations in milliseconds. */
@@ -109,4 +124,5 @@ export interface Config {
   notices: NoticesConfig;
   limits: Limits;
   jobs: JobsConfig;
+  wire?: WireConfig;
 }

@@ -2,6 +2,13 @@ import type { NoticeSettings } from '../config/types.js';
 import type { Param } from '../values/params.js';
 import type { ValueFormat } from '../values/row-encoder.js';
 
+/** Parameters that are already encoded, as a client of the Postgres protocol sends them. */
+export interface BoundValues {
+  paramTypes: number[];
+  /** The body of a Bind after its two names. */
+  bindTail: Buffer;
+}
+
 export type Sql = string | (string | { sql: string; params?: Param[] })[];
 
 export interface NoticeRequest extends Partial<NoticeSettings> {
@@ -20,6 +27,8 @@ export interface QueryRequest extends Partial<ValueFormat> {
   exclude?: string | string[];
   sql?: Sql;
   params?: Param[];
+  /** For the last statement, in place of `params`. Only the Postgres protocol listener gives it. */
+  bound?: BoundValues;
   perTarget?: Record<string, { sql?: Sql; params?: Param[] }>;
   transaction?: boolean;
   settings?: Record<string, string | number | boolean>;

@@ -10,6 +10,7 @@ import {
   serverSchema,
   sinkSchemas,
   tokenSchema,
+  wireUserSchema,
 } from '../../src/config/schema.js';
 import { settingsOf, type Setting } from '../../src/config/setting.js';
 import { load } from './files.js';
@@ -53,6 +54,7 @@ const tables: Record<string, string> = {
   ),
   servers: listTable(serverSchema),
   tokens: listTable(tokenSchema),
+  users: listTable(wireUserSchema),
   sinks: table(
     ['Sink', 'Key', 'Default', 'Meaning'],
     Object.entries({ any: commonSinkSchema, ...sinkSchemas }).flatMap(([type, schema]) =>

@@ -89,7 +89,7 @@ export class Outflow {
     });
   }
 
-  private flush(): void {
+  flush(): void {
     const bytes = this.out.length;
     const noticeBytes = this.unflushedNoticeBytes;
     const chunks = this.out.take();

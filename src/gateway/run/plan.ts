@@ -70,6 +70,7 @@ export class Work {
           : scriptSteps(script, situation);
       if (typeof sql !== 'string' || request.transaction === false)
         steps.forEach((step, index) => (step.index = index));
+      if (request.bound) steps.at(-1)!.bound = request.bound;
       const settings = situation.localSettings ? settingSteps(request, true) : [];
       refuseUnsendable({ script, steps, request, hasLocalSettings: settings.length > 0 });
       return { ...this.shape(steps, settings, script, situation), writes: steps.some((step) => step.writes) };

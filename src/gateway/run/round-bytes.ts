@@ -3,6 +3,7 @@ import type { Backend } from '../../connection/backend.js';
 import { protocolViolation, SqlError } from '../../errors.js';
 import { encodeParam, needsType } from '../../values/params.js';
 import type { PgType } from '../../values/types.js';
+import { message } from '../../wire/replies.js';
 import type { Round } from './plan.js';
 import type { Step } from './steps.js';
 
@@ -21,8 +22,10 @@ export function encodeRound(round: Round, firstStepTypes?: PgType[]): Buffer {
 
 function encodeSteps(steps: Step[], firstStepTypes: PgType[]): Buffer {
   const messages = steps.flatMap((step, index) => [
-    serialize.parse({ text: step.text }),
-    serialize.bind({ values: valuesOf(step, index === 0 ? firstStepTypes : []) }),
+    serialize.parse({ text: step.text, types: step.bound?.paramTypes }),
+    step.bound
+      ? message('B', '\0\0', step.bound.bindTail)
+      : serialize.bind({ values: valuesOf(step, index === 0 ? firstStepTypes : []) }),
     ...(step.own ? [] : [serialize.describe({ type: 'P' })]),
     serialize.execute(),
   ]);

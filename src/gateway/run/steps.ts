@@ -1,10 +1,12 @@
 import { splitStatements, type Statement } from '../../sql/statements.js';
 import type { Param } from '../../values/params.js';
-import type { QueryRequest, Sql } from '../request.js';
+import type { BoundValues, QueryRequest, Sql } from '../request.js';
 
 /** One statement, as it will be sent. */
 export interface Step extends Statement {
   params: Param[];
+  /** In place of `params`. */
+  bound?: BoundValues;
   /** pgfan's own statement, whose result the caller never sees. */
   own: boolean;
   /** Its place among the caller's statements, where those are sent one by one. */

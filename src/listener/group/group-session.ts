@@ -1,0 +1,156 @@
+// A client whose dbname is a group. pgfan plays the server, and fans each statement out.
+import { SqlError, SqlState, toSqlError } from '../../errors.js';
+import { LinkedList } from '../../pool/linked-list.js';
+import { splitStatements } from '../../sql/statements.js';
+import type { FrameScanner } from '../../wire/frames.js';
+import { replies } from '../../wire/replies.js';
+import { BodyReader, OF_STATEMENT, Request } from '../../wire/requests.js';
+import { clientScanner } from '../client-frames.js';
+import type { Client, Conversation } from '../client.js';
+import type { Visit } from '../visit.js';
+import { GroupRunner } from './group-runner.js';
+import { STANDARD } from './group-sql.js';
+import { Portals, withTargetColumn } from './portals.js';
+
+/** Past this, the client is not read until its earlier messages have been answered. */
+const MAX_UNANSWERED_BYTES = 256 * 1024;
+const MESSAGE_BYTES = 64;
+
+interface Message {
+  type: number;
+  body: Buffer;
+}
+
+export class GroupSession implements Conversation {
+  private readonly client: Client;
+  private readonly scanner: FrameScanner;
+  private readonly runner: GroupRunner;
+  private readonly portals: Portals;
+  private readonly unanswered = new LinkedList<Message>();
+  private unansweredBytes = 0;
+  private working = false;
+  /** After an error in the extended protocol, up to the next Sync. */
+  private skipping = false;
+  /** A portal's Describe, kept until the next message shows whether its Execute follows. */
+  private describing: Buffer | undefined;
+  private onDrained: (() => void) | undefined;
+
+  constructor(visit: Visit) {
+    this.client = visit.client;
+    this.runner = new GroupRunner(visit);
+    this.portals = new Portals(this.runner, (bytes) => this.client.write(bytes));
+    const frame = (type: number, bytes: Buffer, start: number, end: number): void => {
+      this.unanswered.push({ type, body: bytes.subarray(start, end) });
+      this.unansweredBytes += end - start + MESSAGE_BYTES;
+    };
+    this.scanner = clientScanner({ frame }, visit.gateway.config.limits.requestBytes);
+  }
+
+  /** A group's transaction holds nothing, so it need not be waited for. */
+  get idle(): boolean {
+    return !this.working;
+  }
+
+  read(bytes: Buffer): void {
+    this.scanner.push(bytes, bytes.length);
+    if (this.unansweredBytes > MAX_UNANSWERED_BYTES) this.client.socket.pause();
+    if (!this.working) void this.work();
+  }
+
+  drained(): void {
+    this.onDrained?.();
+  }
+
+  cancel(): Promise<void> {
+    if (this.working) this.runner.cancel();
+    return Promise.resolve();
+  }
+
+  closed(): void {
+    this.runner.cancel();
+    this.drained();
+    if (!this.working) this.portals.closePortals();
+  }
+
+  private async work(): Promise<void> {
+    const { client } = this;
+    this.working = true;
+    for (let next = this.unanswered.shift(); next && !client.closed; next = this.unanswered.shift()) {
+      this.unansweredBytes -= next.body.length + MESSAGE_BYTES;
+      if (this.unansweredBytes <= MAX_UNANSWERED_BYTES) client.socket.resume();
+      await this.answer(next);
+      if (client.socket.writableNeedDrain && !client.closed)
+        await new Promise<void>((resolve) => (this.onDrained = resolve));
+    }
+    this.working = false;
+    if (client.closed) this.portals.closePortals();
+    else client.mayLeave();
+  }
+
+  private async answer({ type, body }: Message): Promise<void> {
+    if (type === Request.terminate) return this.client.end();
+    if (this.skipping && type !== Request.sync) return;
+    const endsRequest = type === Request.sync || type === Request.query || type === Request.functionCall;
+    this.skipping = false;
+    try {
+      await this.act(type, body);
+    } catch (error) {
+      this.client.write(replies.error(toSqlError(error), 'ERROR'));
+      this.runner.fail();
+      this.skipping = !endsRequest;
+    }
+    if (!endsRequest) return;
+    if (this.runner.status === 'I') this.portals.closePortals();
+    this.client.write(replies.ready(this.runner.status));
+  }
+
+  private async act(type: number, body: Buffer): Promise<void> {
+    const { portals, describing } = this;
+    this.describing = undefined;
+    const executesDescribed =
+      type === Request.execute && describing?.subarray(1).equals(body.subarray(0, -4)) === true;
+    if (describing && !executesDescribed) await portals.describe(describing);
+
+    switch (type) {
+      case Request.query:
+        return this.query(new BodyReader(body).string());
+      case Request.parse:
+        return portals.parse(body);
+      case Request.bind:
+        return portals.bind(body);
+      case Request.describe:
+        if (body[0] === OF_STATEMENT) return portals.describe(body);
+        this.describing = body;
+        return;
+      case Request.execute:
+        return portals.execute(body, executesDescribed);
+      case Request.close:
+        return portals.close(body);
+      case Request.functionCall:
+        throw new SqlError(
+          SqlState.notSupported,
+          'the function call protocol is not supported on a group of databases',
+        );
+    }
+  }
+
+  private async query(sql: string): Promise<void> {
+    const { client, portals } = this;
+    const statements = splitStatements(sql, STANDARD);
+    portals.deallocate('');
+    if (statements.length === 0) client.write(replies.emptyQuery);
+    for (const statement of statements) {
+      if (client.closed) return;
+      try {
+        const { tag } = await this.runner.run(statement, {
+          deallocate: (name) => portals.deallocate(name),
+          describe: (fields) => client.write(withTargetColumn(fields)) || true,
+        });
+        client.write(replies.commandComplete(tag));
+      } catch (error) {
+        const { position } = toSqlError(error).fields;
+        throw toSqlError(error).with({ position: position && position + statement.offset });
+      }
+    }
+  }
+}

@@ -1,0 +1,84 @@
+// What each statement means on a group, where no backend is kept from one statement to the next.
+import { SqlError, SqlState } from '../../errors.js';
+import { sessionEffectsOf } from '../../sql/session-state.js';
+import type { Statement } from '../../sql/statements.js';
+import { Tokenizer } from '../../sql/tokenizer.js';
+
+export const STANDARD = { standardStrings: true };
+
+export type Meaning =
+  /** It runs on every target. */
+  | { kind: 'query' }
+  /** It is tried on every target, and then repeated before each later statement. */
+  | { kind: 'setting'; local: boolean; name: string }
+  /** pgfan answers it by itself. */
+  | { kind: 'begin' | 'end' | 'rewind' | 'nothing' | 'resetAll' | 'discardAll'; tag: string }
+  | { kind: 'deallocate'; tag: string; name: string | undefined };
+
+const READABLE_ENCODING = /^'?(?:utf-?8|unicode|sql_ascii|default)'?$/i;
+
+export function refuseUnreadableEncoding(encoding: string): void {
+  if (!READABLE_ENCODING.test(encoding)) throw refusal(`a client_encoding of ${encoding}`, 'Use UTF8.');
+}
+
+/** Throws a 0A000 for what would need a backend of its own. */
+export function meaningOf({ text, control }: Statement): Meaning {
+  const words = firstWords(text, 6);
+  const [verb = '', second = ''] = words;
+  if (words.includes('prepared') && control) throw refusal('two-phase commit');
+  switch (control) {
+    case 'begin':
+      return { kind: 'begin', tag: verb === 'start' ? 'START TRANSACTION' : 'BEGIN' };
+    case 'commit':
+    case 'rollback':
+      if (verb === 'prepare') throw refusal('two-phase commit');
+      if (words.includes('chain') && !words.includes('no'))
+        return { kind: 'rewind', tag: control.toUpperCase() };
+      return { kind: 'end', tag: control.toUpperCase() };
+    case 'savepoint':
+      return { kind: verb === 'rollback' ? 'rewind' : 'nothing', tag: verb.toUpperCase() };
+    case 'mode':
+      return { kind: 'nothing', tag: verb.toUpperCase() };
+    case undefined:
+  }
+
+  if (verb === 'reset' && second === 'all') return { kind: 'resetAll', tag: 'RESET' };
+  if (verb === 'discard' && second === 'all') return { kind: 'discardAll', tag: 'DISCARD ALL' };
+  if (verb === 'set' || verb === 'reset') return settingOf(words);
+  if (verb === 'deallocate') {
+    const name = second === 'prepare' ? words[2] : second;
+    return name === 'all'
+      ? { kind: 'deallocate', tag: 'DEALLOCATE ALL', name: undefined }
+      : { kind: 'deallocate', tag: 'DEALLOCATE', name };
+  }
+  if (verb === 'copy') throw refusal('COPY', 'Use SELECT.');
+  const { state } = sessionEffectsOf(text, STANDARD);
+  if (verb === 'declare' || state === 'prepare' || state === 'listen')
+    throw refusal(verb.toUpperCase(), 'Connect to one target instead.');
+  return { kind: 'query' };
+}
+
+function settingOf(words: string[]): Meaning {
+  const local = words[1] === 'local';
+  const [name = '', ...rest] = words.slice(
+    local || (words[1] === 'session' && words[2] !== 'authorization') ? 2 : 1,
+  );
+  if (name !== 'client_encoding' && name !== 'names')
+    return { kind: 'setting', local, name: rest[0] === '.' ? `${name}.${rest[1]}` : name };
+  if (words[0] === 'set') refuseUnreadableEncoding(rest.at(-1) ?? 'default');
+  return { kind: 'nothing', tag: words[0]!.toUpperCase() };
+}
+
+function firstWords(text: string, count: number): string[] {
+  const tokenizer = new Tokenizer(text, STANDARD);
+  const words: string[] = [];
+  for (let token = tokenizer.next(); token && words.length < count; token = tokenizer.next()) {
+    const word = text.slice(token.start, token.end);
+    words.push(token.kind === 'quotedName' ? word.slice(1, -1) : word.toLowerCase());
+  }
+  return words;
+}
+
+function refusal(what: string, hint?: string): SqlError {
+  return new SqlError(SqlState.notSupported, `${what} is not supported on a group of databases`, { hint });
+}

@@ -1,0 +1,83 @@
+// The Postgres protocol listener. docs/listener.md describes what clients get.
+import { X509Certificate } from 'node:crypto';
+import { once } from 'node:events';
+import { createServer, type AddressInfo } from 'node:net';
+import { createSecureContext } from 'node:tls';
+import { readCredentials, type Credentials } from '../config/credentials.js';
+import type { WireConfig } from '../config/types.js';
+import { endPointHash } from '../connection/certificate.js';
+import { messageOf, SetupError } from '../errors.js';
+import type { Gateway } from '../gateway/gateway.js';
+import { shuttingDown } from './client.js';
+import type { ListenerTls } from './login/login.js';
+import { Reception } from './reception.js';
+import type { WireMetrics } from './wire-metrics.js';
+
+/** Finds a client that vanished without closing its socket, so that its transaction is rolled back. */
+const KEEPALIVE_MS = 30_000;
+
+export interface Listener {
+  port: number;
+  /** Takes on new users, and a renewed certificate. */
+  reconfigure(users: WireConfig['users'], credentials: Credentials | undefined): void;
+  /** Stops listening, and ends each client once it is in no transaction, or after `drainMs`. */
+  close(drainMs: number): Promise<void>;
+  /** Ends the drain early. */
+  cancelAll(): void;
+}
+
+export async function startListener(
+  config: WireConfig,
+  gateway: Gateway,
+  metrics: WireMetrics,
+): Promise<Listener> {
+  const { host, port, backlog } = config;
+  const tls = config.tls && tlsOf(readCredentials(config.tls, 'wire.tls'));
+  const reception = new Reception(config, gateway, metrics);
+  reception.tls = tls;
+  const server = createServer(
+    { noDelay: true, keepAlive: true, keepAliveInitialDelay: KEEPALIVE_MS },
+    (socket) => reception.accept(socket),
+  );
+  // Beyond maxClients a client is still read, to be told why or to have its cancel delivered. Beyond this it is not.
+  server.maxConnections = config.maxClients + Math.max(backlog, 1024);
+  try {
+    await once(server.listen({ host, port, backlog }), 'listening');
+  } catch (error) {
+    await reception.close();
+    const inUse = (error as NodeJS.ErrnoException).code === 'EADDRINUSE';
+    throw new SetupError(
+      `cannot listen on ${host}:${port}: ${inUse ? 'the port is in use; choose another with wire.port' : messageOf(error)}`,
+    );
+  }
+  server.on('error', (error) =>
+    gateway.log.error({ cause: error.message }, 'the listener could not accept a client'),
+  );
+
+  const cancelAll = (): void => {
+    for (const client of reception.clients.keys()) client.end(shuttingDown());
+  };
+  return {
+    port: (server.address() as AddressInfo).port,
+    reconfigure(users, credentials) {
+      reception.setUsers(users);
+      if (credentials) reception.tls = tlsOf(credentials);
+    },
+    cancelAll,
+    async close(drainMs) {
+      server.close();
+      const timer = setTimeout(cancelAll, drainMs);
+      for (const client of reception.clients.keys()) client.endWhenIdle(shuttingDown());
+      if (reception.clients.size > 0) await new Promise<void>((resolve) => (reception.onEmpty = resolve));
+      clearTimeout(timer);
+      await reception.close();
+    },
+  };
+}
+
+function tlsOf(credentials: Credentials): ListenerTls {
+  return {
+    context: createSecureContext(credentials),
+    certificateHash: endPointHash(new X509Certificate(credentials.cert)),
+  };
+}

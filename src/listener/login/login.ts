@@ -1,0 +1,186 @@
+// A client's way from its first byte to a proven name.
+import { TLSSocket, type SecureContext } from 'node:tls';
+import { isLoopback } from '../../config/auth.js';
+import type { WireConfig } from '../../config/types.js';
+import { SqlError, SqlState } from '../../errors.js';
+import { replies } from '../../wire/replies.js';
+import { badRequest, BodyReader, parseStartup, Request } from '../../wire/requests.js';
+import { mechanismsFor, ScramServer } from '../../wire/scram-server.js';
+import { isProtocolOption } from '../client-settings.js';
+import type { Client, Conversation } from '../client.js';
+import { wrongPassword, type Users } from './users.js';
+
+/** Postgres's own limits, for a startup packet and for a password or token. */
+const MAX_STARTUP_BYTES = 10_000;
+const MAX_PASSWORD_BYTES = 65_535;
+
+/** What a client may send before it has been answered. */
+const MAX_EARLY_BYTES = 128 * 1024;
+
+const TLS_HANDSHAKE = 0x16;
+const NO = Buffer.from('N');
+const YES = Buffer.from('S');
+
+export interface ListenerTls {
+  context: SecureContext;
+  /** For channel binding, where the certificate allows it. */
+  certificateHash: Buffer | undefined;
+}
+
+export interface LoginOptions {
+  auth: WireConfig['auth'];
+  requireTls: boolean;
+  users: Users;
+  tls: ListenerTls | undefined;
+}
+
+export type Greeting =
+  | { kind: 'cancel'; pid: number; secretKey: number }
+  | {
+      kind: 'login';
+      user: string;
+      parameters: Map<string, string>;
+      /** With passthrough: not yet checked. */
+      password?: string;
+      /** The end of the authentication, to be sent with the rest of the welcome. */
+      lastWords: Buffer[];
+    };
+
+/** The client closed its socket, or was closed, before its login had ended. */
+export class ClientLeft extends Error {}
+
+export class Login implements Conversation {
+  readonly idle = true;
+  /** Bytes that have arrived and that no step has taken. */
+  unread: Buffer = Buffer.alloc(0);
+  onClosed: (() => void) | undefined;
+  private wake: (() => void) | undefined;
+  private tls: ListenerTls | undefined;
+
+  constructor(
+    private readonly client: Client,
+    private readonly options: LoginOptions,
+  ) {}
+
+  read(bytes: Buffer): void {
+    this.unread = this.unread.length === 0 ? bytes : Buffer.concat([this.unread, bytes]);
+    if (this.unread.length > MAX_EARLY_BYTES) throw badRequest('it sent too much before its login had ended');
+    this.wake?.();
+  }
+
+  closed(): void {
+    this.wake?.();
+    this.onClosed?.();
+  }
+
+  /** Rejects with a SqlError to be sent, or with ClientLeft. */
+  async greet(): Promise<Greeting> {
+    const asked = new Set<string>();
+    for (;;) {
+      const startup = parseStartup(await this.startupPacket());
+      if (startup.kind === 'cancel') return startup;
+      if (startup.kind === 'login') return this.authenticate(startup.minorVersion, startup.parameters);
+      if (asked.has(startup.kind) || this.tls) throw badRequest('it asked for encryption twice');
+      asked.add(startup.kind);
+      if (startup.kind === 'tls' && this.options.tls) this.startTls(this.options.tls);
+      else this.client.write(NO);
+    }
+  }
+
+  private startTls(tls: ListenerTls): void {
+    // They would be taken as having come through TLS.
+    if (this.unread.length > 0) throw badRequest('it sent unencrypted data after asking for TLS');
+    this.client.write(YES);
+    this.tls = tls;
+    this.client.upgrade(
+      (socket) =>
+        new TLSSocket(socket, { isServer: true, secureContext: tls.context, ALPNProtocols: ['postgresql'] }),
+    );
+  }
+
+  private async authenticate(minorVersion: number, parameters: Map<string, string>): Promise<Greeting> {
+    const { client, options } = this;
+    const user = parameters.get('user');
+    if (!user) throw new SqlError('28000', 'the startup packet names no user');
+    if (options.requireTls && !this.tls)
+      throw new SqlError('28000', 'this listener takes only TLS; use sslmode=require');
+    const unknownOptions = [...parameters.keys()].filter(isProtocolOption);
+    if (minorVersion > 0 || unknownOptions.length > 0) client.write(replies.negotiateVersion(unknownOptions));
+
+    const greeting = { kind: 'login' as const, user, parameters, lastWords: [replies.authenticationOk] };
+    if (options.auth === 'scram-sha-256') {
+      greeting.lastWords.unshift(replies.saslFinal(await this.scram(user)));
+      return greeting;
+    }
+    const isLocal = isLoopback(client.socket.remoteAddress?.replace(/^::ffff:/, '') ?? '');
+    if (!isLocal && !(options.auth === 'passthrough' && this.tls)) {
+      throw new SqlError(
+        '28000',
+        options.auth === 'trust'
+          ? 'trust is for loopback only'
+          : 'passthrough sends the password itself, so it needs TLS',
+      );
+    }
+    if (options.auth === 'trust') return greeting;
+    client.write(replies.askCleartext);
+    const password = new BodyReader(await this.passwordMessage()).string();
+    if (password === '') throw wrongPassword(user);
+    return { ...greeting, password };
+  }
+
+  /** Gives the server's final message. */
+  private async scram(user: string): Promise<string> {
+    const certificateHash = this.tls?.certificateHash;
+    this.client.write(replies.askSasl(mechanismsFor(certificateHash)));
+    const first = new BodyReader(await this.passwordMessage());
+    const mechanism = first.string();
+    const text = first.take(first.int32()).toString();
+    const scram = new ScramServer(
+      await this.options.users.verifierOf(user),
+      mechanism,
+      text,
+      certificateHash,
+    );
+    this.client.write(replies.saslContinue(scram.challenge));
+    const signature = scram.verify((await this.passwordMessage()).toString());
+    if (signature === undefined) throw wrongPassword(user);
+    return signature;
+  }
+
+  private async startupPacket(): Promise<Buffer> {
+    while (this.unread.length < 4) await this.more();
+    if (this.unread[0] === TLS_HANDSHAKE) {
+      throw new SqlError(
+        SqlState.notSupported,
+        'pgfan does not take direct TLS; use sslnegotiation=postgres',
+      );
+    }
+    const length = this.unread.readInt32BE(0);
+    if (length < 8 || length > MAX_STARTUP_BYTES)
+      throw badRequest(`its startup packet claims a length of ${length >>> 0} bytes`);
+    while (this.unread.length < length) await this.more();
+    return this.take(4, length);
+  }
+
+  private async passwordMessage(): Promise<Buffer> {
+    while (this.unread.length < 5) await this.more();
+    if (this.unread[0] === Request.terminate) throw new ClientLeft();
+    const length = this.unread.readInt32BE(1);
+    if (this.unread[0] !== Request.password || length < 4 || length > MAX_PASSWORD_BYTES) {
+      throw badRequest('it did not answer the request for a password');
+    }
+    while (this.unread.length < 1 + length) await this.more();
+    return this.take(5, 1 + length);
+  }
+
+  private take(start: number, end: number): Buffer {
+    const taken = this.unread.subarray(start, end);
+    this.unread = this.unread.subarray(end);
+    return taken;
+  }
+
+  private more(): Promise<void> {
+    if (this.client.closed) throw new ClientLeft();
+    return new Promise((resolve) => (this.wake = resolve));
+  }
+}

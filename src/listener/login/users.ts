@@ -1,0 +1,77 @@
+import { randomBytes } from 'node:crypto';
+import type { WireConfig } from '../../config/types.js';
+import { SqlError } from '../../errors.js';
+import type { Caller } from '../../gateway/caller.js';
+import { parseVerifier, type ScramVerifier } from '../../wire/scram-server.js';
+import { deriveKeys, hmac } from '../../wire/scram.js';
+
+/** Postgres's default. */
+const ITERATIONS = 4096;
+
+interface User {
+  caller: Caller;
+  verifier: ScramVerifier | Promise<ScramVerifier> | undefined;
+}
+
+/** Callers for names that are not listed are kept, since the fleet caches each caller's targets. */
+const MAX_UNLISTED = 1000;
+
+/** `wire.users`. Keys are derived when the settings load, on the thread pool. */
+export class Users {
+  private byName = new Map<string, User>();
+  private readonly unlisted = new Map<string, Caller>();
+  /** Makes salts that stay the same across reloads, and that do not show which names exist. */
+  private readonly secret = randomBytes(32);
+
+  configure(users: WireConfig['users']): void {
+    this.byName = new Map(
+      users.map(({ name, password, targets }) => {
+        const user: User = { caller: callerOf(name, targets), verifier: undefined };
+        if (password !== undefined)
+          user.verifier =
+            parseVerifier(password) ?? this.derive(name, password).then((made) => (user.verifier = made));
+        return [name, user];
+      }),
+    );
+  }
+
+  /** With no users listed, any name may use every target. */
+  callerOf(name: string): Caller | undefined {
+    if (this.byName.size > 0) return this.byName.get(name)?.caller;
+    if (this.unlisted.size >= MAX_UNLISTED) this.unlisted.clear();
+    if (!this.unlisted.has(name)) this.unlisted.set(name, callerOf(name, ['*']));
+    return this.unlisted.get(name);
+  }
+
+  /** An unknown name gets one that no password fits, so that its login looks like any other. */
+  verifierOf(name: string): ScramVerifier | Promise<ScramVerifier> {
+    const verifier = this.byName.get(name)?.verifier;
+    if (verifier) return verifier;
+    const unmatchable = randomBytes(32);
+    return {
+      salt: this.saltOf(name).toString('base64'),
+      iterations: ITERATIONS,
+      storedKey: unmatchable,
+      serverKey: unmatchable,
+    };
+  }
+
+  private saltOf(name: string): Buffer {
+    return hmac(this.secret, name).subarray(0, 16);
+  }
+
+  private async derive(name: string, password: string): Promise<ScramVerifier> {
+    const salt = this.saltOf(name);
+    const { storedKey, serverKey } = await deriveKeys(password, salt, ITERATIONS);
+    return { salt: salt.toString('base64'), iterations: ITERATIONS, storedKey, serverKey };
+  }
+}
+
+/** A token's name cannot hold a slash, so no token owns a wire user's notices. */
+function callerOf(name: string, targets: string[]): Caller {
+  return { name: `wire/${name}`, access: 'write', targets };
+}
+
+export function wrongPassword(user: string): SqlError {
+  return new SqlError('28P01', `password authentication failed for user "${user}"`);
+}

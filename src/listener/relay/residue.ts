@@ -1,0 +1,92 @@
+// What Postgres clients leave on a backend for each other: their startup settings and their prepared statements.
+import { command } from '../../connection/command.js';
+import type { PooledBackend } from '../../pool/pooled-backend.js';
+import { ClientSettings } from '../client-settings.js';
+
+/** Tells the pool that this caller can take a backend with a residue. All others get it wiped first. */
+export const WIRE_USE = { keepsResidue: true };
+
+const NO_SETTINGS = new ClientSettings(new Map());
+
+/** A statement on a backend, as far as the requests sent so far will have made it. */
+export interface Preparation {
+  /** When its Parse was sent, by the clock of `statements.ts`. */
+  parsedAt: number;
+  confirmed: boolean;
+}
+
+export class Residue {
+  settings = NO_SETTINGS;
+  /** A RESET may have undone some of them. */
+  stale = false;
+  /** By name on the server, the least recently used first. */
+  readonly statements = new Map<string, Preparation>();
+}
+
+export function residueOf(pooled: PooledBackend): Residue {
+  return (pooled.residue ??= new Residue()) as Residue;
+}
+
+export function isDressed(
+  pooled: PooledBackend,
+  settings: ClientSettings,
+  messageLevel: string | undefined,
+): boolean {
+  const residue = residueOf(pooled);
+  const sameLevel = messageLevel === undefined || pooled.messageLevel === messageLevel;
+  return sameLevel && !residue.stale && residue.settings.signature === settings.signature;
+}
+
+/** Gives a backend a client's settings. It is one transaction, so a failure changes none. */
+export async function dress(
+  pooled: PooledBackend,
+  settings: ClientSettings,
+  messageLevel: string | undefined,
+  timeoutMs: number,
+): Promise<void> {
+  if (isDressed(pooled, settings, messageLevel)) return;
+  const residue = residueOf(pooled);
+  const before = residue.settings.values;
+  const changes: [string, string | null][] = [];
+  // Undone first, so that a role which is being left does not refuse the others.
+  for (const name of before.keys()) if (!settings.values.has(name)) changes.push([name, null]);
+  if (messageLevel !== undefined) changes.push([MESSAGE_LEVEL, messageLevel]);
+  for (const [name, value] of settings.values) {
+    if (residue.stale || name === MESSAGE_LEVEL || before.get(name) !== value) changes.push([name, value]);
+  }
+  // A partial value, such as DateStyle's "ISO", must not keep the rest from the last client.
+  const calls = changes.flatMap(([name, value]) =>
+    value !== null && before.has(name)
+      ? [setConfig(name, null), setConfig(name, value)]
+      : [setConfig(name, value)],
+  );
+  await pooled.within(timeoutMs, command(pooled.backend, calls.map((call) => `SELECT ${call};`).join('')));
+  residue.settings = settings;
+  residue.stale = false;
+  if (messageLevel !== undefined || before.has(MESSAGE_LEVEL) || settings.values.has(MESSAGE_LEVEL))
+    pooled.messageLevel = messageLevel;
+}
+
+/** For a pinned client: gives back the startup values that a RESET took, and leaves those that it has SET. */
+export async function redress(pooled: PooledBackend, timeoutMs: number): Promise<void> {
+  const residue = residueOf(pooled);
+  const statements = [...residue.settings.values].map(
+    ([name, value]) =>
+      `SELECT ${setConfig(name, value)} FROM pg_catalog.pg_settings WHERE pg_catalog.lower(name) = ${literal(name)} AND source <> 'session';`,
+  );
+  residue.stale = false;
+  if (statements.length > 0) await pooled.within(timeoutMs, command(pooled.backend, statements.join('')));
+}
+
+const MESSAGE_LEVEL = 'client_min_messages';
+
+function setConfig(name: string, value: string | null): string {
+  return `pg_catalog.set_config(${literal(name)}, ${value === null ? 'NULL' : literal(value)}, false)`;
+}
+
+/** In ASCII alone, since the backend's client_encoding is still the last client's. */
+function literal(text: string): string {
+  const escape = (character: string): string =>
+    `\\U${character.codePointAt(0)!.toString(16).padStart(8, '0')}`;
+  return `E'${text.replace(/[^ -&(-[\]-~]/gu, escape)}'`;
+}

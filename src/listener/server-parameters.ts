@@ -1,0 +1,55 @@
+// The ParameterStatus values that a client is told at its login. Asking a backend each time would make logins queue.
+import type { Target } from '../gateway/targets/target.js';
+import type { Claim } from '../pool/claim.js';
+import { ClientSettings } from './client-settings.js';
+import { dress, WIRE_USE } from './relay/residue.js';
+
+type Parameters = ReadonlyMap<string, string>;
+
+const MAX_SIGNATURES = 256;
+
+/** What a server made of a client's settings, by what the server said at its own login. */
+const answers = new WeakMap<Parameters, Map<string, Parameters>>();
+
+/** Rejects with the server's error if a setting is invalid, or if it cannot be reached. */
+export async function parametersFor(
+  target: Target,
+  settings: ClientSettings,
+  claim: Claim,
+): Promise<Map<string, string>> {
+  // Every client has a name, and any name is valid.
+  const named = settings.values.get('application_name');
+  const unnamed = new Map(settings.values);
+  unnamed.delete('application_name');
+  const parameters = new Map(await answerFor(target, new ClientSettings(unnamed), claim));
+  if (named !== undefined) parameters.set('application_name', named);
+  return parameters;
+}
+
+async function answerFor(target: Target, settings: ClientSettings, claim: Claim): Promise<Parameters> {
+  const { pool } = target;
+  const atLogin = pool.loginParameters;
+  if (atLogin) {
+    const known = settings.values.size === 0 ? atLogin : answers.get(atLogin)?.get(settings.signature);
+    if (known) return known;
+    // Such a client may be the one to free a backend, once its login returns. It is corrected at its first query.
+    if (!pool.hasRoom) return asWritten(atLogin, settings);
+  }
+
+  if (target.unavailable) throw target.unavailable;
+  const lease = await pool.acquire(claim, WIRE_USE);
+  try {
+    await dress(lease.pooled, settings, undefined, target.config.pool.connectTimeoutMs);
+    const parameters = new Map(lease.pooled.backend.parameters);
+    const known = answers.get(pool.loginParameters!) ?? new Map<string, Parameters>();
+    if (known.size >= MAX_SIGNATURES) known.clear();
+    answers.set(pool.loginParameters!, known.set(settings.signature, parameters));
+    return parameters;
+  } finally {
+    lease.putBack();
+  }
+}
+
+function asWritten(atLogin: Parameters, { values }: ClientSettings): Parameters {
+  return new Map([...atLogin].map(([name, value]) => [name, values.get(name.toLowerCase()) ?? value]));
+}
