@@ -25,9 +25,11 @@ const env = {
 };
 
 async function run(cwd: string, command: string, ...args: string[]) {
-  const { stdout } = await promisify(execFile)(command, args, { cwd, env }).catch((error) => {
-    throw new Error(`${error.message}\n${error.stdout}`);
-  });
+  const { stdout } = await promisify(execFile)(command, args, { cwd, env, timeout: 600_000 }).catch(
+    (error) => {
+      throw new Error(`${error.message}\n${error.stdout}`);
+    },
+  );
   return stdout;
 }
 
