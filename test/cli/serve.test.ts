@@ -1,6 +1,10 @@
+import { execFileSync } from 'node:child_process';
+import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { closeGate, WAIT_AT_GATE } from '../http/gate.js';
+import { callerAt, token } from '../http/tokens.js';
 import { apiAt } from '../support/api.js';
 import { createDatabase } from '../support/postgres.js';
 import { runPgfan, serveProcess, spawnPgfan, tempFolder } from '../support/process.js';
@@ -36,7 +40,8 @@ test('SIGTERM refuses new work, lets running work finish, and cancels what outla
     connections: [{ name: 'db', dsn: db.dsn }],
     limits: { drainMs: '3s' },
   });
-  const [short, long] = [run('select pg_sleep(1.5)'), run('select pg_sleep(60)')];
+  const gate = await closeGate(db);
+  const [short, long] = [run(WAIT_AT_GATE), run('select pg_sleep(60)')];
   await eventually(async () => expect(await activeQueries(db)).toHaveLength(2));
   child.kill('SIGTERM');
   await eventually(() => expect(output.stderr).toContain('draining'));
@@ -47,6 +52,8 @@ test('SIGTERM refuses new work, lets running work finish, and cancels what outla
     headers: { 'retry-after': '1' },
     body: { code: 'shutting_down' },
   });
+  expect([(await call('GET', '/readyz')).status, (await call('GET', '/healthz')).status]).toEqual([503, 200]);
+  await gate.open();
   expect([(await short).status, (await long).status, (await exited).code]).toEqual(['ok', 'canceled', 0]);
   expect(await activeQueries(db)).toEqual([]);
 });
@@ -71,4 +78,87 @@ test('a bad file, DSN, flag or port gets a message and exit status 2', async () 
     expect([code, stderr]).toEqual([2, expect.stringMatching(message)]);
     expect(stderr).not.toMatch(/hunter2|\n\s+at /);
   }
+});
+
+test('a second signal ends the drain', async () => {
+  const db = await createDatabase();
+  const { child, run, exited, output } = await serveProcess({
+    connections: [{ name: 'db', dsn: db.dsn }],
+    limits: { drainMs: '1h' },
+  });
+  const running = run('select pg_sleep(60)');
+  await eventually(async () => expect(await activeQueries(db)).toHaveLength(1));
+  child.kill('SIGTERM');
+  await eventually(() => expect(output.stderr).toContain('draining'));
+  child.kill('SIGINT');
+  expect([(await running).status, (await exited).code]).toEqual(['canceled', 0]);
+});
+
+test('with a stuck sink, and stdout and stderr unread, answers keep coming and SIGTERM still exits 0', async () => {
+  const path = join(tempFolder(), 'fifo');
+  execFileSync('mkfifo', [path]);
+  const { child, run, metric } = await serveProcess({
+    connections: [{ name: 'db', dsn: (await createDatabase()).dsn }],
+    notices: { bufferBytes: '1MB', sinks: [{ type: 'stdout' }, { type: 'file', path }] },
+  });
+  child.stdout!.pause();
+  child.stderr!.pause();
+  const sql = `do $$ begin raise notice '%', repeat('x', 4000); end $$`;
+  // Each audit line holds the label, whose characters take six bytes there.
+  const label = '\u0001'.repeat(1000);
+  while (
+    (await metric('pgfan_log_dropped_total')) === 0 ||
+    (await metric('pgfan_notices_dropped_total', 'stdout')) === 0
+  ) {
+    for (let count = 0; count < 50; count++) expect((await run(sql, { label })).status).toBe('ok');
+  }
+  expect(await metric('pgfan_notices_written_total', '"file"')).toBe(0);
+
+  const signaledAt = performance.now();
+  child.kill('SIGTERM');
+  expect(await once(child, 'exit')).toEqual([0, null]);
+  // The flush takes 5 s. The rest is room for a busy machine, and is still far below drainMs.
+  expect(performance.now() - signaledAt).toBeLessThan(12_000);
+}, 60_000);
+
+test('each fan-out and each change of a connection leaves one audit line, with no value or secret', async () => {
+  const { dsn } = await createDatabase();
+  const { url, child, exited } = await serveProcess({
+    connections: ['a', 'b'].map((name) => ({ name, dsn: dsn.replace('@', ':hunter2@') })),
+    auth: { tokens: [token('ann', 'admin')] },
+    log: { level: 'debug' },
+  });
+  const { query, call } = callerAt(url, 'ann');
+  const { id } = await query({
+    sql: `select $1::int, 'hunter2'`,
+    params: ['hunter2'],
+    perTarget: { a: { params: [1] } },
+    targets: '*',
+    settings: { 'app.key': 'hunter2' },
+    label: 'two\nlines',
+  });
+  await call('PUT', '/v1/connections/c', { dsn: dsn.replace('@', ':hunter2@') });
+  await call('PATCH', '/v1/connections/c', { notices: { log: 'off' } });
+  await call('DELETE', '/v1/connections/c');
+  const job = (await call('POST', '/v1/jobs', { targets: 'a', sql: '', dryRun: true })).body;
+  const { text: metrics } = await call('GET', '/metrics');
+  child.kill('SIGTERM');
+
+  const { stderr } = await exited;
+  expect(jsonLines(stderr).filter(({ audit }) => audit)).toMatchObject([
+    {
+      audit: 'query',
+      queryId: id,
+      caller: 'ann',
+      label: 'two\nlines',
+      status: 'partial',
+      counts: { ok: 1, error: 1 },
+      targets: { ok: ['a'], error: ['b'] },
+    },
+    { audit: 'connection', caller: 'ann', connection: 'c', msg: 'connection added' },
+    { audit: 'connection', caller: 'ann', connection: 'c', notices: { log: 'off' } },
+    { audit: 'connection', caller: 'ann', connection: 'c', msg: 'connection dropped' },
+    { audit: 'job', queryId: job.id, caller: 'ann', dryRun: true, status: 'ok' },
+  ]);
+  expect(stderr + metrics).not.toMatch(/hunter2|secret-of/);
 });

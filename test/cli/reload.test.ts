@@ -1,0 +1,139 @@
+import { once } from 'node:events';
+import { copyFileSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
+import { get } from 'node:https';
+import { connect } from 'node:net';
+import { join } from 'node:path';
+import { expect, onTestFinished, test } from 'vitest';
+import { closeGate, WAIT_AT_GATE } from '../http/gate.js';
+import { callerAt, token } from '../http/tokens.js';
+import { Certificates, type Identity } from '../support/certificates.js';
+import { createDatabase } from '../support/postgres.js';
+import { serveProcess, tempFolder } from '../support/process.js';
+import { eventually, jsonLines } from '../support/service.js';
+
+const db = await createDatabase();
+const { dsn } = db;
+const raise = (text: string) => `do $$ begin raise notice '${text}'; end $$`;
+
+/** Sends SIGHUP, and gives the line that the service logs about it. */
+async function hangUp({ child, serviceLog }: Awaited<ReturnType<typeof serveProcess>>) {
+  const verdicts = () => serviceLog().filter(({ msg }) => msg.includes('reloaded'));
+  const before = verdicts().length;
+  child.kill('SIGHUP');
+  await eventually(() => expect(verdicts()).toHaveLength(before + 1));
+  return verdicts().at(-1);
+}
+
+test("SIGHUP changes connections, verbosity and tokens under a running query, and keeps an admin's changes", async () => {
+  const named = (...names: string[]) => names.map((name) => ({ name, dsn }));
+  const pgfan = await serveProcess({
+    connections: named('leaving', 'quietened', 'patched', 'deleted'),
+    auth: { tokens: [token('old', 'admin')] },
+  });
+  const [old, fresh] = [callerAt(pgfan.url, 'old'), callerAt(pgfan.url, 'fresh')];
+  await old.call('PUT', '/v1/connections/added', { dsn });
+  await old.call('DELETE', '/v1/connections/deleted');
+  for (const name of ['patched', 'quietened'])
+    await old.call('PATCH', `/v1/connections/${name}`, { notices: { log: 'log' } });
+  const gate = await closeGate(db);
+  const running = old.query({ targets: ['leaving', 'quietened'], sql: `${WAIT_AT_GATE}; ${raise('late')}` });
+  await gate.reached(2);
+
+  pgfan.save({
+    connections: [
+      { name: 'quietened', dsn, notices: { log: 'off', client: 'off' } },
+      ...named('patched', 'deleted', 'new'),
+    ],
+    auth: { tokens: [token('fresh', 'read')] },
+    limits: { queuedTargets: 50 },
+  });
+  expect((await hangUp(pgfan)).msg).toBe('settings reloaded');
+  await eventually(() =>
+    expect(pgfan.serviceLog().at(-1)).toMatchObject({ level: 40, settings: ['limits'] }),
+  );
+  expect((await old.call('GET', '/v1/connections')).status).toBe(401);
+  const { connections } = (await fresh.call('GET', '/v1/connections')).body;
+  expect(connections.map(({ name, notices }) => `${name} ${notices.log}`)).toEqual([
+    'quietened off',
+    'patched log',
+    'new notice',
+    'added notice',
+  ]);
+  const { results } = await fresh.query({ sql: raise('new') });
+  expect(results.map(({ notices }) => notices.length)).toEqual([0, 1, 1, 1]);
+
+  await gate.open();
+  expect(await running).toMatchObject({
+    status: 'ok',
+    results: Array(2).fill({ notices: [{ message: 'late' }] }),
+  });
+});
+
+test('a bad file keeps the old settings and shows no secret, and a rotated notice file is still reopened', async () => {
+  const path = join(tempFolder(), 'notices.ndjson');
+  const good = {
+    connections: [{ name: 'db', dsn }],
+    auth: { tokens: [token('app', 'write')] },
+    notices: { sinks: [{ type: 'file', path }] },
+  };
+  const pgfan = await serveProcess(good);
+  const { run } = callerAt(pgfan.url, 'app');
+  const messagesIn = (file: string) => jsonLines(readFileSync(file, 'utf8')).map(({ msg }) => msg);
+  await run(raise('before'));
+  await eventually(() => expect(messagesIn(path)).toEqual(['before']));
+  renameSync(path, `${path}.1`);
+
+  const badFiles: [unknown, RegExp][] = [
+    ['connections:\n  - { name: db, dsn: "password=hunter2 }\n', /pgfan.json:\d/],
+    ['', /connections: there are none/],
+    [{ ...good, connections: [{ name: 'x', dsn: 'password=hunter2 sslmode=maybe' }] }, /sslmode/],
+    [{ ...good, auth: { tokens: [{ name: 'x', token: 'hunter2', acess: 'read' }] } }, /acess.*"access"/],
+    [{ connections: [{ name: 'x', dsn }] }, /every caller would be an admin/],
+  ];
+  for (const [content, cause] of badFiles) {
+    pgfan.save(content);
+    expect(await hangUp(pgfan)).toMatchObject({ level: 50, cause: expect.stringMatching(cause) });
+    expect((await run('select 1')).target).toBe('db');
+    expect((await pgfan.call('GET', '/v1/connections')).status).toBe(401);
+  }
+  expect(pgfan.output.stderr).not.toMatch(/hunter2|secret-of/);
+
+  await eventually(() => expect(messagesIn(path)).toEqual([]));
+  await run(raise('after'));
+  await eventually(() =>
+    expect([messagesIn(`${path}.1`), messagesIn(path)]).toEqual([['before'], ['after']]),
+  );
+});
+
+test('HTTPS takes a renewed certificate, keeps it past a broken one, and lets no silent socket hold up the exit', async () => {
+  const certificates = new Certificates();
+  onTestFinished(() => certificates.remove());
+  const [first, second] = ['first', 'second'].map((name) =>
+    certificates.create(name, { altNames: 'IP:127.0.0.1' }),
+  );
+  const tls = { cert: certificates.write(first.cert), key: certificates.write(first.key) };
+  const pgfan = await serveProcess({
+    connections: [{ name: 'db', dsn }],
+    http: { tls },
+    limits: { drainMs: '1h' },
+  });
+  const trusting = ({ cert }: Identity) =>
+    once(get(`${pgfan.url}/healthz`, { ca: cert, agent: false }), 'response').then(
+      ([response]) => response.resume().statusCode,
+      (error) => error.code,
+    );
+  const answers = () => Promise.all([first, second].map(trusting));
+  expect(await answers()).toEqual([200, 'DEPTH_ZERO_SELF_SIGNED_CERT']);
+
+  copyFileSync(second.certFile, tls.cert);
+  expect((await hangUp(pgfan)).cause).toContain('http.tls: cannot use the certificate and its key');
+  expect(await answers()).toEqual([200, 'DEPTH_ZERO_SELF_SIGNED_CERT']);
+  writeFileSync(tls.key, second.key);
+  expect((await hangUp(pgfan)).msg).toBe('settings reloaded');
+
+  const silent = connect(Number(new URL(pgfan.url).port), '127.0.0.1').on('error', () => {});
+  await once(silent, 'connect');
+  expect(await answers()).toEqual(['DEPTH_ZERO_SELF_SIGNED_CERT', 200]);
+  pgfan.child.kill('SIGTERM');
+  expect((await pgfan.exited).code).toBe(0);
+});
