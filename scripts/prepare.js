@@ -15,7 +15,12 @@ if (existsSync(COMPILER)) {
   removeStaleOutput();
   chmodSync(BIN, 0o755);
 } else if (!existsSync(BIN)) {
-  console.error('pgfan cannot be built without its dev dependencies: run `npm ci --include=dev`.');
+  // For `npm install -g GIT_URL`, npm runs this without having installed them.
+  const remedy =
+    process.env.npm_config_global === 'true'
+      ? '`npm pack` with the git URL or folder, and `npm install -g` with the file it makes'
+      : '`npm ci --include=dev`';
+  console.error(`pgfan cannot be built without its dev dependencies: run ${remedy}.`);
   process.exit(1);
 }
 
