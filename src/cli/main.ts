@@ -5,7 +5,7 @@ import type { CheckOptions } from './check/check.js';
 import { Exit } from './exit-status.js';
 import { explainFailure } from './failure.js';
 import { wholeNumber, withExamples } from './flags.js';
-import { addQueryCommand } from './query/command.js';
+import { addQueryCommand, shieldComments } from './query/command.js';
 import type { ServeOptions } from './serve.js';
 import { addConnectionsCommand, addJobsCommand, addNoticesCommand } from './service/commands.js';
 import { safeLine, safeLines } from './terminal/safe-text.js';
@@ -81,7 +81,7 @@ addConnectionsCommand(program);
 addNoticesCommand(program);
 
 try {
-  await program.parseAsync();
+  await program.parseAsync(shieldComments(program, process.argv.slice(2)), { from: 'user' });
 } catch (error) {
   if (error instanceof CommanderError) {
     process.exitCode = error.exitCode === 0 ? Exit.ok : Exit.badCall;

@@ -98,6 +98,11 @@ test('a partial write says what committed, and rows printed before a failure are
   expect(stderr).toContain('Committed: a\nNothing committed, safe to retry: b\n');
 });
 
+test('pasted SQL: a leading comment is no flag, and a no-break space is named', async () => {
+  const { code, stderr } = await query('-t', 'a', '-- a report\nselect\u00a01');
+  expect([code, stderr]).toEqual([1, expect.stringMatching(/LINE 2: select[^]*U\+00A0/)]);
+});
+
 test('flags reach the servers', async () => {
   const flags = [
     '-x',

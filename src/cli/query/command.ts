@@ -84,3 +84,14 @@ export function addQueryCommand(program: Command): void {
     process.exitCode = await (await import('./query.js')).query(sql, flags);
   });
 }
+
+/** SQL that starts with a comment would be taken for a flag, and a space before it changes nothing. */
+export function shieldComments(program: Command, args: string[]): string[] {
+  if (args[0] !== 'query') return args;
+  const { options } = program.commands.find((command) => command.name() === 'query')!;
+  const takesValue = (arg?: string): boolean =>
+    options.some(({ required, short, long }) => required && (arg === short || arg === long));
+  return args.map((arg, index) =>
+    /^--[^=]*\s/.test(arg) && arg.includes('\n') && !takesValue(args[index - 1]) ? ` ${arg}` : arg,
+  );
+}

@@ -29,7 +29,7 @@ export function errorLines(failed: TargetOutcome[], source: SqlSource | undefine
         status === 'skipped' || status === 'canceled' ? style.yellow : style.red,
       ),
       ...(source ? pointAt(source, error, style) : []),
-      ...extraLines(error, style, whose),
+      ...extraLines({ ...error, hint: error.hint ?? invisibleCause(error) }, style, whose),
     ];
   });
 }
@@ -37,6 +37,14 @@ export function errorLines(failed: TargetOutcome[], source: SqlSource | undefine
 export function noticeLines(target: string, notice: Omit<Notice, 'code'>, style: Style): string[] {
   const lines = paragraph(`${target}: ${notice.severity}: ${notice.message}`, style.width);
   return [...(notice.severity === 'WARNING' ? lines.map(style.yellow) : lines), ...extraLines(notice, style)];
+}
+
+/** SQL pasted from a web page or a chat may look right and still not parse. */
+function invisibleCause({ code, message }: TargetError): string | undefined {
+  const found = code.startsWith('42') && /(?! )[\p{Zs}\u200b\u2060\ufeff]/u.exec(message);
+  if (!found) return undefined;
+  const codePoint = found[0].charCodeAt(0).toString(16).toUpperCase().padStart(4, '0');
+  return `That text holds U+${codePoint}, which Postgres does not take for a space. Retype it.`;
 }
 
 type Extras = Pick<TargetError, 'detail' | 'hint' | 'context'>;
