@@ -17,6 +17,11 @@ export function startNode(args: string[], stdio: StdioOptions) {
     env: Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith('PGFAN_'))),
     stdio,
   });
+  return adopt(child);
+}
+
+/** Keeps a process from outliving the benchmark. */
+export function adopt(child: ChildProcess) {
   running.add(child);
   const exited = once(child, 'exit').then(() => running.delete(child));
   return {

@@ -1,4 +1,11 @@
-import { PEER_NAMES, PeerMissing, type OpenPeer, type Peer, type PeerName } from './peer.js';
+import {
+  FAN_OUT_NAMES,
+  PeerMissing,
+  type FanOutName,
+  type OpenPeer,
+  type Peer,
+  type PeerName,
+} from './peer.js';
 import { openDblink } from './peers/dblink.js';
 import { openFloor, openGateway } from './peers/node-programs.js';
 import { openPgfan } from './peers/pgfan.js';
@@ -9,7 +16,7 @@ import type { Stage } from './stage.js';
 import { figure, median, quantile } from './statistics.js';
 import type { Workload } from './workloads.js';
 
-const OPENERS: Record<PeerName, OpenPeer> = {
+const OPENERS: Record<FanOutName, OpenPeer> = {
   pgfan: openPgfan,
   dblink: openDblink,
   plproxy: openPlproxy,
@@ -21,7 +28,12 @@ const OPENERS: Record<PeerName, OpenPeer> = {
 export type Measure = 'answerMs' | 'writtenMs';
 
 /** Undefined if the peer was not asked for or is not installed. */
-export async function tryPeer(stage: Stage, report: Report, name: PeerName, open: () => Promise<Peer>) {
+export async function tryPeer<Opened = Peer>(
+  stage: Stage,
+  report: Report,
+  name: PeerName,
+  open: () => Promise<Opened>,
+) {
   if (!stage.options.peers.includes(name)) return undefined;
   try {
     return await open();
@@ -38,7 +50,7 @@ export async function contest(
   report: Report,
   workload: Workload,
   pace: Pace,
-  names: readonly PeerName[] = PEER_NAMES,
+  names: readonly FanOutName[] = FAN_OUT_NAMES,
 ): Promise<Timing[]> {
   const entrants: Entrant[] = [];
   for (const name of names) {

@@ -12,6 +12,8 @@ import { fairness } from './scenarios/fairness.js';
 import { growth, targets } from './scenarios/growth.js';
 import { chatter, rows, storm, tiny } from './scenarios/headline.js';
 import { jobs, wake } from './scenarios/jobs.js';
+import { logins } from './scenarios/logins.js';
+import { pgbench } from './scenarios/pgbench.js';
 import { flood, sinks } from './scenarios/sinks.js';
 import { stream } from './scenarios/stream.js';
 import { callers, defaults, params, tls } from './scenarios/variants.js';
@@ -22,6 +24,7 @@ const SCENARIOS: Scenario[] = [
   ...[defaults, params, tls, callers],
   ...[sinks, flood, wake, jobs],
   ...[stream, targets, growth, fairness],
+  ...[pgbench, logins],
 ];
 
 const DOCS = fileURLToPath(new URL('../../docs', import.meta.url));

@@ -1,7 +1,10 @@
 import type { Stage } from './stage.js';
 import type { Workload } from './workloads.js';
 
-export const PEER_NAMES = ['pgfan', 'dblink', 'plproxy', 'pg', 'postgres', 'floor'] as const;
+export const FAN_OUT_NAMES = ['pgfan', 'dblink', 'plproxy', 'pg', 'postgres', 'floor'] as const;
+export type FanOutName = (typeof FAN_OUT_NAMES)[number];
+
+export const PEER_NAMES = [...FAN_OUT_NAMES, 'pgbouncer', 'direct'] as const;
 export type PeerName = (typeof PEER_NAMES)[number];
 
 /** One way to fan out, with its connections already open. */

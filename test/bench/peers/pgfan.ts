@@ -7,7 +7,7 @@ import type { Stage } from '../stage.js';
 import type { Workload } from '../workloads.js';
 import { overHttp } from './over-http.js';
 
-const PROGRAM = fileURLToPath(new URL('../../../dist/src/cli/main.js', import.meta.url));
+export const PROGRAM = fileURLToPath(new URL('../../../dist/src/cli/main.js', import.meta.url));
 
 export interface PgfanPeer extends Peer {
   service: Service;
@@ -44,7 +44,7 @@ export async function openPgfan(
   return { ...peer, name: 'pgfan', logFile, service };
 }
 
-function profilerFlags({ options: { cpuProf } }: Stage) {
+export function profilerFlags({ options: { cpuProf } }: Stage) {
   if (!cpuProf) return [];
   mkdirSync(cpuProf, { recursive: true });
   return ['--cpu-prof', `--cpu-prof-dir=${cpuProf}`];

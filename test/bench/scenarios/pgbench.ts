@@ -1,0 +1,138 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { existsSync, readlinkSync } from 'node:fs';
+import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
+import { setTimeout as delay } from 'node:timers/promises';
+import { SetupError } from '../../../src/errors.js';
+import { Certificates } from '../../support/certificates.js';
+import { adopt } from '../child.js';
+import { DATABASE, openEndpoints, POOL_SIZE, type Endpoint } from '../listener/endpoints.js';
+import { judgeRates, reportRates, takeTurns, type Round } from '../listener/rates.js';
+import { createRole, SCRAM_HBA, type Role } from '../listener/roles.js';
+import type { Scenario } from '../scenario.js';
+import type { Stage } from '../stage.js';
+import { figure } from '../statistics.js';
+
+/** pgbench derives a key for each connection, before its clock starts. Few iterations shorten that wait. */
+const ITERATIONS = 16;
+const TIMEOUT_MS = 180_000;
+const POLL_MS = 2;
+
+/** By count, since the time to connect would come out of a duration. */
+const SIZES = [
+  { clients: 1, each: 3000, rounds: 5 },
+  { clients: 10, each: 1000, rounds: 5 },
+  { clients: 1000, each: 20, rounds: 3 },
+];
+const WARM_UP = { clients: 10, each: 1500 };
+
+interface Load {
+  clients: number;
+  /** Transactions of each client. */
+  each: number;
+  tls: boolean;
+}
+
+export const pgbench: Scenario = {
+  name: 'pgbench',
+  title: `\`pgbench -S\` through the listener and PgBouncer, with pools of ${POOL_SIZE}, and directly`,
+  cluster() {
+    const { cert, key } = newIdentity();
+    return { settings: { ssl: 'on' }, files: { 'server.crt': cert, 'server.key': key }, hba: SCRAM_HBA };
+  },
+  async run(stage, report) {
+    const role = await createRole(stage, 'app', ITERATIONS);
+    await stage.query(`grant create on schema public to ${role.user}`);
+    await startPgbench(stage, role, stage.remote.port, false, ['--initialize', '--quiet']).output;
+    const endpoints = await openEndpoints(stage, report, { role, tls: newIdentity() });
+    const shrink = (each: number) => stage.size(each, each / 10);
+
+    for (const tls of [false, true]) {
+      for (const endpoint of endpoints) {
+        await runRound(stage, role, endpoint, { ...WARM_UP, each: shrink(WARM_UP.each), tls });
+      }
+      for (const { clients, each, rounds } of SIZES) {
+        const rates = await takeTurns(stage, endpoints, { clients, rounds }, (endpoint) =>
+          runRound(stage, role, endpoint, { clients, each: shrink(each), tls }),
+        );
+        const label = `${figure(clients)} ${clients === 1 ? 'client' : 'clients'}, ${tls ? 'TLS' : 'no TLS'}`;
+        reportRates(report, label, 'transaction', rates);
+        if (clients > 1) judgeRates(report, label, rates);
+      }
+    }
+    await Promise.all(endpoints.map((endpoint) => endpoint.close()));
+    report.note('Scale 1, the simple protocol, one pgbench thread; TLS is on the side of the client only');
+    report.note(`All check one SCRAM verifier, of ${ITERATIONS} iterations so that pgbench connects sooner`);
+    report.note('Rates and CPU times start once all clients are connected, and include their leaving');
+    report.note(
+      'At 1,000 clients the rounds are short and the backends of direct connections start cold, ' +
+        'so a long run would give direct connections a higher rate',
+    );
+  },
+};
+
+function newIdentity() {
+  const certificates = new Certificates();
+  const identity = certificates.create('localhost');
+  certificates.remove();
+  return identity;
+}
+
+async function runRound(stage: Stage, role: Role, endpoint: Endpoint, load: Load): Promise<Round> {
+  const { clients, each, tls } = load;
+  const args = ['--select-only', '--no-vacuum', `--client=${clients}`, `--transactions=${each}`];
+  const { child, output } = startPgbench(stage, role, endpoint.port, tls, args);
+  async function cpuOnceConnected() {
+    while (child.exitCode === null && child.signalCode === null && !hasSockets(child.pid!, clients)) {
+      await delay(POLL_MS);
+    }
+    return endpoint.cpuMs();
+  }
+  const [printed, cpuBefore] = await Promise.all([output, cpuOnceConnected()]);
+  const cpuMs = endpoint.cpuMs() - cpuBefore;
+
+  const total = clients * each;
+  const tps = /^tps = ([\d.]+) \((?:without initial connection|excluding connections)/m.exec(printed);
+  if (!tps || !printed.includes(`actually processed: ${total}/${total}\n`)) {
+    throw new Error(`pgbench did not complete ${total} transactions on ${endpoint.name}:\n${printed}`);
+  }
+  return { perSecond: Number(tps[1]), cpuMicroseconds: (cpuMs * 1000) / total };
+}
+
+/** pgbench does not say when it has connected. It does so one client at a time, on rising descriptors. */
+function hasSockets(pid: number, count: number) {
+  const STANDARD_STREAMS = 3;
+  try {
+    return readlinkSync(`/proc/${pid}/fd/${STANDARD_STREAMS + count - 1}`).startsWith('socket:');
+  } catch {
+    return false;
+  }
+}
+
+function startPgbench({ remote }: Stage, role: Role, port: number, tls: boolean, args: string[]) {
+  const program = join(remote.binDir, 'pgbench');
+  if (!existsSync(program)) throw new SetupError(`${remote.binDir} has no "pgbench" program`);
+  const child = spawn(program, [...args, DATABASE], {
+    env: {
+      ...process.env,
+      LC_ALL: 'C',
+      PGHOST: '127.0.0.1',
+      PGPORT: String(port),
+      PGUSER: role.user,
+      PGPASSWORD: role.password,
+      PGSSLMODE: tls ? 'require' : 'disable',
+      PGGSSENCMODE: 'disable',
+    },
+    stdio: ['ignore', 'pipe', 'pipe'],
+    timeout: TIMEOUT_MS,
+  });
+  adopt(child);
+  const output = Promise.all([text(child.stdout), text(child.stderr), once(child, 'exit')]).then(
+    ([stdout, stderr, [code, signal]]) => {
+      if (code === 0) return stdout;
+      throw new Error(`pgbench ${args.join(' ')} ended with ${code ?? signal}:\n${stderr.slice(0, 2000)}`);
+    },
+  );
+  return { child, output };
+}
