@@ -11,6 +11,7 @@ import {
   type TransactionStatus,
 } from '../wire/messages.js';
 import { closeCutFields, fieldsAreTerminated } from '../wire/notice-fields.js';
+import { awaitTurn, BULK_READ_BYTES, turnIsOver } from './read-turns.js';
 import type { Transport } from './transport.js';
 
 /** How long a server gets to close its end after Terminate. */
@@ -79,6 +80,9 @@ export class Backend {
 
   private state: State = IDLE;
   private secretKey = 0;
+  /** It is read only while neither holds. */
+  private paused = false;
+  private awaitsTurn = false;
   private readonly scanner: FrameScanner;
 
   constructor(
@@ -141,11 +145,13 @@ export class Backend {
 
   /** Stops reading after the current read, so that the server waits. */
   pause(): void {
+    this.paused = true;
     this.transport.socket.pause();
   }
 
   resume(): void {
-    this.transport.socket.resume();
+    this.paused = false;
+    if (!this.awaitsTurn) this.transport.socket.resume();
   }
 
   /** Asks the server to interrupt whatever this backend runs. Resolves once the server has taken the request. */
@@ -188,9 +194,21 @@ export class Backend {
     try {
       this.scanner.push(bytes, length);
       if (this.state.kind === 'diverted') this.state.tap.endOfRead();
+      if (length >= BULK_READ_BYTES) this.shareTheLoop();
     } catch (error) {
       this.destroy(toSqlError(error));
     }
+  }
+
+  private shareTheLoop(): void {
+    const isBusy = this.state.kind === 'running' || this.state.kind === 'diverted';
+    if (!turnIsOver() || !isBusy || this.awaitsTurn) return;
+    this.awaitsTurn = true;
+    this.transport.socket.pause();
+    awaitTurn(() => {
+      this.awaitsTurn = false;
+      if (!this.paused) this.transport.socket.resume();
+    });
   }
 
   private route(type: number, bytes: Buffer, start: number, end: number): void {
