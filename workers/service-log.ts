@@ -11,8 +11,8 @@ const { cells, turn } = workerData as LogThreadData;
 const stderr = new LineWriter(openWithoutBlocking(2), new Turn(turn));
 let written = Promise.resolve();
 
-parentPort!.on('message', (line: string) => {
-  written = written.then(() => writeLine(Buffer.from(line)));
+parentPort!.on('message', (lines: string[]) => {
+  for (const line of lines) written = written.then(() => writeLine(Buffer.from(line)));
 });
 
 async function writeLine(line: Buffer): Promise<void> {

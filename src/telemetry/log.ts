@@ -9,6 +9,7 @@ import { stdioTurn, Turn } from './turn.js';
 
 const BUFFER_BYTES = 1024 * 1024;
 const EXIT_WAIT_MS = 1000;
+const BATCH_MS = 20;
 const BLOCKED_MS = 250;
 const FLUSH_CHECK_MS = 2;
 
@@ -33,6 +34,8 @@ class Stderr {
   dropped = 0;
   private reported = 0;
   private thread: Worker | undefined;
+  /** Set for a while after each hand-over. Lines gather here meanwhile, since waking the thread costs more than a line. */
+  private batch: string[] | undefined;
   private readonly cells = new Int32Array(new SharedArrayBuffer(3 * Int32Array.BYTES_PER_ELEMENT));
   /** The report of dropped lines has a logger of its own, so that neither the level nor the bound stops it. */
   private readonly reporter = pino({}, { write: (line) => this.send(line) });
@@ -56,6 +59,7 @@ class Stderr {
     const deadline = performance.now() + timeoutMs;
     do {
       this.reportDrops();
+      this.handOver();
       if (this.queuedBytes === 0 && this.dropped === this.reported) return;
       await sleep(FLUSH_CHECK_MS);
     } while (performance.now() < deadline);
@@ -69,9 +73,23 @@ class Stderr {
   }
 
   private send(line: string): void {
-    this.thread ??= this.startThread();
     Atomics.add(this.cells, LogCell.queuedBytes, Buffer.byteLength(line));
-    this.thread.postMessage(line);
+    const isFirst = !this.batch;
+    (this.batch ??= []).push(line);
+    if (isFirst) this.keepHandingOver();
+    else if (this.queuedBytes > BUFFER_BYTES / 8) this.handOver();
+  }
+
+  private keepHandingOver(): void {
+    if (this.handOver()) setTimeout(() => this.keepHandingOver(), BATCH_MS).unref();
+    else this.batch = undefined;
+  }
+
+  /** Says whether there were any lines. */
+  private handOver(): boolean {
+    if (!this.batch?.length) return false;
+    (this.thread ??= this.startThread()).postMessage(this.batch.splice(0));
+    return true;
   }
 
   private startThread(): Worker {
@@ -82,6 +100,7 @@ class Stderr {
     thread.on('error', () => {
       // There is nowhere to say why. The next line starts another thread.
       this.thread = undefined;
+      this.batch?.splice(0);
       new Turn(workerData.turn).withdraw();
       Atomics.store(this.cells, LogCell.queuedBytes, 0);
     });
@@ -91,6 +110,7 @@ class Stderr {
 
   /** Gives the last lines a moment, unless stderr is refusing them. Then says if a write is not returning. */
   private staysBlocked(): boolean {
+    this.handOver();
     const deadline = performance.now() + EXIT_WAIT_MS;
     const isWriting = (): boolean => this.queuedBytes > 0 && Atomics.load(this.cells, LogCell.refused) === 0;
     while (isWriting() && performance.now() < deadline) {
