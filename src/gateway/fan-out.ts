@@ -1,5 +1,6 @@
 import { SqlError, SqlState } from '../errors.js';
 import type { NoticePipeline } from '../notices/pipeline.js';
+import { Postponement } from '../pool/postponement.js';
 import { Slots } from '../pool/slots.js';
 import type { Task } from './assign.js';
 import type { Caller } from './caller.js';
@@ -36,6 +37,7 @@ export class FanOut implements RunContext {
   readonly dequeued: () => void;
   readonly startedAt = performance.now();
   readonly gates: Slots[] = [];
+  readonly resets = new Postponement();
   /** In the order of the request's targets. */
   readonly runs: TargetRun[];
   readonly waitSet: WaitSet<TargetRun>;
@@ -96,6 +98,7 @@ export class FanOut implements RunContext {
     const deadline = timeoutMs === undefined ? undefined : setTimeout(timeOut, timeoutMs);
     this.startFrom(0);
     await this.waitSet.allFinished;
+    this.resets.end();
     if (this.output.conclude) this.reduction = await this.output.conclude(this);
     clearTimeout(deadline);
     this.durationMs = roundMs(performance.now() - this.startedAt);

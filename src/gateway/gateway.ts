@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import type { Config } from '../config/types.js';
 import type { NoticePipeline } from '../notices/pipeline.js';
@@ -36,7 +37,9 @@ export class Gateway {
     this.answerMemory = new AnswerMemory(limits.totalResponseBytes);
     this.fleet = new Fleet({ pipeline, servers: this.servers, limits, log });
     this.sessions = new Sessions(ids, this.fleet, log);
-    const onDone = (fanOut: FanOut): void => this.observers.forEach((observe) => observe(fanOut));
+    // After the answer has been written.
+    const onDone = (fanOut: FanOut): void =>
+      void setImmediate(() => this.observers.forEach((observe) => observe(fanOut)));
     this.dispatcher = new Dispatcher({
       limits,
       ids,
@@ -93,6 +96,6 @@ export class Gateway {
     await sessions.drain();
     await Promise.all([...dispatcher.running].map(({ done }) => done));
     clearTimeout(timer);
-    await this.fleet.close();
+    await Promise.all([this.fleet.close(), nextTurn()]);
   }
 }

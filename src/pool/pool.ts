@@ -4,6 +4,7 @@ import { Admission } from './admission.js';
 import type { Claim } from './claim.js';
 import { Opener, type PoolOptions } from './opener.js';
 import { DISCARD_ALL, type PooledBackend } from './pooled-backend.js';
+import type { Postponement } from './postponement.js';
 import type { Server } from './server.js';
 import type { Release } from './slots.js';
 
@@ -14,7 +15,7 @@ const RESET_PATIENCE_MS = 50;
 export interface Lease {
   readonly pooled: PooledBackend;
   /** Rolls back, then resets as the pool is set to. Where it is set not to, `cleanUp` runs instead. */
-  release(cleanUp?: string): void;
+  release(cleanUp?: string, postponement?: Postponement): void;
   /** Returns it as it is, with its residue. It must be in no transaction. */
   putBack(): void;
   destroy(): void;
@@ -37,6 +38,8 @@ export class Pool {
   /** The most recently used last, so that a surplus grows old and expires. */
   private readonly idle: PooledBackend[] = [];
   private resetting = 0;
+  /** Starts a reset that is being put off. */
+  private startPostponed: (() => void) | undefined;
   private readonly awaitingReset = new Set<(pooled: PooledBackend | undefined) => void>();
   private expiry: NodeJS.Timeout | undefined;
   private closing = false;
@@ -66,11 +69,12 @@ export class Pool {
 
   /** Rejects with a SqlError if no backend can be opened, or with the claim's interrupt. */
   async acquire(claim: Claim, { keepsResidue = false } = {}): Promise<Lease> {
+    this.startPostponed?.();
     return this.lease(claim, await this.admission.admit(claim), { spare: false, keepsResidue });
   }
 
   /** The usual case of `acquire` without its promises: nothing to wait for, and an idle backend that `suits`. */
-  tryAcquire(suits: (pooled: PooledBackend) => boolean): Lease | undefined {
+  tryAcquire(suits: (pooled: PooledBackend) => boolean = ({ residue }) => !residue): Lease | undefined {
     const pooled = this.idle.at(-1);
     if (!pooled || !this.admission.hasRoom || !suits(pooled)) return undefined;
     return this.leaseOf(this.takeIdle()!, this.admission.take());
@@ -126,7 +130,7 @@ export class Pool {
   private leaseOf(pooled: PooledBackend, freeSlot: Release): Lease {
     return {
       pooled,
-      release: (cleanUp) => this.recycle(pooled, cleanUp, freeSlot),
+      release: (cleanUp, postponement) => this.recycle(pooled, cleanUp, freeSlot, postponement),
       putBack: () => {
         this.shelve(pooled);
         freeSlot();
@@ -161,7 +165,12 @@ export class Pool {
     if (index >= 0) this.idle.splice(index, 1);
   }
 
-  private recycle(pooled: PooledBackend, cleanUp: string | undefined, freeSlot: Release): void {
+  private recycle(
+    pooled: PooledBackend,
+    cleanUp: string | undefined,
+    freeSlot: Release,
+    postponement?: Postponement,
+  ): void {
     const { settings, behindPooler } = this.options;
     const statements = pooled.backend.transaction === 'I' ? [] : ['ROLLBACK'];
     const reset = settings.reset === 'discard' && !behindPooler ? DISCARD_ALL : cleanUp;
@@ -172,14 +181,24 @@ export class Pool {
       return;
     }
     this.resetting++;
+    const resetAndShelve = async (): Promise<void> => {
+      await pooled.reset(statements, settings.connectTimeoutMs);
+      this.resetting--;
+      this.shelve(pooled);
+      freeSlot();
+    };
     // By the next turn of the loop, an answer that waited for this backend has been written.
-    setImmediate(() => {
-      void pooled.reset(statements, settings.connectTimeoutMs).then(() => {
-        this.resetting--;
-        this.shelve(pooled);
-        freeSlot();
-      });
-    });
+    const start = (): void => void setImmediate(() => void resetAndShelve());
+    const isWanted = this.admission.waiting > 0 || !this.server.slots.hasRoom || this.resetting > 1;
+    if (!postponement || isWanted || pooled.backend.transaction !== 'I') return start();
+
+    const startOnce = (): void => {
+      if (this.startPostponed !== startOnce) return;
+      this.startPostponed = undefined;
+      start();
+    };
+    this.startPostponed = startOnce;
+    postponement.add(startOnce);
   }
 
   private shelve(pooled: PooledBackend): void {

@@ -100,13 +100,13 @@ export class Reducing implements FanOutput {
 
 /** A run under the fan-out's name, but outside its queues and its count of targets. */
 function runAlone(
-  { id, caller, background, pipeline }: FanOut,
+  { id, caller, background, pipeline, resets }: FanOut,
   request: QueryRequest,
   task: Task,
   output: FanOutput,
 ): TargetRun {
   const runs: TargetRun[] = [];
-  const context = { id, caller, background, pipeline, request, runs, startedAt: performance.now() };
+  const context = { id, caller, background, pipeline, resets, request, runs, startedAt: performance.now() };
   runs.push(new TargetRun(0, task, output, { ...context, gates: [], dequeued() {}, finished() {} }));
   return runs[0]!;
 }

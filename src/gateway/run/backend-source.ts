@@ -1,5 +1,7 @@
 import type { Claim } from '../../pool/claim.js';
+import type { Lease } from '../../pool/pool.js';
 import type { PooledBackend } from '../../pool/pooled-backend.js';
+import type { Postponement } from '../../pool/postponement.js';
 import { quoteIdentifier } from '../../sql/quote.js';
 import type { TransactionState } from '../outcome.js';
 import type { QueryRequest } from '../request.js';
@@ -20,15 +22,27 @@ export interface BackendSource {
   borrow(claim: Claim, request: QueryRequest): Promise<Loan>;
 }
 
-export async function borrowFromPool(target: Target, claim: Claim, request: QueryRequest): Promise<Loan> {
+/** A promise only if there is something to wait for. */
+export function borrowFromPool(
+  target: Target,
+  claim: Claim,
+  request: QueryRequest,
+  resets: Postponement,
+): Loan | Promise<Loan> {
   if (target.unavailable) throw target.unavailable;
-  const lease = await target.pool.acquire(claim);
+  claim.interrupt.throwIfTriggered();
+  const lease = claim.background ? undefined : target.pool.tryAcquire();
+  if (lease) return loanOf(lease, request, resets);
+  return target.pool.acquire(claim).then((lease) => loanOf(lease, request, resets));
+}
+
+function loanOf(lease: Lease, request: QueryRequest, resets: Postponement): Loan {
   return {
     pooled: lease.pooled,
     giveBack(execution) {
       // CancelRequest names a backend, not a statement, and may land late. Reusing this one could abort the next caller.
       if (execution?.cancelLanded) lease.destroy();
-      else lease.release(execution && cleanUpAfter(execution, request));
+      else lease.release(execution && cleanUpAfter(execution, request), resets);
     },
   };
 }

@@ -1,6 +1,7 @@
 import { toSqlError, type SqlError } from '../../errors.js';
 import type { NoticePipeline } from '../../notices/pipeline.js';
 import { newClaim } from '../../pool/claim.js';
+import type { Postponement } from '../../pool/postponement.js';
 import type { Release, Slots } from '../../pool/slots.js';
 import type { Task } from '../assign.js';
 import type { Caller } from '../caller.js';
@@ -23,6 +24,7 @@ export interface RunContext {
   /** Limits to pass before asking for a backend. */
   readonly gates: readonly Slots[];
   readonly pipeline: NoticePipeline;
+  readonly resets: Postponement;
   /** Only their number counts here: they share the room for errors. */
   readonly runs: readonly unknown[];
   /** Called once for each target, when it gets a backend or ends without one. */
@@ -118,7 +120,7 @@ export class TargetRun implements Producer {
     for (let mayRetry = !source; ; mayRetry = false) {
       const loan = await (source
         ? source.borrow(claim, request)
-        : borrowFromPool(this.target, claim, request));
+        : borrowFromPool(this.target, claim, request, this.context.resets));
       if (claim.interrupt.reason) await loan.giveBack(undefined);
       claim.interrupt.throwIfTriggered();
       if (this.borrowedAt === undefined) {
