@@ -102,6 +102,7 @@ export interface GatewaySettings {
     totalRequestBytes?: Size;
     totalResponseBytes?: Size;
     messageBytes?: Size;
+    reduceBytes?: Size;
     queuedTargets?: number;
     drainMs?: Duration;
   };

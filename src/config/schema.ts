@@ -136,6 +136,11 @@ export const rootSchema = withVariables({
       '256MB',
       'The largest message from a server, such as one row. A larger row fails its target with 54000.',
     ),
+    reduceBytes: setting(
+      size('1B', '1024GB'),
+      '8GB',
+      'The rows that all running reduces keep in temporary files. Past it, a reduce fails with 54000.',
+    ),
     queuedTargets: setting(
       integer(1, 1_000_000_000),
       '100000',

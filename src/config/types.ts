@@ -78,6 +78,7 @@ export interface Limits {
   totalRequestBytes: number;
   totalResponseBytes: number;
   messageBytes: number;
+  reduceBytes: number;
   queuedTargets: number;
   drainMs: number;
 }

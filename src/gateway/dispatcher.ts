@@ -43,13 +43,15 @@ export interface DispatcherParts {
 export class Dispatcher {
   readonly running = new Set<FanOut>();
   readonly queues = new NamedQueues();
-  readonly spoolSpace = new SpoolSpace();
+  readonly spoolSpace: SpoolSpace;
   /** Targets that have no backend yet. */
   queuedTargets = 0;
   closing = false;
   private heldRequestBytes = 0;
 
-  constructor(private readonly parts: DispatcherParts) {}
+  constructor(private readonly parts: DispatcherParts) {
+    this.spoolSpace = new SpoolSpace(parts.limits.reduceBytes);
+  }
 
   /** Starts a fan-out, or throws a Refusal with nothing run and nothing written to `answer`. */
   start(order: Order, answer: AnswerOutput, background: boolean): FanOut {

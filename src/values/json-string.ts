@@ -61,6 +61,17 @@ export function sequenceLength(source: Uint8Array, at: number, end: number): num
   return length;
 }
 
+/** How many bytes the escaping of ASCII characters adds. */
+export function escapeGrowth(source: Buffer, start: number, end: number): number {
+  const view = viewOf(source);
+  let growth = 0;
+  for (let at = start; at < end; at++) {
+    while (at + 5 <= end && isPlainWord(view.getInt32(at, true))) at += 4;
+    growth += (ESCAPES[source[at]!]?.length ?? 1) - 1;
+  }
+  return growth;
+}
+
 /** Writes `source[start..end)` escaped, without quotes. Invalid UTF-8 becomes U+FFFD. */
 export function writeEscaped(out: ByteWriter, source: Buffer, start: number, end: number): void {
   let from = start;

@@ -25,6 +25,7 @@ test('one connection is enough', () => {
       messageBytes: 256 * MB,
       totalRequestBytes: 256 * 2 ** 20,
       totalResponseBytes: 512 * 2 ** 20,
+      reduceBytes: 8 * 2 ** 30,
       queuedTargets: 100_000,
       drainMs: 30_000,
     },

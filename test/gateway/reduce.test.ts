@@ -339,11 +339,13 @@ describe('many rows', () => {
   );
 
   test('a disk that fails, or the bound on it, is an error even with allowPartial', async () => {
-    const own = await serve({ connections: [{ name: 'hub', dsn: db.dsn }] });
+    const own = await serve({
+      connections: [{ name: 'hub', dsn: db.dsn }],
+      limits: { reduceBytes: 3_000_000 },
+    });
     const { spoolSpace } = own.service.gateway.dispatcher;
     const failure = async (rows: number) =>
       (await own.query(body(large(rows), SUM, { targets: 'hub', ...partial }))).reduced.error;
-    spoolSpace.limit = 3_000_000;
     expect(await failure(1e9)).toMatchObject({ code: '54000' });
     expect(await failure(2000)).toBeUndefined();
     useTmpdir(join(tmpdir(), 'pgfan-test-absent'));
@@ -353,7 +355,7 @@ describe('many rows', () => {
   });
 
   test('targets wait while the disk is behind', async () => {
-    const spool = new Spool(new SpoolSpace());
+    const spool = new Spool(new SpoolSpace(Infinity));
     onTestFinished(() => spool.close());
     const producer = { target: { name: 't' }, pause: vi.fn(), resume: vi.fn(), overflow: vi.fn() };
     const append = () => spool.append([Buffer.alloc(2 * 1024 * 1024)], producer);

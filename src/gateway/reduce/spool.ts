@@ -18,7 +18,8 @@ const IO_ERROR = '58030';
 /** The disk that all running reduces share. */
 export class SpoolSpace {
   used = 0;
-  limit = 8 * 1024 ** 3;
+
+  constructor(readonly limit: number) {}
 }
 
 export interface Extent {
@@ -43,7 +44,7 @@ export class Spool {
     const start = this.size;
     const bytes = chunks.reduce((sum, chunk) => sum + chunk.length, 0);
     if (this.space.used + bytes > this.space.limit) {
-      const message = `the rows of the running reduces are over ${this.space.limit} bytes together: aggregate more on the targets`;
+      const message = `the rows of the running reduces are over limits.reduceBytes (${this.space.limit} bytes) together: aggregate more on the targets`;
       this.failure ??= new SqlError(SqlState.overLimit, message);
     }
     if (this.failure) return { start, end: start };

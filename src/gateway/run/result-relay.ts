@@ -1,3 +1,4 @@
+import { escapeGrowth } from '../../values/json-string.js';
 import { unknownType, type PgType } from '../../values/types.js';
 import type { Completion, TargetOutput } from '../output/output.js';
 import type { TypeCatalog } from '../targets/type-catalog.js';
@@ -60,7 +61,7 @@ export class ResultRelay {
   }
 
   row(bytes: Buffer, start: number, end: number): void {
-    if (this.arrivingBytes > 0) this.endArrival();
+    if (this.arrivingBytes > 0) this.weighArrival(bytes, start, end);
     if (this.rowsSeen++ >= this.maxRows || this.dropping) return;
     if (!this.held) return this.output.row(bytes, start, end);
     this.held.row(bytes, start, end);
@@ -108,6 +109,14 @@ export class ResultRelay {
   abandon(): void {
     this.endArrival();
     this.takeHeld();
+  }
+
+  /** Escaping can make a row six times its size, so one that would then be too large fails before it is encoded. */
+  private weighArrival(bytes: Buffer, start: number, end: number): void {
+    const growth = escapeGrowth(bytes, start, end);
+    this.arrivingBytes += growth;
+    this.output.holdBack(growth);
+    this.endArrival();
   }
 
   private endArrival(): void {
