@@ -34,7 +34,7 @@ export interface QueryRequest {
   priority?: number;
   /** For the whole fan-out, queueing included. */
   timeoutMs?: number;
-  /** For each target, from when its SQL is sent. */
+  /** For each target, from when it gets its backend. */
   targetTimeoutMs?: number;
   onError?: 'continue' | 'stop';
   maxRows?: number;

@@ -64,7 +64,7 @@ export const queryFields = {
     Integer({ minimum: -(2 ** 31), maximum: 2 ** 31 - 1, description: 'Higher gets a free backend first.' }),
   ),
   timeoutMs: Optional(milliseconds('A deadline for the whole fan-out, queueing included.')),
-  targetTimeoutMs: Optional(milliseconds('A deadline for each target, from when it is sent.')),
+  targetTimeoutMs: Optional(milliseconds('A deadline for each target, from when it gets its backend.')),
   onError: Optional(oneOf(['continue', 'stop'], 'stop starts no more targets after a failure.')),
   readOnly: Optional(Flag({ description: 'Run in a read-only transaction that is rolled back.' })),
   dryRun: Optional(Flag({ description: 'Run in a transaction that is checked and rolled back.' })),
