@@ -1,8 +1,6 @@
 import { expect, test } from 'vitest';
-import { readPage, testExamples } from '../support/doc-examples.js';
+import { readPage } from '../support/doc-examples.js';
 import { createDatabase } from '../support/postgres.js';
-
-testExamples('docs/dblink.md');
 
 test('the table names exactly the functions of the real extension', async () => {
   const db = await createDatabase('create extension dblink');

@@ -18,6 +18,14 @@ test('sh blocks share one shell, and other blocks are skipped', async () => {
   expect(await runExamples(examples)).toEqual(['', 'kept\n']);
 });
 
+test('only the blocks that directly follow an example are its output', () => {
+  const markdown = page(['sh', 'a'], ['text', 'out'], ['text stderr', 'err'], ['sh', 'b'], ['jsonc', '{}']);
+  expect(examplesIn(`${markdown}\nOther words.\n\n${page(['text', 'unrelated'])}`)).toMatchObject([
+    { prints: 'out\n', reports: 'err\n', answers: undefined },
+    { prints: undefined, reports: undefined, answers: '{}\n' },
+  ]);
+});
+
 test.each(['false | cat', 'echo $never_set', 'exit 0'])(
   '%s fails the page, naming its line',
   async (code) => {

@@ -10,13 +10,20 @@ import { MAIN, tempFolder } from './process.js';
 import { serve } from './service.js';
 
 const TIMEOUT_MS = 120_000;
+const DEMO_ADDRESS = /\b(localhost|127\.0\.0\.1):7432\b/g;
+/** curl exits with 0 after a problem or a failed target. */
+const FAILED_ANSWER = /"type":"about:blank"|"status":"(error|partial)"/;
 
 export interface Example {
   /** Where its code starts in the page, from 1. */
   line: number;
   code: string;
-  /** The `text` block that directly follows it, if one does: exactly what it prints. */
+  /** From a `text` block that directly follows it: exactly what it prints. */
   prints?: string;
+  /** From a `jsonc` block there: some fields of the JSON that it prints. */
+  answers?: string;
+  /** From a `text stderr` block there: some of its lines on stderr, in any order and with any durations. */
+  reports?: string;
 }
 
 /** `page` is a path from the project's root. */
@@ -34,20 +41,39 @@ export function examplesIn(markdown: string): Example[] {
   }));
   return blocks.flatMap(({ info, body, start, end }, index) => {
     if (info !== 'sh') return [];
-    const next = blocks[index + 1];
-    const showsOutput = next?.info === 'text' && markdown.slice(end, next.start).trim() === '';
+    const shown = new Map<string, string>();
+    for (const next of blocks.slice(index + 1)) {
+      if (next.info.startsWith('sh') || markdown.slice(end, next.start).trim() !== '') break;
+      shown.set(next.info, next.body);
+      end = next.end;
+    }
     const line = markdown.slice(0, start).split('\n').length + 1;
-    return [{ line, code: body, prints: showsOutput ? next.body : undefined }];
+    return [
+      {
+        line,
+        code: body,
+        prints: shown.get('text'),
+        answers: shown.get('jsonc'),
+        reports: shown.get('text stderr'),
+      },
+    ];
   });
 }
 
 /** Runs them in an empty folder, with `pgfan` on the PATH. Gives what each printed, or throws with the line that failed. */
 export async function runExamples(examples: Example[], env: Record<string, string> = {}): Promise<string[]> {
+  return (await runInOneShell(examples, env)).map(({ stdout }) => stdout);
+}
+
+async function runInOneShell(examples: Example[], env: Record<string, string>) {
   const [bin, cwd] = [tempFolder(), tempFolder()];
   writeFileSync(join(bin, 'pgfan'), `#!/bin/sh\nexec '${process.execPath}' '${MAIN}' "$@"\n`, {
     mode: 0o755,
   });
-  const script = ['set -euo pipefail', ...examples.map(({ code }) => `printf '\\0'\n${code}`)].join('\n');
+  const script = [
+    'set -euo pipefail',
+    ...examples.map(({ code }) => `printf '\\0'; printf '\\0' >&2\n${code}`),
+  ].join('\n');
   const shell = spawn('bash', ['-c', script], {
     cwd,
     env: { ...process.env, PATH: bin + delimiter + process.env.PATH, ...env },
@@ -64,12 +90,13 @@ export async function runExamples(examples: Example[], env: Record<string, strin
     shell.stderr.setEncoding('utf8').toArray(),
     once(shell, 'close'),
   ]);
-  const outputs = stdout.join('').split('\0').slice(1);
+  const byExample = (chunks: string[]) => chunks.join('').split('\0').slice(1);
+  const [outputs, errors] = [byExample(stdout), byExample(stderr)];
   if (code !== 0 || outputs.length < examples.length) {
     const { line } = examples[Math.max(0, outputs.length - 1)]!;
-    throw new Error(`the example at line ${line} exited with ${code}:\n${outputs.at(-1)}${stderr.join('')}`);
+    throw new Error(`the example at line ${line} exited with ${code}:\n${outputs.at(-1)}${errors.at(-1)}`);
   }
-  return outputs;
+  return outputs.map((output, index) => ({ stdout: output, stderr: errors[index]! }));
 }
 
 /** The demo's shards on a private Postgres, served for the current test. */
@@ -80,6 +107,20 @@ export async function serveDemo(document: object = {}) {
   return { cluster, connections, ...(await serve({ connections, ...document })) };
 }
 
+function withoutNumbers(text: string): string {
+  return text.replace(/ *\d[\d.]*/g, '0');
+}
+
+function timelessLines(text: string): string[] {
+  return text.replace(/[\d.]+ m?s\)/g, 'TIME)').split('\n');
+}
+
+function parseJsonc(text: string, mapString: (text: string) => string): object {
+  return JSON.parse(text.replace(/^\/\/.*/gm, ''), (_key, value) =>
+    typeof value === 'string' ? mapString(value) : value,
+  );
+}
+
 /** Declares the test that a page's examples run, and print what it says. `document` adds to the service's settings. */
 export function testExamples(page: string, document: object = {}): void {
   test(`the examples in ${page} run`, { timeout: TIMEOUT_MS }, async ({ expect, skip }) => {
@@ -88,10 +129,25 @@ export function testExamples(page: string, document: object = {}): void {
     const examples = examplesIn(readPage(page));
     expect(examples).not.toEqual([]);
 
-    const { url } = await serveDemo(document);
-    const outputs = await runExamples(examples, { PGFAN_URL: url, no_proxy: '127.0.0.1' });
-    examples.forEach(({ line, prints }, index) => {
-      if (prints !== undefined) expect.soft(outputs[index], `${page}:${line}`).toBe(prints);
+    const { url, cluster } = await serveDemo(document);
+    const moved = examples.map((example) => ({
+      ...example,
+      code: example.code.replace(DEMO_ADDRESS, new URL(url).host),
+    }));
+    const outputs = await runInOneShell(moved, { PGFAN_URL: url, no_proxy: '127.0.0.1' });
+    // Before Postgres 15, the same seed gives other sample orders.
+    const comparable = (text: string) => (parseInt(cluster.version) < 15 ? withoutNumbers(text) : text);
+
+    examples.forEach(({ line, prints, answers, reports }, index) => {
+      const { stdout, stderr } = outputs[index]!;
+      const where = `${page}:${line}`;
+      if (prints !== undefined) expect.soft(comparable(stdout), where).toBe(comparable(prints));
+      else if (answers !== undefined) {
+        expect.soft(parseJsonc(stdout, comparable), where).toMatchObject(parseJsonc(answers, comparable));
+      } else expect.soft(stdout, where).not.toMatch(FAILED_ANSWER);
+      if (reports !== undefined) {
+        expect.soft(timelessLines(stderr), where).toEqual(expect.arrayContaining(timelessLines(reports)));
+      }
     });
   });
 }
