@@ -1,6 +1,7 @@
 import { expect, onTestFinished, test } from 'vitest';
+import { createDatabase } from '../support/postgres.js';
 import { frames, send, startScriptedBackend, waitFor } from '../support/scripted-backend.js';
-import { eventually, serve, serveDatabase } from '../support/service.js';
+import { copies, eventually, serve, serveDatabase } from '../support/service.js';
 
 const backends = (db) =>
   db.query(
@@ -96,4 +97,10 @@ test('a backend killed while idle is replaced without a failure', async () => {
   await db.query('select pg_terminate_backend($1)', [pid]);
   await eventually(async () => expect(await backends(db)).toEqual([]));
   expect(await run('select 1')).toMatchObject({ status: 'ok' });
+});
+
+test("a finished target's session lock is freed while the fan-out's other targets still wait for it", async () => {
+  const { dsn } = await createDatabase();
+  const { query } = await serve({ connections: copies(3, dsn) });
+  expect((await query({ sql: 'select pg_advisory_lock(1)', timeoutMs: 20_000 })).status).toBe('ok');
 });

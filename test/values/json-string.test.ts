@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { ByteWriter } from '../../src/values/byte-writer.js';
-import { writeJsonString } from '../../src/values/json-string.js';
+import { escapeGrowth, writeJsonString } from '../../src/values/json-string.js';
 import { awkwardText, runs, textOf } from './support.js';
 
 const EDGES = [
@@ -24,4 +24,14 @@ test('escaping equals JSON.stringify of the decoded bytes, also where two pieces
     expect(textOf(out)).toBe(JSON.stringify(value.toString()));
   });
   fc.assert(property, runs(3000));
+});
+
+test('escapeGrowth is what escaping adds', () => {
+  fc.assert(
+    fc.property(fc.string({ unit: 'binary-ascii', maxLength: 60, size: 'max' }), (ascii) => {
+      const bytes = Buffer.from(`é${ascii}`);
+      expect(escapeGrowth(bytes, 0, bytes.length)).toBe(JSON.stringify(ascii).length - 2 - ascii.length);
+    }),
+    { seed: 7 },
+  );
 });
