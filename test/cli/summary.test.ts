@@ -159,3 +159,10 @@ test('advice fits the cause', () => {
   expect(fix('08001', 'timed out after 10 ms while asking for TLS')).toContain('firewalls');
   expect(fix('08001', 'the TLS handshake failed: self-signed certificate')).toContain('sslrootcert');
 });
+
+test('advice names flags, and a statement that needs no transaction gets some', () => {
+  const hintOf = (more: object) => summaryLines(ending({ a: failure('error', true, 'no', more) }), plain)[1];
+  expect(hintOf({ code: '25001', routine: 'PreventInTransactionBlock' })).toContain('--no-transaction');
+  expect(hintOf({ hint: 'Set reduce.allowPartial to go on.' })).toBe('  HINT: Add --allow-partial to go on.');
+  expect(hintOf({ code: '2D000' })).toBe('');
+});

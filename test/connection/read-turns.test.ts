@@ -3,8 +3,8 @@ import { connect } from '../../src/connection/connect.js';
 import { parseConninfo } from '../../src/conninfo/conninfo.js';
 import { frames, send, startScriptedBackend, waitFor } from '../support/scripted-backend.js';
 
-const SOCKETS = 8;
-const ROWS = 2000;
+const SOCKETS = 24;
+const ROWS = 800;
 const ROWS_PER_READ = 66;
 
 // Scripted, so that every socket is full before the first is read.

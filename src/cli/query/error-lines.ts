@@ -25,11 +25,16 @@ export function errorLines(failed: TargetOutcome[], source: SqlSource | undefine
     const whose = (field: keyof Extras): string =>
       group.every((outcome) => outcome.error![field] === error[field]) ? '' : ` (${target})`;
     return [
-      ...paragraph(`${names}: ${status.toUpperCase()} ${error.code}: ${error.message}`, style.width).map(
-        status === 'skipped' || status === 'canceled' ? style.yellow : style.red,
-      ),
+      ...paragraph(
+        `${names}: ${status.toUpperCase()} ${error.code}: ${inFlags(error.message)}`,
+        style.width,
+      ).map(status === 'skipped' || status === 'canceled' ? style.yellow : style.red),
       ...(source ? pointAt(source, error, style) : []),
-      ...extraLines({ ...error, hint: error.hint ?? invisibleCause(error) }, style, whose),
+      ...extraLines(
+        { ...error, hint: inFlags(error.hint) ?? transactionHint(error) ?? invisibleCause(error) },
+        style,
+        whose,
+      ),
     ];
   });
 }
@@ -37,6 +42,22 @@ export function errorLines(failed: TargetOutcome[], source: SqlSource | undefine
 export function noticeLines(target: string, notice: Omit<Notice, 'code'>, style: Style): string[] {
   const lines = paragraph(`${target}: ${notice.severity}: ${notice.message}`, style.width);
   return [...(notice.severity === 'WARNING' ? lines.map(style.yellow) : lines), ...extraLines(notice, style)];
+}
+
+/** The service's own words name the API's fields. */
+function inFlags(text: string | undefined): string | undefined {
+  return text
+    ?.replace('Set reduce.allowPartial', 'Add --allow-partial')
+    .replace('and onError is "stop"', 'and --stop-on-error is set')
+    .replace('set transaction: false', 'add --no-transaction');
+}
+
+/** Postgres refused it only because it ran inside a transaction. */
+function transactionHint({ code, routine }: TargetError): string | undefined {
+  const needsNone = routine === 'PreventInTransactionBlock' || (code === '2D000' && routine !== undefined);
+  return needsNone
+    ? 'Add --no-transaction. Such a statement cannot be dry-run, or run read-only.'
+    : undefined;
 }
 
 /** SQL pasted from a web page or a chat may look right and still not parse. */
