@@ -1,4 +1,5 @@
 // Reads messages as a client sends them. pg-protocol reads only a server's.
+import { isUtf8 } from 'node:buffer';
 import { SqlError, SqlState } from '../errors.js';
 
 export const Request = {
@@ -45,6 +46,14 @@ export class BodyReader {
     return this.take(nul + 1 - this.at)
       .toString('utf8')
       .slice(0, -1);
+  }
+
+  /** A string in which no byte may be replaced in silence. */
+  utf8(): string {
+    const start = this.at;
+    const text = this.string();
+    if (isUtf8(this.bytes.subarray(start, this.at))) return text;
+    throw new SqlError('22021', 'invalid byte sequence for encoding "UTF8"');
   }
 
   int32(): number {

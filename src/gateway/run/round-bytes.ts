@@ -1,6 +1,7 @@
 import { serialize } from 'pg-protocol';
 import type { Backend } from '../../connection/backend.js';
-import { protocolViolation, SqlError } from '../../errors.js';
+import { describeStatement } from '../../connection/describe.js';
+import { SqlError } from '../../errors.js';
 import { encodeParam, needsType } from '../../values/params.js';
 import type { PgType } from '../../values/types.js';
 import { message } from '../../wire/replies.js';
@@ -42,25 +43,12 @@ function valuesOf(step: Step, types: PgType[]): (string | null)[] {
 }
 
 /** The OIDs of a statement's parameters. Rejects if the server refuses the statement or is lost. */
-export function describeParams(backend: Backend, step: Step): Promise<number[]> {
-  const request = [serialize.parse({ text: step.text }), serialize.describe({ type: 'S' }), serialize.sync()];
-  const unexpectedRow = (): never => {
-    throw protocolViolation('a row in answer to Describe');
-  };
-  return new Promise((resolve, reject) => {
-    let oids: number[] = [];
-    let failure: SqlError | undefined;
-    backend.send(Buffer.concat(request), {
-      row: unexpectedRow,
-      oversizedRow: unexpectedRow,
-      // Parse is sent again to run the statement, and would repeat these.
-      notice: () => undefined,
-      message(message) {
-        if (message.name === 'parameterDescription') oids = message.dataTypeIDs;
-        if (message.name === 'error') failure = message.error.with({ statement: step.index });
-      },
-      ready: () => (failure ? reject(failure) : resolve(oids)),
-      lost: (reason) => reject(failure ?? reason),
-    });
-  });
+export async function describeParams(backend: Backend, step: Step): Promise<number[]> {
+  try {
+    return (await describeStatement(backend, step.text)).paramTypes;
+  } catch (error) {
+    throw error instanceof SqlError && error !== backend.closedBy
+      ? error.with({ statement: step.index })
+      : error;
+  }
 }

@@ -1,19 +1,12 @@
 // What a statement takes and gives, asked of one target without running it.
-import { serialize } from 'pg-protocol';
 import type { Backend } from '../../connection/backend.js';
 import { command } from '../../connection/command.js';
-import { protocolViolation, SqlError } from '../../errors.js';
+import { describeStatement, type Description } from '../../connection/describe.js';
+import { SqlError } from '../../errors.js';
 import { formatCorrections } from '../../gateway/run/wire-formats.js';
 import type { Target } from '../../gateway/targets/target.js';
 import { interruptible, type Claim } from '../../pool/claim.js';
 import { quoteLiteral } from '../../sql/quote.js';
-import type { FieldDescription } from '../../wire/replies.js';
-
-export interface Description {
-  paramTypes: number[];
-  /** Undefined for a statement that gives no rows. */
-  fields: FieldDescription[] | undefined;
-}
 
 export interface Question {
   sql: string;
@@ -51,34 +44,5 @@ async function ask(backend: Backend, { sql, paramTypes, settings, prelude }: Que
   await command(backend, ['BEGIN READ ONLY', ...formatCorrections(backend), 'SELECT', ...locals].join('; '));
   // With parameters, so that each is taken as one statement or refused.
   for (const statement of prelude) await command(backend, statement, []);
-
-  const request = [
-    serialize.parse({ text: sql, types: paramTypes }),
-    serialize.describe({ type: 'S' }),
-    serialize.sync(),
-  ];
-  const unexpectedRow = (): never => {
-    throw protocolViolation('a row in answer to Describe');
-  };
-  return new Promise((resolve, reject) => {
-    const description: Description = { paramTypes: [], fields: undefined };
-    let failure: SqlError | undefined;
-    backend.send(Buffer.concat(request), {
-      row: unexpectedRow,
-      oversizedRow: unexpectedRow,
-      message(message) {
-        if (message.name === 'error') failure = message.error;
-        if (message.name === 'parameterDescription') description.paramTypes = message.dataTypeIDs;
-        if (message.name === 'rowDescription') {
-          description.fields = message.fields.map(({ name, dataTypeID }) => ({
-            name,
-            oid: dataTypeID,
-            binary: false,
-          }));
-        }
-      },
-      ready: () => (failure ? reject(failure) : resolve(description)),
-      lost: (reason) => reject(failure ?? reason),
-    });
-  });
+  return describeStatement(backend, sql, paramTypes);
 }

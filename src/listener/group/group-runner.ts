@@ -1,19 +1,20 @@
+import type { Description } from '../../connection/describe.js';
 import { Refusal, SqlError, SqlState } from '../../errors.js';
 import type { FanOut } from '../../gateway/fan-out.js';
+import { Stop } from '../../gateway/outcome.js';
 import { AnswerBudget } from '../../gateway/output/answer-budget.js';
 import { Outflow } from '../../gateway/output/outflow.js';
 import type { BoundValues } from '../../gateway/request.js';
 import type { Target } from '../../gateway/targets/target.js';
 import { newClaim, type Claim } from '../../pool/claim.js';
 import type { Statement } from '../../sql/statements.js';
-import type { TransactionStatus } from '../../wire/messages.js';
 import type { FieldDescription } from '../../wire/replies.js';
 import type { Visit } from '../visit.js';
-import { describeOn, type Description } from './describe.js';
+import { describeOn } from './describe.js';
 import { Gathering } from './gathering.js';
 import { meaningOf, type Meaning } from './group-sql.js';
+import type { GroupState } from './group-state.js';
 
-const MAX_SETTINGS = 100;
 const CANCELED = 'canceling statement due to user request';
 
 export interface RunOptions {
@@ -31,17 +32,17 @@ export interface Ran {
   kept?: { chunks: Buffer[]; free(): void };
 }
 
-/** Runs a group client's statements, and keeps what stands for its session: its settings and its transaction state. */
+/** Runs a group client's statements, one at a time. */
 export class GroupRunner {
-  status: TransactionStatus = 'I';
-  /** Its SET statements, the latest for each name, in order. */
-  private sets = new Map<string, { text: string; local: boolean }>();
-  private setsAtBegin = this.sets;
+  /** From its startup packet. */
   private readonly settings: Record<string, string>;
   private claim: Claim | undefined;
   private fanOut: FanOut | undefined;
 
-  constructor(private readonly visit: Visit) {
+  constructor(
+    private readonly visit: Visit,
+    private readonly state: GroupState,
+  ) {
     const ownedByPgfan = ['client_encoding', 'application_name'];
     this.settings = Object.fromEntries(
       [...visit.settings.values].filter(([name]) => !ownedByPgfan.includes(name)),
@@ -53,47 +54,28 @@ export class GroupRunner {
     this.fanOut?.cancel(CANCELED);
   }
 
-  /** Drivers count on a transaction failing with its statement. */
-  fail(): void {
-    if (this.status === 'T') this.status = 'E';
-  }
-
   async run(statement: Statement, options: RunOptions): Promise<Ran> {
-    const meaning = this.admitted(statement);
-    if (meaning.kind === 'query') return this.fanOutOnce(statement, options);
-    if (meaning.kind !== 'setting') return { tag: this.answer(meaning, options) };
-
-    const key = `${meaning.local} ${meaning.name}`;
-    if (this.sets.size >= MAX_SETTINGS && !this.sets.has(key)) {
-      throw new SqlError(SqlState.overLimit, `a group session keeps at most ${MAX_SETTINGS} settings`);
-    }
-    const ran = await this.fanOutOnce(statement, options);
-    if (!meaning.local || this.status === 'T') {
-      this.sets = new Map([...this.sets].filter(([other]) => other !== key)).set(key, {
-        text: statement.text,
-        local: meaning.local,
-      });
-    }
+    const meaning = this.allowed(statement);
+    if (meaning.kind !== 'query' && meaning.kind !== 'setting') return { tag: this.answer(meaning, options) };
+    const ran = await this.withinWait(this.fanOutOnce(statement, options));
+    if (meaning.kind === 'setting') this.state.set({ ...meaning, text: statement.text });
     return ran;
   }
 
   async describe(statement: Statement, paramTypes: number[]): Promise<Description> {
-    if (this.admitted(statement).kind !== 'query') return { paramTypes, fields: undefined };
-    const [first] = await this.targets();
-    return describeOn(
-      first!,
-      { sql: statement.text, paramTypes, settings: this.settings, prelude: this.prelude },
-      this.claim!,
-    );
+    if (this.allowed(statement).kind !== 'query') return { paramTypes, fields: undefined };
+    const question = {
+      sql: statement.text,
+      paramTypes,
+      settings: this.settings,
+      prelude: this.state.prelude,
+    };
+    return this.withinWait(this.targets().then(([first]) => describeOn(first!, question, this.claim!)));
   }
 
-  private get prelude(): string[] {
-    return [...this.sets.values()].map(({ text }) => text);
-  }
-
-  private admitted(statement: Statement): Meaning {
+  private allowed(statement: Statement): Meaning {
     const meaning = meaningOf(statement);
-    if (this.status !== 'E' || meaning.kind === 'end' || meaning.kind === 'rewind') return meaning;
+    if (this.state.status !== 'E' || meaning.kind === 'end' || meaning.kind === 'rollBackTo') return meaning;
     throw new SqlError(
       '25P02',
       'current transaction is aborted, commands ignored until end of transaction block',
@@ -101,34 +83,48 @@ export class GroupRunner {
   }
 
   private answer(meaning: Exclude<Meaning, { kind: 'query' | 'setting' }>, options: RunOptions): string {
-    const tag = this.status === 'E' ? 'ROLLBACK' : meaning.tag;
+    const { state } = this;
+    const tag = state.status === 'E' ? 'ROLLBACK' : meaning.tag;
     switch (meaning.kind) {
       case 'begin':
-        if (this.status === 'I') this.setsAtBegin = this.sets;
-        this.status = 'T';
+      case 'resetAll':
+        state[meaning.kind]();
         break;
       case 'end':
-        if (this.status !== 'I')
-          this.sets =
-            tag === 'ROLLBACK' ? this.setsAtBegin : new Map([...this.sets].filter(([, { local }]) => !local));
-        this.status = 'I';
+        state.end(tag === 'COMMIT');
+        if (meaning.chain) state.begin();
         break;
-      case 'rewind':
-        if (this.status === 'E') this.status = 'T';
+      case 'savepoint':
+      case 'release':
+      case 'rollBackTo':
+        state[meaning.kind](meaning.name);
         break;
       case 'deallocate':
         options.deallocate(meaning.name);
         break;
       case 'discardAll':
         options.deallocate(undefined);
-        this.sets = new Map();
-        break;
-      case 'resetAll':
-        this.sets = new Map();
+        state.discardAll();
         break;
       case 'nothing':
     }
     return tag;
+  }
+
+  /** Fails whatever still waits for a backend after `wire.waitTimeoutMs`. */
+  private async withinWait<Result>(work: Promise<Result>): Promise<Result> {
+    const { waitTimeoutMs } = this.visit;
+    const timer = setTimeout(() => {
+      const error = new SqlError('53300', `no backend within wire.waitTimeoutMs (${waitTimeoutMs} ms)`);
+      this.claim?.interrupt.trigger(error);
+      for (const run of this.fanOut?.runs ?? [])
+        if (run.status === 'queued') run.stop(new Stop('timeout', error));
+    }, waitTimeoutMs);
+    try {
+      return await work;
+    } finally {
+      clearTimeout(timer);
+    }
   }
 
   /** Chosen for each statement, since discovery and reloads change a group. */
@@ -157,7 +153,7 @@ export class GroupRunner {
       describe: (fields) => options.describe(fields),
     });
     const request = {
-      sql: [...this.prelude, text],
+      sql: [...this.state.prelude, text],
       bound,
       readOnly: true,
       settings: this.settings,

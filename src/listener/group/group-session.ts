@@ -10,6 +10,7 @@ import type { Client, Conversation } from '../client.js';
 import type { Visit } from '../visit.js';
 import { GroupRunner } from './group-runner.js';
 import { STANDARD } from './group-sql.js';
+import { GroupState } from './group-state.js';
 import { Portals, withTargetColumn } from './portals.js';
 
 /** Past this, the client is not read until its earlier messages have been answered. */
@@ -24,6 +25,7 @@ interface Message {
 export class GroupSession implements Conversation {
   private readonly client: Client;
   private readonly scanner: FrameScanner;
+  private readonly state = new GroupState();
   private readonly runner: GroupRunner;
   private readonly portals: Portals;
   private readonly unanswered = new LinkedList<Message>();
@@ -37,7 +39,7 @@ export class GroupSession implements Conversation {
 
   constructor(visit: Visit) {
     this.client = visit.client;
-    this.runner = new GroupRunner(visit);
+    this.runner = new GroupRunner(visit, this.state);
     this.portals = new Portals(this.runner, (bytes) => this.client.write(bytes));
     const frame = (type: number, bytes: Buffer, start: number, end: number): void => {
       this.unanswered.push({ type, body: bytes.subarray(start, end) });
@@ -89,31 +91,40 @@ export class GroupSession implements Conversation {
 
   private async answer({ type, body }: Message): Promise<void> {
     if (type === Request.terminate) return this.client.end();
-    if (this.skipping && type !== Request.sync) return;
-    const endsRequest = type === Request.sync || type === Request.query || type === Request.functionCall;
-    this.skipping = false;
-    try {
-      await this.act(type, body);
-    } catch (error) {
-      this.client.write(replies.error(toSqlError(error), 'ERROR'));
-      this.runner.fail();
-      this.skipping = !endsRequest;
-    }
-    if (!endsRequest) return;
-    if (this.runner.status === 'I') this.portals.closePortals();
-    this.client.write(replies.ready(this.runner.status));
-  }
-
-  private async act(type: number, body: Buffer): Promise<void> {
-    const { portals, describing } = this;
+    const { describing } = this;
     this.describing = undefined;
     const executesDescribed =
       type === Request.execute && describing?.subarray(1).equals(body.subarray(0, -4)) === true;
-    if (describing && !executesDescribed) await portals.describe(describing);
+    if (describing && !executesDescribed)
+      this.skipping = !(await this.attempt(() => this.portals.describe(describing)));
+    if (this.client.closed || (this.skipping && type !== Request.sync)) return;
 
+    const succeeded = await this.attempt(() => this.act(type, body, executesDescribed));
+    const endsRequest = type === Request.sync || type === Request.query || type === Request.functionCall;
+    this.skipping = !succeeded && !endsRequest;
+    if (!endsRequest) return;
+    this.state.endRequest();
+    if (this.state.status === 'I') this.portals.closePortals();
+    this.client.write(replies.ready(this.state.status));
+  }
+
+  /** False if it failed, and the client has been told why. */
+  private async attempt(action: () => Promise<void>): Promise<boolean> {
+    try {
+      await action();
+      return true;
+    } catch (error) {
+      this.client.write(replies.error(toSqlError(error), 'ERROR'));
+      this.state.fail();
+      return false;
+    }
+  }
+
+  private async act(type: number, body: Buffer, executesDescribed: boolean): Promise<void> {
+    const { portals } = this;
     switch (type) {
       case Request.query:
-        return this.query(new BodyReader(body).string());
+        return this.query(new BodyReader(body).utf8());
       case Request.parse:
         return portals.parse(body);
       case Request.bind:

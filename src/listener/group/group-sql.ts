@@ -12,8 +12,15 @@ export type Meaning =
   /** It is tried on every target, and then repeated before each later statement. */
   | { kind: 'setting'; local: boolean; name: string }
   /** pgfan answers it by itself. */
-  | { kind: 'begin' | 'end' | 'rewind' | 'nothing' | 'resetAll' | 'discardAll'; tag: string }
+  | { kind: 'begin' | 'nothing' | 'resetAll' | 'discardAll'; tag: string }
+  | { kind: 'end'; tag: string; chain: boolean }
+  | { kind: 'savepoint' | 'release' | 'rollBackTo'; tag: string; name: string }
   | { kind: 'deallocate'; tag: string; name: string | undefined };
+
+const TWO_PHASE = ['prepare transaction', 'commit prepared', 'rollback prepared'];
+
+/** Postgres cuts longer names. */
+const MAX_NAME_LENGTH = 63;
 
 const READABLE_ENCODING = /^'?(?:utf-?8|unicode|sql_ascii|default)'?$/i;
 
@@ -23,20 +30,23 @@ export function refuseUnreadableEncoding(encoding: string): void {
 
 /** Throws a 0A000 for what would need a backend of its own. */
 export function meaningOf({ text, control }: Statement): Meaning {
-  const words = firstWords(text, 6);
+  const words = firstWords(text, 12);
   const [verb = '', second = ''] = words;
-  if (words.includes('prepared') && control) throw refusal('two-phase commit');
+  if (TWO_PHASE.includes(`${verb} ${second}`)) throw refusal('two-phase commit');
   switch (control) {
     case 'begin':
       return { kind: 'begin', tag: verb === 'start' ? 'START TRANSACTION' : 'BEGIN' };
     case 'commit':
     case 'rollback':
-      if (verb === 'prepare') throw refusal('two-phase commit');
-      if (words.includes('chain') && !words.includes('no'))
-        return { kind: 'rewind', tag: control.toUpperCase() };
-      return { kind: 'end', tag: control.toUpperCase() };
-    case 'savepoint':
-      return { kind: verb === 'rollback' ? 'rewind' : 'nothing', tag: verb.toUpperCase() };
+      return {
+        kind: 'end',
+        tag: control.toUpperCase(),
+        chain: words.includes('chain') && !words.includes('no'),
+      };
+    case 'savepoint': {
+      const kind = verb === 'savepoint' || verb === 'release' ? verb : 'rollBackTo';
+      return { kind, tag: verb.toUpperCase(), name: words.at(-1)!.slice(0, MAX_NAME_LENGTH) };
+    }
     case 'mode':
       return { kind: 'nothing', tag: verb.toUpperCase() };
     case undefined:
@@ -60,11 +70,13 @@ export function meaningOf({ text, control }: Statement): Meaning {
 
 function settingOf(words: string[]): Meaning {
   const local = words[1] === 'local';
-  const [name = '', ...rest] = words.slice(
+  const [first = '', ...rest] = words.slice(
     local || (words[1] === 'session' && words[2] !== 'authorization') ? 2 : 1,
   );
-  if (name !== 'client_encoding' && name !== 'names')
-    return { kind: 'setting', local, name: rest[0] === '.' ? `${name}.${rest[1]}` : name };
+  let name = first === 'session' && rest[0] === 'authorization' ? 'session_authorization' : first;
+  for (let at = 0; rest[at] === '.'; at += 2) name += `.${rest[at + 1]}`;
+  name = name.toLowerCase();
+  if (name !== 'client_encoding' && name !== 'names') return { kind: 'setting', local, name };
   if (words[0] === 'set') refuseUnreadableEncoding(rest.at(-1) ?? 'default');
   return { kind: 'nothing', tag: words[0]!.toUpperCase() };
 }
@@ -74,6 +86,7 @@ function firstWords(text: string, count: number): string[] {
   const words: string[] = [];
   for (let token = tokenizer.next(); token && words.length < count; token = tokenizer.next()) {
     const word = text.slice(token.start, token.end);
+    if (word === ';') break;
     words.push(token.kind === 'quotedName' ? word.slice(1, -1) : word.toLowerCase());
   }
   return words;

@@ -1,11 +1,11 @@
 // The extended protocol on a group: pgfan itself keeps the statements and portals.
+import type { Description } from '../../connection/describe.js';
 import { SqlError, SqlState } from '../../errors.js';
 import type { BoundValues } from '../../gateway/request.js';
 import { splitStatements, type Statement } from '../../sql/statements.js';
 import { builtinType } from '../../values/types.js';
 import { int16, replies, type FieldDescription } from '../../wire/replies.js';
 import { BodyReader, OF_STATEMENT } from '../../wire/requests.js';
-import type { Description } from './describe.js';
 import type { GroupRunner, Ran } from './group-runner.js';
 import { STANDARD } from './group-sql.js';
 
@@ -50,7 +50,7 @@ export class Portals {
 
   parse(body: Buffer): void {
     const reader = new BodyReader(body);
-    const [name, sql] = [reader.string(), reader.string()];
+    const [name, sql] = [reader.string(), reader.utf8()];
     const paramTypes = reader.list(() => reader.int32() >>> 0);
     if (name !== '' && this.statements.has(name))
       throw new SqlError('42P05', `prepared statement "${name}" already exists`);
