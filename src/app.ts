@@ -109,6 +109,10 @@ function reloader(gateway: Gateway, server: HttpServer, listener: Listener | und
         'wire.auth decides what wire.users means, so changing it or removing the listener needs a restart',
       );
     }
+    if (running.wire?.users.length && config.wire?.users.length === 0)
+      throw new SetupError(
+        'wire.users: with none left, any name could use every target; that needs a restart',
+      );
 
     gateway.reconfigure(config);
     server.reconfigure(config.auth, credentials);

@@ -1,5 +1,5 @@
 // The Postgres protocol listener. docs/listener.md describes what clients get.
-import { X509Certificate } from 'node:crypto';
+import { constants, X509Certificate } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer, type AddressInfo } from 'node:net';
 import { createSecureContext } from 'node:tls';
@@ -77,7 +77,7 @@ export async function startListener(
 
 function tlsOf(credentials: Credentials): ListenerTls {
   return {
-    context: createSecureContext(credentials),
+    context: createSecureContext({ ...credentials, secureOptions: constants.SSL_OP_NO_RENEGOTIATION }),
     certificateHash: endPointHash(new X509Certificate(credentials.cert)),
   };
 }

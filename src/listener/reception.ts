@@ -9,27 +9,31 @@ import { replies } from '../wire/replies.js';
 import { ClientSettings } from './client-settings.js';
 import { Client } from './client.js';
 import { GroupSession } from './group/group-session.js';
-import type { Identity } from './identity.js';
+import { Identity } from './identity.js';
 import { ClientLeft, Login, type Greeting, type ListenerTls } from './login/login.js';
+import type { Pass } from './login/pass.js';
 import { Passthrough } from './login/passthrough.js';
-import { Users, wrongPassword } from './login/users.js';
+import { notListed, Users, wrongPassword } from './login/users.js';
 import { Relay } from './relay/relay.js';
 import { reach } from './welcome.js';
 import type { WireMetrics } from './wire-metrics.js';
 
 const MAX_PID = 2 ** 31 - 1;
 
+const EVERY_TARGET: Caller = { name: 'wire', access: 'read', targets: ['*'] };
+
 interface Guest {
   user: string;
+  database: string;
   /** The number by which a CancelRequest names it. It is no backend's pid. */
   pid: number;
   secretKey: number;
-  leave: (() => void) | undefined;
+  pass: Pass | undefined;
 }
 
 /** Logs clients in, and knows all that are connected. */
 export class Reception {
-  /** Each with what is known of it once it has given its name and proved it. */
+  /** Each with what is known of it once it has logged in. */
   readonly clients = new Map<Client, Guest | undefined>();
   tls: ListenerTls | undefined;
   onEmpty: (() => void) | undefined;
@@ -48,11 +52,17 @@ export class Reception {
     this.users.configure(config.users);
   }
 
-  /** Clients of a user that is gone are ended. */
+  /** Ends the clients of a user that is gone or has lost their target, since they may be holding a backend. */
   setUsers(users: WireConfig['users']): void {
+    const { fleet } = this.gateway;
     this.users.configure(users);
     for (const [client, guest] of this.clients) {
-      if (guest && !this.users.callerOf(guest.user)) client.end(removed(guest.user));
+      if (!guest) continue;
+      const { user, database } = guest;
+      const caller = this.users.callerOf(user);
+      if (!caller) client.end(notListed(user));
+      else if (fleet.visibleTo(EVERY_TARGET).find(database) && !fleet.visibleTo(caller).find(database))
+        client.end(new SqlError('3D000', `database "${database}" is no longer served`));
     }
   }
 
@@ -76,9 +86,11 @@ export class Reception {
   private readonly forget = (client: Client): void => {
     const guest = this.clients.get(client);
     this.clients.delete(client);
-    if (guest) this.byPid.delete(guest.pid);
-    if (!(client.conversation instanceof Login)) this.metrics.clients--;
-    guest?.leave?.();
+    if (guest) {
+      this.byPid.delete(guest.pid);
+      this.metrics.clients--;
+      guest.pass?.leave();
+    }
     if (this.clients.size === 0) this.onEmpty?.();
   };
 
@@ -95,28 +107,37 @@ export class Reception {
     }, config.loginTimeoutMs);
     login.onClosed = () => claim.interrupt.trigger(new ClientLeft());
     metrics.loginsInFlight++;
+    let pass: Pass | undefined;
     try {
       const greeting = await login.greet();
       if (greeting.kind === 'cancel') return await this.cancel(client, greeting);
-      await this.welcome(client, login, greeting, claim);
+      if (greeting.password !== undefined) pass = this.passthrough.passFor(greeting.user, greeting.password);
+      await this.welcome(client, login, greeting, pass, claim);
       metrics.logins.ok++;
       metrics.loginSeconds.observe((performance.now() - claim.since) / 1000);
     } catch (error) {
-      if (client.closed || error instanceof ClientLeft) {
-        metrics.loginsAbandoned++;
-        return client.end();
-      }
-      const { code, message } = toSqlError(error);
-      metrics.logins.refused++;
-      this.gateway.log.warn(
-        { address: client.socket.remoteAddress, code, cause: message },
-        'a login was refused',
-      );
-      client.end(error);
+      if (login.refusal) this.refuse(client, login.refusal, undefined);
+      else if (client.closed || error instanceof ClientLeft) this.abandon(client);
+      else this.refuse(client, toSqlError(error), pass);
+      pass?.leave();
     } finally {
       clearTimeout(timer);
       metrics.loginsInFlight--;
     }
+  }
+
+  private abandon(client: Client): void {
+    this.metrics.loginsAbandoned++;
+    client.end();
+  }
+
+  private refuse(client: Client, error: SqlError, pass: Pass | undefined): void {
+    this.metrics.logins.refused++;
+    this.gateway.log.warn(
+      { address: client.socket.remoteAddress, code: error.code, cause: error.message },
+      'a login was refused',
+    );
+    client.end(pass?.conceal(error) ?? error);
   }
 
   /** The socket is closed only afterwards, which is how its sender knows that the cancel has landed. */
@@ -130,26 +151,25 @@ export class Reception {
     client: Client,
     login: Login,
     greeting: Greeting & { kind: 'login' },
+    pass: Pass | undefined,
     claim: Claim,
   ): Promise<void> {
     const { gateway, metrics, config } = this;
-    const { user, password, parameters, lastWords } = greeting;
-    if (!this.users.callerOf(user)) throw config.auth === 'trust' ? removed(user) : wrongPassword(user);
-    if (this.byPid.size >= config.maxClients) {
-      throw new SqlError('53300', `too many clients: wire.maxClients is ${config.maxClients}`);
-    }
-    claim.interrupt.throwIfTriggered();
-    const own = password === undefined ? undefined : this.passthrough.enter(user, password);
-    const guest = { user, pid: this.nextPid(), secretKey: randomInt(2 ** 32) | 0, leave: own?.leave };
-    this.clients.set(client, guest);
-    this.byPid.set(guest.pid, client);
-
-    const identity = this.identityOf(user, own);
+    const { user, parameters, lastWords } = greeting;
+    if (pass && !this.users.callerOf(user)) throw wrongPassword(user);
+    const identity = new Identity(user, this.users, pass);
     const database = parameters.get('database') || user;
     const settings = ClientSettings.fromStartup(parameters);
     const { isGroup, parameters: told } = await reach(gateway, identity, database, settings, claim);
     claim.interrupt.throwIfTriggered();
+    // Only now, or a client whose password is still being checked would take a place.
+    if (this.byPid.size >= config.maxClients)
+      throw new SqlError('53300', `too many clients: wire.maxClients is ${config.maxClients}`);
 
+    const guest = { user, database, pass, pid: this.nextPid(), secretKey: randomInt(2 ** 32) | 0 };
+    this.clients.set(client, guest);
+    this.byPid.set(guest.pid, client);
+    metrics.clients++;
     client.write(
       Buffer.concat([
         ...lastWords,
@@ -168,22 +188,7 @@ export class Reception {
       metrics,
       waitTimeoutMs: config.waitTimeoutMs,
     };
-    metrics.clients++;
     client.handOver(isGroup ? new GroupSession(visit) : new Relay(visit), login.unread);
-  }
-
-  private identityOf(user: string, own: Pick<Identity, 'admit' | 'own'> | undefined): Identity {
-    const { users } = this;
-    return {
-      name: users.callerOf(user)!.name,
-      get caller(): Caller {
-        const caller = users.callerOf(user);
-        if (!caller) throw removed(user);
-        return caller;
-      },
-      admit: own?.admit ?? (() => undefined),
-      own: own?.own ?? ((target) => target),
-    };
   }
 
   private nextPid(): number {
@@ -191,8 +196,4 @@ export class Reception {
     while (this.byPid.has(this.lastPid));
     return this.lastPid;
   }
-}
-
-function removed(user: string): SqlError {
-  return new SqlError('28000', `"${user}" is not among wire.users`);
 }

@@ -3,6 +3,7 @@ import { Refusal, SqlError, SqlState } from '../errors.js';
 import type { Gateway } from '../gateway/gateway.js';
 import type { Target } from '../gateway/targets/target.js';
 import type { Claim } from '../pool/claim.js';
+import type { Server } from '../pool/server.js';
 import { ClientSettings } from './client-settings.js';
 import { refuseUnreadableEncoding } from './group/group-sql.js';
 import type { Identity } from './identity.js';
@@ -35,12 +36,14 @@ export async function reach(
 
   const target = index.find(database);
   if (target?.behindPooler) {
+    await identity.admit([target], claim);
     throw new SqlError(
       SqlState.notSupported,
       `${database} is behind a transaction pooler, where pgfan cannot keep a backend; connect to that pooler`,
     );
   }
-  if (target) return { isGroup: false, parameters: await parametersOf(target, settings) };
+  if (target && !target.unavailable)
+    return { isGroup: false, parameters: await parametersOf(target, settings) };
 
   let members: Target[];
   try {
@@ -48,21 +51,35 @@ export async function reach(
   } catch (error) {
     throw error instanceof Refusal ? new SqlError('3D000', `database "${database}" does not exist`) : error;
   }
-  refuseUnreadableEncoding(settings.values.get('client_encoding') ?? 'UTF8');
+  // Until a `discover` list has loaded, no one knows whether the name is a target's or a group's.
+  if (members.every(({ unavailable }) => unavailable)) throw members[0]!.unavailable!;
+  const ofMember = await fromAnyServer(members, (member) => parametersOf(member, NO_SETTINGS));
+  return { isGroup: true, parameters: ofGroup(ofMember, settings) };
+}
+
+/** The first answer of a group's servers. A refused login is not tried again elsewhere. */
+async function fromAnyServer<Answer>(
+  members: Target[],
+  ask: (member: Target) => Promise<Answer>,
+): Promise<Answer> {
+  const tried = new Set<Server>();
   let failure: unknown;
-  const onePerServer = new Map(members.toReversed().map((member) => [member.pool.server, member]));
-  for (const member of [...onePerServer.values()].reverse().slice(0, SERVERS_TO_TRY)) {
+  for (const member of members) {
+    if (member.unavailable || tried.has(member.pool.server)) continue;
+    tried.add(member.pool.server);
     try {
-      return { isGroup: true, parameters: ofGroup(await parametersOf(member, NO_SETTINGS), settings) };
+      return await ask(member);
     } catch (error) {
+      if (!(error instanceof SqlError) || error.code.startsWith('28')) throw error;
       failure ??= error;
-      if (error instanceof SqlError && error.code.startsWith('28')) break;
     }
+    if (tried.size === SERVERS_TO_TRY) break;
   }
   throw failure;
 }
 
 function ofGroup(ofMember: Map<string, string>, { values }: ClientSettings): Map<string, string> {
+  refuseUnreadableEncoding(values.get('client_encoding') ?? 'UTF8');
   const parameters = new Map(
     [...ofMember].map(([name, value]) => [name, values.get(name.toLowerCase()) ?? value]),
   );

@@ -1,8 +1,7 @@
 // A client's way from its first byte to a proven name.
 import { TLSSocket, type SecureContext } from 'node:tls';
-import { isLoopback } from '../../config/auth.js';
 import type { WireConfig } from '../../config/types.js';
-import { SqlError, SqlState } from '../../errors.js';
+import { SqlError } from '../../errors.js';
 import { replies } from '../../wire/replies.js';
 import { badRequest, BodyReader, parseStartup, Request } from '../../wire/requests.js';
 import { mechanismsFor, ScramServer } from '../../wire/scram-server.js';
@@ -10,14 +9,19 @@ import { isProtocolOption } from '../client-settings.js';
 import type { Client, Conversation } from '../client.js';
 import { wrongPassword, type Users } from './users.js';
 
-/** Postgres's own limits, for a startup packet and for a password or token. */
+/** Postgres's own limits, for a startup packet, a SCRAM message, and a password or token. */
 const MAX_STARTUP_BYTES = 10_000;
+const MAX_SCRAM_BYTES = 1024;
 const MAX_PASSWORD_BYTES = 65_535;
 
 /** What a client may send before it has been answered. */
 const MAX_EARLY_BYTES = 128 * 1024;
 
+/** As the kernel spells a peer's address. */
+const LOOPBACK = /^(?:::ffff:)?127\.|^::1$/;
+
 const TLS_HANDSHAKE = 0x16;
+const ALPN = 'postgresql';
 const NO = Buffer.from('N');
 const YES = Buffer.from('S');
 
@@ -53,6 +57,8 @@ export class Login implements Conversation {
   readonly idle = true;
   /** Bytes that have arrived and that no step has taken. */
   unread: Buffer = Buffer.alloc(0);
+  /** Why it was ended between steps, if it was. */
+  refusal: SqlError | undefined;
   onClosed: (() => void) | undefined;
   private wake: (() => void) | undefined;
   private tls: ListenerTls | undefined;
@@ -64,7 +70,8 @@ export class Login implements Conversation {
 
   read(bytes: Buffer): void {
     this.unread = this.unread.length === 0 ? bytes : Buffer.concat([this.unread, bytes]);
-    if (this.unread.length > MAX_EARLY_BYTES) throw badRequest('it sent too much before its login had ended');
+    if (this.unread.length > MAX_EARLY_BYTES)
+      throw (this.refusal = badRequest('it sent too much before its login had ended'));
     this.wake?.();
   }
 
@@ -75,26 +82,43 @@ export class Login implements Conversation {
 
   /** Rejects with a SqlError to be sent, or with ClientLeft. */
   async greet(): Promise<Greeting> {
+    while (this.unread.length === 0) await this.more();
+    const isDirect = this.unread[0] === TLS_HANDSHAKE;
+    if (isDirect) this.startDirectTls();
     const asked = new Set<string>();
     for (;;) {
       const startup = parseStartup(await this.startupPacket());
+      // Or a client of another protocol could be led here with the same certificate.
+      if (isDirect && (this.client.socket as TLSSocket).alpnProtocol !== ALPN)
+        throw badRequest(`direct TLS needs the ALPN protocol "${ALPN}"`);
       if (startup.kind === 'cancel') return startup;
       if (startup.kind === 'login') return this.authenticate(startup.minorVersion, startup.parameters);
       if (asked.has(startup.kind) || this.tls) throw badRequest('it asked for encryption twice');
       asked.add(startup.kind);
-      if (startup.kind === 'tls' && this.options.tls) this.startTls(this.options.tls);
+      if (startup.kind === 'tls' && this.options.tls) this.agreeToTls(this.options.tls);
       else this.client.write(NO);
     }
   }
 
-  private startTls(tls: ListenerTls): void {
+  private startDirectTls(): void {
+    const { tls } = this.options;
+    if (!tls) throw badRequest('it began a TLS handshake, and wire.tls is not set');
+    this.client.socket.pause().unshift(this.take(0, this.unread.length));
+    this.startTls(tls);
+  }
+
+  private agreeToTls(tls: ListenerTls): void {
     // They would be taken as having come through TLS.
     if (this.unread.length > 0) throw badRequest('it sent unencrypted data after asking for TLS');
     this.client.write(YES);
+    this.startTls(tls);
+  }
+
+  private startTls(tls: ListenerTls): void {
     this.tls = tls;
     this.client.upgrade(
       (socket) =>
-        new TLSSocket(socket, { isServer: true, secureContext: tls.context, ALPNProtocols: ['postgresql'] }),
+        new TLSSocket(socket, { isServer: true, secureContext: tls.context, ALPNProtocols: [ALPN] }),
     );
   }
 
@@ -112,8 +136,8 @@ export class Login implements Conversation {
       greeting.lastWords.unshift(replies.saslFinal(await this.scram(user)));
       return greeting;
     }
-    const isLocal = isLoopback(client.socket.remoteAddress?.replace(/^::ffff:/, '') ?? '');
-    if (!isLocal && !(options.auth === 'passthrough' && this.tls)) {
+    const isProtected = options.auth === 'passthrough' && this.tls !== undefined;
+    if (!isProtected && !LOOPBACK.test(client.socket.remoteAddress ?? '')) {
       throw new SqlError(
         '28000',
         options.auth === 'trust'
@@ -123,7 +147,7 @@ export class Login implements Conversation {
     }
     if (options.auth === 'trust') return greeting;
     client.write(replies.askCleartext);
-    const password = new BodyReader(await this.passwordMessage()).string();
+    const password = new BodyReader(await this.passwordMessage(MAX_PASSWORD_BYTES)).string();
     if (password === '') throw wrongPassword(user);
     return { ...greeting, password };
   }
@@ -132,7 +156,7 @@ export class Login implements Conversation {
   private async scram(user: string): Promise<string> {
     const certificateHash = this.tls?.certificateHash;
     this.client.write(replies.askSasl(mechanismsFor(certificateHash)));
-    const first = new BodyReader(await this.passwordMessage());
+    const first = new BodyReader(await this.passwordMessage(MAX_SCRAM_BYTES));
     const mechanism = first.string();
     const text = first.take(first.int32()).toString();
     const scram = new ScramServer(
@@ -142,19 +166,13 @@ export class Login implements Conversation {
       certificateHash,
     );
     this.client.write(replies.saslContinue(scram.challenge));
-    const signature = scram.verify((await this.passwordMessage()).toString());
+    const signature = scram.verify((await this.passwordMessage(MAX_SCRAM_BYTES)).toString());
     if (signature === undefined) throw wrongPassword(user);
     return signature;
   }
 
   private async startupPacket(): Promise<Buffer> {
     while (this.unread.length < 4) await this.more();
-    if (this.unread[0] === TLS_HANDSHAKE) {
-      throw new SqlError(
-        SqlState.notSupported,
-        'pgfan does not take direct TLS; use sslnegotiation=postgres',
-      );
-    }
     const length = this.unread.readInt32BE(0);
     if (length < 8 || length > MAX_STARTUP_BYTES)
       throw badRequest(`its startup packet claims a length of ${length >>> 0} bytes`);
@@ -162,11 +180,11 @@ export class Login implements Conversation {
     return this.take(4, length);
   }
 
-  private async passwordMessage(): Promise<Buffer> {
+  private async passwordMessage(maxBytes: number): Promise<Buffer> {
     while (this.unread.length < 5) await this.more();
     if (this.unread[0] === Request.terminate) throw new ClientLeft();
     const length = this.unread.readInt32BE(1);
-    if (this.unread[0] !== Request.password || length < 4 || length > MAX_PASSWORD_BYTES) {
+    if (this.unread[0] !== Request.password || length < 4 || length > maxBytes) {
       throw badRequest('it did not answer the request for a password');
     }
     while (this.unread.length < 1 + length) await this.more();

@@ -72,6 +72,10 @@ function callerOf(name: string, targets: string[]): Caller {
   return { name: `wire/${name}`, access: 'write', targets };
 }
 
+export function notListed(user: string): SqlError {
+  return new SqlError('28000', `"${user}" is not among wire.users`);
+}
+
 export function wrongPassword(user: string): SqlError {
   return new SqlError('28P01', `password authentication failed for user "${user}"`);
 }
