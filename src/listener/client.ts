@@ -17,6 +17,10 @@ export interface Conversation {
   cancel?(): Promise<void>;
   /** Whether ending it now would cost no work. */
   readonly idle: boolean;
+  /** Part of a message has been written, so that an error would land inside it. */
+  readonly midMessage?: boolean;
+  /** It has work to finish even if the socket closes, and will then end the client itself. */
+  readonly finishing?: boolean;
 }
 
 /** One socket of the Postgres protocol listener. */
@@ -48,25 +52,20 @@ export class Client {
 
   /** False asks the writer to wait for `drained`. */
   write(bytes: Buffer): boolean {
-    return this.closed || this.socket.write(bytes);
+    return this.closed || !this.socket.writable || this.socket.write(bytes);
   }
 
   /** Says why, if there is a reason, and closes. */
   end(error?: unknown): void {
     if (this.closed) return;
     const { socket } = this;
+    const canSay = socket.writable && !this.conversation.midMessage;
     this.markClosed();
-    if (error !== undefined) socket.write(replies.error(toSqlError(error), 'FATAL'));
+    if (error !== undefined && canSay) socket.write(replies.error(toSqlError(error), 'FATAL'));
     // Reading on lets the last message arrive: closing with unread input would reset the connection.
     socket.resume().end();
     const timer = setTimeout(() => socket.destroy(), FAREWELL_MS).unref();
     socket.once('close', () => clearTimeout(timer));
-  }
-
-  /** Closes without a word, for where a message would land inside another. */
-  drop(): void {
-    this.socket.destroy();
-    this.markClosed();
   }
 
   endWhenIdle(error: SqlError): void {
@@ -80,7 +79,11 @@ export class Client {
   }
 
   private attach(socket: Socket): void {
-    const drop = (): void => this.drop();
+    const drop = (): void => {
+      this.socket.destroy();
+      if (this.conversation.finishing) this.conversation.drained?.();
+      else this.markClosed();
+    };
     socket.on('data', this.onData).on('error', drop).on('close', drop);
     socket.on('drain', () => this.conversation.drained?.());
   }

@@ -15,9 +15,9 @@ export const STATE_KINDS = [
 export type StateKind = (typeof STATE_KINDS)[number];
 
 export interface SessionEffects {
-  /** The first kind of state that it may leave. */
+  /** The first kind of state that it may leave, or `unsure` if any is. */
   state: StateKind | undefined;
-  /** The prepared statements that it names, in EXECUTE or DEALLOCATE. */
+  /** The names after EXECUTE or DEALLOCATE, which may be those of prepared statements. */
   named: { name: string; runs: boolean }[];
   /** It has DISCARD ALL or DEALLOCATE ALL. */
   deallocatesAll: boolean;
@@ -72,6 +72,7 @@ export function sessionEffectsOf(sql: string, options: ScanOptions): SessionEffe
 class StatementScan {
   private readonly head: Term[] = [];
   private depth = 0;
+  private updates = false;
   /** The depths of the set_config calls that are open. */
   private readonly openSetConfigs: number[] = [];
   private beforePrevious: Term | undefined;
@@ -86,7 +87,8 @@ class StatementScan {
     if ((term === 'temp' || term === 'temporary') && BEFORE_TEMPORARY.has(previous ?? ''))
       this.leave('temporary');
     if (term === 'hold' && previous === 'with' && verb === 'declare') this.leave('held_cursor');
-    if (verb === 'update' && mayName(term, 'pg_settings')) this.leave('set');
+    this.updates ||= term === 'update';
+    if (this.updates && mayName(term, 'pg_settings')) this.leave('set');
     if (verb === 'do' && this.head.length > 1) this.readBlock(term, previous, text());
     this.readStatementName(term, previous, text);
 
@@ -119,16 +121,21 @@ class StatementScan {
     const [verb] = this.head;
     // After AS, as in CREATE TABLE t AS EXECUTE p, a word comes as a name.
     const runs =
-      mayName(previous, 'execute') && (verb === 'execute' || verb === 'explain' || previous !== 'execute');
+      mayName(previous, 'execute') && (verb === 'execute' || verb === 'explain' || verb === 'create');
     const drops = verb === 'deallocate' && this.head.length > 1 && term !== 'prepare' && term !== 'all';
     if (!runs && !drops) return;
     const written = text();
-    const name = written.startsWith('"') ? written.slice(1, -1).replaceAll('""', '"') : written.toLowerCase();
+    const name = written.startsWith('"') ? written.slice(1, -1).replaceAll('""', '"') : foldAscii(written);
     this.effects.named.push({ name, runs });
-    this.leave('prepare');
   }
 
   private leave(state: StateKind | undefined): void {
-    this.effects.state ??= state;
+    if (state === 'unsure') this.effects.state = state;
+    else this.effects.state ??= state;
   }
+}
+
+/** Other characters may be single bytes of a longer one, and the server leaves those alone. */
+function foldAscii(name: string): string {
+  return name.replace(/[A-Z]+/g, (letters) => letters.toLowerCase());
 }

@@ -1,4 +1,5 @@
 import { Request } from '../../wire/requests.js';
+import type { Link } from './link.js';
 
 /** A frame's body, or with no type more of the last one's. */
 export interface Piece {
@@ -11,13 +12,20 @@ export interface Piece {
 /** Counted for each piece, so that a flood of empty messages is bounded too. */
 const PIECE_BYTES = 64;
 
-/** What a client has sent while it has no backend to send it to. */
+/** Past this, the client is not read. */
+const MAX_BYTES = 256 * 1024;
+
+/** What a client has sent that cannot go to a backend yet. */
 export class Backlog {
-  pieces: Piece[] = [];
-  bytes = 0;
+  private pieces: Piece[] = [];
+  private bytes = 0;
 
   get empty(): boolean {
     return this.pieces.length === 0;
+  }
+
+  get full(): boolean {
+    return this.bytes > MAX_BYTES;
   }
 
   /** It only prepares or closes statements, and has not yet asked for an answer. */
@@ -35,7 +43,15 @@ export class Backlog {
 
   add(piece: Piece): void {
     this.pieces.push(piece);
-    this.bytes += piece.end - piece.start + PIECE_BYTES;
+    this.bytes += sizeOf(piece);
+  }
+
+  /** Sends pieces in order, up to one that must wait. */
+  passTo(link: Link): void {
+    const stop = this.pieces.findIndex(
+      ({ type, bytes, start, end }) => !link.forward(type, bytes, start, end),
+    );
+    for (const piece of this.pieces.splice(0, stop < 0 ? Infinity : stop)) this.bytes -= sizeOf(piece);
   }
 
   take(): Piece[] {
@@ -44,6 +60,10 @@ export class Backlog {
     this.bytes = 0;
     return pieces;
   }
+}
+
+function sizeOf({ start, end }: Piece): number {
+  return end - start + PIECE_BYTES;
 }
 
 function prepares({ type }: Piece): boolean {

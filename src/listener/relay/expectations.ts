@@ -1,17 +1,23 @@
 // Which answers a backend still owes. They tell when it is free, and which of them are pgfan's own to swallow.
 import { LinkedList } from '../../pool/linked-list.js';
 
+export type Outcome = 'done' | 'failed' | 'skipped';
+
 export interface Expectation {
   /** `step` is any other message of the extended protocol. `query` is answered by a ReadyForQuery of its own. */
   kind: 'step' | 'execute' | 'sync' | 'query' | 'copyEnd';
   /** pgfan sent it, and the client must not see its answer. */
   hidden?: boolean;
-  /** Told whether it succeeded, or else failed or was skipped. */
-  settled?: (succeeded: boolean) => void;
+  /** Nor its error. */
+  silent?: boolean;
+  /** The statements that its SQL has yet to DEALLOCATE, in order. */
+  drops?: string[];
+  settled?: ((outcome: Outcome) => void) | undefined;
 }
 
 export const STEP: Expectation = { kind: 'step' };
 export const HIDDEN_STEP: Expectation = { kind: 'step', hidden: true };
+export const SILENT_STEP: Expectation = { kind: 'step', hidden: true, silent: true };
 export const EXECUTE: Expectation = { kind: 'execute' };
 export const SYNC: Expectation = { kind: 'sync' };
 export const HIDDEN_SYNC: Expectation = { kind: 'sync', hidden: true };
@@ -32,14 +38,20 @@ export class Expectations {
   /** During COPY FROM STDIN the server ignores Syncs. */
   private copying = false;
   private ignoredSyncs = false;
+  private queryFailed = false;
 
   get settled(): boolean {
     return this.size === 0 && !this.unsynced;
   }
 
-  /** Whether the server will wait for the client before it answers all that was sent. */
-  get needsClient(): boolean {
-    return this.unsynced || this.copying;
+  /** Whether answers will come without any more from the client than a Flush. */
+  get owesAnswers(): boolean {
+    return this.size > 0 && !this.copying;
+  }
+
+  /** What the server is answering now. */
+  get current(): Expectation | undefined {
+    return this.queue.first;
   }
 
   expect(expectation: Expectation): void {
@@ -49,7 +61,7 @@ export class Expectations {
     } else if (kind === 'sync' && this.copying) {
       this.ignoredSyncs = true;
     } else if (this.skipping && kind !== 'sync') {
-      expectation.settled?.(false);
+      expectation.settled?.('skipped');
     } else {
       this.skipping = false;
       if (kind !== 'copyEnd') this.unsynced = kind === 'step' || kind === 'execute';
@@ -58,40 +70,40 @@ export class Expectations {
     }
   }
 
-  /** For an answer that ends one extended message. Returns whether it is hidden. */
+  /** For an answer that ends one extended message, or is part of a query's. Returns whether it is hidden. */
   stepDone(): boolean {
-    const kind = this.head()?.kind;
-    if (kind !== 'step' && kind !== 'execute') return false;
+    const { current } = this;
     this.ignoredSyncs = false;
-    const step = this.shift();
-    step.settled?.(true);
-    return step.hidden === true;
+    if (current?.kind === 'step' || current?.kind === 'execute') this.settle('done');
+    return current?.hidden === true;
   }
 
-  failed(): void {
-    const kind = this.head()?.kind;
+  /** For an ErrorResponse. Returns whether it is hidden. */
+  failed(): boolean {
+    const { current } = this;
     // Whether the server had read those Syncs before it failed, and so ignored them, cannot be known.
     this.confused ||= this.ignoredSyncs;
     this.copying = this.ignoredSyncs = false;
-    if (kind !== 'step' && kind !== 'execute') return;
-    const skipped: Expectation[] = [];
-    while (this.size > 0 && this.queue.first!.kind !== 'sync') skipped.push(this.shift());
-    for (const step of skipped.reverse()) step.settled?.(false);
-    this.skipping = this.size === 0;
-    this.unsynced ||= this.skipping;
+    this.queryFailed = current?.kind === 'query';
+    if (current?.kind === 'step' || current?.kind === 'execute') {
+      this.settle('failed');
+      while (this.current && this.current.kind !== 'sync') this.settle('skipped');
+      this.skipping = this.size === 0;
+      this.unsynced ||= this.skipping;
+    }
+    return current?.silent === true;
   }
 
   /** For a ReadyForQuery. Returns whether it is hidden. */
   ready(): boolean {
-    const head = this.head();
-    if (head?.kind !== 'sync' && head?.kind !== 'query') {
+    const { current, queryFailed } = this;
+    if (current?.kind !== 'sync' && current?.kind !== 'query') {
       this.confused = true;
       return false;
     }
-    this.ignoredSyncs = false;
-    this.shift();
-    this.head();
-    return head.hidden === true;
+    this.ignoredSyncs = this.queryFailed = false;
+    this.settle(queryFailed ? 'failed' : 'done');
+    return current.hidden === true;
   }
 
   /** For a CopyInResponse: takes back the Syncs sent before the end of the data. */
@@ -102,16 +114,16 @@ export class Expectations {
     const kept = [...during.filter(({ kind }) => kind !== 'sync'), ...(end < 0 ? [] : later.slice(end + 1))];
     this.ignoredSyncs = during.some(({ kind }) => kind === 'sync');
     this.copying = end < 0;
-    this.queue = new LinkedList();
     for (const expectation of running ? [running, ...kept] : kept) this.queue.push(expectation);
     this.size = kept.length + (running ? 1 : 0);
-    if (running?.kind === 'execute' && !kept.some(({ kind }) => kind === 'sync')) this.unsynced = true;
+    if (running?.kind === 'execute' && !kept.some(({ kind }) => kind === 'sync' || kind === 'query'))
+      this.unsynced = true;
   }
 
-  /** The end of a COPY that never began has no answer. */
-  private head(): Expectation | undefined {
-    while (this.queue.first?.kind === 'copyEnd') this.shift();
-    return this.queue.first;
+  private settle(outcome: Outcome): void {
+    this.shift().settled?.(outcome);
+    // The end of a COPY that never began has no answer.
+    while (this.current?.kind === 'copyEnd') this.shift();
   }
 
   private shift(): Expectation {

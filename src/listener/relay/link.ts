@@ -1,17 +1,27 @@
-import { thresholdOf, severityOf } from '../../wire/notice-fields.js';
+import { serialize } from 'pg-protocol';
 import type { Backend, FrameTap } from '../../connection/backend.js';
-import type { SqlError } from '../../errors.js';
-import type { Target } from '../../gateway/targets/target.js';
+import { SqlError, SqlState } from '../../errors.js';
+import { messageLevelOf, type Target } from '../../gateway/targets/target.js';
 import type { NoticeTap } from '../../notices/pipeline.js';
 import type { Lease } from '../../pool/pool.js';
+import { DISCARD_ALL } from '../../pool/pooled-backend.js';
+import type { SessionEffects, StateKind } from '../../sql/session-state.js';
 import { HEADER_BYTES, int32At } from '../../wire/frames.js';
 import { FrameType } from '../../wire/messages.js';
-import type { Client } from '../client.js';
+import { severityOf, thresholdOf } from '../../wire/notice-fields.js';
+import { replies } from '../../wire/replies.js';
 import { noticeFrame } from '../notice-frame.js';
-import { Expectations } from './expectations.js';
+import type { Visit } from '../visit.js';
+import { Expectations, type Outcome } from './expectations.js';
+import type { Forwarder } from './forwarder.js';
+import { send, type Line } from './line.js';
 import { Outbox } from './outbox.js';
-import { residueOf, type Residue } from './residue.js';
-import { now, type Line } from './statements.js';
+import { residueOf, restoringSql, type Residue } from './residue.js';
+
+/** Past this, the client is not read until its backend has caught up. */
+const MAX_OWED_ANSWERS = 100_000;
+
+const CANCEL_TIMEOUT_MS = 2000;
 
 const Reply = {
   parseComplete: 0x31,
@@ -28,45 +38,150 @@ const Reply = {
 } as const;
 
 export interface LinkOwner {
-  readonly client: Client;
-  openTap(target: Target): NoticeTap;
-  /** The server has dropped all of this client's prepared statements. */
-  deallocatedAll(): void;
-  /** The server has reported a setting. */
-  reported(name: string, value: string): void;
-  /** The backend has answered something, and may be free. */
-  progressed(): void;
-  lost(reason: SqlError, saidWhy: boolean): void;
+  readonly visit: Visit;
+  readonly forwarder: Forwarder;
+  /** The backend has answered or taken something, and may be free. */
+  moveOn(): void;
 }
 
 /** One client's hold on one backend, and the backend's frames on their way to that client. */
 export class Link implements Line, FrameTap {
-  readonly backend: Backend;
   readonly residue: Residue;
   readonly outbox = new Outbox();
   readonly expectations = new Expectations();
   ownsUnnamed = false;
-  batchStart = now();
-  /** Bytes of a row that have yet to pass. No other message can be put in until they have. */
-  owedBytes = 0;
+  lent: Set<string> | undefined;
+  watchedPortals: Map<string, SessionEffects> | undefined;
 
+  private readonly backend: Backend;
   private readonly toClient = new Outbox();
   private tap: NoticeTap | undefined;
+  /** Bytes of a row that have yet to pass. */
+  private owedBytes = 0;
   private lastWasError = false;
   private paused = false;
+  private awaitingDrain = false;
+  private askedForAnswers = false;
+  /** Cancels on their way. One could hit the next client, so the backend is kept until they have landed. */
+  private cancels = 0;
+  /** A RESET may have undone some of the client's startup settings. */
+  private wasReset = false;
+  /** The reported settings that have changed, with their values before. */
+  private changed: Map<string, string | undefined> | undefined;
 
   constructor(
-    readonly lease: Lease,
-    readonly target: Target,
+    private readonly lease: Lease,
+    private readonly target: Target,
     private readonly owner: LinkOwner,
   ) {
     this.backend = lease.pooled.backend;
     this.residue = residueOf(lease.pooled);
   }
 
-  /** Whether another client could have the backend now. */
+  /** Whether it has answered everything and is in no transaction. */
   get atRest(): boolean {
-    return this.expectations.settled && this.backend.transaction === 'I';
+    return this.expectations.settled && this.backend.transaction === 'I' && this.cancels === 0;
+  }
+
+  get midRow(): boolean {
+    return this.owedBytes > 0;
+  }
+
+  get congested(): boolean {
+    return this.awaitingDrain || this.expectations.size > MAX_OWED_ANSWERS;
+  }
+
+  open(): void {
+    const { told, client } = this.owner.visit;
+    for (const [name, value] of this.backend.parameters) {
+      if (told.get(name) === value) continue;
+      client.write(replies.parameterStatus(name, value));
+      told.set(name, value);
+    }
+    this.backend.divert(this);
+  }
+
+  /** Takes a client's frame, or with no type more of the last one. False means that it must wait for answers. */
+  forward(type: number | undefined, bytes: Buffer, start: number, end: number): boolean {
+    this.askedForAnswers = false;
+    if (type !== undefined) return this.owner.forwarder.forward(this, type, bytes, start, end);
+    this.outbox.forward(bytes, start, end);
+    return true;
+  }
+
+  askForAnswers(): void {
+    if (!this.askedForAnswers) this.outbox.add(serialize.flush());
+    this.askedForAnswers = true;
+  }
+
+  write(): void {
+    const bytes = this.outbox.take(false);
+    if (!bytes || this.backend.write(bytes) || this.awaitingDrain) return;
+    this.awaitingDrain = true;
+    this.backend.transport.socket.once('drain', () => {
+      this.awaitingDrain = false;
+      this.owner.moveOn();
+    });
+  }
+
+  resume(): void {
+    if (this.paused) this.backend.resume();
+    this.paused = false;
+  }
+
+  async cancel(): Promise<void> {
+    const { backend } = this;
+    if (this.expectations.size === 0) return;
+    this.cancels++;
+    // One that may still be on its way would make the backend unsafe for anyone.
+    await backend.cancel(CANCEL_TIMEOUT_MS).catch((error: SqlError) => backend.destroy(error));
+    this.cancels--;
+    this.owner.moveOn();
+  }
+
+  /** At rest, starts to give the client its startup settings again if it needs that. */
+  restoreSettings(): boolean {
+    if (!this.wasReset) return false;
+    const { settings, client } = this.owner.visit;
+    this.wasReset = this.ownsUnnamed = false;
+    const settled = (outcome: Outcome): void => {
+      if (outcome !== 'done')
+        client.end(
+          new SqlError(SqlState.connectionLost, 'the startup settings could not be restored after a RESET'),
+        );
+    };
+    const sql = restoringSql(settings, messageLevelOf(this.target.notices));
+    send(this, serialize.query(sql), { kind: 'query', hidden: true, silent: true, settled });
+    this.write();
+    return true;
+  }
+
+  /** At rest, tells of state that the client's SQL did not show. */
+  takeStock(): StateKind | undefined {
+    const { changed } = this;
+    // A pinned client keeps its link, and must still see a change of verbosity.
+    this.tap = this.changed = this.watchedPortals = undefined;
+    if (this.lent?.size) return 'prepare';
+    // A function has changed a setting that the server reports.
+    if (changed)
+      for (const [name, before] of changed) if (this.backend.parameters.get(name) !== before) return 'set';
+    return undefined;
+  }
+
+  putBack(): void {
+    this.detach();
+    this.lease.putBack();
+  }
+
+  /** For a client that has left, in whatever state. */
+  abandon(reusable: boolean): void {
+    const { lease, backend, expectations } = this;
+    this.detach();
+    if (reusable && expectations.settled && this.cancels === 0) return lease.release(DISCARD_ALL);
+    // Closing the socket rolls back. Without the cancel, the statement would first run to its end.
+    if (expectations.size > 0 && !backend.closedBy) backend.cancel(CANCEL_TIMEOUT_MS).catch(() => undefined);
+    backend.destroy(new SqlError(SqlState.connectionLost, 'its client left'));
+    lease.destroy();
   }
 
   frame(type: number, bytes: Buffer, start: number, end: number): void {
@@ -85,22 +200,23 @@ export class Link implements Line, FrameTap {
 
   endOfRead(): void {
     const bytes = this.toClient.take(true);
-    if (bytes && !this.owner.client.write(bytes)) {
+    if (bytes && !this.owner.visit.client.write(bytes)) {
       this.paused = true;
       this.backend.pause();
     }
-    this.owner.progressed();
+    this.owner.moveOn();
   }
 
   lost(reason: SqlError): void {
+    const { client } = this.owner.visit;
     const bytes = this.toClient.take(true);
-    if (bytes) this.owner.client.write(bytes);
-    this.owner.lost(reason, this.lastWasError || this.owedBytes > 0);
+    if (bytes) client.write(bytes);
+    client.end(this.lastWasError ? undefined : reason);
   }
 
-  resume(): void {
-    if (this.paused) this.backend.resume();
-    this.paused = false;
+  private detach(): void {
+    this.resume();
+    this.backend.divert(undefined);
   }
 
   /** Returns whether the frame is hidden from the client. */
@@ -121,14 +237,16 @@ export class Link implements Line, FrameTap {
       case Reply.portalSuspended:
         return expectations.stepDone();
       case FrameType.error:
-        expectations.failed();
-        return false;
+        return expectations.failed();
       case Reply.copyIn:
         expectations.copyBegan();
         return false;
       case Reply.parameterStatus: {
         const [name = '', value = ''] = bytes.toString('utf8', start, end).split('\0');
-        this.owner.reported(name, value);
+        const { told } = this.owner.visit;
+        this.changed ??= new Map();
+        if (!this.changed.has(name)) this.changed.set(name, told.get(name));
+        told.set(name, value);
         return false;
       }
       default:
@@ -140,21 +258,26 @@ export class Link implements Line, FrameTap {
     // The tags that matter start with D or R, which spares the usual ones a string.
     if (bytes[start] !== 0x44 && bytes[start] !== 0x52) return;
     const tag = bytes.toString('latin1', start, end - 1);
-    if (tag === 'DISCARD ALL' || tag === 'DEALLOCATE ALL') this.owner.deallocatedAll();
+    const name = tag === 'DEALLOCATE' ? this.expectations.current?.drops?.shift() : undefined;
+    if (name !== undefined || tag === 'DISCARD ALL' || tag === 'DEALLOCATE ALL')
+      this.owner.forwarder.dropped(this, name);
     if (tag !== 'DISCARD ALL' && tag !== 'RESET') return;
-    this.residue.stale = true;
+    this.wasReset = true;
     this.lease.pooled.messageLevel = undefined;
   }
 
   private notice(bytes: Buffer, start: number, end: number): void {
     const severity = severityOf(bytes, start, end);
-    const { client, verbosity } = this.target.notices;
-    (this.tap ??= this.owner.openTap(this.target)).push(bytes, start, end, severity);
+    const { client, log, verbosity } = this.target.notices;
+    const { gateway, settings, identity } = this.owner.visit;
+    this.tap ??= gateway.pipeline.open({
+      target: this.target.name,
+      label: settings.values.get('application_name') || undefined,
+      owner: identity.name,
+      log,
+      verbosity,
+    });
+    this.tap.push(bytes, start, end, severity);
     if (severity >= thresholdOf(client)) this.toClient.add(noticeFrame(bytes, start, end, verbosity));
-  }
-
-  /** A pinned client keeps its link, and must still see a change of verbosity. */
-  forgetTap(): void {
-    this.tap = undefined;
   }
 }

@@ -10,15 +10,13 @@ const NO_SETTINGS = new ClientSettings(new Map());
 
 /** A statement on a backend, as far as the requests sent so far will have made it. */
 export interface Preparation {
-  /** When its Parse was sent, by the clock of `statements.ts`. */
+  /** When its Parse was sent, by `tick`; or 0 if that came to nothing. */
   parsedAt: number;
   confirmed: boolean;
 }
 
 export class Residue {
   settings = NO_SETTINGS;
-  /** A RESET may have undone some of them. */
-  stale = false;
   /** By name on the server, the least recently used first. */
   readonly statements = new Map<string, Preparation>();
 }
@@ -34,7 +32,7 @@ export function isDressed(
 ): boolean {
   const residue = residueOf(pooled);
   const sameLevel = messageLevel === undefined || pooled.messageLevel === messageLevel;
-  return sameLevel && !residue.stale && residue.settings.signature === settings.signature;
+  return sameLevel && residue.settings.signature === settings.signature;
 }
 
 /** Gives a backend a client's settings. It is one transaction, so a failure changes none. */
@@ -52,7 +50,7 @@ export async function dress(
   for (const name of before.keys()) if (!settings.values.has(name)) changes.push([name, null]);
   if (messageLevel !== undefined) changes.push([MESSAGE_LEVEL, messageLevel]);
   for (const [name, value] of settings.values) {
-    if (residue.stale || name === MESSAGE_LEVEL || before.get(name) !== value) changes.push([name, value]);
+    if (name === MESSAGE_LEVEL || before.get(name) !== value) changes.push([name, value]);
   }
   // A partial value, such as DateStyle's "ISO", must not keep the rest from the last client.
   const calls = changes.flatMap(([name, value]) =>
@@ -62,20 +60,21 @@ export async function dress(
   );
   await pooled.within(timeoutMs, command(pooled.backend, calls.map((call) => `SELECT ${call};`).join('')));
   residue.settings = settings;
-  residue.stale = false;
   if (messageLevel !== undefined || before.has(MESSAGE_LEVEL) || settings.values.has(MESSAGE_LEVEL))
     pooled.messageLevel = messageLevel;
 }
 
-/** For a pinned client: gives back the startup values that a RESET took, and leaves those that it has SET. */
-export async function redress(pooled: PooledBackend, timeoutMs: number): Promise<void> {
-  const residue = residueOf(pooled);
-  const statements = [...residue.settings.values].map(
-    ([name, value]) =>
-      `SELECT ${setConfig(name, value)} FROM pg_catalog.pg_settings WHERE pg_catalog.lower(name) = ${literal(name)} AND source <> 'session';`,
+/** SQL without rows that gives back the startup values that a RESET took, and leaves those that were SET. */
+export function restoringSql(settings: ClientSettings, messageLevel: string): string {
+  const statements = [...new Map([[MESSAGE_LEVEL, messageLevel], ...settings.values])].map(
+    ([name, value]) => {
+      const listed = `SELECT source <> 'session' FROM pg_catalog.pg_settings WHERE pg_catalog.lower(name) = ${literal(name)}`;
+      // pg_settings lists neither the role nor an application's own settings.
+      const unlisted = `pg_catalog.current_setting(${literal(name)}, true) IN ('', 'none')`;
+      return `SELECT WHERE CASE WHEN COALESCE((${listed}), ${unlisted}) THEN ${setConfig(name, value)} IS NULL END;`;
+    },
   );
-  residue.stale = false;
-  if (statements.length > 0) await pooled.within(timeoutMs, command(pooled.backend, statements.join('')));
+  return statements.join('');
 }
 
 const MESSAGE_LEVEL = 'client_min_messages';

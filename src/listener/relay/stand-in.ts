@@ -1,0 +1,50 @@
+import type { SqlError } from '../../errors.js';
+import { replies } from '../../wire/replies.js';
+import { Request } from '../../wire/requests.js';
+import type { Client } from '../client.js';
+import type { Piece } from './backlog.js';
+import type { Forwarder } from './forwarder.js';
+
+/** A server outside a transaction ignores these too: a client may still be sending a COPY that has failed. */
+export function needsNoAnswer(type: number | undefined): boolean {
+  return type === undefined || type >= Request.copyDone || type === Request.flush;
+}
+
+/** Answers a client in a server's place, when no backend can be had. */
+export class StandIn {
+  /** After a failure, messages are dropped up to the next Sync. */
+  skipping = false;
+
+  constructor(
+    private readonly client: Client,
+    private readonly forwarder: Forwarder,
+  ) {}
+
+  /** Nothing was sent, so the client gets an ordinary error for each request, and can go on. */
+  fail(pieces: Piece[], error: SqlError): void {
+    const failure = replies.error(error, 'ERROR');
+    for (const { type } of pieces) {
+      if (this.skipping || type === Request.sync) {
+        this.skip(type);
+      } else if (!needsNoAnswer(type)) {
+        this.skipping = type !== Request.query && type !== Request.functionCall;
+        this.client.write(this.skipping ? failure : Buffer.concat([failure, replies.ready('I')]));
+      }
+    }
+  }
+
+  skip(type: number | undefined): void {
+    this.skipping = type !== Request.sync;
+    if (!this.skipping) this.client.write(replies.ready('I'));
+  }
+
+  /** A client that waits for this answer may be the very one that holds the backends, as pgbench is. */
+  answerPreparation(pieces: Piece[]): void {
+    const answers = pieces.map(({ type, bytes, start, end }) => {
+      if (type === Request.sync) return replies.ready('I');
+      this.forwarder.takeUnchecked(type!, bytes, start, end);
+      return type === Request.parse ? replies.parseComplete : replies.closeComplete;
+    });
+    this.client.write(Buffer.concat(answers));
+  }
+}
