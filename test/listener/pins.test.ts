@@ -113,3 +113,17 @@ test('an extended COPY as libpq sends it frees its backend, and stays in step if
   expect(await client.value('select count(*) from t')).toBe('1');
   await eventually(async () => expect(await pooler.metric('pgfan_wire_pins_total', '"unsure"')).toBe(1));
 });
+
+test('a query inside an unsynced batch leaves no transaction for the next client', async () => {
+  const { login } = await servePooler(SETUP);
+  const [client, next] = [await login(), await login()];
+  await client.ask(
+    send.parse('', 'insert into t values (1)'),
+    send.bind(),
+    send.execute(),
+    send.query('select 1'),
+  );
+  await client.ask(send.sync);
+  client.write(send.terminate);
+  expect(await next.value('select txid_current_if_assigned() is null')).toBe('t');
+});

@@ -77,6 +77,13 @@ type Turn = typeof turn extends fc.Arbitrary<infer Value> ? Value : never;
 
 function encode(steps: Step[], who: number): Buffer[] {
   return steps.flat().map(([kind, ...args]) => {
+    // Postgres 18 fails at whichever Sync follows a query in a batch, and pgfan sends one for a DEALLOCATE.
+    if (
+      kind === 'query' &&
+      /deallocate [ab]\b/.test(String(args[0])) &&
+      parseInt(String(sharedPostgres().version)) >= 18
+    )
+      return Buffer.concat([send.sync, send.query(String(args[0]).replaceAll('WHO', String(who)))]);
     const maker = send[kind] as Buffer | ((...args: unknown[]) => Buffer);
     const own = args.map((arg) => (typeof arg === 'string' ? arg.replaceAll('WHO', String(who)) : arg));
     return Buffer.isBuffer(maker) ? maker : maker(...own);
@@ -93,7 +100,8 @@ async function play(client: WireClient, turns: Turn[], who: number): Promise<str
     let bytes = Buffer.concat([
       ...encode(steps, who),
       send.sync,
-      send.query("rollback; select 'end of turn'"),
+      send.query('rollback'),
+      send.query("select 'end of turn'"),
     ]);
     for (const cut of cuts) {
       client.write(bytes.subarray(0, cut));

@@ -1,5 +1,6 @@
 // Which answers a backend still owes. They tell when it is free, and which of them are pgfan's own to swallow.
 import { LinkedList } from '../../pool/linked-list.js';
+import type { TransactionStatus } from '../../wire/messages.js';
 
 export type Outcome = 'done' | 'failed' | 'skipped';
 
@@ -29,7 +30,7 @@ export class Expectations {
   unsynced = false;
   /** How many are owed. */
   size = 0;
-  /** The count can no longer be trusted. */
+  /** The count, or the server's word that it is in no transaction, can no longer be trusted. */
   confused = false;
 
   private queue = new LinkedList<Expectation>();
@@ -39,6 +40,7 @@ export class Expectations {
   private copying = false;
   private ignoredSyncs = false;
   private queryFailed = false;
+  private queriedInBatch = false;
 
   get settled(): boolean {
     return this.size === 0 && !this.unsynced;
@@ -64,6 +66,7 @@ export class Expectations {
       expectation.settled?.('skipped');
     } else {
       this.skipping = false;
+      this.queriedInBatch ||= kind === 'query' && this.unsynced;
       if (kind !== 'copyEnd') this.unsynced = kind === 'step' || kind === 'execute';
       this.queue.push(expectation);
       this.size++;
@@ -95,12 +98,14 @@ export class Expectations {
   }
 
   /** For a ReadyForQuery. Returns whether it is hidden. */
-  ready(): boolean {
+  ready(status: TransactionStatus): boolean {
     const { current, queryFailed } = this;
     if (current?.kind !== 'sync' && current?.kind !== 'query') {
       this.confused = true;
       return false;
     }
+    // Postgres 18 leaves such a batch's transaction open, and after the next Sync reports it as over.
+    this.confused ||= this.queriedInBatch && status === 'T';
     this.ignoredSyncs = this.queryFailed = false;
     this.settle(queryFailed ? 'failed' : 'done');
     return current.hidden === true;

@@ -224,7 +224,7 @@ export class Link implements Line, FrameTap {
     const { expectations } = this;
     switch (type) {
       case Reply.ready:
-        return expectations.ready();
+        return expectations.ready(this.backend.transaction);
       case Reply.commandComplete:
         this.readTag(bytes, start, end);
         return expectations.stepDone();
