@@ -9,6 +9,9 @@ import { fieldsOf, send, WireClient, type Reply } from '../support/wire-client.j
 const SETUP = `create table sink (n int);
   create function noisy() returns int language plpgsql as $$ begin raise notice 'hello'; return 1; end $$`;
 
+/** Postgres 18 itself goes on to fail with an internal error. */
+const TAKES_QUERY_IN_BATCH = parseInt(sharedPostgres().version) < 18;
+
 const RUNS = Number(process.env.PGFAN_TEST_RUNS ?? 150);
 
 /** Messages, with the client's number in place of WHO so that another client's statement would show. */
@@ -77,16 +80,10 @@ type Turn = typeof turn extends fc.Arbitrary<infer Value> ? Value : never;
 
 function encode(steps: Step[], who: number): Buffer[] {
   return steps.flat().map(([kind, ...args]) => {
-    // Postgres 18 fails at whichever Sync follows a query in a batch, and pgfan sends one for a DEALLOCATE.
-    if (
-      kind === 'query' &&
-      /deallocate [ab]\b/.test(String(args[0])) &&
-      parseInt(String(sharedPostgres().version)) >= 18
-    )
-      return Buffer.concat([send.sync, send.query(String(args[0]).replaceAll('WHO', String(who)))]);
     const maker = send[kind] as Buffer | ((...args: unknown[]) => Buffer);
     const own = args.map((arg) => (typeof arg === 'string' ? arg.replaceAll('WHO', String(who)) : arg));
-    return Buffer.isBuffer(maker) ? maker : maker(...own);
+    const bytes = Buffer.isBuffer(maker) ? maker : maker(...own);
+    return kind === 'query' && !TAKES_QUERY_IN_BATCH ? Buffer.concat([send.sync, bytes]) : bytes;
   });
 }
 
