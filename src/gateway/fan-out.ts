@@ -8,10 +8,8 @@ import { roundMs, Stop, type FanOutStatus } from './outcome.js';
 import type { FanOutput, Reduction } from './output/output.js';
 import type { QueryRequest } from './request.js';
 import { TargetRun, type RunContext } from './run/target-run.js';
+import { startInTurns } from './start-turns.js';
 import { WaitSet } from './wait-set.js';
-
-/** Targets started in one turn of the event loop, so that a huge fan-out does not hold up other callers. */
-const STARTS_PER_TURN = 200;
 
 export interface FanOutOptions {
   id: string;
@@ -96,18 +94,12 @@ export class FanOut implements RunContext {
     const { timeoutMs } = this.request;
     const timeOut = (): void => this.stopAll('timeout', `timeoutMs (${timeoutMs} ms) ran out`);
     const deadline = timeoutMs === undefined ? undefined : setTimeout(timeOut, timeoutMs);
-    this.startFrom(0);
+    void startInTurns(this.runs, this, { priority: this.request.priority, background: this.background });
     await this.waitSet.allFinished;
     this.resets.end();
     if (this.output.conclude) this.reduction = await this.output.conclude(this);
     clearTimeout(deadline);
     this.durationMs = roundMs(performance.now() - this.startedAt);
-  }
-
-  private startFrom(first: number): void {
-    const next = first + STARTS_PER_TURN;
-    for (const run of this.runs.slice(first, next)) void run.start();
-    if (next < this.runs.length) setImmediate(() => this.startFrom(next));
   }
 
   private stopAll(status: 'timeout' | 'canceled', why: string): void {

@@ -1,4 +1,4 @@
-const FIRST_CHUNK_BYTES = 512;
+const FIRST_CHUNK_BYTES = 256;
 const LARGEST_CHUNK_BYTES = 256 * 1024;
 const NO_BYTES = Buffer.alloc(0);
 const NO_VIEW = new DataView(new ArrayBuffer(0));

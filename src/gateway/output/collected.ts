@@ -2,18 +2,18 @@
 import type { Verbosity } from '../../config/types.js';
 import { writeNoticeFields } from '../../notices/notice-json.js';
 import { ByteWriter } from '../../values/byte-writer.js';
-import { RowEncoder, type Column, type ValueFormat } from '../../values/row-encoder.js';
+import type { Column, RowEncoder } from '../../values/row-encoder.js';
 import type { Severity } from '../../wire/notice-fields.js';
 import { hasResults, type Outcome } from '../outcome.js';
 import { valueFormatOf, type QueryRequest } from '../request.js';
 import type { AnswerBudget } from './answer-budget.js';
 import { HeldShare } from './held-share.js';
 import { pushArray, type JsonParts } from './json-parts.js';
+import { Layouts } from './layouts.js';
 import { NoticeAllowance } from './notice-allowance.js';
 import type { AnswerOutput, Completion, Coverage, Group, Producer, TargetOutput } from './output.js';
 import {
   closingFields,
-  columnsJson,
   completionFields,
   coverageFields,
   lastCompletion,
@@ -49,7 +49,7 @@ export class CollectedOutput implements AnswerOutput {
   readonly results: CollectedResult[] = [];
   /** Further members of the answer, each with its leading comma. */
   readonly extras: JsonParts = [];
-  readonly format: ValueFormat;
+  readonly layouts: Layouts;
   readonly maxNotices: number;
   private readonly targetOptions: ResultOptions;
 
@@ -58,7 +58,7 @@ export class CollectedOutput implements AnswerOutput {
     readonly budget: AnswerBudget,
     readonly onNotice?: NoticeListener,
   ) {
-    this.format = valueFormatOf(request);
+    this.layouts = new Layouts(valueFormatOf(request));
     this.maxNotices = request.notices?.max ?? DEFAULT_MAX_NOTICES;
     this.targetOptions = { withoutRows: request.reduce !== undefined };
   }
@@ -105,8 +105,7 @@ export class CollectedResult implements TargetOutput {
   }
 
   columns(columns: Column[], isoDates: boolean): void {
-    this.encoder = new RowEncoder(columns, this.answer.format, { isoDates });
-    this.currentColumns = columnsJson(columns);
+    ({ encoder: this.encoder, json: this.currentColumns } = this.answer.layouts.of(columns, isoDates));
     this.share.charge(this.currentColumns.length);
   }
 

@@ -2,19 +2,19 @@
 import type { Writable } from 'node:stream';
 import type { Verbosity } from '../../config/types.js';
 import { writeNoticeFields } from '../../notices/notice-json.js';
-import { RowEncoder, type Column, type ValueFormat } from '../../values/row-encoder.js';
+import type { Column, RowEncoder } from '../../values/row-encoder.js';
 import type { Severity } from '../../wire/notice-fields.js';
 import { hasResults, type FanOutStatus, type Outcome } from '../outcome.js';
 import { valueFormatOf, type QueryRequest } from '../request.js';
 import type { AnswerBudget } from './answer-budget.js';
 import { CollectedOutput, CollectedResult } from './collected.js';
 import { HeldShare } from './held-share.js';
+import { Layouts } from './layouts.js';
 import { NoticeAllowance } from './notice-allowance.js';
 import { Outflow } from './outflow.js';
 import type { AnswerOutput, Completion, Coverage, Group, Producer, TargetOutput } from './output.js';
 import {
   closingFields,
-  columnsJson,
   completionFields,
   coverageFields,
   lastCompletion,
@@ -25,7 +25,7 @@ const EVENT_END = Buffer.from('}\n');
 
 export class EventStream implements AnswerOutput {
   private outflow!: Outflow;
-  private readonly format: ValueFormat;
+  private readonly layouts: Layouts;
   private readonly maxNotices: number;
 
   /** `openDestination` is called once the request has been accepted, so that a refusal can still be sent. */
@@ -34,7 +34,7 @@ export class EventStream implements AnswerOutput {
     private readonly budget: AnswerBudget,
     private readonly openDestination: () => Writable,
   ) {
-    this.format = valueFormatOf(request);
+    this.layouts = new Layouts(valueFormatOf(request));
     this.maxNotices = request.notices?.max ?? Infinity;
   }
 
@@ -47,7 +47,7 @@ export class EventStream implements AnswerOutput {
     return new TargetEvents(
       producer,
       this.outflow,
-      this.format,
+      this.layouts,
       new NoticeAllowance(this.maxNotices),
       new HeldShare(this.budget, producer),
       this.request.progress === true,
@@ -82,7 +82,7 @@ class TargetEvents implements TargetOutput {
   constructor(
     private readonly producer: Producer,
     private readonly outflow: Outflow,
-    private readonly format: ValueFormat,
+    private readonly layouts: Layouts,
     private readonly allowance: NoticeAllowance,
     private readonly share: HeldShare,
     private readonly tellsProgress: boolean,
@@ -93,9 +93,10 @@ class TargetEvents implements TargetOutput {
   }
 
   columns(columns: Column[], isoDates: boolean): void {
-    this.encoder = new RowEncoder(columns, this.format, { isoDates });
+    const { encoder, json } = this.layouts.of(columns, isoDates);
+    this.encoder = encoder;
     this.rowPrefix ??= Buffer.from(`${this.opening('row')}"row":`);
-    this.outflow.text(`${this.opening('columns')}"columns":${columnsJson(columns)}}\n`);
+    this.outflow.text(`${this.opening('columns')}"columns":${json}}\n`);
   }
 
   row(bytes: Buffer, start: number, end: number): void {

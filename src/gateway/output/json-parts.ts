@@ -10,11 +10,20 @@ const WORTH_ITS_OWN_WRITE = 4096;
 export function toChunks(parts: JsonParts): Buffer[] {
   const chunks: Buffer[] = [];
   const joined = new ByteWriter(16 * 1024);
+  // Each write of a string is a call into native code, so neighbours are written as one.
+  let text = '';
   for (const part of parts) {
-    if (typeof part === 'string') joined.text(part);
-    else if (part.length < WORTH_ITS_OWN_WRITE) joined.copy(part);
+    if (typeof part === 'string' && text.length < WORTH_ITS_OWN_WRITE) {
+      text += part;
+      continue;
+    }
+    joined.text(text);
+    text = typeof part === 'string' ? part : '';
+    if (typeof part === 'string') continue;
+    if (part.length < WORTH_ITS_OWN_WRITE) joined.copy(part);
     else chunks.push(...joined.take(), part);
   }
+  joined.text(text);
   return chunks.concat(joined.take());
 }
 

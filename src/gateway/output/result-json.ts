@@ -1,11 +1,6 @@
 // The fields that a target's result has in every JSON form, written without their braces.
-import type { Column } from '../../values/row-encoder.js';
 import type { Outcome } from '../outcome.js';
 import type { Completion, Coverage } from './output.js';
-
-export function columnsJson(columns: Column[]): string {
-  return JSON.stringify(columns.map(({ name, type }) => ({ name, type: type.name, oid: type.oid })));
-}
 
 export function completionFields({ command, rowCount, truncated }: Completion): string {
   return `"command":${JSON.stringify(command)},"rowCount":${rowCount}${truncated ? ',"truncated":true' : ''}`;
