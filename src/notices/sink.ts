@@ -34,7 +34,7 @@ export function allocateSink(name: string, share: Share): SinkMemory {
   return { name, queue, feed, state: new SinkState().memory, bell: new Bell().memory };
 }
 
-export interface SinkParts {
+interface SinkParts {
   config: SinkConfig;
   workers: number;
   share: Share;
@@ -62,6 +62,8 @@ export class Sink {
     this.bell = new Bell(memory.bell);
     this.rings = [...new Set([memory.queue, memory.feed])].map((ring) => new Ring(ring));
     this.firstOwnNotice = backlog.to.notice;
+    const recovered = backlog.to.notice - backlog.from.notice;
+    if (recovered > 0) this.log.info({ recovered }, 'notices that an earlier run spooled are written first');
     this.intake = new Intake(this.rings[0]!, spoolBell ?? this.bell, share, backlog.to, () =>
       this.reportShedding(),
     );

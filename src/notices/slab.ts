@@ -1,6 +1,6 @@
 // A slab holds raw notices that came from one source in one read, or else stands for one gap line.
 // It needs nothing outside itself, so it moves between rings and the spool as plain bytes.
-// Changing this layout changes the spool's format.
+// Changing this layout, the order of VERBOSITIES or the numbers of Severity changes the spool's format.
 import { VERBOSITIES, type Verbosity } from '../config/types.js';
 import { MAX_ESCAPE_GROWTH, viewOf } from '../values/json-string.js';
 import type { Severity } from '../wire/notice-fields.js';

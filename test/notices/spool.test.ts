@@ -78,6 +78,8 @@ it('goes on after a restart just where the sink stopped, and counts recovered no
   const second = await startPipeline([fileSink(new Fifo(dir, 'unread').path)], settings);
   raiseMany(second.tap(), 5, 0, 3000);
   expect(second.sink()).toMatchObject({ recovered: 3000 - written, pending: 5, written: 0 });
+  expect(first.said(/earlier run/)).toEqual([]);
+  expect(second.said(/earlier run/)).toMatchObject([{ sink: 'file', recovered: 3000 - written }]);
   await second.pipeline.close(20_000);
 
   const third = await startPipeline([fileSink(path)], settings);
