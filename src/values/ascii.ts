@@ -30,6 +30,13 @@ export const Ascii = {
 /** What a scanner returns in place of a position when the text is not what it looks for. */
 export const NO_MATCH = -1;
 
+/** A table by byte, with 1 for each of `members`. */
+export function byteSet(members: string): Uint8Array {
+  const set = new Uint8Array(256);
+  for (const byte of Buffer.from(members)) set[byte] = 1;
+  return set;
+}
+
 /** Where `literal` ends, if it is at `start`. */
 export function literalEnd(source: Buffer, start: number, end: number, literal: string): number {
   if (start + literal.length > end) return NO_MATCH;

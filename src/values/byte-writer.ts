@@ -6,7 +6,7 @@ const NO_VIEW = new DataView(new ArrayBuffer(0));
 /** Below this, a loop beats the call into native code. */
 const NATIVE_COPY_BYTES = 48;
 
-/** Writes `source[start..end)`, one value as Postgres sent it, as JSON. */
+/** Writes `source[start..end)`, one value as Postgres sent it, as JSON, CSV or COPY text. */
 export type ValueWriter = (out: ByteWriter, source: Buffer, start: number, end: number) => void;
 
 /**

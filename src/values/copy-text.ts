@@ -1,7 +1,8 @@
 // DataRow bytes to lines for COPY FROM, and the column types that can take them in another database.
 import { Ascii } from './ascii.js';
 import { ByteWriter, type ValueWriter } from './byte-writer.js';
-import { hexWriter, LineEncoder, type LineFormat } from './delimited.js';
+import { LineEncoder, type LineFormat } from './delimited.js';
+import { hexWriter } from './hex.js';
 import type { Column } from './row-encoder.js';
 import { builtinType, type PgType } from './types.js';
 
@@ -44,22 +45,22 @@ export function copyEncoder(
   onOtherDateStyle: (column: Column) => void,
 ): LineEncoder {
   const writers = columns.map((column): ValueWriter => {
-    if (!HOLDS_DATES.test(portableType(column))) return column.binary ? writeHex : writeEscaped;
+    if (!HOLDS_DATES.test(portableType(column))) return column.binary ? writeHex : writeCopyText;
     const isArray = column.type.kind === 'array';
     // The values are checked, since a server reports a new DateStyle late, and a local one never.
     return (out, source, start, end) => {
       if (!startsWithYear(source, isArray ? afterBounds(source, start, end) : start, end))
         onOtherDateStyle(column);
-      writeEscaped(out, source, start, end);
+      writeCopyText(out, source, start, end);
     };
   });
   const out = new ByteWriter();
   const leadBytes = Buffer.from(lead);
-  writeEscaped(out, leadBytes, 0, leadBytes.length);
+  writeCopyText(out, leadBytes, 0, leadBytes.length);
   return new LineEncoder(COPY_TEXT, writers, Buffer.concat(out.take()));
 }
 
-function writeEscaped(out: ByteWriter, source: Buffer, start: number, end: number): void {
+function writeCopyText(out: ByteWriter, source: Buffer, start: number, end: number): void {
   let copied = start;
   for (let at = start; at < end; at++) {
     const letter = ESCAPES[source[at]!]!;

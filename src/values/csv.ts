@@ -1,7 +1,8 @@
 // DataRow bytes to RFC 4180 lines.
-import { Ascii } from './ascii.js';
+import { Ascii, byteSet } from './ascii.js';
 import { ByteWriter, type ValueWriter } from './byte-writer.js';
-import { hexWriter, LineEncoder, type LineFormat } from './delimited.js';
+import { LineEncoder, type LineFormat } from './delimited.js';
+import { hexWriter } from './hex.js';
 import { sequenceLength } from './json-string.js';
 import type { Column } from './row-encoder.js';
 import type { PgType } from './types.js';
@@ -9,9 +10,6 @@ import type { PgType } from './types.js';
 const CSV: LineFormat = { delimiter: Ascii.comma, nullText: Buffer.alloc(0), ending: Buffer.from('\r\n') };
 const APOSTROPHE = 0x27;
 const REPLACEMENT = Buffer.from('\ufffd');
-
-const byteSet = (characters: string): Uint8Array =>
-  Uint8Array.from({ length: 256 }, (_, code) => Number(characters.includes(String.fromCharCode(code))));
 
 const NEEDS_QUOTES = byteSet('",\r\n');
 const STARTS_FORMULA = byteSet('=+-@\t\r\n');
@@ -57,13 +55,13 @@ function writeField(out: ByteWriter, source: Buffer, start: number, end: number,
   }
   if (quoted) out.byte(Ascii.quote);
   if (guard) out.byte(APOSTROPHE);
-  if (quoted || allBits >= 0x80) writeEscaped(out, source, start, end);
+  if (quoted || allBits >= 0x80) writeCsvText(out, source, start, end);
   else out.copy(source, start, end);
   if (quoted) out.byte(Ascii.quote);
 }
 
 /** Doubles quotes, and turns invalid UTF-8 into U+FFFD. */
-function writeEscaped(out: ByteWriter, source: Buffer, start: number, end: number): void {
+function writeCsvText(out: ByteWriter, source: Buffer, start: number, end: number): void {
   let copied = start;
   for (let at = start; at < end;) {
     const byte = source[at]!;

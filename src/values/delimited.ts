@@ -3,8 +3,6 @@ import type { ByteWriter, ValueWriter } from './byte-writer.js';
 import { viewOf } from './json-string.js';
 import { checkRow } from './row-encoder.js';
 
-const HEX_PIECE_BYTES = 16 * 1024;
-
 export interface LineFormat {
   delimiter: number;
   nullText: Buffer;
@@ -36,15 +34,4 @@ export class LineEncoder {
     }
     out.copy(ending);
   }
-}
-
-/** Writes binary data as `opening` and then hexadecimal digits, which is the form of a bytea. */
-export function hexWriter(opening: string): ValueWriter {
-  const openingBytes = Buffer.from(opening);
-  return (out, source, start, end) => {
-    out.copy(openingBytes);
-    for (let from = start; from < end; from += HEX_PIECE_BYTES) {
-      out.text(source.toString('hex', from, Math.min(end, from + HEX_PIECE_BYTES)));
-    }
-  };
 }

@@ -1,6 +1,6 @@
 // json and jsonb values are copied, not parsed, so that they keep every digit. They are checked first,
 // because one that is not JSON would corrupt the whole answer.
-import { Ascii, literalEnd, NO_MATCH, numberEnd } from './ascii.js';
+import { Ascii, byteSet, literalEnd, NO_MATCH, numberEnd } from './ascii.js';
 import type { ByteWriter } from './byte-writer.js';
 import { isPlainWord, sequenceLength, viewOf, writeJsonString } from './json-string.js';
 
@@ -122,10 +122,4 @@ function escapeLength(source: Buffer, start: number, end: number): number {
   if (start + 6 > end || source[start + 1] !== Ascii.lowerU) return NO_MATCH;
   for (let at = start + 2; at < start + 6; at++) if (!HEX_DIGITS[source[at]!]) return NO_MATCH;
   return 6;
-}
-
-function byteSet(members: string): Uint8Array {
-  const set = new Uint8Array(256);
-  for (const byte of Buffer.from(members)) set[byte] = 1;
-  return set;
 }

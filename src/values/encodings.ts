@@ -3,6 +3,7 @@ import { Ascii, NO_MATCH } from './ascii.js';
 import type { ByteWriter, ValueWriter } from './byte-writer.js';
 import { arrayWriter, vectorWriter, writeHstore } from './containers.js';
 import { writeEmbeddedJson } from './embedded-json.js';
+import { hexWriter } from './hex.js';
 import { viewOf, writeJsonString } from './json-string.js';
 import { MAX_GROWTH, type Put, putBool, putNumber, putTimestamp } from './scalars.js';
 import type { PgType } from './types.js';
@@ -20,8 +21,7 @@ const BOOL: Encoding = { shortcut: 'bool', write: orString(putBool) };
 const NUMBER: Encoding = { shortcut: 'number', write: orString(putNumber) };
 const TIMESTAMP: Encoding = { shortcut: 'timestamp', write: orString(putTimestamp) };
 
-const HEX_OPENING = Buffer.from('"\\\\x');
-const HEX_PIECE_BYTES = 16 * 1024;
+const writeOpenHexString = hexWriter('"\\\\x');
 
 export function encodingOf(type: PgType, options: { bareBigNumbers: boolean; isoDates: boolean }): Encoding {
   switch (type.kind) {
@@ -60,9 +60,6 @@ function orString(put: Put): ValueWriter {
 
 /** Binary data in the form of a bytea. */
 function writeHex(out: ByteWriter, source: Buffer, start: number, end: number): void {
-  out.copy(HEX_OPENING);
-  for (let from = start; from < end; from += HEX_PIECE_BYTES) {
-    out.text(source.toString('hex', from, Math.min(end, from + HEX_PIECE_BYTES)));
-  }
+  writeOpenHexString(out, source, start, end);
   out.byte(Ascii.quote);
 }
