@@ -33,7 +33,7 @@ export interface Conninfo {
   tls: TlsSettings;
 }
 
-export interface ParseOptions {
+interface ParseOptions {
   env?: NodeJS.ProcessEnv;
   /** False for a DSN from a remote caller, who may not borrow this machine's files or identity. */
   ambient?: boolean;

@@ -4,7 +4,7 @@ import { inHome } from './ambient.js';
 import type { Keyword, Settings } from './keywords.js';
 
 const SSL_MODES = ['disable', 'allow', 'prefer', 'require', 'verify-ca', 'verify-full'] as const;
-export type SslMode = (typeof SSL_MODES)[number];
+type SslMode = (typeof SSL_MODES)[number];
 
 /** Files are only named here. They are read at each connect, and as in libpq may be missing. */
 export interface TlsSettings {

@@ -30,7 +30,7 @@ export class Literal {
   }
 }
 
-export interface OptionalField {
+interface OptionalField {
   type: number;
   key: Literal;
 }

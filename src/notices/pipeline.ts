@@ -23,7 +23,7 @@ const STOP_PART = 0.05;
 const NO_BACKLOG: Backlog = { from: { line: 0, notice: 0 }, to: { line: 0, notice: 0 } };
 
 /** For each sink, received = filtered + written + dropped + pending. */
-export interface NoticeStats {
+interface NoticeStats {
   received: number;
   filtered: number;
   bufferedBytes: number;

@@ -13,7 +13,7 @@ const BATCH_MS = 20;
 const BLOCKED_MS = 250;
 const FLUSH_CHECK_MS = 2;
 
-export interface ServiceLog {
+interface ServiceLog {
   log: Logger;
   /** How many lines did not fit in the buffer. */
   dropped(): number;

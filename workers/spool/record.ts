@@ -34,7 +34,7 @@ export function buildRecord(parts: Buffer[]): Buffer {
   return built.subarray(0, end);
 }
 
-export interface FoundRecord {
+interface FoundRecord {
   start: number;
   end: number;
   /** Valid until the next record is read. */
