@@ -162,9 +162,13 @@ async function textOf(body: AsyncIterable<Buffer>): Promise<string> {
 
 /** A load balancer sees only the start of a large body, so a session's replica is named in a header too. */
 function instanceHeader({ body }: Call): Record<string, string> | undefined {
-  const session = (body as { session?: unknown } | undefined)?.session;
-  const instance = typeof session === 'string' && /^[a-z\d]+(?=-)/i.exec(session)?.[0];
+  const instance = instanceOf((body as { session?: unknown } | undefined)?.session);
   return instance ? { 'pgfan-instance': instance } : undefined;
+}
+
+/** The replica that made an id. */
+export function instanceOf(id: unknown): string | undefined {
+  return typeof id === 'string' ? /^[a-z\d]+(?=-)/i.exec(id)?.[0] : undefined;
 }
 
 function queryString({ query = {} }: Call): string {

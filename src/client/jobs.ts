@@ -1,17 +1,7 @@
 import { withRows } from './decode.js';
 import type { Call, Exchange } from './exchange.js';
-import type {
-  CallOptions,
-  JobResultPage,
-  Jobs,
-  JobStatus,
-  PageOptions,
-  TargetResult,
-  WaitResult,
-} from './types.js';
-
-/** Under the idle timeout of common proxies. */
-const POLL_MS = 25_000;
+import type { CallOptions, JobResultPage, Jobs, JobStatus, PageOptions, TargetResult } from './types.js';
+import { POLL_MS, waitForJobs } from './wait.js';
 
 const pathOf = (id: string): string => `/v1/jobs/${encodeURIComponent(id)}`;
 const hasEnded = (status: JobStatus): boolean => status !== 'queued' && status !== 'running';
@@ -50,18 +40,7 @@ export function jobsOver(exchange: Exchange): Jobs {
       }
     },
 
-    async wait(ids, { mode, waitMs, signal } = {}) {
-      const body = { ids: [ids].flat(), mode, waitMs: waitMs ?? POLL_MS };
-      for (;;) {
-        const tally = await exchange.json<WaitResult>(
-          { method: 'POST', path: '/v1/jobs/wait', body },
-          { signal },
-        );
-        const isMet = mode === 'all' ? tally.pending.length === 0 : tally.done.length > 0;
-        if (isMet || tally.gone.length > 0 || waitMs !== undefined) return tally;
-      }
-    },
-
+    wait: (ids, options) => waitForJobs(exchange, [ids].flat(), options),
     cancel: (id, options) => exchange.json({ method: 'POST', path: `${pathOf(id)}/cancel` }, options),
     delete: (id, options) => exchange.json({ method: 'DELETE', path: pathOf(id) }, options),
     retry: (id, { targets, signal } = {}) =>

@@ -98,6 +98,26 @@ test('what one replica would answer wrongly is refused, with the way out', async
   expect((await call('GET', path, undefined, on('b'))).body.notices.log).toBe('off');
 });
 
+test("the client waits for several replicas' jobs at once", async () => {
+  const { call, url } = await startBalanced();
+  const { jobs } = createClient({ url });
+  const submit = async (body: object, instance: string) =>
+    (await call('POST', '/v1/jobs', body, on(instance))).body.id;
+  const ids = [await submit(SLEEP, 'a'), await submit(SLEEP, 'b'), await submit(SLEEP, 'a')];
+  const [first, second, third] = ids;
+  expect(await jobs.wait(ids, { waitMs: 1 })).toEqual({ done: [], pending: ids, gone: [] });
+  expect(await jobs.wait([first, 'b-x'])).toEqual({ done: [], pending: [first], gone: ['b-x'] });
+  await expect(jobs.wait(ids, { signal: AbortSignal.timeout(20) })).rejects.toMatchObject({
+    name: 'TimeoutError',
+  });
+
+  const [any, all] = [jobs.wait(ids), jobs.wait(ids, { mode: 'all' })];
+  await jobs.cancel(second);
+  expect(await any).toEqual({ done: [second], pending: [first, third], gone: [] });
+  await Promise.all([jobs.cancel(first), jobs.cancel(third)]);
+  expect(await all).toEqual({ done: ids, pending: [], gone: [] });
+});
+
 test('hang-ups and cancels reach the server, and a draining replica finishes its sessions', async () => {
   const { a, call, query, openStream, sleepers, markedDown, database } = await startBalanced();
   const caller = new AbortController();
