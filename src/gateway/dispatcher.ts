@@ -130,8 +130,13 @@ export class Dispatcher {
   private refuseIfFull(targets: number, requestBytes: number): void {
     const { queuedTargets, totalRequestBytes } = this.parts.limits;
     if (this.queuedTargets + targets > queuedTargets) {
-      const state = `${this.queuedTargets} targets are waiting and this request has ${targets}`;
-      throw new Refusal('queue_full', `${state}, which is over limits.queuedTargets (${queuedTargets})`);
+      const limit = `limits.queuedTargets (${queuedTargets})`;
+      throw new Refusal(
+        'queue_full',
+        targets > queuedTargets
+          ? `this request's ${targets} targets can never fit ${limit}, so a retry will not help: split it, or raise the limit`
+          : `${this.queuedTargets} targets are waiting and this request has ${targets}, which is over ${limit}`,
+      );
     }
     if (this.heldRequestBytes > 0 && this.heldRequestBytes + requestBytes > totalRequestBytes) {
       const limit = `limits.totalRequestBytes (${totalRequestBytes} bytes)`;

@@ -72,6 +72,13 @@ test('queuedTargets refuses what would not fit, and counts only targets that wai
   await eventually(async () => expect((await submit('*')).status).toBe(202));
 });
 
+test('a request with more targets than queuedTargets is told that a retry will not help', async () => {
+  const { call } = await serveWith({ queuedTargets: 1 });
+  expect(await call('POST', '/v1/query', { targets: '*', sql: '' })).toMatchObject(
+    tryLater('2 targets can never fit limits.queuedTargets (1)'),
+  );
+});
+
 const ENDLESS = `select repeat('x', 1000), generate_series(1, 1e12::int8)`;
 
 test.each([
