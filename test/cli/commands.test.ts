@@ -1,11 +1,12 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Command } from 'commander';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 import { addQueryCommand } from '../../src/cli/query/command.js';
 import { addConnectionsCommand, addJobsCommand, addNoticesCommand } from '../../src/cli/service/commands.js';
 import { freePort } from '../../src/local-postgres/free-port.js';
-import { createDatabase, sharedPostgres } from '../support/postgres.js';
+import { Certificates } from '../support/certificates.js';
+import { createDatabase, sharedPostgres, startPostgres } from '../support/postgres.js';
 import { tempFolder } from '../support/process.js';
 import { activeQueries, eventually, serveForFile } from '../support/service.js';
 import { pgfan, sleepUnlessIn, start } from './support.js';
@@ -94,6 +95,36 @@ test('check tries every connection and discovered database, and shows no secret'
     code: 2,
     stderr: expect.stringContaining('"connections"'),
   });
+});
+
+test('check tells verified TLS from unverified and from none', async () => {
+  const certificates = new Certificates();
+  onTestFinished(() => certificates.remove());
+  const issuer = certificates.create('authority');
+  const { cert, key } = certificates.create('db', { issuer, altNames: 'IP:127.0.0.1' });
+  const cluster = await startPostgres({
+    settings: { ssl: 'on' },
+    files: { 'server.crt': cert, 'server.key': key },
+  });
+  onTestFinished(() => cluster.destroy());
+  const dsn = `host=127.0.0.1 port=${cluster.port} user=postgres`;
+  const { code, stdout } = await pgfan([
+    'check',
+    `full=${dsn} sslmode=verify-full sslrootcert=${issuer.certFile}`,
+    `chain=${dsn} sslmode=verify-ca sslrootcert=${issuer.certFile}`,
+    `blind=${dsn} sslmode=require`,
+    `plain=${dsn} sslmode=disable`,
+    `foreign=${dsn} sslmode=verify-full sslrootcert=${certificates.create('other').certFile}`,
+  ]);
+  expect(code).toBe(1);
+  for (const line of [
+    /full +ok +\S+ +TLSv1\.3 +\d/,
+    /chain +ok +\S+ +TLSv1\.3 +\d/,
+    /blind +ok +\S+ +TLSv1\.3, unverified +\d/,
+    /plain +ok +\S+ +none +\d/,
+    /foreign: .*\n.*Point sslrootcert/,
+  ])
+    expect(stdout).toMatch(line);
 });
 
 test('every help has examples, and fits 80 columns', () => {
