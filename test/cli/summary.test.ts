@@ -68,6 +68,26 @@ test('says committed only of what was', () => {
   expect(said({ quiet: true })).toBe('');
 });
 
+test('a failed read is not told about commits', () => {
+  const fate = (text: string, request = {}) =>
+    summaryLines(ending({ a: failure('error', true, 'no') }, { source: { text }, request }), plain).at(-1);
+  for (const text of ["-- update\nSELECT 'delete'; table t;", 'with x as (select 1) table x'])
+    expect(fate(text)).toBe('Safe to retry: a');
+  expect(fate('call report()', { readOnly: true })).toBe('Safe to retry: a');
+  for (const text of ['select 1; drop table t', 'with x as (delete from t) select', 'select 1 into t'])
+    expect(fate(text)).toBe('Nothing committed, safe to retry: a');
+});
+
+test('a write whose rows a limit took is no success, unlike one cut by --max-rows', () => {
+  const cut = { a: { ...ok, truncated: true } };
+  expect(exitStatusOf(ending(cut))).toBe(1);
+  expect(summaryLines(ending(cut, { quiet: true }), plain).at(-1)).toContain('Committed.');
+  expect(exitStatusOf(ending(cut, { request: { maxRows: 0 } }))).toBe(0);
+  const job = { request: undefined };
+  expect(exitStatusOf(ending(cut, job))).toBe(1);
+  expect(exitStatusOf(ending(cut, job, [{ type: 'row', target: 'a', row: [] }]))).toBe(0);
+});
+
 test('drift is status 3, and a comparison that left a target out is no success', () => {
   const status = (...groups: string[][]) =>
     exitStatusOf(
@@ -149,7 +169,7 @@ test('an answer too large for JSON is refused whole', async () => {
   ])
     view.accept({ ...event, raw: JSON.stringify(event) } as any);
   await view.finish();
-  expect([printed, view.shortfall]).toEqual([[], expect.stringContaining('too large')]);
+  expect([printed, view.shortfall]).toEqual([[], expect.stringMatching(/too large.*--format ndjson/)]);
 });
 
 test('advice fits the cause', () => {

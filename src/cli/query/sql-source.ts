@@ -15,6 +15,8 @@ export interface SqlSource {
 
 const LINE_END = /\r\n?|\n/;
 const SCAN = { standardStrings: true };
+const READ_START = /^(select|table|values|show|with|\()$/i;
+const WRITE_WORD = /^(insert|update|delete|merge|into)$/i;
 const WIDEST_EXCERPT = 100;
 const NARROWEST_EXCERPT = 20;
 const ELLIPSIS = '...';
@@ -54,6 +56,18 @@ function firstBackslash(sql: string, standardStrings: boolean): number | undefin
   for (let token = tokenizer.next(); token; token = tokenizer.next())
     if (token.kind === 'symbol' && sql[token.start] === '\\') return token.start;
   return undefined;
+}
+
+/** For choosing words only: a function that it calls may still write. */
+export function looksLikeRead({ text }: SqlSource): boolean {
+  const tokenizer = new Tokenizer(text, SCAN);
+  let startsStatement = true;
+  for (let token = tokenizer.next(); token; token = tokenizer.next()) {
+    const word = text.slice(token.start, token.end);
+    if (WRITE_WORD.test(word) || (startsStatement && word !== ';' && !READ_START.test(word))) return false;
+    startsStatement = word === ';';
+  }
+  return true;
 }
 
 /** The line that an error is on, with a caret under its position if it has one. */

@@ -4,7 +4,7 @@ import { Exit } from '../exit-status.js';
 import type { Paint, Style } from '../terminal/style.js';
 import { count, duration, nameList, paragraph } from '../terminal/words.js';
 import { errorLines } from './error-lines.js';
-import type { SqlSource } from './sql-source.js';
+import { looksLikeRead, type SqlSource } from './sql-source.js';
 import type { Tally } from './tally.js';
 
 export interface Ending {
@@ -21,12 +21,22 @@ export interface Ending {
 /** Only lists that call for no action are shortened. */
 const MOST_NAMES = 20;
 
-export function exitStatusOf({ tally, shortfall }: Ending): number {
+export function exitStatusOf(ending: Ending): number {
+  const { tally, shortfall } = ending;
   const { end, reduced, groups = [] } = tally;
   if (end?.status !== 'ok' || shortfall || (reduced && reduced.status !== 'ok')) return Exit.failed;
+  if (lostRows(ending)) return Exit.failed;
   if (groups.length > 1) return Exit.drift;
   // Truncated targets are in no group, so nothing shows that they agree.
   return tally.groups && groups[0]?.targets.length !== tally.targets.length ? Exit.failed : Exit.ok;
+}
+
+/** A write stays `ok` when a limit takes its rows. A job does not tell its maxRows, but such a limit leaves it none. */
+function lostRows({ tally, request }: Ending): boolean {
+  return [...tally.outcomes.values()].some(
+    ({ target, truncated }) =>
+      truncated && (request ? request.maxRows === undefined : tally.rowsOf(target) === 0),
+  );
 }
 
 export function summaryLines(ending: Ending, style: Style): string[] {
@@ -70,7 +80,7 @@ function headline({ tally, request }: Ending, outcomes: TargetOutcome[]): string
   return committed ? `${line} Committed.` : line;
 }
 
-function fates({ tally, request }: Ending, outcomes: TargetOutcome[]): string[] {
+function fates({ tally, request, source }: Ending, outcomes: TargetOutcome[]): string[] {
   const line = (label: string, names: string[], most?: number): string[] =>
     names.length > 0 ? [`${label}: ${nameList(names, most)}`] : [];
   const whose = (holds: (outcome: TargetOutcome) => unknown): string[] =>
@@ -79,11 +89,10 @@ function fates({ tally, request }: Ending, outcomes: TargetOutcome[]): string[] 
   const ok = whose(({ status, alreadyApplied }) => status === 'ok' && !alreadyApplied);
   const safe = whose(({ safeToRetry }) => safeToRetry);
 
-  if (request?.dryRun || request?.readOnly)
-    return line('Nothing committed. Safe to retry', [...safe, ...unheard]);
+  if (request?.dryRun || request?.readOnly) return line('Safe to retry', [...safe, ...unheard]);
   return [
     ...line(request && tally.keepsWrites ? 'Committed' : 'Succeeded', ok, MOST_NAMES),
-    ...line('Nothing committed, safe to retry', safe),
+    ...line(source && looksLikeRead(source) ? 'Safe to retry' : 'Nothing committed, safe to retry', safe),
     ...line(
       'Part may have committed, check before a retry',
       whose(({ status, safeToRetry }) => safeToRetry === false && status !== 'unknown'),

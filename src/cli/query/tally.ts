@@ -31,6 +31,10 @@ export class Tally {
     return { total: targets.length, done: outcomes.size, running: running.size, failed };
   }
 
+  rowsOf(target: string): number {
+    return this.rowsSoFar.get(target) ?? 0;
+  }
+
   accept(event: StreamEvent): void {
     switch (event.type) {
       case 'start':
@@ -41,7 +45,7 @@ export class Tally {
         this.running.add(event.target);
         break;
       case 'row':
-        this.rowsSoFar.set(event.target, (this.rowsSoFar.get(event.target) ?? 0) + 1);
+        this.rowsSoFar.set(event.target, this.rowsOf(event.target) + 1);
         break;
       case 'complete':
         if (event.command !== null) this.commands.add(event.command);
@@ -68,7 +72,7 @@ export class Tally {
     delete outcome.earlier;
     this.outcomes.set(result.target, outcome);
     this.running.delete(result.target);
-    if (result.status === 'ok') this.rows += this.rowsSoFar.get(result.target) ?? 0;
+    if (result.status === 'ok') this.rows += this.rowsOf(result.target);
     else this.failed++;
   }
 }

@@ -86,7 +86,7 @@ export class JsonView implements View {
     this.heldCharacters += raw.length + ITEM_OVERHEAD;
     if (this.heldCharacters <= this.maxHeldCharacters) return true;
     this.shortfall =
-      'Nothing was printed: the answer is too large for --format json. The other formats stream.';
+      'Nothing was printed: the answer is too large for --format json, which holds it all in memory. Use --format ndjson, which streams.';
     this.parts.clear();
     return false;
   }
