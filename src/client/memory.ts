@@ -47,7 +47,7 @@ class MemorySocket extends Duplex {
   }
 }
 
-export interface MemoryLink extends Link {
+interface MemoryLink extends Link {
   /** Refuses new requests, gives answers under way `graceMs` to be read, and cuts the rest. */
   close(graceMs: number): Promise<void>;
 }

@@ -9,7 +9,7 @@ export interface Response {
   content?: Record<string, { schema: object }>;
 }
 
-export interface Operation {
+interface Operation {
   operationId: string;
   summary: string;
   responses: Record<number, Response>;

@@ -7,7 +7,7 @@ import { RowsView } from './rows-view.js';
 import { TableFormat } from './table-format.js';
 import type { View } from './view.js';
 
-export interface ViewOptions {
+interface ViewOptions {
   format?: Format | undefined;
   escapeFormulas?: boolean | undefined;
   compares: boolean;

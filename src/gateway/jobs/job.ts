@@ -10,13 +10,13 @@ import { NoticeRing, ownCopy, type NoticePage } from './notice-ring.js';
 
 export type JobStatus = FanOutStatus | 'queued' | 'running' | 'canceled';
 
-export interface JobTarget {
+interface JobTarget {
   target: string;
   status: Progress;
   safeToRetry?: boolean;
 }
 
-export interface JobView {
+interface JobView {
   id: string;
   status: JobStatus;
   label?: string;
@@ -26,7 +26,7 @@ export interface JobView {
   targets: JobTarget[];
 }
 
-export interface ResultPage {
+interface ResultPage {
   status: JobStatus;
   results: JsonParts[];
   next: number;

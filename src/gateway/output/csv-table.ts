@@ -32,7 +32,7 @@ const HOLD_BYTES = 1024 * 1024;
 /** The quote is never closed, so that even a saved file does not parse as a whole table. */
 const CUT_MARK = '"pgfan: this table is incomplete';
 
-export interface CsvDestination {
+interface CsvDestination {
   /** Called just before the first byte. With `reduce`, `coverage` says what `allowPartial` let pass. */
   open(coverage: Coverage | undefined): Writable;
   /** The table failed after it had begun, and its last bytes have been written. */

@@ -13,7 +13,7 @@ import type { Extent, Spool } from './spool.js';
 const EXTENT_BYTES = 64 * 1024;
 
 /** One statement's rows, as lines for COPY in the spool. */
-export interface SpooledRows {
+interface SpooledRows {
   columns: Column[];
   extents: Extent[];
   /** A column whose dates are not in ISO style. */

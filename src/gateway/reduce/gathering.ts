@@ -10,7 +10,7 @@ import type { Extent } from './spool.js';
 const DATATYPE_MISMATCH = '42804';
 const INVALID_DATETIME_FORMAT = '22007';
 
-export interface GatheredTable {
+interface GatheredTable {
   columns: Column[];
   extents: Extent[];
 }

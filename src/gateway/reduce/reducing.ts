@@ -16,7 +16,7 @@ import { Gathering } from './gathering.js';
 import { ResultsTable, type TableContents } from './results-table.js';
 import { Spool, type SpoolSpace } from './spool.js';
 
-export interface ReduceOptions {
+interface ReduceOptions {
   caller: Caller;
   request: QueryRequest;
   reduce: ReduceRequest;
