@@ -114,18 +114,17 @@ export const answer = named('Answer', { id: Text(), status: fanOutStatus, durati
 
 export const streamEvent = Union(
   [
-    named('StartEvent', { type: Literal('start'), id: Text(), targets: names }),
+    named('StartEvent', {
+      type: Literal('start'),
+      id: Text(),
+      targets: names,
+      readOnly: Optional(Literal(true)),
+    }),
     named('RunningEvent', { type: Literal('running'), target: Text() }, 'With `progress`: it has a backend.'),
     named(
       'CompleteEvent',
       { type: Literal('complete'), target: Text(), ...completionFields },
       'With `progress`: a statement has ended, which is not yet its commit.',
-    ),
-    named('RunningEvent', { type: Literal('running'), target: Text() }, 'Only with `progress`.'),
-    named(
-      'CompleteEvent',
-      { type: Literal('complete'), target: Text(), ...completionFields },
-      'Only with `progress`.',
     ),
     named('ColumnsEvent', { type: Literal('columns'), target: Text(), columns }),
     named(
