@@ -38,6 +38,11 @@ export function exposeNoticeMetrics(metrics: Metrics, pipeline: NoticePipeline):
         (sink) => sink.pending,
       ),
       perSink(
+        'pgfan_notices_recovered',
+        'Notices of an earlier run that are still in the spool.',
+        (sink) => sink.recovered,
+      ),
+      perSink(
         'pgfan_notices_spool_bytes',
         'Bytes that a sink has waiting on disk.',
         (sink) => sink.spoolBytes,
