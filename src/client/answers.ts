@@ -107,6 +107,8 @@ export interface StartEvent {
   type: 'start';
   id: string;
   targets: string[];
+  /** Set when the request, its session or its token makes the fan-out read-only. */
+  readOnly?: true;
 }
 
 /** With `progress`: the target has got a backend. */

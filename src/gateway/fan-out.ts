@@ -65,10 +65,11 @@ export class FanOut implements RunContext {
     if (concurrency < tasks.length) this.gates.push(new Slots(concurrency));
     if (queue) this.gates.push(queue);
     this.waitSet = new WaitSet(tasks.length);
-    output.begin?.(
+    output.begin?.({
       id,
-      tasks.map(({ target }) => target.name),
-    );
+      targets: tasks.map(({ target }) => target.name),
+      readOnly: request.readOnly === true,
+    });
     this.runs = tasks.map((task, index) => new TargetRun(index, task, output, this));
     this.done = this.runAll();
   }

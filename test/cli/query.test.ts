@@ -135,9 +135,10 @@ test('flags reach the servers', async () => {
 
 test('reduce refuses a partial total unless allowed, and compare shows the difference', async () => {
   const reduce = ['select 2 / n as n from t', '--reduce', 'select sum(n) from results'];
-  const [refused, partial, drift] = await Promise.all([
+  const [refused, partial, drift, compared] = await Promise.all([
     query(...reduce),
     query(...reduce, '--allow-partial', '--format', 'json'),
+    query('--fail-on-drift', 'table t'),
     query('--compare', 'table t'),
   ]);
   expect(refused).toMatchObject({
@@ -147,6 +148,7 @@ test('reduce refuses a partial total unless allowed, and compare shows the diffe
   });
   expect([partial.code, JSON.parse(partial.stdout).reduced.rows]).toEqual([1, [['3']]]);
   expect(partial.stderr).toContain('PARTIAL: it lacks rows of b');
+  expect([compared.code, compared.stdout]).toEqual([0, drift.stdout]);
   expect([drift.code, drift.stdout]).toEqual([3, expect.stringMatching(/missing +1\nextra +0\n$/)]);
 });
 

@@ -88,10 +88,18 @@ test('a write whose rows a limit took is no success, unlike one cut by --max-row
   expect(exitStatusOf(ending(cut, job, [{ type: 'row', target: 'a', row: [] }]))).toBe(0);
 });
 
-test('drift is status 3, and a comparison that left a target out is no success', () => {
+test('a fan-out that its token made read-only is never called committed', () => {
+  const start = { type: 'start', id: 'q', targets: ['a'], readOnly: true };
+  expect(summaryLines(ending({ a: ok }), plain).join()).toContain('Committed');
+  expect(summaryLines(ending({ a: ok }, {}, [start]), plain).join()).not.toContain('Committed');
+});
+
+test('drift is status 3 when asked for, and a comparison that left a target out is no success', () => {
   const status = (...groups: string[][]) =>
     exitStatusOf(
-      ending({ a: ok, b: ok }, {}, [{ type: 'groups', groups: groups.map((targets) => ({ targets })) }]),
+      ending({ a: ok, b: ok }, { failOnDrift: true }, [
+        { type: 'groups', groups: groups.map((targets) => ({ targets })) },
+      ]),
     );
   expect([status(['a', 'b']), status(['a'], ['b']), status(['a']), status()]).toEqual([0, 3, 1, 1]);
 });

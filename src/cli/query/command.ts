@@ -14,7 +14,7 @@ import { FORMATS, type QueryFlags } from './request.js';
 
 const EXIT_STATUS = `
 Exit status: 0 all ok; 1 a target failed, a reduce was refused, or the outcome
-is unknown; 2 a bad call; 3 --compare found drift; 130 interrupted.`;
+is unknown; 2 a bad call; 3 drift, with --fail-on-drift; 130 interrupted.`;
 
 export function addQueryCommand(program: Command): void {
   const query = program
@@ -63,6 +63,11 @@ export function addQueryCommand(program: Command): void {
     .addOption(choice('--format <format>', 'of the results (default: table)', FORMATS))
     .option('--max-rows <n>', 'keep this many rows of each statement and target', wholeNumber(0))
     .addOption(new Option('--compare', 'group the targets by identical results').conflicts('reduce'))
+    .addOption(
+      new Option('--fail-on-drift', 'compare, and exit 3 if the targets differ')
+        .implies({ compare: true })
+        .conflicts('reduce'),
+    )
     .option('--reduce <sql>', 'print the answer of this SQL over "results", a table of all rows')
     .option('--reduce-on <target>', 'where that runs (default: the first target)')
     .option('--allow-partial', 'reduce even if some targets failed')

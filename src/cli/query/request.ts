@@ -24,6 +24,7 @@ export interface QueryFlags extends Whereabouts {
   format?: Format;
   maxRows?: number;
   compare?: boolean;
+  failOnDrift?: boolean;
   reduce?: string;
   reduceOn?: string;
   allowPartial?: boolean;

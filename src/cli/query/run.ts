@@ -99,7 +99,15 @@ export class Run {
     const { tally, request, source, view, flags } = this;
     const rowsPrinted = (target: string): number => view.rowsPrinted(target);
     const shortfall = this.terminal.lostOutput ?? view.shortfall;
-    return { tally, request, source, rowsPrinted, shortfall, quiet: flags.quiet };
+    return {
+      tally,
+      request,
+      source,
+      rowsPrinted,
+      shortfall,
+      quiet: flags.quiet,
+      failOnDrift: flags.failOnDrift,
+    };
   }
 
   private summarize(ending: Ending): void {

@@ -16,6 +16,7 @@ export interface Ending {
   /** What the output lacks, though the targets gave it. */
   shortfall?: string | undefined;
   quiet?: boolean | undefined;
+  failOnDrift?: boolean | undefined;
 }
 
 /** Only lists that call for no action are shortened. */
@@ -26,9 +27,10 @@ export function exitStatusOf(ending: Ending): number {
   const { end, reduced, groups = [] } = tally;
   if (end?.status !== 'ok' || shortfall || (reduced && reduced.status !== 'ok')) return Exit.failed;
   if (lostRows(ending)) return Exit.failed;
-  if (groups.length > 1) return Exit.drift;
+  if (groups.length > 1 && ending.failOnDrift) return Exit.drift;
   // Truncated targets are in no group, so nothing shows that they agree.
-  return tally.groups && groups[0]?.targets.length !== tally.targets.length ? Exit.failed : Exit.ok;
+  const compared = groups.flatMap(({ targets }) => targets);
+  return tally.groups && compared.length !== tally.targets.length ? Exit.failed : Exit.ok;
 }
 
 /** A write stays `ok` when a limit takes its rows. A job does not tell its maxRows, but such a limit leaves it none. */
@@ -43,7 +45,7 @@ export function summaryLines(ending: Ending, style: Style): string[] {
   const { tally, source, quiet } = ending;
   const outcomes = tally.targets.flatMap((target) => tally.outcomes.get(target) ?? []);
   const failed = outcomes.filter(({ status }) => status !== 'ok');
-  const isClean = exitStatusOf(ending) === Exit.ok;
+  const isClean = exitStatusOf({ ...ending, failOnDrift: true }) === Exit.ok;
   const say = (texts: string[], paint: Paint = (text) => text): string[] =>
     texts.flatMap((text) => paragraph(text, style.width)).map(paint);
 
@@ -76,7 +78,7 @@ function headline({ tally, request }: Ending, outcomes: TargetOutcome[]): string
     .join(', ');
   const line = `${count(targets.length, 'target')}: ${parts.join(', ')}${figures && ` (${figures})`}.`;
   if (request?.dryRun) return `${line} Dry run: rolled back.`;
-  const committed = request && !request.readOnly && tally.keepsWrites && end && tally.counts.failed === 0;
+  const committed = request && tally.keepsWrites && end && tally.counts.failed === 0;
   return committed ? `${line} Committed.` : line;
 }
 
@@ -89,7 +91,8 @@ function fates({ tally, request, source }: Ending, outcomes: TargetOutcome[]): s
   const ok = whose(({ status, alreadyApplied }) => status === 'ok' && !alreadyApplied);
   const safe = whose(({ safeToRetry }) => safeToRetry);
 
-  if (request?.dryRun || request?.readOnly) return line('Safe to retry', [...safe, ...unheard]);
+  if (request?.dryRun || request?.readOnly || tally.readOnly)
+    return line('Safe to retry', [...safe, ...unheard]);
   return [
     ...line(request && tally.keepsWrites ? 'Committed' : 'Succeeded', ok, MOST_NAMES),
     ...line(source && looksLikeRead(source) ? 'Safe to retry' : 'Nothing committed, safe to retry', safe),

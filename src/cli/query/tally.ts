@@ -8,6 +8,8 @@ const WITHHOLDS = /^(ROLLBACK|PREPARE TRANSACTION)/;
 export class Tally {
   id: string | undefined;
   targets: string[] = [];
+  /** By the request, its session or its token. */
+  readOnly = false;
   readonly outcomes = new Map<string, Omit<ResultEvent, 'earlier'>>();
   reduced: ReducedEvent | undefined;
   groups: GroupsEvent['groups'] | undefined;
@@ -22,6 +24,7 @@ export class Tally {
 
   /** The tags show more than reads, and no transaction that the SQL itself kept from committing. */
   get keepsWrites(): boolean {
+    if (this.readOnly) return false;
     const commands = [...this.commands];
     return commands.some((tag) => !READS.test(tag)) && !commands.some((tag) => WITHHOLDS.test(tag));
   }
@@ -40,6 +43,7 @@ export class Tally {
       case 'start':
         this.id = event.id;
         this.targets = event.targets;
+        this.readOnly = event.readOnly === true;
         break;
       case 'running':
         this.running.add(event.target);

@@ -8,6 +8,7 @@ import type {
   AnswerOutput,
   Completion,
   FanOutput,
+  FanStart,
   Group,
   Producer,
   Reduction,
@@ -23,8 +24,8 @@ export class Comparing implements FanOutput {
     private readonly answer: AnswerOutput,
   ) {}
 
-  begin(id: string, targets: string[]): void {
-    this.next.begin?.(id, targets);
+  begin(start: FanStart): void {
+    this.next.begin?.(start);
   }
 
   open(producer: Producer): TargetOutput {

@@ -12,7 +12,15 @@ import { HeldShare } from './held-share.js';
 import { Layouts } from './layouts.js';
 import { NoticeAllowance } from './notice-allowance.js';
 import { Outflow } from './outflow.js';
-import type { AnswerOutput, Completion, Coverage, Group, Producer, TargetOutput } from './output.js';
+import type {
+  AnswerOutput,
+  Completion,
+  Coverage,
+  FanStart,
+  Group,
+  Producer,
+  TargetOutput,
+} from './output.js';
 import {
   closingFields,
   completionFields,
@@ -38,9 +46,9 @@ export class EventStream implements AnswerOutput {
     this.maxNotices = request.notices?.max ?? Infinity;
   }
 
-  begin(id: string, targets: string[]): void {
+  begin({ id, targets, readOnly }: FanStart): void {
     this.outflow = new Outflow(this.openDestination(), this.budget);
-    this.outflow.text(`${JSON.stringify({ type: 'start', id, targets })}\n`);
+    this.outflow.text(`${JSON.stringify({ type: 'start', id, targets, ...(readOnly && { readOnly }) })}\n`);
   }
 
   open(producer: Producer): TargetOutput {

@@ -43,8 +43,14 @@ export interface TargetOutput {
   finish(outcome: Outcome): void;
 }
 
+export interface FanStart {
+  id: string;
+  targets: string[];
+  readOnly: boolean;
+}
+
 export interface FanOutput {
-  begin?(id: string, targets: string[]): void;
+  begin?(start: FanStart): void;
   /** Called once for each target, in order. */
   open(producer: Producer): TargetOutput;
   /** Work that follows the last target, and that the fan-out's end waits for. Must not reject. */

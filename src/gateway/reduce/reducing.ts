@@ -6,7 +6,14 @@ import type { FanOut } from '../fan-out.js';
 import type { Outcome, Stop } from '../outcome.js';
 import type { AnswerBudget } from '../output/answer-budget.js';
 import { Forwarding } from '../output/forwarding.js';
-import type { AnswerOutput, FanOutput, Producer, Reduction, TargetOutput } from '../output/output.js';
+import type {
+  AnswerOutput,
+  FanOutput,
+  FanStart,
+  Producer,
+  Reduction,
+  TargetOutput,
+} from '../output/output.js';
 import type { QueryRequest, ReduceRequest } from '../request.js';
 import { Work } from '../run/plan.js';
 import { TargetRun } from '../run/target-run.js';
@@ -53,8 +60,8 @@ export class Reducing implements FanOutput {
     this.spool = new Spool(space);
   }
 
-  begin(id: string, targets: string[]): void {
-    this.answer.begin?.(id, targets);
+  begin(start: FanStart): void {
+    this.answer.begin?.(start);
   }
 
   open(producer: Producer): TargetOutput {
