@@ -132,7 +132,12 @@ it('counts the loss when its files are deleted under it', async () => {
   await run.drained();
   expect(run.sink().dropped).toBeGreaterThan(0);
   await until(() => expect(droppedIn(fifo.lines())).toBe(run.sink().dropped));
-  expect(numbersOf(fifo.lines())).toEqual(range(run.sink().written));
+  // The last notices may reach the spool after the deletion, and then follow the gap.
+  const { written, dropped } = run.sink();
+  const numbers = numbersOf(fifo.lines());
+  const gapStart = range(2000).findIndex((number) => numbers[number] !== number);
+  expect(numbers).toEqual(range(2000).toSpliced(gapStart, dropped));
+  expect(numbers).toHaveLength(written);
 });
 
 it.each([
