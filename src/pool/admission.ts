@@ -26,7 +26,13 @@ export class Admission {
     return this.slots.hasRoom && this.server.slots.hasRoom;
   }
 
-  /** Admits such a caller. It has seen `hasRoom`. */
+  /** Whether no claims but these `own` wait for a slot in use, and no limit has been lowered beneath it. */
+  isUncontested(own: number): boolean {
+    const { slots } = this.server;
+    return this.waiting <= own && slots.waiting === 0 && !slots.isOverLimit && !this.slots.isOverLimit;
+  }
+
+  /** Admits a caller who is waiting for the answer. It has seen `hasRoom`. */
   take(): Release {
     const [ofPool, ofServer] = [this.slots.take(), this.server.slots.take()];
     return () => {

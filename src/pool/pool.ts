@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { PoolSettings } from '../config/types.js';
 import { Admission } from './admission.js';
 import type { Claim } from './claim.js';
+import { Lobby } from './lobby.js';
 import { Opener, type PoolOptions } from './opener.js';
 import { DISCARD_ALL, type PooledBackend } from './pooled-backend.js';
 import type { Postponement } from './postponement.js';
@@ -30,6 +31,7 @@ export interface PoolStats {
 /** The backends of one target. A slot is held from the request for a backend until the end of its reset. */
 export class Pool {
   readonly server: Server;
+  readonly lobby: Lobby;
   /** What the server reported at the latest login. It is the same map for as long as the values are. */
   loginParameters: ReadonlyMap<string, string> | undefined;
   private readonly admission: Admission;
@@ -47,11 +49,13 @@ export class Pool {
   constructor(private readonly options: PoolOptions) {
     this.server = options.server;
     this.admission = new Admission(options.settings.max, options.server);
+    this.lobby = new Lobby(this.admission, () => this.startPostponed?.());
     this.opener = new Opener(options, (pooled) => this.forget(pooled));
   }
 
   get stats(): PoolStats {
-    return { open: this.open.size, idle: this.idle.length, waiting: this.admission.waiting };
+    const waiting = this.admission.waiting - this.lobby.claims + this.lobby.size;
+    return { open: this.open.size, idle: this.idle.length, waiting };
   }
 
   get hasRoom(): boolean {
@@ -73,11 +77,19 @@ export class Pool {
     return this.lease(claim, await this.admission.admit(claim), { spare: false, keepsResidue });
   }
 
+  /** The rest of `acquire`, for a guest whom the lobby has given a slot. */
+  acquireWith(slot: Release, claim: Claim, { keepsResidue = false } = {}): Promise<Lease> {
+    return this.lease(claim, slot, { spare: false, keepsResidue });
+  }
+
   /** The usual case of `acquire` without its promises: nothing to wait for, and an idle backend that `suits`. */
-  tryAcquire(suits: (pooled: PooledBackend) => boolean = ({ residue }) => !residue): Lease | undefined {
+  tryAcquire(
+    suits: (pooled: PooledBackend) => boolean = ({ residue }) => !residue,
+    slot?: Release,
+  ): Lease | undefined {
     const pooled = this.idle.at(-1);
-    if (!pooled || !this.admission.hasRoom || !suits(pooled)) return undefined;
-    return this.leaseOf(this.takeIdle()!, this.admission.take());
+    if (!pooled || !(slot || this.admission.hasRoom) || !suits(pooled)) return undefined;
+    return this.leaseOf(this.takeIdle()!, slot ?? this.admission.take());
   }
 
   /**
@@ -133,7 +145,7 @@ export class Pool {
       release: (cleanUp, postponement) => this.recycle(pooled, cleanUp, freeSlot, postponement),
       putBack: () => {
         this.shelve(pooled);
-        freeSlot();
+        this.lobby.passOn(freeSlot);
       },
       // The server counts a backend until its socket has closed.
       destroy: () => void pooled.backend.close().then(freeSlot),

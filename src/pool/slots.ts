@@ -33,6 +33,10 @@ export class Slots {
     return this.taken < this.size;
   }
 
+  get isOverLimit(): boolean {
+    return this.taken > this.size;
+  }
+
   /** Takes a free slot. The caller has seen `hasRoom`. */
   take(): Release {
     let held = true;

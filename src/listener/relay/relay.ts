@@ -1,7 +1,6 @@
 // Transaction pooling: a client has a backend from its first message until that backend is at rest again.
 import { SqlError, SqlState } from '../../errors.js';
 import type { Target } from '../../gateway/targets/target.js';
-import { newClaim, type Claim } from '../../pool/claim.js';
 import type { Lease } from '../../pool/pool.js';
 import type { StateKind } from '../../sql/session-state.js';
 import { int32At, type FrameScanner } from '../../wire/frames.js';
@@ -11,7 +10,7 @@ import type { Client, Conversation } from '../client.js';
 import type { Visit } from '../visit.js';
 import { Backlog } from './backlog.js';
 import { Forwarder } from './forwarder.js';
-import { leaseAtOnce, leaseWhenFree, targetOf } from './leasing.js';
+import { leaseAtOnce, LeaseWait, targetOf, type Lessee } from './leasing.js';
 import { Link, type LinkOwner } from './link.js';
 import { Pin } from './pin.js';
 import { needsNoAnswer, StandIn } from './stand-in.js';
@@ -22,13 +21,13 @@ const BIND_HEAD_BYTES = 1024;
 type State =
   | { kind: 'free' }
   /** Waiting for a backend, or for it to take the client's settings. */
-  | { kind: 'waiting'; claim: Claim }
+  | { kind: 'waiting'; wait: LeaseWait }
   | { kind: 'linked'; link: Link }
   | { kind: 'gone' };
 
 const FREE: State = { kind: 'free' };
 
-export class Relay implements Conversation, LinkOwner {
+export class Relay implements Conversation, LinkOwner, Lessee {
   readonly forwarder: Forwarder;
   /** It has sent Terminate. What it sent before that still runs. */
   finishing = false;
@@ -102,20 +101,31 @@ export class Relay implements Conversation, LinkOwner {
     this.client.mayLeave();
   }
 
+  leased(lease: Lease, target: Target): void {
+    this.link(lease, target);
+    this.moveOn();
+  }
+
+  notLeased(reason: unknown): void {
+    if (this.state.kind === 'gone') return;
+    this.state = FREE;
+    if (!(reason instanceof SqlError)) return this.client.end(reason);
+    this.standIn.fail(this.backlog.take(), reason);
+    this.moveOn();
+  }
+
   async cancel(): Promise<void> {
     const { state } = this;
     if (state.kind === 'linked') return state.link.cancel();
     if (state.kind === 'waiting')
-      state.claim.interrupt.trigger(
-        new SqlError(SqlState.queryCanceled, 'canceling statement due to user request'),
-      );
+      state.wait.abort(new SqlError(SqlState.queryCanceled, 'canceling statement due to user request'));
   }
 
   closed(): void {
     const { state, pinning } = this;
     this.state = { kind: 'gone' };
     pinning.end();
-    if (state.kind === 'waiting') state.claim.interrupt.trigger(new Error('the client left'));
+    if (state.kind === 'waiting') state.wait.abort(new Error('the client left'));
     if (state.kind === 'linked') state.link.abandon(this.owedBytes === 0 && !pinning.outlastsReset);
   }
 
@@ -141,28 +151,7 @@ export class Relay implements Conversation, LinkOwner {
     if (backlog.isUnfinishedPreparation && !backlog.full) return;
     const target = targetOf(this.visit);
     if (backlog.isPreparation && !target.pool.hasRoom) return this.standIn.answerPreparation(backlog.take());
-
-    const claim = newClaim(this);
-    this.state = { kind: 'waiting', claim };
-    leaseWhenFree(this.visit, target, claim).then(
-      (lease) => {
-        if (claim.interrupt.reason) {
-          lease.putBack();
-          return this.failWait(claim.interrupt.reason);
-        }
-        this.link(lease, target);
-        this.moveOn();
-      },
-      (error: unknown) => this.failWait(error),
-    );
-  }
-
-  private failWait(error: unknown): void {
-    if (this.state.kind === 'gone') return;
-    this.state = FREE;
-    if (!(error instanceof SqlError)) return this.client.end(error);
-    this.standIn.fail(this.backlog.take(), error);
-    this.moveOn();
+    this.state = { kind: 'waiting', wait: new LeaseWait(this, target) };
   }
 
   private link(lease: Lease, target: Target): void {

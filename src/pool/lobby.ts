@@ -1,0 +1,75 @@
+import type { Admission } from './admission.js';
+import { newClaim } from './claim.js';
+import { LinkedList, type Link } from './linked-list.js';
+import type { Release } from './slots.js';
+
+export interface Guest {
+  /** The slot is the guest's to free, or to make a lease of. */
+  admitted(slot: Release): void;
+}
+
+/**
+ * Where a crowd waits for a pool, first come first served. A claim costs more than a short transaction does,
+ * so while no one else waits, one claim stands for all guests and a slot passes straight from one to the next.
+ * As soon as someone else does, every guest gets a claim and takes turns with them.
+ */
+export class Lobby {
+  size = 0;
+  /** They belong to no guest: each admits whoever is first by then, if anyone is. */
+  claims = 0;
+  private readonly guests = new LinkedList<Guest>();
+  private passing = false;
+
+  /** `onEnter` is told that a backend is wanted. */
+  constructor(
+    private readonly admission: Admission,
+    private readonly onEnter: () => void,
+  ) {}
+
+  /** Never admits the guest before it returns. */
+  enter(guest: Guest): Link<Guest> {
+    const place = this.guests.push(guest);
+    this.size++;
+    this.onEnter();
+    this.makeClaims();
+    return place;
+  }
+
+  /** For a guest that has not been admitted. */
+  leave(place: Link<Guest>): void {
+    this.guests.remove(place);
+    this.size--;
+  }
+
+  /** Gives a slot to the next guest if no one else has a right to it, and otherwise frees it. */
+  passOn(slot: Release): void {
+    // Claims left from a contest are used up first, or the next rival would queue behind them all.
+    if (this.claims > 1 || !this.admission.isUncontested(this.claims)) return slot();
+    // Guests that pass it on at once must not deepen the stack.
+    if (this.passing) return slot();
+    this.passing = true;
+    try {
+      this.admitFirst(slot);
+    } finally {
+      this.passing = false;
+    }
+  }
+
+  private admitFirst(slot: Release): void {
+    const guest = this.guests.shift();
+    if (!guest) return slot();
+    this.size--;
+    this.makeClaims();
+    guest.admitted(slot);
+  }
+
+  private makeClaims(): void {
+    const wanted = this.admission.isUncontested(this.claims) ? Math.min(this.size, 1) : this.size;
+    for (; this.claims < wanted; this.claims++) {
+      void this.admission.admit(newClaim({})).then((slot) => {
+        this.claims--;
+        this.admitFirst(slot);
+      });
+    }
+  }
+}

@@ -1,0 +1,98 @@
+import { expect, test } from 'vitest';
+import { servePooler } from '../support/pooler.js';
+import { createDatabase } from '../support/postgres.js';
+import { eventually } from '../support/service.js';
+import { errorOf, send, WireClient } from '../support/wire-client.js';
+
+const LOG = 'create table log (at serial, who text)';
+const ORDER = "select string_agg(who, ' ' order by at) as who from log";
+const sign = (who: string) => `insert into log (who) values ('${who}')`;
+
+/** Clients that ask again as soon as they are answered, so that someone is always waiting. */
+async function crowdOn(pooler, sql = 'select pg_sleep(0.002)') {
+  const clients: WireClient[] = await Promise.all(Array.from({ length: 8 }, () => pooler.login()));
+  const answers: string[] = [];
+  let going = true;
+  const loops = clients.map(async (client) => {
+    while (going) answers.push(await client.value(sql));
+  });
+  const untilMore = (count: number, from = answers.length) =>
+    eventually(async () => expect(answers.length).toBeGreaterThan(from + count));
+  await untilMore(20);
+  return { answers, untilMore, stop: () => ((going = false), Promise.all(loops)) };
+}
+
+test('clients are served in order, and do not pass an HTTP caller who came before them', async () => {
+  const pooler = await servePooler(LOG);
+  const [holder, a, b, c] = await Promise.all([1, 2, 3, 4].map(() => pooler.login()));
+  await holder.rows('begin');
+  const arrivals = [
+    () => a.rows(sign('a')),
+    () => pooler.run(sign('http')),
+    () => b.rows(sign('b')),
+    () => c.rows(sign('c')),
+  ];
+  const answers: Promise<unknown>[] = [];
+  for (const arrive of arrivals) await pooler.untilWaiting(answers.push(arrive()));
+  await holder.rows('commit');
+  await Promise.all(answers);
+  expect(await holder.value(ORDER)).toBe('a http b c');
+  await pooler.untilWaiting(0);
+});
+
+test('those who give up waiting cost no one their place, and the pool no slot', async () => {
+  const pooler = await servePooler(LOG);
+  const [holder, ...clients] = await Promise.all([1, 2, 3, 4, 5].map(() => pooler.login()));
+  await holder.rows('begin');
+  for (const [index, client] of clients.entries()) {
+    client.write(send.query(sign(String(index))));
+    await pooler.untilWaiting(index + 1);
+  }
+  await clients[0].cancel();
+  clients[2].socket.destroy();
+  expect(errorOf(await clients[0].until())?.C).toBe('57014');
+  await pooler.untilWaiting(2);
+  await holder.rows('commit');
+  await clients[3].until();
+  expect((await pooler.run(ORDER)).rows).toEqual([['1 3']]);
+});
+
+test('a backend that passes between waiting clients takes on the settings of each', async () => {
+  const pooler = await servePooler();
+  const zones = ['Asia/Tokyo', 'Asia/Tokyo', 'Europe/Oslo', 'America/Lima'];
+  const clients = await Promise.all(zones.map((TimeZone) => pooler.login({ TimeZone })));
+  for (let round = 0; round < 10; round++)
+    expect(await Promise.all(clients.map((client) => client.value('show timezone')))).toEqual(zones);
+});
+
+test('a crowd keeps no HTTP caller from its pool', async () => {
+  const pooler = await servePooler();
+  const crowd = await crowdOn(pooler);
+  expect((await pooler.run('select 1')).rows).toEqual([[1]]);
+  await crowd.untilMore(20);
+  await crowd.stop();
+});
+
+test("a crowd keeps no other pool from its server's budget", async () => {
+  const [db, other] = [await createDatabase(), await createDatabase()];
+  const { hostname, port } = new URL(db.dsn);
+  const connections = [
+    { name: 'db', dsn: db.dsn, pool: { max: 1 } },
+    { name: 'other', dsn: other.dsn },
+  ];
+  const servers = [{ host: hostname, port: Number(port), maxConnections: 1 }];
+  const pooler = await servePooler(undefined, {}, {}, { connections, servers });
+  const crowd = await crowdOn(pooler);
+  const outsider = await WireClient.login(pooler.port, 'other');
+  expect(await outsider.value('select current_database()')).toBe(other.name);
+  await crowd.stop();
+});
+
+test('a pool that is made smaller shrinks under a crowd', async () => {
+  const pooler = await servePooler(undefined, { pool: { max: 3 } });
+  const crowd = await crowdOn(pooler, 'select pg_backend_pid() from pg_sleep(0.002)');
+  await eventually(async () => expect(new Set(crowd.answers).size).toBe(3));
+  pooler.reload({ pool: { max: 1 } });
+  await eventually(async () => expect(new Set(crowd.answers.slice(-30)).size).toBe(1));
+  await crowd.stop();
+});
