@@ -5,7 +5,7 @@ import { delimiter, join } from 'node:path';
 import { SetupError } from '../../../src/errors.js';
 import { serverAccount } from '../../../src/local-postgres/account.js';
 import { freePort } from '../../../src/local-postgres/free-port.js';
-import { adopt } from '../child.js';
+import { adopt, program } from '../child.js';
 import { tryPeer } from '../contest.js';
 import { PeerMissing, type PeerName } from '../peer.js';
 import { profilerFlags, PROGRAM } from '../peers/pgfan.js';
@@ -64,6 +64,16 @@ async function openDirect({ remote }: Stage): Promise<Endpoint> {
   return { name: 'direct', port: remote.port, cpuMs: () => NaN, close: async () => undefined };
 }
 
+/** What any pooler on Node must pay. It takes every login on trust. */
+export async function openBarePooler(stage: Stage, { tls }: Setup): Promise<Endpoint> {
+  const settings = { serverPort: stage.remote.port, poolSize: POOL_SIZE, tls };
+  const { port, pid, stop } = await startService(stage, (port) => [
+    program('bare-pooler'),
+    JSON.stringify({ ...settings, port }),
+  ]);
+  return { name: 'floor', port, cpuMs: () => cpuMs(pid), close: stop };
+}
+
 async function openPgfan(stage: Stage, { role, tls }: Setup): Promise<PgfanEndpoint> {
   const { host, port } = stage.remote;
   const login = role ? `${role.user}:${role.password}` : 'postgres';
@@ -95,10 +105,10 @@ async function openPgfan(stage: Stage, { role, tls }: Setup): Promise<PgfanEndpo
 
 async function openPgBouncer(stage: Stage, { role, tls }: Setup): Promise<Endpoint> {
   // Debian puts it outside an ordinary user's PATH.
-  const program = [...(process.env.PATH ?? '').split(delimiter), '/usr/sbin']
+  const pgbouncer = [...(process.env.PATH ?? '').split(delimiter), '/usr/sbin']
     .map((folder) => join(folder, 'pgbouncer'))
     .find((path) => existsSync(path));
-  if (!program) throw new PeerMissing('apt-get install pgbouncer');
+  if (!pgbouncer) throw new PeerMissing('apt-get install pgbouncer');
 
   // It refuses to run as root, and the account that root borrows must read its files.
   const [port, account] = await Promise.all([freePort(), serverAccount()]);
@@ -138,7 +148,7 @@ async function openPgBouncer(stage: Stage, { role, tls }: Setup): Promise<Endpoi
   const output = openSync(outputFile, 'w');
   const configFile = give('pgbouncer.ini', `${lines.join('\n')}\n`);
   const { child, stop } = adopt(
-    spawn(program, [configFile], { ...account, stdio: ['ignore', output, output] }),
+    spawn(pgbouncer, [configFile], { ...account, stdio: ['ignore', output, output] }),
   );
   closeSync(output);
   await awaitLine('PgBouncer', outputFile, /process up/);

@@ -7,7 +7,8 @@ import { setTimeout as delay } from 'node:timers/promises';
 import { SetupError } from '../../../src/errors.js';
 import { Certificates } from '../../support/certificates.js';
 import { adopt } from '../child.js';
-import { DATABASE, openEndpoints, POOL_SIZE, type Endpoint } from '../listener/endpoints.js';
+import { tryPeer } from '../contest.js';
+import { DATABASE, openBarePooler, openEndpoints, POOL_SIZE, type Endpoint } from '../listener/endpoints.js';
 import { judgeRates, reportRates, takeTurns, type Round } from '../listener/rates.js';
 import { createRole, SCRAM_HBA, type Role } from '../listener/roles.js';
 import type { Scenario } from '../scenario.js';
@@ -22,8 +23,8 @@ const POLL_MS = 2;
 /** By count, since the time to connect would come out of a duration. */
 const SIZES = [
   { clients: 1, each: 3000, rounds: 5 },
-  { clients: 10, each: 1000, rounds: 5 },
-  { clients: 1000, each: 20, rounds: 3 },
+  { clients: 10, each: 1000, rounds: 9 },
+  { clients: 1000, each: 20, rounds: 5 },
 ];
 const WARM_UP = { clients: 10, each: 1500 };
 
@@ -45,7 +46,10 @@ export const pgbench: Scenario = {
     const role = await createRole(stage, 'app', ITERATIONS);
     await stage.query(`grant create on schema public to ${role.user}`);
     await startPgbench(stage, role, stage.remote.port, false, ['--initialize', '--quiet']).output;
-    const endpoints = await openEndpoints(stage, report, { role, tls: newIdentity() });
+    const setup = { role, tls: newIdentity() };
+    const endpoints = await openEndpoints(stage, report, setup);
+    const floor = await tryPeer(stage, report, 'floor', () => openBarePooler(stage, setup));
+    if (floor) endpoints.push(floor);
     const shrink = (each: number) => stage.size(each, each / 10);
 
     for (const tls of [false, true]) {
@@ -63,7 +67,10 @@ export const pgbench: Scenario = {
     }
     await Promise.all(endpoints.map((endpoint) => endpoint.close()));
     report.note('Scale 1, the simple protocol, one pgbench thread; TLS is on the side of the client only');
-    report.note(`All check one SCRAM verifier, of ${ITERATIONS} iterations so that pgbench connects sooner`);
+    report.note('The floor is a pooler on Node that checks no login and reads no SQL');
+    report.note(
+      `The others check one SCRAM verifier, of ${ITERATIONS} iterations so that pgbench connects sooner`,
+    );
     report.note('Rates and CPU times start once all clients are connected, and include their leaving');
     report.note(
       'At 1,000 clients the rounds are short and the backends of direct connections start cold, ' +
