@@ -2,16 +2,24 @@ import assert from 'node:assert/strict';
 import { spawnSync } from 'node:child_process';
 import { availableParallelism } from 'node:os';
 import { setTimeout as delay } from 'node:timers/promises';
+import pg from 'pg';
 import { HttpClient, successOf } from '../http-client.js';
+import { POOL_SIZE } from '../listener/endpoints.js';
 import { targetNames } from '../peer.js';
 import { openPgfan } from '../peers/pgfan.js';
 import type { Scenario } from '../scenario.js';
 import { median, quantile, worst } from '../statistics.js';
+import { MB } from '../usage.js';
 import { readRows } from '../workloads.js';
 
 const INTERVAL_MS = 10;
 const CLIENTS = 100;
 const REPLY_BYTES = 4096;
+
+const ALONE = 'alone';
+const SHARED = 'sharing the cores with 50 busy backends';
+const DIRECT = 'the same, sent straight to Postgres';
+const APART = 'with 49 of them on other cores than pgfan';
 
 export const fairness: Scenario = {
   name: 'fairness',
@@ -21,29 +29,36 @@ export const fairness: Scenario = {
     const pgfan = await openPgfan(stage, workload);
     const [probed] = targetNames(workload);
     const prober = await openProber(pgfan.service.port, probed);
+    const direct = await openDirectProber(stage.dsn);
 
-    async function besideLargeResult() {
-      const times = await prober.during(pgfan.fanOut());
+    async function besideLargeResult({ probe }: Prober) {
+      const times = await sampleDuring(pgfan.fanOut(), probe);
       pgfan.check();
       return times;
     }
-    const backends = await openSpareBackends(pgfan.service.port);
-    await besideLargeResult();
-    const alone = await prober.during(delay(stage.size(1000, 200)));
-    async function sample() {
+    async function sample(by: Prober) {
       const times: number[] = [];
-      while (times.length < stage.size(500, 30)) times.push(...(await besideLargeResult()));
+      while (times.length < stage.size(1000, 30)) times.push(...(await besideLargeResult(by)));
       return times;
     }
-    const trials = new Map([[`beside ${workload.label}`, await sample()]]);
-    if (leaveOneCoreFree(backends, probed))
-      trials.set('the same, with the other 49 kept off one core', await sample());
-    prober.close();
+    const backends = await openBackends(pgfan.service.port, probed);
+    await besideLargeResult(prober);
+    const trials = new Map([
+      [ALONE, await sampleDuring(delay(stage.size(1000, 200)), prober.probe)],
+      [SHARED, await sample(prober)],
+      [DIRECT, await sample(direct)],
+    ]);
+    const pidsOf = (wanted: boolean) =>
+      backends.filter(({ target }) => (target === probed) === wanted).map(({ pid }) => pid);
+    const rejoin = divideCores([process.pid, pgfan.pid, ...pidsOf(true)], pidsOf(false));
+    if (rejoin) trials.set(APART, await sample(prober).finally(rejoin));
+    else report.note(`Skipped, for want of \`taskset\` or a second core: ${APART}`);
+    await Promise.all([prober.close(), direct.close()]);
     await pgfan.close();
 
     report.table(
       ['small query', 'samples', 'median ms', 'p99 ms', 'worst ms'],
-      [['alone', alone] as const, ...trials].map(([label, times]) => [
+      [...trials].map(([label, times]) => [
         label,
         times.length,
         median(times),
@@ -51,58 +66,85 @@ export const fairness: Scenario = {
         worst(times),
       ]),
     );
-    for (const [label, times] of trials)
+    for (const [label, times] of trials) {
+      if (label !== SHARED && label !== APART) continue;
       report.goal({ what: `Its p99, ${label}`, value: quantile(times, 0.99), unit: ' ms', atMost: 50 });
+    }
   },
 };
-
-/**
- * Tells waiting for pgfan's loop from waiting for a core behind 50 busy backends, by keeping all but one
- * target's backends off the first core, as if they were on other machines. False without `taskset`.
- */
-function leaveOneCoreFree(backends: Backend[], spared: string) {
-  const cores = `1-${availableParallelism() - 1}`;
-  const confine = ({ pid }: Backend) => spawnSync('taskset', ['-cp', cores, String(pid)]).status === 0;
-  return backends.filter(({ target }) => target !== spared).every(confine);
-}
 
 interface Backend {
   target: string;
   pid: number;
 }
 
-/** Two for each target, so that no small query waits for a login. */
-async function openSpareBackends(port: number): Promise<Backend[]> {
-  async function occupyAll() {
-    const client = await HttpClient.open(port);
-    const answer = await client.text('POST', '/v1/query', { targets: '*', sql: 'select pg_sleep(0.5)' });
+/**
+ * Tells waiting for pgfan's loop from waiting for a core: `near` get the first core and `far` the others, as if
+ * they were on other machines. Gives the function that undoes it, or nothing if it cannot be done.
+ */
+function divideCores(near: number[], far: number[]) {
+  const last = availableParallelism() - 1;
+  const confine = (pids: number[], cores: string) =>
+    pids.every((pid) => spawnSync('taskset', ['-acp', cores, String(pid)]).status === 0);
+  const rejoin = () => void confine(near, `0-${last}`);
+  if (last > 0 && confine(far, `1-${last}`) && confine(near, '0')) return rejoin;
+  rejoin();
+  return undefined;
+}
+
+/** One for each target and a full pool for the probed one, so that no backend is born during a trial. */
+async function openBackends(port: number, probed: string): Promise<Backend[]> {
+  async function occupy(targets: string) {
+    const client = await HttpClient.open(port, MB);
+    const answer = await client.text('POST', '/v1/query', { targets, sql: 'select pg_sleep(0.5)' });
     client.close();
     return JSON.parse(answer).results;
   }
-  return (await Promise.all([occupyAll(), occupyAll()])).flat();
+  return (await Promise.all(['*', ...Array(POOL_SIZE - 1).fill(probed)].map(occupy))).flat();
 }
 
-async function openProber(port: number, target: string) {
+interface Prober {
+  /** Gives the milliseconds that one small query took. */
+  probe(this: void): Promise<number>;
+  close(): Promise<void> | void;
+}
+
+/** Sends by the clock. Waiting for each answer would take few samples of just the slow moments. */
+async function sampleDuring(work: Promise<unknown>, probe: Prober['probe']): Promise<number[]> {
+  const probes = [probe()];
+  const timer = setInterval(() => probes.push(probe()), INTERVAL_MS);
+  await work.finally(() => clearInterval(timer));
+  return Promise.all(probes);
+}
+
+async function openProber(port: number, target: string): Promise<Prober> {
   const idle = await Promise.all(Array.from({ length: CLIENTS }, () => HttpClient.open(port, REPLY_BYTES)));
   const request = idle[0].prepare('POST', '/v1/query', { targets: target, sql: 'select 1' });
-
-  async function probe() {
-    const client = idle.pop() ?? (await HttpClient.open(port, REPLY_BYTES));
-    const start = performance.now();
-    const reply = await client.send(request);
-    const ms = performance.now() - start;
-    assert.deepEqual(JSON.parse(successOf(reply).toString()).results[0].rows, [[1]]);
-    idle.push(client);
-    return ms;
-  }
   return {
-    /** Sends by the clock. Waiting for each answer would take few samples of just the slow moments. */
-    async during(work: Promise<unknown>): Promise<number[]> {
-      const probes = [probe()];
-      const timer = setInterval(() => probes.push(probe()), INTERVAL_MS);
-      await work.finally(() => clearInterval(timer));
-      return Promise.all(probes);
+    async probe() {
+      const client = idle.pop() ?? (await HttpClient.open(port, REPLY_BYTES));
+      const start = performance.now();
+      const reply = await client.send(request);
+      const ms = performance.now() - start;
+      assert.deepEqual(JSON.parse(successOf(reply).toString()).results[0].rows, [[1]]);
+      idle.push(client);
+      return ms;
     },
     close: () => idle.forEach((client) => client.close()),
+  };
+}
+
+/** What the machine alone does to a small query under the same load. */
+async function openDirectProber(dsn: string): Promise<Prober> {
+  const pool = new pg.Pool({ connectionString: dsn, max: POOL_SIZE, idleTimeoutMillis: 0 });
+  await Promise.all(Array.from({ length: POOL_SIZE }, () => pool.query('select pg_sleep(0.1)')));
+  return {
+    async probe() {
+      const start = performance.now();
+      const { rows } = await pool.query({ text: 'select 1', rowMode: 'array' });
+      assert.deepEqual(rows, [[1]]);
+      return performance.now() - start;
+    },
+    close: () => pool.end(),
   };
 }
