@@ -1,5 +1,6 @@
 const FIRST_CHUNK_BYTES = 256;
-const LARGEST_CHUNK_BYTES = 256 * 1024;
+/** Unused room counts towards V8's next full collection, so chunks stay modest. */
+const LARGEST_CHUNK_BYTES = 64 * 1024;
 const NO_BYTES = Buffer.alloc(0);
 const NO_VIEW = new DataView(new ArrayBuffer(0));
 
@@ -79,6 +80,6 @@ export class ByteWriter {
     this.bytes = Buffer.allocUnsafe(Math.max(atLeast, this.nextChunkBytes));
     this.view = new DataView(this.bytes.buffer, this.bytes.byteOffset, this.bytes.length);
     this.at = this.chunkStart = 0;
-    this.nextChunkBytes = Math.min(this.nextChunkBytes * 4, LARGEST_CHUNK_BYTES);
+    this.nextChunkBytes = Math.min(this.nextChunkBytes * 2, LARGEST_CHUNK_BYTES);
   }
 }

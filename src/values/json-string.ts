@@ -8,7 +8,7 @@ const BACKSLASH = 0x5c;
 export const MAX_ESCAPE_GROWTH = 6;
 
 /** Long text is escaped in pieces, so that room for the worst case stays small. */
-const PIECE_BYTES = 4096;
+const PIECE_BYTES = 1024;
 
 const ESCAPES: Buffer[] = Array.from({ length: BACKSLASH + 1 }, (_, code) =>
   Buffer.from(JSON.stringify(String.fromCharCode(code)).slice(1, -1)),
