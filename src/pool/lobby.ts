@@ -1,5 +1,5 @@
 import type { Admission } from './admission.js';
-import { newClaim } from './claim.js';
+import { newClaim, type Claim } from './claim.js';
 import { LinkedList, type Link } from './linked-list.js';
 import type { Release } from './slots.js';
 
@@ -16,7 +16,7 @@ export interface Guest {
 export class Lobby {
   size = 0;
   /** They belong to no guest: each admits whoever is first by then, if anyone is. */
-  claims = 0;
+  readonly claims = new Set<Claim>();
   private readonly guests = new LinkedList<Guest>();
   private passing = false;
 
@@ -41,10 +41,20 @@ export class Lobby {
     this.size--;
   }
 
+  /** Called before a rival queues, so that it comes after the guests who are here and before those to come. */
+  makeWay(): void {
+    const { claims, size } = this;
+    if (claims.size <= size) return this.claimUpTo(size);
+    for (const claim of [...claims].slice(size)) {
+      claims.delete(claim);
+      claim.interrupt.trigger(new Error('no guest needs this claim'));
+    }
+  }
+
   /** Gives a slot to the next guest if no one else has a right to it, and otherwise frees it. */
   passOn(slot: Release): void {
-    // Claims left from a contest are used up first, or the next rival would queue behind them all.
-    if (this.claims > 1 || !this.admission.isUncontested(this.claims)) return slot();
+    // Claims left from a contest are used up first.
+    if (this.claims.size > 1 || !this.admission.isUncontested(this.claims.size)) return slot();
     // Guests that pass it on at once must not deepen the stack.
     if (this.passing) return slot();
     this.passing = true;
@@ -64,12 +74,19 @@ export class Lobby {
   }
 
   private makeClaims(): void {
-    const wanted = this.admission.isUncontested(this.claims) ? Math.min(this.size, 1) : this.size;
-    for (; this.claims < wanted; this.claims++) {
-      void this.admission.admit(newClaim({})).then((slot) => {
-        this.claims--;
+    this.claimUpTo(this.admission.isUncontested(this.claims.size) ? Math.min(this.size, 1) : this.size);
+  }
+
+  private claimUpTo(count: number): void {
+    while (this.claims.size < count) {
+      const claim = newClaim({});
+      this.claims.add(claim);
+      const granted = (slot: Release): void => {
+        this.claims.delete(claim);
         this.admitFirst(slot);
-      });
+      };
+      // Only `makeWay` makes one fail.
+      this.admission.admit(claim).then(granted, () => undefined);
     }
   }
 }

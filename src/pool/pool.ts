@@ -54,7 +54,7 @@ export class Pool {
   }
 
   get stats(): PoolStats {
-    const waiting = this.admission.waiting - this.lobby.claims + this.lobby.size;
+    const waiting = this.admission.waiting - this.lobby.claims.size + this.lobby.size;
     return { open: this.open.size, idle: this.idle.length, waiting };
   }
 
@@ -74,6 +74,7 @@ export class Pool {
   /** Rejects with a SqlError if no backend can be opened, or with the claim's interrupt. */
   async acquire(claim: Claim, { keepsResidue = false } = {}): Promise<Lease> {
     this.startPostponed?.();
+    this.lobby.makeWay();
     return this.lease(claim, await this.admission.admit(claim), { spare: false, keepsResidue });
   }
 

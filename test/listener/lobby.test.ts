@@ -22,22 +22,38 @@ async function crowdOn(pooler, sql = 'select pg_sleep(0.002)') {
   return { answers, untilMore, stop: () => ((going = false), Promise.all(loops)) };
 }
 
-test('clients are served in order, and do not pass an HTTP caller who came before them', async () => {
-  const pooler = await servePooler(LOG);
-  const [holder, a, b, c] = await Promise.all([1, 2, 3, 4].map(() => pooler.login()));
-  await holder.rows('begin');
-  const arrivals = [
-    () => a.rows(sign('a')),
-    () => pooler.run(sign('http')),
-    () => b.rows(sign('b')),
-    () => c.rows(sign('c')),
-  ];
+/** Queues each of `arrivals` behind the holder's transaction, commits it, and gives the order of service. */
+async function servedAfter(holder: WireClient, pooler, arrivals: string) {
+  const names = arrivals.split(' ');
   const answers: Promise<unknown>[] = [];
-  for (const arrive of arrivals) await pooler.untilWaiting(answers.push(arrive()));
+  for (const name of names) {
+    const client = name.startsWith('http') ? undefined : await pooler.login();
+    await pooler.untilWaiting(answers.push(client ? client.rows(sign(name)) : pooler.run(sign(name))));
+  }
   await holder.rows('commit');
   await Promise.all(answers);
-  expect(await holder.value(ORDER)).toBe('a http b c');
   await pooler.untilWaiting(0);
+  return holder.value(ORDER);
+}
+
+test.each(['a http b c', 'a b c http1 http2 d'])(
+  'clients and HTTP callers are served as they came: %s',
+  async (arrivals) => {
+    const pooler = await servePooler(LOG);
+    const holder = await pooler.login();
+    await holder.rows('begin');
+    expect(await servedAfter(holder, pooler, arrivals)).toBe(arrivals);
+  },
+);
+
+test('a client does not inherit the place of one who was handed a slot', async () => {
+  const pooler = await servePooler(LOG);
+  const [first, second] = [await pooler.login(), await pooler.login()];
+  await first.rows('begin');
+  const begun = second.rows('begin');
+  await pooler.untilWaiting(1);
+  await Promise.all([first.rows('commit'), begun]);
+  expect(await servedAfter(second, pooler, 'http a')).toBe('http a');
 });
 
 test('those who give up waiting cost no one their place, and the pool no slot', async () => {
