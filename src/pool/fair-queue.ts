@@ -66,7 +66,7 @@ export class FairQueue implements Queue<Run, FairOptions> {
   /** Highest priority last. */
   private readonly levels: Level[] = [];
   private backgroundsTurn = false;
-  /** Most entries are dequeued in the call that enqueues them, so a lone one is not filed. */
+  /** A lone waiter has no one to take turns with, so it is not filed. */
   private lone: Entry | undefined;
 
   enqueue(run: Run, options?: Partial<FairOptions>): void {

@@ -6,6 +6,7 @@ export interface Link<Item> {
 
 /** A queue that anyone can leave in constant time. A Set slows down when its front is deleted again and again. */
 export class LinkedList<Item> {
+  size = 0;
   private head: Link<Item> | undefined;
   private tail: Link<Item> | undefined;
 
@@ -18,6 +19,7 @@ export class LinkedList<Item> {
     if (this.tail) this.tail.next = link;
     else this.head = link;
     this.tail = link;
+    this.size++;
     return link;
   }
 
@@ -32,5 +34,6 @@ export class LinkedList<Item> {
     else this.head = link.next;
     if (link.next) link.next.previous = link.previous;
     else this.tail = link.previous;
+    this.size--;
   }
 }

@@ -14,7 +14,6 @@ export interface Guest {
  * As soon as someone else does, every guest gets a claim and takes turns with them.
  */
 export class Lobby {
-  size = 0;
   /** They belong to no guest: each admits whoever is first by then, if anyone is. */
   readonly claims = new Set<Claim>();
   private readonly guests = new LinkedList<Guest>();
@@ -26,10 +25,13 @@ export class Lobby {
     private readonly onEnter: () => void,
   ) {}
 
+  get size(): number {
+    return this.guests.size;
+  }
+
   /** Never admits the guest before it returns. */
   enter(guest: Guest): Link<Guest> {
     const place = this.guests.push(guest);
-    this.size++;
     this.onEnter();
     this.makeClaims();
     return place;
@@ -38,7 +40,6 @@ export class Lobby {
   /** For a guest that has not been admitted. */
   leave(place: Link<Guest>): void {
     this.guests.remove(place);
-    this.size--;
   }
 
   /** Called before a rival queues, so that it comes after the guests who are here and before those to come. */
@@ -68,7 +69,6 @@ export class Lobby {
   private admitFirst(slot: Release): void {
     const guest = this.guests.shift();
     if (!guest) return slot();
-    this.size--;
     this.makeClaims();
     guest.admitted(slot);
   }

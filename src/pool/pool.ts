@@ -72,10 +72,10 @@ export class Pool {
   }
 
   /** Rejects with a SqlError if no backend can be opened, or with the claim's interrupt. */
-  async acquire(claim: Claim, { keepsResidue = false } = {}): Promise<Lease> {
+  async acquire(claim: Claim, use?: { keepsResidue: boolean }): Promise<Lease> {
     this.startPostponed?.();
     this.lobby.makeWay();
-    return this.lease(claim, await this.admission.admit(claim), { spare: false, keepsResidue });
+    return this.acquireWith(await this.admission.admit(claim), claim, use);
   }
 
   /** The rest of `acquire`, for a guest whom the lobby has given a slot. */

@@ -28,8 +28,6 @@ export const COPY_END: Expectation = { kind: 'copyEnd' };
 export class Expectations {
   /** Extended messages have been sent since the last Sync. */
   unsynced = false;
-  /** How many are owed. */
-  size = 0;
   /** The count, or the server's word that it is in no transaction, can no longer be trusted. */
   confused = false;
 
@@ -41,6 +39,11 @@ export class Expectations {
   private ignoredSyncs = false;
   private queryFailed = false;
   private queriedInBatch = false;
+
+  /** How many are owed. */
+  get size(): number {
+    return this.queue.size;
+  }
 
   get settled(): boolean {
     return this.size === 0 && !this.unsynced;
@@ -69,7 +72,6 @@ export class Expectations {
       this.queriedInBatch ||= kind === 'query' && this.unsynced;
       if (kind !== 'copyEnd') this.unsynced = kind === 'step' || kind === 'execute';
       this.queue.push(expectation);
-      this.size++;
     }
   }
 
@@ -113,26 +115,20 @@ export class Expectations {
 
   /** For a CopyInResponse: takes back the Syncs sent before the end of the data. */
   copyBegan(): void {
-    const [running, ...later] = Array.from({ length: this.size }, () => this.shift());
+    const [running, ...later] = Array.from({ length: this.size }, () => this.queue.shift()!);
     const end = later.findIndex(({ kind }) => kind === 'copyEnd');
     const during = end < 0 ? later : later.slice(0, end);
     const kept = [...during.filter(({ kind }) => kind !== 'sync'), ...(end < 0 ? [] : later.slice(end + 1))];
     this.ignoredSyncs = during.some(({ kind }) => kind === 'sync');
     this.copying = end < 0;
     for (const expectation of running ? [running, ...kept] : kept) this.queue.push(expectation);
-    this.size = kept.length + (running ? 1 : 0);
     if (running?.kind === 'execute' && !kept.some(({ kind }) => kind === 'sync' || kind === 'query'))
       this.unsynced = true;
   }
 
   private settle(outcome: Outcome): void {
-    this.shift().settled?.(outcome);
+    this.queue.shift()!.settled?.(outcome);
     // The end of a COPY that never began has no answer.
-    while (this.current?.kind === 'copyEnd') this.shift();
-  }
-
-  private shift(): Expectation {
-    this.size--;
-    return this.queue.shift()!;
+    while (this.current?.kind === 'copyEnd') this.queue.shift();
   }
 }
