@@ -7,8 +7,7 @@ import { forgetLibpqVariables } from '../local-postgres/environment.js';
 import { findPostgres } from '../local-postgres/find.js';
 import { showFanOut } from './demo-fan-out.js';
 import { createShards, newPassword, type DemoConnection } from './demo-shards.js';
-
-const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
+import { STOP_SIGNALS } from './query/interrupts.js';
 
 /** Serves sample shards from a throwaway Postgres. Resolves once it has been told to stop and has cleaned up. */
 export async function demo(options: { port?: number }): Promise<void> {

@@ -4,6 +4,7 @@ import { loadConfig } from '../../config/load.js';
 import type { Config } from '../../config/types.js';
 import { parseConninfo, type Conninfo } from '../../conninfo/conninfo.js';
 import { Exit } from '../exit-status.js';
+import { groupBy } from '../group-by.js';
 import { Table, type Row } from '../table/table.js';
 import type { Style } from '../terminal/style.js';
 import { Terminal } from '../terminal/terminal.js';
@@ -91,12 +92,7 @@ function rowOf({ name, login, databases, error }: Checked): Row {
 }
 
 function explain(failed: Checked[], style: Style): string[] {
-  const groups = new Map<string, Checked[]>();
-  for (const each of failed) {
-    const group = groups.get(each.error!.message) ?? [];
-    groups.set(each.error!.message, group);
-    group.push(each);
-  }
+  const groups = groupBy(failed, ({ error }) => error!.message);
   return [...groups.values()].flatMap((group) => {
     const { login, error } = group[0]!;
     const names = group.map(({ name }) => name);

@@ -1,4 +1,5 @@
 import type { Notice, TargetError, TargetOutcome } from '../../client/types.js';
+import { groupBy } from '../group-by.js';
 import type { Style } from '../terminal/style.js';
 import { nameList, paragraph } from '../terminal/words.js';
 import { pointAt, type SqlSource } from './sql-source.js';
@@ -7,14 +8,10 @@ const MOST_NAMES = 10;
 
 /** Each distinct error once, with the targets that had it. */
 export function errorLines(failed: TargetOutcome[], source: SqlSource | undefined, style: Style): string[] {
-  const groups = new Map<string, TargetOutcome[]>();
-  for (const outcome of failed) {
-    const { code, message, position, statement } = outcome.error!;
-    const key = JSON.stringify([outcome.status, code, message, position, statement]);
-    const group = groups.get(key) ?? [];
-    groups.set(key, group);
-    group.push(outcome);
-  }
+  const groups = groupBy(failed, ({ status, error }) => {
+    const { code, message, position, statement } = error!;
+    return JSON.stringify([status, code, message, position, statement]);
+  });
   return [...groups.values()].flatMap((group) => {
     const { status, target } = group[0]!;
     const error = group[0]!.error!;

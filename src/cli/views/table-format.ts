@@ -1,4 +1,5 @@
 import type { Column, Completion } from '../../client/types.js';
+import { groupBy } from '../group-by.js';
 import type { Heading } from '../table/fit.js';
 import { Table, type Row } from '../table/table.js';
 import type { Style } from '../terminal/style.js';
@@ -27,13 +28,10 @@ export class TableFormat implements RowFormat {
   constructor(private readonly style: Style) {}
 
   *lines(batches: Batch[]): Generator<string> {
-    const tables = new Map<string, Batch[]>();
-    for (const batch of batches.toSorted((a, b) => a.statement - b.statement)) {
-      const key = JSON.stringify([batch.statement, headingsOf(batch.columns)]);
-      const table = tables.get(key) ?? [];
-      tables.set(key, table);
-      table.push(batch);
-    }
+    const tables = groupBy(
+      batches.toSorted((a, b) => a.statement - b.statement),
+      ({ statement, columns }) => JSON.stringify([statement, headingsOf(columns)]),
+    );
     for (const [key, parts] of tables) {
       if (key !== this.current?.key) {
         if (this.current) yield '';
