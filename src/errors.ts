@@ -102,6 +102,13 @@ export class SetupError extends Error {
   override readonly name = 'SetupError';
 }
 
+/** `portSetting` is what the user would change. */
+export function cannotListen(address: string, portSetting: string, error: unknown): SetupError {
+  const inUse = (error as { code?: string }).code === 'EADDRINUSE';
+  const cause = inUse ? `the port is in use; choose another with ${portSetting}` : messageOf(error);
+  return new SetupError(`cannot listen on ${address}: ${cause}`);
+}
+
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }

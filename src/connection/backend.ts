@@ -5,6 +5,7 @@ import {
   describeFrameType,
   frameOf,
   FrameType,
+  isRow,
   parseMessage,
   readyStatusOf,
   type ServerMessage,
@@ -297,8 +298,4 @@ export class Backend {
 
 function connectionLost(cause: string): SqlError {
   return new SqlError(SqlState.connectionLost, `the connection was lost: ${cause}`);
-}
-
-function isRow(type: number): boolean {
-  return type === FrameType.dataRow || type === FrameType.copyData;
 }

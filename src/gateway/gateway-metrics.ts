@@ -2,9 +2,7 @@
 import { Counter, Histogram } from 'prom-client';
 import { LATENCY_BUCKETS, type Metrics, type ReadMetric } from '../telemetry/metrics.js';
 import type { Gateway } from './gateway.js';
-import type { TargetStatus } from './outcome.js';
-
-const TARGET_STATUSES: TargetStatus[] = ['ok', 'error', 'timeout', 'canceled', 'skipped', 'unknown'];
+import { TARGET_STATUSES } from './outcome.js';
 
 const sum = <Item>(items: readonly Item[], read: (item: Item) => number): number =>
   items.reduce((total, item) => total + read(item), 0);

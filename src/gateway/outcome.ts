@@ -1,7 +1,8 @@
 import type { SqlError } from '../errors.js';
 
-export type FailedStatus = 'error' | 'timeout' | 'canceled' | 'skipped' | 'unknown';
-export type TargetStatus = 'ok' | FailedStatus;
+export const TARGET_STATUSES = ['ok', 'error', 'timeout', 'canceled', 'skipped', 'unknown'] as const;
+export type TargetStatus = (typeof TARGET_STATUSES)[number];
+export type FailedStatus = Exclude<TargetStatus, 'ok'>;
 export type Progress = TargetStatus | 'queued' | 'running';
 export type TransactionState = 'idle' | 'open' | 'failed' | 'lost';
 export type FanOutStatus = 'ok' | 'partial' | 'error';

@@ -10,7 +10,7 @@ import Fastify, {
 } from 'fastify';
 import { readCredentials, type Credentials } from '../config/credentials.js';
 import type { AuthConfig } from '../config/types.js';
-import { messageOf, Refusal, SetupError } from '../errors.js';
+import { cannotListen, Refusal } from '../errors.js';
 import type { Gateway } from '../gateway/gateway.js';
 import type { Metrics } from '../telemetry/metrics.js';
 import type { SchemaTypes } from './api.js';
@@ -93,9 +93,7 @@ export async function startHttpServer(
     if (listen) await app.listen({ host: http.host, port: http.port, backlog: http.backlog });
     else await app.ready();
   } catch (error) {
-    const inUse = (error as NodeJS.ErrnoException).code === 'EADDRINUSE';
-    const cause = inUse ? 'the port is in use; choose another with --port or http.port' : messageOf(error);
-    throw new SetupError(`cannot listen on ${http.host}:${http.port}: ${cause}`);
+    throw cannotListen(`${http.host}:${http.port}`, '--port or http.port', error);
   }
   const origin = `${credentials ? 'https' : 'http'}://${http.host.includes(':') ? `[${http.host}]` : http.host}`;
   return {

@@ -24,6 +24,8 @@ export class ClientSettings {
   }
 }
 
+export const NO_SETTINGS = new ClientSettings(new Map());
+
 export function isProtocolOption(name: string): boolean {
   return name.startsWith('_pq_.');
 }

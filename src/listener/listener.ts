@@ -6,7 +6,7 @@ import { createSecureContext } from 'node:tls';
 import { readCredentials, type Credentials } from '../config/credentials.js';
 import type { WireConfig } from '../config/types.js';
 import { endPointHash } from '../connection/certificate.js';
-import { messageOf, SetupError } from '../errors.js';
+import { cannotListen } from '../errors.js';
 import type { Gateway } from '../gateway/gateway.js';
 import { shuttingDown } from './client.js';
 import type { ListenerTls } from './login/login.js';
@@ -45,10 +45,7 @@ export async function startListener(
     await once(server.listen({ host, port, backlog }), 'listening');
   } catch (error) {
     await reception.close();
-    const inUse = (error as NodeJS.ErrnoException).code === 'EADDRINUSE';
-    throw new SetupError(
-      `cannot listen on ${host}:${port}: ${inUse ? 'the port is in use; choose another with wire.port' : messageOf(error)}`,
-    );
+    throw cannotListen(`${host}:${port}`, 'wire.port', error);
   }
   server.on('error', (error) =>
     gateway.log.error({ cause: error.message }, 'the listener could not accept a client'),

@@ -50,6 +50,6 @@ async function answerFor(target: Target, settings: ClientSettings, claim: Claim)
   }
 }
 
-function asWritten(atLogin: Parameters, { values }: ClientSettings): Parameters {
+export function asWritten(atLogin: Parameters, { values }: ClientSettings): Map<string, string> {
   return new Map([...atLogin].map(([name, value]) => [name, values.get(name.toLowerCase()) ?? value]));
 }

@@ -4,15 +4,13 @@ import type { Gateway } from '../gateway/gateway.js';
 import type { Target } from '../gateway/targets/target.js';
 import type { Claim } from '../pool/claim.js';
 import type { Server } from '../pool/server.js';
-import { ClientSettings } from './client-settings.js';
+import { NO_SETTINGS, type ClientSettings } from './client-settings.js';
 import { refuseUnreadableEncoding } from './group/group-sql.js';
 import type { Identity } from './identity.js';
-import { parametersFor } from './server-parameters.js';
+import { asWritten, parametersFor } from './server-parameters.js';
 
 /** How many of a group's servers are tried for the settings to report. */
 const SERVERS_TO_TRY = 3;
-
-const NO_SETTINGS = new ClientSettings(new Map());
 
 export interface Destination {
   isGroup: boolean;
@@ -78,11 +76,10 @@ async function fromAnyServer<Answer>(
   throw failure;
 }
 
-function ofGroup(ofMember: Map<string, string>, { values }: ClientSettings): Map<string, string> {
+function ofGroup(ofMember: Map<string, string>, settings: ClientSettings): Map<string, string> {
+  const { values } = settings;
   refuseUnreadableEncoding(values.get('client_encoding') ?? 'UTF8');
-  const parameters = new Map(
-    [...ofMember].map(([name, value]) => [name, values.get(name.toLowerCase()) ?? value]),
-  );
+  const parameters = asWritten(ofMember, settings);
   const order = /DMY|YMD/.exec(ofMember.get('DateStyle') ?? '')?.[0] ?? 'MDY';
   if (/^(?:iso)?$/i.test(values.get('datestyle') ?? '')) parameters.set('DateStyle', `ISO, ${order}`);
   return parameters.set('client_encoding', 'UTF8').set('standard_conforming_strings', 'on');

@@ -30,6 +30,11 @@ export function int32At(bytes: Uint8Array, at: number): number {
   return (bytes[at]! << 24) | (bytes[at + 1]! << 16) | (bytes[at + 2]! << 8) | bytes[at + 3]!;
 }
 
+/** How much of a streamed frame's body comes after `bytes[start..end)`. */
+export function bytesToCome(bytes: Buffer, start: number, end: number): number {
+  return int32At(bytes, start - 4) - 4 - (end - start);
+}
+
 /** Cuts a byte stream into frames. Only a frame that spans two reads is copied. */
 export class FrameScanner {
   private readonly header = Buffer.alloc(HEADER_BYTES);

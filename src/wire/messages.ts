@@ -12,7 +12,21 @@ export const FrameType = {
   copyData: 0x64,
   parameterStatus: 0x53,
   ready: 0x5a,
+  parseComplete: 0x31,
+  bindComplete: 0x32,
+  closeComplete: 0x33,
+  commandComplete: 0x43,
+  copyIn: 0x47,
+  emptyQuery: 0x49,
+  rowDescription: 0x54,
+  noData: 0x6e,
+  portalSuspended: 0x73,
 } as const;
+
+/** The frames that can be of any size, which a relay streams. */
+export function isRow(type: number): boolean {
+  return type === FrameType.dataRow || type === FrameType.copyData;
+}
 
 /** Idle, in a transaction, or in a failed one. */
 export type TransactionStatus = 'I' | 'T' | 'E';

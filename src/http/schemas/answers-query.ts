@@ -1,5 +1,6 @@
 // What a fan-out answers. These schemas only describe: as Fastify's serializers they would drop what they miss.
 import Type, { type TLiteral, type TObject, type TProperties } from 'typebox';
+import { TARGET_STATUSES } from '../../gateway/outcome.js';
 import { SEVERITY_NAMES } from '../../wire/notice-fields.js';
 import { oneOf, strict } from './common.js';
 
@@ -20,7 +21,6 @@ const present = (description: string): Type.TOptional<TLiteral<true>> =>
 
 export const names = List(Text());
 export const durationMs = Type.Number();
-export const TARGET_STATUSES = ['ok', 'error', 'timeout', 'canceled', 'skipped', 'unknown'] as const;
 export const transactionState = oneOf(['idle', 'open', 'failed', 'lost'], "Of a session's backend.");
 export const safeToRetry = Optional(
   Flag({ description: 'Of a failure: true only if nothing can have committed.' }),

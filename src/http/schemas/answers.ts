@@ -2,6 +2,7 @@
 import Type from 'typebox';
 import { NOTICE_LEVELS, VERBOSITIES } from '../../config/types.js';
 import type { RefusalCode } from '../../errors.js';
+import { TARGET_STATUSES } from '../../gateway/outcome.js';
 import { STATUS_BY_CODE } from '../problem.js';
 import {
   answerFields,
@@ -12,7 +13,6 @@ import {
   safeToRetry,
   serverFields,
   severity,
-  TARGET_STATUSES,
   targetError,
   transactionState,
 } from './answers-query.js';

@@ -6,8 +6,8 @@ import type { NoticeTap } from '../../notices/pipeline.js';
 import type { Lease } from '../../pool/pool.js';
 import { DISCARD_ALL } from '../../pool/pooled-backend.js';
 import type { SessionEffects, StateKind } from '../../sql/session-state.js';
-import { HEADER_BYTES, int32At } from '../../wire/frames.js';
-import { FrameType } from '../../wire/messages.js';
+import { bytesToCome, HEADER_BYTES } from '../../wire/frames.js';
+import { FrameType, isRow } from '../../wire/messages.js';
 import { severityOf, thresholdOf } from '../../wire/notice-fields.js';
 import { replies } from '../../wire/replies.js';
 import { noticeFrame } from '../notice-frame.js';
@@ -22,20 +22,6 @@ import { residueOf, restoringSql, type Residue } from './residue.js';
 const MAX_OWED_ANSWERS = 100_000;
 
 const CANCEL_TIMEOUT_MS = 2000;
-
-const Reply = {
-  parseComplete: 0x31,
-  bindComplete: 0x32,
-  closeComplete: 0x33,
-  commandComplete: 0x43,
-  copyIn: 0x47,
-  emptyQuery: 0x49,
-  parameterStatus: 0x53,
-  rowDescription: 0x54,
-  ready: 0x5a,
-  noData: 0x6e,
-  portalSuspended: 0x73,
-} as const;
 
 export interface LinkOwner {
   readonly visit: Visit;
@@ -187,8 +173,7 @@ export class Link implements Line, FrameTap {
   frame(type: number, bytes: Buffer, start: number, end: number): void {
     if (type === FrameType.notice) return this.notice(bytes, start, end);
     this.lastWasError = type === FrameType.error;
-    if (type === FrameType.dataRow || type === FrameType.copyData)
-      this.owedBytes = int32At(bytes, start - 4) - 4 - (end - start);
+    if (isRow(type)) this.owedBytes = bytesToCome(bytes, start, end);
     else if (this.account(type, bytes, start, end)) return;
     this.toClient.forward(bytes, start - HEADER_BYTES, end);
   }
@@ -223,25 +208,25 @@ export class Link implements Line, FrameTap {
   private account(type: number, bytes: Buffer, start: number, end: number): boolean {
     const { expectations } = this;
     switch (type) {
-      case Reply.ready:
+      case FrameType.ready:
         return expectations.ready(this.backend.transaction);
-      case Reply.commandComplete:
+      case FrameType.commandComplete:
         this.readTag(bytes, start, end);
         return expectations.stepDone();
-      case Reply.parseComplete:
-      case Reply.bindComplete:
-      case Reply.closeComplete:
-      case Reply.rowDescription:
-      case Reply.noData:
-      case Reply.emptyQuery:
-      case Reply.portalSuspended:
+      case FrameType.parseComplete:
+      case FrameType.bindComplete:
+      case FrameType.closeComplete:
+      case FrameType.rowDescription:
+      case FrameType.noData:
+      case FrameType.emptyQuery:
+      case FrameType.portalSuspended:
         return expectations.stepDone();
       case FrameType.error:
         return expectations.failed();
-      case Reply.copyIn:
+      case FrameType.copyIn:
         expectations.copyBegan();
         return false;
-      case Reply.parameterStatus: {
+      case FrameType.parameterStatus: {
         const [name = '', value = ''] = bytes.toString('utf8', start, end).split('\0');
         const { told } = this.owner.visit;
         this.changed ??= new Map();

@@ -3,7 +3,7 @@ import { SqlError, SqlState } from '../../errors.js';
 import type { Target } from '../../gateway/targets/target.js';
 import type { Lease } from '../../pool/pool.js';
 import type { StateKind } from '../../sql/session-state.js';
-import { int32At, type FrameScanner } from '../../wire/frames.js';
+import { bytesToCome, type FrameScanner } from '../../wire/frames.js';
 import { Request } from '../../wire/requests.js';
 import { clientScanner } from '../client-frames.js';
 import type { Client, Conversation } from '../client.js';
@@ -50,7 +50,7 @@ export class Relay implements Conversation, LinkOwner, Lessee {
     this.scanner = clientScanner(
       {
         frame: (type, bytes, start, end) => {
-          this.owedBytes = int32At(bytes, start - 4) - 4 - (end - start);
+          this.owedBytes = bytesToCome(bytes, start, end);
           this.take(type, bytes, start, end);
         },
         rest: (bytes, start, end) => {

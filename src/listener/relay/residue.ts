@@ -1,12 +1,10 @@
 // What Postgres clients leave on a backend for each other: their startup settings and their prepared statements.
 import { command } from '../../connection/command.js';
 import type { PooledBackend } from '../../pool/pooled-backend.js';
-import { ClientSettings } from '../client-settings.js';
+import { NO_SETTINGS, type ClientSettings } from '../client-settings.js';
 
 /** Tells the pool that this caller can take a backend with a residue. All others get it wiped first. */
 export const WIRE_USE = { keepsResidue: true };
-
-const NO_SETTINGS = new ClientSettings(new Map());
 
 /** A statement on a backend, as far as the requests sent so far will have made it. */
 export interface Preparation {
