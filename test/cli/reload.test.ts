@@ -4,9 +4,9 @@ import { get } from 'node:https';
 import { connect } from 'node:net';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { closeGate, WAIT_AT_GATE } from '../http/gate.js';
 import { callerAt, token } from '../http/tokens.js';
 import { Certificates, type Identity } from '../support/certificates.js';
+import { gatesIn } from '../support/jobs.js';
 import { createDatabase } from '../support/postgres.js';
 import { serveProcess, tempFolder } from '../support/process.js';
 import { eventually, jsonLines } from '../support/service.js';
@@ -35,8 +35,8 @@ test("SIGHUP changes connections, verbosity and tokens under a running query, an
   await old.call('DELETE', '/v1/connections/deleted');
   for (const name of ['patched', 'quietened'])
     await old.call('PATCH', `/v1/connections/${name}`, { notices: { log: 'log' } });
-  const gate = await closeGate(db);
-  const running = old.query({ targets: ['leaving', 'quietened'], sql: `${WAIT_AT_GATE}; ${raise('late')}` });
+  const gate = await gatesIn(db);
+  const running = old.query({ targets: ['leaving', 'quietened'], sql: `${gate.sql()}; ${raise('late')}` });
   await gate.reached(2);
 
   pgfan.save({

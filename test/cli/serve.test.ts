@@ -3,9 +3,9 @@ import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { closeGate, WAIT_AT_GATE } from '../http/gate.js';
 import { callerAt, token } from '../http/tokens.js';
 import { apiAt } from '../support/api.js';
+import { gatesIn } from '../support/jobs.js';
 import { createDatabase } from '../support/postgres.js';
 import { runPgfan, serveProcess, spawnPgfan, tempFolder } from '../support/process.js';
 import { activeQueries, eventually, jsonLines } from '../support/service.js';
@@ -40,8 +40,8 @@ test('SIGTERM refuses new work, lets running work finish, and cancels what outla
     connections: [{ name: 'db', dsn: db.dsn }],
     limits: { drainMs: '3s' },
   });
-  const gate = await closeGate(db);
-  const [short, long] = [run(WAIT_AT_GATE), run('select pg_sleep(60)')];
+  const gate = await gatesIn(db);
+  const [short, long] = [run(gate.sql()), run('select pg_sleep(60)')];
   await eventually(async () => expect(await activeQueries(db)).toHaveLength(2));
   child.kill('SIGTERM');
   await eventually(() => expect(output.stderr).toContain('draining'));

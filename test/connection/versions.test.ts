@@ -1,17 +1,14 @@
-// PGFAN_TEST_EXTRA_POSTGRES lists the bin directories of more servers to try, separated by colons.
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { command } from '../../src/connection/command.js';
 import { Certificates } from '../support/certificates.js';
-import { sharedPostgres, startPostgres, type Cluster } from '../support/postgres.js';
+import { EXTRA_BIN_DIRS, sharedPostgres, startPostgres, type Cluster } from '../support/postgres.js';
 import { failureOf, open, PATIENT, valueOf } from './support.js';
-
-const extra = process.env.PGFAN_TEST_EXTRA_POSTGRES?.split(':').filter(Boolean) ?? [];
 
 const certificates = new Certificates();
 const { cert, key, certFile } = certificates.create('127.0.0.1');
 afterAll(() => certificates.remove());
 
-describe.each([sharedPostgres().binDir, ...extra])('the Postgres in %s', (binDir) => {
+describe.each([sharedPostgres().binDir, ...EXTRA_BIN_DIRS])('the Postgres in %s', (binDir) => {
   let cluster: Cluster;
   const dsn = (query: string) => `${cluster.dsn()}?${query}`;
 

@@ -8,8 +8,8 @@ import { freePort } from '../../src/local-postgres/free-port.js';
 import { apiAt } from '../support/api.js';
 import { createDatabase } from '../support/postgres.js';
 import { serveProcess, tempFolder } from '../support/process.js';
+import { findProgram, projectFile } from '../support/programs.js';
 import { eventually } from '../support/service.js';
-import { findProgram, projectFile } from './programs.js';
 
 export const HAPROXY = findProgram('haproxy');
 

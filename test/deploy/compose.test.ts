@@ -11,8 +11,8 @@ import { apiAt } from '../support/api.js';
 import { examplesIn, readPage, runExamples } from '../support/doc-examples.js';
 import { queryOnce, startPostgres } from '../support/postgres.js';
 import { spawnPgfan, tempFolder } from '../support/process.js';
+import { findProgram, projectFile } from '../support/programs.js';
 import { eventually } from '../support/service.js';
-import { findProgram, projectFile } from './programs.js';
 
 const run = promisify(execFile);
 const COMPOSE = findProgram('docker-compose');

@@ -1,7 +1,7 @@
 import { spawnSync } from 'node:child_process';
 import { expect, test } from 'vitest';
 import { readPage } from '../support/doc-examples.js';
-import { findProgram, projectFile } from './programs.js';
+import { findProgram, projectFile } from '../support/programs.js';
 
 const UNIT = 'deploy/pgfan.service';
 

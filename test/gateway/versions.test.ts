@@ -1,12 +1,15 @@
-// PGFAN_TEST_EXTRA_POSTGRES lists the bin directories of more servers to try, separated by colons.
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { nothingHeld } from '../faults/support.js';
-import { queryOnce, sharedPostgres, startPostgres, type Cluster } from '../support/postgres.js';
+import {
+  EXTRA_BIN_DIRS,
+  queryOnce,
+  sharedPostgres,
+  startPostgres,
+  type Cluster,
+} from '../support/postgres.js';
 import { copies, serve } from '../support/service.js';
 
-const extra = process.env.PGFAN_TEST_EXTRA_POSTGRES?.split(':').filter(Boolean) ?? [];
-
-describe.each([sharedPostgres().binDir, ...extra])('the Postgres in %s', (binDir) => {
+describe.each([sharedPostgres().binDir, ...EXTRA_BIN_DIRS])('the Postgres in %s', (binDir) => {
   let cluster: Cluster;
   const serveCopies = (count = 1) => serve({ connections: copies(count, cluster.dsn()) });
 

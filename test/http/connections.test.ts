@@ -1,10 +1,10 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
+import { gatesIn } from '../support/jobs.js';
 import { createDatabase, queryOnce, startPostgres } from '../support/postgres.js';
 import { tempFolder } from '../support/process.js';
 import { activeQueries, eventually, serve } from '../support/service.js';
-import { closeGate, WAIT_AT_GATE } from './gate.js';
 import { callerAt, finding, token } from './tokens.js';
 
 const [db, other] = await Promise.all([createDatabase(), createDatabase()]);
@@ -41,8 +41,8 @@ test('GET shows settings and pools, and nothing of a DSN', async () => {
 
 test('PATCH holds from the next query, on the server too, and leaves a running one alone', async () => {
   const { call, run, logged } = await serve({ connections: [{ name: 'a', dsn: db.dsn, pool: { max: 1 } }] });
-  const gate = await closeGate(db);
-  const running = run(`${WAIT_AT_GATE}; ${RAISE}`);
+  const gate = await gatesIn(db);
+  const running = run(`${gate.sql()}; ${RAISE}`);
   await gate.reached();
   const { body } = await call('PATCH', '/v1/connections/a', { notices: { log: 'WARNING', client: 'off' } });
   expect(body.notices).toEqual({ log: 'warning', client: 'off', verbosity: 'default' });
@@ -63,8 +63,8 @@ test('PUT adds and replaces, DELETE drops, and work that was accepted runs where
   await call('PATCH', '/v1/connections/b', { notices: { log: 'off' } });
   expect(await put(db.dsn)).toMatchObject({ status: 200, body: { notices: { log: 'notice' } } });
 
-  const gate = await closeGate(db);
-  const running = run(`${WAIT_AT_GATE}; ${WHERE}`, { targets: 'g' });
+  const gate = await gatesIn(db);
+  const running = run(`${gate.sql()}; ${WHERE}`, { targets: 'g' });
   await gate.reached();
   const queued = (await call('POST', '/v1/jobs', { targets: 'b', sql: WHERE })).body.id;
   expect((await put(other.dsn)).status).toBe(200);

@@ -1,9 +1,9 @@
 import { once } from 'node:events';
 import { request, type IncomingMessage } from 'node:http';
 import { expect, onTestFinished, test } from 'vitest';
+import { gatesIn } from '../support/jobs.js';
 import { createDatabase } from '../support/postgres.js';
 import { activeQueries, copies, eventually, serve } from '../support/service.js';
-import { closeGate, WAIT_AT_GATE } from './gate.js';
 
 const db = await createDatabase();
 const serveWith = (limits: object) => serve({ connections: copies(2, db.dsn, { pool: { max: 1 } }), limits });
@@ -49,8 +49,8 @@ test('totalRequestBytes counts the bytes that have arrived, until their sender l
 
 test('totalRequestBytes counts unfinished work', async () => {
   const { call, query } = await serveWith({ totalRequestBytes: '50kB' });
-  const gate = await closeGate(db);
-  const running = query(padded(WAIT_AT_GATE, 30));
+  const gate = await gatesIn(db);
+  const running = query(padded(gate.sql(), 30));
   await gate.reached();
   expect(await call('POST', '/v1/jobs', padded('', 30))).toMatchObject(tryLater('limits.totalRequestBytes'));
   await gate.open();
@@ -60,8 +60,8 @@ test('totalRequestBytes counts unfinished work', async () => {
 
 test('queuedTargets refuses what would not fit, and counts only targets that wait', async () => {
   const { call, query } = await serveWith({ queuedTargets: 3 });
-  const gate = await closeGate(db);
-  const running = query({ sql: WAIT_AT_GATE });
+  const gate = await gatesIn(db);
+  const running = query({ sql: gate.sql() });
   await gate.reached(2);
   const submit = (targets: string) => call('POST', '/v1/jobs', { targets, sql: '' });
   expect((await submit('*')).status).toBe(202);

@@ -3,14 +3,12 @@ import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import pg from 'pg';
 import { onTestFinished } from 'vitest';
-import { sharedPostgres } from '../support/postgres.js';
+import { EXTRA_BIN_DIRS, sharedPostgres } from '../support/postgres.js';
 import type { TestService } from '../support/service.js';
-
-const extraBinDirs = process.env.PGFAN_TEST_EXTRA_POSTGRES?.split(':').filter(Boolean) ?? [];
 
 /** A psql of at least that version, from the shared server's installation or PGFAN_TEST_EXTRA_POSTGRES. */
 export function findPsql(version = 0): string | undefined {
-  return [sharedPostgres().binDir, ...extraBinDirs]
+  return [sharedPostgres().binDir, ...EXTRA_BIN_DIRS]
     .map((binDir) => join(binDir, 'psql'))
     .filter(existsSync)
     .find((psql) => Number(/\d+/.exec(String(spawnSync(psql, ['--version']).stdout))?.[0]) >= version);

@@ -7,6 +7,7 @@ import { Severity } from '../../src/wire/notice-fields.js';
 import {
   crash,
   droppedIn,
+  expectCovered,
   Fifo,
   fileSink,
   KB,
@@ -38,16 +39,6 @@ const step = fc.oneof(
   { weight: 2, arbitrary: fc.record({ kind: fc.constant('toggleFault') }) },
   { weight: 2, arbitrary: fc.record({ kind: fc.constant('crash'), worker: fc.constantFrom(0, 1, 'spool') }) },
 );
-
-/** Checks that a target's notices and gaps cover 0 to `count` in order. */
-function expectCovered(lines, count: number) {
-  let next = 0;
-  for (const line of lines) {
-    if (!line.dropped) expect(parseInt(line.msg)).toBe(next);
-    next += line.dropped ?? 1;
-  }
-  expect(next).toBe(count);
-}
 
 /** A worker that crashes just after writing to a pipe leaves those lines to be written again. */
 function withoutRepeats(lines) {

@@ -8,6 +8,7 @@ import { Severity } from '../../src/wire/notice-fields.js';
 import {
   crash,
   droppedIn,
+  expectCovered,
   Fifo,
   fileSink,
   KB,
@@ -186,12 +187,10 @@ describe('a stuck sink', () => {
       ['a', 2001],
       ['b', 2000],
     ] as const) {
-      let next = 0;
-      for (const line of fifo.lines().filter((line) => line.target === target)) {
-        if (!line.dropped) expect(parseInt(line.msg)).toBe(next);
-        next += line.dropped ?? 1;
-      }
-      expect(next).toBe(count);
+      expectCovered(
+        fifo.lines().filter((line) => line.target === target),
+        count,
+      );
     }
     expect(JSON.stringify(fifo.lines().at(-1))).toMatch(
       /^\{"level":40,"time":\d+,"target":"b","dropped":\d+,"msg":"notices dropped: the sink is too slow"\}$/,

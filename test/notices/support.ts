@@ -162,3 +162,13 @@ export function stalledDisk(path: string) {
   const preload = `NODE_OPTIONS=--require ${JSON.stringify(fixture('stalled-disk.cjs'))}`;
   return ['env', preload, `STALLED_FILE=${path}`, `UNWRITTEN_FIFO=${new Fifo(scratch()).path}`];
 }
+
+/** Checks that a target's notices and gaps cover 0 to `count` in order. */
+export function expectCovered(lines, count: number) {
+  let next = 0;
+  for (const line of lines) {
+    if (!line.dropped) expect(parseInt(line.msg)).toBe(next);
+    next += line.dropped ?? 1;
+  }
+  expect(next).toBe(count);
+}

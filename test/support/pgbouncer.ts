@@ -1,18 +1,17 @@
 // The system's PgBouncer, in transaction mode, in front of the shared Postgres.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { chmodSync, existsSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { chmodSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
-import { delimiter, join } from 'node:path';
+import { join } from 'node:path';
 import { serverAccount } from '../../src/local-postgres/account.js';
 import { freePort } from '../../src/local-postgres/free-port.js';
 import { sharedPostgres } from './postgres.js';
+import { findProgram } from './programs.js';
 import { eventually } from './service.js';
 
-/** Undefined where it is not installed. Debian puts it outside an ordinary user's PATH. */
-export const PGBOUNCER = [...(process.env.PATH ?? '').split(delimiter), '/usr/sbin']
-  .map((folder) => join(folder, 'pgbouncer'))
-  .find((path) => existsSync(path));
+/** Undefined where it is not installed. */
+export const PGBOUNCER = findProgram('pgbouncer');
 
 /** Each database gets one backend, so every client is handed the one that the last client used. */
 export async function startPgBouncer() {

@@ -57,3 +57,6 @@ function sharedDsn(database: string): string {
   const { host, port } = sharedPostgres();
   return `postgres://postgres@${host}:${port}/${database}`;
 }
+
+/** The bin directories of more servers to try. */
+export const EXTRA_BIN_DIRS = process.env.PGFAN_TEST_EXTRA_POSTGRES?.split(':').filter(Boolean) ?? [];

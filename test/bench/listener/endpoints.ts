@@ -1,10 +1,10 @@
 // Where a Postgres client can connect: pgfan's listener, PgBouncer, or the server itself.
 import { spawn } from 'node:child_process';
-import { chownSync, closeSync, existsSync, openSync, readFileSync, writeFileSync } from 'node:fs';
-import { delimiter, join } from 'node:path';
+import { chownSync, closeSync, openSync, readFileSync, writeFileSync } from 'node:fs';
 import { SetupError } from '../../../src/errors.js';
 import { serverAccount } from '../../../src/local-postgres/account.js';
 import { freePort } from '../../../src/local-postgres/free-port.js';
+import { findProgram } from '../../support/programs.js';
 import { adopt, program } from '../child.js';
 import { tryPeer } from '../contest.js';
 import { PeerMissing, type PeerName } from '../peer.js';
@@ -104,10 +104,7 @@ async function openPgfan(stage: Stage, { role, tls }: Setup): Promise<PgfanEndpo
 }
 
 async function openPgBouncer(stage: Stage, { role, tls }: Setup): Promise<Endpoint> {
-  // Debian puts it outside an ordinary user's PATH.
-  const pgbouncer = [...(process.env.PATH ?? '').split(delimiter), '/usr/sbin']
-    .map((folder) => join(folder, 'pgbouncer'))
-    .find((path) => existsSync(path));
+  const pgbouncer = findProgram('pgbouncer');
   if (!pgbouncer) throw new PeerMissing('apt-get install pgbouncer');
 
   // It refuses to run as root, and the account that root borrows must read its files.

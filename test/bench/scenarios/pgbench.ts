@@ -5,7 +5,6 @@ import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { setTimeout as delay } from 'node:timers/promises';
 import { SetupError } from '../../../src/errors.js';
-import { Certificates } from '../../support/certificates.js';
 import { adopt } from '../child.js';
 import { tryPeer } from '../contest.js';
 import { DATABASE, openBarePooler, openEndpoints, POOL_SIZE, type Endpoint } from '../listener/endpoints.js';
@@ -14,6 +13,7 @@ import { createRole, SCRAM_HBA, type Role } from '../listener/roles.js';
 import type { Scenario } from '../scenario.js';
 import type { Stage } from '../stage.js';
 import { figure } from '../statistics.js';
+import { newIdentity, tlsCluster } from '../tls.js';
 
 /** pgbench derives a key for each connection, before its clock starts. Few iterations shorten that wait. */
 const ITERATIONS = 16;
@@ -38,10 +38,7 @@ interface Load {
 export const pgbench: Scenario = {
   name: 'pgbench',
   title: `\`pgbench -S\` through the listener and PgBouncer, with pools of ${POOL_SIZE}, and directly`,
-  cluster() {
-    const { cert, key } = newIdentity();
-    return { settings: { ssl: 'on' }, files: { 'server.crt': cert, 'server.key': key }, hba: SCRAM_HBA };
-  },
+  cluster: () => tlsCluster(SCRAM_HBA),
   async run(stage, report) {
     const role = await createRole(stage, 'app', ITERATIONS);
     await stage.query(`grant create on schema public to ${role.user}`);
@@ -78,13 +75,6 @@ export const pgbench: Scenario = {
     );
   },
 };
-
-function newIdentity() {
-  const certificates = new Certificates();
-  const identity = certificates.create('localhost');
-  certificates.remove();
-  return identity;
-}
 
 async function runRound(stage: Stage, role: Role, endpoint: Endpoint, load: Load): Promise<Round> {
   const { clients, each, tls } = load;

@@ -1,9 +1,9 @@
 // Other ways to use pgfan, reported beside the headline figures.
-import { Certificates } from '../../support/certificates.js';
 import { contest, timeRatio } from '../contest.js';
 import { PACES } from '../race.js';
 import type { Scenario } from '../scenario.js';
 import { figure, median } from '../statistics.js';
+import { tlsCluster } from '../tls.js';
 import { lookUpRow, noticeStorm, readRows, selectOne } from '../workloads.js';
 
 const PAIR = ['pgfan', 'dblink'] as const;
@@ -35,12 +35,7 @@ export const params: Scenario = {
 export const tls: Scenario = {
   name: 'tls',
   title: '50 connections with `sslmode=require`',
-  cluster() {
-    const certificates = new Certificates();
-    const { cert, key } = certificates.create('localhost');
-    certificates.remove();
-    return { settings: { ssl: 'on' }, files: { 'server.crt': cert, 'server.key': key }, hba: TLS_ONLY };
-  },
+  cluster: () => tlsCluster(TLS_ONLY),
   async run(stage, report) {
     await contest(stage, report, await noticeStorm(stage), PACES.tensOfMilliseconds, PAIR);
     const rows = await readRows(stage, stage.size(10_000, 500));
