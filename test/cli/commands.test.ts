@@ -97,6 +97,16 @@ test('check tries every connection and discovered database, and shows no secret'
   });
 });
 
+test("check refuses the listener's certificate if serve would", async () => {
+  const file = join(tempFolder(), 'pgfan.json');
+  const wire = { auth: 'trust', tls: { cert: 'missing.crt', key: 'missing.key' } };
+  writeFileSync(file, JSON.stringify({ connections: [{ name: 'a', dsn: a.dsn }], wire }));
+  expect(await pgfan(['check', '-c', file])).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining('wire.tls'),
+  });
+});
+
 test('check tells verified TLS from unverified and from none', async () => {
   const certificates = new Certificates();
   onTestFinished(() => certificates.remove());

@@ -36,6 +36,7 @@ export async function check(connections: string[], options: CheckOptions): Promi
     checkDsn: (dsn) => void parseConninfo(dsn),
   });
   if (config.http.tls) readCredentials(config.http.tls, 'http.tls');
+  if (config.wire?.tls) readCredentials(config.wire.tls, 'wire.tls');
 
   const terminal = new Terminal();
   const checked = await tryAll(config, options.concurrency, terminal);
