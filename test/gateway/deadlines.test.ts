@@ -38,7 +38,7 @@ test('timeoutMs cancels what runs, never starts what is queued, and keeps what f
   expect(await activeQueries(db)).toEqual([]);
 });
 
-test('targetTimeoutMs counts from when each target is sent', async () => {
+test('targetTimeoutMs counts from when each target gets its backend', async () => {
   const db = await createDatabase('create table t (id int)');
   const { query } = await serve({ connections: copies(2, db.dsn) });
   const answer = await query({

@@ -68,6 +68,17 @@ test('reset: none keeps session state, but no open transaction and no unreadable
   });
 });
 
+test.each([
+  "select set_config('client_min_messages', 'error', false)",
+  'do $$ begin set client_min_messages = error; end $$',
+])("reset: none does not let `%s` silence the next request's notices", async (sql) => {
+  const { run } = await serveDatabase(undefined, { pool: { max: 1, reset: 'none' } });
+  await run(sql);
+  expect((await run(`do $$ begin raise notice 'heard'; end $$`)).notices).toMatchObject([
+    { message: 'heard' },
+  ]);
+});
+
 test('the answer does not wait for the reset, and a backend whose reset hangs is replaced', async () => {
   const answer = send(frames.commandComplete('SET'), frames.readyForQuery());
   const server = await startScriptedBackend([waitFor('Q'), answer]);

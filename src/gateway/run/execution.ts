@@ -183,7 +183,7 @@ export class Execution implements RoundListeners, SideLookup {
     // In a transaction that has already failed, not even pgfan's savepoint will be made.
     if (backend.transaction !== 'E') this.undo = plan.undo;
     const report = await runRound(backend, round, bytes, this);
-    if (report.changedSettings) this.pooled.messageLevel = undefined;
+    if (report.changedSettings || plan.maySetMessageLevel) this.pooled.messageLevel = undefined;
     if (report.renamedTypes) this.job.target.types.forget();
     facts.mayHaveCommitted ||= mayHaveCommitted(plan, round, report, backend.transaction);
     if (report.error) throw report.error;

@@ -24,6 +24,8 @@ export interface Plan {
   undo?: string;
   /** Whether the text shows a write. */
   writes: boolean;
+  /** Whether it may change client_min_messages in a way that no command tag shows. */
+  maySetMessageLevel: boolean;
 }
 
 /** What a plan depends on beside the request. */
@@ -36,7 +38,7 @@ export interface Situation {
   guarded: boolean;
 }
 
-type Shape = Omit<Plan, 'writes'>;
+type Shape = Omit<Plan, 'writes' | 'maySetMessageLevel'>;
 
 const SAVEPOINT = 'pgfan_request';
 const BACK_TO_SAVEPOINT = [`ROLLBACK TO ${SAVEPOINT}`, `RELEASE ${SAVEPOINT}`];
@@ -73,7 +75,11 @@ export class Work {
       if (request.bound) steps.at(-1)!.bound = request.bound;
       const settings = situation.localSettings ? settingSteps(request, true) : [];
       refuseUnsendable({ script, steps, request, hasLocalSettings: settings.length > 0 });
-      return { ...this.shape(steps, settings, script, situation), writes: steps.some((step) => step.writes) };
+      return {
+        ...this.shape(steps, settings, script, situation),
+        writes: steps.some((step) => step.writes),
+        maySetMessageLevel: steps.some(({ text }) => /client_min_messages|set_config/i.test(text)),
+      };
     } catch (error) {
       return toSqlError(error);
     }
