@@ -297,6 +297,21 @@ test('a target with no free backend fails the statement after waitTimeoutMs', as
   await expect(client.rows('select 1')).rejects.toThrow(/b: timeout 53300/);
 });
 
+test('a Describe that has its backend may wait for a lock past waitTimeoutMs', async () => {
+  const { wirePort } = (await serve({ connections, wire: { ...wire, waitTimeoutMs: 500 } })).service;
+  const [locker, client] = [
+    await WireClient.login(wirePort!, 'a'),
+    await WireClient.login(wirePort!, 'shards'),
+  ];
+  await locker.rows('begin; lock table items');
+  const described = client.ask(send.parse('', 'table items'), send.describe('S'), send.sync);
+  const blocked = `select from pg_stat_activity where datname = '${a.name}' and wait_event_type = 'Lock'
+    and now() - query_start > '700 ms'`;
+  await eventually(async () => expect(await a.query(blocked)).toHaveLength(1));
+  await locker.rows('commit');
+  expect(typesOf(await described)).toBe('1tTZ');
+});
+
 test('a discover connection is a group, and a list that never loaded is not passed over', async () => {
   const discovering = [
     { name: 'found', dsn: a.dsn, groups: ['both'], discover: { sql: `values ('${a.name}'), ('${b.name}')` } },

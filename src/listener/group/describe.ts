@@ -17,10 +17,16 @@ export interface Question {
 }
 
 /** A server's refusal comes with the target's name. */
-export async function describeOn(target: Target, question: Question, claim: Claim): Promise<Description> {
+export async function describeOn(
+  target: Target,
+  question: Question,
+  claim: Claim,
+  onLeased: () => void,
+): Promise<Description> {
   try {
     if (target.unavailable) throw target.unavailable;
     const lease = await target.pool.acquire(claim);
+    onLeased();
     try {
       const description = await interruptible(claim, ask(lease.pooled.backend, question));
       lease.release();

@@ -57,7 +57,7 @@ export class GroupRunner {
   async run(statement: Statement, options: RunOptions): Promise<Ran> {
     const meaning = this.allowed(statement);
     if (meaning.kind !== 'query' && meaning.kind !== 'setting') return { tag: this.answer(meaning, options) };
-    const ran = await this.withinWait(this.fanOutOnce(statement, options));
+    const ran = await this.withinWait(() => this.fanOutOnce(statement, options));
     if (meaning.kind === 'setting') this.state.set({ ...meaning, text: statement.text });
     return ran;
   }
@@ -70,7 +70,10 @@ export class GroupRunner {
       settings: this.settings,
       prelude: this.state.prelude,
     };
-    return this.withinWait(this.targets().then(([first]) => describeOn(first!, question, this.claim!)));
+    return this.withinWait(async (endWait) => {
+      const [first] = await this.targets();
+      return describeOn(first!, question, this.claim!, endWait);
+    });
   }
 
   private allowed(statement: Statement): Meaning {
@@ -112,7 +115,7 @@ export class GroupRunner {
   }
 
   /** Fails whatever still waits for a backend after `wire.waitTimeoutMs`. */
-  private async withinWait<Result>(work: Promise<Result>): Promise<Result> {
+  private async withinWait<Result>(work: (endWait: () => void) => Promise<Result>): Promise<Result> {
     const { waitTimeoutMs } = this.visit;
     const timer = setTimeout(() => {
       const error = new SqlError('53300', `no backend within wire.waitTimeoutMs (${waitTimeoutMs} ms)`);
@@ -121,7 +124,7 @@ export class GroupRunner {
         if (run.status === 'queued') run.stop(new Stop('timeout', error));
     }, waitTimeoutMs);
     try {
-      return await work;
+      return await work(() => clearTimeout(timer));
     } finally {
       clearTimeout(timer);
     }
