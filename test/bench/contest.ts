@@ -87,6 +87,7 @@ function reportTimings(report: Report, { label, notices }: Workload, timings: Ti
     ['middle half', ({ laps }) => spread(laps('answerMs'))],
     ['× dblink', overDblink('answerMs'), timings.some(({ name }) => name === 'dblink')],
     ['all written, ms', ({ laps }) => median(laps('writtenMs')), notices !== undefined],
+    ['its middle half', ({ laps }) => spread(laps('writtenMs')), notices !== undefined],
     ['written × dblink', overDblink('writtenMs'), notices !== undefined],
     ['CPU ms', ({ laps }) => laps('cpuMs').reduce((sum, ms) => sum + ms) / laps('cpuMs').length],
     ['peak RSS MB', ({ peakRssMb }) => peakRssMb],
