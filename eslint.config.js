@@ -5,7 +5,9 @@ import typescript from 'typescript-eslint';
 // A folder may import from its own line and the lines below it, never from one above.
 const layers = [
   ['cli', 'app', 'embed', 'index'],
-  ['http', 'listener', 'local-postgres'],
+  ['http', 'listener'],
+  ['client'],
+  ['local-postgres'],
   ['gateway'],
   ['notices', 'workers'],
   ['pool'],
