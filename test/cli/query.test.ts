@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { expect, test } from 'vitest';
 import { freePort } from '../../src/local-postgres/free-port.js';
+import { gatesIn } from '../support/jobs.js';
 import { createDatabase } from '../support/postgres.js';
 import { serveProcess, tempFolder } from '../support/process.js';
 import { activeQueries, eventually, jsonLines, serve, serveForFile } from '../support/service.js';
@@ -230,6 +231,39 @@ test("in process, a service's file serves, and stdout has results alone", async 
   expect(stderr).toMatch(/^a: NOTICE: hello\n1 target: 1 ok .*\n$/);
   expect(jsonLines(readFileSync(join(folder, 'notices.ndjson'), 'utf8'))).toMatchObject([{ msg: 'hello' }]);
   expect(existsSync(join(folder, 'spool'))).toBe(false);
+});
+
+test('--config runs in process, even where PGFAN_URL names a service', async () => {
+  const file = join(tempFolder(), 'pgfan.json');
+  writeFileSync(file, JSON.stringify({ connections: [{ name: 'filed', dsn: a.dsn }] }));
+  const { code, stdout } = await query('--config', file, '--format', 'csv', 'select sum(n) from t');
+  expect([code, stdout]).toEqual([0, 'pgfan_target,sum\r\nfiled,3\r\n']);
+});
+
+test('PGFAN_TOKEN opens a guarded service', async () => {
+  const token = 'x'.repeat(32);
+  const guarded = await serve({ connections, auth: { tokens: [{ name: 'app', token }] } });
+  const args = ['query', '--url', guarded.url, '--format', 'csv', 'select sum(n) from t'];
+  const [known, stranger] = await Promise.all([pgfan(args, { PGFAN_TOKEN: token }), pgfan(args)]);
+  expect([known.code, known.stdout]).toEqual([0, 'pgfan_target,sum\r\na,3\r\nb,2\r\n']);
+  expect([stranger.code, stranger.stdout]).toEqual([2, '']);
+});
+
+test('on a terminal, a progress bar is drawn, and erased before the summary', async () => {
+  const preload = join(tempFolder(), 'terminal.mjs');
+  writeFileSync(preload, 'Object.assign(process.stderr, { isTTY: true, columns: 80 });');
+  const gate = await gatesIn(b);
+  const { exited, output } = start(['query', '--format', 'json', gate.sql()], {
+    ...env,
+    NODE_OPTIONS: `--import ${pathToFileURL(preload)}`,
+    NO_COLOR: '1',
+    TERM: 'xterm',
+  });
+  await eventually(() => expect(output.stderr).toMatch(/\[#+-+\] 1\/2 done, 1 running, 0 failed/));
+  await gate.open();
+  const { code, stderr } = await exited;
+  const afterLastErase = stderr.split('\r\x1b[K').at(-1);
+  expect([code, afterLastErase]).toEqual([0, expect.stringMatching(/^2 targets: 2 ok .*\n$/)]);
 });
 
 test('a bad call gets one line and status 2', async () => {

@@ -5,6 +5,7 @@ import { connect } from 'node:net';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { callerAt, token } from '../http/tokens.js';
+import { connectPg, valueOf } from '../listener/login-support.js';
 import { Certificates, type Identity } from '../support/certificates.js';
 import { gatesIn } from '../support/jobs.js';
 import { createDatabase } from '../support/postgres.js';
@@ -136,4 +137,32 @@ test('HTTPS takes a renewed certificate, keeps it past a broken one, and lets no
   expect(await answers()).toEqual(['DEPTH_ZERO_SELF_SIGNED_CERT', 200]);
   pgfan.child.kill('SIGTERM');
   expect((await pgfan.exited).code).toBe(0);
+});
+
+test('SIGHUP gives the listener a renewed certificate, and its clients stay', async () => {
+  const certificates = new Certificates();
+  onTestFinished(() => certificates.remove());
+  const [first, second] = ['first', 'second'].map((name) =>
+    certificates.create(name, { altNames: 'IP:127.0.0.1' }),
+  );
+  const tls = { cert: certificates.write(first.cert), key: certificates.write(first.key) };
+  const pgfan = await serveProcess({
+    connections: [{ name: 'db', dsn }],
+    wire: { port: 0, auth: 'trust', tls },
+  });
+  const { wirePort } = await eventually(() => {
+    const line = pgfan.serviceLog().find(({ url }) => url);
+    expect(line).toBeDefined();
+    return line;
+  });
+  const trusting = ({ cert }: Identity) => connectPg(wirePort, { ssl: { ca: cert, host: '127.0.0.1' } });
+  const untrusted = { code: 'DEPTH_ZERO_SELF_SIGNED_CERT' };
+  const early = await trusting(first);
+  await expect(trusting(second)).rejects.toMatchObject(untrusted);
+
+  copyFileSync(second.certFile, tls.cert);
+  copyFileSync(second.keyFile, tls.key);
+  expect((await hangUp(pgfan)).msg).toBe('settings reloaded');
+  await expect(trusting(first)).rejects.toMatchObject(untrusted);
+  expect([await valueOf(trusting(second), 'select 1'), await valueOf(early, 'select 2')]).toEqual([1, 2]);
 });

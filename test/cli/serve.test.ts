@@ -1,6 +1,6 @@
 import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
-import { writeFileSync } from 'node:fs';
+import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { callerAt, token } from '../http/tokens.js';
@@ -161,4 +161,37 @@ test('each fan-out and each change of a connection leaves one audit line, with n
     { audit: 'job', queryId: job.id, caller: 'ann', dryRun: true, status: 'ok' },
   ]);
   expect(stderr + metrics).not.toMatch(/hunter2|secret-of/);
+});
+
+test("each backlog above the kernel's somaxconn gets a warning", async ({ skip }) => {
+  const file = '/proc/sys/net/core/somaxconn';
+  skip(!existsSync(file), `there is no ${file}`);
+  const somaxconn = Number(readFileSync(file, 'utf8'));
+  skip(somaxconn >= 65_535, 'no backlog may be set above this somaxconn');
+  const backlog = somaxconn + 1;
+  const { serviceLog } = await serveProcess({
+    connections: [{ name: 'db', dsn: (await createDatabase()).dsn }],
+    http: { backlog },
+    wire: { port: 0, auth: 'trust', backlog },
+  });
+  await eventually(() =>
+    expect(serviceLog().filter(({ msg }) => msg.includes('net.core.somaxconn'))).toMatchObject([
+      { level: 40, setting: 'http.backlog', backlog, somaxconn },
+      { level: 40, setting: 'wire.backlog', backlog, somaxconn },
+    ]),
+  );
+});
+
+test("pgfan_listen_overflows_total is the kernel's ListenOverflows", async ({ skip }) => {
+  const file = '/proc/net/netstat';
+  skip(!existsSync(file), `there is no ${file}`);
+  const overflows = () => {
+    const [names, values] = readFileSync(file, 'utf8').match(/^TcpExt:.*/gm)!;
+    return Number(values!.split(' ')[names.split(' ').indexOf('ListenOverflows')]);
+  };
+  const { metric } = await serveProcess({ connections: [{ name: 'db', dsn: (await createDatabase()).dsn }] });
+  const before = overflows();
+  const reported = await metric('pgfan_listen_overflows_total');
+  expect(reported).toBeGreaterThanOrEqual(before);
+  expect(reported).toBeLessThanOrEqual(overflows());
 });

@@ -221,6 +221,24 @@ describe.each<[string, Client]>([
     expect(await row(sql)).toEqual([0]);
   });
 
+  test("a signal aborts a session's calls, and cancels its query on the server", async () => {
+    const session = await pgfan.sessions.open({ targets: 't1' });
+    const reason = new Error('enough');
+    const controller = new AbortController();
+    const { signal } = controller;
+    const calls = Promise.allSettled([
+      session.query({ sql: SLEEP }, { signal }),
+      session.notifications({ waitMs: 25_000, signal }),
+    ]);
+    await sleeping(1);
+    controller.abort(reason);
+    expect(await calls).toEqual(Array(2).fill({ status: 'rejected', reason }));
+    await sleeping(0);
+    await expect(session.state({ signal })).rejects.toBe(reason);
+    await expect(session.close({ signal })).rejects.toBe(reason);
+    await session.close();
+  });
+
   test('changes connections', async () => {
     const { connections } = pgfan;
     await connections.put('extra', { dsn: db.dsn, groups: ['new'] });

@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import { createServer, type AddressInfo, type Socket } from 'node:net';
 import { afterAll, expect, onTestFinished, test, vi } from 'vitest';
+import { Certificates } from '../support/certificates.js';
 import { createDatabase, queryOnce, startPostgres } from '../support/postgres.js';
 import { eventually, serve } from '../support/service.js';
 import { frame, send, WireClient } from '../support/wire-client.js';
@@ -47,6 +48,18 @@ test('each user runs as itself in its own pool, which a wrong password does not 
     await expect(as('ann', database, 'bob-pw')).rejects.toMatchObject(WRONG);
   const { rows } = await (await as('bob', 'closed')).query('select session_user');
   expect(rows.map((row) => row.session_user)).toEqual(['bob', 'bob']);
+});
+
+test('a login over TLS runs as its user, and still needs the password', async () => {
+  const certificates = new Certificates();
+  onTestFinished(() => certificates.remove());
+  const { certFile, keyFile, cert } = certificates.create('pgfan', { altNames: 'IP:127.0.0.1' });
+  const { as, port } = await listen({ tls: { cert: certFile, key: keyFile }, requireTls: true });
+  const overTls = (password: string) =>
+    connectPg(port, { user: 'ann', password, ssl: { ca: cert, host: '127.0.0.1' } });
+  expect(await valueOf(overTls('ann-pw'), 'select session_user')).toBe('ann');
+  await expect(overTls('bob-pw')).rejects.toMatchObject(WRONG);
+  await expect(as('ann')).rejects.toThrow('takes only TLS');
 });
 
 test('a rotated password works at once, for clients already there too, and ends the old one', async () => {

@@ -97,6 +97,14 @@ describe.each(['tarball', 'git'] as const)('installed from %s', (name) => {
     expect(output.stdout.split(LOG_LINE)).toHaveLength(3);
   });
 
+  test('prints rows with pgfan query, through its own service', async () => {
+    const { output } = start(project, 'serve', '--port', '0', `a=${db.dsn}`, `b=${db.dsn}`);
+    const [, url] = await vi.waitUntil(() => /"url":"([^"]+)"/.exec(output.stderr), PATIENTLY);
+    const pgfan = join(project, 'node_modules/.bin/pgfan');
+    const printed = await run(project, pgfan, 'query', '--url', url!, 'select 7 as n');
+    expect(printed).toBe('target  n\n------  -\na       7\nb       7\n');
+  });
+
   test('embeds with createGateway', async () => {
     const printed = await script(`
       import { createGateway } from 'pgfan';
