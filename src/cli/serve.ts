@@ -15,7 +15,7 @@ export interface ServeOptions {
 export async function serve(connections: string[], options: ServeOptions): Promise<void> {
   const load = (): Config =>
     loadConfig({
-      file: options.config,
+      file: options.config || undefined,
       connections,
       flags: { 'http.host': options.host, 'http.port': options.port, 'log.level': options.logLevel },
       checkDsn: (dsn) => void parseConninfo(dsn),

@@ -195,3 +195,12 @@ test("pgfan_listen_overflows_total is the kernel's ListenOverflows", async ({ sk
   expect(reported).toBeGreaterThanOrEqual(before);
   expect(reported).toBeLessThanOrEqual(overflows());
 });
+
+test('an empty PGFAN_CONFIG counts as not given', async () => {
+  const { dsn } = await createDatabase();
+  const { output } = spawnPgfan(['serve', `one=${dsn}`, '--port', '0'], {
+    env: { ...process.env, PGFAN_CONFIG: '' },
+  });
+  const { url } = await eventually(() => JSON.parse(output.stderr));
+  expect((await apiAt(url).query({ sql: 'select' })).status).toBe('ok');
+});
