@@ -1,4 +1,5 @@
 import { getEventListeners } from 'node:events';
+import { existsSync, readFileSync } from 'node:fs';
 import { setImmediate } from 'node:timers/promises';
 import { serialize } from 'pg-protocol';
 import { describe, expect, test } from 'vitest';
@@ -270,5 +271,20 @@ describe('the shared read buffer', () => {
     backend.resume();
     await finished;
     expect(rows).toBe(5000);
+  });
+});
+
+describe.runIf(existsSync('/proc/net/tcp'))('keepalive', () => {
+  const Timer = { none: '00', keepalive: '02' };
+  const hex = (port: number) => port.toString(16).toUpperCase().padStart(4, '0');
+
+  test.each([
+    ['is on by default', '', Timer.keepalive],
+    ['is off with keepalives=0', 'keepalives=0', Timer.none],
+  ])('%s', async (_name, setting, timer) => {
+    const ownPort = Number(await valueOf(open(`${dsn} ${setting}`), 'select inet_client_port()'));
+    // The columns: both addresses, the state (01 is established), the queues, and the timer that is running.
+    const line = new RegExp(`:${hex(ownPort)} \\w+:${hex(port)} 01 \\S+ (\\w+):`);
+    await expect.poll(() => line.exec(readFileSync('/proc/net/tcp', 'utf8'))?.[1], PATIENT).toBe(timer);
   });
 });

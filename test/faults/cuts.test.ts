@@ -86,3 +86,19 @@ test.each(['toServer', 'toClient'] as Direction[])(
     await nothingHeld(pgfan);
   },
 );
+
+test('SQL that was never sent runs once, on a new backend', async () => {
+  const { proxy, pgfan } = await rig();
+  await pgfan.run('select 1', { targets: 'cut' });
+  const n = serial++;
+  // The settings go ahead of the SQL, and take the cut.
+  proxy.cutAfter(0, 'toServer');
+  const result = await pgfan.run(`insert into t values (${n})`, {
+    targets: 'cut',
+    settings: { lock_timeout: '20s' },
+  });
+  expect(result).toMatchObject({ status: 'ok', rowCount: 1 });
+  expect(proxy.totalConnections).toBe(2);
+  expect(await db.query('select n from t where n = $1', [n])).toEqual([{ n }]);
+  await nothingHeld(pgfan);
+});

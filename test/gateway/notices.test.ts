@@ -1,6 +1,9 @@
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { createDatabase } from '../support/postgres.js';
-import { copies, serve, serveDatabase } from '../support/service.js';
+import { serveProcess, tempFolder } from '../support/process.js';
+import { copies, eventually, jsonLines, serve, serveDatabase } from '../support/service.js';
 
 const EVERY_LEVEL = `do $$ begin raise debug 'd'; raise log 'l'; raise info 'i'; raise notice 'n'; raise warning 'w'; end $$`;
 const messages = (notices) =>
@@ -149,5 +152,26 @@ test('a notice over limits.messageBytes is cut and marked, and its statement suc
     status: 'ok',
     rows: [[1]],
     notices: [{ message: expect.stringMatching(/^x{60000,} \[cut by pgfan/) }],
+  });
+});
+
+test('all four kinds of sink get the same notices at once', async () => {
+  const [db, logs] = await Promise.all([createDatabase(), createDatabase()]);
+  const [path, destination] = ['file', 'transport'].map((name) => join(tempFolder(), name));
+  const sinks = [
+    { type: 'stdout' },
+    { type: 'file', path },
+    { type: 'postgres', dsn: logs.dsn },
+    { type: 'transport', target: 'pino/file', options: { destination } },
+  ];
+  const { query, output } = await serveProcess({ connections: copies(1, db.dsn), notices: { sinks } });
+  const { id } = await query({ sql: EVERY_LEVEL, notices: { log: 'notice' } });
+  const expected = ['i', 'n', 'w'].map((msg) => ({ target: 't1', queryId: id, msg }));
+  await eventually(async () => {
+    expect(jsonLines(output.stdout)).toMatchObject(expected);
+    expect(jsonLines(readFileSync(path, 'utf8'))).toMatchObject(expected);
+    expect(jsonLines(readFileSync(destination, 'utf8'))).toMatchObject(expected);
+    const rows = 'select target, query_id as "queryId", message as msg from pgfan_notices order by msg';
+    expect(await logs.query(rows)).toEqual(expected);
   });
 });

@@ -140,6 +140,15 @@ describe('transaction: false', () => {
       failed('22012', true, { statement: 0 }),
     );
   });
+
+  test('is not safe to retry when a concurrent build fails, which leaves an invalid index', async () => {
+    await db.query('create table twins as select 1 as n from generate_series(1, 2)');
+    const sql = 'create unique index concurrently on twins (n)';
+    expect(await run(sql, { transaction: false })).toMatchObject(failed('23505', false));
+    expect(await db.query(`select indisvalid from pg_index where indrelid = 'twins'::regclass`)).toEqual([
+      { indisvalid: false },
+    ]);
+  });
 });
 
 describe('errors', () => {

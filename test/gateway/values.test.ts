@@ -145,6 +145,13 @@ describe("a database's own types", () => {
     expect((await run(`select 'a'::after`)).columns[0].type).toBe('after');
   });
 
+  test('are cached, so a rename by another client goes unseen at first', async () => {
+    const own = await serveDatabase(`create type old_name as enum ('a'); create table t (v old_name)`);
+    expect((await own.run('table t')).columns[0].type).toBe('old_name');
+    await own.db.query('alter type old_name rename to new_name');
+    expect((await own.run(`select 'a'::new_name`)).columns[0].type).toBe('old_name');
+  });
+
   test('are looked up beside a stream too long to hold', async () => {
     const own = await serveDatabase(`create type mood as enum ('sad')`);
     const events = await own.stream({

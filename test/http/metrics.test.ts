@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
-import { createDatabase } from '../support/postgres.js';
-import { copies, serve } from '../support/service.js';
+import { createDatabase, sharedPostgres } from '../support/postgres.js';
+import { copies, eventually, serve } from '../support/service.js';
 
 const db = await createDatabase();
 
@@ -77,4 +77,45 @@ test('requests, fan-outs and targets are counted, in as many series for 2,000 ta
     return [...page.keys()];
   };
   expect(await seriesFor(2000)).toEqual(await seriesFor(2));
+});
+
+test('the gauges follow the backends that are open and idle, and the servers that are full', async () => {
+  const { host, port } = sharedPostgres();
+  const pgfan = await serve({ connections: copies(2, db.dsn), servers: [{ host, port, maxConnections: 2 }] });
+  const gauges = () =>
+    Promise.all(
+      ['pool_backends', 'pool_idle_backends', 'servers_full'].map((name) => pgfan.metric(`pgfan_${name}`)),
+    );
+  expect(await gauges()).toEqual([0, 0, 0]);
+  await pgfan.run('select 1', { targets: 't1' });
+  await eventually(async () => expect(await gauges()).toEqual([1, 1, 0]));
+  await db.query('create table go ()');
+  const held = pgfan.query({
+    sql: 'do $$ begin while not exists (table go) loop perform pg_sleep(0.01); end loop; end $$',
+  });
+  await eventually(async () => expect(await gauges()).toEqual([2, 0, 1]));
+  await db.query('insert into go default values');
+  await held;
+  await eventually(async () => expect(await gauges()).toEqual([2, 2, 0]));
+});
+
+test('a wait is timed for each target, and a duration for each request', async () => {
+  const { query, metric } = await serve({ connections: copies(3, db.dsn) });
+  await query({ sql: 'select 1' });
+  await query({ sql: 'select 1' });
+  const route = 'route="POST /v1/query"';
+  expect(await metric('pgfan_target_wait_seconds_count')).toBe(6);
+  expect(await metric('pgfan_target_wait_seconds_sum')).toBeGreaterThan(0);
+  expect(await metric('pgfan_http_request_duration_seconds_count', route)).toBe(2);
+  expect(await metric('pgfan_http_request_duration_seconds_sum', route)).toBeGreaterThan(0);
+});
+
+test('a blocked event loop shows as delay', async () => {
+  const { run, metric } = await serve({ connections: copies(1, db.dsn) });
+  // A delay is the gap between two samples, so the first block may only bring on the first sample.
+  for (let round = 0; round < 2; round++) {
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 300);
+    await run('select 1');
+  }
+  expect(await metric('pgfan_event_loop_delay_seconds', 'quantile="1"')).toBeGreaterThan(0.25);
 });

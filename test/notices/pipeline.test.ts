@@ -4,6 +4,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { describe, expect, it } from 'vitest';
 import { SetupError } from '../../src/errors.js';
 import { Gaps } from '../../src/notices/gaps.js';
+import { backoffMs } from '../../src/notices/waiting.js';
 import { Severity } from '../../src/wire/notice-fields.js';
 import {
   crash,
@@ -222,5 +223,11 @@ describe('a stuck sink', () => {
     for (let index = 0; index < 10_500; index++) gaps.add(`t${index}`, 2);
     expect([...gaps.targets()]).toHaveLength(10_001);
     expect([gaps.of('t0'), gaps.of('*')]).toEqual([2, 1000]);
+  });
+});
+
+describe('the wait after a failure', () => {
+  it('doubles with each failure in a row, up to 5 s', () => {
+    expect([1, 2, 3, 7, 8, 9, 10_000].map(backoffMs)).toEqual([50, 100, 200, 3200, 5000, 5000, 5000]);
   });
 });
