@@ -56,7 +56,7 @@ export class Execution implements RoundListeners, SideLookup {
 
   constructor(
     private readonly job: Assignment,
-    private readonly pooled: PooledBackend,
+    readonly pooled: PooledBackend,
   ) {
     const { request, output } = job;
     this.backend = pooled.backend;
@@ -67,6 +67,10 @@ export class Execution implements RoundListeners, SideLookup {
     if (request.once !== undefined) {
       this.once = new Once(this.backend, { key: request.once, queryId: job.id, label: request.label });
     }
+  }
+
+  get target(): Target {
+    return this.job.target;
   }
 
   get sent(): boolean {
