@@ -85,6 +85,8 @@ class RoundReader implements Exchange {
         const shapes = message.fields.map((field) => ({
           name: field.name,
           oid: field.dataTypeID,
+          typmod: field.dataTypeModifier,
+          size: field.dataTypeSize,
           binary: field.format === 'binary',
         }));
         this.expect('rows');
