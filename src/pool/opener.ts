@@ -1,8 +1,8 @@
 import type { PoolSettings } from '../config/types.js';
-import type { Backend, BodyListener } from '../connection/backend.js';
+import type { BodyListener } from '../connection/backend.js';
 import type { Conninfo } from '../conninfo/conninfo.js';
 import { interruptible, type Claim } from './claim.js';
-import { dial } from './dial.js';
+import { dial, type Login } from './dial.js';
 import type { Outage } from './outage.js';
 import { PooledBackend } from './pooled-backend.js';
 import type { Server } from './server.js';
@@ -59,9 +59,10 @@ export class Opener {
     try {
       interrupt.throwIfTriggered();
       const messageLevel = this.options.messageLevel();
-      const backend = await this.outage.watch(this.dial(conninfo, abort.signal, messageLevel));
+      const login = await this.outage.watch(this.dial(conninfo, abort.signal, messageLevel));
+      const { backend } = login;
       if (backend.closedBy) throw backend.closedBy;
-      const pooled = new PooledBackend(backend, messageLevel);
+      const pooled = new PooledBackend(login, messageLevel);
       backend.onClosed = () => {
         server.retire(pooled);
         this.onClosed(pooled);
@@ -87,7 +88,7 @@ export class Opener {
 
   private async probe(database: string | undefined): Promise<void> {
     const { conninfo } = this.options;
-    const backend = await this.dial(
+    const { backend } = await this.dial(
       database ? { ...conninfo, database } : conninfo,
       this.shutdown.signal,
       'error',
@@ -95,7 +96,7 @@ export class Opener {
     await backend.close();
   }
 
-  private dial(conninfo: Conninfo, signal: AbortSignal, messageLevel: string): Promise<Backend> {
+  private dial(conninfo: Conninfo, signal: AbortSignal, messageLevel: string): Promise<Login> {
     const { behindPooler, settings, maxMessageBytes, onStrayNotice: onNotice } = this.options;
     const timeoutMs = settings.connectTimeoutMs;
     return dial({ conninfo, behindPooler, messageLevel, maxMessageBytes, timeoutMs, signal, onNotice });

@@ -1,6 +1,7 @@
 import type { Backend } from '../connection/backend.js';
 import { command } from '../connection/command.js';
 import { messageOf, SqlError, SqlState } from '../errors.js';
+import type { Login } from './dial.js';
 import type { Link } from './linked-list.js';
 
 export const DISCARD_ALL = 'DISCARD ALL';
@@ -15,10 +16,13 @@ export class PooledBackend {
   /** Its place among its server's idle backends. */
   idleLink: Link<PooledBackend> | undefined;
 
+  readonly backend: Backend;
+
   constructor(
-    readonly backend: Backend,
+    readonly login: Login,
     private readonly loginMessageLevel: string,
   ) {
+    this.backend = login.backend;
     this.messageLevel = loginMessageLevel;
   }
 
@@ -40,9 +44,14 @@ export class PooledBackend {
     const { backend } = this;
     // One query each: DISCARD ALL cannot share one.
     let answers: Promise<unknown>[] = [];
-    backend.together(() => (answers = statements.map((sql) => command(backend, sql))));
+    const restore = statements.some((sql) => /^(DISCARD|RESET) /.test(sql)) ? this.login.restore : undefined;
+    backend.together(() => {
+      answers = statements.map((sql) => command(backend, sql));
+      if (restore) answers.push(restore());
+    });
     try {
       await this.within(timeoutMs, Promise.all(answers));
+      if (restore) this.messageLevel = this.loginMessageLevel;
       if (!statements.includes(DISCARD_ALL)) return;
       this.messageLevel = this.loginMessageLevel;
       this.residue = undefined;

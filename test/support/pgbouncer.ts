@@ -1,4 +1,4 @@
-// The system's PgBouncer, in transaction mode, in front of the shared Postgres.
+// The system's PgBouncer, in front of the shared Postgres.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { chmodSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
@@ -13,8 +13,8 @@ import { eventually } from './service.js';
 /** Undefined where it is not installed. */
 export const PGBOUNCER = findProgram('pgbouncer');
 
-/** Each database gets one backend, so every client is handed the one that the last client used. */
-export async function startPgBouncer() {
+/** By default each database gets one backend, so every client is handed the one that the last client used. */
+export async function startPgBouncer({ mode = 'transaction', poolSize = 1, more = '' } = {}) {
   const postgres = sharedPostgres();
   const [port, account] = await Promise.all([freePort(), serverAccount()]);
   const folder = mkdtempSync(join(tmpdir(), 'pgfan-pgbouncer-'));
@@ -28,8 +28,9 @@ listen_addr = 127.0.0.1
 listen_port = ${port}
 unix_socket_dir =
 auth_type = any
-pool_mode = transaction
-default_pool_size = 1
+pool_mode = ${mode}
+default_pool_size = ${poolSize}
+${more}
 `,
   );
   // It refuses to run as root, and the account that root borrows must read the file.
@@ -48,5 +49,10 @@ default_pool_size = 1
   await eventually(() => {
     if (!log.includes('process up')) throw new Error(`PgBouncer did not start: ${log}`);
   }).catch((error) => stop().then(() => Promise.reject(error)));
-  return { stop, dsn: (database: string) => `postgres://postgres@127.0.0.1:${port}/${database}` };
+  return {
+    stop,
+    host: '127.0.0.1',
+    port,
+    dsn: (database: string) => `postgres://postgres@127.0.0.1:${port}/${database}`,
+  };
 }

@@ -111,6 +111,18 @@ export class Peer {
       this.send(...answer, frames.readyForQuery());
       return this.next();
     }
+    // So is the check of what a login got.
+    if (type === 'Q' && message.body.includes('pgfan.options_digest')) {
+      const digest = /pgfan\.options_digest=(\w+)/.exec(this.startup.options ?? '')?.[1] ?? null;
+      const row = frames.dataRow(String(this.pid), digest, '1');
+      this.send(
+        frames.rowDescription('a', 'b', 'c'),
+        row,
+        frames.commandComplete('SELECT 1'),
+        frames.readyForQuery(),
+      );
+      return this.next();
+    }
     this.received.push(message);
     // Postgres closes its end on Terminate.
     if (type === 'X') throw new ClientLeft();

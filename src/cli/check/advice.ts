@@ -1,3 +1,5 @@
+import type { SqlError } from '../../errors.js';
+
 /** Tried in order, on the SQLSTATE followed by the message. */
 const FIXES: [RegExp, string][] = [
   [
@@ -39,7 +41,9 @@ const FIXES: [RegExp, string][] = [
   [/target_session_attrs/, 'List a host of the wanted kind, or relax target_session_attrs.'],
 ];
 
-export function likelyFix({ code, message }: { code: string; message: string }): string {
+export function likelyFix({ code, message, fields }: SqlError): string {
+  // An error without a severity is pgfan's own, and its hint is the fix.
+  if (fields.hint && !fields.severity) return fields.hint;
   const found = FIXES.find(([pattern]) => pattern.test(`${code} ${message}`));
   return found?.[1] ?? "Look for the cause in the server's log, and try the same DSN with psql.";
 }

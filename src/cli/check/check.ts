@@ -2,7 +2,7 @@ import PQueue from 'p-queue';
 import { readCredentials } from '../../config/credentials.js';
 import { loadConfig } from '../../config/load.js';
 import type { Config } from '../../config/types.js';
-import { parseConninfo, type Conninfo } from '../../conninfo/conninfo.js';
+import { parseConninfo } from '../../conninfo/conninfo.js';
 import { Exit } from '../exit-status.js';
 import { groupBy } from '../group-by.js';
 import { Table, type Row } from '../table/table.js';
@@ -10,7 +10,7 @@ import type { Style } from '../terminal/style.js';
 import { Terminal } from '../terminal/terminal.js';
 import { count, nameList, paragraph } from '../terminal/words.js';
 import { likelyFix } from './advice.js';
-import { probe, type Finding } from './probe.js';
+import { probe, type Finding, type Subject } from './probe.js';
 
 export interface CheckOptions {
   config?: string;
@@ -55,31 +55,38 @@ async function tryAll(config: Config, concurrency: number, terminal: Terminal): 
   const queue = new PQueue({ concurrency: Math.min(concurrency, ...budgets) });
   const counts = { total: 0, done: 0, failed: 0 };
 
-  const tryOne = async (
-    name: string,
-    conninfo: Conninfo,
-    timeoutMs: number,
-    sql?: string,
-  ): Promise<Checked[]> => {
+  const tryOne = async (name: string, subject: Subject): Promise<Checked[]> => {
     counts.total++;
-    const finding = await queue.add(() => probe(conninfo, timeoutMs, sql));
+    const finding = await queue.add(() => probe(subject));
     counts.done++;
     if (finding.error) counts.failed++;
     const found = (finding.databases ?? []).map((database) =>
-      tryOne(`${name}.${database}`, { ...conninfo, database }, timeoutMs),
+      tryOne(`${name}.${database}`, {
+        ...subject,
+        conninfo: { ...subject.conninfo, database },
+        discoverSql: undefined,
+      }),
     );
     return [{ name, ...finding }, ...(await Promise.all(found)).flat()];
   };
 
   terminal.showProgress(() => ({ ...counts, running: queue.pending }));
   const checked = await Promise.all([
-    ...config.connections.map(({ name, dsn, pool, discover }) =>
-      tryOne(name, parseConninfo(dsn), pool.connectTimeoutMs, discover?.sql),
+    ...config.connections.map(({ name, dsn, pool, pooler, discover }) =>
+      tryOne(name, {
+        conninfo: parseConninfo(dsn),
+        timeoutMs: pool.connectTimeoutMs,
+        pooler,
+        discoverSql: discover?.sql,
+      }),
     ),
     ...config.notices.sinks
       .filter((sink) => sink.type === 'postgres')
       .map(({ name, dsn }) =>
-        tryOne(`sink ${name}`, parseConninfo(dsn), config.defaults.pool.connectTimeoutMs),
+        tryOne(`sink ${name}`, {
+          conninfo: parseConninfo(dsn),
+          timeoutMs: config.defaults.pool.connectTimeoutMs,
+        }),
       ),
   ]);
   terminal.hideProgress();

@@ -1,9 +1,11 @@
 import { TLSSocket } from 'node:tls';
+import type { ConnectionConfig } from '../../config/types.js';
 import type { Backend } from '../../connection/backend.js';
 import { command } from '../../connection/command.js';
 import { connect } from '../../connection/connect.js';
 import type { Conninfo } from '../../conninfo/conninfo.js';
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
+import { dial, withDsnSettings } from '../../pool/dial.js';
 
 const MAX_MESSAGE_BYTES = 16 * 1024 * 1024;
 
@@ -21,14 +23,26 @@ export interface Finding {
   error?: SqlError;
 }
 
-/** Logs in, times an empty query, and runs `discoverSql` if there is one. Never rejects. */
-export async function probe(conninfo: Conninfo, timeoutMs: number, discoverSql?: string): Promise<Finding> {
+export interface Subject {
+  conninfo: Conninfo;
+  timeoutMs: number;
+  /** A connection's `pooler`. A sink has none, and logs in without a pool's settings. */
+  pooler?: ConnectionConfig['pooler'];
+  discoverSql?: string;
+}
+
+/** Logs in as the service would, times an empty query, and runs `discoverSql` if there is one. Never rejects. */
+export async function probe({ conninfo, timeoutMs, pooler, discoverSql }: Subject): Promise<Finding> {
   const finding: Finding = {};
   let backend: Backend | undefined;
   let deadline: NodeJS.Timeout | undefined;
   try {
     const startedAt = performance.now();
-    backend = await connect(conninfo, { timeoutMs, maxMessageBytes: MAX_MESSAGE_BYTES });
+    const limits = { timeoutMs, maxMessageBytes: MAX_MESSAGE_BYTES };
+    const login =
+      pooler &&
+      (await dial({ conninfo, behindPooler: pooler === 'transaction', messageLevel: 'error', ...limits }));
+    backend = login ? login.backend : await connect(conninfo, limits);
     const loggedInAt = performance.now();
     const late = new SqlError(SqlState.queryCanceled, `a query timed out after ${timeoutMs} ms`);
     deadline = setTimeout(() => backend?.destroy(late), timeoutMs);
@@ -40,7 +54,7 @@ export async function probe(conninfo: Conninfo, timeoutMs: number, discoverSql?:
       pingMs: performance.now() - loggedInAt,
     };
     if (discoverSql !== undefined) {
-      const rows = await command(backend, discoverSql);
+      const rows = await command(backend, login ? withDsnSettings(login, discoverSql) : discoverSql);
       finding.databases = [...new Set(rows.flatMap(([name]) => name || []))].sort();
     }
   } catch (error) {

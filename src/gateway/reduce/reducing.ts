@@ -16,6 +16,7 @@ import type {
 } from '../output/output.js';
 import type { QueryRequest, ReduceRequest } from '../request.js';
 import { Work } from '../run/plan.js';
+import { isTransactionMode } from '../run/settings.js';
 import { TargetRun } from '../run/target-run.js';
 import type { Target } from '../targets/target.js';
 import { Contribution } from './contribution.js';
@@ -51,7 +52,7 @@ export class Reducing implements FanOutput {
   ) {
     const { caller, request, reduce, on, space } = options;
     const { label, priority, settings } = request;
-    this.request = { label, priority, settings: withTempFirst(settings), readOnly: true };
+    this.request = { label, priority, settings: settingsOfReduce(settings), readOnly: true };
     this.task = {
       target: on,
       work: new Work(reduce.sql, [], this.request),
@@ -125,12 +126,14 @@ class ReducedOutput extends Forwarding {
   }
 }
 
-/** The request's search_path must not hide `results` either. */
-function withTempFirst(settings: QueryRequest['settings'] = {}): QueryRequest['settings'] {
+/** The request's search_path must not hide `results`, and the transaction that holds it already has its modes. */
+function settingsOfReduce(settings: QueryRequest['settings'] = {}): QueryRequest['settings'] {
   return Object.fromEntries(
-    Object.entries(settings).map(([name, value]) => [
-      name,
-      name.toLowerCase() === 'search_path' && value !== '' ? `pg_temp,${value}` : value,
-    ]),
+    Object.entries(settings)
+      .filter(([name]) => !isTransactionMode(name))
+      .map(([name, value]) => [
+        name,
+        name.toLowerCase() === 'search_path' && value !== '' ? `pg_temp,${value}` : value,
+      ]),
   );
 }

@@ -1,8 +1,8 @@
-import type { Backend } from '../../connection/backend.js';
 import { command } from '../../connection/command.js';
 import { SqlError } from '../../errors.js';
 import { interruptible, type Claim } from '../../pool/claim.js';
-import { quoteIdentifier } from '../../sql/quote.js';
+import { withDsnSettings, type Login } from '../../pool/dial.js';
+import { quoteIdentifier, quoteLiteral } from '../../sql/quote.js';
 import { portableType } from '../../values/copy-text.js';
 import { uniqueNames, type Column } from '../../values/row-encoder.js';
 import { TARGET_COLUMN } from '../output/output.js';
@@ -48,7 +48,7 @@ export class ResultsTable implements BackendSource {
     if (unavailable) throw unavailable;
     const lease = await (this.needsSpare ? pool.acquireSpare(claim) : pool.acquire(claim));
     try {
-      await interruptible(claim, load(lease.pooled.backend, contents));
+      await interruptible(claim, load(lease.pooled.login, contents));
     } catch (error) {
       // The cancel stops a statement that waits, and the closed socket one that reads.
       if (claim.interrupt.reason) lease.pooled.backend.cancel(CANCEL_WITHIN_MS).catch(() => undefined);
@@ -66,13 +66,14 @@ export class ResultsTable implements BackendSource {
   }
 }
 
-async function load(backend: Backend, { columns, lines }: TableContents): Promise<void> {
+async function load(login: Login, { columns, lines }: TableContents): Promise<void> {
+  const { backend } = login;
   const run = (...statements: string[]): Promise<unknown> => command(backend, statements.join('; '));
   // Only this IntervalStyle reads the signs of every style as they were meant.
   await run(
     'BEGIN READ WRITE',
     ...formatCorrections(backend),
-    'SET LOCAL IntervalStyle = sql_standard',
+    withDsnSettings(login, 'SET LOCAL IntervalStyle = sql_standard'),
     TEMP_FIRST,
   );
   // The grant is for a request whose settings choose another role. No other backend can see the table.
@@ -81,7 +82,8 @@ async function load(backend: Backend, { columns, lines }: TableContents): Promis
     `GRANT SELECT ON ${TABLE} TO PUBLIC`,
   );
   await copyIn(backend, `COPY ${TABLE} FROM STDIN`, lines);
-  await run(`ANALYZE ${TABLE}`, 'SET LOCAL IntervalStyle TO DEFAULT');
+  const style = login.droppedSettings.get('intervalstyle');
+  await run(`ANALYZE ${TABLE}`, `SET LOCAL IntervalStyle TO ${style ? quoteLiteral(style) : 'DEFAULT'}`);
 }
 
 /** A quoted type name has no modifier, where a bare `bit` or `char` would mean a length of one. */

@@ -7,6 +7,7 @@ import type { TransactionState } from '../outcome.js';
 import type { QueryRequest } from '../request.js';
 import type { Target } from '../targets/target.js';
 import type { Execution } from './execution.js';
+import { sessionNameOf } from './settings.js';
 
 export interface Loan {
   readonly pooled: PooledBackend;
@@ -51,5 +52,8 @@ function loanOf(lease: Lease, request: QueryRequest, resets: Postponement): Loan
 function cleanUpAfter(execution: Execution, { settings = {} }: QueryRequest): string | undefined {
   const unlock = execution.once?.unlock;
   if (!execution.appliedSettings) return unlock;
-  return [...Object.keys(settings).map((name) => `RESET ${quoteIdentifier(name)}`), unlock ?? ''].join('; ');
+  return [
+    ...Object.keys(settings).map((name) => `RESET ${quoteIdentifier(sessionNameOf(name))}`),
+    unlock ?? '',
+  ].join('; ');
 }

@@ -19,7 +19,7 @@ import type { Plan, Round, Work } from './plan.js';
 import { ResultRelay, type SideLookup, type Types } from './result-relay.js';
 import { describeParams, encodeRound, stepToDescribe } from './round-bytes.js';
 import { runRound, type RoundListeners } from './round-reader.js';
-import { settingSteps } from './steps.js';
+import { refuseResetOfDropped, settingSteps } from './settings.js';
 import { mayHaveCommitted, noFacts, type Facts } from './verdict.js';
 import { formatCorrections } from './wire-formats.js';
 
@@ -152,8 +152,11 @@ export class Execution implements RoundListeners, SideLookup {
 
     this.correctSession();
     if (once) await once.prepare(!facts.alwaysRollsBack);
+    const { login } = this.pooled;
+    // A source has begun its transaction, and set what that needs.
+    const work = target.behindPooler && !source ? this.job.work.behindPooler(login) : this.job.work;
     const planNow = (): Plan =>
-      this.job.work.plan({
+      work.plan({
         standardStrings: backend.parameters.get('standard_conforming_strings') !== 'off',
         inTransaction: backend.transaction !== 'I',
         localSettings,
@@ -166,6 +169,8 @@ export class Execution implements RoundListeners, SideLookup {
     if (request.settings && !localSettings && !onlyRecovers) await this.applySettings();
     const plan = planNow();
     facts.writes = plan.writes;
+    if (login.droppedSettings.size > 0)
+      for (const { steps } of plan.rounds) refuseResetOfDropped(steps, login.droppedSettings);
     // A parameter that cannot be sent is better found before earlier statements have committed.
     for (const round of plan.rounds) if (!stepToDescribe(round)) encodeRound(round);
 
@@ -214,7 +219,8 @@ export class Execution implements RoundListeners, SideLookup {
 
   /** Awaited, because the SQL must not run without them. */
   private async applySettings(): Promise<void> {
-    const round = { steps: settingSteps(this.job.request, this.backend.transaction !== 'I') };
+    const scope = this.backend.transaction === 'I' ? 'session' : 'openTransaction';
+    const round = { steps: settingSteps(this.job.request, scope) };
     if (round.steps.length === 0) return;
     this.job.claim.interrupt.throwIfTriggered();
     this.pooled.messageLevel = undefined;

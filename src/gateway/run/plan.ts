@@ -1,9 +1,11 @@
 // Decides how a request's SQL is sent: in which messages, and inside which transaction of pgfan's own.
 import { SqlError, toSqlError } from '../../errors.js';
+import type { Login } from '../../pool/dial.js';
 import { needsType, type Param } from '../../values/params.js';
 import { alwaysRollsBack, type QueryRequest, type Sql } from '../request.js';
 import { refuseUnsendable } from './refusals.js';
-import { isBoundary, listSteps, ownStep, scriptSteps, settingSteps, type Step } from './steps.js';
+import { settingsOfLogin, settingSteps, withSettingsUnder } from './settings.js';
+import { isBoundary, listSteps, ownStep, scriptSteps, type Step } from './steps.js';
 
 /** What is written at once and answered by one ReadyForQuery. After a round fails, no more are sent. */
 export interface Round {
@@ -40,12 +42,15 @@ export interface Situation {
 
 type Shape = Omit<Plan, 'writes' | 'maySetMessageLevel'>;
 
+const MAY_RETURN_ROWS = /\b(?:select|values|returning|copy)\b|(?:^|;)\s*table\b/i;
+
 const SAVEPOINT = 'pgfan_request';
 const BACK_TO_SAVEPOINT = [`ROLLBACK TO ${SAVEPOINT}`, `RELEASE ${SAVEPOINT}`];
 
 /** The SQL for some of a request's targets. It is scanned and encoded once, however many they are. */
 export class Work {
   private readonly plans: (Plan | SqlError | undefined)[] = [];
+  private variants: Map<string, Work> | undefined;
 
   constructor(
     private readonly sql: Sql,
@@ -62,6 +67,23 @@ export class Work {
     return plan;
   }
 
+  /** The same SQL behind a transaction pooler, where each transaction must set what `login` could not. */
+  behindPooler(login: Login): Work {
+    if (login.droppedSettings.size === 0 && !login.roundsFloats) return this;
+    const { sql, params, request } = this;
+    const texts = [sql].flat().map((item) => (typeof item === 'string' ? item : item.sql));
+    const settings = settingsOfLogin(
+      login,
+      texts.some((text) => MAY_RETURN_ROWS.test(text)),
+    );
+    const key = JSON.stringify(settings);
+    const work =
+      (this.variants ??= new Map<string, Work>()).get(key) ??
+      new Work(sql, params, withSettingsUnder(request, settings));
+    this.variants.set(key, work);
+    return work;
+  }
+
   private planOrRefusal(situation: Situation): Plan | SqlError {
     const { sql, params, request } = this;
     const script = typeof sql === 'string' && params.length === 0 ? sql : undefined;
@@ -73,7 +95,8 @@ export class Work {
       if (typeof sql !== 'string' || request.transaction === false)
         steps.forEach((step, index) => (step.index = index));
       if (request.bound) steps.at(-1)!.bound = request.bound;
-      const settings = situation.localSettings ? settingSteps(request, true) : [];
+      const scope = situation.inTransaction ? 'openTransaction' : 'newTransaction';
+      const settings = situation.localSettings ? settingSteps(request, scope) : [];
       refuseUnsendable({ script, steps, request, hasLocalSettings: settings.length > 0 });
       return {
         ...this.shape(steps, settings, script, situation),

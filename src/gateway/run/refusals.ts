@@ -55,6 +55,9 @@ function faultInTransactions({ steps, request, hasLocalSettings }: Subject): Sql
     return new SqlError(
       SqlState.notSupported,
       'behind a transaction pooler, settings last for one transaction, so they cannot go with transaction: false, BEGIN or COMMIT',
+      {
+        hint: "That holds for the DSN's options too, where the pooler drops them. Connect past the pooler, or use ALTER ROLE ... SET.",
+      },
     );
   }
   if (request.once === undefined || request.transaction === false || boundaries === 0) return undefined;

@@ -1,6 +1,6 @@
 import { splitStatements, type Statement } from '../../sql/statements.js';
 import type { Param } from '../../values/params.js';
-import type { BoundValues, QueryRequest, Sql } from '../request.js';
+import type { BoundValues, Sql } from '../request.js';
 
 /** One statement, as it will be sent. */
 export interface Step extends Statement {
@@ -28,13 +28,6 @@ export function listSteps(items: Exclude<Sql, string>, dialect: Dialect): Step[]
     const statement = splitStatements(sql, dialect)[0] ?? ownStep(sql);
     return { ...statement, text: sql, offset: 0, params, own: false };
   });
-}
-
-/** One statement for each of the request's `settings`. `local` ones end with the transaction. */
-export function settingSteps(request: QueryRequest, local: boolean): Step[] {
-  return Object.entries(request.settings ?? {}).map(([name, value]) =>
-    ownStep(`SELECT pg_catalog.set_config($1, $2, ${local})`, [name, String(value)]),
-  );
 }
 
 export function ownStep(text: string, params: Param[] = []): Step {

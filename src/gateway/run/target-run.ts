@@ -128,7 +128,7 @@ export class TargetRun implements Producer {
         assignment.output.running?.();
       }
       this.borrowedAt = performance.now();
-      this.pid = loan.pooled.backend.pid;
+      this.pid = loan.pooled.login.pid;
 
       const execution = (this.execution = new Execution(assignment, loan.pooled));
       const facts = await execution.run();

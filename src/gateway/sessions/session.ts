@@ -83,7 +83,7 @@ export class Session {
   view(): SessionView {
     const { id, readOnly, options } = this;
     const backends = options.pins.map(({ target, pooled, transaction }) => {
-      return { target: target.name, pid: pooled.backend.pid, transaction };
+      return { target: target.name, pid: pooled.login.pid, transaction };
     });
     const targets = backends.map(({ target }) => target);
     return {

@@ -1,6 +1,7 @@
 import type { Backend } from '../../connection/backend.js';
 import { command, type TextRow } from '../../connection/command.js';
 import { quoteLiteral } from '../../sql/quote.js';
+import { sessionNameOf } from '../run/settings.js';
 
 /** These end with their transaction, and Postgres refuses to change them back inside it. */
 const OF_THE_TRANSACTION = /^transaction_(isolation|read_only|deferrable)$/i;
@@ -20,8 +21,10 @@ export class SettingsRestore {
 
   /** Notes the values that `settings` are about to replace. */
   static async before(backend: Backend, settings: object): Promise<SettingsRestore> {
-    const names = Object.keys(settings).filter((name) => !OF_THE_TRANSACTION.test(name));
-    return new SettingsRestore(backend, names, await read(backend, names), backend.transaction !== 'I');
+    const local = backend.transaction !== 'I';
+    const given = Object.keys(settings);
+    const names = local ? given.filter((name) => !OF_THE_TRANSACTION.test(name)) : given.map(sessionNameOf);
+    return new SettingsRestore(backend, names, await read(backend, names), local);
   }
 
   /** The settings came before the open transaction and their undoing inside it, so `apply` must follow each request. */

@@ -2,6 +2,7 @@ import type { Logger } from 'pino';
 import { command } from '../../connection/command.js';
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
 import { newClaim, type Claim } from '../../pool/claim.js';
+import { withDsnSettings } from '../../pool/dial.js';
 import { Target, type TargetServices } from './target.js';
 
 /** After a failure the next try comes this soon, then twice as late each time, up to `everyMs`. */
@@ -86,7 +87,7 @@ export class Discovery {
     try {
       const rows = await lease.pooled.within(
         config.pool.connectTimeoutMs,
-        command(backend, config.discover!.sql),
+        command(backend, withDsnSettings(lease.pooled.login, config.discover!.sql)),
       );
       return rows.flatMap(([name]) => (name ? [name] : []));
     } finally {
