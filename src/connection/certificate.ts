@@ -1,15 +1,40 @@
 import { createHash, type X509Certificate } from 'node:crypto';
 import { isIP } from 'node:net';
 
-/** libpq's rule: the alternative names decide, and the common name counts if none is of the host's kind. */
+/**
+ * libpq's rule: the alternative names decide, and the first common name counts if none is of the host's kind.
+ * OpenSSL's check differs: its wildcard stands for no underscore, and needs two labels after it.
+ */
 export function certificateMatches(certificate: X509Certificate, host: string): boolean {
-  // OpenSSL would read a leading dot as "any name under this one".
-  if (host.startsWith('.')) return false;
-  if (!isIP(host)) return certificate.checkHost(host, { partialWildcards: false }) !== undefined;
-  if (certificate.checkIP(host.replace(/%.*/, '')) !== undefined) return true;
-  const hasAddresses = /(?:^|, )IP Address:/.test(certificate.subjectAltName ?? '');
-  const subject = hasAddresses ? 'never' : 'always';
-  return certificate.checkHost(host, { subject, wildcards: false }) !== undefined;
+  const isAddress = isIP(host) !== 0;
+  if (isAddress && certificate.checkIP(host.replace(/%.*/, '')) !== undefined) return true;
+  const names = alternativeNames(certificate, 'DNS');
+  const ofHostsKind = isAddress ? alternativeNames(certificate, 'IP Address') : names;
+  if (ofHostsKind.length === 0) names.push(...commonNames(certificate).slice(0, 1));
+  return names.some((name) => nameMatches(lowerAscii(name), lowerAscii(host)));
+}
+
+/** A leading `*.` stands for one label. */
+function nameMatches(name: string, host: string): boolean {
+  if (name === host) return true;
+  const firstDot = host.indexOf('.');
+  return name.length > 2 && name.startsWith('*.') && firstDot > 0 && host.slice(firstDot) === name.slice(1);
+}
+
+function lowerAscii(text: string): string {
+  return text.replace(/[A-Z]/g, (letter) => letter.toLowerCase());
+}
+
+/** Node escapes a comma inside a name, and puts such a name in quotes, which then fits no host. */
+function alternativeNames({ subjectAltName = '' }: X509Certificate, kind: string): string[] {
+  return subjectAltName
+    .split(', ')
+    .flatMap((entry) => (entry.startsWith(`${kind}:`) ? [entry.slice(kind.length + 1)] : []));
+}
+
+function commonNames(certificate: X509Certificate): string[] {
+  const subject = certificate.toLegacyObject().subject as { CN?: string | string[] } | undefined;
+  return [subject?.CN ?? []].flat();
 }
 
 /** By the DER bytes of an object identifier. RFC 5929 replaces MD5 and SHA-1 with SHA-256. */

@@ -1,8 +1,8 @@
 // The arithmetic and messages of SCRAM-SHA-256 (RFC 5802 and 7677), from the client's side.
 import { createHash, createHmac, pbkdf2, randomBytes, timingSafeEqual } from 'node:crypto';
 import { promisify } from 'node:util';
-import { saslprep } from '@mongodb-js/saslprep';
 import { protocolViolation } from '../errors.js';
+import { saslprep } from './saslprep.js';
 
 export const SCRAM = 'SCRAM-SHA-256';
 export const SCRAM_PLUS = 'SCRAM-SHA-256-PLUS';
@@ -33,19 +33,10 @@ export const hmac = (key: Buffer, text: string): Buffer => createHmac('sha256', 
 
 /** Runs on the thread pool. */
 export async function deriveKeys(password: string, salt: Buffer, iterations: number): Promise<ScramKeys> {
-  const salted = await promisify(pbkdf2)(normalize(password), salt, iterations, 32, 'sha256');
+  const salted = await promisify(pbkdf2)(saslprep(password), salt, iterations, 32, 'sha256');
   const clientKey = hmac(salted, 'Client Key');
   const storedKey = createHash('sha256').update(clientKey).digest();
   return { clientKey, storedKey, serverKey: hmac(salted, 'Server Key') };
-}
-
-/** Postgres uses a password that SASLprep forbids as it is. */
-function normalize(password: string): string {
-  try {
-    return saslprep(password) || password;
-  } catch {
-    return password;
-  }
 }
 
 export class ScramClient {

@@ -12,7 +12,17 @@ test.each([
   ['db.a.test', 'IP:192.0.2.1', ['db.a.test', '192.0.2.1'], ['192.0.2.2']],
   ['x', 'DNS:*.a.test,DNS:d*.b.test', ['db.a.test'], ['a.test', 'x.db.a.test', 'db.b.test']],
   ['192.0.2.1', 'DNS:192.0.2.2', ['192.0.2.1', '192.0.2.2'], ['192.0.2.3']],
-  ['192.0.2.1', 'IP:2001:db8::1,DNS:*.0.2.9', ['2001:db8:0::1'], ['192.0.2.1', '192.0.2.9']],
+  ['192.0.2.1', 'IP:2001:db8::1,DNS:*.0.2.9', ['2001:db8:0::1'], ['192.0.2.1', '192.0.3.9']],
+  [
+    'x',
+    'DNS:*.db.a.test',
+    ['shard_1.db.a.test', 'É.DB.a.test'],
+    ['.db.a.test', 'a_b.c.db.a.test', 'x.db.a.test.'],
+  ],
+  ['x', 'DNS:*.test,DNS:*.my_db.test', ['db.test', 'a.my_db.test'], ['test', 'a.b.test']],
+  ['*.a.test', undefined, ['shard_1.a.test'], ['a.test']],
+  ['first.test/CN=second.test', undefined, ['first.test'], ['second.test']],
+  ['x', 'DNS:*.0.2.9', ['192.0.2.9'], ['192.0.2.8']],
 ])('the names that CN=%s with %s stands for', (commonName, altNames, matching, others) => {
   const certificate = new X509Certificate(certificates.create(commonName, { altNames }).cert);
   expect([...matching, ...others].filter((host) => certificateMatches(certificate, host))).toEqual(matching);

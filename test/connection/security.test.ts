@@ -18,7 +18,7 @@ const client = certificates.create('by_cert', { issuer: root });
 const lockedClient = certificates.create('by_cert', { issuer: root, keyPassword: 'unlock' });
 
 const HBA = `
-  host      all by_scram,unicode,unprepared all scram-sha-256
+  host      all by_scram,unicode,unprepared,changing all scram-sha-256
   host      all by_md5     all md5
   host      all by_clear   all password
   hostssl   all by_cert    all cert
@@ -36,6 +36,7 @@ const ROLES = `
   create user only_plain password 'sécret';
   create user unicode password 'I\u00adX\u00a0\u2168';
   create user unprepared password 'a\u00ad\u0007';
+  create user changing;
   create user by_cert;
 `;
 const USES_TLS = 'select ssl from pg_stat_ssl where pid = pg_backend_pid()';
@@ -102,6 +103,17 @@ describe('passwords', () => {
     await expectLogin("user=unprepared password='a\u00ad\u0007'", 'tls');
     await expectLogin("user=unprepared password='a\u0007'", /^28P01/);
   });
+
+  test.each(['pwᵃ1', 'a\u0340', 'ℵא', 'א℀א', '\ufe70', '\u00ad', 'é\u200b', '½\u{ffffe}', '²😀'])(
+    'are checked before they are normalized, as in Postgres: %j',
+    async (password) => {
+      await queryOnce(
+        cluster.dsn(),
+        `set password_encryption = 'scram-sha-256'; alter user changing password '${password}'`,
+      );
+      await expectLogin(`user=changing password='${password}'`, 'tls');
+    },
+  );
 
   test('come from the password file, as it is at each connect', async () => {
     const line = (password: string) => `other:*:*:*:no\n127.0.0.1:${cluster.port}:*:by_scram:${password}\n`;
@@ -268,5 +280,24 @@ describe('over TLS', () => {
     await serveCertificate(identity);
     onTestFinished(() => serveCertificate(server));
     await expectLogin('user=by_scram password=sécret channel_binding=require', 'tls');
+  });
+});
+
+describe("the names of a server's certificate", () => {
+  test.each([
+    [
+      'x',
+      'DNS:*.db.example.com',
+      ['shard_1.db.example.com', 'A.DB.example.com'],
+      ['a.b.db.example.com', 'db.example.com'],
+    ],
+    ['x', 'DNS:*.test,DNS:d*.a.test', ['db.test'], ['db.a.test', 'db.test.']],
+    ['*.a.test/CN=second.test', undefined, ['a_b.a.test'], ['second.test']],
+    ['x', 'DNS:*.0.0.1', ['127.0.0.1'], ['127.0.0.2']],
+  ])('CN=%s with %s', async (commonName, altNames, matching, others) => {
+    await serveCertificate(certificates.create(commonName, { issuer: root, altNames }));
+    const verified = `hostaddr=127.0.0.1 sslmode=verify-full sslrootcert=${root.certFile}`;
+    for (const host of matching) await expectLogin(`${verified} host=${host}`, 'tls');
+    for (const host of others) await expectLogin(`${verified} host=${host}`, /certificate is for/);
   });
 });
