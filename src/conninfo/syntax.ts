@@ -1,24 +1,34 @@
 // libpq's two spellings of a DSN. A badly quoted password spills into its neighbours, so errors here quote
 // only text that cannot be part of one.
+import { adviceOnKeyword, adviceOnWrapping } from './dialects.js';
 import { invalidDsn, isKeyword, SECRET_KEYWORDS, Settings } from './keywords.js';
 
-const URI_SCHEME = /^postgres(?:ql)?:\/\//;
+/** libpq's, and those of JDBC, SQLAlchemy (with its driver's name), Django and PHP. */
+const URI_SCHEME = /^(?:jdbc:postgresql|(?:postgres(?:ql)?|postgis|pgsql)(?:\+\w+)?):\/\//;
+const LIBPQ_SCHEME = /^postgres(?:ql)?:/;
 const SPACE = ' \t\n\v\f\r';
 
 export function parseDsn(dsn: string): Settings {
   if (dsn.includes('\0')) throw invalidDsn('it contains a NUL character');
-  const scheme = URI_SCHEME.exec(dsn)?.[0];
-  if (scheme) return parseUri(dsn.slice(scheme.length));
-  if (/^\s*[\w+:.-]+:\/\//.test(dsn)) throw invalidDsn('a URI must start with postgres:// or postgresql://');
+  const trimmed = trim(dsn, SPACE);
+  const scheme = URI_SCHEME.exec(trimmed)?.[0];
+  if (scheme) return parseUri(trimmed.slice(scheme.length), scheme);
+  const advice = adviceOnWrapping(trimmed);
+  if (advice) throw invalidDsn(advice);
+  if (/^[\w+:.-]+:\/\//.test(trimmed)) throw invalidDsn('a URI must start with postgres:// or postgresql://');
   return parseKeywordString(dsn);
 }
 
 function store(settings: Settings, word: string, value: string, mayBeSecret: boolean): void {
   if (word === 'requiressl') settings.set('sslmode', value.startsWith('1') ? 'require' : 'prefer');
   else if (isKeyword(word)) settings.set(word, value);
-  else if (mayBeSecret || !/^[\w-]{1,40}$/.test(word)) {
-    throw invalidDsn('it has an unknown keyword (not shown, since it may be part of a password)');
-  } else throw invalidDsn(`unknown keyword "${word}"`);
+  else throw invalidDsn(adviceOnKeyword(word) ?? unknownKeyword(word, mayBeSecret));
+}
+
+function unknownKeyword(word: string, mayBeSecret: boolean): string {
+  return mayBeSecret || !/^[\w-]{1,40}$/.test(word)
+    ? 'it has an unknown keyword (not shown, since it may be part of a password)'
+    : `unknown keyword "${word}"`;
 }
 
 const isSecret = (word: string): boolean => isKeyword(word) && SECRET_KEYWORDS.includes(word);
@@ -57,6 +67,13 @@ function skipSpace(text: string, from: number): number {
   return at;
 }
 
+function trim(text: string, characters: string): string {
+  let [start, end] = [0, text.length];
+  while (start < end && characters.includes(text[start]!)) start++;
+  while (start < end && characters.includes(text[end - 1]!)) end--;
+  return text.slice(start, end);
+}
+
 function readValue(dsn: string, start: number): { value: string; end: number } {
   const quoted = dsn[start] === "'";
   const terminators = quoted ? "'" : SPACE;
@@ -76,7 +93,7 @@ function splitOnce(text: string, separator: string): [string, string | undefined
 }
 
 /** `[user[:password]@][host[:port][,...]][/dbname][?keyword=value[&...]]` */
-function parseUri(uri: string): Settings {
+function parseUri(uri: string, scheme: string): Settings {
   const credentials = /^[^@/]*@/.exec(uri)?.[0] ?? '';
   const [user, password] = splitOnce(credentials.slice(0, -1), ':');
   const [location, query] = splitOnce(uri.slice(credentials.length), '?');
@@ -96,7 +113,7 @@ function parseUri(uri: string): Settings {
     ['dbname', database],
   ] as const;
   for (const [keyword, value] of parts) if (value) settings.set(keyword, percentDecode(value, keyword));
-  if (query) readQuery(query, settings);
+  if (query) readQuery(query, settings, scheme);
   return settings;
 }
 
@@ -110,7 +127,10 @@ function splitHostAndPort(address: string): { host: string; port: string } {
   return { host: match[1]!, port: match[2] ?? '' };
 }
 
-function readQuery(query: string, settings: Settings): void {
+function readQuery(query: string, settings: Settings, scheme: string): void {
+  // The other tools read a query as a form, where "+" is a space.
+  const plus = LIBPQ_SCHEME.test(scheme) ? '+' : '%20';
+  const isJdbc = scheme.startsWith('jdbc:');
   // Before an "@", all this may be a password with a "/" and a "?" in it.
   let mayBeSecret = query.includes('@');
   for (const parameter of query.replace(/&$/, '').split('&')) {
@@ -120,17 +140,24 @@ function readQuery(query: string, settings: Settings): void {
       throw invalidDsn('a query parameter has a second "="; inside a value write it as %3D');
     }
     const word = percentDecode(encodedWord, 'query');
-    const value = percentDecode(encodedValue, 'query');
-    if (word === 'ssl' && value === 'true') settings.set('sslmode', 'require');
+    const value = percentDecode(encodedValue.replaceAll('+', plus), 'query');
+    if (word === 'ssl' && value === 'true') requireTls(settings, isJdbc);
     else store(settings, word, value, mayBeSecret);
     mayBeSecret ||= isSecret(word);
   }
 }
 
+/** `ssl=true`, which never weakens an sslmode. To JDBC it means that the certificate is verified. */
+function requireTls(settings: Settings, isJdbc: boolean): void {
+  if (isJdbc) settings.setDefault('sslmode', 'verify-full', 'ssl=true in a JDBC URL');
+  else if (!settings.text('sslmode')?.startsWith('verify')) settings.set('sslmode', 'require');
+}
+
+/** As in libpq 18, plain spaces around a part are no part of it. */
 function percentDecode(text: string, part: string): string {
   if (text.includes('%00')) throw invalidDsn(`the URI's ${part} contains %00`);
   try {
-    return decodeURIComponent(text);
+    return decodeURIComponent(trim(text, ' '));
   } catch {
     throw invalidDsn(`the URI's ${part} is not percent-encoded UTF-8; write a plain % as %25`);
   }

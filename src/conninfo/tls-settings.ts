@@ -6,6 +6,17 @@ import type { Keyword, Settings } from './keywords.js';
 const SSL_MODES = ['disable', 'allow', 'prefer', 'require', 'verify-ca', 'verify-full'] as const;
 type SslMode = (typeof SSL_MODES)[number];
 
+/** The modes of node-postgres and of MySQL's tools, without "-" and "_". */
+const FOREIGN_MODES = new Map<string, SslMode>([
+  ['noverify', 'require'],
+  ['required', 'require'],
+  ['true', 'require'],
+  ['preferred', 'prefer'],
+  ['disabled', 'disable'],
+  ['false', 'disable'],
+  ['verifyidentity', 'verify-full'],
+]);
+
 /** Files are only named here. They are read at each connect, and as in libpq may be missing. */
 export interface TlsSettings {
   mode: SslMode;
@@ -47,6 +58,7 @@ export function readTlsSettings(settings: Settings, env: NodeJS.ProcessEnv | und
     settings.text(keyword) ?? (env && inHome(env, `.postgresql/${name}`));
 
   const systemRoots = settings.text('sslrootcert') === 'system';
+  refuseForeignMode(settings);
   const mode = settings.choice('sslmode', SSL_MODES) ?? (systemRoots ? 'verify-full' : 'prefer');
   if (systemRoots && mode !== 'verify-full') {
     throw settings.problem('sslmode', 'must be verify-full with sslrootcert=system');
@@ -85,6 +97,14 @@ export function readTlsSettings(settings: Settings, env: NodeJS.ProcessEnv | und
     keyFile: file('sslkey', 'postgresql.key'),
     keyPassword: settings.text('sslpassword'),
   };
+}
+
+function refuseForeignMode(settings: Settings): void {
+  const written = settings.text('sslmode') ?? '';
+  const folded = written.toLowerCase().replace(/[_-]/g, '');
+  const same = SSL_MODES.find((mode) => mode.replace('-', '') === folded) ?? FOREIGN_MODES.get(folded);
+  if (same && same !== written)
+    throw settings.problem('sslmode', `is in another tool's spelling: write sslmode=${same}`);
 }
 
 function readVersion(settings: Settings, keyword: Keyword): SecureVersion | undefined {

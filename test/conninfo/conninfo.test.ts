@@ -21,6 +21,72 @@ describe('URIs', () => {
   ])('%s', (dsn, expected) => expect(parse(dsn)).toMatchObject(expected));
 });
 
+describe('spaces around the parts of a URI', () => {
+  test.each([
+    'postgres://u:p@h:1/d ',
+    ' postgres://u:p@h:1/d\r\n',
+    'postgres:// u : p @ h : 1 / d ? sslmode = prefer ',
+  ])('%j', (dsn) => expect(parse(dsn)).toEqual(parse('postgres://u:p@h:1/d')));
+
+  test('stay when they are encoded', () => {
+    expect(parse('postgres://u:%20p%20@h/d%20 ')).toMatchObject({ password: ' p ', database: 'd ' });
+  });
+});
+
+describe("other tools' DSNs", () => {
+  test.each([
+    ['jdbc:postgresql://h:1/d?user=u&password=a+b%2B', 'postgres://u:a%20b+@h:1/d'],
+    ['jdbc:postgresql://h/d?ssl=true', 'postgres://h/d?sslmode=verify-full'],
+    ['jdbc:postgresql://h/d?sslmode=require&ssl=true', 'postgres://h/d?sslmode=require'],
+    ['jdbc:postgresql://h/d?ssl=true&sslmode=require', 'postgres://h/d?sslmode=require'],
+    ['postgres://h/d?sslmode=verify-full&ssl=true', 'postgres://h/d?sslmode=verify-full'],
+    [
+      'postgresql+psycopg://u:a+b@h/d?options=-c+a%3Db',
+      "user=u password=a+b host=h dbname=d options='-c a=b'",
+    ],
+    ['postgresql+asyncpg://u@h/d', 'postgres://u@h/d'],
+    ['postgis://u@h/d', 'postgres://u@h/d'],
+    ['postgres://h/d?password=a+b', 'host=h dbname=d password=a+b'],
+    ['password=a;user=b host=h', 'postgres://h?password=a;user%3Db'],
+  ])('%s is read as %s', (dsn, same) => expect(parse(dsn)).toEqual(parse(same)));
+
+  const uri = 'postgres://u:hunter2@h/d';
+  test.each([
+    [`${uri}?schema=shop`, 'options=-csearch_path=SCHEMA'],
+    ['jdbc:postgresql://h/d?password=hunter2&currentSchema=shop', 'options=-csearch_path%3DSCHEMA'],
+    [`${uri}?pgbouncer=true`, '`pooler: transaction`'],
+    [`${uri}?sslmode=require&supa=base-pooler.x`, '`pooler: transaction`'],
+    [`${uri}?sslmode=no-verify`, 'write sslmode=require'],
+    [`${uri}?sslmode=verify_full`, 'write sslmode=verify-full'],
+    [`${uri}?sslmode=VerifyCA`, 'write sslmode=verify-ca'],
+    [`${uri}?ssl=false`, 'write sslmode='],
+    [`${uri}?sslaccept=strict`, 'write sslmode=verify-full'],
+    [`${uri}?ApplicationName=x`, 'write it as application_name'],
+    [`${uri}?connectTimeout=5`, 'write it as connect_timeout'],
+    [`${uri}?targetServerType=primary`, 'target_session_attrs=primary'],
+    [`${uri}?connection_limit=1`, '`pool.max`'],
+    [`${uri}?pool_timeout=1`, 'timeoutMs'],
+    [`${uri}?prepareThreshold=0`, 'leave it out'],
+    ['host=h password=hunter2 database=d', 'write dbname='],
+    [`DATABASE_URL=${uri}`, 'give only the URI'],
+    [`export DATABASE_URL="${uri}"`, 'give only the URI'],
+    [`dbname=${uri}`, 'give only the URI'],
+    [`"${uri}"`, 'leave out the quotes'],
+    ["'host=h password=hunter2'", 'leave out the quotes'],
+    [`psql '${uri}'`, 'give only the DSN'],
+    ['Host=a;Database=b;Password=hunter2', 'write host=HOST port=PORT dbname='],
+    ['User ID=u; Password=hunter2; Server=a', 'write host=HOST'],
+    ['user=u;password=hunter2', 'write host=HOST'],
+    ['pgsql:host=a;dbname=b;password=hunter2', 'write host=HOST'],
+    ['Password=hunter2;Host=a', 'write postgres://'],
+    ['jdbc:postgresql:d?password=hunter2', 'write postgres://'],
+    ['prisma+postgres://h/?api_key=hunter2', "Prisma's HTTP proxy"],
+  ])('%s is refused with %s', (dsn, advice) => {
+    expect(() => parse(dsn)).toThrow(advice);
+    expect(() => parse(dsn)).not.toThrow('hunter2');
+  });
+});
+
 describe('keyword strings', () => {
   test.each([
     [
