@@ -20,6 +20,8 @@ import type { WireMetrics } from './wire-metrics.js';
 
 const MAX_PID = 2 ** 31 - 1;
 
+const CANNOT_CONNECT_NOW = '57P03';
+
 const EVERY_TARGET: Caller = { name: 'wire', access: 'read', targets: ['*'] };
 
 interface Guest {
@@ -108,17 +110,19 @@ export class Reception {
     login.onClosed = () => claim.interrupt.trigger(new ClientLeft());
     metrics.loginsInFlight++;
     let pass: Pass | undefined;
+    let lastWords: Buffer[] = [];
     try {
       const greeting = await login.greet();
       if (greeting.kind === 'cancel') return await this.cancel(client, greeting);
+      ({ lastWords } = greeting);
       if (greeting.password !== undefined) pass = this.passthrough.passFor(greeting.user, greeting.password);
       await this.welcome(client, login, greeting, pass, claim);
       metrics.logins.ok++;
       metrics.loginSeconds.observe((performance.now() - claim.since) / 1000);
     } catch (error) {
-      if (login.refusal) this.refuse(client, login.refusal, undefined);
+      if (login.refusal) this.refuse(client, login.refusal, undefined, []);
       else if (client.closed || error instanceof ClientLeft) this.abandon(client);
-      else this.refuse(client, toSqlError(error), pass);
+      else this.refuse(client, toSqlError(error), pass, lastWords);
       pass?.leave();
     } finally {
       clearTimeout(timer);
@@ -131,12 +135,16 @@ export class Reception {
     client.end();
   }
 
-  private refuse(client: Client, error: SqlError, pass: Pass | undefined): void {
+  private refuse(client: Client, error: SqlError, pass: Pass | undefined, lastWords: Buffer[]): void {
     this.metrics.logins.refused++;
     this.gateway.log.warn(
       { address: client.socket.remoteAddress, code: error.code, cause: error.message },
       'a login was refused',
     );
+    // Refused before AuthenticationOk, libpq tries again with or without TLS, or after a 57P03 its next host.
+    const isAuthenticated = pass?.isProved ?? true;
+    if (isAuthenticated && error.code !== CANNOT_CONNECT_NOW)
+      for (const bytes of lastWords) client.write(bytes);
     client.end(pass?.conceal(error) ?? error);
   }
 

@@ -54,6 +54,14 @@ describe('SCRAM', () => {
     expect(deriveKeys).toHaveBeenCalledTimes(1);
   });
 
+  test('normalizes a password as libpq does', async ({ skip }) => {
+    skip(!anyPsql, 'psql is not installed');
+    const users = ['pwᵃ1', 'ℵא', 'Ⅸ\u00ad'].map((password, index) => ({ name: `u${index}`, password }));
+    const { port } = await listen({ users });
+    for (const { name, password } of users)
+      expect(await psql(anyPsql!, port, `user=${name} password=${password} dbname=db`, 'select 1')).toBe('1');
+  });
+
   test('without the password, a client learns of no user and no database, and the log has no password', async () => {
     const { port, service } = await listen({ users: [app] });
     const warn = vi.spyOn(service.gateway.log, 'warn');
@@ -109,6 +117,14 @@ describe('TLS', () => {
       'authentication failed',
     );
     expect(await ask('sslmode=disable')).toContain('takes only TLS');
+  });
+
+  test('psql with sslmode=prefer is told of an unknown database once', async ({ skip }) => {
+    skip(!anyPsql, 'psql is not installed');
+    const served = await listen({ users: [app], tls });
+    const printed = await psql(anyPsql!, served.port, `${login} sslmode=prefer dbname=missing`, 'select 1');
+    expect(printed.match(/database "missing" does not exist/g)).toHaveLength(1);
+    expect(await loginCounts(served)).toMatchObject({ refused: 1 });
   });
 
   test('psql 18 gets in with direct TLS and with protocol 3.2', async ({ skip }) => {
@@ -212,6 +228,18 @@ test('at the cap a login is refused, yet a cancel with the right key, and only t
     }),
   );
   await WireClient.login(served.port, 'db');
+});
+
+test.each([
+  [{ database: 'missing' }, '3D000'],
+  [{ user: 'nobody' }, '28000'],
+  [{ TimeZone: 'Nowhere' }, '22023'],
+  [{ options: '-x' }, '0A000'],
+  [{ replication: 'true' }, '0A000'],
+])('a login with %j is refused after AuthenticationOk', async (parameters, code) => {
+  const client = await WireClient.open((await listen({ auth: 'trust', users: [{ name: 'app' }] })).port);
+  const replies = await client.ask(send.startup({ user: 'app', database: 'db', ...parameters }));
+  expect([typesOf(replies), replies[0]!.body, errorOf(replies)?.C]).toEqual(['RE', int32(0), code]);
 });
 
 test('a newer protocol and its options are negotiated down to 3.0', async () => {

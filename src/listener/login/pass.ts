@@ -33,9 +33,14 @@ export class Pass {
     throw new SqlError('28000', `${target.name} has changed since this login was checked; connect again`);
   }
 
+  /** A server has accepted the password. */
+  get isProved(): boolean {
+    return this.admitted.size > 0;
+  }
+
   /** What the client is told of a failed login. Until its password is proved, that is no name and no address. */
   conceal(error: SqlError): SqlError {
-    if (this.admitted.size > 0 || error.code === SqlState.notSupported) return error;
+    if (this.isProved || error.code === SqlState.notSupported) return error;
     if (TOLD_AS_WRONG_PASSWORD.includes(error.code)) return wrongPassword(this.user);
     return new SqlError(error.code, "the server could not check this password; pgfan's log says why");
   }
