@@ -3,6 +3,9 @@ import { SqlError, SqlState } from '../errors.js';
 
 const NOT_SETTINGS = new Set(['user', 'database', 'options', 'replication']);
 
+/** These change no statement's meaning. */
+export const LABELS: ReadonlySet<string> = new Set(['application_name', 'client_min_messages']);
+
 export class ClientSettings {
   /** The same for clients with the same settings. */
   readonly signature: string;

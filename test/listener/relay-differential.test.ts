@@ -3,16 +3,17 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { servePooler } from '../support/pooler.js';
-import { sharedPostgres } from '../support/postgres.js';
-import { fieldsOf, send, WireClient, type Reply } from '../support/wire-client.js';
+import { createDatabase, sharedPostgres } from '../support/postgres.js';
+import { fieldsOf, int32, send, WireClient, type Reply } from '../support/wire-client.js';
 
-const SETUP = `create table sink (n int);
+const SETUP = `create table sink (n int); grant all on sink to public;
   create function noisy() returns int language plpgsql as $$ begin raise notice 'hello'; return 1; end $$`;
 
 /** Postgres 18 itself goes on to fail with an internal error. */
 const TAKES_QUERY_IN_BATCH = parseInt(sharedPostgres().version) < 18;
 
 const RUNS = Number(process.env.PGFAN_TEST_RUNS ?? 150);
+const SEED = Number(process.env.PGFAN_TEST_SEED ?? 8);
 
 /** Messages, with the client's number in place of WHO so that another client's statement would show. */
 type Step = [keyof typeof send, ...unknown[]][];
@@ -28,6 +29,28 @@ const OTHERS = [
   'nonsense',
 ];
 const DROPS = ['deallocate all', 'discard all', 'deallocate a', 'deallocate b'];
+const RESETS = [
+  'reset all',
+  'reset timezone',
+  'reset search_path',
+  'reset role',
+  'reset session authorization',
+  'set local search_path to default',
+  'set local time zone default',
+  'set local search_path = south',
+  "set local timezone = 'America/Lima'",
+];
+const SHOW = `select current_user, current_setting('timezone'), current_setting('search_path'),
+  current_setting('application_name')`;
+const STARTUPS: Record<string, string>[] = [
+  { application_name: 'plain' },
+  { application_name: 'plain' },
+  {
+    application_name: 'far',
+    TimeZone: 'Asia/Tokyo',
+    options: '-c search_path=north,public -c role=pg_monitor',
+  },
+];
 
 const name = fc.constantFrom('', '', 'a', 'b');
 const portal = fc.constantFrom('', '', 'p');
@@ -35,6 +58,8 @@ const sql = fc.oneof(
   { weight: 5, arbitrary: fc.constantFrom(...ROWS, 'show timezone', 'copy (select WHO) to stdout') },
   { weight: 3, arbitrary: fc.constantFrom(...OTHERS) },
   { weight: 1, arbitrary: fc.constantFrom(...DROPS) },
+  { weight: 2, arbitrary: fc.constantFrom(...RESETS) },
+  { weight: 2, arbitrary: fc.constant(SHOW) },
 );
 const copyRest = fc
   .tuple(fc.constantFrom('1\n', '2\n3\n', 'bad\n'), fc.constantFrom('copyDone', 'copyFail'))
@@ -88,7 +113,16 @@ function encode(steps: Step[], who: number): Buffer[] {
 }
 
 function summary(reply: Reply): string {
-  return `${reply.type} ${'EN'.includes(reply.type) ? fieldsOf(reply).C : reply.body.toString('latin1')}`;
+  if ('EN'.includes(reply.type)) return `${reply.type} ${fieldsOf(reply).C} at ${fieldsOf(reply).P}`;
+  const body = reply.body.toString('latin1');
+  // A table's oid differs between databases.
+  return `${reply.type} ${reply.type === 'T' ? body.replace(/(?<=^..v\0).{4}/s, '') : body}`;
+}
+
+function summaries(replies: Reply[]): string[] {
+  // Postgres describes the parameters before it finds a statement stale.
+  const isVoid = (at: number) => replies[at]!.type === 't' && replies[at + 1]?.type === 'E';
+  return replies.filter(({ type }, at) => type !== 'S' && !isVoid(at)).map(summary);
 }
 
 async function play(client: WireClient, turns: Turn[], who: number): Promise<string[]> {
@@ -109,8 +143,9 @@ async function play(client: WireClient, turns: Turn[], who: number): Promise<str
     for (let over = false; !over && !client.closed;) {
       const replies = await client.until();
       over = replies.some(({ type, body }) => type === 'D' && body.includes('end of turn'));
-      seen.push(...replies.filter(({ type }) => type !== 'S').map(summary));
+      seen.push(...summaries(replies));
     }
+    seen.push(`told ${client.parameters.TimeZone} ${client.parameters.application_name}`);
   }
   return seen;
 }
@@ -119,34 +154,121 @@ test.each([1, 2])(
   'random messages on a pool of %i get the answers of a direct connection',
   async (max) => {
     const { db, login } = await servePooler(SETUP, { pool: { max } });
-    const settings: Record<string, string>[] = [{}, {}, { TimeZone: 'Asia/Tokyo' }];
     const directs = await Promise.all(
-      settings.map((own) => WireClient.login(sharedPostgres().port, db.name, own)),
+      STARTUPS.map((own) => WireClient.login(sharedPostgres().port, db.name, own)),
     );
-    const scripts = fc.tuple(...settings.map(() => fc.array(turn, { maxLength: 5 })));
-    // A RESET takes startup settings away until the backend is at rest, which a pipeline may not let it be.
-    const isComparable = (turns: Turn[]) => !/discard all/.test(JSON.stringify(turns));
+    const scripts = fc.tuple(...STARTUPS.map(() => fc.array(turn, { maxLength: 5 })));
 
     await fc.assert(
       fc.asyncProperty(scripts, async (all) => {
         await Promise.all(
           all.map(async (turns, who) => {
-            const own = isComparable(turns) ? who : 0;
-            const direct =
-              own === who ? directs[who]! : await WireClient.login(sharedPostgres().port, db.name);
-            const pooled = await login(settings[own]);
+            const direct = directs[who]!;
+            const pooled = await login(STARTUPS[who]);
             await direct.rows('discard all');
             const [expected, actual] = await Promise.all([
               play(direct, turns, who),
               play(pooled, turns, who).finally(() => pooled.socket.end(send.terminate)),
             ]);
-            if (own !== who) direct.socket.destroy();
             expect(actual).toEqual(expected);
           }),
         );
       }),
-      { seed: 8 + max, numRuns: RUNS, includeErrorInReport: true },
+      { seed: SEED + max, numRuns: RUNS, includeErrorInReport: true },
     );
   },
   120_000,
 );
+
+const SCHEMAS = `create schema north; create schema south;
+  create table public.t (v int); create table north.t (v bigint); create table south.t (v real);
+  grant usage on schema north, south to public; grant all on public.t, north.t, south.t to public`;
+const TABLES = { public: 'int', north: 'bigint', south: 'real' };
+const alter = (schema: string, type: string) => `alter table ${schema}.t alter v type ${type} using 7`;
+const RENEW = Object.entries(TABLES)
+  .map(
+    ([schema, type]) =>
+      `delete from ${schema}.t; ${alter(schema, type)}; insert into ${schema}.t values (250)`,
+  )
+  .join(';');
+
+/** Each takes one parameter, so that any Bind fits any of them. */
+const typedSql = fc.constantFrom(
+  'insert into t values ($1)',
+  'insert into t values ($1) returning v',
+  'select v from t where v <> $1 order by 1',
+  'select count(*) from t where v <> $1',
+);
+const use = (n: string, binary: boolean, binaryResults: boolean): Step => [
+  ['bind', n, [binary ? int32(7) : '7'], '', { binaryResults }],
+  ['execute'],
+];
+const typedUse = fc.tuple(name, fc.boolean(), fc.boolean()).map((choices) => use(...choices));
+const typedStep: fc.Arbitrary<Step> = fc.oneof(
+  fc.tuple(name, typedSql).map(([n, text]): Step => [['close', 'S', n], ['parse', n, text], ['sync']]),
+  fc.tuple(name, typedSql).map(([n, text]): Step => [['parse', n, text], ...use(n, true, true)]),
+  { weight: 3, arbitrary: typedUse.map((steps): Step => [...steps, ['sync']]) },
+  typedUse,
+  name.map((n): Step => [['describe', 'S', n], ['sync']]),
+  fc
+    .constantFrom(
+      'begin; set local search_path = south',
+      'commit',
+      'reset search_path',
+      'discard all',
+      'deallocate a',
+    )
+    .map((text): Step => [['sync'], ['query', text]]),
+  fc
+    .tuple(fc.constantFrom(...Object.keys(TABLES)), fc.constantFrom('int', 'real', 'bigint', 'text'))
+    .map((change): Step => [['sync'], ['query', alter(...change)]]),
+);
+
+/** Ends a turn without a simple query, which would destroy the unnamed statement. */
+async function playTyped(client: WireClient, steps: Step[]): Promise<string[]> {
+  const ending = ['rollback', "select 'end of turn'"].flatMap((text): Step => [
+    ['close', 'S', 'last'],
+    ['parse', 'last', text],
+    ['bind', 'last'],
+    ['execute'],
+    ['sync'],
+  ]);
+  client.write(...encode([...steps, [['sync']], ending], 0));
+  const replies: Reply[] = [];
+  while (!client.closed && !replies.some(({ body }) => body.includes('end of turn')))
+    replies.push(...(await client.until()));
+  return summaries(replies);
+}
+
+test('clients that prepare the same texts, with DDL between their turns, get the answers of direct connections', async () => {
+  const pooler = await servePooler(SCHEMAS);
+  const twin = await createDatabase(SCHEMAS);
+  const who = fc.nat(STARTUPS.length - 1);
+  const turns = fc.array(fc.tuple(who, fc.array(typedStep, { maxLength: 4 })), {
+    minLength: 6,
+    maxLength: 14,
+  });
+  const directs = await Promise.all(
+    STARTUPS.map((own) => WireClient.login(sharedPostgres().port, twin.name, own)),
+  );
+
+  await fc.assert(
+    fc.asyncProperty(fc.tuple(typedSql, typedSql), turns, async ([a, b], script) => {
+      const pooled = await Promise.all(STARTUPS.map((own) => pooler.login(own)));
+      const run = async (clients: WireClient[]) => {
+        await clients[0]!.rows(RENEW);
+        for (const client of clients) {
+          await client.rows('discard all');
+          await client.ask(send.parse('a', a), send.parse('b', b), send.parse('', a), send.sync);
+        }
+        const seen: string[][] = [];
+        for (const [index, steps] of script) seen.push(await playTyped(clients[index]!, steps));
+        return [seen, await clients[0]!.rows('select v::text from t order by 1')];
+      };
+      const [expected, actual] = await Promise.all([run(directs), run(pooled)]);
+      for (const client of pooled) client.socket.end(send.terminate);
+      expect(actual).toEqual(expected);
+    }),
+    { seed: SEED, numRuns: Math.ceil(RUNS / 3), includeErrorInReport: true },
+  );
+}, 120_000);

@@ -31,12 +31,14 @@ export const send = {
   query: (sql: string) => frame('Q', sql),
   parse: (name: string, sql: string, oids: number[] = []) =>
     frame('P', name, sql, int16(oids.length), ...oids.map(int32)),
-  bind: (statement = '', values: string[] = [], portal = '', { binaryResults = false } = {}) =>
+  /** A value that is a Buffer goes in binary. */
+  bind: (statement = '', values: (string | Buffer)[] = [], portal = '', { binaryResults = false } = {}) =>
     frame(
       'B',
       portal,
       statement,
-      int16(0),
+      int16(values.length),
+      ...values.map((value) => int16(+Buffer.isBuffer(value))),
       int16(values.length),
       ...values.flatMap((value) => [int32(Buffer.byteLength(value)), Buffer.from(value)]),
       int16(1),

@@ -13,6 +13,8 @@ export interface Expectation {
   silent?: boolean;
   /** The statements that its SQL has yet to DEALLOCATE, in order. */
   drops?: string[];
+  /** Sees each answer but rows and notices. Returns the bytes that the client gets in its place, if any. */
+  rewrite?: (type: number, bytes: Buffer, start: number, end: number) => Buffer | undefined;
   settled?: ((outcome: Outcome) => void) | undefined;
 }
 

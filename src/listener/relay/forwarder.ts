@@ -1,9 +1,15 @@
 // A client's messages on their way to a backend: passed on as bytes, but for the names of prepared statements.
 import { serialize } from 'pg-protocol';
-import { sessionEffectsOf, type SessionEffects, type StateKind } from '../../sql/session-state.js';
+import {
+  NO_EFFECTS,
+  sessionEffectsOf,
+  type SessionEffects,
+  type StateKind,
+} from '../../sql/session-state.js';
+import { settingChangesOf } from '../../sql/setting-changes.js';
 import { HEADER_BYTES, int32At } from '../../wire/frames.js';
-import { message } from '../../wire/replies.js';
 import { endOfString, OF_STATEMENT, Request } from '../../wire/requests.js';
+import { sendExecuteWithReset, sendQueryWithResets, unrestorable } from './defaults.js';
 import {
   COPY_END,
   EXECUTE,
@@ -16,10 +22,30 @@ import {
   type Expectation,
   type Outcome,
 } from './expectations.js';
-import { closeOf, ensure, ensureUnnamed, parseOf, prepare, send, type Line } from './line.js';
-import { SERVER_NAME_PREFIX, Statements, tick, type Prepared } from './statements.js';
+import {
+  closeOf,
+  closeUnnamed,
+  dependsOnLexing,
+  describeOf,
+  hasLiterals,
+  isOnBackend,
+  learnTypes,
+  parseOf,
+  passRecheck,
+  prepare,
+  prepareAgain,
+  refuse,
+  SCRATCH,
+  send,
+  typedDefinition,
+  type Line,
+} from './line.js';
+import { SERVER_NAME_PREFIX, Statements, tick, type Effects, type Prepared } from './statements.js';
 
 const EMPTY_DEFINITION = Buffer.alloc(3);
+
+/** Literals that stand for the moment of the Parse. */
+const MOMENT = /'\s*(?:now|today|tomorrow|yesterday)\b/i;
 
 export interface ForwarderHost {
   readonly standardStrings: boolean;
@@ -31,6 +57,8 @@ type Verdict = Expectation | 'unanswered' | 'sent' | 'wait';
 
 export class Forwarder {
   private readonly statements: Statements;
+  /** The names of statements that were taken with no backend to parse them. */
+  private readonly unchecked = new Set<string>();
 
   constructor(
     signature: string,
@@ -39,11 +67,30 @@ export class Forwarder {
     this.statements = new Statements(signature);
   }
 
+  /** The `parsedAt` of the client's unnamed statement. */
+  get unnamed(): number | undefined {
+    return this.statements.get('')?.parsedAt;
+  }
+
+  /** On a new line, gives unchecked statements their types, before the client can change a setting or a table. */
+  checkUnchecked(line: Line): void {
+    if (this.unchecked.size === 0) return;
+    for (const name of this.unchecked) {
+      const prepared = this.statements.get(name);
+      if (!prepared || prepared.effects.named.length > 0) continue;
+      prepare(line, prepared, SILENT_STEP);
+      send(line, serialize.sync(), HIDDEN_SYNC);
+    }
+    this.unchecked.clear();
+    this.statements.batchStart = tick();
+  }
+
   /**
    * `bytes[start..end)` is the body, or the head of a Bind or CopyData whose rest follows.
    * False means that it was not sent, because its meaning depends on answers that the backend still owes.
    */
   forward(line: Line, type: number, bytes: Buffer, start: number, end: number): boolean {
+    if (line.restoring > 0 && line.expectations.owesAnswers) return false;
     const verdict = this.judge(line, type, bytes, start, end);
     if (verdict === 'wait') return false;
     if (verdict === 'sent') return true;
@@ -56,13 +103,22 @@ export class Forwarder {
   takeUnchecked(type: number, bytes: Buffer, start: number, end: number): void {
     const { statements } = this;
     if (type === Request.close) {
-      if (bytes[start] === OF_STATEMENT) statements.set(nameAt(bytes, start + 1, end), undefined);
-      return;
+      if (bytes[start] !== OF_STATEMENT) return;
+      const closed = nameAt(bytes, start + 1, end);
+      this.unchecked.delete(closed);
+      return statements.set(closed, undefined);
     }
     const name = nameAt(bytes, start, end);
     const sqlAt = start + name.length + 1;
     const definition = Buffer.from(bytes.subarray(sqlAt, end));
-    statements.set(name, statements.draft(name, definition, this.effectsOf(bytes, sqlAt, end)));
+    statements.set(name, this.draft(undefined, name, definition, this.effectsOf(bytes, sqlAt, end)));
+    this.unchecked.add(name);
+  }
+
+  /** The name in a Parse, if a statement has it already. */
+  takenName(bytes: Buffer, start: number, end: number): string | undefined {
+    const name = nameAt(bytes, start, end);
+    return name !== '' && this.statements.get(name) ? name : undefined;
   }
 
   /** The server has run a DEALLOCATE of `name`, or with none of everything. */
@@ -79,7 +135,7 @@ export class Forwarder {
   private judge(line: Line, type: number, bytes: Buffer, start: number, end: number): Verdict {
     switch (type) {
       case Request.query:
-        return this.query(line, this.effectsOf(bytes, start, end));
+        return this.query(line, bytes, start, end);
       case Request.parse:
         return this.parse(line, bytes, start, end);
       case Request.bind:
@@ -89,7 +145,7 @@ export class Forwarder {
       case Request.close:
         return bytes[start] === OF_STATEMENT ? this.close(line, nameAt(bytes, start + 1, end)) : STEP;
       case Request.execute:
-        return this.execute(line, line.watchedPortals?.get(nameAt(bytes, start, end)));
+        return this.execute(line, bytes, start, end);
       case Request.sync:
         this.statements.batchStart = tick();
         return SYNC;
@@ -104,11 +160,32 @@ export class Forwarder {
     }
   }
 
-  private effectsOf(bytes: Buffer, start: number, end: number): SessionEffects {
-    return sessionEffectsOf(bytes.toString('latin1', start, endOfString(bytes, start, end)), this.host);
+  private effectsOf(bytes: Buffer, start: number, end: number): Effects {
+    const sql = bytes.toString('latin1', start, endOfString(bytes, start, end));
+    const effects = sessionEffectsOf(sql, this.host);
+    const settings = effects === NO_EFFECTS ? undefined : settingChangesOf(sql, this.host);
+    return settings ? { ...effects, settings } : effects;
   }
 
-  private query(line: Line, effects: SessionEffects): Verdict {
+  private draft(line: Line | undefined, name: string, definition: Buffer, effects: Effects): Prepared {
+    const lexing = line?.lexingChangedAt ?? 0;
+    // No other backend would read its text as this one does.
+    if (lexing > 0 && name !== '' && dependsOnLexing(definition)) this.host.pin('set');
+    const isOwn =
+      name !== '' &&
+      ((line?.altersLiterals === true && hasLiterals(definition)) ||
+        MOMENT.test(definition.toString('latin1')));
+    return this.statements.draft(name, definition, effects, !isOwn, lexing);
+  }
+
+  private query(line: Line, bytes: Buffer, start: number, end: number): Verdict {
+    const effects = this.effectsOf(bytes, start, end);
+    const { settings } = effects;
+    const refusal = settings && unrestorable(line, settings);
+    if (refusal) {
+      refuse(line, refusal, { kind: 'query', settled: this.changeUnnamed(line, undefined) });
+      return 'sent';
+    }
     const { expectations } = line;
     if (effects.named.length > 0) {
       if (expectations.owesAnswers) return 'wait';
@@ -120,8 +197,13 @@ export class Forwarder {
     if (effects.state) this.host.pin(effects.state);
     // A simple query destroys the unnamed statement.
     const settled = this.statements.hasUnnamed ? this.changeUnnamed(line, undefined) : undefined;
-    if (dropsStatements(effects)) return this.dropping('query', effects, settled);
-    return settled ? { kind: 'query', settled } : QUERY;
+    const plain: Expectation = settled ? { kind: 'query', settled } : QUERY;
+    const expectation = dropsStatements(effects) ? this.dropping('query', effects, settled) : plain;
+    if (!settings) return expectation;
+    noteSettings(line, effects);
+    return sendQueryWithResets(line, bytes.subarray(start, end), settings, expectation)
+      ? 'sent'
+      : expectation;
   }
 
   private parse(line: Line, bytes: Buffer, start: number, end: number): Verdict {
@@ -138,17 +220,19 @@ export class Forwarder {
     )
       return 'wait';
     if (lends) this.lend(line, effects, HIDDEN_STEP);
-    if (name === '')
-      return { kind: 'step', settled: this.changeUnnamed(line, statements.draft('', definition, effects)) };
-
-    const taken = statements.get(name);
-    if (taken) {
+    if (name === '') {
+      const prepared = this.draft(line, '', definition, effects);
+      line.outbox.forward(bytes, start - HEADER_BYTES, end);
+      line.expectations.expect({ kind: 'step', settled: this.changeUnnamed(line, prepared) });
+      learnTypes(line, prepared);
+    } else if (statements.get(name)) {
       // The server is the one to refuse, so that the transaction fails as it would.
-      ensure(line, taken, statements.batchStart);
-      send(line, parseOf(taken.serverName, definition), STEP);
+      parseScratch(line, EMPTY_DEFINITION);
+      send(line, parseOf(SCRATCH, definition), STEP);
     } else {
-      const prepared = statements.draft(name, Buffer.from(definition), effects);
-      prepare(line, prepared, statements.propose(name, prepared));
+      const prepared = this.draft(line, name, Buffer.from(definition), effects);
+      const settle = statements.propose(name, prepared);
+      prepare(line, prepared, { kind: 'step', settled: (outcome) => settle(outcome === 'done') });
     }
     return 'sent';
   }
@@ -161,7 +245,9 @@ export class Forwarder {
     if (!this.putOnBackend(line, name, prepared)) return 'wait';
     const effects = prepared?.effects;
     if (effects?.state) this.host.pin(effects.state);
-    if (effects && dropsStatements(effects)) (line.watchedPortals ??= new Map()).set(portal, effects);
+    if (effects && (effects.settings || dropsStatements(effects)))
+      (line.watchedPortals ??= new Map()).set(portal, effects);
+    else line.watchedPortals?.delete(portal);
     if (!prepared?.serverName) return STEP;
 
     const { serverName } = prepared;
@@ -176,17 +262,37 @@ export class Forwarder {
 
   private describe(line: Line, name: string): Verdict {
     const prepared = this.statements.get(name);
+    if (line.expectations.owesAnswers && this.isInDoubt(name, prepared)) return 'wait';
+    const description = prepared?.description;
+    if (description && !description.returnsRows) {
+      // Postgres does not look at such a statement's text again, which may no longer parse.
+      parseScratch(line, Buffer.from(`\0${description.parameters}`, 'latin1'));
+      send(line, describeOf(SCRATCH), STEP);
+      send(line, closeOf(SCRATCH), HIDDEN_STEP);
+      return 'sent';
+    }
     if (!this.putOnBackend(line, name, prepared)) return 'wait';
     if (!prepared?.serverName) return STEP;
-    send(line, message('D', `S${prepared.serverName}\0`), STEP);
+    send(line, describeOf(prepared.serverName), STEP);
     return 'sent';
   }
 
-  private execute(line: Line, effects: SessionEffects | undefined): Verdict {
+  private execute(line: Line, bytes: Buffer, start: number, end: number): Verdict {
+    const effects = line.watchedPortals?.get(nameAt(bytes, start, end));
     if (!effects) return EXECUTE;
     if (effects.named.length > 0 && line.expectations.owesAnswers) return 'wait';
+    const refusal = effects.settings && unrestorable(line, effects.settings);
+    if (refusal) {
+      refuse(line, refusal, STEP);
+      return 'sent';
+    }
     this.lend(line, effects, HIDDEN_STEP);
-    return this.dropping('execute', effects, undefined);
+    noteSettings(line, effects);
+    const expectation = dropsStatements(effects) ? this.dropping('execute', effects, undefined) : EXECUTE;
+    const reset = effects.settings?.resets[0];
+    return reset && sendExecuteWithReset(line, bytes.subarray(start, end), reset, expectation)
+      ? 'sent'
+      : expectation;
   }
 
   /** It goes on under the client's name, which closes nothing that other clients use. */
@@ -200,12 +306,25 @@ export class Forwarder {
   /** False if that must wait. An unknown name is the server's to find or refuse. */
   private putOnBackend(line: Line, name: string, prepared: Prepared | undefined): boolean {
     const { statements } = this;
-    const lends = prepared !== undefined && runsStatements(prepared.effects);
-    if (line.expectations.owesAnswers && (lends || statements.isInDoubt(name))) return false;
-    if (lends) this.lend(line, prepared.effects, HIDDEN_STEP);
-    if (name !== '' && prepared) ensure(line, prepared, statements.batchStart);
-    if (name === '' && !statements.isChanging('')) ensureUnnamed(line, prepared);
-    return true;
+    if (line.expectations.owesAnswers && this.isInDoubt(name, prepared)) return false;
+    if (!prepared) {
+      if (name === '' && !line.ownsUnnamed && !statements.isChanging('')) closeUnnamed(line);
+      return true;
+    }
+    if (line.recheck) {
+      passRecheck(line, prepared, line.recheck);
+      return true;
+    }
+    const isThere =
+      (name === '' && statements.isChanging('')) || isOnBackend(line, prepared, statements.batchStart);
+    // Its types may be among the answers.
+    if (!isThere && !prepared.description && line.expectations.owesAnswers) return false;
+    if (runsStatements(prepared.effects)) this.lend(line, prepared.effects, HIDDEN_STEP);
+    return isThere || prepareAgain(line, prepared);
+  }
+
+  private isInDoubt(name: string, prepared: Prepared | undefined): boolean {
+    return (prepared !== undefined && runsStatements(prepared.effects)) || this.statements.isInDoubt(name);
   }
 
   private changeUnnamed(line: Line, prepared: Prepared | undefined): (outcome: Outcome) => void {
@@ -242,9 +361,23 @@ export class Forwarder {
       (line.lent ??= new Set()).add(name);
       send(line, closeOf(name), HIDDEN_STEP);
       // What is about to be dropped needs no text, and its own may no longer parse.
-      send(line, parseOf(name, running.has(name) ? prepared.definition : EMPTY_DEFINITION), expectation);
+      send(
+        line,
+        parseOf(name, running.has(name) ? typedDefinition(prepared) : EMPTY_DEFINITION),
+        expectation,
+      );
     }
   }
+}
+
+function parseScratch(line: Line, definition: Buffer): void {
+  send(line, closeOf(SCRATCH), HIDDEN_STEP);
+  send(line, parseOf(SCRATCH, definition), HIDDEN_STEP);
+}
+
+function noteSettings(line: Line, { settings }: Effects): void {
+  if (settings?.altersLiterals) line.altersLiterals = true;
+  if (settings?.altersLexing) line.lexingChangedAt = tick();
 }
 
 function dropsStatements({ named, deallocatesAll }: SessionEffects): boolean {

@@ -5,23 +5,27 @@ import { messageLevelOf, type Target } from '../../gateway/targets/target.js';
 import type { NoticeTap } from '../../notices/pipeline.js';
 import type { Lease } from '../../pool/pool.js';
 import { DISCARD_ALL } from '../../pool/pooled-backend.js';
-import type { SessionEffects, StateKind } from '../../sql/session-state.js';
+import type { StateKind } from '../../sql/session-state.js';
 import { bytesToCome, HEADER_BYTES } from '../../wire/frames.js';
 import { FrameType, isRow } from '../../wire/messages.js';
 import { severityOf, thresholdOf } from '../../wire/notice-fields.js';
 import { replies } from '../../wire/replies.js';
 import { noticeFrame } from '../notice-frame.js';
 import type { Visit } from '../visit.js';
+import { PARAMETER_DESCRIPTION } from './description.js';
 import { Expectations, type Outcome } from './expectations.js';
 import type { Forwarder } from './forwarder.js';
 import { send, type Line } from './line.js';
 import { Outbox } from './outbox.js';
-import { residueOf, restoringSql, type Residue } from './residue.js';
+import { residueOf, restoringSql, type Preparation, type Residue } from './residue.js';
+import type { Effects } from './statements.js';
 
 /** Past this, the client is not read until its backend has caught up. */
 const MAX_OWED_ANSWERS = 100_000;
 
 const CANCEL_TIMEOUT_MS = 2000;
+
+const NOTIFICATION = 0x41;
 
 export interface LinkOwner {
   readonly visit: Visit;
@@ -37,7 +41,11 @@ export class Link implements Line, FrameTap {
   readonly expectations = new Expectations();
   ownsUnnamed = false;
   lent: Set<string> | undefined;
-  watchedPortals: Map<string, SessionEffects> | undefined;
+  watchedPortals: Map<string, Effects> | undefined;
+  altersLiterals = false;
+  lexingChangedAt = 0;
+  recheck: Preparation | undefined;
+  restoring = 0;
 
   private readonly backend: Backend;
   private readonly toClient = new Outbox();
@@ -50,8 +58,11 @@ export class Link implements Line, FrameTap {
   private askedForAnswers = false;
   /** Cancels on their way. One could hit the next client, so the backend is kept until they have landed. */
   private cancels = 0;
-  /** A RESET may have undone some of the client's startup settings. */
+  /** A setting was reported while it was being restored, and the client has not been told. */
+  private untold = false;
+  /** A reset may have undone the client's name or the connection's message level. */
   private wasReset = false;
+  private sawReset = false;
   /** The reported settings that have changed, with their values before. */
   private changed: Map<string, string | undefined> | undefined;
 
@@ -78,13 +89,19 @@ export class Link implements Line, FrameTap {
   }
 
   open(): void {
-    const { told, client } = this.owner.visit;
-    for (const [name, value] of this.backend.parameters) {
-      if (told.get(name) === value) continue;
-      client.write(replies.parameterStatus(name, value));
-      told.set(name, value);
-    }
+    const { visit, forwarder } = this.owner;
+    const { residue } = this;
+    this.tellParameters((bytes) => visit.client.write(bytes));
     this.backend.divert(this);
+    this.ownsUnnamed = residue.unnamed !== undefined && residue.unnamed === forwarder.unnamed;
+    residue.unnamed = undefined;
+    forwarder.checkUnchecked(this);
+  }
+
+  failRestoring(): void {
+    this.owner.visit.client.end(
+      new SqlError(SqlState.connectionLost, 'the startup settings could not be restored after a RESET'),
+    );
   }
 
   /** Takes a client's frame, or with no type more of the last one. False means that it must wait for answers. */
@@ -125,16 +142,13 @@ export class Link implements Line, FrameTap {
     this.owner.moveOn();
   }
 
-  /** At rest, starts to give the client its startup settings again if it needs that. */
+  /** At rest, starts to give the client its name and message level again if it needs that. */
   restoreSettings(): boolean {
     if (!this.wasReset) return false;
-    const { settings, client } = this.owner.visit;
+    const { settings } = this.owner.visit;
     this.wasReset = this.ownsUnnamed = false;
     const settled = (outcome: Outcome): void => {
-      if (outcome !== 'done')
-        client.end(
-          new SqlError(SqlState.connectionLost, 'the startup settings could not be restored after a RESET'),
-        );
+      if (outcome !== 'done') this.failRestoring();
     };
     const sql = restoringSql(settings, messageLevelOf(this.target.notices));
     send(this, serialize.query(sql), { kind: 'query', hidden: true, silent: true, settled });
@@ -155,8 +169,11 @@ export class Link implements Line, FrameTap {
   }
 
   putBack(): void {
+    if (this.ownsUnnamed) this.residue.unnamed = this.owner.forwarder.unnamed;
     this.detach();
-    this.lease.putBack();
+    // Behind a session proxy, only the pool's reset gives back all that a login should have set.
+    if (this.sawReset && this.lease.pooled.login.restore) this.lease.release(DISCARD_ALL);
+    else this.lease.putBack();
   }
 
   /** For a client that has left, in whatever state. */
@@ -174,7 +191,7 @@ export class Link implements Line, FrameTap {
     if (type === FrameType.notice) return this.notice(bytes, start, end);
     this.lastWasError = type === FrameType.error;
     if (isRow(type)) this.owedBytes = bytesToCome(bytes, start, end);
-    else if (this.account(type, bytes, start, end)) return;
+    else if (this.intercept(type, bytes, start, end)) return;
     this.toClient.forward(bytes, start - HEADER_BYTES, end);
   }
 
@@ -204,6 +221,28 @@ export class Link implements Line, FrameTap {
     this.backend.divert(undefined);
   }
 
+  private tellParameters(write: (bytes: Buffer) => void): void {
+    const { told } = this.owner.visit;
+    for (const [name, value] of this.backend.parameters) {
+      if (told.get(name) === value) continue;
+      write(replies.parameterStatus(name, value));
+      told.set(name, value);
+    }
+  }
+
+  /** Returns whether the frame is kept from the client, or has been replaced. */
+  private intercept(type: number, bytes: Buffer, start: number, end: number): boolean {
+    const isAnswer = type !== FrameType.parameterStatus && type !== NOTIFICATION;
+    const replacement = isAnswer ? this.expectations.current?.rewrite?.(type, bytes, start, end) : undefined;
+    const hidden = this.account(type, bytes, start, end);
+    if (this.untold && this.restoring === 0) {
+      this.untold = false;
+      this.tellParameters((status) => this.toClient.add(status));
+    }
+    if (replacement?.length && !hidden) this.toClient.add(replacement);
+    return hidden || replacement !== undefined;
+  }
+
   /** Returns whether the frame is hidden from the client. */
   private account(type: number, bytes: Buffer, start: number, end: number): boolean {
     const { expectations } = this;
@@ -221,6 +260,8 @@ export class Link implements Line, FrameTap {
       case FrameType.emptyQuery:
       case FrameType.portalSuspended:
         return expectations.stepDone();
+      case PARAMETER_DESCRIPTION:
+        return expectations.current?.hidden === true;
       case FrameType.error:
         return expectations.failed();
       case FrameType.copyIn:
@@ -231,6 +272,11 @@ export class Link implements Line, FrameTap {
         const { told } = this.owner.visit;
         this.changed ??= new Map();
         if (!this.changed.has(name)) this.changed.set(name, told.get(name));
+        // A function may have reset the name, with no tag to show it.
+        this.wasReset ||=
+          name === 'application_name' && value === this.target.pool.loginParameters?.get(name);
+        // A driver may give up on seeing the server's DateStyle or encoding, even for a moment.
+        if (this.restoring > 0) return (this.untold = true);
         told.set(name, value);
         return false;
       }
@@ -247,11 +293,14 @@ export class Link implements Line, FrameTap {
     if (name !== undefined || tag === 'DISCARD ALL' || tag === 'DEALLOCATE ALL')
       this.owner.forwarder.dropped(this, name);
     if (tag !== 'DISCARD ALL' && tag !== 'RESET') return;
-    this.wasReset = true;
+    this.wasReset = this.sawReset = true;
     this.lease.pooled.messageLevel = undefined;
   }
 
   private notice(bytes: Buffer, start: number, end: number): void {
+    const { current } = this.expectations;
+    // The client has had the notices of a statement that is parsed again, and of a reset that is followed up.
+    if (current?.silent || (current?.hidden && current.kind === 'step')) return;
     const severity = severityOf(bytes, start, end);
     const { client, log, verbosity } = this.target.notices;
     const { gateway, settings, identity } = this.owner.visit;

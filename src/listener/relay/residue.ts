@@ -1,7 +1,8 @@
 // What Postgres clients leave on a backend for each other: their startup settings and their prepared statements.
 import { command } from '../../connection/command.js';
 import type { PooledBackend } from '../../pool/pooled-backend.js';
-import { NO_SETTINGS, type ClientSettings } from '../client-settings.js';
+import { LABELS, NO_SETTINGS, type ClientSettings } from '../client-settings.js';
+import type { Description } from './description.js';
 
 /** Tells the pool that this caller can take a backend with a residue. All others get it wiped first. */
 export const WIRE_USE = { keepsResidue: true };
@@ -10,17 +11,33 @@ export const WIRE_USE = { keepsResidue: true };
 export interface Preparation {
   /** When its Parse was sent, by `tick`; or 0 if that came to nothing. */
   parsedAt: number;
-  confirmed: boolean;
+  /** Set once the server has parsed and described it. */
+  description: Description | undefined;
+  /** The `parsedAt` of the client's statement that it was last made or reserved for. */
+  madeFor: number;
+  /** Its literals may have been read under settings that only that client had. */
+  reserved: boolean;
 }
 
 export class Residue {
+  /** The startup parameters that were set after the login. */
   settings = NO_SETTINGS;
+  /** The `parsedAt` of the client's statement that is the unnamed one, if that is known. */
+  unnamed: number | undefined;
   /** By name on the server, the least recently used first. */
   readonly statements = new Map<string, Preparation>();
+
+  /** `ofDsn` has the DSN's settings that a proxy kept from the login. */
+  constructor(readonly ofDsn: ReadonlyMap<string, string>) {}
+
+  /** The values that a reset must return to, and that the server does not know as defaults. */
+  get defaults(): ReadonlyMap<string, string> {
+    return new Map([...this.ofDsn, ...this.settings.values]);
+  }
 }
 
 export function residueOf(pooled: PooledBackend): Residue {
-  return (pooled.residue ??= new Residue()) as Residue;
+  return (pooled.residue ??= new Residue(pooled.login.droppedSettings)) as Residue;
 }
 
 export function isDressed(
@@ -45,7 +62,8 @@ export async function dress(
   const before = residue.settings.values;
   const changes: [string, string | null][] = [];
   // Undone first, so that a role which is being left does not refuse the others.
-  for (const name of before.keys()) if (!settings.values.has(name)) changes.push([name, null]);
+  for (const name of before.keys())
+    if (!settings.values.has(name)) changes.push([name, residue.ofDsn.get(name) ?? null]);
   if (messageLevel !== undefined) changes.push([MESSAGE_LEVEL, messageLevel]);
   for (const [name, value] of settings.values) {
     if (name === MESSAGE_LEVEL || before.get(name) !== value) changes.push([name, value]);
@@ -56,22 +74,23 @@ export async function dress(
       ? [setConfig(name, null), setConfig(name, value)]
       : [setConfig(name, value)],
   );
+  residue.unnamed = undefined;
   await pooled.within(timeoutMs, command(pooled.backend, calls.map((call) => `SELECT ${call};`).join('')));
   residue.settings = settings;
   if (messageLevel !== undefined || before.has(MESSAGE_LEVEL) || settings.values.has(MESSAGE_LEVEL))
     pooled.messageLevel = messageLevel;
 }
 
-/** SQL without rows that gives back the startup values that a RESET took, and leaves those that were SET. */
-export function restoringSql(settings: ClientSettings, messageLevel: string): string {
-  const statements = [...new Map([[MESSAGE_LEVEL, messageLevel], ...settings.values])].map(
-    ([name, value]) => {
-      const listed = `SELECT source <> 'session' FROM pg_catalog.pg_settings WHERE pg_catalog.lower(name) = ${literal(name)}`;
-      // pg_settings lists neither the role nor an application's own settings.
-      const unlisted = `pg_catalog.current_setting(${literal(name)}, true) IN ('', 'none')`;
-      return `SELECT WHERE CASE WHEN COALESCE((${listed}), ${unlisted}) THEN ${setConfig(name, value)} IS NULL END;`;
-    },
-  );
+/** SQL without rows that gives back the LABELS that a reset took, and leaves those that were SET. */
+export function restoringSql({ values }: ClientSettings, messageLevel: string): string {
+  const labels = new Map([
+    [MESSAGE_LEVEL, messageLevel],
+    ...[...values].filter(([name]) => LABELS.has(name)),
+  ]);
+  const statements = [...labels].map(([name, value]) => {
+    const wasReset = `SELECT source <> 'session' FROM pg_catalog.pg_settings WHERE name = ${literal(name)}`;
+    return `SELECT WHERE CASE WHEN (${wasReset}) THEN ${setConfig(name, value)} IS NULL END;`;
+  });
   return statements.join('');
 }
 
@@ -82,7 +101,7 @@ function setConfig(name: string, value: string | null): string {
 }
 
 /** In ASCII alone, since the backend's client_encoding is still the last client's. */
-function literal(text: string): string {
+export function literal(text: string): string {
   const escape = (character: string): string =>
     `\\U${character.codePointAt(0)!.toString(16).padStart(8, '0')}`;
   return `E'${text.replace(/[^ -&(-[\]-~]/gu, escape)}'`;

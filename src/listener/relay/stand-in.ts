@@ -1,4 +1,4 @@
-import type { SqlError } from '../../errors.js';
+import { SqlError } from '../../errors.js';
 import { replies } from '../../wire/replies.js';
 import { Request } from '../../wire/requests.js';
 import type { Client } from '../client.js';
@@ -40,11 +40,26 @@ export class StandIn {
 
   /** A client that waits for this answer may be the very one that holds the backends, as pgbench is. */
   answerPreparation(pieces: Piece[]): void {
-    const answers = pieces.map(({ type, bytes, start, end }) => {
-      if (type === Request.sync) return replies.ready('I');
-      this.forwarder.takeUnchecked(type!, bytes, start, end);
-      return type === Request.parse ? replies.parseComplete : replies.closeComplete;
-    });
+    const answers: Buffer[] = [];
+    let failed = false;
+    for (const { type, bytes, start, end } of pieces) {
+      if (type === Request.sync) {
+        failed = false;
+        answers.push(replies.ready('I'));
+      } else if (!failed) {
+        const taken = type === Request.parse ? this.forwarder.takenName(bytes, start, end) : undefined;
+        failed = taken !== undefined;
+        if (taken !== undefined) {
+          const name = Buffer.from(taken, 'latin1').toString();
+          answers.push(
+            replies.error(new SqlError('42P05', `prepared statement "${name}" already exists`), 'ERROR'),
+          );
+          continue;
+        }
+        this.forwarder.takeUnchecked(type!, bytes, start, end);
+        answers.push(type === Request.parse ? replies.parseComplete : replies.closeComplete);
+      }
+    }
     this.client.write(Buffer.concat(answers));
   }
 }

@@ -2,6 +2,8 @@
 import { createHash } from 'node:crypto';
 import { SqlError, SqlState } from '../../errors.js';
 import type { SessionEffects } from '../../sql/session-state.js';
+import type { SettingChanges } from '../../sql/setting-changes.js';
+import type { Description } from './description.js';
 
 export const SERVER_NAME_PREFIX = 'pgfan_';
 
@@ -16,13 +18,22 @@ export function tick(): number {
   return ++clock;
 }
 
+export interface Effects extends SessionEffects {
+  settings?: SettingChanges;
+}
+
 export interface Prepared {
   /** The body of its Parse after the name: the SQL and the parameters' types. */
   definition: Buffer;
-  effects: SessionEffects;
+  effects: Effects;
   /** The same for every client with the same definition and settings. Empty for the unnamed statement. */
   serverName: string;
+  /** By `tick`, so it also tells this statement from every other. */
   parsedAt: number;
+  /** The types that it got when a server first parsed it, and that it keeps. */
+  description: Description | undefined;
+  /** Its line's `lexingChangedAt` when it was parsed. */
+  lexing: number;
 }
 
 interface Slot {
@@ -70,17 +81,30 @@ export class Statements {
     return slot && (slot.unanswered > 0 ? slot.latest : slot.confirmed);
   }
 
-  /** Describes a statement for `set` or `propose`. `definition` must be the caller's to give away. */
-  draft(name: string, definition: Buffer, effects: SessionEffects): Prepared {
-    if (name === '') return { definition, effects, serverName: '', parsedAt: 0 };
+  /**
+   * Describes a statement for `set` or `propose`. `definition` must be the caller's to give away.
+   * One that is not `shared` gets a name on the server that no other has.
+   */
+  draft(name: string, definition: Buffer, effects: Effects, shared = true, lexing = 0): Prepared {
+    const prepared = {
+      definition,
+      effects,
+      serverName: '',
+      parsedAt: tick(),
+      description: undefined,
+      lexing,
+    };
+    if (name === '') return prepared;
     if (this.bytes + definition.length > MAX_BYTES) {
       throw new SqlError(
         SqlState.overLimit,
         `this client's prepared statements are over ${MAX_BYTES} bytes; close some`,
       );
     }
-    const digest = createHash('sha256').update(this.signature).update(definition).digest('hex');
-    return { definition, effects, serverName: SERVER_NAME_PREFIX + digest.slice(0, 32), parsedAt: tick() };
+    const scope = shared ? this.signature : String(prepared.parsedAt);
+    const digest = createHash('sha256').update(scope).update(definition).digest('hex');
+    prepared.serverName = SERVER_NAME_PREFIX + digest.slice(0, 32);
+    return prepared;
   }
 
   /** Records what has happened to a name. */

@@ -1,0 +1,132 @@
+// What SQL shows of the settings that it returns to their defaults, and of those that change how later SQL is read.
+import { STRING, termOf, type Term } from './terms.js';
+import { Tokenizer, type ScanOptions } from './tokenizer.js';
+
+/** The names that stand for RESET ALL and DISCARD ALL. No setting has a space in its name. */
+export const RESET_ALL = 'reset all';
+export const DISCARD_ALL = 'discard all';
+
+/** A statement that returns settings to their defaults. */
+export interface Reset {
+  /** In lower case. */
+  name: string;
+  local: boolean;
+  /** The offset after its last token. */
+  end: number;
+  /** How many SET and RESET statements come before it. */
+  ordinal: number;
+}
+
+export interface SettingChanges {
+  resets: Reset[];
+  /** The names reset by set_config or in a DO block, where no statement can be put after the reset. */
+  nestedResets: string[];
+  isOneStatement: boolean;
+  /** It may change the value that a literal stands for, as TimeZone does. */
+  altersLiterals: boolean;
+  /** It may change the characters that a text stands for, as standard_conforming_strings does. */
+  altersLexing: boolean;
+}
+
+const SUSPECT = /(?:^|[;/\n])\s*set\b|reset|discard|set_config|\bdo\b|pg_settings/i;
+const OF_LEXING = /^(?:standard_conforming_strings|client_encoding)$/;
+const OF_LITERALS =
+  /^(?:datestyle|intervalstyle|timezone\w*|lc_monetary|array_nulls|xmloption|transform_null_equals)$/;
+
+const SPELLINGS: [string, string][] = [
+  ['time zone', 'timezone'],
+  ['session authorization', 'session_authorization'],
+  ['xml option', 'xmloption'],
+  ['names', 'client_encoding'],
+];
+
+const STARTS_IN_BLOCK = /(?<=[;'$]|\b(?:begin|then|else|loop))\s*((?:re)?set\s[^;'$]{1,200})/gi;
+const SET_CONFIG = /\bset_config"?\s*\(\s*(?:'+([\w.]+)'+(?:::text)?\s*,\s*(null\b)?)?/gi;
+
+/** Enough words for the longest SET ... TO DEFAULT. */
+const HEAD_TERMS = 16;
+
+/** Undefined if it shows none. */
+export function settingChangesOf(sql: string, options: ScanOptions): SettingChanges | undefined {
+  if (!SUSPECT.test(sql)) return undefined;
+  const changes: SettingChanges = {
+    resets: [],
+    nestedResets: [],
+    isOneStatement: true,
+    altersLiterals: false,
+    altersLexing: false,
+  };
+  const touch = (name: string): void => {
+    changes.altersLexing ||= OF_LEXING.test(name);
+    changes.altersLiterals ||= changes.altersLexing || OF_LITERALS.test(name);
+  };
+  let [count, ordinal] = [0, 0];
+  for (const { head, start, end, callsSetConfig } of statementsOf(sql, options)) {
+    changes.isOneStatement = ++count === 1;
+    const [verb] = head;
+    const change = changeOf(head.join(' '));
+    if (change) touch(change.name);
+    if (change?.toDefault) changes.resets.push({ name: change.name, local: change.local, end, ordinal });
+    if (verb === 'set' || verb === 'reset') ordinal++;
+    if (verb === 'update' && head.some((term) => term.endsWith('pg_settings'))) changes.altersLiterals = true;
+    if (verb !== 'do' && (!callsSetConfig || verb === 'create')) continue;
+
+    const text = sql.slice(start, end);
+    for (const [, name, toNull] of text.matchAll(SET_CONFIG)) {
+      if (name === undefined) changes.altersLiterals = true;
+      else touch(name.toLowerCase());
+      if (toNull) changes.nestedResets.push(name!.toLowerCase());
+    }
+    for (const [, inner] of verb === 'do' ? text.matchAll(STARTS_IN_BLOCK) : []) {
+      const [statement] = statementsOf(inner!, options);
+      const nested = changeOf(statement!.head.join(' '));
+      if (nested) touch(nested.name);
+      if (nested?.toDefault) changes.nestedResets.push(nested.name);
+    }
+  }
+  const { resets, nestedResets, altersLiterals } = changes;
+  return resets.length > 0 || nestedResets.length > 0 || altersLiterals ? changes : undefined;
+}
+
+interface Statement {
+  head: Term[];
+  start: number;
+  end: number;
+  callsSetConfig: boolean;
+}
+
+function* statementsOf(sql: string, options: ScanOptions): Generator<Statement> {
+  const tokenizer = new Tokenizer(sql, options);
+  let statement: Statement | undefined;
+  for (let token = tokenizer.next(); token; token = tokenizer.next()) {
+    const term = termOf(sql, token, undefined);
+    if (term === ';') {
+      if (statement) yield statement;
+      statement = undefined;
+      continue;
+    }
+    statement ??= { head: [], start: token.start, end: 0, callsSetConfig: false };
+    if (statement.head.length < HEAD_TERMS) statement.head.push(term);
+    statement.end = token.end;
+    statement.callsSetConfig ||= term === 'set_config' || term === '"set_config';
+  }
+  if (statement) yield statement;
+}
+
+/** Reads a statement's terms, joined by spaces. */
+function changeOf(words: string): { name: string; local: boolean; toDefault: boolean } | undefined {
+  if (words === RESET_ALL || words === DISCARD_ALL) return { name: words, local: false, toDefault: true };
+  const [, verb, scope, rest] =
+    /^(reset|set) (?:(local|session) (?!authorization|\.))?(.*)$/.exec(words) ?? [];
+  if (rest === undefined) return undefined;
+  const local = scope === 'local';
+  const spelling = SPELLINGS.find(([spelled]) => `${rest} `.startsWith(`${spelled} `));
+  if (spelling) {
+    const value = rest.slice(spelling[0].length).trim();
+    return { name: spelling[1], local, toDefault: ['', 'default', 'local'].includes(value) };
+  }
+  const [written = '', value] = rest.replaceAll(' . ', '.').split(/ (.*)/);
+  if (written === STRING) return undefined;
+  const toDefault = verb === 'reset' ? value === undefined : value === 'to default' || value === '= default';
+  return { name: written.replaceAll('"', ''), local, toDefault };
+}
