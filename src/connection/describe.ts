@@ -27,10 +27,12 @@ export function describeStatement(backend: Backend, text: string, types?: number
         if (message.name === 'error') failure = message.error;
         if (message.name === 'parameterDescription') description.paramTypes = message.dataTypeIDs;
         if (message.name === 'rowDescription')
-          description.fields = message.fields.map(({ name, dataTypeID: oid }) => ({
-            name,
-            oid,
+          description.fields = message.fields.map((field) => ({
+            name: field.name,
+            oid: field.dataTypeID,
             binary: false,
+            typmod: field.dataTypeModifier,
+            size: field.dataTypeSize,
           }));
       },
       ready: () => (failure ? reject(failure) : resolve(description)),

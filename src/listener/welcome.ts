@@ -51,7 +51,13 @@ export async function reach(
   }
   // Until a `discover` list has loaded, no one knows whether the name is a target's or a group's.
   if (members.every(({ unavailable }) => unavailable)) throw members[0]!.unavailable!;
-  const ofMember = await fromAnyServer(members, (member) => parametersOf(member, NO_SETTINGS));
+  refuseUnreadableEncoding(settings.values.get('client_encoding') ?? 'UTF8');
+  const ofMember = await fromAnyServer(members, async (member) =>
+    // Behind a pooler, settings tried on a backend would stay there.
+    member.behindPooler
+      ? asWritten(await parametersOf(member, NO_SETTINGS), settings)
+      : parametersOf(member, settings),
+  );
   return { isGroup: true, parameters: ofGroup(ofMember, settings) };
 }
 
@@ -76,11 +82,13 @@ async function fromAnyServer<Answer>(
   throw failure;
 }
 
-function ofGroup(ofMember: Map<string, string>, settings: ClientSettings): Map<string, string> {
-  const { values } = settings;
-  refuseUnreadableEncoding(values.get('client_encoding') ?? 'UTF8');
-  const parameters = asWritten(ofMember, settings);
+function ofGroup(ofMember: Map<string, string>, { values }: ClientSettings): Map<string, string> {
+  const parameters = new Map(ofMember);
   const order = /DMY|YMD/.exec(ofMember.get('DateStyle') ?? '')?.[0] ?? 'MDY';
-  if (/^(?:iso)?$/i.test(values.get('datestyle') ?? '')) parameters.set('DateStyle', `ISO, ${order}`);
-  return parameters.set('client_encoding', 'UTF8').set('standard_conforming_strings', 'on');
+  if (!values.has('datestyle')) parameters.set('DateStyle', `ISO, ${order}`);
+  if (!values.has('standard_conforming_strings')) parameters.set('standard_conforming_strings', 'on');
+  // Told these two, libpq settles target_session_attrs without a query. Postgres 13 reports neither.
+  parameters.set('default_transaction_read_only', 'on');
+  parameters.set('in_hot_standby', ofMember.get('in_hot_standby') ?? 'off');
+  return parameters.set('client_encoding', 'UTF8');
 }

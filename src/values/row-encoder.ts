@@ -12,6 +12,9 @@ export interface Column {
   type: PgType;
   /** From a binary cursor or a binary COPY. */
   binary: boolean;
+  /** The type's modifier and length, as in a RowDescription. */
+  typmod?: number;
+  size?: number;
 }
 
 export interface ValueFormat {

@@ -9,7 +9,12 @@ type Shape =
 type ScalarKind = 'text' | 'bool' | 'number' | 'bigNumber' | 'timestamp' | 'json' | 'hstore';
 
 /** A domain has its own OID and name, and the shape of its `base`: the first type below it that is no domain. */
-export type PgType = Shape & { readonly oid: number; readonly name: string | null; readonly base?: PgType };
+export type PgType = Shape & {
+  readonly oid: number;
+  readonly name: string | null;
+  readonly base?: PgType;
+  readonly composite?: true;
+};
 
 // Dates, times and oid are missing because to_json leaves their text as it is.
 const SCALAR_KINDS: Record<string, ScalarKind> = {
@@ -36,7 +41,7 @@ const MAX_TYPE_DEPTH = 64;
 const builtins = new Map<number, PgType>();
 
 for (const [name, oid, arrayOid] of BUILTIN_TYPES) {
-  const type: PgType = { ...builtinShape(name), oid, name };
+  const type: PgType = { ...builtinShape(name), oid, name, ...(name === 'record' && { composite: true }) };
   builtins.set(oid, type);
   if (arrayOid === undefined) continue;
   const delimiter = name === 'box' ? ';' : ',';
@@ -91,6 +96,7 @@ export function typesFromLookup(rows: (string | null)[][]): Map<number, PgType> 
       const element = resolve(Number(elementOid), depth + 1);
       return { kind: 'array', element, delimiter: delimiter || ',', oid, name };
     }
+    if (outputName === 'record_out') return { kind: 'text', oid, name, composite: true };
     return { kind: outputName === 'hstore_out' ? 'hstore' : 'text', oid, name };
   }
 

@@ -25,6 +25,9 @@ export interface FieldDescription {
   name: string;
   oid: number;
   binary: boolean;
+  /** The type's modifier, and its length in bytes. Either is -1 where it has none. */
+  typmod?: number;
+  size?: number;
 }
 
 export const replies = {
@@ -62,19 +65,19 @@ export const replies = {
 
   rowDescription(fields: FieldDescription[]): Buffer {
     const noTable = Buffer.alloc(6);
-    const parts = fields.flatMap(({ name, oid, binary }) => [
+    const parts = fields.flatMap(({ name, oid, binary, typmod = -1, size = -1 }) => [
       `${name}\0`,
       noTable,
       int32(oid),
-      int16(-1),
-      int32(-1),
+      int16(size),
+      int32(typmod),
       int16(+binary),
     ]);
     return message('T', int16(fields.length), ...parts);
   },
 
   error({ code, message: text, fields }: SqlError, severity: 'ERROR' | 'FATAL'): Buffer {
-    const { detail, hint, position, context } = fields;
+    const { detail, hint, position, context, routine } = fields;
     const all = Object.entries({
       S: severity,
       V: severity,
@@ -84,6 +87,7 @@ export const replies = {
       H: hint,
       P: position,
       W: context,
+      R: routine,
     });
     const present = all.filter(([, value]) => value !== undefined);
     return message(

@@ -1,4 +1,6 @@
 import { ByteWriter } from '../../values/byte-writer.js';
+import type { Column } from '../../values/row-encoder.js';
+import type { PgType } from '../../values/types.js';
 import type { Completion } from '../output/output.js';
 
 /** A column as the server describes it, before its type is known. */
@@ -6,6 +8,12 @@ export interface ColumnShape {
   name: string;
   oid: number;
   binary: boolean;
+  typmod?: number;
+  size?: number;
+}
+
+export function columnOf({ name, binary, typmod, size }: ColumnShape, type: PgType): Column {
+  return { name, type, binary, typmod, size };
 }
 
 export interface ResultListener {

@@ -3,7 +3,7 @@ import { unknownType, type PgType } from '../../values/types.js';
 import type { Completion, TargetOutput } from '../output/output.js';
 import type { TypeCatalog } from '../targets/type-catalog.js';
 import type { Flow } from './flow.js';
-import { HeldResults, type ColumnShape } from './held-results.js';
+import { columnOf, HeldResults, type ColumnShape } from './held-results.js';
 
 /** A stream waits this long, and holds this much, in the hope that its own backend is soon free for the lookup. */
 const STREAM_HOLD_MS = 100;
@@ -48,11 +48,7 @@ export class ResultRelay {
 
   describe(shapes: ColumnShape[], isoDates: boolean): void {
     if (!this.held) {
-      const columns = shapes.map(({ name, oid, binary }) => ({
-        name,
-        type: this.catalog.known(oid)!,
-        binary,
-      }));
+      const columns = shapes.map((shape) => columnOf(shape, this.catalog.known(shape.oid)!));
       if (columns.every(({ type }) => type)) return this.output.columns(columns, isoDates);
       this.held = new HeldResults();
       if (this.output.streams) this.holdTimer = setTimeout(() => this.lookAside(), STREAM_HOLD_MS);
@@ -95,8 +91,9 @@ export class ResultRelay {
     const { output } = this;
     this.takeHeld()?.play({
       describe: (shapes, isoDates) => {
-        const typed = shapes.map(({ name, oid, binary }) => {
-          return { name, type: types.get(oid) ?? this.catalog.known(oid) ?? unknownType(oid), binary };
+        const typed = shapes.map((shape) => {
+          const { oid } = shape;
+          return columnOf(shape, types.get(oid) ?? this.catalog.known(oid) ?? unknownType(oid));
         });
         output.columns(typed, isoDates);
       },

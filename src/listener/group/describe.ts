@@ -1,19 +1,28 @@
 // What a statement takes and gives, asked of one target without running it.
 import type { Backend } from '../../connection/backend.js';
 import { command } from '../../connection/command.js';
-import { describeStatement, type Description } from '../../connection/describe.js';
+import { describeStatement } from '../../connection/describe.js';
 import { SqlError } from '../../errors.js';
+import { columnOf } from '../../gateway/run/held-results.js';
 import { formatCorrections } from '../../gateway/run/wire-formats.js';
 import type { Target } from '../../gateway/targets/target.js';
 import { interruptible, type Claim } from '../../pool/claim.js';
 import { quoteLiteral } from '../../sql/quote.js';
+import type { Column } from '../../values/row-encoder.js';
+import type { PgType } from '../../values/types.js';
 
 export interface Question {
   sql: string;
   paramTypes: number[];
   settings: Record<string, string>;
-  /** The client's SET statements so far. */
+  /** What gives the client's settings to a transaction. */
   prelude: string[];
+}
+
+export interface GroupDescription {
+  params: PgType[];
+  /** Undefined for a statement that gives no rows. */
+  columns: Column[] | undefined;
 }
 
 /** A server's refusal comes with the target's name. */
@@ -22,13 +31,13 @@ export async function describeOn(
   question: Question,
   claim: Claim,
   onLeased: () => void,
-): Promise<Description> {
+): Promise<GroupDescription> {
   try {
     if (target.unavailable) throw target.unavailable;
     const lease = await target.pool.acquire(claim);
     onLeased();
     try {
-      const description = await interruptible(claim, ask(lease.pooled.backend, question));
+      const description = await interruptible(claim, ask(target, lease.pooled.backend, question));
       lease.release();
       return description;
     } catch (error) {
@@ -43,12 +52,21 @@ export async function describeOn(
   }
 }
 
-async function ask(backend: Backend, { sql, paramTypes, settings, prelude }: Question): Promise<Description> {
+async function ask(
+  target: Target,
+  backend: Backend,
+  { sql, paramTypes, settings, prelude }: Question,
+): Promise<GroupDescription> {
   const locals = Object.entries(settings).map(
     ([name, value]) => `SELECT pg_catalog.set_config(${quoteLiteral(name)}, ${quoteLiteral(value)}, true)`,
   );
   await command(backend, ['BEGIN READ ONLY', ...formatCorrections(backend), 'SELECT', ...locals].join('; '));
   // With parameters, so that each is taken as one statement or refused.
   for (const statement of prelude) await command(backend, statement, []);
-  return describeStatement(backend, sql, paramTypes);
+  const { paramTypes: oids, fields } = await describeStatement(backend, sql, paramTypes);
+  const types = await target.types.resolve(backend, [...oids, ...(fields ?? []).map(({ oid }) => oid)]);
+  return {
+    params: oids.map((oid) => types.get(oid)!),
+    columns: fields?.map((field) => columnOf(field, types.get(field.oid)!)),
+  };
 }

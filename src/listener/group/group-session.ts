@@ -1,4 +1,5 @@
 // A client whose dbname is a group. pgfan plays the server, and fans each statement out.
+import { setImmediate } from 'node:timers/promises';
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
 import { LinkedList } from '../../pool/linked-list.js';
 import { splitStatements } from '../../sql/statements.js';
@@ -9,13 +10,14 @@ import { clientScanner } from '../client-frames.js';
 import type { Client, Conversation } from '../client.js';
 import type { Visit } from '../visit.js';
 import { GroupRunner } from './group-runner.js';
-import { STANDARD } from './group-sql.js';
 import { GroupState } from './group-state.js';
 import { Portals, withTargetColumn } from './portals.js';
 
 /** Past this, the client is not read until its earlier messages have been answered. */
 const MAX_UNANSWERED_BYTES = 256 * 1024;
 const MESSAGE_BYTES = 64;
+/** Statements that pgfan answers by itself wait for nothing, and would hold up other clients. */
+const STATEMENTS_PER_TURN = 256;
 
 interface Message {
   type: number;
@@ -25,7 +27,9 @@ interface Message {
 export class GroupSession implements Conversation {
   private readonly client: Client;
   private readonly scanner: FrameScanner;
-  private readonly state = new GroupState();
+  private readonly state: GroupState;
+  /** The ParameterStatus values that the client has. */
+  private readonly told: Map<string, string>;
   private readonly runner: GroupRunner;
   private readonly portals: Portals;
   private readonly unanswered = new LinkedList<Message>();
@@ -39,6 +43,8 @@ export class GroupSession implements Conversation {
 
   constructor(visit: Visit) {
     this.client = visit.client;
+    this.told = visit.told;
+    this.state = new GroupState(visit.told, visit.settings);
     this.runner = new GroupRunner(visit, this.state);
     this.portals = new Portals(this.runner, (bytes) => this.client.write(bytes));
     const frame = (type: number, bytes: Buffer, start: number, end: number): void => {
@@ -81,12 +87,17 @@ export class GroupSession implements Conversation {
       this.unansweredBytes -= next.body.length + MESSAGE_BYTES;
       if (this.unansweredBytes <= MAX_UNANSWERED_BYTES) client.socket.resume();
       await this.answer(next);
-      if (client.socket.writableNeedDrain && !client.closed)
-        await new Promise<void>((resolve) => (this.onDrained = resolve));
+      await this.untilDrained();
     }
     this.working = false;
     if (client.closed) this.portals.closePortals();
     else client.mayLeave();
+  }
+
+  private untilDrained(): Promise<void> | undefined {
+    const { client } = this;
+    if (!client.socket.writableNeedDrain || client.closed) return undefined;
+    return new Promise((resolve) => (this.onDrained = resolve));
   }
 
   private async answer({ type, body }: Message): Promise<void> {
@@ -105,7 +116,17 @@ export class GroupSession implements Conversation {
     if (!endsRequest) return;
     this.state.endRequest();
     if (this.state.status === 'I') this.portals.closePortals();
+    this.reportChanges();
     this.client.write(replies.ready(this.state.status));
+  }
+
+  private reportChanges(): void {
+    for (const [name, told] of this.told) {
+      const value = this.state.current(name.toLowerCase())!;
+      if (value === told) continue;
+      this.told.set(name, value);
+      this.client.write(replies.parameterStatus(name, value));
+    }
   }
 
   /** False if it failed, and the client has been told why. */
@@ -126,7 +147,7 @@ export class GroupSession implements Conversation {
       case Request.query:
         return this.query(new BodyReader(body).utf8());
       case Request.parse:
-        return portals.parse(body);
+        return portals.parse(body, this.state.dialect);
       case Request.bind:
         return portals.bind(body);
       case Request.describe:
@@ -147,15 +168,17 @@ export class GroupSession implements Conversation {
 
   private async query(sql: string): Promise<void> {
     const { client, portals } = this;
-    const statements = splitStatements(sql, STANDARD);
+    const statements = splitStatements(sql, this.state.dialect);
     portals.deallocate('');
     if (statements.length === 0) client.write(replies.emptyQuery);
-    for (const statement of statements) {
+    for (const [index, statement] of statements.entries()) {
+      if (index % STATEMENTS_PER_TURN === STATEMENTS_PER_TURN - 1)
+        await setImmediate().then(() => this.untilDrained());
       if (client.closed) return;
       try {
         const { tag } = await this.runner.run(statement, {
           deallocate: (name) => portals.deallocate(name),
-          describe: (fields) => client.write(withTargetColumn(fields)) || true,
+          describe: (columns) => void client.write(withTargetColumn(columns)),
         });
         client.write(replies.commandComplete(tag));
       } catch (error) {

@@ -4,13 +4,15 @@ import { sessionEffectsOf } from '../../sql/session-state.js';
 import type { Statement } from '../../sql/statements.js';
 import { Tokenizer } from '../../sql/tokenizer.js';
 
-export const STANDARD = { standardStrings: true };
+export interface Dialect {
+  standardStrings: boolean;
+}
 
 export type Meaning =
-  /** It runs on every target. */
-  | { kind: 'query' }
+  /** It runs on every target, or on one where drivers take nothing but a single row. */
+  | { kind: 'query'; onFirstOnly?: boolean }
   /** It is tried on every target, and then repeated before each later statement. */
-  | { kind: 'setting'; local: boolean; name: string }
+  | { kind: 'setting'; local: boolean; name: string; resets: boolean; tag: string }
   /** pgfan answers it by itself. */
   | { kind: 'begin' | 'nothing' | 'resetAll' | 'discardAll'; tag: string }
   | { kind: 'end'; tag: string; chain: boolean }
@@ -18,6 +20,16 @@ export type Meaning =
   | { kind: 'deallocate'; tag: string; name: string | undefined };
 
 const TWO_PHASE = ['prepare transaction', 'commit prepared', 'rollback prepared'];
+
+/** The settings that SET and RESET also know by words of their own. */
+const SETTINGS_BY_PHRASE = new Map([
+  ['session authorization', 'session_authorization'],
+  ['time zone', 'timezone'],
+  ['xml option', 'xmloption'],
+]);
+
+/** Like SET TRANSACTION, these have no effect. */
+const TRANSACTION_MODES = ['transaction', 'transaction_isolation', 'transaction_deferrable'];
 
 /** Postgres cuts longer names. */
 const MAX_NAME_LENGTH = 63;
@@ -29,8 +41,8 @@ export function refuseUnreadableEncoding(encoding: string): void {
 }
 
 /** Throws a 0A000 for what would need a backend of its own. */
-export function meaningOf({ text, control }: Statement): Meaning {
-  const words = firstWords(text, 12);
+export function meaningOf({ text, control }: Statement, dialect: Dialect): Meaning {
+  const words = firstWords(text, 12, dialect);
   const [verb = '', second = ''] = words;
   if (TWO_PHASE.includes(`${verb} ${second}`)) throw refusal('two-phase commit');
   switch (control) {
@@ -54,7 +66,7 @@ export function meaningOf({ text, control }: Statement): Meaning {
 
   if (verb === 'reset' && second === 'all') return { kind: 'resetAll', tag: 'RESET' };
   if (verb === 'discard' && second === 'all') return { kind: 'discardAll', tag: 'DISCARD ALL' };
-  if (verb === 'set' || verb === 'reset') return settingOf(words);
+  if (verb === 'set' || verb === 'reset') return settingOf(words, text);
   if (verb === 'deallocate') {
     const name = second === 'prepare' ? words[2] : second;
     return name === 'all'
@@ -62,27 +74,34 @@ export function meaningOf({ text, control }: Statement): Meaning {
       : { kind: 'deallocate', tag: 'DEALLOCATE', name };
   }
   if (verb === 'copy') throw refusal('COPY', 'Use SELECT.');
-  const { state } = sessionEffectsOf(text, STANDARD);
+  const { state } = sessionEffectsOf(text, dialect);
   if (verb === 'declare' || state === 'prepare' || state === 'listen')
     throw refusal(verb.toUpperCase(), 'Connect to one target instead.');
-  return { kind: 'query' };
+  // JDBC asks this for targetServerType, and libpq before 14 for target_session_attrs.
+  return { kind: 'query', onFirstOnly: verb === 'show' && second === 'transaction_read_only' };
 }
 
-function settingOf(words: string[]): Meaning {
+function settingOf(words: string[], text: string): Meaning {
   const local = words[1] === 'local';
   const [first = '', ...rest] = words.slice(
     local || (words[1] === 'session' && words[2] !== 'authorization') ? 2 : 1,
   );
-  let name = first === 'session' && rest[0] === 'authorization' ? 'session_authorization' : first;
+  let name =
+    SETTINGS_BY_PHRASE.get(`${first} ${rest[0]}`) ??
+    (first === 'schema' && rest[0] !== '.' ? 'search_path' : first);
   for (let at = 0; rest[at] === '.'; at += 2) name += `.${rest[at + 1]}`;
   name = name.toLowerCase();
-  if (name !== 'client_encoding' && name !== 'names') return { kind: 'setting', local, name };
+  const tag = words[0]!.toUpperCase();
+  if (TRANSACTION_MODES.includes(name)) return { kind: 'nothing', tag };
+  const toDefault = rest.at(-1) === 'default' && !text.includes('"default"');
+  const resets = tag === 'RESET' || toDefault || rest.join(' ') === 'zone local';
+  if (name !== 'client_encoding' && name !== 'names') return { kind: 'setting', local, name, resets, tag };
   if (words[0] === 'set') refuseUnreadableEncoding(rest.at(-1) ?? 'default');
-  return { kind: 'nothing', tag: words[0]!.toUpperCase() };
+  return { kind: 'nothing', tag };
 }
 
-function firstWords(text: string, count: number): string[] {
-  const tokenizer = new Tokenizer(text, STANDARD);
+function firstWords(text: string, count: number, dialect: Dialect): string[] {
+  const tokenizer = new Tokenizer(text, dialect);
   const words: string[] = [];
   for (let token = tokenizer.next(); token && words.length < count; token = tokenizer.next()) {
     const word = text.slice(token.start, token.end);

@@ -1,5 +1,8 @@
 import { SqlError, SqlState } from '../../errors.js';
 import type { TransactionStatus } from '../../wire/messages.js';
+import type { ClientSettings } from '../client-settings.js';
+import { FORMAT_SETTINGS, setLocalSql } from './formats.js';
+import type { Dialect } from './group-sql.js';
 
 const MAX_SETTINGS = 100;
 const MAX_SETTING_LENGTH = 16 * 1024;
@@ -8,8 +11,10 @@ const MAX_SAVEPOINTS = 10_000;
 export interface Setting {
   name: string;
   local: boolean;
-  /** The whole SET or RESET statement. */
-  text: string;
+  /** The statements that repeat it. A format setting has none, and is repeated by its value. */
+  statements: string[];
+  /** What it made of the settings whose values pgfan keeps. */
+  values: ReadonlyMap<string, string>;
 }
 
 /** What stands for a group client's session. Its transactions hold nothing on the servers, and govern only its settings. */
@@ -20,16 +25,39 @@ export class GroupState {
   private committed = this.settings;
   private savepoints: { name: string; settings: readonly Setting[] }[] = [];
 
+  /** The values, before any SET, of the reported and the format settings. Names are in lower case. */
+  readonly initial = new Map<string, string>();
+
+  constructor(told: ReadonlyMap<string, string>, startup: ClientSettings) {
+    for (const [name, value] of startup.values)
+      if (FORMAT_SETTINGS.includes(name)) this.initial.set(name, value);
+    for (const [name, value] of told) this.initial.set(name.toLowerCase(), value);
+  }
+
+  current(name: string): string | undefined {
+    return (
+      this.settings.findLast(({ values }) => values.has(name))?.values.get(name) ?? this.initial.get(name)
+    );
+  }
+
+  get dialect(): Dialect {
+    return { standardStrings: !/^(?:of|[fn0])/i.test(this.current('standard_conforming_strings') ?? 'on') };
+  }
+
   /** What runs before each statement. */
   get prelude(): string[] {
-    return this.settings.map(({ text }) => text);
+    const values = [...FORMAT_SETTINGS, 'default_transaction_read_only'].flatMap((name) => {
+      const value = this.current(name);
+      return value === undefined ? [] : [[name, value] as const];
+    });
+    return [...this.settings.flatMap(({ statements }) => statements), setLocalSql(values)];
   }
 
   set(setting: Setting): void {
     const others = this.settings.filter(
       ({ name, local }) => name !== setting.name || local !== setting.local,
     );
-    if (others.length >= MAX_SETTINGS || setting.text.length > MAX_SETTING_LENGTH)
+    if (others.length >= MAX_SETTINGS || setting.statements.some(({ length }) => length > MAX_SETTING_LENGTH))
       throw overLimit(`${MAX_SETTINGS} settings, each of up to ${MAX_SETTING_LENGTH} characters`);
     this.settings = [...others, setting];
   }

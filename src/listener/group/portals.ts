@@ -1,13 +1,13 @@
 // The extended protocol on a group: pgfan itself keeps the statements and portals.
-import type { Description } from '../../connection/describe.js';
 import { SqlError, SqlState } from '../../errors.js';
-import type { BoundValues } from '../../gateway/request.js';
 import { splitStatements, type Statement } from '../../sql/statements.js';
-import { builtinType } from '../../values/types.js';
-import { int16, replies, type FieldDescription } from '../../wire/replies.js';
+import type { Column } from '../../values/row-encoder.js';
+import { builtinType, unknownType } from '../../values/types.js';
+import { int16, replies } from '../../wire/replies.js';
 import { BodyReader, OF_STATEMENT } from '../../wire/requests.js';
+import type { GroupDescription } from './describe.js';
 import type { GroupRunner, Ran } from './group-runner.js';
-import { STANDARD } from './group-sql.js';
+import type { Dialect } from './group-sql.js';
 
 const TEXT_OID = 25;
 const MAX_KEPT_BYTES = 64 * 1024 * 1024;
@@ -17,22 +17,25 @@ interface Prepared {
   /** Undefined for SQL with no statement in it. */
   statement: Statement | undefined;
   paramTypes: number[];
-  description?: Description;
+  description?: GroupDescription;
   bytes: number;
 }
 
 interface Portal {
   prepared: Prepared;
-  bound: BoundValues;
+  /** The body of a Bind for the servers, after its two names. */
+  bindTail: Buffer;
+  /** The places of the parameters that are in binary. */
+  binaryParams: number[];
   formats: number[];
   /** Once it has run. */
   ran?: Ran;
-  fields?: FieldDescription[];
   bytes: number;
 }
 
-export function withTargetColumn(fields: FieldDescription[], formats: number[] = []): Buffer {
-  const all = [...fields, { name: 'pgfan_target', oid: TEXT_OID, binary: false }];
+export function withTargetColumn(columns: Column[], formats: number[] = []): Buffer {
+  const fields = columns.map(({ name, type, typmod, size }) => ({ name, oid: type.oid, typmod, size }));
+  const all = [...fields, { name: 'pgfan_target', oid: TEXT_OID }];
   return replies.rowDescription(
     all.map((field, index) => ({ ...field, binary: formats[formats.length > 1 ? index : 0] === 1 })),
   );
@@ -48,13 +51,13 @@ export class Portals {
     private readonly write: (bytes: Buffer) => void,
   ) {}
 
-  parse(body: Buffer): void {
+  parse(body: Buffer, dialect: Dialect): void {
     const reader = new BodyReader(body);
     const [name, sql] = [reader.string(), reader.utf8()];
     const paramTypes = reader.list(() => reader.int32() >>> 0);
     if (name !== '' && this.statements.has(name))
       throw new SqlError('42P05', `prepared statement "${name}" already exists`);
-    const [statement, another] = splitStatements(sql, STANDARD);
+    const [statement, another] = splitStatements(sql, dialect);
     if (another) throw new SqlError('42601', 'cannot insert multiple commands into a prepared statement');
     this.deallocate(name);
     this.statements.set(name, {
@@ -71,35 +74,31 @@ export class Portals {
     const prepared = this.statementNamed(reader.string());
     if (name !== '' && this.portals.has(name)) throw new SqlError('42P03', `portal "${name}" already exists`);
     const fromFormats = reader.rest;
-    reader.list(() => reader.uint16());
-    reader.list(() => reader.take(Math.max(0, reader.int32())));
+    const paramFormats = reader.list(() => reader.uint16());
+    const binaryParams = reader
+      .list(() => reader.take(Math.max(0, reader.int32())))
+      .flatMap((_, index) => (paramFormats[paramFormats.length > 1 ? index : 0] === 1 ? [index] : []));
     const values = fromFormats.subarray(0, fromFormats.length - reader.rest.length);
     const formats = reader.list(() => reader.uint16());
 
-    // The servers do not have the last column. And their own types differ in OID, so each infers those.
+    // The servers do not have the last column.
     const serverFormats = formats.length > 1 ? formats.slice(0, -1) : formats;
-    const bound = {
-      paramTypes: prepared.paramTypes.map((oid) => (builtinType(oid) ? oid : 0)),
-      bindTail: Buffer.concat([values, int16(serverFormats.length), ...serverFormats.map(int16)]),
-    };
+    const bindTail = Buffer.concat([values, int16(serverFormats.length), ...serverFormats.map(int16)]);
     this.closePortal(name);
-    this.portals.set(name, { prepared, bound, formats, bytes: this.charge(body) });
+    this.portals.set(name, { prepared, bindTail, binaryParams, formats, bytes: this.charge(body) });
     this.write(replies.bindComplete);
   }
 
   async describe(body: Buffer): Promise<void> {
     const name = new BodyReader(body, 1).string();
     const portal = body[0] === OF_STATEMENT ? undefined : this.portalNamed(name);
-    if (portal?.ran)
-      return this.write(portal.fields ? withTargetColumn(portal.fields, portal.formats) : replies.noData);
-    const prepared = portal?.prepared ?? this.statementNamed(name);
-    const { statement, paramTypes } = prepared;
-    prepared.description ??= statement
-      ? await this.runner.describe(statement, paramTypes)
-      : { paramTypes, fields: undefined };
-    const { fields } = prepared.description;
-    if (!portal) this.write(replies.parameterDescription(prepared.description.paramTypes));
-    this.write(fields ? withTargetColumn(fields, portal?.formats) : replies.noData);
+    const { columns } =
+      portal?.ran ?? (await this.descriptionOf(portal?.prepared ?? this.statementNamed(name)));
+    if (!portal) {
+      const { params } = this.statementNamed(name).description!;
+      this.write(replies.parameterDescription(params.map(({ oid }) => oid)));
+    }
+    this.write(columns ? withTargetColumn(columns, portal?.formats) : replies.noData);
   }
 
   /** With `describing`, the portal's Describe came just before, and is answered by the run itself. */
@@ -107,23 +106,20 @@ export class Portals {
     const reader = new BodyReader(body);
     const portal = this.portalNamed(reader.string());
     const maxRows = reader.int32();
-    const { prepared, bound, formats } = portal;
+    const { prepared, bindTail, formats } = portal;
     const isFirst = !portal.ran;
     if (prepared.statement) {
       portal.ran ??= await this.runner.run(prepared.statement, {
-        bound,
+        bound: { paramTypes: await this.paramTypesOf(portal), bindTail },
         keepRows: maxRows > 0,
+        described: prepared.description,
         deallocate: (name) => this.deallocate(name),
-        describe: (fields) => {
-          if (prepared.description && !sameFields(prepared.description.fields, fields)) return false;
-          portal.fields = fields;
-          if (describing) this.write(withTargetColumn(fields, formats));
-          return true;
-        },
+        describe: (columns) => void (describing && this.write(withTargetColumn(columns, formats))),
       });
     }
-    if (describing && !portal.fields) this.write(replies.noData);
-    else if (describing && !isFirst) this.write(withTargetColumn(portal.fields!, formats));
+    const columns = portal.ran?.columns;
+    if (describing && !columns) this.write(replies.noData);
+    else if (describing && !isFirst) this.write(withTargetColumn(columns!, formats));
     if (!portal.ran) return this.write(replies.emptyQuery);
 
     const { tag, kept } = portal.ran;
@@ -154,6 +150,29 @@ export class Portals {
   /** Portals end with their transaction. */
   closePortals(): void {
     for (const name of this.portals.keys()) this.closePortal(name);
+  }
+
+  private async descriptionOf(prepared: Prepared): Promise<GroupDescription> {
+    const { statement, paramTypes } = prepared;
+    return (prepared.description ??= statement
+      ? await this.runner.describe(statement, paramTypes)
+      : { params: paramTypes.map(unknownType), columns: undefined });
+  }
+
+  /**
+   * A database's own types differ in OID, so each infers those. But bytes mean nothing without their type, so a
+   * binary parameter has the one that was described, whatever a target would infer.
+   */
+  private async paramTypesOf({ prepared, binaryParams }: Portal): Promise<number[]> {
+    const oids = prepared.paramTypes.map((oid) => builtinType(oid)?.oid ?? 0);
+    const untyped = binaryParams.filter((index) => !oids[index]);
+    if (untyped.length === 0) return oids;
+    const { params } = await this.descriptionOf(prepared);
+    for (const index of untyped) {
+      const type = params[index];
+      if (type) oids[index] = builtinType((type.base ?? type).oid)?.oid ?? 0;
+    }
+    return Array.from(oids, (oid: number | undefined) => oid ?? 0);
   }
 
   private closePortal(name: string): void {
@@ -200,9 +219,4 @@ export class Portals {
     if (!portal) throw new SqlError('34000', `portal "${name}" does not exist`);
     return portal;
   }
-}
-
-function sameFields(told: FieldDescription[] | undefined, now: FieldDescription[]): boolean {
-  const key = ({ oid }: FieldDescription): number => builtinType(oid)?.oid ?? 0;
-  return told?.length === now.length && told.every((field, index) => key(field) === key(now[index]!));
 }

@@ -1,0 +1,67 @@
+// The binary form of an array or a composite holds the OIDs of its parts, which for a database's own types differ
+// from the ones that the client was told.
+import { protocolViolation, SqlError, SqlState } from '../../errors.js';
+import type { Column } from '../../values/row-encoder.js';
+import { builtinType, type PgType } from '../../values/types.js';
+import { BodyReader } from '../../wire/requests.js';
+
+/** Changes one value in place. */
+type Translator = (value: Buffer) => void;
+
+/** After the number of dimensions and the flags. */
+const ELEMENT_OID_AT = 8;
+
+/** Changes the fields of a DataRow in place. Undefined if they can go as they are. */
+export function rowTranslator(columns: Column[], told: Column[]): ((fields: Buffer) => void) | undefined {
+  const translators = columns.map(({ name, type, binary }, index) =>
+    binary ? translatorOf(name, type, told[index]!.type) : undefined,
+  );
+  if (!translators.some(Boolean)) return undefined;
+  return (fields) => {
+    const reader = new BodyReader(fields);
+    try {
+      for (const translate of translators) nextValue(reader, translate);
+    } catch (error) {
+      if (error instanceof SqlError && error.code === SqlState.notSupported) throw error;
+      throw protocolViolation('a binary value is shorter than its parts');
+    }
+  };
+}
+
+function nextValue(reader: BodyReader, translate: Translator | undefined): void {
+  const length = reader.int32();
+  if (length < 0) return;
+  const value = reader.take(length);
+  translate?.(value);
+}
+
+function translatorOf(column: string, type: PgType, told: PgType): Translator | undefined {
+  // Databases made from one template share their OIDs.
+  if (type.oid === told.oid && !builtinType(type.oid)) return undefined;
+  if (type.composite) return (value) => refuseOwnFields(column, value);
+  if (type.kind !== 'array' || told.kind !== 'array') return undefined;
+  const translateElement = translatorOf(column, type.element, told.element);
+  if (!translateElement && type.element.oid === told.element.oid) return undefined;
+  return (value) => {
+    value.writeUInt32BE(told.element.oid, ELEMENT_OID_AT);
+    if (!translateElement) return;
+    const reader = new BodyReader(value, ELEMENT_OID_AT + 4 + 8 * value.readInt32BE(0));
+    while (reader.rest.length > 0) nextValue(reader, translateElement);
+  };
+}
+
+/** Nothing says which types a composite's fields have in the database whose OIDs the client knows. */
+function refuseOwnFields(column: string, value: Buffer): void {
+  const reader = new BodyReader(value);
+  for (let left = reader.int32(); left > 0; left--) {
+    const type = builtinType(reader.int32() >>> 0);
+    if (!type) {
+      throw new SqlError(
+        SqlState.notSupported,
+        `in binary, the column "${column}" holds the OID of a type that differs between a group's databases`,
+        { hint: 'Cast it to text, or select its fields one by one.' },
+      );
+    }
+    nextValue(reader, translatorOf(column, type, type));
+  }
+}

@@ -1,0 +1,49 @@
+// What the columns of a group's targets have in common.
+import type { Column } from '../../values/row-encoder.js';
+import { builtinType, type PgType } from '../../values/types.js';
+
+/** No type modifier, or no fixed size. */
+const NONE = -1;
+
+const MONEY_OID = 790;
+
+/** By name, since a database's own types have other OIDs in each. */
+export function shapeOf(columns: Column[]): string {
+  return columns.map(({ name, type }) => `${name} ${labelOf(type)}`).join(', ');
+}
+
+function labelOf(type: PgType): string {
+  const base = type.kind === 'array' ? type.element.base : undefined;
+  return `${type.name ?? type.oid}${base ? ` of ${labelOf(base)}` : ''}`;
+}
+
+/** As in a UNION, a modifier holds only where both have it. The types are those of `first`. */
+export function mergeColumns(first: Column[], other: Column[]): Column[] {
+  return first.map((column, index) => ({
+    ...column,
+    typmod: column.typmod === other[index]!.typmod ? column.typmod : NONE,
+    size: column.size === other[index]!.size ? column.size : NONE,
+  }));
+}
+
+export function withoutModifiers(columns: Column[]): Column[] {
+  return columns.map((column) => ({ ...column, typmod: NONE }));
+}
+
+export function hasModifier({ typmod = NONE }: Column): boolean {
+  return typmod !== NONE;
+}
+
+export function hasOwnType({ type }: Column): boolean {
+  return !builtinType(type.oid);
+}
+
+export function holdsMoney(type: PgType): boolean {
+  return type.kind === 'array' ? holdsMoney(type.element) : (type.base ?? type).oid === MONEY_OID;
+}
+
+/** Whether what a client was told is true of these columns. */
+export function fitsDescription(told: Column[] | undefined, columns: Column[]): boolean {
+  if (!told || shapeOf(told) !== shapeOf(columns)) return false;
+  return told.every((column, index) => !hasModifier(column) || column.typmod === columns[index]!.typmod);
+}
