@@ -19,7 +19,6 @@ import { exposeProcessMetrics } from './telemetry/process-metrics.js';
 
 /** What is left of the drain may be nothing, yet the last answers still need a moment to be read. */
 const LAST_ANSWERS_MS = 1000;
-const LOG_FLUSH_MS = 500;
 
 const FIXED_AT_START = ['instance', 'http', 'notices', 'limits', 'jobs', 'wire'] as const;
 
@@ -42,7 +41,10 @@ export interface Service {
 export async function startService(config: Config, { listen = true } = {}): Promise<Service> {
   const serviceLog = createServiceLog(config.log.level);
   const { log } = serviceLog;
-  const pipeline = await NoticePipeline.start(config.notices, log);
+  const pipeline = await NoticePipeline.start(config.notices, log).catch(async (error: unknown) => {
+    await serviceLog.close();
+    throw error;
+  });
   const metrics = new Metrics();
   const stopSampling = exposeProcessMetrics(metrics, () => serviceLog.dropped());
   let gateway: Gateway | undefined;
@@ -58,7 +60,7 @@ export async function startService(config: Config, { listen = true } = {}): Prom
     ]);
     stopSampling();
     if (server) log.info('stopped');
-    await serviceLog.flush(LOG_FLUSH_MS);
+    await serviceLog.close();
   };
 
   try {

@@ -12,6 +12,8 @@ const LONGEST_TIMER_MS = 2 ** 31 - 1;
 export async function createGateway(settings: GatewaySettings): Promise<Gateway> {
   const { loadConfig } = await import('./config/load.js');
   const { parseConninfo } = await import('./conninfo/conninfo.js');
+  const { markAsEmbedded } = await import('./telemetry/threads.js');
+  markAsEmbedded();
   const checkDsn = (dsn: string): void => void parseConninfo(dsn);
   return embed(loadConfig({ document: settings, env: {}, ignore: ['http', 'auth'], checkDsn }));
 }

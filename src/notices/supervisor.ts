@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { Piscina } from 'piscina';
 import { messageOf, SetupError } from '../errors.js';
-import { exitDespite, workerFile } from '../telemetry/threads.js';
+import { blockedExitOutcome, exitDespite, workerFile } from '../telemetry/threads.js';
 import type { Backlog, Report } from './tasks.js';
 import { backoffMs, settlesWithin } from './waiting.js';
 
@@ -63,10 +63,11 @@ export class Supervisor {
     const threads = this.pool?.threads ?? [];
     const ended = Promise.all([this.pool?.destroy(), this.finished]);
     if (await settlesWithin(ended, TERMINATE_MS)) return;
-    this.log.error(`${this.job.title} is blocked in a system call, so pgfan will end itself with SIGKILL`);
+    this.log.error(`${this.job.title} is blocked in a system call, so ${blockedExitOutcome()}`);
     this.job.cleanUp?.();
     for (const thread of threads) thread.unref();
-    exitDespite(() => threads.some((thread) => thread.threadId !== -1));
+    const withdrawCheck = exitDespite(() => threads.some((thread) => thread.threadId !== -1));
+    ended.then(withdrawCheck, withdrawCheck);
   }
 
   private async keepRunning(): Promise<void> {
@@ -98,6 +99,8 @@ export class Supervisor {
       recordTiming: false,
       resourceLimits: RESOURCE_LIMITS,
     });
+    // Piscina would replace a thread that ends, even after `destroy`, and nothing would end the replacement.
+    pool.options.minThreads = 0;
     this.pool = pool;
     pool.on('message', (report: Report) => this.receive(report));
     // The task's promise gets the error that matters.

@@ -8,6 +8,7 @@ import { exitDespite, workerFile } from './threads.js';
 import { stdioTurn, Turn } from './turn.js';
 
 const BUFFER_BYTES = 1024 * 1024;
+const CLOSE_FLUSH_MS = 500;
 const EXIT_WAIT_MS = 1000;
 const BATCH_MS = 20;
 const BLOCKED_MS = 250;
@@ -19,6 +20,8 @@ interface ServiceLog {
   dropped(): number;
   /** Waits until every line is written, or for `timeoutMs`. */
   flush(timeoutMs: number): Promise<void>;
+  /** Flushes, then ends the thread and its exit hook. Later lines are discarded. */
+  close(): Promise<void>;
 }
 
 export function createServiceLog(level: LogLevel): ServiceLog {
@@ -27,12 +30,14 @@ export function createServiceLog(level: LogLevel): ServiceLog {
     log: pino({ level }, stderr),
     dropped: () => stderr.dropped,
     flush: (timeoutMs) => stderr.flush(timeoutMs),
+    close: () => stderr.close(),
   };
 }
 
 class Stderr {
   dropped = 0;
   private reported = 0;
+  private closed = false;
   private thread: Worker | undefined;
   /** Set for a while after each hand-over. Lines gather here meanwhile, since waking the thread costs more than a line. */
   private batch: string[] | undefined;
@@ -40,12 +45,13 @@ class Stderr {
   /** The report of dropped lines has a logger of its own, so that neither the level nor the bound stops it. */
   private readonly reporter = pino({}, { write: (line) => this.send(line) });
 
-  constructor() {
-    exitDespite(() => this.staysBlocked());
-  }
-
   private get queuedBytes(): number {
     return Atomics.load(this.cells, LogCell.queuedBytes);
+  }
+
+  /** Whether lines wait, and stderr is not refusing them. */
+  private get isWriting(): boolean {
+    return this.queuedBytes > 0 && Atomics.load(this.cells, LogCell.refused) === 0;
   }
 
   write(line: string): void {
@@ -65,6 +71,17 @@ class Stderr {
     } while (performance.now() < deadline);
   }
 
+  async close(): Promise<void> {
+    await this.flush(CLOSE_FLUSH_MS);
+    await waitWhile(() => this.isWriting, EXIT_WAIT_MS);
+    this.closed = true;
+    this.batch = undefined;
+    void this.thread?.terminate();
+    await waitWhile(() => this.thread !== undefined, EXIT_WAIT_MS);
+    // Terminating refs a thread, and one that is still here is blocked in the kernel.
+    this.thread?.unref();
+  }
+
   private reportDrops(): void {
     const dropped = this.dropped - this.reported;
     if (dropped === 0 || this.queuedBytes > BUFFER_BYTES / 2) return;
@@ -73,6 +90,7 @@ class Stderr {
   }
 
   private send(line: string): void {
+    if (this.closed) return;
     Atomics.add(this.cells, LogCell.queuedBytes, Buffer.byteLength(line));
     const isFirst = !this.batch;
     (this.batch ??= []).push(line);
@@ -97,8 +115,11 @@ class Stderr {
     // The flags of a program that embeds pgfan, such as --input-type, can keep a thread from starting.
     const thread = new Worker(workerFile('service-log'), { workerData, execArgv: [] });
     thread.on('message', () => this.reportDrops());
-    thread.on('error', () => {
-      // There is nowhere to say why. The next line starts another thread.
+    const withdrawCheck = exitDespite(() => this.staysBlocked());
+    // There is nowhere to say why it failed. The next line starts another thread.
+    thread.on('error', () => {});
+    thread.on('exit', () => {
+      withdrawCheck();
       this.thread = undefined;
       this.batch?.splice(0);
       new Turn(workerData.turn).withdraw();
@@ -112,8 +133,7 @@ class Stderr {
   private staysBlocked(): boolean {
     this.handOver();
     const deadline = performance.now() + EXIT_WAIT_MS;
-    const isWriting = (): boolean => this.queuedBytes > 0 && Atomics.load(this.cells, LogCell.refused) === 0;
-    while (isWriting() && performance.now() < deadline) {
+    while (!this.closed && this.isWriting && performance.now() < deadline) {
       Atomics.wait(this.cells, LogCell.queuedBytes, this.queuedBytes, FLUSH_CHECK_MS);
     }
     const edges = Atomics.load(this.cells, LogCell.callEdges);
@@ -121,4 +141,9 @@ class Stderr {
     Atomics.wait(this.cells, LogCell.callEdges, edges, BLOCKED_MS);
     return Atomics.load(this.cells, LogCell.callEdges) === edges;
   }
+}
+
+async function waitWhile(holds: () => boolean, timeoutMs: number): Promise<void> {
+  const deadline = performance.now() + timeoutMs;
+  while (holds() && performance.now() < deadline) await sleep(FLUSH_CHECK_MS);
 }

@@ -4,6 +4,7 @@ import { mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { expect, test } from 'vitest';
+import { scratch, stalledDisk } from '../notices/support.js';
 import { createDatabase } from '../support/postgres.js';
 import { tempFolder } from '../support/process.js';
 import { copies, serve } from '../support/service.js';
@@ -64,4 +65,85 @@ test.each([
   );
   expect(stdout).toMatch(/"msg":"flushed"}\n\[\]\n$/);
   expect(stderr).toContain('"msg":"stopped"');
+});
+
+test.runIf(process.platform === 'linux')(
+  'a gateway that is closed, or fails to start, leaves nothing behind',
+  async () => {
+    const { stdout } = await runProgram(`
+    import { createHook } from 'node:async_hooks';
+    import { readdirSync } from 'node:fs';
+    import { setTimeout as sleep } from 'node:timers/promises';
+    import { createGateway } from 'pgfan';
+    const dsn = process.env.DATABASE_URL;
+    const connections = [{ name: 'a', dsn }, { name: 'd', dsn, discover: { sql: 'select current_database()' } }];
+    const sinks = [{ type: 'file', path: 'notices' }, { type: 'postgres', dsn }];
+    const timers = new Set();
+    createHook({
+      init: (id, type) => type === 'Timeout' && timers.add(id),
+      destroy: (id) => timers.delete(id),
+    }).enable();
+    async function held() {
+      // Node reports a timer's end in a later turn.
+      for (let turns = 0; turns < 3; turns++) await new Promise(setImmediate);
+      return JSON.stringify({
+        threads: readdirSync('/proc/self/task').length,
+        descriptors: readdirSync('/proc/self/fd').length,
+        listeners: process.eventNames().map((name) => String(name) + process.listenerCount(name)),
+        timers: timers.size,
+      });
+    }
+    async function cycle() {
+      const gateway = await createGateway({ connections, notices: { sinks, workers: 2, spool: { dir: 'spool' } } });
+      await gateway.query({ targets: '*', sql: "do $$ begin raise notice 'n'; end $$" });
+      await gateway.sessions.open({ targets: 'a' });
+      await gateway.close({ drainMs: 0 });
+      const broken = { sinks: [sinks[0], { name: 'bad', type: 'file', path: 'no/such/folder' }], spool: { dir: 'spool' } };
+      await createGateway({ connections, notices: broken }).catch((error) => console.log(error.message.includes('ENOENT')));
+    }
+    // The first use of stdout and of Node's own thread pool opens things that last.
+    console.log(process.listenerCount('exit'));
+    await cycle();
+    const before = await held();
+    await cycle();
+    for (let tries = 0; tries < 100 && (await held()) !== before; tries++) await sleep(20);
+    console.log(process.listenerCount('exit'));
+    console.log(before);
+    console.log(await held());`);
+    const [hooksBefore, first, second, hooksAfter, before, after] = stdout.split('\n');
+    expect([first, second, hooksAfter]).toEqual(['true', 'true', hooksBefore]);
+    expect(JSON.parse(after)).toEqual({ ...JSON.parse(before), timers: 0 });
+  },
+);
+
+test('a sink on a stalled disk does not get the program killed', async () => {
+  const path = join(scratch(), 'notices');
+  const env = Object.fromEntries(
+    stalledDisk(path)
+      .slice(1)
+      .map((pair) => pair.split(/=(.*)/, 2)),
+  );
+  // The disk recovers only after pgfan's exit hook has run.
+  const { stdout, stderr } = await runProgram(
+    `import { openSync, writeSync } from 'node:fs';
+    import { createGateway } from 'pgfan';
+    const gateway = await createGateway({
+      connections: [{ name: 'a', dsn: process.env.DATABASE_URL }],
+      notices: { sinks: [{ type: 'file', path: process.env.STALLED_FILE }] },
+    });
+    await gateway.query({ targets: 'a', sql: "do $$ begin raise notice 'stuck'; end $$" });
+    await gateway.close();
+    process.on('exit', () => {
+      openSync(process.env.UNWRITTEN_FIFO, 'r+');
+      writeSync(1, 'alive');
+    });`,
+    { env },
+  );
+  expect([stdout, stderr]).toEqual(['alive', expect.stringContaining('blocked in a system call')]);
+});
+
+test('an unset variable as a dsn is reported as missing', async () => {
+  const program = `import { createGateway } from 'pgfan';
+    await createGateway({ connections: [{ name: 'a', dsn: undefined }] }).catch(({ message }) => console.log(message));`;
+  expect((await runProgram(program)).stdout).toMatch(/dsn.* is missing/);
 });
