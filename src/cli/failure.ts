@@ -1,10 +1,10 @@
 // Errors that end a command, as one line without a stack trace.
-import type { PgfanError } from '../client/types.js';
+import { PgfanError } from '../client/error.js';
 import { SetupError } from '../errors.js';
 import { Exit } from './exit-status.js';
 
 export function isClientError(error: unknown): error is PgfanError {
-  return error instanceof Error && error.name === 'PgfanError';
+  return error instanceof PgfanError;
 }
 
 /** Whether the request may have been acted on, though no answer says so. */

@@ -54,7 +54,7 @@ export interface StatementResult<Row = Value[]> extends Completion {
   rows: Row[];
 }
 
-export interface TargetOutcome extends Completion {
+interface OutcomeFields extends Completion {
   target: string;
   status: TargetStatus;
   /** Whether any of the SQL was written to the server. */
@@ -72,18 +72,23 @@ export interface TargetOutcome extends Completion {
   timing: { queueMs: number; connectMs: number; runMs: number };
 }
 
-/** That of the last statement, with the others in `earlier`. */
-export interface TargetResult<Row = Value[]> extends TargetOutcome, StatementResult<Row> {
-  earlier?: StatementResult<Row>[];
-  notices: Notice[];
-}
+/** Checking `status` tells the compiler that a failure has `error` and `safeToRetry`. */
+export type TargetOutcome = OutcomeFields &
+  ({ status: 'ok' } | { status: Exclude<TargetStatus, 'ok'>; error: TargetError; safeToRetry: boolean });
 
-export interface ReducedResult<Row = Value[]> extends TargetResult<Row> {
+/** That of the last statement, with the others in `earlier`. */
+export type TargetResult<Row = Value[]> = TargetOutcome &
+  StatementResult<Row> & {
+    earlier?: StatementResult<Row>[];
+    notices: Notice[];
+  };
+
+export type ReducedResult<Row = Value[]> = TargetResult<Row> & {
   /** Some targets' rows are missing, and the two lists say whose. */
   partial?: true;
   missingTargets?: string[];
   truncatedTargets?: string[];
-}
+};
 
 export interface Group {
   targets: string[];
@@ -141,14 +146,14 @@ export interface NoticeEvent extends Notice {
   target: string;
 }
 
-export interface ResultEvent extends TargetOutcome {
+export type ResultEvent = TargetOutcome & {
   type: 'result';
   earlier?: Completion[];
-}
+};
 
-export interface ReducedEvent<Row = Value[]> extends ReducedResult<Row> {
+export type ReducedEvent<Row = Value[]> = ReducedResult<Row> & {
   type: 'reduced';
-}
+};
 
 export interface GroupsEvent {
   type: 'groups';

@@ -1,4 +1,4 @@
-import { ClientError } from './error.js';
+import { PgfanError } from './error.js';
 import { Exchange, type Call, type Link } from './exchange.js';
 import { withRows } from './decode.js';
 import { jobsOver } from './jobs.js';
@@ -75,7 +75,7 @@ function sessionOver(exchange: Exchange, { id, targets }: SessionState): Session
       } catch (error) {
         // It is called in `finally`, where this would hide the error that matters.
         const hasEnded =
-          error instanceof ClientError && ['unknown_session', 'session_expired'].includes(error.code);
+          error instanceof PgfanError && ['unknown_session', 'session_expired'].includes(error.code);
         if (!hasEnded) throw error;
       }
     },

@@ -1,12 +1,19 @@
-import type { PgfanError } from './types.js';
+import type { ProblemCode } from './answers.js';
 
-export class ClientError extends Error implements PgfanError {
+/** What a call throws, apart from a signal's reason and a TypeError for a value that cannot be sent. */
+export class PgfanError extends Error {
   override readonly name = 'PgfanError';
 
   constructor(
-    readonly code: PgfanError['code'],
+    /**
+     * A problem's code, or the client's own: `unreachable` (the request did not arrive), `connection_lost` (it may
+     * have run), `bad_answer` (not pgfan's, such as a proxy's error page) and `closed` (an embedded gateway is).
+     */
+    readonly code: ProblemCode | 'unreachable' | 'connection_lost' | 'bad_answer' | 'closed',
     readonly detail: string,
+    /** The HTTP status of a refusal. */
     readonly status: number | undefined = undefined,
+    /** In seconds. */
     readonly retryAfter: number | undefined = undefined,
   ) {
     super(detail);

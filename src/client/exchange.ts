@@ -2,8 +2,9 @@
 import { STATUS_CODES, type ClientRequest, type IncomingMessage } from 'node:http';
 import { decodeJson } from './decode.js';
 import { encodeBody } from './encode.js';
-import { ClientError } from './error.js';
+import { PgfanError } from './error.js';
 import type { ProblemCode, RawOptions } from './types.js';
+import { upload } from './upload.js';
 
 /** A way to the service: the network, or memory. */
 export interface Link {
@@ -12,7 +13,7 @@ export interface Link {
   request(head: { method: string; path: string; headers: Record<string, string> }): {
     request: ClientRequest;
     /** What to throw for `error`, if it is certain that nothing was sent. */
-    unsent?: (error: Error) => ClientError | undefined;
+    unsent?: (error: Error) => PgfanError | undefined;
   };
 }
 
@@ -85,16 +86,19 @@ export class Exchange {
     });
     const hangUp = (): unknown => request.destroy();
     signal?.addEventListener('abort', hangUp);
+    const isIncomplete = upload(request, body);
     const fail = (error: Error): never => {
       signal?.throwIfAborted();
-      throw unsent?.(error) ?? this.lost(call, error.message);
+      throw (
+        unsent?.(error) ?? (isIncomplete() ? this.undelivered(error.message) : this.lost(call, error.message))
+      );
     };
     try {
       const response = await new Promise<IncomingMessage>((resolve, reject) => {
-        request.on('response', resolve).on('error', reject).end(body);
+        request.on('response', resolve).on('error', reject);
       }).catch(fail);
       const chunks = chunksOf(response, fail);
-      await this.throwUnlessGood(response, accept, chunks);
+      await this.throwUnlessGood(response, accept, chunks, isIncomplete());
       onOpen?.();
       yield* chunks;
       signal?.throwIfAborted();
@@ -109,6 +113,7 @@ export class Exchange {
     { statusCode: status = 0, headers }: IncomingMessage,
     accept: string,
     body: AsyncIterable<Buffer>,
+    isEarly: boolean,
   ): Promise<void> {
     const type = headers['content-type']?.split(';')[0];
     if (status === 204 || (status < 300 && type === accept)) return;
@@ -117,12 +122,14 @@ export class Exchange {
       : undefined;
     if (type === PROBLEM_TYPE) {
       const { code, detail } = this.decode(await textOf(body)) as { code?: ProblemCode; detail?: string };
-      if (code && detail) throw new ClientError(code, detail, status, retryAfter);
+      if (code && detail) throw new PgfanError(code, detail, status, retryAfter);
     }
     // The body stays out of the message: a proxy's error page may repeat the request's headers.
     const answer = `HTTP ${status} ${STATUS_CODES[status] ?? ''}`.trimEnd();
+    if (isEarly && status >= 500)
+      throw this.undelivered(`something else answered, with ${answer}`, status, retryAfter);
     const detail = `something other than ${this.link.name} answered, with ${answer}`;
-    throw new ClientError('bad_answer', detail, status, retryAfter);
+    throw new PgfanError('bad_answer', detail, status, retryAfter);
   }
 
   private decode(text: string, raw?: boolean): object {
@@ -133,13 +140,18 @@ export class Exchange {
       // Refused below.
     }
     if (typeof value !== 'object' || value === null)
-      throw new ClientError('bad_answer', `the answer of ${this.link.name} is not a JSON object`);
+      throw new PgfanError('bad_answer', `the answer of ${this.link.name} is not a JSON object`);
     return raw ? Object.defineProperty(value, 'raw', { value: text }) : value;
   }
 
-  private lost({ method }: Call, cause: string): ClientError {
+  private undelivered(cause: string, status?: number, retryAfter?: number): PgfanError {
+    const detail = `the request did not reach ${this.link.name} in full (${cause}), so nothing ran`;
+    return new PgfanError('unreachable', detail, status, retryAfter);
+  }
+
+  private lost({ method }: Call, cause: string): PgfanError {
     const warning = method === 'GET' ? '' : '; the request may have run, and was not sent again';
-    return new ClientError(
+    return new PgfanError(
       'connection_lost',
       `the answer of ${this.link.name} was cut off (${cause})${warning}`,
     );

@@ -1,7 +1,7 @@
 // HTTP to a server in this process, without a port.
 import { request } from 'node:http';
 import { Duplex } from 'node:stream';
-import { ClientError } from './error.js';
+import { PgfanError } from './error.js';
 import type { Link } from './exchange.js';
 
 /** One end of a connection. A write is complete when the other end has room for more, as with TCP. */
@@ -69,7 +69,7 @@ export function memoryLink(accept: (socket: Duplex) => void): MemoryLink {
   return {
     name: 'the embedded gateway',
     request(head) {
-      if (closed) throw new ClientError('closed', 'the gateway has been closed');
+      if (closed) throw new PgfanError('closed', 'the gateway has been closed');
       return { request: request({ ...head, setHost: true, host: 'localhost', createConnection: connect }) };
     },
     async close(graceMs) {

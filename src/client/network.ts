@@ -2,7 +2,7 @@
 import * as http from 'node:http';
 import * as https from 'node:https';
 import type { Socket } from 'node:net';
-import { ClientError } from './error.js';
+import { PgfanError } from './error.js';
 import type { Link } from './exchange.js';
 import type { ClientOptions } from './types.js';
 
@@ -47,14 +47,16 @@ export function networkLink({ url, token, ca }: ClientOptions): Link {
       return {
         request,
         unsent: (error) =>
-          connected ? undefined : new ClientError('unreachable', `cannot reach ${name}: ${causeOf(error)}`),
+          connected ? undefined : new PgfanError('unreachable', `cannot reach ${name}: ${causeOf(error)}`),
       };
     },
   };
 }
 
 /** No message repeats the URL, which may hold a secret. */
-function parseUrl(url: string | URL): URL {
+function parseUrl(url: ClientOptions['url']): URL {
+  if (!url)
+    throw new TypeError('the url must be given, such as http://localhost:7432; is its variable unset?');
   const base = URL.canParse(String(url)) ? new URL(url) : undefined;
   if (base?.protocol !== 'http:' && base?.protocol !== 'https:')
     throw new TypeError('the url must start with http:// or https://, such as http://localhost:7432');

@@ -79,13 +79,14 @@ export type Size = number | string;
 export type SinkSettings = { name?: string } & (
   | { type: 'stdout' }
   | { type: 'file'; path: string }
-  | { type: 'postgres'; dsn: string; table?: string }
+  | { type: 'postgres'; dsn: string | undefined; table?: string }
   | { type: 'transport'; target: string; options?: Record<string, unknown> }
 );
 
 /** The keys of docs/settings.md that mean something without a port. */
 export interface GatewaySettings {
-  connections: readonly (ConnectionRequest & { name: string })[];
+  /** A `dsn` that is undefined, as from an unset variable, is reported as missing. */
+  connections: readonly (Omit<ConnectionRequest, 'dsn'> & { name: string; dsn: string | undefined })[];
   defaults?: Pick<ConnectionRequest, 'notices' | 'pool'>;
   servers?: readonly { host: string; port?: number; maxConnections: number }[];
   instance?: string;

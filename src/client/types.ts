@@ -15,7 +15,6 @@ import type {
   LogLine,
   NotificationPage,
   ObjectRow,
-  ProblemCode,
   SessionState,
   StreamEvent,
   TargetResult,
@@ -28,8 +27,8 @@ export type * from './answers.js';
 export type * from './requests.js';
 
 export interface ClientOptions {
-  /** Such as `http://localhost:7432`. It may have a path, where a proxy adds one. */
-  url: string | URL;
+  /** Such as `http://localhost:7432`. It may have a path, where a proxy adds one. Undefined, as from an unset variable, throws. */
+  url: string | URL | undefined;
   token?: string | undefined;
   /** PEM certificates to trust in place of Node's own. */
   ca?: string | Buffer | (string | Buffer)[] | undefined;
@@ -63,21 +62,6 @@ export interface PageOptions extends WaitOptions, RawOptions {
 export interface TailOptions extends RawOptions {
   /** Called once the service is following, so that no later notice is missed. */
   onOpen?: (() => void) | undefined;
-}
-
-/** What a call throws, apart from a signal's reason and a TypeError for a value that cannot be sent. */
-export interface PgfanError extends Error {
-  readonly name: 'PgfanError';
-  /** The HTTP status of a refusal. */
-  readonly status: number | undefined;
-  /**
-   * A problem's code, or the client's own: `unreachable` (nothing was sent), `connection_lost` (the request may
-   * have run), `bad_answer` (not pgfan's, such as a proxy's error page) and `closed` (an embedded gateway is).
-   */
-  readonly code: ProblemCode | 'unreachable' | 'connection_lost' | 'bad_answer' | 'closed';
-  readonly detail: string;
-  /** In seconds. */
-  readonly retryAfter: number | undefined;
 }
 
 type WithObjectRows = QueryRequest & { rowFormat: 'object' };

@@ -111,19 +111,20 @@ describe.each<[string, Client]>([
   test('a slow loop holds the server back, and leaving it cancels the query', async () => {
     await db.query(`select setval('progress', 1)`);
     const sql = `select nextval('progress'), repeat('x', 100000) from generate_series(1, 20000)`;
+    let progress;
     for await (const event of pgfan.stream({ targets: 't1', sql })) {
       if (event.type !== 'row') continue;
       let last: unknown;
-      const progress = await eventually(async () => {
+      progress = await eventually(async () => {
         const before = last;
         [{ last_value: last }] = await db.query('select last_value from progress, pg_sleep(0.2)');
         expect(last).toBe(before);
         return Number(last);
       });
-      expect(progress).toBeLessThan(2000);
       await sleeping(1);
       break;
     }
+    expect(progress).toBeLessThan(2000);
     await sleeping(0);
   });
 

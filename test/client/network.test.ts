@@ -60,10 +60,11 @@ test.each(['end', 'destroy'] as const)('throws if a stream stops short with %s',
     response.writeHead(200, { 'content-type': 'application/x-ndjson' });
     response.write('{"type":"start"}\n{"type":"en', () => response[stop]());
   });
+  const types: string[] = [];
   const read = async () => {
-    for await (const { type } of pgfan.stream(request)) expect(type).toBe('start');
+    for await (const { type } of pgfan.stream(request)) types.push(type);
   };
-  expect((await failureOf(read())).code).toBe('connection_lost');
+  expect([(await failureOf(read())).code, types]).toEqual(['connection_lost', ['start']]);
 });
 
 test.each([
@@ -94,6 +95,24 @@ test('reports a body that is refused while it is still being sent', async () => 
     expect(error.code).toBe('request_too_large');
   }
   expect((await pgfan.query(request)).status).toBe('ok');
+});
+
+test.each([
+  ['cuts the connection', (socket) => socket.resetAndDestroy()],
+  ['answers 502', (socket) => socket.write('HTTP/1.1 502 Bad Gateway\r\ncontent-length: 0\r\n\r\n')],
+])('knows that nothing ran if a proxy %s in the middle of the body', async (_, react) => {
+  const server = createServer(({ socket }) => react(socket));
+  onTestFinished(() => void server.close().closeAllConnections());
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  const pgfan = createClient({ url: `http://127.0.0.1:${(server.address() as AddressInfo).port}` });
+  const error = await failureOf(pgfan.query({ ...request, params: ['x'.repeat(40e6)] }));
+  expect(error).toMatchObject({ code: 'unreachable', message: expect.stringContaining('nothing ran') });
+});
+
+test('leaves a large body that arrived in full in doubt', async () => {
+  const { pgfan } = await standIn(({ socket }) => socket.destroy());
+  const error = await failureOf(pgfan.query({ ...request, params: ['x'.repeat(1e6)] }));
+  expect(error.code).toBe('connection_lost');
 });
 
 test('tells when to try again', async () => {

@@ -1,5 +1,5 @@
 // Compiled against the installed package, and never run.
-import { createClient, createGateway, type Client, type PgfanError, type Value } from 'pgfan';
+import { createClient, createGateway, PgfanError, type Client, type TargetResult, type Value } from 'pgfan';
 
 export async function use(pgfan: Client): Promise<unknown[]> {
   const arrays = await pgfan.query({ targets: ['a'] as const, sql: 'select $1', params: [1n, new Date()] });
@@ -18,6 +18,27 @@ export async function use(pgfan: Client): Promise<unknown[]> {
 }
 
 export const isBusy = (error: PgfanError): boolean => error.code === 'queue_full';
+
+export const codeOf = (error: unknown): string | undefined =>
+  error instanceof PgfanError ? error.code : undefined;
+
+export function causeOf(result: TargetResult): string | undefined {
+  if (result.status !== 'ok') return result.safeToRetry ? result.error.code : result.error.message;
+  // @ts-expect-error Only a failure is sure to have one.
+  void result.error.code;
+  return result.error?.code;
+}
+
+export async function causes(pgfan: Client): Promise<string[]> {
+  const { results, reduced } = await pgfan.query({ sql: '' });
+  const found = results.flatMap(({ status, error }) => (status === 'ok' ? [] : error.code));
+  if (reduced && reduced.status !== 'ok') found.push(reduced.error.code);
+  for await (const event of pgfan.stream({ sql: '' }))
+    if (event.type === 'result' && event.status !== 'ok') found.push(event.error.code);
+  for await (const result of pgfan.jobs.followResults('id'))
+    if (result.status !== 'ok') found.push(result.error.code);
+  return found;
+}
 
 export async function main(): Promise<void> {
   await use(createClient({ url: 'http://localhost:7432', token: process.env.PGFAN_TOKEN }));

@@ -119,7 +119,7 @@ describe.each(['tarball', 'git'] as const)('installed from %s', (name) => {
     const printed = await script(`
       console.log(Object.keys(await import('pgfan')).join());
       await import('pgfan/dist/src/app.js').catch((error) => console.log(error.code));`);
-    expect(printed).toBe('createClient,createGateway\nERR_PACKAGE_PATH_NOT_EXPORTED\n');
+    expect(printed).toBe('PgfanError,createClient,createGateway\nERR_PACKAGE_PATH_NOT_EXPORTED\n');
   });
 
   test('has types that a strict program compiles with', async () => {

@@ -10,7 +10,7 @@ export class Tally {
   targets: string[] = [];
   /** By the request, its session or its token. */
   readOnly = false;
-  readonly outcomes = new Map<string, Omit<ResultEvent, 'earlier'>>();
+  readonly outcomes = new Map<string, ResultEvent>();
   reduced: ReducedEvent | undefined;
   groups: GroupsEvent['groups'] | undefined;
   end: EndEvent | undefined;
@@ -19,6 +19,7 @@ export class Tally {
 
   private readonly running = new Set<string>();
   private readonly rowsSoFar = new Map<string, number>();
+  private readonly completed = new Map<string, number>();
   private readonly commands = new Set<string>();
   private failed = 0;
 
@@ -38,6 +39,11 @@ export class Tally {
     return this.rowsSoFar.get(target) ?? 0;
   }
 
+  /** How many statements the target is known to have completed. */
+  completedOn(target: string): number {
+    return this.completed.get(target) ?? 0;
+  }
+
   accept(event: StreamEvent): void {
     switch (event.type) {
       case 'start':
@@ -52,6 +58,7 @@ export class Tally {
         this.rowsSoFar.set(event.target, this.rowsOf(event.target) + 1);
         break;
       case 'complete':
+        this.completed.set(event.target, this.completedOn(event.target) + 1);
         if (event.command !== null) this.commands.add(event.command);
         break;
       case 'result':

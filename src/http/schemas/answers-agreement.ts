@@ -11,15 +11,20 @@ import type { sessionBody } from './sessions.js';
 /** Any JSON to the schemas, and more exact in the client. */
 type Values = 'params' | 'row' | 'rows';
 
+/** The client's outcomes are a union over these fields, so they are compared apart from the rest. */
+type Verdict = 'status' | 'error' | 'safeToRetry';
+type Fields<Type> = Type extends { sent: boolean } ? Omit<Type, Verdict> : Type;
+
 /** Has every field, with whether it is optional, since assignment overlooks a missing optional one. */
 type Shape<Type> = Type extends readonly (infer Item)[]
   ? Shape<Item>[]
   : Type extends object
-    ? { [Key in keyof Type]-?: Key extends Values ? 'values' : [Shape<Type[Key]>] }
+    ? ShapeOfFields<Fields<Type>>
     : Type;
+type ShapeOfFields<Type> = { [Key in keyof Type]-?: Key extends Values ? 'values' : [Shape<Type[Key]>] };
 
 type Same<One, Other> = [Shape<One>, Shape<Other>] extends [Shape<Other>, Shape<One>] ? true : false;
-type Check<Verdict extends true> = Verdict;
+type Check<Holds extends true> = Holds;
 type SettingsOf<Section extends 'limits' | 'jobs' | 'notices'> = keyof NonNullable<
   client.GatewaySettings[Section]
 >;
@@ -29,6 +34,7 @@ export type Agreement = [
   Check<Same<client.SessionRequest, Static<typeof sessionBody>>>,
   Check<Same<client.ConnectionRequest, Static<typeof putBody>>>,
   Check<Same<client.Answer, Static<typeof answer>>>,
+  Check<Same<Pick<client.TargetOutcome, Verdict>, Pick<Static<typeof answer>['results'][number], Verdict>>>,
   Check<Same<client.StreamEvent, Static<typeof streamEvent>>>,
   Check<Same<client.JobList, Static<typeof answers.jobList>>>,
   Check<Same<client.JobReceipt, Static<typeof answers.jobReceipt>>>,
