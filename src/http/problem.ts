@@ -1,9 +1,11 @@
 // Every refusal becomes an RFC 9457 problem here, and nowhere else.
-import { maxHeaderSize, STATUS_CODES, type ServerResponse } from 'node:http';
+import { maxHeaderSize, STATUS_CODES, type OutgoingHttpHeaders, type ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import type { ConnectionError, FastifyError, FastifyReply } from 'fastify';
 import type { Logger } from 'pino';
+import type { Limits } from '../config/types.js';
 import { Refusal, type RefusalCode } from '../errors.js';
+import { discardRest } from './unread-body.js';
 
 export const STATUS_BY_CODE: Record<RefusalCode, number> = {
   invalid_json: 400,
@@ -38,15 +40,35 @@ const RETRY_AFTER_SECONDS = 1;
 
 const PROBLEM_TYPE = 'application/problem+json';
 
-export function sendProblem(reply: FastifyReply, refusal: Refusal): void {
+/** `onUnended` is told if the caller leaves with the answer, before the end of its request. */
+export function sendProblem(
+  reply: FastifyReply,
+  refusal: Refusal,
+  limits: Limits,
+  onUnended: (reply: FastifyReply) => void,
+): void {
   const status = STATUS_BY_CODE[refusal.code];
   if (status === 429 || status === 503) void reply.header('retry-after', RETRY_AFTER_SECONDS);
   if (status === 401) void reply.header('www-authenticate', 'Bearer');
-  void reply.code(status).type(PROBLEM_TYPE).send(problemOf(refusal));
+  void reply.code(status).type(PROBLEM_TYPE);
+  const problem = problemOf(refusal);
+  const request = reply.request.raw;
+  if (request.complete || request.destroyed) return void reply.send(problem);
+
+  // The whole answer leaves at once, but it ends only with the request, since its end may close the socket.
+  const headers = reply.header('content-length', problem.length).getHeaders() as OutgoingHttpHeaders;
+  const response = reply.hijack().raw;
+  response.writeHead(status, headers).write(problem);
+  request.once('end', () => response.end());
+  response.once('close', () => response.writableEnded || onUnended(reply));
+  discardRest(request, limits);
 }
 
 /** For bytes that Node could not read as a request, and so have no reply to send with. */
-export function refuseUnreadable(error: ConnectionError, socket: Socket): void {
+export function refuseUnreadable(error: ConnectionError, socket: Socket, limits: Limits): void {
+  const headIsTooLarge = error.code === 'HPE_HEADER_OVERFLOW';
+  // Node repeats the error for each chunk that is being discarded.
+  if (headIsTooLarge && socket.writableEnded) return;
   const refusal = new Refusal('invalid_request', causeOfUnreadable(error));
   // It must not land in the middle of an answer, which Node shows only here.
   const answer = (socket as { _httpMessage?: ServerResponse })._httpMessage;
@@ -54,6 +76,7 @@ export function refuseUnreadable(error: ConnectionError, socket: Socket): void {
     const body = problemOf(refusal);
     const headers = `content-type: ${PROBLEM_TYPE}\r\ncontent-length: ${body.length}\r\nconnection: close`;
     socket.write(`HTTP/1.1 400 Bad Request\r\n${headers}\r\n\r\n${body.toString()}`);
+    if (headIsTooLarge && !answer) return discardRest(socket.end(), limits);
   }
   socket.destroy();
 }

@@ -1,9 +1,12 @@
-import type { FastifyInstance } from 'fastify';
+import type { FastifyInstance, FastifyReply } from 'fastify';
 import { Counter, Histogram } from 'prom-client';
 import { LATENCY_BUCKETS, type Metrics } from '../telemetry/metrics.js';
 
-/** Labelled by the route's pattern and never by its path, which keeps the number of series bounded. */
-export function measureRequests(app: FastifyInstance, { registry }: Metrics): void {
+/**
+ * Labelled by the route's pattern and never by its path, which keeps the number of series bounded.
+ * Returns the function that counts an answer, for one that was given but never ended.
+ */
+export function measureRequests(app: FastifyInstance, { registry }: Metrics): (reply: FastifyReply) => void {
   const requests = new Counter({
     name: 'pgfan_http_requests_total',
     help: 'HTTP requests that were answered.',
@@ -17,11 +20,16 @@ export function measureRequests(app: FastifyInstance, { registry }: Metrics): vo
     buckets: LATENCY_BUCKETS,
     registers: [registry],
   });
-  app.addHook('onResponse', (request, reply, done) => {
-    const { url } = request.routeOptions;
-    const route = url === undefined ? 'unknown' : `${request.method} ${url}`;
+  const count = (reply: FastifyReply): void => {
+    const { method, routeOptions } = reply.request;
+    const { url } = routeOptions;
+    const route = url === undefined ? 'unknown' : `${method} ${url}`;
     requests.inc({ route, status: reply.statusCode });
     durations.observe({ route }, reply.elapsedTime / 1000);
+  };
+  app.addHook('onResponse', (_request, reply, done) => {
+    count(reply);
     done();
   });
+  return count;
 }

@@ -1,6 +1,7 @@
 // Answers made of bytes go straight to the socket, past Fastify's serializer.
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import type { FastifyReply } from 'fastify';
+import Negotiator from 'negotiator';
 import { toChunks, type JsonParts } from '../gateway/output/json-parts.js';
 
 export const JSON_TYPE = 'application/json; charset=utf-8';
@@ -56,16 +57,24 @@ export function onDelivered(reply: FastifyReply, listener: () => void): void {
   reply.raw.once('finish', listener);
 }
 
-/** The type among `offered` that the Accept header likes best; the first, if it names none. */
+/** The type among `offered` that the Accept header likes best; the first, if it accepts none. */
 export function negotiate<Offer extends string>(
   accept: string | undefined,
   offered: readonly [Offer, ...Offer[]],
 ): Offer {
-  let best = { type: offered[0], quality: 0 };
-  for (const range of accept?.toLowerCase().split(',') ?? []) {
-    const type = offered.find((offer) => offer === range.split(';')[0]!.trim());
-    const quality = Number(/;\s*q=([\d.]+)/.exec(range)?.[1] ?? 1);
-    if (type && quality > best.quality) best = { type, quality };
-  }
-  return best.type;
+  if (accept === undefined || accept === '*/*') return offered[0];
+  const exact = offered.find((offer) => offer === accept);
+  if (exact) return exact;
+  const negotiator = new Negotiator({ headers: { accept: withWeightsOnly(accept) } });
+  return (negotiator.mediaType([...offered]) as Offer | undefined) ?? offered[0];
+}
+
+/** Each type has one form here, so a parameter such as `charset` or `header` must not rule it out. */
+function withWeightsOnly(accept: string): string {
+  const ranges = accept
+    .toLowerCase()
+    .replace(/"(?:[^"\\]|\\.)*"?/g, '')
+    .split(',')
+    .map((range) => `${range.split(';')[0]!.trim()};q=${Number(/;\s*q=([\d.]+)/.exec(range)?.[1] ?? 1)}`);
+  return [...new Set(ranges)].join(',');
 }

@@ -61,25 +61,27 @@ export async function startHttpServer(
 ): Promise<HttpServer> {
   const { http, limits, auth } = gateway.config;
   const credentials = http.tls && readCredentials(http.tls, 'http.tls');
-  const refuse = (error: FastifyError, _request: unknown, reply: FastifyReply): void =>
-    sendProblem(reply, toRefusal(error, gateway.log));
+  const refuse = (reply: FastifyReply, refusal: Refusal): void =>
+    sendProblem(reply, refusal, limits, countAnswer);
+  const onError = (error: FastifyError, _request: unknown, reply: FastifyReply): void =>
+    refuse(reply, toRefusal(error, gateway.log));
   const app = Fastify({
     serverFactory: (listener) => createServer(listener, credentials),
     ajv: { customOptions: AJV_OPTIONS },
     schemaErrorFormatter: explainComplaint,
-    frameworkErrors: refuse,
-    clientErrorHandler: refuseUnreadable,
+    frameworkErrors: onError,
+    clientErrorHandler: (error, socket) => refuseUnreadable(error, socket, limits),
     routerOptions: { maxParamLength: 1024, querystringParser: parseQuery },
     return503OnClosing: false,
   }).withTypeProvider<SchemaTypes>();
 
   const close = closerOf(app);
   const guard = new Guard(http, auth);
-  app.setErrorHandler(refuse);
+  app.setErrorHandler(onError);
   guard.protect(app);
-  measureRequests(app, metrics);
+  const countAnswer = measureRequests(app, metrics);
   readBodiesAsJson(app, limits);
-  refuseUnknownRoutes(app);
+  refuseUnknownRoutes(app, refuse);
   openApiRoute(app);
   queryRoute(app, gateway);
   cancelRoute(app, gateway);
@@ -114,13 +116,16 @@ function createServer(listener: RequestListener, credentials: Credentials | unde
     : createHttpServer(SERVER_OPTIONS, listener);
 }
 
-function refuseUnknownRoutes(app: FastifyInstance): void {
+function refuseUnknownRoutes(
+  app: FastifyInstance,
+  refuse: (reply: FastifyReply, refusal: Refusal) => void,
+): void {
   app.setNotFoundHandler((request, reply) => {
     const path = request.url.split('?')[0]!;
     const allowed = METHODS.filter((method) => app.findRoute({ method, url: path })).join(', ');
-    if (!allowed) return sendProblem(reply, new Refusal('not_found', `there is no route ${path}`));
+    if (!allowed) return refuse(reply, new Refusal('not_found', `there is no route ${path}`));
     const refusal = new Refusal('method_not_allowed', `${path} takes ${allowed}, not ${request.method}`);
-    sendProblem(reply.header('allow', allowed), refusal);
+    refuse(reply.header('allow', allowed), refusal);
   });
 }
 

@@ -180,10 +180,13 @@ async function fanOuts() {
   await call('POST /v1/query', { body: { targets: 'both', sql: 'nonsense' }, headers: csv, status: 502 });
   await call('POST /v1/query', { body: { timeout: 1 }, status: 400 });
   await call('POST /v1/query', { body: { targets: 'nope', sql: '' }, status: 404 });
+  const types: string[] = [];
   for await (const event of eventsOf(await api.openStream({ targets: 't1', sql: SLEEP }))) {
+    types.push(event.type);
     expect(complaints(named('StreamEvent'), event)).toBeUndefined();
     if (event.type === 'start') await call('POST /v1/queries/{id}/cancel', { id: event.id });
   }
+  expect(types.slice(-2)).toEqual(['result', 'end']);
 }
 
 async function jobs() {

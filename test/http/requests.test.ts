@@ -80,6 +80,21 @@ test.each([
   ['*/*', 'application/json; charset=utf-8'],
   ['application/json;q=0.5, Application/X-NDJSON', 'application/x-ndjson'],
   ['application/x-ndjson;q=0', 'application/json; charset=utf-8'],
+  ['*/*, text/csv;q=0.1', 'application/json; charset=utf-8'],
+  ['application/*, text/csv;q=0.9', 'application/json; charset=utf-8'],
+  ['application/json;q=0, application/*', 'application/x-ndjson'],
+  ['text/*', 'text/csv; charset=utf-8'],
+  ['*/*, text/csv', 'text/csv; charset=utf-8'],
+  ['text/csv, application/json, text/csv', 'text/csv; charset=utf-8'],
+  ['text/csv; charset=utf-8; header=present', 'text/csv; charset=utf-8'],
+  ['application/x-ndjson; charset=UTF-8, */*; q=.2', 'application/x-ndjson'],
+  ['application/json; charset=utf-8, text/csv;q=0.5', 'application/json; charset=utf-8'],
+  ['text/html;title="a,text/csv,b"', 'application/json; charset=utf-8'],
+  ['application/json, text/plain, */*', 'application/json; charset=utf-8'],
+  ['image/png', 'application/json; charset=utf-8'],
+  ['*/*;q=0', 'application/json; charset=utf-8'],
+  [';,/', 'application/json; charset=utf-8'],
+  ['', 'application/json; charset=utf-8'],
 ])('Accept: %s gives %s', async (accept, type) => {
   expect((await call('POST', '/v1/query', ok, { headers: { accept } })).headers['content-type']).toBe(type);
 });
