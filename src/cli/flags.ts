@@ -36,7 +36,11 @@ export function names(text: string, earlier: string[] = []): string[] {
 export function setting(text: string, earlier: Record<string, string> = {}): Record<string, string> {
   const [, name, value = ''] = /^([^=]+)=(.*)$/s.exec(text) ?? [];
   if (name === undefined) throw new InvalidArgumentError('It must be NAME=VALUE, such as lock_timeout=2s.');
-  return { ...earlier, [name.trim()]: value };
+  // Postgres takes a setting's name in any case.
+  const known = Object.keys(earlier).find((key) => key.toLowerCase() === name.trim().toLowerCase());
+  if (known !== undefined && earlier[known] !== value)
+    throw new InvalidArgumentError(`${known} is already set to another value.`);
+  return { ...earlier, [known ?? name.trim()]: value };
 }
 
 /** Takes its choices in any case, as the settings file does. */

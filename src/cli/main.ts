@@ -5,6 +5,7 @@ import type { CheckOptions } from './check/check.js';
 import { Exit } from './exit-status.js';
 import { explainFailure } from './failure.js';
 import { wholeNumber, withExamples } from './flags.js';
+import { refuseLostFlags } from './lost-flags.js';
 import { addQueryCommand, shieldComments } from './query/command.js';
 import type { ServeOptions } from './serve.js';
 import { addConnectionsCommand, addJobsCommand, addNoticesCommand } from './service/commands.js';
@@ -80,8 +81,11 @@ addJobsCommand(program);
 addConnectionsCommand(program);
 addNoticesCommand(program);
 
+const args = shieldComments(program, process.argv.slice(2));
+refuseLostFlags(program, args);
+
 try {
-  await program.parseAsync(shieldComments(program, process.argv.slice(2)), { from: 'user' });
+  await program.parseAsync(args, { from: 'user' });
 } catch (error) {
   if (error instanceof CommanderError) {
     process.exitCode = error.exitCode === 0 ? Exit.ok : Exit.badCall;

@@ -24,7 +24,7 @@ export function addQueryCommand(program: Command): void {
 
   query
     .optionsGroup('What to run, and where:')
-    .option('-f, --file <file>', 'read the SQL from a file, or - for stdin')
+    .option('-f, --file <file>', 'read the SQL from a file, or - for stdin; repeatable', repeated)
     .option('-t, --target <names>', 'names, groups or globs; repeatable (default: all)', names)
     .option('-x, --exclude <names>', 'names, groups or globs to leave out; repeatable', names)
     .option('-p, --param <value>', 'the value of $1, then $2...; \\N is NULL; repeatable', repeated)

@@ -2,15 +2,25 @@ import type { Notice, TargetError, TargetOutcome } from '../../client/types.js';
 import { groupBy } from '../group-by.js';
 import type { Style } from '../terminal/style.js';
 import { nameList, paragraph } from '../terminal/words.js';
-import { pointAt, type SqlSource } from './sql-source.js';
+import { pointAfter, pointAt, type SqlSource } from './sql-source.js';
 
 const MOST_NAMES = 10;
 
-/** Each distinct error once, with the targets that had it. */
-export function errorLines(failed: TargetOutcome[], source: SqlSource | undefined, style: Style): string[] {
-  const groups = groupBy(failed, ({ status, error }) => {
-    const { code, message, position, statement } = error!;
-    return JSON.stringify([status, code, message, position, statement]);
+/** Each distinct error once, with the targets that had it. `completedOn` counts a target's completed statements. */
+export function errorLines(
+  failed: TargetOutcome[],
+  source: SqlSource | undefined,
+  style: Style,
+  completedOn?: (target: string) => number,
+): string[] {
+  // Among several files, an error that Postgres gives no place still has to name one.
+  const completedBefore = ({ target, sent, error }: TargetOutcome): number | undefined =>
+    source?.spans && sent && error!.severity && (error!.position ?? error!.statement) === undefined
+      ? completedOn?.(target)
+      : undefined;
+  const groups = groupBy(failed, (outcome) => {
+    const { code, message, position, statement } = outcome.error!;
+    return JSON.stringify([outcome.status, code, message, position, statement, completedBefore(outcome)]);
   });
   return [...groups.values()].flatMap((group) => {
     const { status, target } = group[0]!;
@@ -19,6 +29,7 @@ export function errorLines(failed: TargetOutcome[], source: SqlSource | undefine
       group.map((outcome) => outcome.target),
       MOST_NAMES,
     );
+    const completed = completedBefore(group[0]!);
     const whose = (field: keyof Extras): string =>
       group.every((outcome) => outcome.error![field] === error[field]) ? '' : ` (${target})`;
     return [
@@ -27,6 +38,7 @@ export function errorLines(failed: TargetOutcome[], source: SqlSource | undefine
         style.width,
       ).map(status === 'skipped' || status === 'canceled' ? style.yellow : style.red),
       ...(source ? pointAt(source, error, style) : []),
+      ...(source && completed !== undefined ? pointAfter(source, completed, style) : []),
       ...extraLines(
         { ...error, hint: inFlags(error.hint) ?? transactionHint(error) ?? invisibleCause(error) },
         style,

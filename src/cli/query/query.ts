@@ -1,23 +1,31 @@
-import type { Client, Connection, QueryRequest } from '../../client/types.js';
+import type { Client, QueryRequest } from '../../client/types.js';
 import { SetupError } from '../../errors.js';
 import { gatewayInProcess, runsInProcess, serviceAt } from '../connect.js';
 import { Exit } from '../exit-status.js';
 import { isClientError } from '../failure.js';
 import { safeLine } from '../terminal/safe-text.js';
 import { Terminal } from '../terminal/terminal.js';
-import { requestOf, type QueryFlags } from './request.js';
+import { ignoredFlags, requestOf, type QueryFlags } from './request.js';
 import { Run } from './run.js';
 import { readSql } from './sql-source.js';
 
 export async function query(sql: string | undefined, flags: QueryFlags): Promise<number> {
   if (flags.detach && (flags.config ?? flags.db) !== undefined)
     throw new SetupError('--detach needs a service to keep the job, so it cannot go with --config or --db');
-  const source = await readSql(sql, flags.file);
+  if (flags.detach && flags.failOnDrift)
+    throw new SetupError(
+      '--detach exits before any drift is known, so it cannot go with --fail-on-drift; use --compare',
+    );
+  const source = await readSql(sql, flags.file, flags.set);
   const request = requestOf(source.text, flags);
+  for (const warning of ignoredFlags(flags)) process.stderr.write(`pgfan: ${warning}\n`);
   const gateway = !flags.detach && runsInProcess(flags) ? await gatewayInProcess(flags) : undefined;
   const client = gateway ?? serviceAt(flags);
   try {
-    if (request.reduce && flags.reduceOn === undefined) request.reduce.on = await firstTarget(client, flags);
+    if (request.reduce && flags.reduceOn === undefined) {
+      const { firstTarget } = await import('./reduce-target.js');
+      request.reduce.on = await firstTarget(client, flags);
+    }
     return await (flags.detach
       ? submit(client, request, flags)
       : new Run(client, request, source, flags).toEnd());
@@ -37,15 +45,4 @@ async function submit(client: Client, request: QueryRequest, { quiet }: QueryFla
   await terminal.print([id]);
   if (!quiet && terminal.outIsScreen) terminal.remark([`To follow it: pgfan jobs wait ${id}`]);
   return Exit.ok;
-}
-
-/** A reduce must not land on a database that the call left out. Globs are the service's to match. */
-async function firstTarget(client: Client, { target = ['*'], exclude = [] }: QueryFlags): Promise<string> {
-  const isAmong = (selectors: string[], { name, groups, discoveredBy }: Connection): boolean =>
-    selectors.some((selector) => ['*', name, discoveredBy, ...groups].includes(selector));
-  const { connections } = await client.connections.list();
-  const candidates = target.flatMap((selector) => connections.filter((each) => isAmong([selector], each)));
-  const first = candidates.find((each) => !isAmong(exclude, each));
-  if (first && !exclude.some((selector) => /[*?]/.test(selector))) return first.name;
-  throw new SetupError('--reduce needs --reduce-on NAME here: the targets given name no connection plainly');
 }

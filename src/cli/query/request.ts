@@ -6,7 +6,7 @@ export const FORMATS = ['table', 'json', 'ndjson', 'csv'] as const;
 export type Format = (typeof FORMATS)[number];
 
 export interface QueryFlags extends Whereabouts {
-  file?: string;
+  file?: string[];
   target?: string[];
   exclude?: string[];
   param?: string[];
@@ -62,4 +62,20 @@ export function requestOf(sql: string, flags: QueryFlags): QueryRequest {
     values: format === 'table' || format === 'csv' ? 'text' : 'json',
     notices: { client: flags.notices, verbosity: flags.verbosity },
   };
+}
+
+/** A warning for each flag that the others leave without effect, where the run is still the one that was meant. */
+export function ignoredFlags(flags: QueryFlags): string[] {
+  const { format = 'table', detach, quiet, dryRun, readOnly } = flags;
+  const hidesNotices = quiet && !detach && (format === 'table' || format === 'csv');
+  return [
+    flags.transaction === false &&
+      (dryRun || readOnly) &&
+      `--no-transaction does nothing with ${dryRun ? '--dry-run' : '--read-only'}, which runs in one transaction`,
+    flags.escapeFormulas === false &&
+      (detach || format !== 'csv') &&
+      `--no-escape-formulas does nothing ${detach ? 'with --detach; give it to pgfan jobs wait' : 'without --format csv'}`,
+    detach && format !== 'table' && `--detach prints only the job's id; give --format to pgfan jobs wait too`,
+    hidesNotices && flags.notices && flags.notices !== 'off' && '--notices does nothing with --quiet',
+  ].filter((warning) => typeof warning === 'string');
 }

@@ -50,7 +50,7 @@ export function summaryLines(ending: Ending, style: Style): string[] {
     texts.flatMap((text) => paragraph(text, style.width)).map(paint);
 
   const lines = [
-    ...errorLines(failed, source, style),
+    ...errorLines(failed, source, style, (target) => tally.completedOn(target)),
     ...reduceErrorLines(ending, style),
     ...say(warnings(ending, outcomes), style.yellow),
   ];

@@ -53,6 +53,7 @@ export function addJobsCommand(program: Command): void {
     'pgfan jobs show "$id" --format csv',
   )
     .addOption(choice('--format <format>', 'of the results', ['table', 'json', 'csv']))
+    .option('--no-escape-formulas', "in CSV, put no ' before text that a spreadsheet would run")
     .option('-q, --quiet', 'no notices or summary, unless something is wrong')
     .action(lazily(async () => (await module()).show));
 
@@ -65,6 +66,7 @@ export function addJobsCommand(program: Command): void {
   )
     .option('--timeout <duration>', 'give up with status 1; the jobs run on', milliseconds)
     .addOption(choice('--format <format>', 'of the results', ['table', 'json', 'csv']))
+    .option('--no-escape-formulas', "in CSV, put no ' before text that a spreadsheet would run")
     .option('-q, --quiet', 'no progress, notices or summary, unless something is wrong')
     .action(lazily(async () => (await module()).wait));
 
@@ -82,7 +84,7 @@ export function addJobsCommand(program: Command): void {
     'pgfan jobs wait "$(pgfan jobs retry "$id")"',
     'pgfan jobs retry "$id" -t eu2',
   )
-    .option('-t, --target <names>', 'run these of its targets, safe or not', names)
+    .option('-t, --target <names>', 'run these of its targets, safe or not; repeatable', names)
     .action(lazily(async () => (await module()).retry));
 
   subcommand(jobs, 'delete <id...>', 'cancel jobs and forget them', 'pgfan jobs delete "$id"').action(

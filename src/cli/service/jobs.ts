@@ -16,6 +16,7 @@ import { eventsOf } from './job-events.js';
 interface JobFlags {
   url?: string;
   format?: 'table' | 'json' | 'csv';
+  escapeFormulas?: boolean;
   quiet?: boolean;
 }
 
