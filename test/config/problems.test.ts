@@ -177,6 +177,7 @@ describe('no message shows a password', () => {
       fc.nat(2),
       fc.constantFrom('', '${', '<<: ', ...'\n\t :-,"\'[]{}&*!|#?%'),
     );
+    let refused = 0;
     fc.assert(
       fc.property(fc.array(edit, { minLength: 1, maxLength: 3 }), (edits) => {
         writeFileSync(
@@ -186,6 +187,7 @@ describe('no message shows a password', () => {
         try {
           loadConfig({ file, env: {} });
         } catch (error: any) {
+          refused++;
           expect(error).toBeInstanceOf(SetupError);
           expect(error.message).toContain(file);
           expect(error.message).not.toContain('hunter2');
@@ -193,5 +195,6 @@ describe('no message shows a password', () => {
       }),
       { seed: 4, numRuns: 1000 },
     );
+    expect(refused).toBeGreaterThan(100);
   });
 });

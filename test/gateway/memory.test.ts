@@ -53,9 +53,10 @@ test('errors that quote a huge value are cut only when many would not fit', asyn
   expect((await pgfan.run(undefined, { ...request, targets: 't1' })).error.message.length).toBeGreaterThan(
     MB,
   );
-  for (const { error } of (await pgfan.query(request)).results) {
-    expect([error.code, error.message.slice(MB / 2)]).toEqual(['22P02', '... (cut by pgfan)']);
-  }
+  const { results } = await pgfan.query(request);
+  expect(results.map(({ error }) => [error.code, error.message.slice(MB / 2)])).toEqual(
+    Array(32).fill(['22P02', '... (cut by pgfan)']),
+  );
 });
 
 test('many large answers at once share one bound, which small ones do not feel', async () => {

@@ -61,6 +61,7 @@ test('a notice and a finished target arrive while another still runs', async () 
     seen.add(`${type} ${target}`);
     if (seen.has('notice t1') && seen.has('result t2')) break;
   }
+  expect([...seen]).toEqual(expect.arrayContaining(['notice t1', 'result t2']));
   expect(await activeQueries(db)).toEqual([perTarget.t1.sql]);
   response.destroy();
 });
@@ -73,10 +74,12 @@ test('a slow reader holds back its own rows and nothing else, and then gets them
   expect(await blockedOnWrite(db)).toBe(1);
 
   let rows = 0;
+  let last;
   for await (const event of eventsOf(response)) {
     if (event.type === 'row' && event.row[0] === rows + 1) rows++;
-    if (event.type === 'end') expect(event.status).toBe('ok');
+    last = event;
   }
+  expect(last).toMatchObject({ type: 'end', status: 'ok' });
   expect(rows).toBe(20_000);
 });
 
