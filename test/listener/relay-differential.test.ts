@@ -4,7 +4,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { servePooler } from '../support/pooler.js';
 import { createDatabase, sharedPostgres } from '../support/postgres.js';
-import { fieldsOf, int32, send, WireClient, type Reply } from '../support/wire-client.js';
+import { fieldsOf, send, WireClient, type Reply } from '../support/wire-client.js';
 
 const SETUP = `create table sink (n int); grant all on sink to public;
   create function noisy() returns int language plpgsql as $$ begin raise notice 'hello'; return 1; end $$`;
@@ -181,9 +181,9 @@ test.each([1, 2])(
 );
 
 const SCHEMAS = `create schema north; create schema south;
-  create table public.t (v int); create table north.t (v bigint); create table south.t (v real);
+  create table public.t (v int); create table north.t (v oid); create table south.t (v real);
   grant usage on schema north, south to public; grant all on public.t, north.t, south.t to public`;
-const TABLES = { public: 'int', north: 'bigint', south: 'real' };
+const TABLES = { public: 'int', north: 'oid', south: 'real' };
 const alter = (schema: string, type: string) => `alter table ${schema}.t alter v type ${type} using 7`;
 const RENEW = Object.entries(TABLES)
   .map(
@@ -199,8 +199,10 @@ const typedSql = fc.constantFrom(
   'select v from t where v <> $1 order by 1',
   'select count(*) from t where v <> $1',
 );
+/** Valid for every type here, and another value in each. */
+const BINARY = Buffer.from('7777');
 const use = (n: string, binary: boolean, binaryResults: boolean): Step => [
-  ['bind', n, [binary ? int32(7) : '7'], '', { binaryResults }],
+  ['bind', n, [binary ? BINARY : '7'], '', { binaryResults }],
   ['execute'],
 ];
 const typedUse = fc.tuple(name, fc.boolean(), fc.boolean()).map((choices) => use(...choices));
@@ -220,7 +222,7 @@ const typedStep: fc.Arbitrary<Step> = fc.oneof(
     )
     .map((text): Step => [['sync'], ['query', text]]),
   fc
-    .tuple(fc.constantFrom(...Object.keys(TABLES)), fc.constantFrom('int', 'real', 'bigint', 'text'))
+    .tuple(fc.constantFrom(...Object.keys(TABLES)), fc.constantFrom('int', 'real', 'oid', 'text'))
     .map((change): Step => [['sync'], ['query', alter(...change)]]),
 );
 

@@ -41,9 +41,12 @@ function restoring({ name: reset, local }: Reset, defaults: Defaults): string[] 
 /** The error for SQL that would go on with the server's default in place of the client's. */
 export function unrestorable({ residue }: Line, { nestedResets }: SettingChanges): SqlError | undefined {
   if (nestedResets.length === 0) return undefined;
-  const lost = [...new Set(nestedResets)]
-    .flatMap((reset) => namesTakenBy(reset, residue.defaults))
-    .find((name) => !LABELS.has(name));
+  const { defaults } = residue;
+  // Every backend logs in with UTF8.
+  const isLost = (name: string): boolean =>
+    !LABELS.has(name) &&
+    !(name === 'client_encoding' && /^'?(?:utf-?8|unicode)'?$/i.test(defaults.get(name)!));
+  const lost = [...new Set(nestedResets)].flatMap((reset) => namesTakenBy(reset, defaults)).find(isLost);
   if (lost === undefined) return undefined;
   return new SqlError(
     SqlState.notSupported,
