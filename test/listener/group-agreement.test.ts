@@ -4,6 +4,7 @@ import { chmodSync, existsSync, mkdtempSync, rmSync, writeFileSync } from 'node:
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
+import { jdbc } from '../support/jdbc.js';
 import { createDatabase, sharedPostgres, startPostgres } from '../support/postgres.js';
 import { serve, serveForFile } from '../support/service.js';
 import { errorOf, frame, int32, rowsOf, send, WireClient, type Reply } from '../support/wire-client.js';
@@ -309,5 +310,34 @@ describe('a group is read-only', () => {
     expect(await client.rows('SHOW transaction_read_only')).toEqual([['on', 'a']]);
     expect(await client.value('show default_transaction_read_only')).toBe('on');
     expect(client.parameters.default_transaction_read_only).toBe('on');
+  });
+});
+
+describe('real clients', () => {
+  test('dblink reads one interval from both', async ({ skip }) => {
+    const available = await a.query(`select from pg_available_extensions where name = 'dblink'`);
+    skip(available.length === 0, 'dblink is not installed');
+    const rows = await a.query(`create extension dblink;
+      select span::text from dblink('host=127.0.0.1 port=${port} dbname=shards', $$select -interval '3 days 4 hours'$$)
+        as t(span interval, target text)`);
+    expect(rows).toEqual([{ span: '-3 days -04:00:00' }, { span: '-3 days -04:00:00' }]);
+  });
+
+  test('JDBC sees modifiers, and takes a group for no primary', async (context) => {
+    const body = `
+      try (Connection client = DriverManager.getConnection(url + "&targetServerType=secondary")) {
+        ResultSetMetaData described = client.prepareStatement("table prices").getMetaData();
+        ResultSetMetaData run = client.createStatement().executeQuery("table prices").getMetaData();
+        for (ResultSetMetaData each : new ResultSetMetaData[] {described, run})
+          System.out.print(each.getPrecision(1) + "," + each.getScale(1) + " " + each.getPrecision(2) + " ");
+      }
+      try (Connection client = DriverManager.getConnection(url + "&targetServerType=primary")) {
+        System.out.print("accepted");
+      } catch (SQLException error) {
+        System.out.print(error.getMessage());
+      }`;
+    expect(await jdbc(context)(body, `postgres://app@127.0.0.1:${port}/shards`)).toEqual([
+      '10,2 20 10,2 20 Could not find a server with specified targetServerType: primary',
+    ]);
   });
 });
