@@ -1,14 +1,26 @@
 import { SqlError, SqlState } from '../errors.js';
 import { Classifier, type Traits } from './classifier.js';
+import { StringMode } from './string-mode.js';
 import { termOf, type Term } from './terms.js';
-import { skipSpace, Tokenizer, type ScanOptions } from './tokenizer.js';
+import { skipSpace, Tokenizer, type ScanOptions, type Token } from './tokenizer.js';
 
 export interface Statement extends Traits {
   /** With the comments before it, which may be planner hints, and up to its last token: no semicolon. */
   text: string;
   /** The characters before `text`, in code points, as Postgres counts an error's position. */
   offset: number;
+  /** It has a string whose meaning depends on standard_conforming_strings or backslash_quote. */
+  hasEscapes: boolean;
 }
+
+export interface Script {
+  /** With spaces in place of `\restrict` and `\unrestrict` lines, so that positions stay true. */
+  text: string;
+  statements: Statement[];
+}
+
+/** pg_dump writes these to keep psql from running other backslash commands, which pgfan never runs. */
+const RESTRICT_LINE = /\\(?:un)?restrict[ \t]+[a-zA-Z0-9]+[ \t]*(?=[\r\n]|$)/y;
 
 /** Each statement takes over 100 bytes here, so 16 MB of `a;a;a;` would otherwise take a gigabyte. */
 const MAX_STATEMENTS = 1_000_000;
@@ -18,8 +30,23 @@ const MAX_STATEMENTS = 1_000_000;
  * open at the end is one last statement, for the server to refuse. Throws a SqlError past MAX_STATEMENTS.
  */
 export function splitStatements(sql: string, options: ScanOptions): Statement[] {
+  return split(sql, options, false).statements;
+}
+
+/** The same for text that may have been written for psql. */
+export function splitScript(sql: string, options: ScanOptions): Script {
+  return split(sql, options, true);
+}
+
+function split(sql: string, { standardStrings }: ScanOptions, skipsRestrict: boolean): Script {
   const statements: Statement[] = [];
+  const options = { standardStrings };
+  const stringMode = StringMode.of(sql, standardStrings);
   const tokenizer = new Tokenizer(sql, options);
+  const escapesIn = escapeFinder(sql);
+  let blanked = '';
+  let hasEscapes = false;
+  let firstToken = 0;
   const codePointsBefore = codePointCounter(sql);
   let classifier = new Classifier();
   let nesting = new Nesting();
@@ -33,7 +60,10 @@ export function splitStatements(sql: string, options: ScanOptions): Statement[] 
       throw new SqlError(SqlState.overLimit, `the script has more than ${MAX_STATEMENTS} statements`);
     }
     start = skipSpace(sql, start);
-    statements.push({ text: sql.slice(start, end), offset: codePointsBefore(start), ...classifier.traits() });
+    const traits = classifier.traits();
+    statements.push({ text: sql.slice(start, end), offset: codePointsBefore(start), hasEscapes, ...traits });
+    if (stringMode) options.standardStrings = stringMode.after(sql.slice(firstToken, end), traits.control);
+    hasEscapes = false;
     classifier = new Classifier();
     nesting = new Nesting();
   };
@@ -43,7 +73,13 @@ export function splitStatements(sql: string, options: ScanOptions): Statement[] 
     if (term === ';' && !nesting.isOpen) {
       finishStatement();
       start = token.end;
+    } else if (term === '\\' && skipsRestrict && classifier.isEmpty && isRestrictLine(sql, token.start)) {
+      start = RESTRICT_LINE.lastIndex;
+      blanked += sql.slice(blanked.length, token.start) + ' '.repeat(start - token.start);
+      tokenizer.skipTo(start);
     } else {
+      if (classifier.isEmpty) firstToken = token.start;
+      if (token.kind === 'string' || token.kind === 'unterminated') hasEscapes ||= escapesIn(token);
       classifier.add(term, nesting.parentheses);
       nesting.add(term, previous, classifier.createsRoutine);
       end = token.end;
@@ -51,7 +87,24 @@ export function splitStatements(sql: string, options: ScanOptions): Statement[] 
     previous = term;
   }
   finishStatement();
-  return statements;
+  return { text: blanked + sql.slice(blanked.length), statements };
+}
+
+function isRestrictLine(sql: string, at: number): boolean {
+  RESTRICT_LINE.lastIndex = at;
+  return RESTRICT_LINE.test(sql);
+}
+
+/** Judges strings in rising order, reading the text once. A U&'' string is refused when the setting is off. */
+function escapeFinder(sql: string): (token: Token) => boolean {
+  let backslash = sql.indexOf('\\');
+  return ({ start, end }) => {
+    const prefix = sql.charAt(start).toLowerCase();
+    if (prefix === 'u') return true;
+    if (backslash >= 0 && backslash < start) backslash = sql.indexOf('\\', start);
+    if (backslash < 0 || backslash >= end) return false;
+    return prefix === "'" || (prefix === 'e' && sql.slice(start, end).includes("\\'"));
+  };
 }
 
 /** The two places where a semicolon ends no statement: parentheses, and BEGIN ATOMIC ... END. */

@@ -71,6 +71,11 @@ export class Tokenizer {
     }
   }
 
+  /** Goes on at `index`, past text that is not SQL. */
+  skipTo(index: number): void {
+    this.position = index;
+  }
+
   private readToken(): Token {
     const { sql, position } = this;
     const first = sql.charCodeAt(position);

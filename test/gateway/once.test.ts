@@ -111,13 +111,17 @@ describe.each([true, false])('with transaction: %s', (transaction) => {
     expect([await keys(), await count()]).toEqual([['größe'], 1]);
   });
 
-  test("settings choose the SQL's role and search_path, but not the table's", async () => {
+  test('settings choose the tenant, but not the role that keeps its keys', async () => {
     const { run } = await serveOne();
     const request = { once: 'key', transaction, settings: { role: owner, search_path: 'other' } };
     const sql = 'select current_user, current_schema';
     expect(await run(sql, request)).toMatchObject({ status: 'ok', rows: [[owner, 'other']] });
     expect(await run(sql, request)).toMatchObject(ALREADY);
-    expect(await keys()).toEqual(['key']);
+    expect(
+      await db.query(
+        `select key, tableowner from other.pgfan_applied, pg_tables where tablename = 'pgfan_applied'`,
+      ),
+    ).toEqual([{ key: 'key', tableowner: 'postgres' }]);
   });
 
   test('a table of format 1 is read and written, and a newer one is refused', async () => {

@@ -20,6 +20,7 @@ import { ResultRelay, type SideLookup, type Types } from './result-relay.js';
 import { describeParams, encodeRound, stepToDescribe } from './round-bytes.js';
 import { runRound, type RoundListeners } from './round-reader.js';
 import { refuseResetOfDropped, settingSteps } from './settings.js';
+import { refuseMisreadStrings, restoreEncoding, withEncodingKept } from './text-settings.js';
 import { mayHaveCommitted, noFacts, type Facts } from './verdict.js';
 import { formatCorrections } from './wire-formats.js';
 
@@ -65,7 +66,7 @@ export class Execution implements RoundListeners, SideLookup {
     this.flow = new Flow(this.backend, () => (this.results.dropping = true));
     this.facts = noFacts(alwaysRollsBack(request));
     if (request.once !== undefined) {
-      this.once = new Once(this.backend, { key: request.once, queryId: job.id, label: request.label });
+      this.once = new Once(this.backend, job.target.conninfo, request, job.id);
     }
   }
 
@@ -151,7 +152,6 @@ export class Execution implements RoundListeners, SideLookup {
     }
 
     this.correctSession();
-    if (once) await once.prepare(!facts.alwaysRollsBack);
     const { login } = this.pooled;
     // A source has begun its transaction, and set what that needs.
     const work = target.behindPooler && !source ? this.job.work.behindPooler(login) : this.job.work;
@@ -162,6 +162,7 @@ export class Execution implements RoundListeners, SideLookup {
         localSettings,
         guarded,
       });
+    if (once) await once.prepare(planNow().tableEffects!);
     // A failed transaction refuses settings, which must not keep a session from rolling it back.
     const onlyRecovers =
       backend.transaction === 'E' &&
@@ -185,6 +186,10 @@ export class Execution implements RoundListeners, SideLookup {
 
   private async sendRound(plan: Plan, round: Round): Promise<void> {
     const { backend, facts, results } = this;
+    if (round.closesOnce) await this.once!.record();
+    const restoring = restoreEncoding(backend, round);
+    if (restoring) await restoring;
+    const standardStrings = backend.parameters.get('standard_conforming_strings');
     const bytes = stepToDescribe(round)
       ? encodeRound(round, await this.paramTypes(round))
       : encodeRound(round);
@@ -196,9 +201,11 @@ export class Execution implements RoundListeners, SideLookup {
     if (report.renamedTypes) this.job.target.types.forget();
     facts.mayHaveCommitted ||= mayHaveCommitted(plan, round, report, backend.transaction);
     if (report.error) throw report.error;
+    if (standardStrings !== backend.parameters.get('standard_conforming_strings'))
+      refuseMisreadStrings(round);
 
     if (results.awaitedOids) await this.releaseHeldResults(results.awaitedOids);
-    if (round.opensOnce) facts.alreadyApplied = !(await this.once!.recordOrRollBack());
+    if (round.opensOnce) facts.alreadyApplied = !(await this.once!.claimOrRollBack());
   }
 
   /** Sent ahead without waiting, and as a query of its own: in the caller's, it would make one transaction of both. */
@@ -220,8 +227,9 @@ export class Execution implements RoundListeners, SideLookup {
   /** Awaited, because the SQL must not run without them. */
   private async applySettings(): Promise<void> {
     const scope = this.backend.transaction === 'I' ? 'session' : 'openTransaction';
-    const round = { steps: settingSteps(this.job.request, scope) };
+    const round = withEncodingKept({ steps: settingSteps(this.job.request, scope) });
     if (round.steps.length === 0) return;
+    await restoreEncoding(this.backend, round);
     this.job.claim.interrupt.throwIfTriggered();
     this.pooled.messageLevel = undefined;
     const { error } = await runRound(this.backend, round, encodeRound(round), this);

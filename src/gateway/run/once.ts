@@ -1,139 +1,355 @@
-// The table pgfan_applied, in which each target records the keys of the requests it has applied.
-import { createHash } from 'node:crypto';
+// Records a request's `once` key with its SQL, and keeps twins from running it too.
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Backend } from '../../connection/backend.js';
 import { command } from '../../connection/command.js';
-import { SqlError, SqlState } from '../../errors.js';
+import { dsnSettings } from '../../connection/startup-options.js';
+import type { Conninfo } from '../../conninfo/conninfo.js';
+import { SqlError, toSqlError } from '../../errors.js';
 import type { Interrupt } from '../../pool/claim.js';
 import { quoteLiteral } from '../../sql/quote.js';
-
-/** The table's comment holds its format. One without, as after a restore with --no-comments, is the first. */
-const FORMAT = 1;
-const FORMAT_COMMENT = /^pgfan_applied format (\d+)/;
-
-const OWN_ROLE = 'SET LOCAL role TO DEFAULT';
-
-/** Without a reset, an earlier request's search_path would lead to a second table, and a second application. */
-const AS_AT_LOGIN = `${OWN_ROLE}; SET LOCAL search_path TO DEFAULT`;
-
-const LOCATE = `${AS_AT_LOGIN};
-SELECT c.relnamespace::pg_catalog.regnamespace, pg_catalog.obj_description(c.oid, 'pg_class')
-FROM pg_catalog.pg_class c WHERE c.oid OPERATOR(pg_catalog.=) pg_catalog.to_regclass('pgfan_applied')`;
-
-// One transaction, under a lock: two CREATE TABLE IF NOT EXISTS at once can both find nothing.
-const CREATE = `${AS_AT_LOGIN}; SET LOCAL client_min_messages = error;
-SELECT pg_catalog.pg_advisory_xact_lock(${lockOf('')});
-CREATE TABLE IF NOT EXISTS pgfan_applied (
-  key text PRIMARY KEY,
-  applied_at timestamptz NOT NULL DEFAULT pg_catalog.now(),
-  query_id text,
-  label text
-);
-COMMENT ON TABLE pgfan_applied IS 'pgfan_applied format ${FORMAT}: the keys of requests sent with "once"'`;
+import { parseSearchPath } from '../../sql/search-path.js';
+import { alwaysRollsBack, type QueryRequest } from '../request.js';
+import {
+  advisoryLockOf,
+  commentSql,
+  createTable,
+  findRows,
+  insertRow,
+  isBlank,
+  listTables,
+  refuseNewerFormat,
+  restoreRows,
+  saveRows,
+  tableName,
+  type AppliedRow,
+  type AppliedTable,
+} from './applied-table.js';
+import type { TableEffects } from './applied-table-effects.js';
+import { settingOf } from './steps.js';
+import { Tenancy, type Survey } from './tenancy.js';
 
 const LOCK_RETRY_MS = 100;
 const SERIALIZATION_FAILURE = '40001';
+const DUPLICATE_TABLE = '42P07';
+const INSUFFICIENT_PRIVILEGE = '42501';
 
-function lockOf(key: string): string {
-  return `'${createHash('sha256').update(`pgfan_applied:${key}`).digest().readBigInt64BE()}'::pg_catalog.int8`;
-}
+/** Each table that is read stays locked until its transaction ends, and the server's room for locks is small. */
+const TABLES_PER_TRANSACTION = 100;
 
-/** In hex, so that it is the same text whatever client_encoding the request has set. */
-function textValue(text: string | undefined): string {
-  if (text === undefined) return 'NULL';
-  const hex = Buffer.from(text.replaceAll('\0', '\ufffd')).toString('hex');
-  return `pg_catalog.convert_from(pg_catalog.decode('${hex}', 'hex'), 'UTF8')`;
-}
+/** Entries of a search_path that can be no tenant's. */
+const NO_TENANT = new Set(['', 'pg_catalog', 'pg_temp', 'information_schema']);
 
-export interface OnceRecord {
-  key: string;
-  queryId: string;
-  label: string | undefined;
-}
+/** What pgfan's queries change and put back, in the order that Postgres needs. */
+const BORROWED_SETTINGS = ['session_authorization', 'role', 'search_path', 'client_min_messages'];
 
 /** One request's key on one backend. */
 export class Once {
   /** Set while a lock is held that the end of a transaction does not free. */
   unlock: string | undefined;
-  /** With its schema, since the SQL may change the search_path. */
-  private table: string | undefined;
+
+  private readonly key: string;
+  private readonly dsn: Map<string, string>;
+  private effects!: TableEffects;
+  private tenancy!: Tenancy;
+  /** The rows that hold the key, for whichever tenant. */
+  private rows: AppliedRow[] = [];
+  private applied = false;
+  /** The search_path starts with a "$user" that has no schema. */
+  private skippedUser = false;
+  /** The table that got the key ahead of the SQL. */
+  private recordedIn: AppliedTable | undefined;
+  /** The home table's rows, where the SQL may drop it. */
+  private saved: string | undefined;
 
   constructor(
     private readonly backend: Backend,
-    private readonly entry: OnceRecord,
-  ) {}
+    private readonly conninfo: Conninfo,
+    private readonly request: QueryRequest,
+    private readonly queryId: string,
+  ) {
+    this.key = request.once!;
+    this.dsn = dsnSettings(conninfo);
+  }
 
-  /** Finds the table on the connection's search_path. A dry run creates none. */
-  async prepare(create: boolean): Promise<void> {
-    let [found] = await command(this.backend, LOCATE);
-    if (!found && create) {
-      await command(this.backend, CREATE).catch((error: SqlError) => {
-        throw error.with({
-          hint: error.fields.hint ?? 'pgfan was creating the table pgfan_applied, which "once" needs.',
-        });
-      });
-      [found] = await command(this.backend, LOCATE);
-      if (!found)
-        throw new SqlError(SqlState.internal, 'pgfan_applied was dropped while it was being created');
-    }
-    if (!found) return;
-    const format = Number(FORMAT_COMMENT.exec(found[1] ?? '')?.[1] ?? FORMAT);
-    if (format > FORMAT) {
+  /** Looks for the key, and creates the table unless this is a dry run or the SQL may do so itself. */
+  async prepare(effects: TableEffects): Promise<void> {
+    this.effects = effects;
+    await this.lookEverywhere();
+    if (!alwaysRollsBack(this.request)) await this.nameTenant();
+    if (this.applied) return;
+    const { home, lacksSchema, survey } = this.tenancy;
+    if (home.table && !home.table.writable) {
       throw new SqlError(
-        SqlState.notSupported,
-        `pgfan_applied has format ${format}, from a newer pgfan than this one`,
+        INSUFFICIENT_PRIVILEGE,
+        `"once" needs SELECT and INSERT on ${tableName(home.schema)}`,
       );
     }
-    this.table = `${found[0]}.pgfan_applied`;
+    if (home.table || lacksSchema || alwaysRollsBack(this.request)) return;
+    // Where the role may not create it, the attempt gives the error before any SQL has run.
+    if (effects.mayReplace && survey.mayCreateIn.get(home.schema) !== false) return;
+    await this.asLogin(() => this.createHome());
   }
 
-  /** Records the key, and says whether it was new. A twin's uncommitted record makes this wait for its outcome. */
-  async record(): Promise<boolean> {
-    if (!this.table) return true;
-    const { key, queryId, label } = this.entry;
-    const values = [key, queryId, label].map(textValue).join(', ');
-    return this.findsRow(
-      `INSERT INTO ${this.table} (key, query_id, label) VALUES (${values}) ON CONFLICT DO NOTHING RETURNING 1`,
-    );
-  }
-
-  /** The same, in the request's own transaction, which is ended unless the key is new. */
-  async recordOrRollBack(): Promise<boolean> {
+  /** In the request's own transaction, which is ended unless the key is new. A twin makes this wait for its outcome. */
+  async claimOrRollBack(): Promise<boolean> {
     let conflict: SqlError | undefined;
     try {
-      if (await this.record()) return true;
+      if (!this.applied && (await this.asLogin(() => this.claim()))) return true;
     } catch (error) {
       // Above READ COMMITTED, this is how a twin that committed meanwhile shows.
       if (!(error instanceof SqlError) || error.code !== SERIALIZATION_FAILURE) throw error;
       conflict = error;
     }
     await command(this.backend, 'ROLLBACK');
-    if (conflict && !(await this.isRecorded())) throw conflict;
-    return false;
+    if (!this.applied) await this.lookEverywhere();
+    if (this.applied) return false;
+    throw (
+      conflict ??
+      new SqlError(
+        SERIALIZATION_FAILURE,
+        'another request changed the once key meanwhile; send this one again',
+      )
+    );
   }
 
   /** For statements that commit one by one: keeps twins out until the backend is reset, and says whether the key is new. */
   async lock(interrupt: Interrupt): Promise<boolean> {
-    const lock = lockOf(this.entry.key);
+    if (this.applied) return false;
+    const lock = this.advisoryLock();
     // A statement that waited for the lock would hold a snapshot, and deadlock with a twin's CREATE INDEX CONCURRENTLY.
     while ((await command(this.backend, `SELECT pg_catalog.pg_try_advisory_lock(${lock})`))[0]?.[0] !== 't') {
       await sleep(LOCK_RETRY_MS);
       interrupt.throwIfTriggered();
     }
     this.unlock = `SELECT pg_catalog.pg_advisory_unlock(${lock})`;
-    return !(await this.isRecorded());
+    return this.asLogin(async () => {
+      await this.lookAtHome();
+      if (!this.applied) await this.makeWayForSql(false);
+      return !this.applied;
+    });
   }
 
-  private isRecorded(): Promise<boolean> {
-    return this.findsRow(
-      `SELECT 1 FROM ${this.table} WHERE key OPERATOR(pg_catalog.=) ${textValue(this.entry.key)}`,
+  /** After the SQL, which may have created, dropped or moved the table or its schema: sees that the key is recorded. */
+  async record(): Promise<void> {
+    const before = this.tenancy.home;
+    await this.asLogin(async () => {
+      await this.survey(false);
+      const { recordedIn } = this;
+      if (recordedIn && recordedIn.oid === this.tenancy.home.table?.oid && !this.effects.mayReplace) return;
+
+      if (!this.tenancy.home.table) await this.createHome();
+      const { schema, table, tenant } = this.tenancy.home;
+      if (!before.table && tenant.kind === 'schema' && (await isBlank(this.backend, schema)))
+        await command(this.backend, commentSql(schema, 'created', tenant));
+      if (before.table?.schema === schema && before.table.oid !== table!.oid)
+        await this.restore(before.table, table!);
+      this.rows = await findRows(this.backend, [this.tenancy.home.table!], this.tenancy.formsOf(this.key));
+      if (!this.tenancy.isApplied(this.key, this.rows)) await this.insert();
+    }, 'READ WRITE');
+  }
+
+  /** Says in an old table's comment whose it is, so that it is still known once a default has changed. */
+  private async nameTenant(): Promise<void> {
+    const { home, survey } = this.tenancy;
+    const { table } = home;
+    if (survey.schema !== undefined || !table?.owned || table.tenant || table.hasOtherComment) return;
+    const sql = `SET LOCAL lock_timeout = 100; ${commentSql(table.schema, 'kept', home.tenant)}`;
+    // Each new row names its tenant, so a table that is locked or read-only can wait for a later request.
+    await this.asLogin(() => command(this.backend, sql)).catch(() => undefined);
+  }
+
+  private async claim(): Promise<boolean> {
+    const lock = `SELECT current_setting('transaction_isolation'), pg_advisory_xact_lock(${this.advisoryLock()})`;
+    const isolation = (await command(this.backend, lock))[0]?.[0];
+    // Under SERIALIZABLE, reading the table would make requests with different keys fail each other.
+    if (isolation !== 'serializable') await this.lookAtHome();
+    if (this.applied) return false;
+    const { home, lacksSchema } = this.tenancy;
+    if (home.table && !lacksSchema && !this.skippedUser) {
+      if (!(await this.insert())) return false;
+      this.recordedIn = home.table;
+    }
+    await this.makeWayForSql(true);
+    return true;
+  }
+
+  /** A dump of a database that has used `once` creates the table itself. The keys are put back after it. */
+  private async makeWayForSql(inTransaction: boolean): Promise<void> {
+    const { table } = this.tenancy.home;
+    if (!table || !this.effects.mayReplace) return;
+    this.saved = await saveRows(this.backend, table);
+    if (!this.effects.createsIn.has(table.schema)) return;
+    if (this.saved && !inTransaction) {
+      throw new SqlError(
+        DUPLICATE_TABLE,
+        `the SQL creates ${tableName(table.schema)}, which holds this target's once keys`,
+        {
+          hint: 'Send it in one transaction, or leave the table out, as pg_dump -T "*.pgfan_applied" does.',
+        },
+      );
+    }
+    await command(this.backend, `DROP TABLE ${tableName(table.schema)}`);
+  }
+
+  /** Gives the table that has replaced `old` its keys, and a comment under which they mean the same. */
+  private async restore(old: AppliedTable, table: AppliedTable): Promise<void> {
+    if (this.saved) await restoreRows(this.backend, table.schema, this.saved);
+    if (!table.owned || !(old.tenant ?? table.tenant)) return;
+    const tenant = old.tenant ?? this.tenancy.home.tenant;
+    await command(this.backend, commentSql(table.schema, old.legacy ? 'kept' : 'created', tenant));
+    await this.survey(false);
+  }
+
+  private advisoryLock(): string {
+    const { survey, home } = this.tenancy;
+    return advisoryLockOf(JSON.stringify([survey.schema ?? home.schema, this.key]));
+  }
+
+  private insert(): Promise<boolean> {
+    const { tenancy, queryId, request } = this;
+    const row = { ...tenancy.rowFor(this.key, this.rows), queryId, label: request.label };
+    return insertRow(this.backend, tenancy.home.schema, row);
+  }
+
+  private async createHome(): Promise<void> {
+    const { home, legacyTable } = this.tenancy;
+    await createTable(this.backend, home.schema, home.tenant, legacyTable);
+    await this.survey(false);
+    if (this.tenancy.home.table) return;
+    throw new SqlError(
+      SERIALIZATION_FAILURE,
+      `${tableName(home.schema)} changed while it was being created; send the request again`,
     );
   }
 
-  /** Runs `sql` as the connection's own role, since one that the request has taken may have no rights to the table. */
-  private async findsRow(sql: string): Promise<boolean> {
-    const [shown] = await command(this.backend, 'SHOW role');
-    const restore = `SET LOCAL role = ${quoteLiteral(shown?.[0] ?? 'none')}`;
-    return (await command(this.backend, `${OWN_ROLE}; ${sql}; ${restore}`)).length > 0;
+  private async lookEverywhere(): Promise<void> {
+    this.rows = await this.asLogin(async () => {
+      await this.survey(true);
+      return this.find(this.tenancy.requiredTables);
+    });
+    const others = this.tenancy.otherTables;
+    for (let at = 0; at < others.length; at += TABLES_PER_TRANSACTION)
+      this.rows.push(...(await this.asLogin(() => this.find(others.slice(at, at + TABLES_PER_TRANSACTION)))));
+    this.applied = this.tenancy.isApplied(this.key, this.rows);
   }
+
+  /** Looks where a twin would have recorded the key. */
+  private async lookAtHome(): Promise<void> {
+    await this.survey(false);
+    this.rows = await this.find(this.tenancy.requiredTables);
+    this.applied = this.tenancy.isApplied(this.key, this.rows);
+  }
+
+  private async find(tables: AppliedTable[]): Promise<AppliedRow[]> {
+    const rows = await findRows(this.backend, tables, this.tenancy.formsOf(this.key)).catch((thrown) => {
+      const error = toSqlError(thrown);
+      if (error.code !== INSUFFICIENT_PRIVILEGE) throw error;
+      const names = tables.map(({ schema }) => tableName(schema)).join(' and ');
+      throw error.with({ hint: `The once key may be in ${names}. Grant this role SELECT and INSERT there.` });
+    });
+    for (const { table } of rows) refuseNewerFormat(table);
+    return rows;
+  }
+
+  /** Without `everyTable`, a schema's tenant does not list the tables of other schemas, which may be thousands. */
+  private async survey(everyTable: boolean): Promise<void> {
+    const { backend, request } = this;
+    const dsnPath = this.dsn.get('search_path');
+    const given = parseSearchPath(settingOf(request, 'search_path') ?? dsnPath ?? '').filter(
+      (name) => !NO_TENANT.has(name),
+    );
+    const user = [settingOf(request, 'role'), settingOf(request, 'session_authorization')].find(
+      (name) => name && name !== 'none',
+    );
+    const names = given.map((name) =>
+      name !== '$user' ? quoteLiteral(name) : user ? quoteLiteral(user) : 'current_user',
+    );
+    const path =
+      dsnPath === undefined
+        ? 'SET LOCAL search_path TO DEFAULT'
+        : `SELECT ${setLocal('search_path', dsnPath)}`;
+    const answer = await command(
+      backend,
+      `${path}; SELECT pg_catalog.to_json(pg_catalog.current_schemas(false)), source
+        FROM pg_catalog.pg_settings WHERE name OPERATOR(pg_catalog.=) 'search_path';
+      SET LOCAL search_path = pg_catalog, pg_temp;
+      SELECT current_user, to_json(ARRAY[${names.join(', ')}]::name[])`,
+    );
+    const [[pathJson, source], [role, givenJson]] = answer.slice(-2) as [[string, string], [string, string]];
+    const loginPath = (JSON.parse(pathJson) as string[]).filter(
+      (name) => !NO_TENANT.has(name) && !name.startsWith('pg_temp_'),
+    );
+    const resolved = JSON.parse(givenJson) as string[];
+    const near = [...resolved, ...loginPath, 'public'];
+    const schemas = await command(
+      backend,
+      `SELECT nspname, has_schema_privilege(oid, 'CREATE') AND has_schema_privilege(oid, 'USAGE')
+      FROM pg_namespace WHERE nspname IN (${near.map(quoteLiteral).join(', ')})`,
+    );
+    const mayCreateIn = new Map(schemas.map(([name, may]) => [name!, may === 't']));
+    // "$user" stands for a schema only if there is one, so `"$user", public` is not a tenant for each role.
+    this.skippedUser = given[0] === '$user' && given.length > 1 && !mayCreateIn.has(resolved[0]!);
+    const schema = resolved[this.skippedUser ? 1 : 0];
+    const isRoleDefault = source === 'user' || source === 'database user';
+    const survey: Survey = {
+      role,
+      schema,
+      loginPath,
+      pathFrom: dsnPath !== undefined ? 'dsn' : isRoleDefault ? 'role' : 'database',
+      mayCreateIn,
+      otherRolesSchemas: dsnPath === undefined ? await this.otherRolesSchemas() : new Set(),
+      tables: await listTables(backend, everyTable || schema === undefined ? undefined : near),
+    };
+    this.tenancy = new Tenancy(survey);
+    this.tenancy.requiredTables.forEach(refuseNewerFormat);
+  }
+
+  private async otherRolesSchemas(): Promise<Set<string>> {
+    const rows = await command(
+      this.backend,
+      `SELECT substr(setting, length('search_path=') + 1)
+      FROM pg_db_role_setting JOIN pg_roles r ON r.oid = setrole, unnest(setconfig) setting
+      WHERE rolname <> session_user AND starts_with(setting, 'search_path=')
+      AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))`,
+    );
+    return new Set(rows.flatMap(([path]) => parseSearchPath(path!).slice(0, 1)));
+  }
+
+  /**
+   * Runs `work` as the connection's own role, since one that the request has taken may have no rights to the table.
+   * It is in the open transaction, or else in one of its own, so that a pooler keeps it on one backend.
+   */
+  private async asLogin<T>(work: () => Promise<T>, mode = ''): Promise<T> {
+    const { backend } = this;
+    const isOwn = backend.transaction === 'I';
+    const begin = `BEGIN ISOLATION LEVEL READ COMMITTED ${mode};`;
+    const shown = BORROWED_SETTINGS.map((name) => `pg_catalog.current_setting('${name}')`).join(', ');
+    try {
+      const [values = []] = await command(
+        backend,
+        `${isOwn ? begin : ''} SET LOCAL client_encoding = UTF8; SELECT ${shown}`,
+      );
+      const changedUser = values[0] !== this.conninfo.user;
+      const role = this.dsn.get('role');
+      await command(
+        backend,
+        `${changedUser ? 'SET LOCAL session_authorization TO DEFAULT;' : ''}
+        SET LOCAL role TO ${role === undefined ? 'DEFAULT' : quoteLiteral(role)};
+        SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL client_min_messages = error`,
+      );
+      const result = await work();
+      const restoring = BORROWED_SETTINGS.map(
+        (name, index) => `SELECT ${setLocal(name, values[index] ?? '')}`,
+      );
+      await command(backend, isOwn ? 'COMMIT' : restoring.slice(changedUser ? 0 : 1).join('; '));
+      return result;
+    } catch (error) {
+      if (isOwn) await command(backend, 'ROLLBACK').catch(() => undefined);
+      throw error;
+    }
+  }
+}
+
+function setLocal(name: string, value: string): string {
+  return `pg_catalog.set_config('${name}', ${quoteLiteral(value)}, true)`;
 }

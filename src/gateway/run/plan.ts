@@ -1,11 +1,14 @@
 // Decides how a request's SQL is sent: in which messages, and inside which transaction of pgfan's own.
 import { SqlError, toSqlError } from '../../errors.js';
 import type { Login } from '../../pool/dial.js';
+import { parseBoolean } from '../../sql/string-mode.js';
 import { needsType, type Param } from '../../values/params.js';
 import { alwaysRollsBack, type QueryRequest, type Sql } from '../request.js';
+import { tableEffectsOf, type TableEffects } from './applied-table-effects.js';
 import { refuseUnsendable } from './refusals.js';
 import { settingsOfLogin, settingSteps, withSettingsUnder } from './settings.js';
-import { isBoundary, listSteps, ownStep, scriptSteps, type Step } from './steps.js';
+import { isBoundary, listSteps, ownStep, scriptSteps, settingOf, type Step } from './steps.js';
+import { needsSeparateParsing, withEncodingKept } from './text-settings.js';
 
 /** What is written at once and answered by one ReadyForQuery. After a round fails, no more are sent. */
 export interface Round {
@@ -14,6 +17,8 @@ export interface Round {
   script?: string;
   /** It opens the transaction in which the `once` key is recorded, before the next round. */
   opensOnce?: boolean;
+  /** It commits that transaction. */
+  closesOnce?: boolean;
   /** The bytes, kept when they are the same for every target. */
   encoded?: Buffer;
 }
@@ -28,6 +33,8 @@ export interface Plan {
   writes: boolean;
   /** Whether it may change client_min_messages in a way that no command tag shows. */
   maySetMessageLevel: boolean;
+  /** Only with `once`. */
+  tableEffects?: TableEffects;
 }
 
 /** What a plan depends on beside the request. */
@@ -86,20 +93,27 @@ export class Work {
 
   private planOrRefusal(situation: Situation): Plan | SqlError {
     const { sql, params, request } = this;
-    const script = typeof sql === 'string' && params.length === 0 ? sql : undefined;
+    const requested = parseBoolean(settingOf(request, 'standard_conforming_strings') ?? '');
+    const dialect = { standardStrings: requested ?? situation.standardStrings };
     try {
-      const steps =
-        script === undefined
-          ? listSteps(typeof sql === 'string' ? [{ sql, params }] : sql, situation)
-          : scriptSteps(script, situation);
+      const { script, steps } =
+        typeof sql === 'string' && params.length === 0
+          ? scriptSteps(sql, dialect)
+          : {
+              script: undefined,
+              steps: listSteps(typeof sql === 'string' ? [{ sql, params }] : sql, dialect),
+            };
       if (typeof sql !== 'string' || request.transaction === false)
         steps.forEach((step, index) => (step.index = index));
       if (request.bound) steps.at(-1)!.bound = request.bound;
       const scope = situation.inTransaction ? 'openTransaction' : 'newTransaction';
       const settings = situation.localSettings ? settingSteps(request, scope) : [];
       refuseUnsendable({ script, steps, request, hasLocalSettings: settings.length > 0 });
+      const shape = this.shape(steps, settings, script, situation);
       return {
-        ...this.shape(steps, settings, script, situation),
+        ...shape,
+        rounds: shape.rounds.map(withEncodingKept),
+        tableEffects: request.once === undefined ? undefined : tableEffectsOf(steps),
         writes: steps.some((step) => step.writes),
         maySetMessageLevel: steps.some(({ text }) => /client_min_messages|set_config/i.test(text)),
       };
@@ -115,7 +129,10 @@ export class Work {
     const enclosed = situation.inTransaction && !hasControl;
     if (request.transaction === false) return { rounds: steps.map((step) => ({ steps: [step] })), enclosed };
     if (typeof this.sql === 'string' && settings.length === 0 && request.once === undefined) {
-      return { rounds: [{ steps, script }], enclosed };
+      if (!needsSeparateParsing(steps, situation.inTransaction))
+        return { rounds: [{ steps, script }], enclosed };
+      // Up to its Sync, a pipeline has the implicit transactions of a simple query.
+      if (hasControl) return { rounds: [{ steps }], enclosed };
     }
     if (situation.inTransaction) return { rounds: pipelined(steps), enclosed };
     if (steps[0]?.control === 'begin') return { rounds: this.opened([steps[0]], steps.slice(1)), enclosed };
@@ -152,10 +169,9 @@ export class Work {
     if (this.request.once === undefined) return pipelined([...opening, ...rest]);
     // SET TRANSACTION must come before any query, the one that records the key included.
     const modes = rest.findIndex((step) => step.control !== 'mode');
-    return [
-      { steps: [...opening, ...rest.slice(0, modes)], opensOnce: true },
-      ...pipelined(rest.slice(modes)),
-    ];
+    const first = { steps: [...opening, ...rest.slice(0, modes)], opensOnce: true };
+    if (alwaysRollsBack(this.request)) return [first, ...pipelined(rest.slice(modes))];
+    return [first, ...pipelined(rest.slice(modes, -1)), { steps: rest.slice(-1), closesOnce: true }];
   }
 }
 
