@@ -66,8 +66,9 @@ export function readYamlFile(name: string): Source {
   };
 }
 
-function findSyntaxFaults({ errors, warnings }: yaml.Document, text: string): Fault[] | undefined {
-  if (errors.length + warnings.length === 0) return undefined;
+function findSyntaxFaults({ errors, warnings, contents }: yaml.Document, text: string): Fault[] | undefined {
+  // After a `//` comment, one line of JSON is valid YAML: a single text.
+  if (errors.length + warnings.length === 0 && !yaml.isScalar(contents)) return undefined;
   const pasted = PASTE_MARKS.map(([mark, cause]) => ({ offset: text.search(mark), cause })).filter(
     ({ offset }) => offset >= 0,
   );

@@ -94,6 +94,12 @@ test.each([
   expect(problemsOf(`${ONE_CONNECTION}${line}\n`)).toEqual(containing(`pgfan.yaml:2: ${message}`));
 });
 
+test('a // comment above one line of JSON is named', () => {
+  expect(problemsOf('// exported\n{"instance":"a"}')).toEqual(
+    containing('pgfan.yaml:1: comments start with #'),
+  );
+});
+
 test.each(['', '..', 'a b', 'a,b', 'a/b', 'a*', 'a?', '[a]', 'a\n', 'a\x1b', 'a\u200B'])(
   'the name %j',
   (name) => {
