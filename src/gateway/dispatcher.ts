@@ -37,6 +37,7 @@ export interface DispatcherParts {
   /** Told of every fan-out when it is done. */
   onDone: (fanOut: FanOut) => void;
   streamBudget: () => AnswerBudget;
+  onInternalError: (error: unknown, queryId: string) => void;
 }
 
 /** Admits fan-outs, within the limits on waiting work, and knows which are running. */
@@ -55,7 +56,7 @@ export class Dispatcher {
 
   /** Starts a fan-out, or throws a Refusal with nothing run and nothing written to `answer`. */
   start(order: Order, answer: AnswerOutput, background: boolean): FanOut {
-    const { fleet, sessions, ids, pipeline, onDone } = this.parts;
+    const { fleet, sessions, ids, pipeline, onDone, onInternalError } = this.parts;
     const { caller, requestBytes = 0 } = order;
     const session =
       order.request.session === undefined ? undefined : sessions.get(caller, order.request.session);
@@ -73,26 +74,39 @@ export class Dispatcher {
     this.queuedTargets += tasks.length;
     this.heldRequestBytes += requestBytes;
     const queue = request.queue && this.queues.join(request.queue.name, request.queue.concurrency);
-    const { dequeued } = this;
-    const fanOut = new FanOut({
-      id: ids.next(),
-      caller,
-      request,
-      tasks,
-      output,
-      pipeline,
-      background,
-      queue,
-      dequeued,
-    });
-    this.running.add(fanOut);
-    session?.occupy(fanOut);
-    void fanOut.done.then(() => {
-      this.running.delete(fanOut);
+    const release = (): void => {
       this.heldRequestBytes -= requestBytes;
       if (request.queue) this.queues.leave(request.queue.name, request.queue.concurrency);
-      onDone(fanOut);
-    });
+    };
+    const { dequeued } = this;
+    let fanOut: FanOut;
+    try {
+      fanOut = new FanOut({
+        id: ids.next(),
+        caller,
+        request,
+        tasks,
+        output,
+        pipeline,
+        background,
+        queue,
+        dequeued,
+        onInternalError,
+      });
+    } catch (error) {
+      this.queuedTargets -= tasks.length;
+      release();
+      throw error;
+    }
+    this.running.add(fanOut);
+    session?.occupy(fanOut);
+    fanOut.done
+      .then(() => {
+        this.running.delete(fanOut);
+        release();
+        onDone(fanOut);
+      })
+      .catch((error: unknown) => fanOut.internalError(error));
     return fanOut;
   }
 

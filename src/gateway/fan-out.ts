@@ -23,6 +23,7 @@ export interface FanOutOptions {
   /** The named queue's limit. */
   queue: Slots | undefined;
   dequeued: () => void;
+  onInternalError: (error: unknown, queryId: string) => void;
 }
 
 /** One request's SQL on all its targets. A query and a job differ only in who keeps the output. */
@@ -39,7 +40,7 @@ export class FanOut implements RunContext {
   /** In the order of the request's targets. */
   readonly runs: TargetRun[];
   readonly waitSet: WaitSet<TargetRun>;
-  /** Resolves when every target has finished and the output has concluded. */
+  /** Resolves when every target has finished and the output has concluded. Never rejects. */
   readonly done: Promise<void>;
   /** Set when it is done. */
   durationMs: number | undefined;
@@ -49,7 +50,9 @@ export class FanOut implements RunContext {
   reduction: Reduction | undefined;
 
   private readonly output: FanOutput;
+  private readonly onInternalError: FanOutOptions['onInternalError'];
   private succeeded = 0;
+  private concluded = true;
   private skipping = false;
 
   constructor(options: FanOutOptions) {
@@ -61,6 +64,7 @@ export class FanOut implements RunContext {
     this.pipeline = options.pipeline;
     this.background = options.background;
     this.dequeued = options.dequeued;
+    this.onInternalError = options.onInternalError;
     const { concurrency = Infinity } = request;
     if (concurrency < tasks.length) this.gates.push(new Slots(concurrency));
     if (queue) this.gates.push(queue);
@@ -76,7 +80,7 @@ export class FanOut implements RunContext {
 
   /** Of a fan-out that is done. One whose `reduce` gave no whole answer is never `ok`. */
   get status(): FanOutStatus {
-    const whole = this.succeeded === this.runs.length && (this.reduction?.whole ?? true);
+    const whole = this.succeeded === this.runs.length && this.concluded && (this.reduction?.whole ?? true);
     return whole ? 'ok' : this.succeeded === 0 ? 'error' : 'partial';
   }
 
@@ -91,14 +95,23 @@ export class FanOut implements RunContext {
     this.waitSet.finish(run);
   }
 
+  internalError(error: unknown): void {
+    this.onInternalError(error, this.id);
+  }
+
   private async runAll(): Promise<void> {
     const { timeoutMs } = this.request;
     const timeOut = (): void => this.stopAll('timeout', `timeoutMs (${timeoutMs} ms) ran out`);
     const deadline = timeoutMs === undefined ? undefined : setTimeout(timeOut, timeoutMs);
     void startInTurns(this.runs, this, { priority: this.request.priority, background: this.background });
     await this.waitSet.allFinished;
-    this.resets.end();
-    if (this.output.conclude) this.reduction = await this.output.conclude(this);
+    try {
+      this.resets.end();
+      if (this.output.conclude) this.reduction = await this.output.conclude(this);
+    } catch (error) {
+      this.concluded = false;
+      this.internalError(error);
+    }
     clearTimeout(deadline);
     this.durationMs = roundMs(performance.now() - this.startedAt);
   }

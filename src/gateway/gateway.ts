@@ -38,8 +38,7 @@ export class Gateway {
     this.fleet = new Fleet({ pipeline, servers: this.servers, limits, log });
     this.sessions = new Sessions(ids, this.fleet, log);
     // After the answer has been written.
-    const onDone = (fanOut: FanOut): void =>
-      void setImmediate(() => this.observers.forEach((observe) => observe(fanOut)));
+    const onDone = (fanOut: FanOut): void => void setImmediate(() => this.tellObservers(fanOut));
     this.dispatcher = new Dispatcher({
       limits,
       ids,
@@ -48,6 +47,7 @@ export class Gateway {
       pipeline,
       onDone,
       streamBudget: () => this.streamBudget(),
+      onInternalError: (err, queryId) => log.error({ err, queryId }, 'internal error in a fan-out'),
     });
     this.jobs = new Jobs(config.jobs, this.dispatcher, (order, onNotice) => this.collector(order, onNotice));
     this.reconfigure(config);
@@ -97,5 +97,15 @@ export class Gateway {
     await Promise.all([...dispatcher.running].map(({ done }) => done));
     clearTimeout(timer);
     await Promise.all([this.fleet.close(), nextTurn()]);
+  }
+
+  private tellObservers(fanOut: FanOut): void {
+    for (const observe of this.observers) {
+      try {
+        observe(fanOut);
+      } catch (error) {
+        fanOut.internalError(error);
+      }
+    }
   }
 }

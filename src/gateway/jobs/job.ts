@@ -88,7 +88,7 @@ export class Job {
     this.state = { kind: 'running', fanOut, output };
     // The last result is announced with the job's end, so that it comes with the final status.
     fanOut.waitSet.anyFinished.listen(() => fanOut.waitSet.done || this.gotResult.fire());
-    this.done = fanOut.done.then(() => this.finish());
+    this.done = fanOut.done.then(() => this.finish()).catch((error: unknown) => fanOut.internalError(error));
   }
 
   get finished(): boolean {
@@ -172,20 +172,28 @@ export class Job {
   private finish(): void {
     const running = this.state as Running;
     const { fanOut, output } = running;
-    const results = resultsOf(running, 0);
-    const bytes = results.reduce((sum, result) => sum + byteLengthOf(result), 0);
     const canceled = fanOut.stopped?.status === 'canceled' && fanOut.status !== 'ok';
-    this.state = {
+    const finished: Finished = {
       kind: 'finished',
       status: canceled ? 'canceled' : fanOut.status,
       durationMs: fanOut.durationMs!,
       targets: this.targets,
-      results: bytes > WORTH_COMPACTING_BYTES ? results : compact(results),
+      results: undefined,
       extras: output.extras,
     };
-    this.notices!.finish();
-    this.resultBytes =
-      bytes + byteLengthOf(output.extras) + this.notices!.bytes + results.length * TARGET_BYTES;
+    this.state = finished;
+    try {
+      const results = resultsOf(running, 0);
+      const bytes = results.reduce((sum, result) => sum + byteLengthOf(result), 0);
+      finished.results = bytes > WORTH_COMPACTING_BYTES ? results : compact(results);
+      this.notices!.finish();
+      this.resultBytes =
+        bytes + byteLengthOf(output.extras) + this.notices!.bytes + results.length * TARGET_BYTES;
+    } catch (error) {
+      // The copies can fail for lack of memory, and the statuses must still tell what committed.
+      fanOut.internalError(error);
+      this.evictResults();
+    }
     output.budget.close();
     for (const wakeup of [this.ended, this.gotResult, this.gotNotice]) wakeup.fire();
   }

@@ -85,7 +85,12 @@ export class Outflow {
     this.flushScheduled = true;
     setImmediate(() => {
       this.flushScheduled = false;
-      this.flush();
+      try {
+        this.flush();
+      } catch {
+        // No caller is here to hear of it, and the reader must not take the rest for the whole.
+        this.destination.destroy();
+      }
     });
   }
 

@@ -53,7 +53,7 @@ export interface FanOutput {
   begin?(start: FanStart): void;
   /** Called once for each target, in order. */
   open(producer: Producer): TargetOutput;
-  /** Work that follows the last target, and that the fan-out's end waits for. Must not reject. */
+  /** Work that follows the last target, and that the fan-out's end waits for. */
   conclude?(fanOut: FanOut): Promise<Reduction | undefined>;
   /** The fan-out was canceled or timed out, perhaps during `conclude`. */
   stop?(stop: Stop): void;

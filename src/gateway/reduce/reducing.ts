@@ -77,6 +77,18 @@ export class Reducing implements FanOutput {
   }
 
   async conclude(fanOut: FanOut): Promise<Reduction> {
+    try {
+      return await this.reduce(fanOut);
+    } finally {
+      await this.spool.close();
+    }
+  }
+
+  stop(stop: Stop): void {
+    this.run?.stop(stop);
+  }
+
+  private async reduce(fanOut: FanOut): Promise<Reduction> {
     const { on, needsSpare, leftOut, budget } = this.options;
     budget.close();
     await this.spool.settled();
@@ -90,13 +102,8 @@ export class Reducing implements FanOutput {
     const run = (this.run = runAlone(fanOut, this.request, { ...this.task, source }, { open }));
     if (fanOut.stopped) run.stop(fanOut.stopped);
     await run.start();
-    await this.spool.close();
     const { status } = run.outcome!.verdict;
     return { on: on.name, status, whole: status === 'ok' && gathering.whole };
-  }
-
-  stop(stop: Stop): void {
-    this.run?.stop(stop);
   }
 
   private contentsOf(gathering: Gathering): TableContents {
@@ -107,15 +114,14 @@ export class Reducing implements FanOutput {
 }
 
 /** A run under the fan-out's name, but outside its queues and its count of targets. */
-function runAlone(
-  { id, caller, background, pipeline, resets }: FanOut,
-  request: QueryRequest,
-  task: Task,
-  output: FanOutput,
-): TargetRun {
+function runAlone(fanOut: FanOut, request: QueryRequest, task: Task, output: FanOutput): TargetRun {
+  const { id, caller, background, pipeline, resets } = fanOut;
+  const internalError = (error: unknown): void => fanOut.internalError(error);
   const runs: TargetRun[] = [];
   const context = { id, caller, background, pipeline, resets, request, runs, startedAt: performance.now() };
-  runs.push(new TargetRun(0, task, output, { ...context, gates: [], dequeued() {}, finished() {} }));
+  runs.push(
+    new TargetRun(0, task, output, { ...context, gates: [], internalError, dequeued() {}, finished() {} }),
+  );
   return runs[0]!;
 }
 

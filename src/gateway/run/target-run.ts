@@ -1,4 +1,4 @@
-import { toSqlError, type SqlError } from '../../errors.js';
+import { SqlError, toSqlError } from '../../errors.js';
 import type { NoticePipeline } from '../../notices/pipeline.js';
 import { newClaim } from '../../pool/claim.js';
 import type { Postponement } from '../../pool/postponement.js';
@@ -7,12 +7,12 @@ import type { Task } from '../assign.js';
 import type { Caller } from '../caller.js';
 import { roundMs, Stop, type Outcome, type Progress, type Verdict } from '../outcome.js';
 import type { FanOutput, Producer } from '../output/output.js';
-import type { QueryRequest } from '../request.js';
+import { alwaysRollsBack, type QueryRequest } from '../request.js';
 import type { Target } from '../targets/target.js';
-import { borrowFromPool } from './backend-source.js';
+import { borrowFromPool, type Loan } from './backend-source.js';
 import { Execution, type Assignment } from './execution.js';
 import { fitError } from './error-size.js';
-import { judge } from './verdict.js';
+import { judge, type Facts } from './verdict.js';
 
 /** What the targets of one fan-out share. */
 export interface RunContext {
@@ -30,6 +30,8 @@ export interface RunContext {
   /** Called once for each target, when it gets a backend or ends without one. */
   dequeued(): void;
   finished(run: TargetRun): void;
+  /** Logs an exception that is a bug in pgfan. */
+  internalError(error: unknown): void;
 }
 
 /** One target's way through a fan-out: it queues, borrows a backend, runs, and reports. */
@@ -89,9 +91,7 @@ export class TargetRun implements Producer {
       for (const gate of this.context.gates) slots.push(await gate.acquire(this.assignment.claim));
       verdict = await this.borrowAndRun();
     } catch (reason) {
-      const { status, error } =
-        reason instanceof Stop ? reason : { status: 'error' as const, error: toSqlError(reason) };
-      verdict = { status, sent: false, safeToRetry: true, error };
+      verdict = this.verdictOf(reason);
     }
     this.finish(verdict);
     // Only now, so that `onError: stop` has acted before the next target starts.
@@ -99,7 +99,7 @@ export class TargetRun implements Producer {
   }
 
   stop(stop: Stop): void {
-    this.assignment.claim.interrupt.trigger(stop);
+    this.guard(() => this.assignment.claim.interrupt.trigger(stop));
   }
 
   pause(): void {
@@ -121,25 +121,54 @@ export class TargetRun implements Producer {
       const loan = await (source
         ? source.borrow(claim, request)
         : borrowFromPool(this.target, claim, request, this.context.resets));
-      if (claim.interrupt.reason) await loan.giveBack(undefined);
-      claim.interrupt.throwIfTriggered();
-      if (this.borrowedAt === undefined) {
-        this.context.dequeued();
-        assignment.output.running?.();
-      }
-      this.borrowedAt = performance.now();
-      this.pid = loan.pooled.login.pid;
-
-      const execution = (this.execution = new Execution(assignment, loan.pooled));
-      const facts = await execution.run();
-      this.execution = undefined;
-      this.wasSent = facts.sent;
-      assignment.output.settle?.();
-      const tidying = loan.giveBack(execution);
-      if (tidying) await tidying;
+      const facts = await this.runOn(loan);
       // A backend that died before any of the SQL was written is the one case that pgfan retries itself.
       if (!(mayRetry && facts.lost && !facts.sent && !facts.stop)) return judge(facts);
     }
+  }
+
+  /** Gives the loan back, whatever happens. */
+  private async runOn(loan: Loan): Promise<Facts> {
+    const { assignment, context } = this;
+    const { backend } = loan.pooled;
+    try {
+      assignment.claim.interrupt.throwIfTriggered();
+      const isFirst = this.borrowedAt === undefined;
+      this.borrowedAt = performance.now();
+      this.pid = loan.pooled.login.pid;
+      if (isFirst) {
+        context.dequeued();
+        assignment.output.running?.();
+      }
+      this.execution = new Execution(assignment, loan.pooled);
+      return await this.execution.run();
+    } catch (error) {
+      // No one knows what an execution that threw has left under way.
+      if (this.execution) backend.destroy(toSqlError(error));
+      throw error;
+    } finally {
+      const { execution } = this;
+      this.wasSent = this.sent;
+      this.execution = undefined;
+      if (execution) this.guard(() => assignment.output.settle?.());
+      try {
+        const tidying = loan.giveBack(execution);
+        if (tidying) await tidying;
+      } catch (error) {
+        context.internalError(error);
+        backend.destroy(toSqlError(error));
+      }
+    }
+  }
+
+  /** For a run that ended with no facts to judge. */
+  private verdictOf(reason: unknown): Verdict {
+    const { sent } = this;
+    if (!(reason instanceof Stop || reason instanceof SqlError)) this.context.internalError(reason);
+    const { status, error } =
+      reason instanceof Stop ? reason : { status: 'error' as const, error: toSqlError(reason) };
+    const safeToRetry = !sent || alwaysRollsBack(this.assignment.request);
+    return { status: safeToRetry ? status : 'unknown', sent, safeToRetry, error };
   }
 
   private finish(verdict: Verdict): void {
@@ -154,7 +183,29 @@ export class TargetRun implements Producer {
       runMs: roundMs(now - borrowedAt),
     };
     this.outcome = { verdict, pid: this.pid, timing, transaction: source?.transaction };
-    output.finish(this.outcome);
-    this.context.finished(this);
+    try {
+      output.finish(this.outcome);
+    } catch (error) {
+      this.context.internalError(error);
+      const outcome = (this.outcome = { ...this.outcome, verdict: withoutResult(verdict, error) });
+      this.guard(() => output.finish(outcome));
+    }
+    this.guard(() => this.context.finished(this));
   }
+
+  /** For a step whose exception must change no verdict, and keep no later step from running. */
+  private guard(step: () => void): void {
+    try {
+      step();
+    } catch (error) {
+      this.context.internalError(error);
+    }
+  }
+}
+
+/** The verdict for a target whose result could not be written. What it says of the SQL stays true. */
+function withoutResult(verdict: Verdict, cause: unknown): Verdict {
+  if (verdict.status !== 'ok') return verdict;
+  const error = toSqlError(cause).with({ detail: 'The SQL succeeded, but its result was lost.' });
+  return { status: 'error', sent: verdict.sent, safeToRetry: !verdict.sent, error };
 }

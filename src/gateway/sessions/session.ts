@@ -109,11 +109,13 @@ export class Session {
 
   occupy(fanOut: FanOut): void {
     this.running = fanOut;
-    void fanOut.done.then(() => {
-      this.running = undefined;
-      this.touch();
-      this.options.onFree();
-    });
+    fanOut.done
+      .then(() => {
+        this.running = undefined;
+        this.touch();
+        this.options.onFree();
+      })
+      .catch((error: unknown) => fanOut.internalError(error));
   }
 
   /** Each is handed out once. A caller that has hung up takes none. */

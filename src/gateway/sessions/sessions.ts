@@ -93,12 +93,18 @@ export class Sessions {
     throw new Refusal('unknown_session', `there is no session ${JSON.stringify(id)}: ${causes}`);
   }
 
+  /** Never rejects. */
   close(session: Session, why: string): Promise<void> {
     this.byId.delete(session.id);
-    const closed = session.close(why).then(() => {
-      this.closing.delete(closed);
-      this.changed.fire();
-    });
+    const closed = session
+      .close(why)
+      .catch((err: unknown) =>
+        this.log.error({ err, session: session.id }, 'internal error in closing a session'),
+      )
+      .then(() => {
+        this.closing.delete(closed);
+        this.changed.fire();
+      });
     this.closing.add(closed);
     return closed;
   }
