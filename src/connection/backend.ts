@@ -50,6 +50,14 @@ export interface FrameTap {
   lost(reason: SqlError): void;
 }
 
+/** Hears how statements end, before their exchange or tap does. */
+export interface StatementObserver {
+  completed(tag: string): void;
+  failed(): void;
+  /** `answeredAll` is true if no request is known to be under way. */
+  ready(status: TransactionStatus, answeredAll: boolean): void;
+}
+
 export interface Notification {
   channel: string;
   payload: string;
@@ -78,6 +86,8 @@ export class Backend {
   onNotification: ((notification: Notification) => void) | undefined;
   /** Called once, as soon as the backend is unusable. */
   onClosed: ((reason: SqlError) => void) | undefined;
+
+  observer: StatementObserver | undefined;
 
   private state: State = IDLE;
   private secretKey = 0;
@@ -215,11 +225,29 @@ export class Backend {
   private route(type: number, bytes: Buffer, start: number, end: number): void {
     const { state } = this;
     if (state.kind === 'closed') return;
+    if (this.observer) this.tellObserver(this.observer, type, bytes, start, end);
     if (state.kind === 'diverted') return this.routeDiverted(state.tap, type, bytes, start, end);
     if (type === FrameType.dataRow && state.kind === 'running') state.exchange.row(bytes, start, end);
     else if (type === FrameType.notice) this.routeNotice(bytes, start, end);
     else if (type === FrameType.dataRow) throw protocolViolation('a row arrived outside a query');
     else this.routeMessage(parseMessage(type, bytes, start, end));
+  }
+
+  private tellObserver(
+    observer: StatementObserver,
+    type: number,
+    bytes: Buffer,
+    start: number,
+    end: number,
+  ): void {
+    const { state } = this;
+    if (type === FrameType.commandComplete) observer.completed(bytes.toString('latin1', start, end - 1));
+    else if (type === FrameType.error) observer.failed();
+    else if (type === FrameType.ready)
+      observer.ready(
+        readyStatusOf(bytes, start, end),
+        state.kind === 'running' && state.pipelined.length === 0,
+      );
   }
 
   /** Only what the pool must know is read here. */

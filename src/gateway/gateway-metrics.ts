@@ -21,11 +21,14 @@ const STATE: ReadMetric<Gateway>[] = [
   metric('pgfan_pool_backends', 'Backends that are open, opening or closing.', ({ servers }) =>
     sum(servers.all, ({ open }) => open),
   ),
-  metric('pgfan_pool_idle_backends', 'Backends that wait for a caller.', ({ fleet }) =>
-    sum(fleet.targets, ({ pool }) => pool.stats.idle),
+  metric('pgfan_pool_idle_backends', 'Backends that wait for a caller.', ({ servers }) =>
+    sum([...servers.registry.pools], ({ stats }) => stats.idle),
   ),
-  metric('pgfan_pool_waiting', "Targets that wait for their pool's or their server's limit.", ({ fleet }) =>
-    sum(fleet.targets, ({ pool }) => pool.stats.waiting),
+  metric(
+    'pgfan_pool_waiting',
+    "Targets that wait for their pool's or their server's limit.",
+    ({ servers: { registry } }) =>
+      sum([...registry.pools], ({ stats }) => stats.waiting) + registry.connectionLimits.waiting,
   ),
   metric('pgfan_servers_down', 'Servers that did not answer the latest login.', ({ servers }) =>
     sum(servers.all, ({ down }) => Number(down)),

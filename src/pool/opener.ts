@@ -1,9 +1,10 @@
+import { setMaxListeners } from 'node:events';
 import type { PoolSettings } from '../config/types.js';
 import type { BodyListener } from '../connection/backend.js';
 import type { Conninfo } from '../conninfo/conninfo.js';
 import { interruptible, type Claim } from './claim.js';
 import { dial, type Login } from './dial.js';
-import type { Outage } from './outage.js';
+import type { Outage, TryLogin } from './outage.js';
 import { PooledBackend } from './pooled-backend.js';
 import type { Server } from './server.js';
 
@@ -22,6 +23,7 @@ export interface PoolOptions {
 export class Opener {
   private readonly outage: Outage;
   private readonly shutdown = new AbortController();
+  private readonly tryLogin: TryLogin = (database) => this.probe(database);
 
   /** `onClosed` is told of each backend that was opened, when it becomes unusable. */
   constructor(
@@ -29,35 +31,58 @@ export class Opener {
     private readonly onClosed: (pooled: PooledBackend) => void,
   ) {
     this.outage = options.server.outageOf(options.conninfo);
+    this.outage.logins.add(this.tryLogin);
+    setMaxListeners(0, this.shutdown.signal);
   }
 
-  async open(claim: Claim, beyondLimit: boolean): Promise<PooledBackend> {
+  /**
+   * An interrupt ends the caller's wait but not a login that has begun, which goes to `adopt`. Otherwise short
+   * deadlines would keep a silent server from being marked down, and a slow one from ever giving a backend.
+   */
+  async open(
+    claim: Claim,
+    beyondLimit: boolean,
+    adopt: (login: Promise<PooledBackend>) => void,
+  ): Promise<PooledBackend> {
     const { server } = this.options;
     const endLogin = await server.beginLogin(claim);
     const startedAt = performance.now();
+    const abort = new AbortController();
+    let login: Promise<PooledBackend> | undefined;
     try {
-      await this.outage.pass(claim, (database) => this.probe(database));
+      await this.outage.pass(claim, this.tryLogin);
+      claim.interrupt.throwIfTriggered();
       await server.occupy(claim, beyondLimit);
-      const pooled = await this.logIn(claim);
-      if (!server.limitIsKnown) await this.askLimit(pooled, claim);
-      return pooled;
+      login = this.logIn(abort)
+        .then((pooled) => (server.limitIsKnown ? pooled : this.askLimit(pooled, abort.signal)))
+        .finally(endLogin);
+      return await interruptible(claim, login);
+    } catch (error) {
+      if (!login) endLogin();
+      else if (error === claim.interrupt.reason) adopt(this.untilStopped(login, abort));
+      throw error;
     } finally {
-      endLogin();
       claim.connectMs += performance.now() - startedAt;
     }
   }
 
-  /** Ends a probe that no caller is waiting for. */
-  stopProbing(): void {
+  /** Ends the probes and logins that no caller is waiting for. */
+  stop(): void {
+    this.outage.logins.delete(this.tryLogin);
     this.shutdown.abort();
   }
 
-  private async logIn({ interrupt }: Claim): Promise<PooledBackend> {
+  private untilStopped(login: Promise<PooledBackend>, abort: AbortController): Promise<PooledBackend> {
+    const { signal } = this.shutdown;
+    const stop = (): void => abort.abort();
+    if (signal.aborted) stop();
+    signal.addEventListener('abort', stop);
+    return login.finally(() => signal.removeEventListener('abort', stop));
+  }
+
+  private async logIn(abort: AbortController): Promise<PooledBackend> {
     const { server, conninfo } = this.options;
-    const abort = new AbortController();
-    interrupt.listen((reason) => abort.abort(reason));
     try {
-      interrupt.throwIfTriggered();
       const messageLevel = this.options.messageLevel();
       const login = await this.outage.watch(this.dial(conninfo, abort.signal, messageLevel));
       const { backend } = login;
@@ -71,18 +96,18 @@ export class Opener {
     } catch (error) {
       server.vacate();
       throw error;
-    } finally {
-      interrupt.listen(undefined);
     }
   }
 
-  private async askLimit(pooled: PooledBackend, claim: Claim): Promise<void> {
+  private async askLimit(pooled: PooledBackend, signal: AbortSignal): Promise<PooledBackend> {
     const { server, settings } = this.options;
+    const close = (): void => void pooled.backend.close();
+    signal.addEventListener('abort', close);
     try {
-      await interruptible(claim, pooled.within(settings.connectTimeoutMs, server.learnLimit(pooled)));
-    } catch (error) {
-      void pooled.backend.close();
-      throw error;
+      await pooled.within(settings.connectTimeoutMs, server.learnLimit(pooled));
+      return pooled;
+    } finally {
+      signal.removeEventListener('abort', close);
     }
   }
 

@@ -12,11 +12,14 @@ const PAUSES_AFTER_SILENCE_MS = [0, 250, 500, 1000, 2000];
 /** Silence takes a whole timeout to find, so callers wait only briefly for the probe, and it goes on without them. */
 const PROBE_PATIENCE_MS = 500;
 
+/** While no caller logs in, this finds the end of an outage. */
+const RECHECK_MS = 2500;
+
 /** A login can hang on a lock in its own database. One that does not exist is refused by any server that is alive. */
 const NO_DATABASE = 'pgfan_probe';
 
 /** Logs in and out again, to `database` if that is given. */
-type TryLogin = (database: string | undefined) => Promise<unknown>;
+export type TryLogin = (database: string | undefined) => Promise<unknown>;
 
 interface Failure {
   error: SqlError;
@@ -28,12 +31,15 @@ interface Failure {
 
 /** Whether a server answers at all. While it does not, one probe at a time stands in for every login. */
 export class Outage {
+  answeredAt = 0;
+  /** One for each open pool that it concerns. */
+  readonly logins = new Set<TryLogin>();
   private failure: Failure | undefined;
   private probe: Promise<unknown> | undefined;
-  private answeredAt = 0;
+  private rechecking = false;
 
-  get down(): boolean {
-    return this.failure !== undefined;
+  failedSince(time: number): boolean {
+    return this.logins.size > 0 && this.failure !== undefined && this.failure.at >= time;
   }
 
   /** Resolves if a login is worth trying, and otherwise rejects with the reason that the last one failed. */
@@ -49,7 +55,7 @@ export class Outage {
     if (this.failure) throw this.failure.error;
   }
 
-  /** Learns from how `login` ends. */
+  /** Learns from how `login` ends. If it is aborted, the reason must not be a SqlError. */
   async watch<Result>(login: Promise<Result>): Promise<Result> {
     const startedAt = performance.now();
     try {
@@ -74,6 +80,22 @@ export class Outage {
       : probe;
   }
 
+  /** Callers never wait for these logins and no failure of one counts, so they delay no caller's own probe. */
+  private async recheck(): Promise<void> {
+    this.rechecking = true;
+    while (this.failure && this.logins.size > 0) {
+      await sleep(RECHECK_MS, undefined, { ref: false });
+      const [tryLogin] = this.logins;
+      if (!this.failure || !tryLogin) break;
+      const answered = await tryLogin(this.failure.silent ? NO_DATABASE : undefined).then(
+        () => true,
+        (error: unknown) => error instanceof SqlError && !(error instanceof Unreachable),
+      );
+      if (answered) this.answered();
+    }
+    this.rechecking = false;
+  }
+
   private answered(): void {
     this.failure = undefined;
     this.answeredAt = performance.now();
@@ -87,5 +109,6 @@ export class Outage {
     const pauses = error.timedOut ? PAUSES_AFTER_SILENCE_MS : PAUSES_AFTER_REFUSAL_MS;
     const retryAt = at + pauses[Math.min(count, pauses.length) - 1]!;
     this.failure = { error, silent: error.timedOut, at, retryAt, count };
+    if (!this.rechecking) void this.recheck();
   }
 }

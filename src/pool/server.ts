@@ -4,6 +4,7 @@ import { interruptible, type Claim } from './claim.js';
 import { LinkedList } from './linked-list.js';
 import { Outage } from './outage.js';
 import type { PooledBackend } from './pooled-backend.js';
+import type { PoolRegistry } from './registry.js';
 import { Slots, type Release } from './slots.js';
 
 /** Until a backend has reported max_connections. It grows, up to the second figure, only while logins hang. */
@@ -42,7 +43,10 @@ export class Server {
   private readonly awaitingRoom = new Set<() => void>();
   private readonly outages = new Map<string, Outage>();
 
-  constructor(readonly address: string) {
+  constructor(
+    readonly address: string,
+    readonly registry: PoolRegistry,
+  ) {
     this.applyLimit();
   }
 
@@ -50,8 +54,11 @@ export class Server {
     return (this.configuredLimit ?? this.reportedLimit) !== undefined;
   }
 
+  /** Whether the latest login of any DSN that is still in use got no answer. */
   get down(): boolean {
-    return [...this.outages.values()].some((outage) => outage.down);
+    const outages = [...this.outages.values()];
+    const answeredAt = Math.max(...outages.map((outage) => outage.answeredAt));
+    return outages.some((outage) => outage.failedSince(answeredAt));
   }
 
   configure(maxConnections: number | undefined): void {

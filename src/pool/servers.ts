@@ -1,5 +1,6 @@
 import type { ServerConfig } from '../config/types.js';
 import type { Conninfo } from '../conninfo/conninfo.js';
+import { PoolRegistry } from './registry.js';
 import { Server } from './server.js';
 
 function addressOf({ host, port }: { host: string; port: number }): string {
@@ -8,6 +9,7 @@ function addressOf({ host, port }: { host: string; port: number }): string {
 
 /** The budget of every server in use. */
 export class Servers {
+  readonly registry = new PoolRegistry();
   private readonly byAddress = new Map<string, Server>();
   private limits = new Map<string, number>();
 
@@ -25,7 +27,7 @@ export class Servers {
     const address = addressOf(conninfo.hosts[0]!);
     let server = this.byAddress.get(address);
     if (!server) {
-      server = new Server(address);
+      server = new Server(address, this.registry);
       server.configure(this.limits.get(address));
       this.byAddress.set(address, server);
     }

@@ -44,7 +44,7 @@ test.each(['discard', 'none'])('settings hold for their request alone, with rese
   expect((await run(sql, { settings: { lock_timeout: '2s', 'app.who': `o'k; --` } })).rows).toEqual([
     ['2s', `o'k; --`],
   ]);
-  expect((await run(sql)).rows).toEqual([['0', '']]);
+  expect((await run(sql)).rows).toEqual([['0', reset === 'none' ? '' : null]]);
 
   const refused = await run('insert into t values (1)', { settings: { lock_timeout: 'soon' } });
   expect(refused).toMatchObject({

@@ -6,6 +6,8 @@ import { quoteIdentifier, quoteLiteral } from '../../sql/quote.js';
 import { portableType } from '../../values/copy-text.js';
 import { uniqueNames, type Column } from '../../values/row-encoder.js';
 import { TARGET_COLUMN } from '../output/output.js';
+import type { QueryRequest } from '../request.js';
+import { acceptsFor } from '../run/backend-needs.js';
 import type { BackendSource, Loan } from '../run/backend-source.js';
 import { formatCorrections } from '../run/wire-formats.js';
 import type { Target } from '../targets/target.js';
@@ -41,12 +43,16 @@ export class ResultsTable implements BackendSource {
     private readonly contents: () => TableContents,
   ) {}
 
-  async borrow(claim: Claim): Promise<Loan> {
+  async borrow(claim: Claim, request: QueryRequest): Promise<Loan> {
     const { pool, unavailable } = this.target;
     claim.interrupt.throwIfTriggered();
     const contents = this.contents();
     if (unavailable) throw unavailable;
-    const lease = await (this.needsSpare ? pool.acquireSpare(claim) : pool.acquire(claim));
+    const accepts = acceptsFor(request, this.target);
+    const lease = await (this.needsSpare
+      ? pool.acquireSpare(claim, accepts)
+      : pool.acquire(claim, { accepts }));
+    lease.pooled.recordTempTable();
     try {
       await interruptible(claim, load(lease.pooled.login, contents));
     } catch (error) {

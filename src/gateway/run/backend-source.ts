@@ -6,6 +6,7 @@ import { quoteIdentifier } from '../../sql/quote.js';
 import type { TransactionState } from '../outcome.js';
 import type { QueryRequest } from '../request.js';
 import type { Target } from '../targets/target.js';
+import { acceptsFor } from './backend-needs.js';
 import type { Execution } from './execution.js';
 import { sessionNameOf } from './settings.js';
 
@@ -32,9 +33,10 @@ export function borrowFromPool(
 ): Loan | Promise<Loan> {
   if (target.unavailable) throw target.unavailable;
   claim.interrupt.throwIfTriggered();
-  const lease = claim.background ? undefined : target.pool.tryAcquire();
+  const accepts = acceptsFor(request, target);
+  const lease = claim.background ? undefined : target.pool.tryAcquire(undefined, undefined, accepts);
   if (lease) return loanOf(lease, request, resets);
-  return target.pool.acquire(claim).then((lease) => loanOf(lease, request, resets));
+  return target.pool.acquire(claim, { accepts }).then((lease) => loanOf(lease, request, resets));
 }
 
 function loanOf(lease: Lease, request: QueryRequest, resets: Postponement): Loan {

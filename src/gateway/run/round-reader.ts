@@ -1,9 +1,12 @@
 import { serialize } from 'pg-protocol';
 import type { Backend, Exchange } from '../../connection/backend.js';
 import { protocolViolation, SqlError, SqlState } from '../../errors.js';
+import type { PooledBackend } from '../../pool/pooled-backend.js';
+import { backendEffectsOfAll, type BackendEffects } from '../../sql/backend-effects.js';
 import { copyColumn, copyDataAsRow } from '../../values/copy-row.js';
 import type { ServerMessage } from '../../wire/messages.js';
 import { warningBody } from '../../wire/notice-fields.js';
+import type { Target } from '../targets/target.js';
 import type { NoticeRouter } from './notice-router.js';
 import type { Round } from './plan.js';
 import { copyFromClientRefusal } from './refusals.js';
@@ -24,6 +27,8 @@ export interface RoundReport {
 }
 
 export interface RoundListeners {
+  target: Target;
+  pooled: PooledBackend;
   results: ResultRelay;
   notices: NoticeRouter;
   oversizedRow(bodyBytes: number): void;
@@ -32,6 +37,9 @@ export interface RoundListeners {
 const COMMIT_TAGS = new Set(['COMMIT', 'COMMIT PREPARED', 'PREPARE TRANSACTION']);
 const SETTING_TAGS = new Set(['SET', 'RESET', 'DISCARD ALL']);
 
+/** Null for a round that has none. A round is scanned once, however many targets run it. */
+const effectsByRound = new WeakMap<Round, BackendEffects | null>();
+
 /** Sends a round and passes its answer on as it arrives. Never rejects. */
 export function runRound(
   backend: Backend,
@@ -39,6 +47,12 @@ export function runRound(
   request: Buffer,
   to: RoundListeners,
 ): Promise<RoundReport> {
+  let effects = effectsByRound.get(round);
+  if (effects === undefined) {
+    const standardStrings = backend.parameters.get('standard_conforming_strings') !== 'off';
+    effectsByRound.set(round, (effects = backendEffectsOfAll(round.steps, { standardStrings }) ?? null));
+  }
+  if (effects) to.target.pool.willRun(to.pooled, effects);
   return new Promise((resolve) => backend.send(request, new RoundReader(backend, round, to, resolve)));
 }
 

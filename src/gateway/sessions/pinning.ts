@@ -1,7 +1,8 @@
 // Gets a session's backends: all of them or none, and without deadlock between two sessions.
+import { command } from '../../connection/command.js';
 import { messageOf, Refusal } from '../../errors.js';
-import type { Claim } from '../../pool/claim.js';
-import type { Lease } from '../../pool/pool.js';
+import { interruptible, type Claim } from '../../pool/claim.js';
+import type { BackendUse, Lease } from '../../pool/pool.js';
 import type { Server } from '../../pool/server.js';
 import type { Target } from '../targets/target.js';
 import { Pin } from './pin.js';
@@ -24,7 +25,8 @@ export async function pinAll(targets: Target[], guarded: boolean, claim: Claim):
   const pins = new Map<Target, Pin>();
   try {
     for (const target of ordered) {
-      const pin = new Pin(target, await lease(target, claim), guarded);
+      const pin = new Pin(target, await leaseForSession(target, claim), guarded);
+      pin.pooled.pinned = true;
       pins.set(target, pin);
       void pin.released.then(() => target.pool.server.promisedToSessions--);
       await pin.prepare().catch((error: unknown) => Promise.reject(unavailable(target, error)));
@@ -55,10 +57,26 @@ function promisePlaces(targets: Target[]): void {
   for (const [server, need] of needs) server.promisedToSessions += need;
 }
 
-async function lease(target: Target, claim: Claim): Promise<Lease> {
+/** A session may set temp_buffers, which a backend refuses once even a function has used a temporary table on it. */
+async function leaseForSession(target: Target, claim: Claim): Promise<Lease> {
+  const first = await lease(target, claim);
+  const { pooled } = first;
+  const { reset, connectTimeoutMs } = target.config.pool;
+  if (pooled.leases === 1 || reset === 'none') return first;
+  const asked = pooled.within(
+    connectTimeoutMs,
+    command(pooled.backend, 'SELECT pg_catalog.pg_my_temp_schema()'),
+  );
+  const [row] = await interruptible(claim, asked).catch(() => []);
+  if (row?.[0] === '0') return first;
+  first.destroy();
+  return lease(target, claim, { accepts: ({ leases }) => leases === 0 });
+}
+
+async function lease(target: Target, claim: Claim, use?: BackendUse): Promise<Lease> {
   try {
     if (target.unavailable) throw target.unavailable;
-    return await target.pool.acquire(claim);
+    return await target.pool.acquire(claim, use);
   } catch (error) {
     throw unavailable(target, error);
   }

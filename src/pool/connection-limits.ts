@@ -1,0 +1,229 @@
+// A 53300 at login means closing pgfan's own idle backends there, or waiting while it has some that will come free,
+// and otherwise trying for at most connectTimeoutMs. Only then does it fail the target.
+import { SqlError } from '../errors.js';
+import { interruptible, type Claim } from './claim.js';
+import type { Pool } from './pool.js';
+import type { PooledBackend } from './pooled-backend.js';
+
+const TOO_MANY_CONNECTIONS = '53300';
+
+/** Between logins that only test whether others have left. One such login stands for all who wait. */
+const PAUSES_MS = [25, 50, 100, 200, 400, 800];
+
+/** For this long after a refusal, a new login queues without being refused first. */
+const REMEMBER_MS = 1000;
+
+const CHECK_DEADLINES_MS = 50;
+
+/** Refused this often in the place of a closed backend, a login stops counting on pgfan's own. */
+const MAX_REFUSALS = 20;
+
+/** Whose connections count against a limit. */
+type Scope = 'role' | 'database' | 'server';
+
+export interface LoginRequest {
+  pool: Pool;
+  claim: Claim;
+  timeoutMs: number;
+  /** Its caller holds a backend, which may be the one that it would wait for. */
+  holdsBackend: boolean;
+  /** Whether a backend of its own pool can stand in for a new one. */
+  accepts: (pooled: PooledBackend) => boolean;
+  logIn: () => Promise<PooledBackend>;
+}
+
+/** What a waiter is given: a backend, the place of one that is closing, or a turn to test the limit. */
+type Grant = { pooled: PooledBackend } | { gone: Promise<void> } | 'test';
+
+interface Waiter {
+  request: LoginRequest;
+  since: number;
+  /** It waits for as long as pgfan has backends that will come free. */
+  patient: boolean;
+  resolve(grant: Grant): void;
+  reject(error: Error): void;
+}
+
+/** The limits of roles, databases and servers that have lately refused a login. */
+export class ConnectionLimits {
+  private readonly limits = new Set<ConnectionLimit>();
+
+  constructor(private readonly pools: ReadonlySet<Pool>) {}
+
+  get waiting(): number {
+    return [...this.limits].reduce((sum, { waiters }) => sum + waiters.length, 0);
+  }
+
+  /** Resolves to a new backend, or to one that the request's pool has freed meanwhile. */
+  async logIn(request: LoginRequest): Promise<PooledBackend> {
+    const { pool, claim } = request;
+    const since = performance.now();
+    let limit = this.current().find((each) => each.refuses(pool));
+    for (let refusals = 0; ;) {
+      const patient = !request.holdsBackend && refusals < MAX_REFUSALS;
+      const grant = limit && (await limit.wait(request, since, patient));
+      if (typeof grant === 'object') {
+        if ('pooled' in grant) return grant.pooled;
+        await interruptible(claim, grant.gone);
+      }
+      try {
+        const pooled = await request.logIn();
+        limit?.admitted(grant === 'test');
+        return pooled;
+      } catch (error) {
+        if (claim.interrupt.reason || !(error instanceof SqlError) || error.code !== TOO_MANY_CONNECTIONS)
+          throw error;
+        if (typeof grant === 'object') refusals++;
+        limit = this.limitOf(pool, scopeOf(error));
+        limit.refused(error);
+      }
+    }
+  }
+
+  /** Gives a backend that has come free, or its place, to the longest waiter. False if no one needs it. */
+  offer(pool: Pool, pooled: PooledBackend): boolean {
+    if (this.limits.size === 0) return false;
+    const [limit] = this.current()
+      .filter((each) => each.waiters.length > 0 && each.counts(pool))
+      .sort((a, b) => a.waiters[0]!.since - b.waiters[0]!.since);
+    limit?.give(pool, pooled);
+    return limit !== undefined;
+  }
+
+  private current(): ConnectionLimit[] {
+    for (const limit of this.limits) if (limit.expired) this.limits.delete(limit);
+    return [...this.limits];
+  }
+
+  private limitOf(pool: Pool, scope: Scope): ConnectionLimit {
+    const known = this.current().find((each) => each.scope === scope && each.refuses(pool));
+    return known ?? new ConnectionLimit(pool, scope, this.pools, this.limits);
+  }
+}
+
+/** The routine names the limit in whatever language the server speaks. */
+function scopeOf({ fields }: SqlError): Scope {
+  if (fields.routine === 'InitializeSessionUserId') return 'role';
+  return fields.routine === 'CheckMyDatabase' ? 'database' : 'server';
+}
+
+/** One limit as one role meets it, since superusers and reserved slots make it differ between roles. */
+class ConnectionLimit {
+  /** The longest waiting first. */
+  readonly waiters: Waiter[] = [];
+  private error!: SqlError;
+  private refusedAt = 0;
+  private refusalsInRow = 0;
+  private testAt = 0;
+  /** The last time that waiting had a prospect: pgfan had a backend that would come free, or a login got through. */
+  private progressAt = performance.now();
+  private timer: NodeJS.Timeout | undefined;
+
+  constructor(
+    private readonly origin: Pool,
+    readonly scope: Scope,
+    private readonly pools: ReadonlySet<Pool>,
+    private readonly limits: Set<ConnectionLimit>,
+  ) {}
+
+  get expired(): boolean {
+    return this.waiters.length === 0 && performance.now() - this.refusedAt > REMEMBER_MS;
+  }
+
+  /** Whether the pool's backends count against it. */
+  counts(pool: Pool): boolean {
+    const { conninfo } = this.origin;
+    if (this.scope === 'role' && pool.conninfo.user !== conninfo.user) return false;
+    if (this.scope === 'database' && pool.conninfo.database !== conninfo.database) return false;
+    return pool.sharesServerWith(this.origin) === true;
+  }
+
+  refuses(pool: Pool): boolean {
+    return pool.conninfo.user === this.origin.conninfo.user && this.counts(pool);
+  }
+
+  refused(error: SqlError): void {
+    this.error = error;
+    this.refusedAt = performance.now();
+    this.testAt = this.refusedAt + PAUSES_MS[Math.min(this.refusalsInRow++, PAUSES_MS.length - 1)]!;
+  }
+
+  /** After a test, there may be room for the next waiter too. */
+  admitted(wasTest: boolean): void {
+    this.progressAt = performance.now();
+    if (!wasTest) return;
+    this.refusalsInRow = this.testAt = 0;
+    if (this.waiters.length === 0) this.limits.delete(this);
+    else this.serve();
+  }
+
+  async wait(request: LoginRequest, since: number, patient: boolean): Promise<Grant> {
+    const { interrupt } = request.claim;
+    const { waiters } = this;
+    interrupt.throwIfTriggered();
+    this.limits.add(this);
+    try {
+      return await new Promise<Grant>((resolve, reject) => {
+        const waiter = { request, since, patient, resolve, reject };
+        waiters.splice(waiters.findLastIndex((other) => other.since <= since) + 1, 0, waiter);
+        interrupt.listen((reason) => this.fail(waiter, reason));
+        this.serve();
+      });
+    } finally {
+      interrupt.listen(undefined);
+    }
+  }
+
+  /** `pooled` is in no one's use, and someone waits. */
+  give(pool: Pool, pooled: PooledBackend): void {
+    const waiter = this.waiters.shift()!;
+    const { request } = waiter;
+    if (waiter.patient) this.progressAt = performance.now();
+    const suits = request.pool === pool && request.accepts(pooled);
+    waiter.resolve(suits ? { pooled } : { gone: pooled.backend.close() });
+  }
+
+  private serve(): void {
+    clearTimeout(this.timer);
+    const { waiters } = this;
+    const pools = [...this.pools].filter((pool) => pool.hasBackends && this.counts(pool));
+    while (waiters.length > 0 && this.giveIdle(pools));
+
+    const now = performance.now();
+    if (pools.some((pool) => pool.willFreeBackend)) this.progressAt = now;
+    for (const waiter of [...waiters]) {
+      const { claim, timeoutMs } = waiter.request;
+      const from = waiter.patient ? Math.max(claim.since, this.progressAt) : waiter.since;
+      if (now - from >= timeoutMs) this.fail(waiter, this.failure(timeoutMs));
+    }
+    if (waiters.length > 0 && now >= this.testAt) {
+      this.testAt = now + PAUSES_MS.at(-1)!;
+      waiters.shift()!.resolve('test');
+    }
+    if (waiters.length > 0)
+      this.timer = setTimeout(() => this.serve(), Math.min(this.testAt - now, CHECK_DEADLINES_MS));
+  }
+
+  /** Takes from the first waiter's own pool if it can, and otherwise the backend that has been idle longest. */
+  private giveIdle(pools: Pool[]): boolean {
+    const own = this.waiters[0]!.request.pool;
+    const rank = (pool: Pool): number => (pool === own ? -1 : pool.idleSince!);
+    const idle = pools.filter((pool) => pool.idleSince !== undefined);
+    if (idle.length === 0) return false;
+    const pool = idle.reduce((best, each) => (rank(each) < rank(best) ? each : best));
+    this.give(pool, pool.takeOldestIdle());
+    return true;
+  }
+
+  private fail(waiter: Waiter, error: Error): void {
+    const index = this.waiters.indexOf(waiter);
+    if (index < 0) return;
+    this.waiters.splice(index, 1);
+    waiter.reject(error);
+  }
+
+  private failure(timeoutMs: number): SqlError {
+    const hint = `No connection came free within pool.connectTimeoutMs (${timeoutMs} ms). Close sessions or other clients, or raise the limit.`;
+    return this.error.with({ hint: this.error.fields.hint ?? hint });
+  }
+}
