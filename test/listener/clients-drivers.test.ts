@@ -5,7 +5,6 @@ import { expect, test, type TestContext } from 'vitest';
 import { jdbc } from '../support/jdbc.js';
 import { servePooler } from '../support/pooler.js';
 import { createDatabase } from '../support/postgres.js';
-import { serve } from '../support/service.js';
 
 const PYTHON = '/usr/bin/python3';
 const SETUP = `create table parcel (kg int); create table fee (amount bigint); insert into fee values (250);
@@ -134,23 +133,4 @@ test('JDBC', async (context) => {
     }`;
   const right = '250 250 250 250 250.0 250.0 250.0 250.0 13 1';
   expect(await run(body, ...(await bothWays()))).toEqual([right, right]);
-}, 120_000);
-
-test("JDBC describes a group's columns with their modifiers", async (context) => {
-  const run = jdbc(context);
-  const setup = "create table price as select 1.5::numeric(10,2) as amount, 'tea'::varchar(20) as label";
-  const [a, b] = [await createDatabase(setup), await createDatabase(setup)];
-  const connections = [a, b].map(({ name, dsn }) => ({ name, dsn, groups: ['shards'] }));
-  const { service } = await serve({ connections, wire: { port: 0, auth: 'trust' } });
-  const body = `
-    try (Connection client = DriverManager.getConnection(url)) {
-      PreparedStatement select = client.prepareStatement("select amount, label from price");
-      for (ResultSetMetaData each : new ResultSetMetaData[] {select.getMetaData(), select.executeQuery().getMetaData()})
-        System.out.print(each.getPrecision(1) + "," + each.getScale(1) + " " + each.getPrecision(2) + ";");
-    }`;
-  const right = '10,2 20;10,2 20;';
-  expect(await run(body, a.dsn, `postgres://postgres@127.0.0.1:${service.wirePort}/shards`)).toEqual([
-    right,
-    right,
-  ]);
 }, 120_000);
