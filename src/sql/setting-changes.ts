@@ -28,7 +28,7 @@ export interface SettingChanges {
   altersLexing: boolean;
 }
 
-const SUSPECT = /(?:^|[;/\n])\s*set\b|reset|discard|set_config|\bdo\b|pg_settings/i;
+const SUSPECT = /(?:^|[;/\n])[^\S\n]*set\b|reset|discard|set_config|\bdo\b|pg_settings/i;
 const OF_LEXING = /^(?:standard_conforming_strings|client_encoding)$/;
 const OF_LITERALS =
   /^(?:datestyle|intervalstyle|timezone\w*|lc_monetary|array_nulls|xmloption|transform_null_equals)$/;

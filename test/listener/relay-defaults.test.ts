@@ -75,3 +75,9 @@ test('a reset that pgfan cannot follow is refused', async () => {
   }
   expect(await client.value('show search_path')).toBe('shop,public');
 });
+
+test('what is added to a query for its resets has a bound', async () => {
+  const client = await (await servePooler()).login({ application_name: 'x'.repeat(60) });
+  await expect(client.rows('reset all;'.repeat(20_000))).rejects.toMatchObject({ code: '54000' });
+  expect(await client.value('reset all; show application_name')).toBe('x'.repeat(60));
+});

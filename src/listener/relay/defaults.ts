@@ -6,12 +6,15 @@ import { FrameType } from '../../wire/messages.js';
 import { message } from '../../wire/replies.js';
 import { LABELS } from '../client-settings.js';
 import { HIDDEN_STEP, HIDDEN_SYNC, type Expectation, type Outcome } from './expectations.js';
-import { closeOf, parseOf, SCRATCH, send, type Line } from './line.js';
+import { closeOf, parseOf, refuse, SCRATCH, send, type Line } from './line.js';
 import { literal } from './residue.js';
 
 type Defaults = ReadonlyMap<string, string>;
 
 const NOTHING = Buffer.alloc(0);
+
+/** Of the statements that are put into one query. */
+const MAX_ADDED_BYTES = 1024 * 1024;
 
 /** RESET ALL leaves these. They are set last and in this order, since either may take away a right. */
 const IDENTITY = ['session_authorization', 'role'];
@@ -62,11 +65,20 @@ export function sendQueryWithResets(
   { resets, isOneStatement }: SettingChanges,
   expectation: Expectation,
 ): boolean {
-  const additions = resets
+  const { defaults } = line.residue;
+  const additions: (Reset & { statements: string[] })[] = [];
+  let addedBytes = 0;
+  for (const reset of resets) {
     // Among other statements, DISCARD ALL fails.
-    .filter(({ name }) => isOneStatement || name !== DISCARD_ALL)
-    .map((reset) => ({ ...reset, statements: restoring(reset, line.residue.defaults) }))
-    .filter(({ statements }) => statements.length > 0);
+    const statements = isOneStatement || reset.name !== DISCARD_ALL ? restoring(reset, defaults) : [];
+    if (statements.length === 0) continue;
+    additions.push({ ...reset, statements });
+    addedBytes += statements.join(';').length;
+    if (addedBytes <= MAX_ADDED_BYTES) continue;
+    const problem = 'this query resets startup parameters too often; send it in several parts';
+    refuse(line, new SqlError(SqlState.overLimit, problem), expectation);
+    return true;
+  }
   if (additions.length === 0) return false;
   if (isOneStatement) {
     send(line, message('Q', body), followedByQuery(line, expectation, additions[0]!.statements));
