@@ -222,6 +222,14 @@ describe.each([true, false])('with transaction: %s', (transaction) => {
     expect([await send(target, '1'), await send(target, '2', { sql })]).toEqual(['skipped', 'skipped']);
   });
 
+  test('keys outlast SQL that drops their table and then fails', async () => {
+    await send('red', '1');
+    expect(await send('red', '2', { sql: 'drop table pgfan_applied; select 1 / 0' })).toMatchObject({
+      code: '22012',
+    });
+    expect([await send('red', '1'), await send('red', '2')]).toEqual(['skipped', 'applied']);
+  });
+
   test.each([
     `set session authorization ${alice}; ${COUNT}`,
     `set session authorization ${alice}; ${COUNT}; set default_transaction_read_only = on`,

@@ -179,7 +179,12 @@ export class Execution implements RoundListeners, SideLookup {
       this.markSent();
       facts.alreadyApplied = !(await once.lock(this.job.claim.interrupt));
     }
-    for (const round of plan.rounds) if (!facts.alreadyApplied) await this.sendRound(plan, round);
+    try {
+      for (const round of plan.rounds) if (!facts.alreadyApplied) await this.sendRound(plan, round);
+    } catch (error) {
+      if (once && locksKey) await once.keepEarlierKeys();
+      throw error;
+    }
     if (once && locksKey && !facts.alreadyApplied && backend.transaction === 'I') await once.record();
     this.appliedSettings ||= guarded;
   }

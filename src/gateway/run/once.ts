@@ -148,6 +148,25 @@ export class Once {
     }, 'READ WRITE');
   }
 
+  /** After statements that commit one by one have failed, perhaps having dropped the table. Never rejects. */
+  async keepEarlierKeys(): Promise<void> {
+    const { schema, table: old } = this.tenancy.home;
+    if (!this.saved || this.backend.closedBy) return;
+    const restoring = async (): Promise<void> => {
+      await this.survey(false);
+      if (this.tenancy.home.schema !== schema || this.tenancy.home.table?.oid === old!.oid) return;
+      if (!this.tenancy.home.table) await this.createHome();
+      await this.restore(old!, this.tenancy.home.table!);
+    };
+    // The SQL's own error is the one to report.
+    try {
+      if (this.backend.transaction !== 'I') await command(this.backend, 'ROLLBACK');
+      await this.asLogin(restoring, 'READ WRITE');
+    } catch {
+      return;
+    }
+  }
+
   /** Says in an old table's comment whose it is, so that it is still known once a default has changed. */
   private async nameTenant(): Promise<void> {
     const { home, survey } = this.tenancy;
@@ -270,12 +289,15 @@ export class Once {
         : `SELECT ${setLocal('search_path', dsnPath)}`;
     const answer = await command(
       backend,
-      `${path}; SELECT pg_catalog.to_json(pg_catalog.current_schemas(false)), source
+      `${path}; SELECT pg_catalog.to_json(pg_catalog.current_schemas(false)), source, setting
         FROM pg_catalog.pg_settings WHERE name OPERATOR(pg_catalog.=) 'search_path';
       SET LOCAL search_path = pg_catalog, pg_temp;
       SELECT current_user, to_json(ARRAY[${names.join(', ')}]::name[])`,
     );
-    const [[pathJson, source], [role, givenJson]] = answer.slice(-2) as [[string, string], [string, string]];
+    const [[pathJson, source, setting], [role, givenJson]] = answer.slice(-2) as [
+      [string, string, string],
+      [string, string],
+    ];
     const loginPath = (JSON.parse(pathJson) as string[]).filter(
       (name) => !NO_TENANT.has(name) && !name.startsWith('pg_temp_'),
     );
@@ -290,7 +312,10 @@ export class Once {
     // "$user" stands for a schema only if there is one, so `"$user", public` is not a tenant for each role.
     this.skippedUser = given[0] === '$user' && given.length > 1 && !mayCreateIn.has(resolved[0]!);
     const schema = resolved[this.skippedUser ? 1 : 0];
-    const isRoleDefault = source === 'user' || source === 'database user';
+    const isRoleDefault =
+      source === 'user' ||
+      source === 'database user' ||
+      (loginPath[0] === role && parseSearchPath(setting).includes('$user'));
     const survey: Survey = {
       role,
       schema,

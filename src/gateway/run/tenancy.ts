@@ -16,6 +16,7 @@ export interface Survey {
   schema: string | undefined;
   /** The schemas that exist on the DSN's search_path, or else on the default one. */
   loginPath: string[];
+  /** `role` also stands for a default that leads to the role's "$user" schema. */
   pathFrom: 'dsn' | 'role' | 'database';
   /** Of `schema`, `public` and the first of `loginPath`: those that exist, and whether tables may be created there. */
   mayCreateIn: Map<string, boolean>;
@@ -59,8 +60,7 @@ export class Tenancy {
     const [current] = loginPath;
     this.onPath = loginPath.flatMap((schema) => this.tableIn(schema) ?? []);
     this.legacyTable = this.onPath.find(({ legacy }) => legacy);
-    if (pathFrom !== 'dsn' && current !== 'public' && (pathFrom === 'role' || current === role))
-      this.roleSchema = current;
+    if (pathFrom === 'role' && current !== 'public') this.roleSchema = current;
     this.roleTable =
       tables.find(({ tenant }) => tenant?.kind === 'role' && tenant.role === role) ??
       tables.find(({ tenant, schema }) => !tenant && schema === this.roleSchema);
