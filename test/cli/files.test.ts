@@ -1,8 +1,9 @@
+import { execFileSync } from 'node:child_process';
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
 import { readSql } from '../../src/cli/query/sql-source.js';
-import { createDatabase } from '../support/postgres.js';
+import { createDatabase, sharedPostgres } from '../support/postgres.js';
 import { tempFolder } from '../support/process.js';
 import { serveForFile } from '../support/service.js';
 import { pgfan, start } from './support.js';
@@ -46,6 +47,12 @@ test.each([
   ['a position, in a dry run', '\n\nselect nope', ['--dry-run'], /2\.sql:3: select nope\n/],
   ['no position', 'select 1;\ndrop table nope', [], /2\.sql:2: drop table nope\n\n/],
   ['no position, with once', 'select 1;\ndrop table nope', ['--once', 'k'], /2\.sql:2: drop table nope\n\n/],
+  [
+    'no position, after a dump',
+    '\\restrict k\ndrop table nope;\n\\unrestrict k',
+    [],
+    /2\.sql:2: drop table nope;\n\n/,
+  ],
   ['a statement', 'select 1;\nselect 1 / 0', ['--no-transaction'], /2\.sql:2: select 1 \/ 0\n\n/],
   [
     'rows held back',
@@ -111,4 +118,31 @@ test("pg_dump's two psql commands pass untouched, and no others", async () => {
     await expect(
       readSql(undefined, saved({ '1.sql': 'select 1', '2.sql': `${text}\n${line}\n` })),
     ).rejects.toThrow(/2\.sql:5: .* is a psql command/);
+});
+
+test('the output of pg_dump -s loads, alone and before another file', async () => {
+  const dumpOf = ({ dsn }) =>
+    execFileSync(join(sharedPostgres().binDir, 'pg_dump'), ['-s', dsn], { encoding: 'utf8' });
+  const withoutKeys = (dump: string) => dump.replace(/^\\(un)?restrict .*$/gm, '');
+  const dump = dumpOf(
+    await createDatabase(`create table folder (id serial primary key, path text default 'd:\\');
+      create function one() returns int language plpgsql as $$ begin return 1; end $$`),
+  );
+  for (const files of [{ 'dump.sql': dump }, { 'dump.sql': dump, 'then.sql': 'select public.one()' }]) {
+    const copy = await createDatabase();
+    expect(await run(files, '-q', '-d', `copy=${copy.dsn}`)).toMatchObject({ code: 0, stderr: '' });
+    expect(withoutKeys(dumpOf(copy))).toBe(withoutKeys(dump));
+  }
+});
+
+test('a file may set how the strings of the next are read', async () => {
+  const files = {
+    '1.sql': 'set standard_conforming_strings = off',
+    '2.sql': `select 'it\\'s' as s`,
+    '3.sql': `select 'd:\\\\' as s`,
+  };
+  expect(await run(files, '--format', 'csv')).toMatchObject({
+    code: 0,
+    stdout: `pgfan_target,s\r\ndb,it's\r\ndb,d:\\\r\n`,
+  });
 });

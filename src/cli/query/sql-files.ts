@@ -1,6 +1,6 @@
 // Several files as one script.
 import { SetupError } from '../../errors.js';
-import { splitStatements } from '../../sql/statements.js';
+import { splitScript } from '../../sql/statements.js';
 import type { ScanOptions } from '../../sql/tokenizer.js';
 
 export interface SqlFile {
@@ -38,7 +38,7 @@ export function joinFiles(files: SqlFile[], scan: ScanOptions): { text: string; 
 }
 
 function refuseUnfinished(files: SqlFile[], scan: ScanOptions): void {
-  const statements = splitStatements(files.map(({ text }) => text).join(SEPARATOR), scan);
+  const { statements } = splitScript(files.map(({ text }) => text).join(SEPARATOR), scan);
   let fileStart = 0;
   let next = 0;
   for (const { file, text } of files.slice(0, -1)) {

@@ -2,7 +2,7 @@ import { basename } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import { decodeText, readTextFile } from '../../config/text-file.js';
 import { SetupError } from '../../errors.js';
-import { splitStatements } from '../../sql/statements.js';
+import { splitScript } from '../../sql/statements.js';
 import { Tokenizer } from '../../sql/tokenizer.js';
 import { safeLine } from '../terminal/safe-text.js';
 import type { Style } from '../terminal/style.js';
@@ -136,7 +136,7 @@ export function pointAt(
  * statement that returned a database's own types, so after one that can return rows the failure may lie further on.
  */
 export function pointAfter(source: SqlSource, completed: number, style: Style): string[] {
-  const [next, later] = splitStatements(source.text, SCAN).slice(completed, completed + 2);
+  const [next, later] = splitScript(source.text, SCAN).statements.slice(completed, completed + 2);
   if (!next) return [];
   const { start, end } = new Tokenizer(next.text, SCAN).next()!;
   const mayReturnRows = ROWS_START.test(next.text.slice(start, end)) || /\breturning\b/i.test(next.text);
@@ -163,7 +163,7 @@ function shorten(characters: string[], width: number): string[] {
 }
 
 function startOfStatement(sql: string, index: number | undefined): number | undefined {
-  const statement = index === undefined ? undefined : splitStatements(sql, SCAN)[index];
+  const statement = index === undefined ? undefined : splitScript(sql, SCAN).statements[index];
   if (!statement) return undefined;
   return indexOfCodePoint(sql, statement.offset) + new Tokenizer(statement.text, SCAN).next()!.start;
 }
