@@ -104,9 +104,10 @@ test.runIf(process.platform === 'linux')(
     // The first use of stdout and of Node's own thread pool opens things that last.
     console.log(process.listenerCount('exit'));
     await cycle();
-    const before = await held();
+    const before = (await held()).replace(/"timers":\\d+/, '"timers":0');
     await cycle();
-    for (let tries = 0; tries < 100 && (await held()) !== before; tries++) await sleep(20);
+    // Node's own cache of the Date header keeps a timer for up to a second.
+    for (let tries = 0; tries < 150 && (await held()) !== before; tries++) await sleep(20);
     console.log(process.listenerCount('exit'));
     console.log(before);
     console.log(await held());`);
