@@ -1,7 +1,7 @@
 import type { Backend } from '../connection/backend.js';
 import { command } from '../connection/command.js';
 import { messageOf, SqlError, SqlState } from '../errors.js';
-import type { BackendEffects } from '../sql/backend-effects.js';
+import { asSetStatements, backendEffectsOfAll, type BackendEffects } from '../sql/backend-effects.js';
 import type { CommandWatcher } from './command-watcher.js';
 import type { DatabaseFacts } from './database-facts.js';
 import type { Login } from './dial.js';
@@ -64,6 +64,12 @@ export class PooledBackend {
     (this.made ??= new LastingState()).add(effects);
     this.changedExtensions ||= effects.createsExtension;
     this.resetAuthorization ||= effects.resetsAuthorization;
+  }
+
+  /** The same for settings that pgfan gives it on a caller's behalf. */
+  recordSettings(names: Iterable<string>): void {
+    const effects = backendEffectsOfAll(asSetStatements(names), { standardStrings: true });
+    if (effects) this.record(effects);
   }
 
   recordTempTable(): void {

@@ -89,6 +89,11 @@ export function backendEffectsOfAll(
   return scan?.effects;
 }
 
+/** Statements that stand for settings which are given in another way. They are only for scanning. */
+export function asSetStatements(names: Iterable<string>): SqlText[] {
+  return [...names].map((name) => ({ text: `SET "${name.replaceAll('"', '""')}"` }));
+}
+
 class Scan {
   readonly effects: BackendEffects = {
     outlastsDiscard: false,

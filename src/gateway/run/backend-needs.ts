@@ -1,6 +1,11 @@
 // Which used backends a request may run on, given what earlier callers left that DISCARD ALL does not clear.
 import type { PooledBackend } from '../../pool/pooled-backend.js';
-import { backendEffectsOfAll, type BackendEffects, type SqlText } from '../../sql/backend-effects.js';
+import {
+  asSetStatements,
+  backendEffectsOfAll,
+  type BackendEffects,
+  type SqlText,
+} from '../../sql/backend-effects.js';
 import type { QueryRequest } from '../request.js';
 import type { Target } from '../targets/target.js';
 
@@ -40,9 +45,7 @@ function textsOf(
   request: QueryRequest,
   { sql = [], params = request.params }: Pick<QueryRequest, 'sql' | 'params'>,
 ): SqlText[] {
-  const settings = Object.keys(request.settings ?? {}).map((name) => ({
-    text: `SET "${name.replaceAll('"', '""')}"`,
-  }));
+  const settings = asSetStatements(Object.keys(request.settings ?? {}));
   if (typeof sql === 'string') return [...settings, { text: sql, params }];
   const statements = sql.map((item) =>
     typeof item === 'string' ? { text: item } : { text: item.sql, params: item.params },
