@@ -38,8 +38,6 @@ export function setting(text: string, earlier: Record<string, string> = {}): Rec
   if (name === undefined) throw new InvalidArgumentError('It must be NAME=VALUE, such as lock_timeout=2s.');
   // Postgres takes a setting's name in any case.
   const known = Object.keys(earlier).find((key) => key.toLowerCase() === name.trim().toLowerCase());
-  if (known !== undefined && earlier[known] !== value)
-    throw new InvalidArgumentError(`${known} is already set to another value.`);
   return { ...earlier, [known ?? name.trim()]: value };
 }
 

@@ -1,8 +1,8 @@
 // Calls in which commander would drop a flag in silence.
 import { CommanderError, Option, type Command } from 'commander';
-import { names, repeated, setting } from './flags.js';
 
-const ACCUMULATING_PARSERS: unknown[] = [names, repeated, setting];
+/** Each says what is to run, or where, so a second value would drop work. Of other flags, the last value holds. */
+const SINGLE_VALUED = ['--config', '--url', '--once', '--reduce', '--reduce-on'];
 
 /** Call it once `program` has all its commands. `args` are those that it will parse. */
 export function refuseLostFlags(program: Command, args: string[]): void {
@@ -19,7 +19,7 @@ export function refuseLostFlags(program: Command, args: string[]): void {
 
 function refuseSecondValues(command: Command): void {
   for (const option of command.options) {
-    if (!option.required || ACCUMULATING_PARSERS.some((parser) => parser === option.parseArg)) continue;
+    if (!SINGLE_VALUED.includes(option.long ?? '')) continue;
     let first: string | undefined;
     command.on(`option:${option.name()}`, (text: string) => {
       if ((first ??= text) !== text) command.error(`${option.long} takes one value, but is given two`);

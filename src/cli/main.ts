@@ -81,6 +81,9 @@ addJobsCommand(program);
 addConnectionsCommand(program);
 addNoticesCommand(program);
 
+// A reader such as `head` may leave before the help has been written.
+program.on('beforeAllHelp', () => process.stdout.on('error', () => undefined));
+
 const args = shieldComments(program, process.argv.slice(2));
 refuseLostFlags(program, args);
 

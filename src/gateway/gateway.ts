@@ -97,6 +97,7 @@ export class Gateway {
     await Promise.all([...dispatcher.running].map(({ done }) => done));
     clearTimeout(timer);
     await Promise.all([this.fleet.close(), nextTurn()]);
+    this.jobs.retention.close();
   }
 
   private tellObservers(fanOut: FanOut): void {

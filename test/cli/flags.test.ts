@@ -21,20 +21,22 @@ const run = (...args: string[]) => pgfan(args, { PGFAN_URL: url });
 test.each([
   ['query --once 1 --once 2 select', '--once takes one value'],
   ['query -c a.yaml --config=b.yaml select', '--config takes one value'],
-  ['query -s work_mem=1MB -s Work_Mem=2MB select', 'work_mem is already set'],
+  ['query --reduce a --reduce b select', '--reduce takes one value'],
   ['query --label --dry-run select', '--label has no value'],
   ['query --detach --fail-on-drift select', 'cannot go with --fail-on-drift'],
   ['check -c a.yaml -c b.yaml', '--config takes one value'],
-  ['serve --port 1 --port 2', '--port takes one value'],
   [`jobs --url ${url}/a list --url ${url}/b`, '--url takes one value'],
-  ['jobs --status ok --status error', '--status takes one value'],
-  ['connections set eu1 --log off --log debug', '--log takes one value'],
 ])('a flag is not lost in silence: %#', async (call, message) => {
   expect(await run(...call.split(' '))).toMatchObject({
     code: 2,
     stdout: '',
     stderr: expect.stringContaining(message),
   });
+});
+
+test("a later value overrides a wrapper script's default", async () => {
+  const flags = '-t eu1 --format json --format csv -s work_mem=1MB -s Work_Mem=2MB'.split(' ');
+  expect((await run('query', ...flags, 'show work_mem')).stdout).toBe('pgfan_target,work_mem\r\neu1,2MB\r\n');
 });
 
 test('one value may be given twice, and a value may look like a flag', async () => {

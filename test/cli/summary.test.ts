@@ -181,7 +181,7 @@ test('an answer too large for JSON is refused whole', async () => {
 });
 
 test('advice fits the cause', () => {
-  const fix = (code: string, message: string) => likelyFix({ code, message, fields: {} });
+  const fix = (code: string, message: string) => likelyFix({ code, message });
   expect(fix('28000', 'no pg_hba.conf entry for host')).toContain('Add a line');
   expect(fix('08001', 'getaddrinfo ENOTFOUND db')).toContain('DNS');
   expect(fix('08001', 'timed out after 10 ms while asking for TLS')).toContain('firewalls');

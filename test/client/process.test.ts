@@ -96,6 +96,7 @@ test.runIf(process.platform === 'linux')(
     async function cycle() {
       const gateway = await createGateway({ connections, notices: { sinks, workers: 2, spool: { dir: 'spool' } } });
       await gateway.query({ targets: '*', sql: "do $$ begin raise notice 'n'; end $$" });
+      await gateway.jobs.wait((await gateway.jobs.submit({ targets: 'a', sql: 'select 1' })).id);
       await gateway.sessions.open({ targets: 'a' });
       await gateway.close({ drainMs: 0 });
       const broken = { sinks: [sinks[0], { name: 'bad', type: 'file', path: 'no/such/folder' }], spool: { dir: 'spool' } };

@@ -72,7 +72,8 @@ test('docker-compose accepts the file, and refuses it without a secret', async (
 test(
   "the image's command serves the compose file's settings and sample data",
   { timeout: 90_000 },
-  async () => {
+  async ({ skip }) => {
+    skip(!findProgram('curl') || !findProgram('jq'), 'curl and jq are not both on the PATH');
     const addresses = await Promise.all(
       SHARDS.map(async (name) => [name.toUpperCase(), await startShard(name)]),
     );
@@ -106,11 +107,9 @@ test(
     // `once` makes a table, which the role must be allowed to.
     expect((await query({ sql: 'alter table orders add note text', once: 'note' })).status).toBe('ok');
 
-    if (findProgram('curl') && findProgram('jq')) {
-      const examples = examplesIn(readPage('docs/deployment.md'));
-      const printed = await runExamples(examples, { ...SECRETS, PGFAN_URL: url, no_proxy: '127.0.0.1' });
-      expect(printed).toEqual(examples.map(({ prints }) => prints));
-    }
+    const examples = examplesIn(readPage('docs/deployment.md'));
+    const printed = await runExamples(examples, { ...SECRETS, PGFAN_URL: url, no_proxy: '127.0.0.1' });
+    expect(printed).toEqual(examples.map(({ prints }) => prints));
 
     const job = (await call('POST', '/v1/jobs', { targets: 'shard1', sql: 'select pg_sleep(600)' })).body.id;
     child.kill('SIGTERM');

@@ -181,10 +181,12 @@ describe('any input', () => {
   const unit = fc.constantFrom(...pieces, 'create function ', ' begin atomic ');
 
   test('statements lie in order at their offsets, and each splits into itself', () => {
+    let seen = 0;
     fc.assert(
       fc.property(fc.string({ unit, maxLength: 40, size: 'max' }), fc.boolean(), (sql, standard) => {
         let end = 0;
         for (const statement of split(sql, standard)) {
+          seen++;
           expect(statement.offset).toBeGreaterThanOrEqual(end);
           end = statement.offset + [...statement.text].length;
           expect([...sql].slice(statement.offset, end).join('')).toBe(statement.text);
@@ -193,6 +195,7 @@ describe('any input', () => {
       }),
       { seed: 2, numRuns: 3000 },
     );
+    expect(seen).toBeGreaterThan(1000);
   });
 
   // Recursion would overflow on these, and a quadratic scan would outlast the test.

@@ -41,7 +41,11 @@ const FIXES: [RegExp, string][] = [
   [/target_session_attrs/, 'List a host of the wanted kind, or relax target_session_attrs.'],
 ];
 
-export function likelyFix({ code, message, fields }: SqlError): string {
+export function likelyFix({
+  code,
+  message,
+  fields = {},
+}: Pick<SqlError, 'code' | 'message'> & Partial<SqlError>): string {
   // An error without a severity is pgfan's own, and its hint is the fix.
   if (fields.hint && !fields.severity) return fields.hint;
   const found = FIXES.find(([pattern]) => pattern.test(`${code} ${message}`));

@@ -54,7 +54,9 @@ export function addQueryCommand(program: Command): void {
       'commit each statement by itself, as VACUUM and CREATE INDEX CONCURRENTLY need',
     )
     .addOption(
-      new Option('--once <key>', 'apply at most once per database under this key').conflicts('readOnly'),
+      new Option('--once <key>', 'apply at most once per database or schema under this key').conflicts(
+        'readOnly',
+      ),
     )
     .option('--label <text>', 'shown in job lists and logs');
 

@@ -60,6 +60,10 @@ export class Retention {
     this.recordBytes -= job.recordBytes;
   }
 
+  close(): void {
+    clearTimeout(this.timer);
+  }
+
   private drop(job: Job, cause: EvictionCause): void {
     this.forget(job);
     this.evict(job, cause);
