@@ -37,7 +37,13 @@ export class Residue {
 }
 
 export function residueOf(pooled: PooledBackend): Residue {
-  return (pooled.residue ??= new Residue(pooled.login.droppedSettings)) as Residue;
+  return (pooled.residue ??= new Residue(setAfterLogin(pooled))) as Residue;
+}
+
+/** What the pool has set, because a proxy kept it from the login. */
+function setAfterLogin({ login, backend }: PooledBackend): ReadonlyMap<string, string> {
+  const name = login.restore && backend.parameters.get('application_name');
+  return name ? new Map([['application_name', name], ...login.droppedSettings]) : login.droppedSettings;
 }
 
 export function isDressed(
