@@ -41,9 +41,12 @@ async function answerFor(target: Target, settings: ClientSettings, claim: Claim)
   try {
     await dress(lease.pooled, settings, undefined, target.config.pool.connectTimeoutMs);
     const parameters = new Map(lease.pooled.backend.parameters);
-    const known = answers.get(pool.loginParameters!) ?? new Map<string, Parameters>();
+    const latest = pool.loginParameters;
+    // The server's defaults have changed meanwhile.
+    if (!latest || lease.pooled.mustClose) return parameters;
+    const known = answers.get(latest) ?? new Map<string, Parameters>();
     if (known.size >= MAX_SIGNATURES) known.clear();
-    answers.set(pool.loginParameters!, known.set(settings.signature, parameters));
+    answers.set(latest, known.set(settings.signature, parameters));
     return parameters;
   } finally {
     lease.putBack();

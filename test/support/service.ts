@@ -79,6 +79,7 @@ export function copies(count: number, dsn: string, more: object = {}) {
 /** The statements that pgfan is running in a database now. */
 export async function activeQueries(db: { query(sql: string): Promise<any[]> }): Promise<string[]> {
   const rows = await db.query(`select query from pg_stat_activity
-    where datname = current_database() and application_name = 'pgfan' and state = 'active' and query <> 'DISCARD ALL'`);
+    where datname = current_database() and application_name = 'pgfan' and state = 'active' and query <> 'DISCARD ALL'
+      and query not like '/* pgfan reset */%'`);
   return rows.map(({ query }) => query);
 }

@@ -1,11 +1,15 @@
 // Logs in to a server once, to learn whether it takes a password.
 import { connect } from '../../connection/connect.js';
 import type { Conninfo } from '../../conninfo/conninfo.js';
+import { SqlError } from '../../errors.js';
 import type { Target } from '../../gateway/targets/target.js';
 import { newClaim, type Claim } from '../../pool/claim.js';
 import { Slots, type Release } from '../../pool/slots.js';
 
 const CHECKS_PER_SERVER = 8;
+
+/** Postgres checks these limits once it has taken the password. Making room is then the task of the user's pool. */
+const LIMITS_AFTER_AUTHENTICATION = ['InitializeSessionUserId', 'CheckMyDatabase', 'InitPostgres'];
 
 /** So that guesses at one user's password leave room for other users. */
 const NEW_PASSWORDS_PER_USER = 4;
@@ -46,6 +50,11 @@ export class PasswordChecks {
 }
 
 async function logInOnce(conninfo: Conninfo, timeoutMs: number): Promise<void> {
-  const backend = await connect(conninfo, { timeoutMs, maxMessageBytes: 64 * 1024 });
-  await backend.close();
+  try {
+    const backend = await connect(conninfo, { timeoutMs, maxMessageBytes: 64 * 1024 });
+    await backend.close();
+  } catch (error) {
+    const isFull = error instanceof SqlError && error.code === '53300';
+    if (!isFull || !LIMITS_AFTER_AUTHENTICATION.includes(error.fields.routine ?? '')) throw error;
+  }
 }

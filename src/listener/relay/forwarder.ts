@@ -1,5 +1,6 @@
 // A client's messages on their way to a backend: passed on as bytes, but for the names of prepared statements.
 import { serialize } from 'pg-protocol';
+import { backendEffectsOf } from '../../sql/backend-effects.js';
 import {
   NO_EFFECTS,
   sessionEffectsOf,
@@ -164,7 +165,8 @@ export class Forwarder {
     const sql = bytes.toString('latin1', start, endOfString(bytes, start, end));
     const effects = sessionEffectsOf(sql, this.host);
     const settings = effects === NO_EFFECTS ? undefined : settingChangesOf(sql, this.host);
-    return settings ? { ...effects, settings } : effects;
+    const backend = backendEffectsOf(sql, this.host);
+    return (settings ?? backend) ? { ...effects, settings, backend } : effects;
   }
 
   private draft(line: Line | undefined, name: string, definition: Buffer, effects: Effects): Prepared {
@@ -195,6 +197,7 @@ export class Forwarder {
       if (expectations.unsynced && !inBatch) send(line, serialize.sync(), HIDDEN_SYNC);
     }
     if (effects.state) this.host.pin(effects.state);
+    if (effects.backend) line.willRun(effects.backend);
     // A simple query destroys the unnamed statement.
     const settled = this.statements.hasUnnamed ? this.changeUnnamed(line, undefined) : undefined;
     const plain: Expectation = settled ? { kind: 'query', settled } : QUERY;
@@ -245,6 +248,7 @@ export class Forwarder {
     if (!this.putOnBackend(line, name, prepared)) return 'wait';
     const effects = prepared?.effects;
     if (effects?.state) this.host.pin(effects.state);
+    if (effects?.backend) line.willRun(effects.backend);
     if (effects && (effects.settings || dropsStatements(effects)))
       (line.watchedPortals ??= new Map()).set(portal, effects);
     else line.watchedPortals?.delete(portal);

@@ -1,5 +1,6 @@
 // The way to the backend that a client has now, and the messages that put the client's statements on it.
 import type { SqlError } from '../../errors.js';
+import type { BackendEffects } from '../../sql/backend-effects.js';
 import { FrameType } from '../../wire/messages.js';
 import { message, replies } from '../../wire/replies.js';
 import { Description, lexingChanged, resultChanged, STALE_STATEMENT_ROUTINE } from './description.js';
@@ -33,6 +34,8 @@ export interface Line {
   restoring: number;
   /** Ends the client, which would go on with the wrong settings. */
   failRestoring(): void;
+  /** Tells the pool of SQL that is about to run. */
+  willRun(effects: BackendEffects): void;
 }
 
 /** Names are bytes in the client's encoding, kept one character a byte. */

@@ -5,6 +5,7 @@ import { messageLevelOf, type Target } from '../../gateway/targets/target.js';
 import type { NoticeTap } from '../../notices/pipeline.js';
 import type { Lease } from '../../pool/pool.js';
 import { DISCARD_ALL } from '../../pool/pooled-backend.js';
+import type { BackendEffects } from '../../sql/backend-effects.js';
 import type { StateKind } from '../../sql/session-state.js';
 import { bytesToCome, HEADER_BYTES } from '../../wire/frames.js';
 import { FrameType, isRow } from '../../wire/messages.js';
@@ -166,6 +167,15 @@ export class Link implements Line, FrameTap {
     if (changed)
       for (const [name, before] of changed) if (this.backend.parameters.get(name) !== before) return 'set';
     return undefined;
+  }
+
+  willRun(effects: BackendEffects): void {
+    this.target.pool.willRun(this.lease.pooled, effects);
+  }
+
+  /** Its client keeps the backend until it leaves. */
+  keep(): void {
+    this.lease.pooled.pinned = true;
   }
 
   putBack(): void {

@@ -181,7 +181,7 @@ export class Relay implements Conversation, LinkOwner, Lessee {
     if (link.restoreSettings()) return;
     const leftBehind = link.takeStock();
     if (leftBehind) this.pin(leftBehind);
-    if (this.pinning.holds) return;
+    if (this.pinning.holds) return link.keep();
     this.state = FREE;
     link.putBack();
   }

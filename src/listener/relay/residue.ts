@@ -81,6 +81,7 @@ export async function dress(
       : [setConfig(name, value)],
   );
   residue.unnamed = undefined;
+  pooled.recordSettings(settings.values.keys());
   await pooled.within(timeoutMs, command(pooled.backend, calls.map((call) => `SELECT ${call};`).join('')));
   residue.settings = settings;
   if (messageLevel !== undefined || before.has(MESSAGE_LEVEL) || settings.values.has(MESSAGE_LEVEL))

@@ -1,6 +1,7 @@
 // A client's prepared statements by name, as its own server process would hold them.
 import { createHash } from 'node:crypto';
 import { SqlError, SqlState } from '../../errors.js';
+import type { BackendEffects } from '../../sql/backend-effects.js';
 import type { SessionEffects } from '../../sql/session-state.js';
 import type { SettingChanges } from '../../sql/setting-changes.js';
 import type { Description } from './description.js';
@@ -20,6 +21,7 @@ export function tick(): number {
 
 export interface Effects extends SessionEffects {
   settings?: SettingChanges;
+  backend?: BackendEffects;
 }
 
 export interface Prepared {
