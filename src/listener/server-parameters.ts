@@ -2,6 +2,7 @@
 import type { Target } from '../gateway/targets/target.js';
 import type { Claim } from '../pool/claim.js';
 import { ClientSettings } from './client-settings.js';
+import { planFor, settingsToSet } from './relay/login-settings.js';
 import { dress, WIRE_USE } from './relay/residue.js';
 
 type Parameters = ReadonlyMap<string, string>;
@@ -37,9 +38,16 @@ async function answerFor(target: Target, settings: ClientSettings, claim: Claim)
   }
 
   if (target.unavailable) throw target.unavailable;
-  const lease = await pool.acquire(claim, WIRE_USE);
+  // Only a login without a client's settings tells the pool what the server reports by itself.
+  const plan = atLogin && planFor(settings, pool);
+  const lease = await pool.acquire(claim, { ...WIRE_USE, loginSettings: plan?.atLogin });
   try {
-    await dress(lease.pooled, settings, undefined, target.config.pool.connectTimeoutMs);
+    await dress(
+      lease.pooled,
+      plan ? settingsToSet(lease.pooled, plan) : settings,
+      undefined,
+      target.config.pool.connectTimeoutMs,
+    );
     const parameters = new Map(lease.pooled.backend.parameters);
     const latest = pool.loginParameters;
     // The server's defaults have changed meanwhile.

@@ -19,6 +19,10 @@ type Settings = ReadonlyMap<string, string>;
 
 export interface Login {
   backend: Backend;
+  /** The server got the startup options. */
+  gotOptions?: boolean;
+  /** The signature of the caller's settings that went with them. */
+  settingsSignature?: string;
   /** The server process's own pid. Behind a proxy, `backend.pid` is only a key for cancels. */
   pid: number;
   /** Settings of the DSN that a proxy kept from the server, so that they are not the session's defaults. */
@@ -109,6 +113,10 @@ async function checkSession(
   const answer = await askServer(backend);
   if (!answer && !conninfo.options) return login;
   const arrived = digest !== undefined && answer?.[1] === digest;
+  if (arrived) {
+    login.gotOptions = true;
+    login.settingsSignature = options.loginSettings?.signature;
+  }
   if (arrived && Number(answer[0]) === backend.pid) return login;
 
   const droppedSettings = arrived ? NO_SETTINGS : findDropped(conninfo);

@@ -7,6 +7,7 @@ import { dial, type Login } from './dial.js';
 import type { Outage, TryLogin } from './outage.js';
 import { PooledBackend } from './pooled-backend.js';
 import type { Server } from './server.js';
+import type { LoginSettings } from './startup.js';
 
 export interface PoolOptions {
   conninfo: Conninfo;
@@ -43,6 +44,7 @@ export class Opener {
     claim: Claim,
     beyondLimit: boolean,
     adopt: (login: Promise<PooledBackend>) => void,
+    loginSettings?: LoginSettings,
   ): Promise<PooledBackend> {
     const { server } = this.options;
     const endLogin = await server.beginLogin(claim);
@@ -53,7 +55,7 @@ export class Opener {
       await this.outage.pass(claim, this.tryLogin);
       claim.interrupt.throwIfTriggered();
       await server.occupy(claim, beyondLimit);
-      login = this.logIn(abort)
+      login = this.logIn(abort, loginSettings)
         .then((pooled) => (server.limitIsKnown ? pooled : this.askLimit(pooled, abort.signal)))
         .finally(endLogin);
       return await interruptible(claim, login);
@@ -80,11 +82,11 @@ export class Opener {
     return login.finally(() => signal.removeEventListener('abort', stop));
   }
 
-  private async logIn(abort: AbortController): Promise<PooledBackend> {
+  private async logIn(abort: AbortController, loginSettings?: LoginSettings): Promise<PooledBackend> {
     const { server, conninfo } = this.options;
     try {
       const messageLevel = this.options.messageLevel();
-      const login = await this.outage.watch(this.dial(conninfo, abort.signal, messageLevel));
+      const login = await this.outage.watch(this.dial(conninfo, abort.signal, messageLevel, loginSettings));
       const { backend } = login;
       if (backend.closedBy) throw backend.closedBy;
       const pooled = new PooledBackend(login, messageLevel);
@@ -121,9 +123,23 @@ export class Opener {
     await backend.close();
   }
 
-  private dial(conninfo: Conninfo, signal: AbortSignal, messageLevel: string): Promise<Login> {
+  private dial(
+    conninfo: Conninfo,
+    signal: AbortSignal,
+    messageLevel: string,
+    loginSettings?: LoginSettings,
+  ): Promise<Login> {
     const { behindPooler, settings, maxMessageBytes, onStrayNotice: onNotice } = this.options;
     const timeoutMs = settings.connectTimeoutMs;
-    return dial({ conninfo, behindPooler, messageLevel, maxMessageBytes, timeoutMs, signal, onNotice });
+    return dial({
+      conninfo,
+      behindPooler,
+      messageLevel,
+      maxMessageBytes,
+      timeoutMs,
+      signal,
+      onNotice,
+      loginSettings,
+    });
   }
 }

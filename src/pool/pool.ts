@@ -13,6 +13,7 @@ import type { Postponement } from './postponement.js';
 import type { PoolRegistry } from './registry.js';
 import type { Server } from './server.js';
 import type { Release } from './slots.js';
+import type { LoginSettings } from './startup.js';
 
 /** A reset takes a round trip and a login several, so a caller waits this long for a reset under way. */
 const RESET_PATIENCE_MS = 50;
@@ -31,6 +32,8 @@ type Accepts = (pooled: PooledBackend) => boolean;
 
 export interface BackendUse {
   keepsResidue?: boolean;
+  /** The backend logs in with these, and goes only to callers who ask for the same. */
+  loginSettings?: LoginSettings;
   /** Whether a used backend will do. By default, only one that has inherited nothing. A new one always does. */
   accepts?: Accepts;
 }
@@ -170,7 +173,7 @@ export class Pool {
 
   /** The usual case of `acquire` without its promises: nothing to wait for, and an idle backend that `suits`. */
   tryAcquire(
-    suits: (pooled: PooledBackend) => boolean = ({ residue }) => !residue,
+    suits: (pooled: PooledBackend) => boolean = (pooled) => !pooled.residue && pooled.loggedInWith(undefined),
     slot?: Release,
     accepts: Accepts = inheritedNothing,
   ): Lease | undefined {
@@ -199,7 +202,8 @@ export class Pool {
   }
 
   private async lease(claim: Claim, freeSlot: Release, use: BackendUse, spare: boolean): Promise<Lease> {
-    const { keepsResidue = false, accepts = inheritedNothing } = use;
+    const { keepsResidue = false, accepts: acceptsState = inheritedNothing, loginSettings } = use;
+    const accepts: Accepts = (pooled) => pooled.loggedInWith(loginSettings) && acceptsState(pooled);
     const isReady: Accepts = (pooled) =>
       !pooled.backend.closedBy && !pooled.mustClose && (keepsResidue || !pooled.residue) && accepts(pooled);
     let adopted: Promise<unknown> | undefined;
@@ -216,7 +220,7 @@ export class Pool {
         timeoutMs: this.conninfo.connectTimeoutMs ?? this.options.settings.connectTimeoutMs,
         holdsBackend: spare,
         accepts: isReady,
-        logIn: () => this.openAnother(claim, spare, (shelved) => void (adopted = shelved)),
+        logIn: () => this.openAnother(claim, spare, (shelved) => void (adopted = shelved), loginSettings),
       });
       return this.leaseOf(pooled, freeSlot);
     } catch (error) {
@@ -231,6 +235,7 @@ export class Pool {
     claim: Claim,
     spare: boolean,
     onAdopted: (shelved: Promise<void>) => void,
+    loginSettings: LoginSettings | undefined,
   ): Promise<PooledBackend> {
     const { defaultsVersion } = this;
     // Any idle backend is one that this caller cannot use.
@@ -240,7 +245,7 @@ export class Pool {
       onAdopted(login.then((pooled) => this.shelve(this.enlist(pooled, defaultsVersion))));
     this.logins++;
     try {
-      return this.enlist(await this.opener.open(claim, spare, adopt), defaultsVersion);
+      return this.enlist(await this.opener.open(claim, spare, adopt, loginSettings), defaultsVersion);
     } finally {
       this.logins--;
     }
@@ -254,6 +259,7 @@ export class Pool {
     this.registry.pools.add(this);
     pooled.facts = this.facts;
     pooled.mustClose = defaultsVersion !== this.defaultsVersion;
+    if (pooled.login.settingsSignature !== undefined) return pooled;
     const known = this.latestLogin;
     if (known && known.defaultsVersion > defaultsVersion) return pooled;
     if (known?.defaultsVersion !== defaultsVersion || !isDeepStrictEqual(parameters, known.parameters))

@@ -7,6 +7,7 @@ import type { DatabaseFacts } from './database-facts.js';
 import type { Login } from './dial.js';
 import { LastingState } from './lasting-state.js';
 import type { Link } from './linked-list.js';
+import type { LoginSettings } from './startup.js';
 
 export const DISCARD_ALL = 'DISCARD ALL';
 
@@ -57,6 +58,11 @@ export class PooledBackend {
   /** A caller's own SQL may have taken away the role that the login had. */
   get mayHaveLostRole(): boolean {
     return this.resetAuthorization && this.losesRole;
+  }
+
+  /** Whether its defaults are the ones asked for, or a proxy allows no others. */
+  loggedInWith(settings: LoginSettings | undefined): boolean {
+    return !this.login.gotOptions || this.login.settingsSignature === settings?.signature;
   }
 
   /** Notes what SQL that is about to run leaves behind. */

@@ -6,7 +6,15 @@ import { parseStartupOptions } from '../connection/startup-options.js';
 import type { Conninfo } from '../conninfo/conninfo.js';
 import { SqlError, SqlState } from '../errors.js';
 
+/** Settings that a caller needs as the session's defaults. */
+export interface LoginSettings {
+  readonly values: ReadonlyMap<string, string>;
+  /** The same for the same values. */
+  readonly signature: string;
+}
+
 export interface DialOptions {
+  loginSettings?: LoginSettings;
   conninfo: Conninfo;
   /** The connection has `pooler: transaction`. */
   behindPooler: boolean;
@@ -52,7 +60,9 @@ export async function startUp(
     try {
       const startup = await startUpAt(level, options, parameters);
       if (acceptedLevels.size >= MAX_ACCEPTED_LEVELS) acceptedLevels.clear();
-      if (level !== first) acceptedLevels.set(key, level);
+      // A caller's own settings may be what was refused.
+      const holdsForAll = !options.loginSettings || level === 'withoutConnectionCheck';
+      if (level !== first && holdsForAll) acceptedLevels.set(key, level);
       return startup;
     } catch (error) {
       const lower = error instanceof SqlError && levelAfter(level, error, conninfo);
@@ -74,12 +84,19 @@ async function startUpAt(
     ? createHash('sha256').update(switches.join(' ')).digest('hex').slice(0, 16)
     : undefined;
   if (digest) switches.push(switchOf([OPTIONS_DIGEST, digest]));
-  const backend = await connect({ ...conninfo, options: switches.join(' ') }, { ...options, startup });
+  // A parameter of its own would hold over a switch.
+  const given = digest ? options.loginSettings?.values : undefined;
+  const timeZone = given?.get('timezone') ?? conninfo.timeZone;
+  const backend = await connect(
+    { ...conninfo, timeZone, options: switches.join(' ') },
+    { ...options, startup },
+  );
   return { backend, digest };
 }
 
 /** DISCARD ALL returns to the startup options, so what pgfan needs of a backend costs nothing for each query. */
-function switchesAt(level: Level, { conninfo, behindPooler, messageLevel }: DialOptions): string[] {
+function switchesAt(level: Level, options: DialOptions): string[] {
+  const { conninfo, behindPooler, messageLevel, loginSettings } = options;
   const ofDsn = conninfo.options ? [conninfo.options] : [];
   if (level === 'none') return [];
   if (level === 'dsnOnly' || behindPooler) return ofDsn;
@@ -90,11 +107,12 @@ function switchesAt(level: Level, { conninfo, behindPooler, messageLevel }: Dial
     ...ofDsn,
     ...(conninfo.timeZone ? [switchOf(['TimeZone', conninfo.timeZone])] : []),
     switchOf(['client_min_messages', messageLevel]),
+    ...[...(loginSettings?.values ?? [])].map(switchOf),
   ];
 }
 
 function switchOf([name, value]: readonly [string, string]): string {
-  return `-c ${name}=${value.replace(/[\s\\]/g, '\\$&')}`;
+  return `-c ${`${name}=${value}`.replace(/[\s\\]/g, '\\$&')}`;
 }
 
 /** The level to try after `error`, if the error is about the options and leaving some out can help. */

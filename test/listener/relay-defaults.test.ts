@@ -66,9 +66,42 @@ async function expectAsDirect(resets: string[], setup?: string) {
 
 test('a reset gives what it gives directly', () => expectAsDirect(RESETS), 120_000);
 
+test('so does one inside a statement, a DO block or a function', async () => {
+  const setup = `create function forget() returns text language plpgsql as
+    $$ begin reset search_path; reset role; reset app.tenant; return current_setting('search_path'); end $$`;
+  const nested = [
+    "select set_config('search_path', null, true), set_config('datestyle', null, true)",
+    "select set_config('app.' || 'tenant', nullif('', ''), false)",
+    'do $$ begin reset search_path; reset role; end $$',
+    'select forget()',
+  ];
+  await expectAsDirect(nested, setup);
+}, 120_000);
+
+test('clients with what drivers send by default share a backend, and others get their own login', async () => {
+  const pooler = await servePooler();
+  const plain = await pooler.login();
+  const pid = 'select pg_backend_pid()';
+  const { TimeZone } = plain.parameters;
+  const driver = await pooler.login({
+    TimeZone: TimeZone!,
+    DateStyle: 'ISO',
+    extra_float_digits: '3',
+    client_encoding: 'UTF8',
+    application_name: 'x',
+  });
+  expect(await driver.value(pid)).toBe(await plain.value(pid));
+  const odd = await pooler.login({ options: String.raw`-c app.note=a\ -c\ work_mem=7MB` });
+  expect(await odd.value('show app.note')).toBe('a -c work_mem=7MB');
+  expect((await pooler.run("select current_setting('app.note', true)")).rows).toEqual([[null]]);
+  await expect(
+    pooler.login({ 'a.b=1 -c work_mem': '7MB' }).then((client) => client.value('show work_mem')),
+  ).resolves.not.toBe('7MB');
+});
+
 test('a reset that pgfan cannot follow is refused', async () => {
-  const client = await (await servePooler()).login(STARTUP);
-  for (const sql of ["select set_config('search_path', null, true)", 'do $$ begin reset all; end $$']) {
+  const client = await (await servePooler()).login({ ...STARTUP, client_encoding: 'LATIN1' });
+  for (const sql of ["select set_config('client_encoding', null, true)", 'do $$ begin reset all; end $$']) {
     const refusal = { C: '0A000', M: expect.stringContaining('startup value') };
     expect(errorOf(await client.ask(send.query(sql)))).toMatchObject(refusal);
     expect(errorOf(await client.ask(...extended(sql), send.sync))).toMatchObject(refusal);

@@ -47,8 +47,9 @@ export function unrestorable({ residue }: Line, { nestedResets }: SettingChanges
   const { defaults } = residue;
   // Every backend logs in with UTF8.
   const isLost = (name: string): boolean =>
-    !LABELS.has(name) &&
-    !(name === 'client_encoding' && /^'?(?:utf-?8|unicode)'?$/i.test(defaults.get(name)!));
+    name === 'client_encoding'
+      ? !/^'?(?:utf-?8|unicode)'?$/i.test(defaults.get(name)!)
+      : !residue.gotOptions && !LABELS.has(name);
   const lost = [...new Set(nestedResets)].flatMap((reset) => namesTakenBy(reset, defaults)).find(isLost);
   if (lost === undefined) return undefined;
   return new SqlError(

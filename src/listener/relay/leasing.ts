@@ -7,6 +7,7 @@ import type { Guest } from '../../pool/lobby.js';
 import type { Lease } from '../../pool/pool.js';
 import type { Release } from '../../pool/slots.js';
 import type { Visit } from '../visit.js';
+import { planFor, settingsToSet } from './login-settings.js';
 import { dress, isDressed, WIRE_USE } from './residue.js';
 
 /** Looked up for every transaction, since a reload may have replaced it or taken it from the user. */
@@ -20,7 +21,11 @@ export function targetOf({ gateway, identity, database }: Visit): Target {
 
 export function leaseAtOnce({ settings }: Visit, target: Target, slot?: Release): Lease | undefined {
   const level = messageLevelOf(target.notices);
-  return target.pool.tryAcquire((pooled) => isDressed(pooled, settings, level), slot);
+  const plan = planFor(settings, target.pool);
+  return target.pool.tryAcquire(
+    (pooled) => pooled.loggedInWith(plan.atLogin) && isDressed(pooled, settingsToSet(pooled, plan), level),
+    slot,
+  );
 }
 
 /** Is told exactly once how its wait ended, and never before the wait's constructor has returned. */
@@ -69,9 +74,10 @@ export class LeaseWait implements Guest {
 
   private async prepare(claim: Claim, slot: Release): Promise<Lease> {
     const { pool, notices, config } = this.target;
-    const lease = await pool.acquireWith(slot, claim, WIRE_USE);
+    const plan = planFor(this.lessee.visit.settings, pool);
+    const lease = await pool.acquireWith(slot, claim, { ...WIRE_USE, loginSettings: plan.atLogin });
     try {
-      const { settings } = this.lessee.visit;
+      const settings = settingsToSet(lease.pooled, plan);
       await dress(lease.pooled, settings, messageLevelOf(notices), config.pool.connectTimeoutMs);
       return lease;
     } catch (error) {

@@ -28,7 +28,13 @@ export class Residue {
   readonly statements = new Map<string, Preparation>();
 
   /** `ofDsn` has the DSN's settings that a proxy kept from the login. */
-  constructor(readonly ofDsn: ReadonlyMap<string, string>) {}
+  constructor(
+    readonly ofDsn: ReadonlyMap<
+      string,
+      string
+    > /** What is SET on it leaves the meaning of SQL as the login had it, the encoding apart. */,
+    readonly gotOptions: boolean,
+  ) {}
 
   /** The values that a reset must return to, and that the server does not know as defaults. */
   get defaults(): ReadonlyMap<string, string> {
@@ -37,7 +43,7 @@ export class Residue {
 }
 
 export function residueOf(pooled: PooledBackend): Residue {
-  return (pooled.residue ??= new Residue(setAfterLogin(pooled))) as Residue;
+  return (pooled.residue ??= new Residue(setAfterLogin(pooled), pooled.login.gotOptions === true)) as Residue;
 }
 
 /** What the pool has set, because a proxy kept it from the login. */
