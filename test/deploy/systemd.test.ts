@@ -14,6 +14,6 @@ test('systemd finds nothing wrong with the unit', ({ skip }) => {
   expect(status, stderr).toBe(0);
 });
 
-test('the docs show the unit that is shipped', () => {
-  expect(readPage('docs/deployment.md')).toContain('```ini\n' + readPage(UNIT) + '```');
+test('the docs link the unit that is shipped', () => {
+  expect(readPage('docs/deployment.md')).toContain(`](../${UNIT})`);
 });
