@@ -1,7 +1,7 @@
 // The piscina task that formats for a sink with more than one worker.
 import { Piscina } from 'piscina';
-import { Ring, type RingMemory } from '../src/notices/ring.js';
-import { SpanFormatter, type Span } from './delivery/format.js';
+import { RingBuffer, type RingMemory } from '../src/notices/ring-buffer.js';
+import { BlockFormatter, type BlockRange } from './delivery/block-formatter.js';
 
 export interface FormatterData {
   ring: RingMemory;
@@ -9,9 +9,9 @@ export interface FormatterData {
 }
 
 const data = Piscina.workerData as FormatterData;
-const ring = new Ring(data.ring);
-const formatters = data.buffers.map((buffer) => new SpanFormatter(ring, buffer));
+const ring = new RingBuffer(data.ring);
+const formatters = data.buffers.map((buffer) => new BlockFormatter(ring, buffer));
 
-export default function format({ span, buffer }: { span: Span; buffer: number }): number {
-  return formatters[buffer]!.format(span);
+export default function format({ range, buffer }: { range: BlockRange; buffer: number }): number {
+  return formatters[buffer]!.format(range);
 }

@@ -2,13 +2,13 @@
 import { parentPort, workerData } from 'node:worker_threads';
 import { LineWriter, openWithoutBlocking, pauseForReader } from '../src/telemetry/line-writer.js';
 import { LogCell, type LogThreadData } from '../src/telemetry/log-cells.js';
-import { Turn } from '../src/telemetry/turn.js';
+import { WriteLock } from '../src/telemetry/write-lock.js';
 
-/** About 50 ms of pauses: a reader that is merely busy does not cost the last lines before an exit. */
+/** Stderr counts as refusing after this many tries, about 50 ms, so a busy reader still gets the last lines. */
 const TRIES_BEFORE_REFUSED = 30;
 
-const { cells, turn } = workerData as LogThreadData;
-const stderr = new LineWriter(openWithoutBlocking(2), new Turn(turn));
+const { cells, lock } = workerData as LogThreadData;
+const stderr = new LineWriter(openWithoutBlocking(2), new WriteLock(lock));
 let written = Promise.resolve();
 
 parentPort!.on('message', (lines: string[]) => {
@@ -25,13 +25,13 @@ async function writeLine(line: Buffer): Promise<void> {
 }
 
 function tryWrite(line: Buffer): boolean {
-  Atomics.add(cells, LogCell.callEdges, 1);
+  Atomics.add(cells, LogCell.writeSequence, 1);
   try {
     return stderr.write(line) > 0;
   } catch {
-    // A full disk may recover, and there is nowhere to report it.
+    // The line is retried, because a full disk may recover and the error cannot be logged.
     return false;
   } finally {
-    Atomics.add(cells, LogCell.callEdges, 1);
+    Atomics.add(cells, LogCell.writeSequence, 1);
   }
 }

@@ -1,4 +1,4 @@
-// How notices.bufferBytes is divided. Every buffer here is allocated once, at this size.
+// Divides notices.bufferBytes among the sinks and their buffers. Each buffer is allocated once, at the size given here.
 import type { NoticesConfig } from '../config/types.js';
 import { MAX_ESCAPE_GROWTH } from '../values/json-string.js';
 
@@ -6,43 +6,43 @@ const KB = 1024;
 const MB = 1024 * KB;
 
 const LARGEST_NOTICE_BYTES = MB;
-const LARGEST_SLAB_BYTES = 64 * KB;
+const LARGEST_BLOCK_BYTES = 64 * KB;
 const SMALLEST_BUFFER_BYTES = 64 * KB;
 /** Offsets into a ring are 32-bit integers. */
 const LARGEST_RING_BYTES = 2047 * MB;
-/** Room in a line buffer for the longest source, escaped. */
+/** A line buffer keeps this much room for the longest source JSON. */
 const SOURCE_ROOM_BYTES = 16 * KB;
 
 /** By severity, how full a queue may be and still take a notice. The last tenth is the reserve for WARNINGs. */
 export const FILL_LIMITS = [0.7, 0.8, 0.9, 0.9, 1];
 
 /** One sink's part of the budget. */
-export interface Share {
-  /** The ring that the gathering thread fills. */
+export interface SinkBudget {
+  /** The size of the queue, which is the ring that the main thread fills. */
   queueBytes: number;
-  /** With a spool, the ring between it and the sink. */
-  feedBytes: number;
-  /** Each worker's buffer for formatted lines. */
+  /** The size of the ring between the spool and the sink, or 0 without a spool. */
+  deliveryRingBytes: number;
+  /** The size of each worker's buffer for formatted lines. */
   linesBytes: number;
-  /** A slab takes no further notice past this size. */
-  slabBytes: number;
+  /** A block takes no further notice past this size. */
+  blockBytes: number;
   /** A larger notice is cut, so that its line fits `linesBytes` however much of it needs escaping. */
   noticeBytes: number;
 }
 
-export function shareOf({ bufferBytes, sinks, workers, spool }: NoticesConfig): Share {
+export function sinkBudgetOf({ bufferBytes, sinks, workers, spool }: NoticesConfig): SinkBudget {
   const total = bufferBytes / Math.max(sinks.length, 1);
   const linesBytes = bounded(
     total / 4 / workers,
     LARGEST_NOTICE_BYTES * MAX_ESCAPE_GROWTH + SOURCE_ROOM_BYTES,
   );
-  const feedBytes = spool ? bounded(total / 8, LARGEST_RING_BYTES) : 0;
-  const queueBytes = bounded(total - linesBytes * workers - feedBytes, LARGEST_RING_BYTES);
+  const deliveryRingBytes = spool ? bounded(total / 8, LARGEST_RING_BYTES) : 0;
+  const queueBytes = bounded(total - linesBytes * workers - deliveryRingBytes, LARGEST_RING_BYTES);
   return {
     queueBytes,
-    feedBytes,
+    deliveryRingBytes,
     linesBytes,
-    slabBytes: Math.min(LARGEST_SLAB_BYTES, Math.floor(queueBytes / 64)),
+    blockBytes: Math.min(LARGEST_BLOCK_BYTES, Math.floor(queueBytes / 64)),
     noticeBytes: Math.floor((linesBytes - SOURCE_ROOM_BYTES) / MAX_ESCAPE_GROWTH),
   };
 }

@@ -1,11 +1,11 @@
 import type { Verbosity } from '../config/types.js';
 import type { ByteWriter } from '../values/byte-writer.js';
 import { SEVERITY_NAMES, type Severity } from '../wire/notice-fields.js';
-import { CODE, Fields, Literal, MESSAGE, OPTIONAL_FIELDS } from './fields.js';
+import { ByteLiteral, CODE, MESSAGE, NoticeFieldIndex, OPTIONAL_FIELDS } from './field-index.js';
 
-const OPENINGS = SEVERITY_NAMES.map((name) => new Literal(`"severity":"${name}","code":"`));
-const MESSAGE_KEY = new Literal(',"message":"');
-const fields = new Fields();
+const OPENINGS = SEVERITY_NAMES.map((name) => new ByteLiteral(`"severity":"${name}","code":"`));
+const MESSAGE_KEY = new ByteLiteral(',"message":"');
+const fields = new NoticeFieldIndex();
 
 /** Writes a NoticeResponse body as the members of a JSON object, without braces, for a caller's answer. */
 export function writeNoticeFields(

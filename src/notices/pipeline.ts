@@ -1,26 +1,29 @@
-// Takes notices from the gathering thread to the sinks. docs/notices.md describes the whole.
+// Takes notices from the main thread to the sinks. docs/notices.md describes the whole.
 import type { Writable } from 'node:stream';
 import type { Logger } from 'pino';
-import type { NoticesConfig } from '../config/types.js';
+import type { NoticeLevel, NoticesConfig, Verbosity } from '../config/types.js';
 import { SetupError } from '../errors.js';
-import { shareOf } from './budget.js';
-import { NoticeCutter } from './cut.js';
+import { thresholdOf, type Severity } from '../wire/notice-fields.js';
+import { sinkBudgetOf } from './budget.js';
+import { NoticeCutter } from './cutter.js';
+import { encodeSource, type NoticeSource } from './lines.js';
+import type { RingWriter } from './ring-writer.js';
 import { allocateSink, Sink, type SinkStats } from './sink.js';
 import { Spool } from './spool.js';
-import { Follower, type TailFilter } from './tail.js';
-import { NoticeTap, type NoticeSource, type Outlets } from './tap.js';
-import type { Backlog } from './tasks.js';
+import { TailFollower, type TailFilter } from './tail.js';
+import type { RecoveredRange } from './worker-protocol.js';
 
-export type { NoticeSource, NoticeTap, SinkStats, TailFilter };
+export type { SinkStats, TailFilter };
 
-/** A sink that takes longer to open counts as down. A spool must be read before a notice can be numbered. */
+/** A sink that takes longer than this to open counts as down. */
 const SINK_START_MS = 10_000;
+/** The start fails if the spool takes longer than this, because new notices are numbered from the spool's end. */
 const SPOOL_START_MS = 30_000;
 
-/** Of the time that closing may take, the end is kept for stopping the sinks and then the spool. */
-const STOP_PART = 0.05;
+/** The fraction of the close timeout that is reserved for stopping the sinks, and again for stopping the spool. */
+const STOP_FRACTION = 0.05;
 
-const NO_BACKLOG: Backlog = { from: { line: 0, notice: 0 }, to: { line: 0, notice: 0 } };
+const NOTHING_RECOVERED: RecoveredRange = { from: { line: 0, notice: 0 }, to: { line: 0, notice: 0 } };
 
 /** For each sink, received = filtered + written + dropped + pending. */
 interface NoticeStats {
@@ -31,8 +34,72 @@ interface NoticeStats {
   sinks: SinkStats[];
 }
 
+export interface NoticeLogOptions {
+  target: string;
+  queryId?: string;
+  /** The label appears on every line. */
+  label?: string;
+  /** The owner appears on no line. The live tail filters by it. */
+  owner?: string;
+  log: NoticeLevel;
+  verbosity: Verbosity;
+}
+
+/** The counters and the consumers that all sources of one pipeline share. */
+interface PipelineState {
+  received: number;
+  filtered: number;
+  readonly cutter: NoticeCutter;
+  readonly ringWriters: RingWriter[];
+  followers: TailFollower[];
+}
+
+/** Logs the notices of one query on one target. */
+export class NoticeTap implements NoticeSource {
+  readonly target: string;
+  readonly owner: string | undefined;
+  readonly verbosity: Verbosity;
+  private readonly threshold: number;
+  private cachedSourceJson: Buffer | undefined;
+
+  constructor(
+    private readonly state: PipelineState,
+    private readonly options: NoticeLogOptions,
+  ) {
+    this.target = options.target;
+    this.owner = options.owner;
+    this.verbosity = options.verbosity;
+    this.threshold = thresholdOf(options.log);
+  }
+
+  get sourceJson(): Buffer {
+    return (this.cachedSourceJson ??= encodeSource(this.target, this.options.queryId, this.options.label));
+  }
+
+  /** Takes a terminated NoticeResponse body, which need not outlive the call. */
+  push(bytes: Buffer, start: number, end: number, severity: Severity): void {
+    const { state } = this;
+    state.received++;
+    if (severity < this.threshold) {
+      state.filtered++;
+    } else if (end - start <= state.cutter.limit) {
+      this.dispatch(bytes, start, end, severity);
+    } else {
+      const body = state.cutter.cut(bytes, start, end);
+      this.dispatch(body, 0, body.length, severity);
+    }
+  }
+
+  private dispatch(bytes: Buffer, start: number, end: number, severity: Severity): void {
+    const { ringWriters, followers } = this.state;
+    for (const ringWriter of ringWriters) ringWriter.add(this, bytes, start, end, severity);
+    for (const follower of followers) follower.add(this, bytes, start, end, severity);
+  }
+}
+
+/** Owns the sinks, the spool and the live tail's followers. */
 export class NoticePipeline {
-  private readonly outlets: Outlets;
+  private readonly state: PipelineState;
   private closed: Promise<void> | undefined;
 
   private constructor(
@@ -40,33 +107,33 @@ export class NoticePipeline {
     private readonly spool: Spool | undefined,
     noticeBytes: number,
   ) {
-    this.outlets = {
+    this.state = {
       received: 0,
       filtered: 0,
       cutter: new NoticeCutter(noticeBytes),
-      intakes: sinks.map((sink) => sink.intake),
+      ringWriters: sinks.map((sink) => sink.ringWriter),
       followers: [],
     };
   }
 
   /** Throws a SetupError for a sink or spool that can never work as configured, but not for one that is down. */
   static async start(config: NoticesConfig, log: Logger): Promise<NoticePipeline> {
-    const share = shareOf(config);
-    const memories = config.sinks.map(({ name }) => allocateSink(name, share));
-    const spool = config.spool && new Spool(config.spool, share, memories, log);
-    const backlogs = spool ? await recover(spool) : [];
+    const budget = sinkBudgetOf(config);
+    const memories = config.sinks.map(({ name }) => allocateSink(name, budget));
+    const spool = config.spool && new Spool(config.spool, budget, memories, log);
+    const recoveredRanges = spool ? await recover(spool) : [];
 
-    const common = { workers: config.workers, share, spoolBell: spool?.bell, log };
+    const common = { workers: config.workers, budget, spoolLatch: spool?.latch, log };
     const sinks = config.sinks.map(
       (sink, index) =>
         new Sink({
           ...common,
           config: sink,
           memory: memories[index]!,
-          backlog: backlogs[index] ?? NO_BACKLOG,
+          recoveredRange: recoveredRanges[index] ?? NOTHING_RECOVERED,
         }),
     );
-    const pipeline = new NoticePipeline(sinks, spool, share.noticeBytes);
+    const pipeline = new NoticePipeline(sinks, spool, budget.noticeBytes);
     try {
       await Promise.all(sinks.map((sink) => sink.supervisor.waitForStart(SINK_START_MS)));
     } catch (error) {
@@ -76,29 +143,29 @@ export class NoticePipeline {
     return pipeline;
   }
 
-  open(source: NoticeSource): NoticeTap {
-    return new NoticeTap(this.outlets, source);
+  open(options: NoticeLogOptions): NoticeTap {
+    return new NoticeTap(this.state, options);
   }
 
   stats(): NoticeStats {
     const { sinks, spool } = this;
     return {
-      received: this.outlets.received,
-      filtered: this.outlets.filtered,
+      received: this.state.received,
+      filtered: this.state.filtered,
       bufferedBytes: sinks.reduce((sum, sink) => sum + sink.bufferedBytes, 0),
       workerRestarts: [...sinks, spool].reduce((sum, part) => sum + (part?.supervisor.restarts ?? 0), 0),
       sinks: sinks.map((sink) => sink.stats()),
     };
   }
 
-  /** Writes the log's lines to `output` from now on, until the returned function is called. */
-  follow(filter: TailFilter, output: Writable): () => void {
-    const { outlets } = this;
-    const follower = new Follower(filter, output);
-    outlets.followers = [...outlets.followers, follower];
+  /** Writes each new log line that passes `filter` to `stream`, until the returned function is called. */
+  follow(filter: TailFilter, stream: Writable): () => void {
+    const { state } = this;
+    const follower = new TailFollower(filter, stream);
+    state.followers = [...state.followers, follower];
     return () => {
       follower.stop();
-      outlets.followers = outlets.followers.filter((other) => other !== follower);
+      state.followers = state.followers.filter((other) => other !== follower);
     };
   }
 
@@ -115,18 +182,18 @@ export class NoticePipeline {
   private async flushAndStop(timeoutMs: number): Promise<void> {
     const { sinks, spool } = this;
     const deadline = performance.now() + timeoutMs;
-    const stopMs = STOP_PART * timeoutMs;
+    const stopMs = STOP_FRACTION * timeoutMs;
     spool?.beginClosing();
     await Promise.all(sinks.map((sink) => sink.close(deadline - 2 * stopMs, deadline - stopMs)));
     await spool?.stop(deadline - performance.now());
-    for (const sink of sinks) sink.reportWhatIsLeft();
+    for (const sink of sinks) sink.logUnwritten();
   }
 }
 
-async function recover(spool: Spool): Promise<Backlog[]> {
+async function recover(spool: Spool): Promise<RecoveredRange[]> {
   try {
-    const backlogs = await spool.supervisor.waitForStart(SPOOL_START_MS);
-    if (backlogs) return backlogs;
+    const recoveredRanges = await spool.supervisor.waitForStart(SPOOL_START_MS);
+    if (recoveredRanges) return recoveredRanges;
     throw new SetupError(`the disk of notices.spool.dir did not answer in ${SPOOL_START_MS / 1000} s`);
   } catch (error) {
     await spool.stop(0);

@@ -1,33 +1,33 @@
 /// <reference lib="es2024.sharedmemory" />
-// What the threads of one sink know of each other. It is shared memory, so reading it waits for nobody.
-import type { Place } from './slab.js';
+// The state that the threads of one sink share. It lives in shared memory, so reading it never waits for a thread.
+import type { LogPosition } from './notice-block.js';
 
 function sharedIntegers(count: number): Int32Array {
   return new Int32Array(new SharedArrayBuffer(count * Int32Array.BYTES_PER_ELEMENT));
 }
 
-/** Wakes a thread that has work to look for. */
-export class Bell {
+/** Wakes a thread that sleeps until there is work, as a latch does in Postgres. */
+export class Latch {
   constructor(readonly memory: Int32Array = sharedIntegers(1)) {}
 
-  /** Read it before looking for work, and pass it to `wait`, so that no ring between the two is missed. */
-  get rings(): number {
+  /** Read this count before looking for work and pass it to `wait`, so that a `set` between the two is not missed. */
+  get setCount(): number {
     return Atomics.load(this.memory, 0);
   }
 
-  ring(): void {
+  set(): void {
     Atomics.add(this.memory, 0, 1);
     Atomics.notify(this.memory, 0);
   }
 
-  async wait(ringsSeen: number, timeoutMs: number): Promise<void> {
-    await Atomics.waitAsync(this.memory, 0, ringsSeen, timeoutMs).value;
+  async wait(setCountSeen: number, timeoutMs: number): Promise<void> {
+    await Atomics.waitAsync(this.memory, 0, setCountSeen, timeoutMs).value;
   }
 }
 
-/** How far a sink has got. Its `line` and `notice` are the first that are neither written nor dropped. */
-export interface Progress extends Place {
-  /** This run's notices that were admitted and then lost, as when the sink refused them. */
+/** How far a sink has got. The position is that of the first line that is neither written nor dropped. */
+export interface SinkProgress extends LogPosition {
+  /** The number of this run's notices that were admitted and then lost, as when the destination refused them. */
   dropped: number;
   /** The size of the sink's regular file at this point, or -1. */
   fileBytes: number;
@@ -35,11 +35,11 @@ export interface Progress extends Place {
 
 const PROGRESS_FIELDS = 4;
 
-const Cell = { version: 0, failing: 1, stopping: 2, reopens: 3, childPid: 4 } as const;
-type Flag = Exclude<keyof typeof Cell, 'version'>;
+const SinkCell = { version: 0, failing: 1, stopping: 2, reopens: 3, childPid: 4 } as const;
+type SinkCellName = Exclude<keyof typeof SinkCell, 'version'>;
 
-/** `spooledLine` and `spooledNotice` are the place where the spool ends. */
-const Gauge = { busySince: 0, spoolBytes: 1, spooledLine: 2, spooledNotice: 3 } as const;
+/** `spooledLine` and `spooledNotice` are the log position where the spool ends. */
+const SinkGauge = { busySince: 0, spoolBytes: 1, spooledLine: 2, spooledNotice: 3 } as const;
 
 export interface SinkStateMemory {
   cells: Int32Array;
@@ -53,45 +53,45 @@ const STALL_MS = 1000;
 export class SinkState {
   constructor(
     readonly memory: SinkStateMemory = {
-      cells: sharedIntegers(Object.keys(Cell).length),
-      gauges: new BigInt64Array(new SharedArrayBuffer(Object.keys(Gauge).length * 8)),
+      cells: sharedIntegers(Object.keys(SinkCell).length),
+      gauges: new BigInt64Array(new SharedArrayBuffer(Object.keys(SinkGauge).length * 8)),
       progress: new Float64Array(new SharedArrayBuffer(2 * PROGRESS_FIELDS * 8)),
     },
   ) {}
 
-  get progress(): Progress {
+  get progress(): SinkProgress {
     const { cells, progress } = this.memory;
     for (;;) {
-      const version = Atomics.load(cells, Cell.version);
+      const version = Atomics.load(cells, SinkCell.version);
       const at = (version & 1) * PROGRESS_FIELDS;
       const [line, notice] = [progress[at]!, progress[at + 1]!];
       const [dropped, fileBytes] = [progress[at + 2]!, progress[at + 3]!];
-      if (Atomics.load(cells, Cell.version) === version) return { line, notice, dropped, fileBytes };
+      if (Atomics.load(cells, SinkCell.version) === version) return { line, notice, dropped, fileBytes };
     }
   }
 
   /** Fills the spare copy and then switches to it, so that neither a reader nor a crash sees half an update. */
-  commit({ line, notice, dropped, fileBytes }: Progress): void {
+  commit({ line, notice, dropped, fileBytes }: SinkProgress): void {
     const { cells, progress } = this.memory;
-    const version = Atomics.load(cells, Cell.version) + 1;
+    const version = Atomics.load(cells, SinkCell.version) + 1;
     progress.set([line, notice, dropped, fileBytes], (version & 1) * PROGRESS_FIELDS);
-    Atomics.store(cells, Cell.version, version);
+    Atomics.store(cells, SinkCell.version, version);
   }
 
-  get(flag: Flag): number {
-    return Atomics.load(this.memory.cells, Cell[flag]);
+  get(name: SinkCellName): number {
+    return Atomics.load(this.memory.cells, SinkCell[name]);
   }
 
-  set(flag: Flag, value: number | boolean): void {
-    Atomics.store(this.memory.cells, Cell[flag], Number(value));
+  set(name: SinkCellName, value: number | boolean): void {
+    Atomics.store(this.memory.cells, SinkCell[name], Number(value));
   }
 
-  gauge(name: keyof typeof Gauge): number {
-    return Number(Atomics.load(this.memory.gauges, Gauge[name]));
+  gauge(name: keyof typeof SinkGauge): number {
+    return Number(Atomics.load(this.memory.gauges, SinkGauge[name]));
   }
 
-  setGauge(name: keyof typeof Gauge, value: number): void {
-    Atomics.store(this.memory.gauges, Gauge[name], BigInt(value));
+  setGauge(name: keyof typeof SinkGauge, value: number): void {
+    Atomics.store(this.memory.gauges, SinkGauge[name], BigInt(value));
   }
 
   get healthy(): boolean {

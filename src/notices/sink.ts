@@ -1,17 +1,17 @@
-// One sink as the main thread sees it: its queue, its counters and its worker.
+// The main thread's side of one sink: its queue, its counters and the supervisor of its thread.
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import type { SinkConfig } from '../config/types.js';
-import { stdioTurn, Turn, unsharedTurn } from '../telemetry/turn.js';
-import type { Share } from './budget.js';
-import { Intake } from './intake.js';
-import { allocateRing, Ring } from './ring.js';
-import { Bell, SinkState } from './shared-state.js';
-import { Supervisor } from './supervisor.js';
-import type { Backlog, SinkTask, SinkMemory } from './tasks.js';
-import { Throttle } from './waiting.js';
+import { privateLock, stdioLock, WriteLock } from '../telemetry/write-lock.js';
+import type { SinkBudget } from './budget.js';
+import { allocateRing, RingBuffer } from './ring-buffer.js';
+import { RingWriter } from './ring-writer.js';
+import { Latch, SinkState } from './shared-state.js';
+import { WorkerSupervisor } from './supervisor.js';
+import { LogThrottle } from './timing.js';
+import type { RecoveredRange, SinkMemory, SinkTask } from './worker-protocol.js';
 
-/** A sink that is down or stalled has nothing to finish in good order. */
+/** A sink that is down or stalled gets only this long to stop, because it cannot finish its writes anyway. */
 const UNHEALTHY_GRACE_MS = 100;
 const FLUSH_CHECK_MS = 2;
 
@@ -20,73 +20,77 @@ export interface SinkStats {
   written: number;
   dropped: number;
   pending: number;
-  /** Notices of an earlier run that are still in the spool. They are in no other count, now or once written. */
+  /** The number of an earlier run's notices that are still in the spool. No other count ever includes them. */
   recovered: number;
   spoolBytes: number;
   /** False while the sink fails, or has taken nothing for a second although lines wait. */
   healthy: boolean;
 }
 
-/** A sink's shared memory. Without a spool, the queue that the main thread fills is also the worker's feed. */
-export function allocateSink(name: string, share: Share): SinkMemory {
-  const queue = allocateRing(share.queueBytes);
-  const feed = share.feedBytes > 0 ? allocateRing(share.feedBytes) : queue;
-  return { name, queue, feed, state: new SinkState().memory, bell: new Bell().memory };
+/** Allocates a sink's shared memory. Without a spool, the queue is also the delivery ring. */
+export function allocateSink(name: string, budget: SinkBudget): SinkMemory {
+  const queue = allocateRing(budget.queueBytes);
+  const deliveryRing = budget.deliveryRingBytes > 0 ? allocateRing(budget.deliveryRingBytes) : queue;
+  return { name, queue, deliveryRing, state: new SinkState().memory, latch: new Latch().memory };
 }
 
-interface SinkParts {
+interface SinkOptions {
   config: SinkConfig;
   workers: number;
-  share: Share;
+  budget: SinkBudget;
   memory: SinkMemory;
-  backlog: Backlog;
-  spoolBell: Bell | undefined;
+  recoveredRange: RecoveredRange;
+  spoolLatch: Latch | undefined;
   log: Logger;
 }
 
 export class Sink {
-  readonly intake: Intake;
-  readonly supervisor: Supervisor;
+  readonly ringWriter: RingWriter;
+  readonly supervisor: WorkerSupervisor;
   private readonly name: string;
   private readonly log: Logger;
   private readonly state: SinkState;
-  private readonly bell: Bell;
-  private readonly rings: Ring[];
-  private readonly firstOwnNotice: number;
-  private readonly sheddingReports = new Throttle();
+  private readonly latch: Latch;
+  private readonly rings: RingBuffer[];
+  private readonly firstNewNotice: number;
+  private readonly dropLogThrottle = new LogThrottle();
 
-  constructor({ config, workers, share, memory, backlog, spoolBell, log }: SinkParts) {
+  constructor({ config, workers, budget, memory, recoveredRange, spoolLatch, log }: SinkOptions) {
     this.name = config.name;
     this.log = log.child({ sink: config.name });
     this.state = new SinkState(memory.state);
-    this.bell = new Bell(memory.bell);
-    this.rings = [...new Set([memory.queue, memory.feed])].map((ring) => new Ring(ring));
-    this.firstOwnNotice = backlog.to.notice;
-    const recovered = backlog.to.notice - backlog.from.notice;
+    this.latch = new Latch(memory.latch);
+    this.rings = [...new Set([memory.queue, memory.deliveryRing])].map((ring) => new RingBuffer(ring));
+    this.firstNewNotice = recoveredRange.to.notice;
+    const recovered = recoveredRange.to.notice - recoveredRange.from.notice;
     if (recovered > 0) this.log.info({ recovered }, 'notices that an earlier run spooled are written first');
-    this.intake = new Intake(this.rings[0]!, spoolBell ?? this.bell, share, backlog.to, () =>
-      this.reportShedding(),
+    this.ringWriter = new RingWriter(
+      this.rings[0]!,
+      spoolLatch ?? this.latch,
+      budget,
+      recoveredRange.to,
+      () => this.logDrops(),
     );
 
-    const turn = config.type === 'stdout' ? stdioTurn(1) : unsharedTurn();
-    const task = (isRestart: boolean): SinkTask => ({
+    const lock = config.type === 'stdout' ? stdioLock(1) : privateLock();
+    const createTask = (isRestart: boolean): SinkTask => ({
       config,
       workers,
-      linesBytes: share.linesBytes,
-      ring: memory.feed,
+      linesBytes: budget.linesBytes,
+      ring: memory.deliveryRing,
       state: memory.state,
-      bell: memory.bell,
-      spoolBell: spoolBell?.memory,
-      turn,
-      firstOwnNotice: this.firstOwnNotice,
+      latch: memory.latch,
+      spoolLatch: spoolLatch?.memory,
+      lock,
+      firstNewNotice: this.firstNewNotice,
       isRestart,
     });
     const cleanUp = (): void => {
-      new Turn(turn).withdraw();
+      new WriteLock(lock).abandon();
       this.killChild();
     };
     const title = `the notice sink "${config.name}"`;
-    this.supervisor = new Supervisor({ worker: 'sink', title, task, cleanUp }, this.log);
+    this.supervisor = new WorkerSupervisor({ worker: 'sink', title, createTask, cleanUp }, this.log);
   }
 
   get bufferedBytes(): number {
@@ -94,15 +98,15 @@ export class Sink {
   }
 
   stats(): SinkStats {
-    const { state, intake, firstOwnNotice } = this;
+    const { state, ringWriter, firstNewNotice } = this;
     const progress = state.progress;
-    const nextOwnNotice = Math.max(progress.notice, firstOwnNotice);
+    const nextNewNotice = Math.max(progress.notice, firstNewNotice);
     return {
       name: this.name,
-      written: nextOwnNotice - firstOwnNotice - progress.dropped,
-      dropped: intake.dropped + progress.dropped,
-      pending: intake.place.notice - nextOwnNotice,
-      recovered: nextOwnNotice - progress.notice,
+      written: nextNewNotice - firstNewNotice - progress.dropped,
+      dropped: ringWriter.dropped + progress.dropped,
+      pending: ringWriter.logPosition.notice - nextNewNotice,
+      recovered: nextNewNotice - progress.notice,
       spoolBytes: state.gauge('spoolBytes'),
       healthy: state.healthy,
     };
@@ -110,56 +114,60 @@ export class Sink {
 
   reopen(): void {
     this.state.set('reopens', this.state.get('reopens') + 1);
-    this.bell.ring();
+    this.latch.set();
   }
 
-  /** Waits until `flushBy` for the queue to empty, and until `stopBy` for the output to close. */
+  /** Waits until `flushBy` for the queue to empty, and until `stopBy` for the destination to close. */
   async close(flushBy: number, stopBy: number): Promise<void> {
-    const { intake, state } = this;
+    const { ringWriter, state } = this;
     if (!state.healthy) this.reopen();
-    for (intake.flush(); !this.isFlushed() && performance.now() < flushBy; intake.flush()) {
+    for (ringWriter.flush(); !this.isFlushed() && performance.now() < flushBy; ringWriter.flush()) {
       await sleep(FLUSH_CHECK_MS);
     }
-    intake.close();
+    ringWriter.close();
     state.set('stopping', true);
-    this.bell.ring();
+    this.latch.set();
     await this.supervisor.stop(
       Math.min(stopBy - performance.now(), state.healthy ? Infinity : UNHEALTHY_GRACE_MS),
     );
   }
 
-  /** Call it last, when the spool has stopped too. */
-  reportWhatIsLeft(): void {
+  /** Logs how many notices were left unwritten. The counts are final only once the spool has stopped too. */
+  logUnwritten(): void {
     const { progress } = this.state;
-    const { place, owesGaps } = this.intake;
+    const { logPosition, hasUnreportedDrops } = this.ringWriter;
     const spooled = Math.max(0, this.state.gauge('spooledNotice') - progress.notice);
-    const lost = place.notice - progress.notice - spooled;
+    const lost = logPosition.notice - progress.notice - spooled;
     const left = { spooled, lost, dropped: this.stats().dropped };
-    if (lost > 0 || owesGaps) this.log.warn(left, 'the notice sink was closed with notices unwritten');
+    if (lost > 0 || hasUnreportedDrops)
+      this.log.warn(left, 'the notice sink was closed with notices unwritten');
     else if (spooled > 0) this.log.info(left, 'notices stay in the spool until the next start');
   }
 
-  /** Whether all is written, or safe on disk behind a sink that is down. */
+  /** Whether every line is written or, if the sink is down, saved in the spool. */
   private isFlushed(): boolean {
-    const { intake, state } = this;
-    if (intake.owesGaps) return false;
-    if (state.progress.line >= intake.place.line) return true;
-    return !state.healthy && state.gauge('spooledLine') >= intake.place.line;
+    const { ringWriter, state } = this;
+    if (ringWriter.hasUnreportedDrops) return false;
+    if (state.progress.line >= ringWriter.logPosition.line) return true;
+    return !state.healthy && state.gauge('spooledLine') >= ringWriter.logPosition.line;
   }
 
-  private reportShedding(): void {
-    if (!this.sheddingReports.allows()) return;
-    this.log.warn({ dropped: this.intake.dropped }, 'the notice sink is too slow, so notices are dropped');
+  private logDrops(): void {
+    if (!this.dropLogThrottle.allows()) return;
+    this.log.warn(
+      { dropped: this.ringWriter.dropped },
+      'the notice sink is too slow, so notices are dropped',
+    );
   }
 
-  /** A transport's process may be spinning or blocked, and so not notice that its thread has gone. */
+  /** A transport's process may be spinning or blocked, and so would not exit when the sink's thread ends. */
   private killChild(): void {
     const pid = this.state.get('childPid');
     this.state.set('childPid', 0);
     try {
       if (pid > 0) process.kill(pid, 'SIGKILL');
     } catch {
-      // It has ended by itself.
+      // The process has already ended.
     }
   }
 }

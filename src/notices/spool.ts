@@ -1,22 +1,30 @@
-// The spool as the main thread sees it: one worker, between every sink's queue and its feed.
+// The main thread's handle on the spool thread, which moves blocks from each sink's queue to its delivery ring.
 import type { Logger } from 'pino';
-import type { Share } from './budget.js';
-import { Bell } from './shared-state.js';
-import { Supervisor } from './supervisor.js';
-import { SpoolPhase, type SinkMemory, type SpoolTask } from './tasks.js';
+import type { SinkBudget } from './budget.js';
+import { Latch } from './shared-state.js';
+import { WorkerSupervisor } from './supervisor.js';
+import { SpoolPhase, type SinkMemory, type SpoolTask } from './worker-protocol.js';
 
 export class Spool {
-  readonly bell = new Bell();
-  readonly supervisor: Supervisor;
+  readonly latch = new Latch();
+  readonly supervisor: WorkerSupervisor;
   private readonly phase = new Int32Array(new SharedArrayBuffer(Int32Array.BYTES_PER_ELEMENT));
 
-  constructor(config: { dir: string; maxBytes: number }, share: Share, sinks: SinkMemory[], log: Logger) {
-    const shared = { ...config, share, sinks, bell: this.bell.memory, phase: this.phase };
-    const task = (isRestart: boolean): SpoolTask => ({ ...shared, isRestart });
-    this.supervisor = new Supervisor({ worker: 'spool', title: `the notice spool ${config.dir}`, task }, log);
+  constructor(
+    config: { dir: string; maxBytes: number },
+    budget: SinkBudget,
+    sinks: SinkMemory[],
+    log: Logger,
+  ) {
+    const shared = { ...config, budget, sinks, latch: this.latch.memory, phase: this.phase };
+    const createTask = (isRestart: boolean): SpoolTask => ({ ...shared, isRestart });
+    this.supervisor = new WorkerSupervisor(
+      { worker: 'spool', title: `the notice spool ${config.dir}`, createTask },
+      log,
+    );
   }
 
-  /** From now on, whatever a sink has not written yet goes to disk at once. */
+  /** Makes the spool save to disk, without delay, whatever a sink has not written yet. */
   beginClosing(): void {
     this.enter(SpoolPhase.closing);
   }
@@ -28,6 +36,6 @@ export class Spool {
 
   private enter(phase: number): void {
     Atomics.store(this.phase, 0, phase);
-    this.bell.ring();
+    this.latch.set();
   }
 }

@@ -1,43 +1,44 @@
-// Keeps one long task running on a piscina thread. Its state is in shared memory, so a new thread can carry on.
+// Keeps one long task running on a piscina thread. The task's state is in shared memory, so after a crash a new thread
+// can carry on.
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { Piscina } from 'piscina';
 import { messageOf, SetupError } from '../errors.js';
-import { blockedExitOutcome, exitDespite, workerFile } from '../telemetry/threads.js';
-import type { Backlog, Report } from './tasks.js';
-import { backoffMs, settlesWithin } from './waiting.js';
+import { describeBlockedExit, killAtExitIf, workerFile } from '../telemetry/threads.js';
+import { backoffMs, settlesWithin } from './timing.js';
+import type { RecoveredRange, WorkerMessage } from './worker-protocol.js';
 
-/** A thread that has not ended this long after it was told to is waiting in the kernel. */
+/** A thread that has not ended this long after it was terminated is blocked in the kernel. */
 const TERMINATE_MS = 1000;
 
-/** A thread that ran this long did not crash for the same reason as the one before. */
-const STEADY_MS = 2000;
+/** A crash after this much running time starts a new series, which is logged and backs off from the shortest delay. */
+const STABLE_MS = 2000;
 
 /** Workers keep little on the heap, and V8's default would let each hold 48 MB of garbage. */
 const RESOURCE_LIMITS = { maxYoungGenerationSizeMb: 6 };
 
-export interface Job {
+export interface SupervisedTask {
   worker: 'sink' | 'spool';
-  /** Names the job in errors. */
+  /** The title names the task in errors. */
   title: string;
-  task(isRestart: boolean): unknown;
-  /** Runs whenever a thread has ended. */
+  createTask(isRestart: boolean): unknown;
+  /** The supervisor calls this whenever a thread has ended. */
   cleanUp?(): void;
 }
 
-export class Supervisor {
+export class WorkerSupervisor {
   restarts = 0;
 
   private pool: Piscina | undefined;
-  private readonly started: Promise<Backlog[]>;
+  private readonly started: Promise<RecoveredRange[]>;
   private readonly finished: Promise<void>;
   private readonly stopping = new AbortController();
   private hasStarted = false;
-  private resolveStarted!: (backlogs: Backlog[]) => void;
+  private resolveStarted!: (recoveredRanges: RecoveredRange[]) => void;
   private rejectStarted!: (error: Error) => void;
 
   constructor(
-    private readonly job: Job,
+    private readonly supervised: SupervisedTask,
     private readonly log: Logger,
   ) {
     this.started = new Promise((resolve, reject) => {
@@ -47,8 +48,11 @@ export class Supervisor {
     this.finished = this.keepRunning();
   }
 
-  /** Rejects with a SetupError if the task fails before it says that it has started. Later failures are retried. */
-  async waitForStart(timeoutMs: number): Promise<Backlog[] | undefined> {
+  /**
+   * Resolves to undefined on a timeout. Rejects with a SetupError if the task fails before it has started; later
+   * failures are retried.
+   */
+  async waitForStart(timeoutMs: number): Promise<RecoveredRange[] | undefined> {
     if (await settlesWithin(this.started, timeoutMs)) return this.started;
     this.hasStarted = true;
     return undefined;
@@ -63,11 +67,11 @@ export class Supervisor {
     const threads = this.pool?.threads ?? [];
     const ended = Promise.all([this.pool?.destroy(), this.finished]);
     if (await settlesWithin(ended, TERMINATE_MS)) return;
-    this.log.error(`${this.job.title} is blocked in a system call, so ${blockedExitOutcome()}`);
-    this.job.cleanUp?.();
+    this.log.error(`${this.supervised.title} is blocked in a system call, so ${describeBlockedExit()}`);
+    this.supervised.cleanUp?.();
     for (const thread of threads) thread.unref();
-    const withdrawCheck = exitDespite(() => threads.some((thread) => thread.threadId !== -1));
-    ended.then(withdrawCheck, withdrawCheck);
+    const removeCheck = killAtExitIf(() => threads.some((thread) => thread.threadId !== -1));
+    ended.then(removeCheck, removeCheck);
   }
 
   private async keepRunning(): Promise<void> {
@@ -79,12 +83,12 @@ export class Supervisor {
       } catch (error) {
         if (signal.aborted) return;
         if (!this.hasStarted)
-          return this.rejectStarted(new SetupError(`${this.job.title}: ${messageOf(error)}`));
-        if (performance.now() - startedAt > STEADY_MS) crashes = 1;
+          return this.rejectStarted(new SetupError(`${this.supervised.title}: ${messageOf(error)}`));
+        if (performance.now() - startedAt > STABLE_MS) crashes = 1;
         if (crashes === 1)
           this.log.error({ cause: messageOf(error) }, 'a notice worker crashed and is replaced');
         this.restarts++;
-        await sleep(Math.min(backoffMs(crashes), STEADY_MS), undefined, { signal }).catch(() => {});
+        await sleep(Math.min(backoffMs(crashes), STABLE_MS), undefined, { signal }).catch(() => {});
       }
     }
   }
@@ -92,7 +96,7 @@ export class Supervisor {
   /** Each run has a new pool, because piscina stops replacing threads once one has died while starting. */
   private async runOnce(): Promise<void> {
     const pool = new Piscina({
-      filename: workerFile(this.job.worker),
+      filename: workerFile(this.supervised.worker),
       minThreads: 1,
       maxThreads: 1,
       atomics: 'disabled',
@@ -102,24 +106,24 @@ export class Supervisor {
     // Piscina would replace a thread that ends, even after `destroy`, and nothing would end the replacement.
     pool.options.minThreads = 0;
     this.pool = pool;
-    pool.on('message', (report: Report) => this.receive(report));
-    // The task's promise gets the error that matters.
+    pool.on('message', (message: WorkerMessage) => this.receive(message));
+    // The pool's errors are ignored, because `run` rejects with the one that matters.
     pool.on('error', () => {});
     const exited = new Promise((resolve) => pool.threads[0]!.once('exit', resolve));
     try {
-      await pool.run(this.job.task(this.restarts > 0));
+      await pool.run(this.supervised.createTask(this.restarts > 0));
     } finally {
       await Promise.all([pool.destroy(), exited]);
-      this.job.cleanUp?.();
+      this.supervised.cleanUp?.();
     }
   }
 
-  private receive(report: Report): void {
-    if (report.kind === 'log') {
-      this.log[report.level](report.fields, report.message);
-    } else if (report.kind === 'started') {
+  private receive(message: WorkerMessage): void {
+    if (message.kind === 'log') {
+      this.log[message.level](message.fields, message.message);
+    } else if (message.kind === 'started') {
       this.hasStarted = true;
-      this.resolveStarted(report.backlogs);
+      this.resolveStarted(message.recoveredRanges);
     }
   }
 }

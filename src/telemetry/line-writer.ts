@@ -1,8 +1,8 @@
-// Writes whole lines to a descriptor that may be full, for threads other than the main one.
+// Writes whole lines to a descriptor that may be full. A write can block, so the main thread must not use this.
 import { constants, fstatSync, openSync, writeSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Turn } from './turn.js';
+import type { WriteLock } from './write-lock.js';
 
 export const NEWLINE = 0x0a;
 
@@ -20,13 +20,13 @@ export function countLines(bytes: Buffer): number {
 }
 
 export class LineWriter {
-  /** How much of the first line an earlier call wrote. */
+  /** The number of bytes of the first line that an earlier call wrote. */
   partialBytes = 0;
   readonly isFile: boolean;
 
   constructor(
     readonly fd: number,
-    private readonly turn: Turn,
+    private readonly lock: WriteLock,
   ) {
     this.isFile = fstatSync(fd).isFile();
   }
@@ -36,38 +36,38 @@ export class LineWriter {
    * After an error too, the next call must start with the first line not yet taken.
    */
   write(lines: Buffer): number {
-    const { turn } = this;
-    if (!turn.take()) return 0;
+    const { lock } = this;
+    if (!lock.tryAcquire()) return 0;
     try {
-      if (turn.midLine && this.partialBytes === 0) this.endTornLine();
+      if (lock.midLine && this.partialBytes === 0) this.endTornLine();
       const sent = this.writePiece(lines);
       const wholeBytes = sent === 0 ? 0 : lines.lastIndexOf(NEWLINE, sent - 1) + 1;
       this.partialBytes = sent - wholeBytes;
-      turn.midLine = this.partialBytes > 0;
-      if (wholeBytes > 0 && !turn.midLine) turn.pass();
+      lock.midLine = this.partialBytes > 0;
+      if (wholeBytes > 0 && !lock.midLine) lock.release();
       return wholeBytes;
     } catch (error) {
       if (errnoOf(error) === 'EAGAIN') return 0;
-      if (this.partialBytes === 0) turn.pass();
+      if (this.partialBytes === 0) lock.release();
       throw error;
     }
   }
 
-  /** Whoever wrote here last stopped inside a line, which must not swallow the next one. */
+  /** Ends the line that the previous writer left unfinished, so that it does not swallow the next one. */
   private endTornLine(): void {
     writeSync(this.fd, '\n');
-    this.turn.midLine = false;
+    this.lock.midLine = false;
   }
 
   private writePiece(lines: Buffer): number {
     const from = this.partialBytes;
     const end = this.pieceEnd(lines);
-    // Set beforehand, since the thread may die as the call returns.
-    if (!this.isFile && end > ATOMIC_BYTES) this.turn.midLine = true;
+    // The flag is set before the write, because the thread may die as the call returns.
+    if (!this.isFile && end > ATOMIC_BYTES) this.lock.midLine = true;
     try {
       return from + writeSync(this.fd, lines, from, end - from);
     } catch (error) {
-      this.turn.midLine = from > 0;
+      this.lock.midLine = from > 0;
       throw error;
     }
   }
@@ -81,15 +81,15 @@ export class LineWriter {
 
 const sockets: Socket[] = [];
 
-/** A descriptor for stdout or stderr that fails with EAGAIN where the original would wait. */
+/** Returns a descriptor for stdout or stderr that fails with EAGAIN where the original would wait. */
 export function openWithoutBlocking(fd: 1 | 2): number {
   const stats = fstatSync(fd);
   if (stats.isFile()) return fd;
   try {
-    // A descriptor of our own, whose mode no other process can change.
+    // Reopening gives a private descriptor, whose mode no other process can change.
     return openSync(`/proc/self/fd/${fd}`, constants.O_WRONLY | constants.O_NONBLOCK | constants.O_NOCTTY);
   } catch {
-    // Wrapping it is the only way that Node has to set O_NONBLOCK.
+    // Wrapping the descriptor in a Socket is the only way that Node has to set O_NONBLOCK.
     if (stats.isFIFO() || stats.isSocket()) sockets.push(new Socket({ fd, readable: false, writable: true }));
     return fd;
   }
@@ -101,8 +101,8 @@ const LONGEST_PAUSE_MS = 20;
 const neverNotified = new Int32Array(new SharedArrayBuffer(4));
 
 /**
- * Waits for a full descriptor's reader. Node can poll one only through a stream, which hides how much it wrote.
- * The first pauses are shorter than a timer can be, or a fast reader would get one pipeful a millisecond.
+ * Pauses while a descriptor is full. Node can poll a descriptor only through a stream, which hides how much it
+ * wrote. The first pauses are shorter than a timer can be, or a fast reader would get one pipeful a millisecond.
  */
 export async function pauseForReader(triesSoFar: number): Promise<void> {
   if (triesSoFar < QUICK_TRIES) Atomics.wait(neverNotified, 0, 0, QUICK_PAUSE_MS);

@@ -1,4 +1,4 @@
-// What Linux tells of accept queues. A client dropped from a full one never reaches the process.
+// Reads what Linux reports about accept queues. A client dropped from a full queue never reaches the process.
 import { readFileSync } from 'node:fs';
 import type { Logger } from 'pino';
 import type { Metrics } from './metrics.js';
@@ -21,7 +21,7 @@ export function warnIfBacklogIsCapped(log: Logger, setting: string, backlog: num
   }
 }
 
-/** The file has pairs of lines: a group's names, then its values. */
+/** /proc/net/netstat has pairs of lines: a group's names, then its values. */
 function listenOverflows(): number {
   const [names, values] = (readProc('net/netstat') ?? '')
     .split('\n')

@@ -4,8 +4,8 @@ import { Worker } from 'node:worker_threads';
 import { pino, type Logger } from 'pino';
 import type { LogLevel } from '../config/types.js';
 import { LogCell, type LogThreadData } from './log-cells.js';
-import { exitDespite, workerFile } from './threads.js';
-import { stdioTurn, Turn } from './turn.js';
+import { killAtExitIf, workerFile } from './threads.js';
+import { stdioLock, WriteLock } from './write-lock.js';
 
 const BUFFER_BYTES = 1024 * 1024;
 const CLOSE_FLUSH_MS = 500;
@@ -25,7 +25,7 @@ interface ServiceLog {
 }
 
 export function createServiceLog(level: LogLevel): ServiceLog {
-  const stderr = new Stderr();
+  const stderr = new ServiceLogStream();
   return {
     log: pino({ level }, stderr),
     dropped: () => stderr.dropped,
@@ -34,12 +34,13 @@ export function createServiceLog(level: LogLevel): ServiceLog {
   };
 }
 
-class Stderr {
+/** The stream that pino writes to. It passes lines to the log's thread, and counts those past the bound as dropped. */
+class ServiceLogStream {
   dropped = 0;
   private reported = 0;
   private closed = false;
   private thread: Worker | undefined;
-  /** Set for a while after each hand-over. Lines gather here meanwhile, since waking the thread costs more than a line. */
+  /** Lines collect here for `BATCH_MS` after each post, because waking the thread costs more than a line. */
   private batch: string[] | undefined;
   private readonly cells = new Int32Array(new SharedArrayBuffer(3 * Int32Array.BYTES_PER_ELEMENT));
   /** The report of dropped lines has a logger of its own, so that neither the level nor the bound stops it. */
@@ -65,7 +66,7 @@ class Stderr {
     const deadline = performance.now() + timeoutMs;
     do {
       this.reportDrops();
-      this.handOver();
+      this.postBatch();
       if (this.queuedBytes === 0 && this.dropped === this.reported) return;
       await sleep(FLUSH_CHECK_MS);
     } while (performance.now() < deadline);
@@ -94,56 +95,59 @@ class Stderr {
     Atomics.add(this.cells, LogCell.queuedBytes, Buffer.byteLength(line));
     const isFirst = !this.batch;
     (this.batch ??= []).push(line);
-    if (isFirst) this.keepHandingOver();
-    else if (this.queuedBytes > BUFFER_BYTES / 8) this.handOver();
+    if (isFirst) this.postPeriodically();
+    else if (this.queuedBytes > BUFFER_BYTES / 8) this.postBatch();
   }
 
-  private keepHandingOver(): void {
-    if (this.handOver()) setTimeout(() => this.keepHandingOver(), BATCH_MS).unref();
+  private postPeriodically(): void {
+    if (this.postBatch()) setTimeout(() => this.postPeriodically(), BATCH_MS).unref();
     else this.batch = undefined;
   }
 
-  /** Says whether there were any lines. */
-  private handOver(): boolean {
+  /** Posts the collected lines to the thread, and returns whether there were any. */
+  private postBatch(): boolean {
     if (!this.batch?.length) return false;
     (this.thread ??= this.startThread()).postMessage(this.batch.splice(0));
     return true;
   }
 
   private startThread(): Worker {
-    const workerData: LogThreadData = { cells: this.cells, turn: stdioTurn(2) };
+    const workerData: LogThreadData = { cells: this.cells, lock: stdioLock(2) };
     // The flags of a program that embeds pgfan, such as --input-type, can keep a thread from starting.
     const thread = new Worker(workerFile('service-log'), { workerData, execArgv: [] });
     thread.on('message', () => this.reportDrops());
-    const withdrawCheck = exitDespite(() => this.staysBlocked());
-    // There is nowhere to say why it failed. The next line starts another thread.
+    const removeCheck = killAtExitIf(() => this.staysBlocked());
+    // The log's own failure cannot be logged. The next line starts another thread.
     thread.on('error', () => {});
     thread.on('exit', () => {
-      withdrawCheck();
+      removeCheck();
       this.thread = undefined;
       this.batch?.splice(0);
-      new Turn(workerData.turn).withdraw();
+      new WriteLock(workerData.lock).abandon();
       Atomics.store(this.cells, LogCell.queuedBytes, 0);
     });
     thread.unref();
     return thread;
   }
 
-  /** Gives the last lines a moment, unless stderr is refusing them. Then says if a write is not returning. */
+  /**
+   * Waits briefly for the last lines, unless stderr is refusing them. Then returns whether a write is blocked in
+   * the kernel.
+   */
   private staysBlocked(): boolean {
-    this.handOver();
+    this.postBatch();
     const deadline = performance.now() + EXIT_WAIT_MS;
     while (!this.closed && this.isWriting && performance.now() < deadline) {
       Atomics.wait(this.cells, LogCell.queuedBytes, this.queuedBytes, FLUSH_CHECK_MS);
     }
-    const edges = Atomics.load(this.cells, LogCell.callEdges);
-    if (edges % 2 === 0) return false;
-    Atomics.wait(this.cells, LogCell.callEdges, edges, BLOCKED_MS);
-    return Atomics.load(this.cells, LogCell.callEdges) === edges;
+    const sequence = Atomics.load(this.cells, LogCell.writeSequence);
+    if (sequence % 2 === 0) return false;
+    Atomics.wait(this.cells, LogCell.writeSequence, sequence, BLOCKED_MS);
+    return Atomics.load(this.cells, LogCell.writeSequence) === sequence;
   }
 }
 
-async function waitWhile(holds: () => boolean, timeoutMs: number): Promise<void> {
+async function waitWhile(condition: () => boolean, timeoutMs: number): Promise<void> {
   const deadline = performance.now() + timeoutMs;
-  while (holds() && performance.now() < deadline) await sleep(FLUSH_CHECK_MS);
+  while (condition() && performance.now() < deadline) await sleep(FLUSH_CHECK_MS);
 }

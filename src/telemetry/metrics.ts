@@ -1,17 +1,17 @@
 import { Counter, Gauge, Registry } from 'prom-client';
 
-/** In seconds. */
+/** The upper bounds of the latency histograms, in seconds. */
 export const LATENCY_BUCKETS = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 600];
 
 /** A plain value, or one value for each set of labels. */
-export type Reading = number | [labels: Record<string, string>, value: number][];
+export type MetricValue = number | [labels: Record<string, string>, value: number][];
 
 export interface ReadMetric<Snapshot> {
   /** A name that ends in `_total` is a counter, any other a gauge. */
   name: string;
   help: string;
   labelNames?: string[];
-  read(snapshot: Snapshot): Reading;
+  read(snapshot: Snapshot): MetricValue;
 }
 
 /** The /metrics page. Hot paths keep plain numbers, which are read here only when someone asks. */
@@ -32,10 +32,10 @@ export class Metrics {
     this.refreshers.push(() => {
       const now = snapshot();
       instruments.forEach((instrument, index) => {
-        const reading = metrics[index]!.read(now);
+        const result = metrics[index]!.read(now);
         instrument.reset();
-        if (typeof reading === 'number') instrument.inc(reading);
-        else for (const [labels, value] of reading) instrument.inc(labels, value);
+        if (typeof result === 'number') instrument.inc(result);
+        else for (const [labels, value] of result) instrument.inc(labels, value);
       });
     });
   }

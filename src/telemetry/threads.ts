@@ -8,24 +8,24 @@ export function workerFile(name: string): string {
 const blockedChecks = new Set<() => boolean>();
 let isEmbedded = false;
 
-/** The process belongs to another program, which pgfan never ends. */
+/** Records that the process belongs to another program, so pgfan must never end it. */
 export function markAsEmbedded(): void {
   isEmbedded = true;
 }
 
-/** What a thread that is blocked in the kernel means for the exit, in words for the log. */
-export function blockedExitOutcome(): string {
+/** Describes, for the log, what a thread that is blocked in the kernel means for the exit. */
+export function describeBlockedExit(): string {
   return isEmbedded
     ? 'the process cannot exit until that call returns'
     : 'pgfan will end itself with SIGKILL';
 }
 
 /**
- * Node joins every thread on its way out, so one that waits in the kernel for a stalled disk would hang the exit.
- * Only a signal gets past that. The command sends it if `isBlocked` says so when the process exits.
- * Returns the function that withdraws the check.
+ * Node joins every thread on its way out, so a thread that waits in the kernel for a stalled disk would hang the
+ * exit. Only a signal gets past that, so the process sends itself SIGKILL if `isBlocked` returns true at exit.
+ * Returns the function that removes the check.
  */
-export function exitDespite(isBlocked: () => boolean): () => void {
+export function killAtExitIf(isBlocked: () => boolean): () => void {
   if (blockedChecks.size === 0) process.on('exit', killIfBlocked);
   blockedChecks.add(isBlocked);
   return () => {

@@ -5,7 +5,7 @@ import fc from 'fast-check';
 import { expect, it } from 'vitest';
 import { Severity } from '../../src/wire/notice-fields.js';
 import {
-  crash,
+  crashWorker,
   droppedIn,
   expectCovered,
   Fifo,
@@ -43,13 +43,13 @@ const step = fc.oneof(
 /** A worker that crashes just after writing to a pipe leaves those lines to be written again. */
 function withoutRepeats(lines) {
   const kept: any[] = [];
-  const places = new Map<string, number>();
+  const indexes = new Map<string, number>();
   for (const line of lines) {
     const lastNotice =
       line.dropped && kept.findLast((other) => other.target === line.target && !other.dropped);
     const key = JSON.stringify([line, lastNotice]);
-    for (const removed of kept.splice(places.get(key) ?? kept.length)) places.delete(removed.key);
-    places.set(key, kept.push({ ...line, key }) - 1);
+    for (const removed of kept.splice(indexes.get(key) ?? kept.length)) indexes.delete(removed.key);
+    indexes.set(key, kept.push({ ...line, key }) - 1);
   }
   return kept;
 }
@@ -65,10 +65,10 @@ it.each([
     const dir = scratch();
     const [logs, away] = [join(dir, 'logs'), join(dir, 'away')];
     mkdirSync(logs);
-    const fifo = new Fifo(dir).attach();
+    const fifo = new Fifo(dir).openReader();
     const spool = spoolBytes ? { dir: join(dir, 'spool'), maxBytes: spoolBytes } : undefined;
     const sinks = [fileSink(join(logs, 'log')), fileSink(fifo.path, 'fifo')];
-    const { pipeline, tap, sink, drained } = await startPipeline(sinks, {
+    const { pipeline, openLogger, sink, drained } = await startPipeline(sinks, {
       workers,
       spool,
       bufferBytes: 2 * MB,
@@ -88,7 +88,7 @@ it.each([
     }) as any[]) {
       if (next.kind === 'raise') {
         raiseMany(
-          tap(next.target, { log: 'log' }),
+          openLogger(next.target, { log: 'log' }),
           next.count,
           next.bytes,
           admitted[next.target],
@@ -99,7 +99,8 @@ it.each([
       if (next.kind === 'read') fifo.read(next.bytes);
       if (next.kind === 'pause') await sleep(next.ms);
       if (next.kind === 'toggleFault') toggleFault();
-      if (next.kind === 'crash' && (spool || next.worker !== 'spool')) void crash(pipeline, next.worker);
+      if (next.kind === 'crash' && (spool || next.worker !== 'spool'))
+        void crashWorker(pipeline, next.worker);
 
       const stats = pipeline.stats();
       expect(stats.bufferedBytes).toBeLessThanOrEqual(2 * MB);
@@ -113,7 +114,7 @@ it.each([
     }
 
     if (isFaulty) toggleFault();
-    fifo.flow();
+    fifo.keepReading();
     await Promise.all([drained(0), drained(1)]);
     await pipeline.close(20_000);
     for (const [index, lines] of [readLines(join(logs, 'log')), withoutRepeats(fifo.lines())].entries()) {

@@ -9,7 +9,7 @@ import { VERBOSITIES } from '../../src/config/types.js';
 import { writeNoticeFields } from '../../src/notices/notice-json.js';
 import { ByteWriter } from '../../src/values/byte-writer.js';
 import { frameOf, FrameType } from '../../src/wire/messages.js';
-import { SEVERITY_NAMES, Severity } from '../../src/wire/notice-fields.js';
+import { Severity, SEVERITY_NAMES } from '../../src/wire/notice-fields.js';
 import { bodyOf, fileSink, KB, MB, parseLines, raise, readLines, scratch, startPipeline } from './support.js';
 
 const noNul = (bytes: Uint8Array) => bytes.map((byte) => byte || 1);
@@ -56,8 +56,8 @@ function pinoLine(time: number, { target, queryId, label, verbosity }, severity:
   const options = { level: 'debug', base: null, timestamp: () => `,"time":${time}` };
   const { code, message, more } = parse(body, verbosity);
   const method = (['debug', 'info', 'info', 'info', 'warn'] as const)[severity];
-  const members = { target, queryId, label, severity: SEVERITY_NAMES[severity], code, ...more };
-  pino(options, { write: (written) => (line = written) })[method](members, message);
+  const sourceJson = { target, queryId, label, severity: SEVERITY_NAMES[severity], code, ...more };
+  pino(options, { write: (written) => (line = written) })[method](sourceJson, message);
   return line;
 }
 
@@ -89,14 +89,14 @@ describe('log lines', () => {
 
     const sent: any[] = [];
     for (const [from, first, firstSeverity, messages, changed, offset] of runs) {
-      const tap = pipeline.open({ ...from, log: 'debug', owner: 'never shown' });
+      const logger = pipeline.open({ ...from, log: 'debug', owner: 'never shown' });
       for (const { severity = firstSeverity, ...change } of [
         {},
         ...messages.map((M) => ({ M })),
         ...changed,
       ] as any[]) {
         const body = bodyOf({ ...first, ...change });
-        tap.push(
+        logger.push(
           Buffer.concat([Buffer.alloc(offset, 1), body, Buffer.alloc(3, 1)]),
           offset,
           offset + body.length,
@@ -120,9 +120,9 @@ describe('log lines', () => {
 
   it('have at most 160 bytes beside a 1 kB message, and the time of arrival', async () => {
     const path = join(scratch(), 'log');
-    const { tap, drained } = await startPipeline([fileSink(path)]);
+    const { openLogger, drained } = await startPipeline([fileSink(path)]);
     const before = Date.now();
-    raise(tap('shard49', { queryId: 'k3f9-1a' }), 'x'.repeat(KB), Severity.notice, {
+    raise(openLogger('shard49', { queryId: 'k3f9-1a' }), 'x'.repeat(KB), Severity.notice, {
       W: 'line 4 at RAISE',
       L: '3923',
     });
@@ -135,8 +135,8 @@ describe('log lines', () => {
 
   it('stay JSON for bodies that no Postgres sends', async () => {
     const path = join(scratch(), 'log');
-    const { tap, drained } = await startPipeline([fileSink(path)]);
-    const verbose = tap('eu1', { verbosity: 'verbose' });
+    const { openLogger, drained } = await startPipeline([fileSink(path)]);
+    const verbose = openLogger('eu1', { verbosity: 'verbose' });
     const bodies = ['\0', '\0', 'M\0\0', 'L1x\0\0', 'L007\0\0', 'L\0\0', 'Ma\0Mb\0\0', 'Ma\0\0junk\0\0'];
     for (const body of bodies) verbose.push(Buffer.from(body), 0, body.length, Severity.notice);
     await drained();
@@ -147,11 +147,11 @@ describe('log lines', () => {
 
   it('hold a notice of nearly 1 MB whole, even if every byte needs escaping, and cut a larger one', async () => {
     const path = join(scratch(), 'log');
-    const { tap, drained } = await startPipeline([fileSink(path)], { bufferBytes: 64 * MB });
+    const { openLogger, drained } = await startPipeline([fileSink(path)], { bufferBytes: 64 * MB });
     const label = '\x01'.repeat(5000);
-    raise(tap('eu1', { label }), '\x01'.repeat(MB - 100));
-    raise(tap(), '世'.repeat(MB), Severity.warning, { H: 'a hint', q: 'q'.repeat(MB) });
-    raise(tap(), `${'x'.repeat(2 * MB)} [cut by pgfan: 999999999 bytes in all]`);
+    raise(openLogger('eu1', { label }), '\x01'.repeat(MB - 100));
+    raise(openLogger(), '世'.repeat(MB), Severity.warning, { H: 'a hint', q: 'q'.repeat(MB) });
+    raise(openLogger(), `${'x'.repeat(2 * MB)} [cut by pgfan: 999999999 bytes in all]`);
     await drained();
 
     const [whole, cut, cutTwice] = readLines(path);
@@ -165,8 +165,8 @@ describe('log lines', () => {
 
   it('fit the smallest buffers, however much they grow', async () => {
     const path = join(scratch(), 'log');
-    const { tap, drained } = await startPipeline([fileSink(path)], { bufferBytes: 1 });
-    const wordy = tap('\x02'.repeat(400), { label: '\x02'.repeat(1000), queryId: '\x02'.repeat(400) });
+    const { openLogger, drained } = await startPipeline([fileSink(path)], { bufferBytes: 1 });
+    const wordy = openLogger('\x02'.repeat(400), { label: '\x02'.repeat(1000), queryId: '\x02'.repeat(400) });
     raise(wordy, '\x01'.repeat(100 * KB));
     raise(wordy, 'after');
     await drained();

@@ -3,11 +3,11 @@ import { join } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { describe, expect, it } from 'vitest';
 import { SetupError } from '../../src/errors.js';
-import { Gaps } from '../../src/notices/gaps.js';
-import { backoffMs } from '../../src/notices/waiting.js';
+import { DropCounts } from '../../src/notices/drop-counts.js';
+import { backoffMs } from '../../src/notices/timing.js';
 import { Severity } from '../../src/wire/notice-fields.js';
 import {
-  crash,
+  crashWorker,
   droppedIn,
   expectCovered,
   Fifo,
@@ -27,9 +27,9 @@ import {
 describe('a file sink', () => {
   it('gets what passes the level, with INFO ranking as NOTICE', async () => {
     const path = join(scratch(), 'log');
-    const { pipeline, tap, drained } = await startPipeline([fileSink(path)]);
+    const { pipeline, openLogger, drained } = await startPipeline([fileSink(path)]);
     for (const log of ['notice', 'warning', 'off']) {
-      for (const severity of Object.values(Severity)) raise(tap(log, { log }), 'hello', severity);
+      for (const severity of Object.values(Severity)) raise(openLogger(log, { log }), 'hello', severity);
     }
     await drained();
     expect(readLines(path).map(({ target, severity }) => `${target} ${severity}`)).toEqual([
@@ -50,11 +50,11 @@ describe('a file sink', () => {
 
   it.each([1, 3])("keeps each target's order with %i workers, across rotations", async (workers) => {
     const path = join(scratch(), 'log');
-    const { pipeline, tap } = await startPipeline([fileSink(path)], { workers, bufferBytes: 64 * MB });
-    const taps = range(5).map((index) => tap(`t${index}`));
+    const { pipeline, openLogger } = await startPipeline([fileSink(path)], { workers, bufferBytes: 64 * MB });
+    const loggers = range(5).map((index) => openLogger(`t${index}`));
     const rotated: string[] = [];
     for (let round = 0; round < 100; round++) {
-      for (const one of taps) raiseMany(one, 40, 500, round * 40);
+      for (const one of loggers) raiseMany(one, 40, 500, round * 40);
       await nextTurn();
       if (round % 25 !== 10) continue;
       rotated.push(`${path}.${round}`);
@@ -64,7 +64,7 @@ describe('a file sink', () => {
     }
     await pipeline.close(20_000);
     const lines = [...rotated, path].flatMap(readLines);
-    for (const { target } of taps)
+    for (const { target } of loggers)
       expect(numbersOf(lines.filter((line) => line.target === target))).toEqual(range(4000));
     expect(readLines(path).length).toBeGreaterThan(0);
   });
@@ -72,8 +72,8 @@ describe('a file sink', () => {
   it('does not continue a torn line that it finds in the file', async () => {
     const path = join(scratch(), 'log');
     writeFileSync(path, '{"torn');
-    const { tap, drained } = await startPipeline([fileSink(path)]);
-    raise(tap(), 'whole');
+    const { openLogger, drained } = await startPipeline([fileSink(path)]);
+    raise(openLogger(), 'whole');
     await drained();
     expect(readFileSync(path, 'utf8')).toMatch(/^\{"torn\n\{"level".*"whole"\}\n$/);
   });
@@ -89,11 +89,11 @@ describe('a file sink', () => {
   it('survives a reopen after its folder has gone', async () => {
     const dir = join(scratch(), 'logs');
     mkdirSync(dir);
-    const { pipeline, tap, sink, drained } = await startPipeline([fileSink(join(dir, 'log'))]);
+    const { pipeline, openLogger, sink, drained } = await startPipeline([fileSink(join(dir, 'log'))]);
     rmSync(dir, { recursive: true });
     pipeline.reopen();
     await until(() => expect(sink().healthy).toBe(false));
-    raiseMany(tap(), 3);
+    raiseMany(openLogger(), 3);
     mkdirSync(dir);
     await drained();
     expect(numbersOf(readLines(join(dir, 'log')))).toEqual(range(3));
@@ -102,58 +102,60 @@ describe('a file sink', () => {
   it.runIf(existsSync('/dev/full'))('reports a full disk once, and loses nothing', async () => {
     const path = join(scratch(), 'log');
     symlinkSync('/dev/full', path);
-    const { tap, sink, said, drained } = await startPipeline([fileSink(path)]);
-    raiseMany(tap(), 100);
+    const { openLogger, sink, logsMatching, drained } = await startPipeline([fileSink(path)]);
+    raiseMany(openLogger(), 100);
     await until(() => expect(sink()).toMatchObject({ healthy: false, pending: 100 }));
     rmSync(path);
     await drained();
     expect(numbersOf(readLines(path))).toEqual(range(100));
-    await until(() => expect(said(/works again/)).toHaveLength(1));
-    expect(said(/fails/)).toMatchObject([{ sink: 'file', cause: expect.stringContaining('ENOSPC') }]);
+    await until(() => expect(logsMatching(/works again/)).toHaveLength(1));
+    expect(logsMatching(/fails/)).toMatchObject([{ sink: 'file', cause: expect.stringContaining('ENOSPC') }]);
   });
 
   it('gets each line exactly once while its worker keeps crashing', async () => {
     const path = join(scratch(), 'log');
-    const { pipeline, tap, sink, said, drained } = await startPipeline([fileSink(path)], {
+    const { pipeline, openLogger, sink, logsMatching, drained } = await startPipeline([fileSink(path)], {
       bufferBytes: 64 * MB,
     });
     for (let round = 0; round < 4; round++) {
       const before = sink().written;
-      raiseMany(tap(), 8000, KB, round * 8000);
+      raiseMany(openLogger(), 8000, KB, round * 8000);
       await until(() => expect(sink().written).toBeGreaterThan(before));
-      await crash(pipeline, 0);
+      await crashWorker(pipeline, 0);
     }
     await drained();
     expect(numbersOf(readLines(path))).toEqual(range(32_000));
     await until(() => expect(pipeline.stats().workerRestarts).toBe(4));
-    expect(said(/crashed/).length).toBeGreaterThan(0);
+    expect(logsMatching(/crashed/).length).toBeGreaterThan(0);
   });
 });
 
 describe('a FIFO sink', () => {
   it('waits for a reader, and gives the next reader whole lines', async () => {
     const fifo = new Fifo(scratch());
-    const { tap, sink, said, drained } = await startPipeline([fileSink(fifo.path)]);
-    raiseMany(tap(), 100, 10 * KB);
-    await until(() => expect(said(/fails/)).toMatchObject([{ cause: `nothing reads from ${fifo.path}` }]));
+    const { openLogger, sink, logsMatching, drained } = await startPipeline([fileSink(fifo.path)]);
+    raiseMany(openLogger(), 100, 10 * KB);
+    await until(() =>
+      expect(logsMatching(/fails/)).toMatchObject([{ cause: `nothing reads from ${fifo.path}` }]),
+    );
 
-    fifo.attach();
+    fifo.openReader();
     await until(() => expect(fifo.read(15 * KB)).toBeGreaterThan(0));
-    fifo.leave();
-    await until(() => expect(said(/fails/).at(-1).cause).toContain('EPIPE'));
+    fifo.closeReader();
+    await until(() => expect(logsMatching(/fails/).at(-1).cause).toContain('EPIPE'));
     const { written } = sink();
-    fifo.forget();
-    fifo.attach().flow();
+    fifo.clear();
+    fifo.openReader().keepReading();
     await drained();
     expect(numbersOf(fifo.lines())).toEqual(range(100 - written, written));
   });
 });
 
 describe('a stuck sink', () => {
-  it('sheds the least severe first, keeps a reserve for warnings, and holds back no other sink', async () => {
+  it('drops the least severe first, keeps a reserve for warnings, and holds back no other sink', async () => {
     const dir = scratch();
     const fifo = new Fifo(dir);
-    const { pipeline, tap, sink, drained } = await startPipeline(
+    const { pipeline, openLogger, sink, drained } = await startPipeline(
       [fileSink(fifo.path), fileSink(join(dir, 'log'), 'other')],
       { bufferBytes: 2 * MB },
     );
@@ -162,7 +164,7 @@ describe('a stuck sink', () => {
     for (const severity of [Severity.debug, Severity.log, Severity.notice, Severity.warning]) {
       const { pending, dropped } = sink();
       while (sink().dropped === dropped) {
-        raiseMany(tap(), 100, KB, 0, severity);
+        raiseMany(openLogger(), 100, KB, 0, severity);
         await drained(1);
       }
       admitted.push(sink().pending - pending);
@@ -173,14 +175,16 @@ describe('a stuck sink', () => {
     expect(sink(1)).toMatchObject({ written: pipeline.stats().received, dropped: 0 });
   });
 
-  it("leaves a gap line in each target's place, even if no later notice comes", async () => {
-    const fifo = new Fifo(scratch()).attach();
-    const { tap, sink, said, drained } = await startPipeline([fileSink(fifo.path)], { bufferBytes: MB });
-    raiseMany(tap('a'), 2000, KB);
-    raiseMany(tap('b'), 2000, KB);
-    raiseMany(tap('a'), 1, 0, 2000, Severity.warning);
+  it("leaves a gap line in each target's sequence, even if no later notice comes", async () => {
+    const fifo = new Fifo(scratch()).openReader();
+    const { openLogger, sink, logsMatching, drained } = await startPipeline([fileSink(fifo.path)], {
+      bufferBytes: MB,
+    });
+    raiseMany(openLogger('a'), 2000, KB);
+    raiseMany(openLogger('b'), 2000, KB);
+    raiseMany(openLogger('a'), 1, 0, 2000, Severity.warning);
     await until(() => expect(sink().healthy).toBe(false));
-    fifo.flow();
+    fifo.keepReading();
     await drained();
     await until(() => expect(droppedIn(fifo.lines())).toBe(sink().dropped));
 
@@ -196,33 +200,33 @@ describe('a stuck sink', () => {
     expect(JSON.stringify(fifo.lines().at(-1))).toMatch(
       /^\{"level":40,"time":\d+,"target":"b","dropped":\d+,"msg":"notices dropped: the sink is too slow"\}$/,
     );
-    expect(said(/too slow/)).toHaveLength(1);
+    expect(logsMatching(/too slow/)).toHaveLength(1);
   });
 
   it('does not hold up closing, which says what is left', async () => {
-    const fifo = new Fifo(scratch()).attach();
-    const { pipeline, tap, sink, said } = await startPipeline([fileSink(fifo.path)]);
-    raiseMany(tap(), 1000, KB);
+    const fifo = new Fifo(scratch()).openReader();
+    const { pipeline, openLogger, sink, logsMatching } = await startPipeline([fileSink(fifo.path)]);
+    raiseMany(openLogger(), 1000, KB);
     await pipeline.close(300);
-    expect(said(/unwritten/)).toMatchObject([{ sink: 'file', lost: 1000 - fifo.lines().length }]);
-    raise(tap(), 'too late');
+    expect(logsMatching(/unwritten/)).toMatchObject([{ sink: 'file', lost: 1000 - fifo.lines().length }]);
+    raise(openLogger(), 'too late');
     expect(sink().dropped).toBe(1);
   });
 
   it('leaves one gap line for a run of drops that begins in the reserve', async () => {
     const fifo = new Fifo(scratch());
-    const { pipeline, tap, sink } = await startPipeline([fileSink(fifo.path)], { bufferBytes: MB });
-    raiseMany(tap(), 2000, KB, 0, Severity.warning);
-    fifo.attach().flow();
+    const { pipeline, openLogger, sink } = await startPipeline([fileSink(fifo.path)], { bufferBytes: MB });
+    raiseMany(openLogger(), 2000, KB, 0, Severity.warning);
+    fifo.openReader().keepReading();
     await pipeline.close(20_000);
     expect(fifo.lines().filter((line) => line.dropped)).toMatchObject([{ dropped: sink().dropped }]);
   });
 
   it('keeps the counts of only so many targets apart', () => {
-    const gaps = new Gaps();
+    const gaps = new DropCounts();
     for (let index = 0; index < 10_500; index++) gaps.add(`t${index}`, 2);
     expect([...gaps.targets()]).toHaveLength(10_001);
-    expect([gaps.of('t0'), gaps.of('*')]).toEqual([2, 1000]);
+    expect([gaps.get('t0'), gaps.get('*')]).toEqual([2, 1000]);
   });
 });
 

@@ -15,32 +15,34 @@ async function messagesIn(database, table = 'pgfan_notices') {
   return (await database.query(`select message from ${table} order by id`)).map(({ message }) => message);
 }
 
-/** A way to the shared server that can refuse connections, or lose the answer to the next COMMIT. */
-async function startRelay(database: string) {
+/** A proxy to the shared server that can refuse connections, or lose the answer to the next COMMIT. */
+async function startProxy(database: string) {
   const { host, port } = sharedPostgres();
-  const relay = { dsn: '', isDown: false, losesCommit: false };
+  const proxy = { dsn: '', isDown: false, losesCommit: false };
   const server = createServer((client) => {
-    if (relay.isDown) return void client.destroy();
+    if (proxy.isDown) return void client.destroy();
     const upstream = connect(port, host);
     for (const socket of [client, upstream]) socket.on('error', () => {});
     client.pipe(upstream);
     upstream.on('end', () => client.end());
     upstream.on('data', (data) => {
-      if (!relay.losesCommit || !data.includes('COMMIT')) return void client.write(data);
-      relay.losesCommit = false;
+      if (!proxy.losesCommit || !data.includes('COMMIT')) return void client.write(data);
+      proxy.losesCommit = false;
       for (const socket of [client, upstream]) socket.destroy();
     });
   });
   await once(server.listen(0, '127.0.0.1'), 'listening');
   onTestFinished(() => void server.close());
-  relay.dsn = `postgres://postgres@127.0.0.1:${(server.address() as any).port}/${database}?sslmode=disable`;
-  return relay;
+  proxy.dsn = `postgres://postgres@127.0.0.1:${(server.address() as any).port}/${database}?sslmode=disable`;
+  return proxy;
 }
 
 it('creates a table with a quoted name, and stores every field as text', async () => {
   const database = await createDatabase('create schema "Logs"');
   const table = '"Logs"."a.b""; drop table x"';
-  const { tap, drained } = await startPipeline([tableSink(database.dsn, 'Logs."a.b""; drop table x"')]);
+  const { openLogger, drained } = await startPipeline([
+    tableSink(database.dsn, 'Logs."a.b""; drop table x"'),
+  ]);
   const message = "tab\t\\N\n\\.\r\n'); 世界";
   const more = {
     D: 'd',
@@ -56,8 +58,13 @@ it('creates a table with a quoted name, and stores every field as text', async (
     R: 'r',
     q: 'sql',
   };
-  raise(tap('eu1', { queryId: 'q1', label: 'a\0b', verbosity: 'verbose' }), message, Severity.warning, more);
-  raiseMany(tap(), 3000, 200);
+  raise(
+    openLogger('eu1', { queryId: 'q1', label: 'a\0b', verbosity: 'verbose' }),
+    message,
+    Severity.warning,
+    more,
+  );
+  raiseMany(openLogger(), 3000, 200);
   await drained();
 
   const [first, second] = await database.query(`select * from ${table} order by id limit 2`);
@@ -91,21 +98,23 @@ it('creates a table with a quoted name, and stores every field as text', async (
 
 it('writes to a table of format 1, and makes it again if it is dropped', async () => {
   const database = await createDatabase(TABLE_V1);
-  const { tap, drained } = await startPipeline([tableSink(database.dsn)]);
-  raise(tap(), 'old table');
+  const { openLogger, drained } = await startPipeline([tableSink(database.dsn)]);
+  raise(openLogger(), 'old table');
   await drained();
   expect(await messagesIn(database)).toEqual(['old table']);
   await database.query('drop table pgfan_notices');
-  raise(tap(), 'new table');
+  raise(openLogger(), 'new table');
   await drained();
   expect(await messagesIn(database)).toEqual(['new table']);
 });
 
 it('leaves a table of a newer format alone', async () => {
   const database = await createDatabase(TABLE_V1.replace('format 1', 'format 2'));
-  const { tap, said } = await startPipeline([tableSink(database.dsn)]);
-  raise(tap(), 'kept back');
-  await until(() => expect(said(/fails/)).toMatchObject([{ cause: expect.stringContaining('newer pgfan') }]));
+  const { openLogger, logsMatching } = await startPipeline([tableSink(database.dsn)]);
+  raise(openLogger(), 'kept back');
+  await until(() =>
+    expect(logsMatching(/fails/)).toMatchObject([{ cause: expect.stringContaining('newer pgfan') }]),
+  );
   expect(await messagesIn(database)).toEqual([]);
 });
 
@@ -121,16 +130,16 @@ it('is refused for a bad DSN or table name, without showing the password', async
 
 it('starts while the database is down, and repeats a batch whose COMMIT went unanswered', async () => {
   const database = await createDatabase();
-  const relay = await startRelay(database.name);
-  relay.isDown = true;
-  const { tap, sink, said, drained } = await startPipeline([tableSink(relay.dsn)]);
-  raise(tap(), 'early');
-  await until(() => expect(said(/fails/)).toHaveLength(1));
-  relay.isDown = false;
+  const proxy = await startProxy(database.name);
+  proxy.isDown = true;
+  const { openLogger, sink, logsMatching, drained } = await startPipeline([tableSink(proxy.dsn)]);
+  raise(openLogger(), 'early');
+  await until(() => expect(logsMatching(/fails/)).toHaveLength(1));
+  proxy.isDown = false;
   await drained();
 
-  relay.losesCommit = true;
-  raise(tap(), 'in doubt');
+  proxy.losesCommit = true;
+  raise(openLogger(), 'in doubt');
   await drained();
   expect(await messagesIn(database)).toEqual(['early', 'in doubt', 'in doubt']);
   expect(sink()).toMatchObject({ written: 2, dropped: 0 });
@@ -141,8 +150,8 @@ it('stores gaps as rows after a lock has stalled it', async () => {
   const locker = new pg.Client(database.dsn);
   await locker.connect();
   await locker.query('begin; lock table pgfan_notices');
-  const { tap, sink } = await startPipeline([tableSink(database.dsn)], { bufferBytes: MB });
-  raiseMany(tap(), 2000, KB);
+  const { openLogger, sink } = await startPipeline([tableSink(database.dsn)], { bufferBytes: MB });
+  raiseMany(openLogger(), 2000, KB);
   await locker.end();
   const sql = 'select count(severity)::int as written, sum(dropped)::int as dropped from pgfan_notices';
   await until(async () =>
@@ -155,8 +164,8 @@ it('spells out the characters that a database cannot hold, and only those', asyn
   const name = `${admin.name}_latin1`;
   await admin.query(`create database ${name} encoding 'LATIN1' locale 'C' template template0`);
   const dsn = admin.dsn.replace(admin.name, name);
-  const { tap, drained } = await startPipeline([tableSink(dsn)]);
-  raise(tap(), 'naïve 世 🐘');
+  const { openLogger, drained } = await startPipeline([tableSink(dsn)]);
+  raise(openLogger(), 'naïve 世 🐘');
   await drained();
   const client = new pg.Client({ connectionString: dsn, client_encoding: 'UTF8' } as any);
   await client.connect();
@@ -169,13 +178,13 @@ it('drops only the rows that the table refuses, and leaves a gap for each', asyn
   const database = await createDatabase(
     `${TABLE_V1}; alter table pgfan_notices add check (message !~ '^(7|40) ')`,
   );
-  const { tap, sink, said, drained } = await startPipeline([tableSink(database.dsn)]);
-  raiseMany(tap(), 100);
+  const { openLogger, sink, logsMatching, drained } = await startPipeline([tableSink(database.dsn)]);
+  raiseMany(openLogger(), 100);
   await drained();
   const gap = 'notices dropped: the sink refused them';
   expect(await messagesIn(database)).toEqual(
     range(100).map((number) => ([7, 40].includes(number) ? gap : `${number} `)),
   );
   expect(sink()).toMatchObject({ written: 98, dropped: 2, healthy: true });
-  expect(said(/refused a line/)).toHaveLength(1);
+  expect(logsMatching(/refused a line/)).toHaveLength(1);
 });

@@ -22,27 +22,27 @@ const sinks = [{ name: 'stdout', type: 'stdout' }];
 const isInstalled = (program: string) => spawnSync(program, ['--version']).status === 0;
 
 /** Starts a service whose stdout and stderr are one pipe or one socket, which nobody reads yet. */
-function startOnOne(kind: 'pipe' | 'socket') {
+function startWithSharedStdio(kind: 'pipe' | 'socket') {
   if (kind === 'socket') {
     const service = startService({ sinks }, ['pipe', 'ignore'], ['sh', '-c', 'exec "$@" 2>&1', 'sh']);
     let text = '';
-    const flow = () => service.child.stdout!.on('data', (data) => (text += data));
-    return { ...service, flow, lines: () => parseLines(text) };
+    const keepReading = () => service.child.stdout!.on('data', (data) => (text += data));
+    return { ...service, keepReading, lines: () => parseLines(text) };
   }
-  const fifo = new Fifo(scratch()).attach();
+  const fifo = new Fifo(scratch()).openReader();
   const fd = openSync(fifo.path, 'w');
   const service = startService({ sinks }, [fd, fd]);
   closeSync(fd);
-  return { ...service, flow: () => fifo.flow(), lines: () => fifo.lines() };
+  return { ...service, keepReading: () => fifo.keepReading(), lines: () => fifo.lines() };
 }
 
 describe.each(['pipe', 'socket'] as const)('stdout and stderr on one %s', (kind) => {
   it("never break into each other's lines", async () => {
-    const { ask, flow, lines, drained } = startOnOne(kind);
+    const { ask, keepReading, lines, drained } = startWithSharedStdio(kind);
     await ask('raise', 60, 100 * KB);
     await ask('log', 40, 20 * KB);
     await ask('raise', 500, 100);
-    flow();
+    keepReading();
     await drained();
     await ask('flushLog', 20_000);
     await until(() => expect(lines()).toHaveLength(600));
@@ -51,7 +51,7 @@ describe.each(['pipe', 'socket'] as const)('stdout and stderr on one %s', (kind)
   });
 
   it('let the process end by itself while they are full', async () => {
-    const { ask, child, exited } = startOnOne(kind);
+    const { ask, child, exited } = startWithSharedStdio(kind);
     await ask('raise', 2000, KB);
     await ask('log', 2000, KB);
     expect((await ask('close', 200)).sinks[0].pending).toBeGreaterThan(0);
@@ -127,7 +127,7 @@ it('spools for a file on a stalled disk, serves another sink, and still ends', a
 it('uses no more memory after 2 GB into a stuck sink than after 500 MB', async () => {
   const { ask } = startService({
     bufferBytes: 64 * MB,
-    sinks: [fileSink(new Fifo(scratch()).attach().path)],
+    sinks: [fileSink(new Fifo(scratch()).openReader().path)],
   });
   const early = await ask('flood', 10_000);
   const late = await ask('flood', 30_000);

@@ -39,27 +39,27 @@ function setUp(maxBytes = 100 * MB, bufferBytes = 2 * MB) {
 }
 
 /** Raises 1 kB notices no faster than the spool takes them. */
-async function raiseAtDiskSpeed({ pipeline, tap }, count: number, from = 0) {
+async function raiseAtDiskSpeed({ pipeline, openLogger }, count: number, from = 0) {
   for (let done = 0; done < count; done += 500) {
-    raiseMany(tap(), 500, KB, from + done);
+    raiseMany(openLogger(), 500, KB, from + done);
     await until(() => expect(pipeline.stats().bufferedBytes).toBeLessThan(700 * KB));
   }
 }
 
 /** Leaves `count` notices in the spool of a pipeline that has closed. */
-async function leaveBehind({ fifo, settings }, count: number) {
+async function leaveInSpool({ fifo, settings }, count: number) {
   const run = await startPipeline([fileSink(fifo.path)], settings);
   await raiseAtDiskSpeed(run, count);
   await run.pipeline.close(20_000);
-  expect(run.said(/stay in the spool/)).toMatchObject([{ spooled: count, lost: 0 }]);
+  expect(run.logsMatching(/stay in the spool/)).toMatchObject([{ spooled: count, lost: 0 }]);
 }
 
 it('loses nothing in a stall many times the buffer, and empties afterwards', async () => {
   const { fifo, settings, folder } = setUp();
-  const run = await startPipeline([fileSink(fifo.attach().path)], settings);
+  const run = await startPipeline([fileSink(fifo.openReader().path)], settings);
   await raiseAtDiskSpeed(run, 10_000);
   expect(run.sink().spoolBytes).toBeGreaterThan(9 * MB);
-  fifo.flow();
+  fifo.keepReading();
   await raiseAtDiskSpeed(run, 2000, 10_000);
   await run.drained();
   expect(numbersOf(fifo.lines())).toEqual(range(12_000));
@@ -69,21 +69,21 @@ it('loses nothing in a stall many times the buffer, and empties afterwards', asy
 
 it('goes on after a restart just where the sink stopped, and counts recovered notices apart', async () => {
   const { dir, fifo, path, settings } = setUp();
-  const first = await startPipeline([fileSink(fifo.attach().path)], settings);
+  const first = await startPipeline([fileSink(fifo.openReader().path)], settings);
   await raiseAtDiskSpeed(first, 3000);
   await first.pipeline.close(20_000);
   const written = fifo.lines().length;
   expect(written).toBeGreaterThan(0);
 
   const second = await startPipeline([fileSink(new Fifo(dir, 'unread').path)], settings);
-  raiseMany(second.tap(), 5, 0, 3000);
+  raiseMany(second.openLogger(), 5, 0, 3000);
   expect(second.sink()).toMatchObject({ recovered: 3000 - written, pending: 5, written: 0 });
-  expect(first.said(/earlier run/)).toEqual([]);
-  expect(second.said(/earlier run/)).toMatchObject([{ sink: 'file', recovered: 3000 - written }]);
+  expect(first.logsMatching(/earlier run/)).toEqual([]);
+  expect(second.logsMatching(/earlier run/)).toMatchObject([{ sink: 'file', recovered: 3000 - written }]);
   await second.pipeline.close(20_000);
 
   const third = await startPipeline([fileSink(path)], settings);
-  raiseMany(third.tap(), 5, 0, 3005);
+  raiseMany(third.openLogger(), 5, 0, 3005);
   await third.drained();
   expect(numbersOf([...fifo.lines(), ...readLines(path)])).toEqual(range(3010));
   expect(third.sink()).toMatchObject({ written: 5, dropped: 0 });
@@ -91,12 +91,12 @@ it('goes on after a restart just where the sink stopped, and counts recovered no
 
 it('keeps what waited for a stalled sink through kill -9, and refuses a second live process', async () => {
   const { fifo, path, settings } = setUp(100 * MB, 16 * MB);
-  const service = startService({ ...settings, sinks: [fileSink(fifo.attach().path)] });
+  const service = startService({ ...settings, sinks: [fileSink(fifo.openReader().path)] });
   await service.ask('raise', 500, KB);
   await until(async () => expect((await service.ask('stats')).sinks[0].spoolBytes).toBeGreaterThan(400 * KB));
-  const rival = startPipeline([fileSink(path, 'another name')], settings);
-  await expect(rival).rejects.toThrow(SetupError);
-  await expect(rival).rejects.toThrow(`${settings.spool.dir}: another running pgfan uses it`);
+  const second = startPipeline([fileSink(path, 'another name')], settings);
+  await expect(second).rejects.toThrow(SetupError);
+  await expect(second).rejects.toThrow(`${settings.spool.dir}: another running pgfan uses it`);
 
   service.child.kill('SIGKILL');
   await service.exited;
@@ -106,19 +106,19 @@ it('keeps what waited for a stalled sink through kill -9, and refuses a second l
 
 it('skips and reports a torn tail, and counts what damage has cost', async () => {
   const parts = setUp(16 * MB);
-  await leaveBehind(parts, 5000);
+  await leaveInSpool(parts, 5000);
   const [first, , last] = parts.segments();
   writeFileSync(first, readFileSync(first).fill(0x55, MB, MB + 10));
   appendFileSync(last, readFileSync(last).subarray(0, 100));
 
-  const { said, drained } = await startPipeline([fileSink(parts.path)], parts.settings);
+  const { logsMatching, drained } = await startPipeline([fileSink(parts.path)], parts.settings);
   await drained();
   const lines = readLines(parts.path);
   const at = lines.findIndex((line) => line.dropped);
   expect(lines[at]).toMatchObject({ target: '*', msg: 'notices dropped: the spool is damaged' });
   expect(lines[at].dropped).toBeLessThan(300);
   expect(numbersOf(lines)).toEqual(range(5000).toSpliced(at, lines[at].dropped));
-  await until(() => expect(said(/torn or damaged/).map(({ file }) => file)).toEqual([last, first]));
+  await until(() => expect(logsMatching(/torn or damaged/).map(({ file }) => file)).toEqual([last, first]));
 });
 
 it('counts the loss when its files are deleted under it', async () => {
@@ -127,7 +127,7 @@ it('counts the loss when its files are deleted under it', async () => {
   await raiseAtDiskSpeed(run, 2000);
   await until(() => expect(run.sink().spoolBytes).toBeGreaterThan(2000 * KB));
   for (const segment of segments()) rmSync(segment);
-  fifo.attach().flow();
+  fifo.openReader().keepReading();
   run.pipeline.reopen();
   await run.drained();
   expect(run.sink().dropped).toBeGreaterThan(0);
@@ -145,17 +145,20 @@ it.each([
   { fault: 'cannot be written', maxBytes: 100 * MB, report: /spool fails/ },
 ])('falls back to counted drops when it $fault', async ({ maxBytes, report }) => {
   const { fifo, folder, settings } = setUp(maxBytes);
-  const { pipeline, tap, sink, said, drained } = await startPipeline([fileSink(fifo.path)], settings);
+  const { pipeline, openLogger, sink, logsMatching, drained } = await startPipeline(
+    [fileSink(fifo.path)],
+    settings,
+  );
   if (maxBytes > MB) {
     rmSync(folder, { recursive: true });
     writeFileSync(folder, 'in the way');
   }
   await until(() => {
-    raiseMany(tap(), 500, KB, pipeline.stats().received);
-    expect([said(report).length, sink().dropped > 0]).toEqual([1, true]);
+    raiseMany(openLogger(), 500, KB, pipeline.stats().received);
+    expect([logsMatching(report).length, sink().dropped > 0]).toEqual([1, true]);
   });
   expect(sink().spoolBytes).toBeLessThanOrEqual(MB);
-  fifo.attach().flow();
+  fifo.openReader().keepReading();
   pipeline.reopen();
   await drained();
   await pipeline.close(20_000);
@@ -165,8 +168,8 @@ it.each([
 it('replays into a buffer smaller than the one that filled it', async () => {
   const { fifo, path, settings } = setUp(100 * MB, 64 * MB);
   const first = await startPipeline([fileSink(fifo.path)], settings);
-  raiseMany(first.tap(), 1000, 100);
-  raiseMany(first.tap(), 1, 500 * KB, 1000);
+  raiseMany(first.openLogger(), 1000, 100);
+  raiseMany(first.openLogger(), 1, 500 * KB, 1000);
   await first.pipeline.close(20_000);
   await (await startPipeline([fileSink(path)], { ...settings, bufferBytes: 128 * KB })).drained();
   expect(numbersOf(readLines(path))).toEqual(range(1001));
@@ -194,8 +197,8 @@ it('refuses a newer format, and leaves its files alone', async () => {
 it('warns of lines that wait for a sink which is no longer configured', async () => {
   const { path, folder, settings } = setUp();
   cpSync(fixture('spool-v1'), settings.spool.dir, { recursive: true });
-  const { said } = await startPipeline([fileSink(path, '../renamed')], settings);
-  expect(said(/not configured/)).toMatchObject([{ folder }]);
+  const { logsMatching } = await startPipeline([fileSink(path, '../renamed')], settings);
+  expect(logsMatching(/not configured/)).toMatchObject([{ folder }]);
   expect(readdirSync(settings.spool.dir)).toContain('%2E.%2Frenamed');
 });
 
@@ -205,8 +208,8 @@ it('is refused in a missing folder, and locks a folder with a long path', async 
   await expect(startPipeline([fileSink(path)], { spool })).rejects.toThrow(/notice spool .*ENOENT/);
   if (process.platform !== 'linux') return;
   mkdirSync(join(spool.dir, '..'));
-  const { tap, drained } = await startPipeline([fileSink(path)], { spool });
+  const { openLogger, drained } = await startPipeline([fileSink(path)], { spool });
   await expect(startPipeline([], { spool })).rejects.toThrow(/another running pgfan/);
-  raise(tap(), 'still works');
+  raise(openLogger(), 'still works');
   await drained();
 });

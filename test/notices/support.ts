@@ -16,7 +16,7 @@ import { fileURLToPath } from 'node:url';
 import { pino } from 'pino';
 import { expect, onTestFinished, vi } from 'vitest';
 import { NoticePipeline } from '../../src/notices/pipeline.js';
-import { SEVERITY_NAMES, Severity } from '../../src/wire/notice-fields.js';
+import { Severity, SEVERITY_NAMES } from '../../src/wire/notice-fields.js';
 
 export const KB = 1024;
 export const MB = 1024 * KB;
@@ -34,16 +34,16 @@ export function bodyOf(fields: Record<string, string | Uint8Array>) {
   return Buffer.concat([...parts, '\0'].map((part) => Buffer.from(part as string)));
 }
 
-export function raise(tap, message: string, severity: Severity = Severity.notice, more = {}) {
+export function raise(logger, message: string, severity: Severity = Severity.notice, more = {}) {
   const name = SEVERITY_NAMES[severity];
   const body = bodyOf({ S: name, V: name, C: '00000', M: message, ...more });
-  tap.push(body, 0, body.length, severity);
+  logger.push(body, 0, body.length, severity);
 }
 
 /** Raises messages that start with their number, counted from `from`. */
-export function raiseMany(tap, count: number, bytes = 0, from = 0, severity: Severity = Severity.notice) {
+export function raiseMany(logger, count: number, bytes = 0, from = 0, severity: Severity = Severity.notice) {
   for (let number = from; number < from + count; number++)
-    raise(tap, `${number} `.padEnd(bytes, 'x'), severity);
+    raise(logger, `${number} `.padEnd(bytes, 'x'), severity);
 }
 
 export const range = (count: number, from = 0) => Array.from({ length: count }, (_, index) => from + index);
@@ -60,8 +60,8 @@ export async function startPipeline(sinks, settings = {}) {
   return {
     pipeline,
     logged,
-    said: (pattern: RegExp) => logged.filter((line) => pattern.test(line.msg)),
-    tap: (target = 'eu1', more = {}) =>
+    logsMatching: (pattern: RegExp) => logged.filter((line) => pattern.test(line.msg)),
+    openLogger: (target = 'eu1', more = {}) =>
       pipeline.open({ target, log: 'debug', verbosity: 'default', ...more }),
     sink: (index = 0) => pipeline.stats().sinks[index],
     drained: (index = 0) =>
@@ -72,7 +72,7 @@ export async function startPipeline(sinks, settings = {}) {
 export const until = <T>(check: () => T | Promise<T>) => vi.waitFor(check, { timeout: 20_000, interval: 10 });
 
 /** Ends a worker's thread from outside, as a crash would. */
-export function crash(pipeline, worker: number | 'spool') {
+export function crashWorker(pipeline, worker: number | 'spool') {
   const { supervisor } = worker === 'spool' ? pipeline.spool : pipeline.sinks[worker];
   return supervisor.pool.threads[0]?.terminate();
 }
@@ -95,20 +95,20 @@ export class Fifo {
   constructor(dir: string, name = 'fifo') {
     this.path = join(dir, name);
     execFileSync('mkfifo', [this.path]);
-    onTestFinished(() => this.leave());
+    onTestFinished(() => this.closeReader());
   }
 
-  attach() {
+  openReader() {
     this.fd = openSync(this.path, constants.O_RDONLY | constants.O_NONBLOCK);
     return this;
   }
 
-  leave() {
+  closeReader() {
     if (this.fd !== undefined) closeSync(this.fd);
     this.fd = undefined;
   }
 
-  /** Reads what is there, and says how much that was. */
+  /** Reads what the FIFO holds, and returns the number of bytes. */
   read(most = 64 * KB) {
     const chunk = Buffer.allocUnsafe(most);
     try {
@@ -122,7 +122,7 @@ export class Fifo {
   }
 
   /** Keeps reading until the test ends. */
-  flow() {
+  keepReading() {
     const timer = setInterval(() => {
       while (this.fd !== undefined && this.read() > 0);
     }, 1);
@@ -138,12 +138,15 @@ export class Fifo {
     return parseLines(this.text());
   }
 
-  forget() {
+  clear() {
     this.chunks = [];
   }
 }
 
-/** Runs fixtures/service.mjs, after `prefix` if there is one. Each call has it do one step, and gives its stats. */
+/**
+ * Runs fixtures/service.mjs, after `prefix` if there is one. Each call of `ask` runs one step there and returns
+ * the stats.
+ */
 export function startService(config, stdio: any[] = ['ignore', 'ignore'], prefix: string[] = []) {
   const [program, ...args] = [...prefix, process.execPath, fixture('service.mjs'), JSON.stringify(config)];
   const child = spawn(program, args, { stdio: ['ignore', ...stdio, 'ipc'] });

@@ -27,26 +27,26 @@ function collect(stream: PassThrough) {
 }
 
 it('follows by target, owner and level, within what is logged, until it is stopped', async () => {
-  const { pipeline, tap } = await startPipeline([]);
-  const output = new PassThrough();
-  const lines = collect(output);
+  const { pipeline, openLogger } = await startPipeline([]);
+  const stream = new PassThrough();
+  const lines = collect(stream);
   const stop = pipeline.follow(
     { accepts: (target, owner) => target === 'a' && owner === 'me', min: 'notice' },
-    output,
+    stream,
   );
-  raise(tap('a', { owner: 'me' }), 'wanted', Severity.info);
-  raise(tap('a', { owner: 'me' }), 'too quiet', Severity.log);
-  raise(tap('a', { owner: 'me', log: 'warning' }), 'not logged');
-  raise(tap('a', { owner: 'you' }), 'not mine');
-  raise(tap('b', { owner: 'me' }), 'elsewhere');
+  raise(openLogger('a', { owner: 'me' }), 'wanted', Severity.info);
+  raise(openLogger('a', { owner: 'me' }), 'too quiet', Severity.log);
+  raise(openLogger('a', { owner: 'me', log: 'warning' }), 'not logged');
+  raise(openLogger('a', { owner: 'you' }), 'not mine');
+  raise(openLogger('b', { owner: 'me' }), 'elsewhere');
   stop();
-  raise(tap('a', { owner: 'me' }), 'too late');
+  raise(openLogger('a', { owner: 'me' }), 'too late');
   await nextTurn();
   expect(lines().map(({ msg }) => msg)).toEqual(['wanted']);
 });
 
 it('works while the sink is stuck, and a slow follower loses only its own lines and is told', async () => {
-  const { pipeline, tap, sink } = await startPipeline([fileSink(new Fifo(scratch()).path)], {
+  const { pipeline, openLogger, sink } = await startPipeline([fileSink(new Fifo(scratch()).path)], {
     bufferBytes: MB,
   });
   const [quick, slow] = [new PassThrough(), new PassThrough()];
@@ -54,11 +54,11 @@ it('works while the sink is stuck, and a slow follower loses only its own lines 
   pipeline.follow(everything, quick);
   pipeline.follow(everything, slow);
   for (let round = 0; round < 100; round++) {
-    raiseMany(tap(), 50, KB, round * 50);
+    raiseMany(openLogger(), 50, KB, round * 50);
     await nextTurn();
   }
-  raiseMany(tap('other'), 7);
-  raiseMany(tap(), 1, 0, 5000, Severity.warning);
+  raiseMany(openLogger('other'), 7);
+  raiseMany(openLogger(), 1, 0, 5000, Severity.warning);
   await nextTurn();
   expect(sink()).toMatchObject({ written: 0 });
   expect(numbersOf(quickLines().filter(({ target }) => target === 'eu1'))).toEqual(range(5001));
@@ -71,13 +71,13 @@ it('works while the sink is stuck, and a slow follower loses only its own lines 
   expect(kept.length + droppedIn(slowLines())).toBe(5008);
 });
 
-it('leaves an output alone once it has ended', async () => {
-  const { pipeline, tap } = await startPipeline([]);
+it('leaves a stream alone once it has ended', async () => {
+  const { pipeline, openLogger } = await startPipeline([]);
   const errors: Error[] = [];
-  const output = new PassThrough().on('error', (error) => errors.push(error));
-  pipeline.follow(everything, output);
-  output.end();
-  raise(tap(), 'unread');
+  const stream = new PassThrough().on('error', (error) => errors.push(error));
+  pipeline.follow(everything, stream);
+  stream.end();
+  raise(openLogger(), 'unread');
   await nextTurn();
   expect(errors).toEqual([]);
 });

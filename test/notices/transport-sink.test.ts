@@ -38,8 +38,8 @@ function isRunning(pid: number) {
 
 it("gets pino's config and every line, and is ended in good order", async () => {
   const path = join(scratch(), 'log');
-  const { pipeline, tap } = await startPipeline([transportSink({ path })]);
-  raiseMany(tap(), 6000, KB);
+  const { pipeline, openLogger } = await startPipeline([transportSink({ path })]);
+  raiseMany(openLogger(), 6000, KB);
   await pipeline.close(20_000);
   expect(numbersOf(readLines(path))).toEqual(range(6000));
   expect(JSON.parse(readFileSync(`${path}.config`, 'utf8'))).toMatchObject({
@@ -73,20 +73,20 @@ it('is started again after it throws, and reported once', async () => {
   const dir = scratch();
   const [path, downWhile] = [join(dir, 'log'), join(dir, 'down')];
   writeFileSync(downWhile, '');
-  const { tap, said, drained } = await startPipeline([transportSink({ path, downWhile })]);
-  raiseMany(tap(), 50);
+  const { openLogger, logsMatching, drained } = await startPipeline([transportSink({ path, downWhile })]);
+  raiseMany(openLogger(), 50);
   const pids = new Set();
   await until(() => expect(pids.add(readFileSync(`${path}.pid`, 'utf8') || [...pids][0]).size).toBe(3));
   rmSync(downWhile);
   await drained();
   expect(numbersOf(readLines(path))).toEqual(range(50));
-  expect(said(/fails/)).toMatchObject([{ sink: 'transport', cause: 'the transport broke' }]);
+  expect(logsMatching(/fails/)).toMatchObject([{ sink: 'transport', cause: 'the transport broke' }]);
 });
 
 it('loses only the line that it always throws on', async () => {
   const path = join(scratch(), 'log');
-  const { tap, sink, drained } = await startPipeline([transportSink({ path })]);
-  for (const message of ['before', 'throw', 'after']) raise(tap(), message);
+  const { openLogger, sink, drained } = await startPipeline([transportSink({ path })]);
+  for (const message of ['before', 'throw', 'after']) raise(openLogger(), message);
   await drained();
   expect(readLines(path).map(({ msg }) => msg)).toEqual([
     'before',
@@ -102,13 +102,13 @@ it.each(['hang', 'spin', 'block'])(
     const dir = scratch();
     const path = join(dir, 'log');
     const sinks = [transportSink({ path, fifo: new Fifo(dir).path }), fileSink(join(dir, 'other'))];
-    const { pipeline, tap, sink, said, drained } = await startPipeline(sinks);
-    raise(tap(), order);
-    raiseMany(tap(), 100);
+    const { pipeline, openLogger, sink, logsMatching, drained } = await startPipeline(sinks);
+    raise(openLogger(), order);
+    raiseMany(openLogger(), 100);
     await drained(1);
     await pipeline.close(300);
     expect(sink(0).pending).toBe(101);
-    expect(said(/unwritten/)).toMatchObject([{ sink: 'transport', lost: 101 }]);
+    expect(logsMatching(/unwritten/)).toMatchObject([{ sink: 'transport', lost: 101 }]);
     await until(() => expect(isRunning(Number(readFileSync(`${path}.pid`, 'utf8')))).toBe(false));
   },
 );

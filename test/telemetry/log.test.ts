@@ -33,13 +33,13 @@ it('writes pino lines to a file, up to the last one before process.exit', async 
 });
 
 it('drops lines past its bound on a full pipe, and says how many as soon as it can', async () => {
-  const fifo = new Fifo(scratch()).attach();
+  const fifo = new Fifo(scratch()).openReader();
   const { ask } = startLoggingTo(fifo.path);
   await ask('log', 5000, KB);
   const { logDropped } = await ask('flushLog', 50);
   expect(logDropped).toBeGreaterThan(3800);
 
-  fifo.flow();
+  fifo.keepReading();
   await until(() => expect(droppedIn(fifo.lines())).toBe(logDropped));
   expect(numbersOf(fifo.lines())).toEqual(range(5000 - logDropped));
   await ask('log', 1, 0);
@@ -47,9 +47,9 @@ it('drops lines past its bound on a full pipe, and says how many as soon as it c
 });
 
 it.each(['full', 'closed'])('does not hold up process.exit on a %s pipe', async (state) => {
-  const fifo = new Fifo(scratch()).attach();
+  const fifo = new Fifo(scratch()).openReader();
   const { ask, exited } = startLoggingTo(fifo.path);
-  if (state === 'closed') fifo.leave();
+  if (state === 'closed') fifo.closeReader();
   await ask('log', 500, KB);
   void ask('exit', 'last words');
   expect(await exited).toBe(0);

@@ -1,4 +1,5 @@
-// The lock is a listening socket: the kernel frees it when its process dies, where a pid in a file can be reused.
+// The spool's lock is a listening socket, because the kernel frees it when its process dies. A pid in a file could be
+// reused.
 import { once } from 'node:events';
 import { openSync, rmSync } from 'node:fs';
 import { connect, createServer } from 'node:net';
@@ -25,7 +26,7 @@ function socketPathIn(dir: string): string {
   throw new SetupError('its path is too long to hold a lock');
 }
 
-/** Removes a socket that a dead process left. */
+/** Whether a live process listens on `path`. A socket that a dead process left is removed. */
 async function isListening(path: string): Promise<boolean> {
   const socket = connect(path);
   try {

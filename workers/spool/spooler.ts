@@ -1,70 +1,86 @@
-// Moves one sink's slabs from its queue to its feed: directly while the sink keeps up, and by way of the disk when not.
+// Moves one sink's blocks from its queue to its delivery ring: directly while the sink keeps up, and otherwise through
+// the disk.
 import { messageOf } from '../../src/errors.js';
-import type { Share } from '../../src/notices/budget.js';
-import { Ring } from '../../src/notices/ring.js';
-import { Bell, SinkState } from '../../src/notices/shared-state.js';
-import type { Slab } from '../../src/notices/slab.js';
-import type { Backlog, SinkMemory } from '../../src/notices/tasks.js';
-import { backoffMs, Throttle } from '../../src/notices/waiting.js';
-import { log } from '../report.js';
-import { Feeder } from './feeder.js';
-import type { Segments } from './segments.js';
+import type { SinkBudget } from '../../src/notices/budget.js';
+import { NoticeCutter } from '../../src/notices/cutter.js';
+import {
+  blockOverhead,
+  NOTICE_OVERHEAD_BYTES,
+  NoticeBlockWriter,
+  type LogPosition,
+  type NoticeBlock,
+} from '../../src/notices/notice-block.js';
+import { RingBuffer } from '../../src/notices/ring-buffer.js';
+import { Latch, SinkState } from '../../src/notices/shared-state.js';
+import { backoffMs, LogThrottle } from '../../src/notices/timing.js';
+import type { RecoveredRange, SinkMemory } from '../../src/notices/worker-protocol.js';
+import { log } from '../supervisor-port.js';
+import type { SegmentStore } from './segment-store.js';
 
-/** A burst below this much of the queue waits in memory. The rest of the queue covers the disk's pauses. */
+/** A burst below this fraction of the queue waits in memory. The rest of the queue covers the disk's pauses. */
 const SPILL_FILL = 0.25;
 const RECORD_BYTES = 256 * 1024;
-/** How many records go to disk before the feed and the other sinks get a turn. */
+/** At most this many records go to disk before the delivery ring and the other sinks are served again. */
 const RECORDS_PER_STEP = 16;
 
+const NO_SOURCE_JSON = Buffer.alloc(0);
+
 export class Spooler {
-  readonly backlog: Backlog;
+  readonly recoveredRange: RecoveredRange;
   private readonly name: string;
-  private readonly queue: Ring;
-  private readonly feed: Ring;
+  private readonly queue: RingBuffer;
+  private readonly deliveryRing: RingBuffer;
   private readonly state: SinkState;
-  private readonly sinkBell: Bell;
-  private readonly feeder: Feeder;
+  private readonly sinkLatch: Latch;
+  private readonly deliveryWriter: DeliveryRingWriter;
   private readonly recordBytes: number;
-  /** The feed's tail when replay last found no room. Until it moves, reading the disk again is pointless. */
+  /**
+   * The delivery ring's tail when replay last found no room. Until the tail moves, reading the disk again is
+   * pointless.
+   */
   private fullAtTail = -1;
-  /** The feed's slabs before this position are known to be on disk. */
-  private feedSpooledTo = 0;
+  /** The delivery ring's blocks before this position are known to be on disk. */
+  private deliverySpooledTo = 0;
   private failures = 0;
   private retryAt = 0;
-  private readonly fullReports = new Throttle();
+  private readonly fullLogThrottle = new LogThrottle();
 
   constructor(
     memory: SinkMemory,
-    private readonly segments: Segments,
-    share: Share,
+    private readonly segments: SegmentStore,
+    budget: SinkBudget,
     isRestart: boolean,
   ) {
     this.name = memory.name;
-    this.queue = new Ring(memory.queue);
-    this.feed = new Ring(memory.feed);
+    this.queue = new RingBuffer(memory.queue);
+    this.deliveryRing = new RingBuffer(memory.deliveryRing);
     this.state = new SinkState(memory.state);
-    this.sinkBell = new Bell(memory.bell);
+    this.sinkLatch = new Latch(memory.latch);
     this.recordBytes = Math.min(RECORD_BYTES, segments.maxBytes / 16);
-    this.backlog = { from: segments.recover(), to: segments.end };
-    if (!isRestart) this.state.commit({ ...this.backlog.from, dropped: 0, fileBytes: -1 });
+    this.recoveredRange = { from: segments.recover(), to: segments.end };
+    if (!isRestart) this.state.commit({ ...this.recoveredRange.from, dropped: 0, fileBytes: -1 });
 
-    const lastFed = [...this.feed.slabs()].at(-1)?.slab.endLine ?? 0;
-    this.feeder = new Feeder(this.feed, share, Math.max(lastFed, this.state.progress.line));
+    const lastQueuedLine = [...this.deliveryRing.blocks()].at(-1)?.block.endLine ?? 0;
+    this.deliveryWriter = new DeliveryRingWriter(
+      this.deliveryRing,
+      budget,
+      Math.max(lastQueuedLine, this.state.progress.line),
+    );
     this.publishGauges();
   }
 
-  /** Does a bounded amount of work, and says whether more could be done at once. */
+  /** Does a bounded amount of work, and returns whether more could be done at once. */
   step(isClosing: boolean): boolean {
-    const { segments, feeder, queue } = this;
-    const fedTo = feeder.nextLine;
+    const { segments, deliveryWriter, queue } = this;
+    const nextLineBefore = deliveryWriter.nextLine;
     this.replay();
-    if (feeder.nextLine >= segments.end.line) this.passDirectly();
-    if (feeder.nextLine > fedTo) this.sinkBell.ring();
+    if (deliveryWriter.nextLine >= segments.end.line) this.bypassDisk();
+    if (deliveryWriter.nextLine > nextLineBefore) this.sinkLatch.set();
 
-    const isBehind = feeder.nextLine < segments.end.line || queue.used > queue.size * SPILL_FILL;
+    const isBehind = deliveryWriter.nextLine < segments.end.line || queue.used > queue.size * SPILL_FILL;
     let hasMore = false;
     try {
-      segments.settle(this.state.progress);
+      segments.checkpoint(this.state.progress);
       const mayTry = isClosing || performance.now() >= this.retryAt;
       if (mayTry && (isBehind || isClosing || !this.state.healthy)) hasMore = this.spill();
     } catch (error) {
@@ -75,84 +91,88 @@ export class Spooler {
   }
 
   private replay(): void {
-    const { segments, feeder } = this;
-    const { tail } = this.feed;
-    if (feeder.nextLine >= segments.end.line || tail === this.fullAtTail) return;
+    const { segments, deliveryWriter } = this;
+    const { tail } = this.deliveryRing;
+    if (deliveryWriter.nextLine >= segments.end.line || tail === this.fullAtTail) return;
     try {
-      if (!segments.replay(feeder.nextLine, feeder.give)) this.fullAtTail = tail;
-      else if (feeder.nextLine < segments.end.line) feeder.skipTo(segments.end);
+      if (!segments.replay(deliveryWriter.nextLine, deliveryWriter.offer)) this.fullAtTail = tail;
+      else if (deliveryWriter.nextLine < segments.end.line) deliveryWriter.skipTo(segments.end);
     } catch (error) {
       this.diskFailed(error);
     }
   }
 
-  private passDirectly(): void {
-    for (const { slab, next } of this.queue.slabs()) {
-      if (!this.feeder.give(slab)) return;
+  private bypassDisk(): void {
+    for (const { block, next } of this.queue.blocks()) {
+      if (!this.deliveryWriter.offer(block)) return;
       this.queue.release(next);
     }
   }
 
-  /** The feed goes first, though its slabs stay in it: they are older, and a kill must not leave a hole. */
+  /**
+   * Writes blocks to disk, and returns whether more may wait. The delivery ring's blocks are copied first, because
+   * they are older than the queue's and a kill must not leave a hole.
+   */
   private spill(): boolean {
     const { segments, queue } = this;
     for (let records = 0; records < RECORDS_PER_STEP; records++) {
-      const fed = this.nextRecordOf(this.feed, this.skipSpooledFeed());
-      const slabs = fed.length > 0 ? fed : this.nextRecordOf(queue);
-      // If lines went directly since the last record, the sink is past all on disk, and this leaves no hole.
-      segments.settle(this.state.progress);
-      if (slabs.length === 0) return false;
-      if (!segments.append(slabs)) return this.reportFull();
-      this.diskWorks();
+      const undelivered = this.nextRecordOf(this.deliveryRing, this.firstUnspooledPosition());
+      const blocks = undelivered.length > 0 ? undelivered : this.nextRecordOf(queue);
+      // If blocks bypassed the disk since the last record, the sink is past every segment. Deleting those first keeps
+      // the spool free of holes.
+      segments.checkpoint(this.state.progress);
+      if (blocks.length === 0) return false;
+      if (!segments.append(blocks)) return this.logFull();
+      this.diskSucceeded();
       this.releaseSpooled();
     }
     return true;
   }
 
-  private skipSpooledFeed(): number {
-    const { feed } = this;
-    this.feedSpooledTo = Math.max(this.feedSpooledTo, feed.tail);
-    for (const { slab, next } of feed.slabs(feed.head, this.feedSpooledTo)) {
-      if (slab.endLine > this.segments.end.line) break;
-      this.feedSpooledTo = next;
+  private firstUnspooledPosition(): number {
+    const { deliveryRing } = this;
+    this.deliverySpooledTo = Math.max(this.deliverySpooledTo, deliveryRing.tail);
+    for (const { block, next } of deliveryRing.blocks(deliveryRing.head, this.deliverySpooledTo)) {
+      if (block.endLine > this.segments.end.line) break;
+      this.deliverySpooledTo = next;
     }
-    return this.feedSpooledTo;
+    return this.deliverySpooledTo;
   }
 
-  private nextRecordOf(ring: Ring, from?: number): Slab[] {
-    const slabs: Slab[] = [];
+  private nextRecordOf(ring: RingBuffer, from?: number): NoticeBlock[] {
+    const blocks: NoticeBlock[] = [];
     let bytes = 0;
-    for (const { slab } of ring.slabs(ring.head, from)) {
-      if (slab.endLine <= this.segments.end.line) continue;
-      bytes += slab.size;
-      if (bytes > this.recordBytes && slabs.length > 0) break;
-      slabs.push(slab);
+    for (const { block } of ring.blocks(ring.head, from)) {
+      if (block.endLine <= this.segments.end.line) continue;
+      bytes += block.size;
+      if (bytes > this.recordBytes && blocks.length > 0) break;
+      blocks.push(block);
     }
-    return slabs;
+    return blocks;
   }
 
   private releaseSpooled(): void {
-    for (const { slab, next } of this.queue.slabs()) {
-      if (slab.endLine > this.segments.end.line) return;
+    for (const { block, next } of this.queue.blocks()) {
+      if (block.endLine > this.segments.end.line) return;
       this.queue.release(next);
     }
   }
 
-  private reportFull(): false {
-    if (this.fullReports.allows()) {
+  private logFull(): false {
+    if (this.fullLogThrottle.allows()) {
       log('warn', { sink: this.name, bytes: this.segments.bytes }, 'the notice spool is full');
     }
     return false;
   }
 
-  /** While the disk fails, slabs stay in the queue, which sheds when it is full as it would without a spool. */
+  /** While the disk fails, blocks stay in the queue. A full queue drops notices, as it would without a spool. */
   private diskFailed(error: unknown): void {
     const fields = { sink: this.name, cause: messageOf(error) };
     if (this.failures === 0) log('error', fields, 'the notice spool fails, and is retried');
     if (performance.now() >= this.retryAt) this.retryAt = performance.now() + backoffMs(++this.failures);
   }
 
-  private diskWorks(): void {
+  private diskSucceeded(): void {
     if (this.failures > 0) log('info', { sink: this.name }, 'the notice spool works again');
     this.failures = 0;
   }
@@ -162,5 +182,62 @@ export class Spooler {
     state.setGauge('spoolBytes', segments.bytes);
     state.setGauge('spooledNotice', segments.end.notice);
     state.setGauge('spooledLine', segments.end.line);
+  }
+}
+
+/** Puts blocks in a sink's delivery ring, each line once and in order, whether they come from the queue or from disk. */
+class DeliveryRingWriter {
+  private readonly writer: NoticeBlockWriter;
+  private readonly cutter: NoticeCutter;
+
+  constructor(
+    private readonly deliveryRing: RingBuffer,
+    private readonly budget: SinkBudget,
+    /** The first line that has not been put in the ring. */
+    public nextLine: number,
+  ) {
+    this.writer = new NoticeBlockWriter(deliveryRing.memory);
+    this.cutter = new NoticeCutter(budget.noticeBytes);
+  }
+
+  /** Returns false if the ring is full. The block must then be offered again. */
+  readonly offer = (block: NoticeBlock): boolean => {
+    if (block.endLine <= this.nextLine) return true;
+    const isTooLarge =
+      block.worstLineBytes > this.budget.linesBytes || block.size > this.deliveryRing.size / 2;
+    if (isTooLarge) return this.offerEachNotice(block);
+    if (!this.deliveryRing.add(block.bytes)) return false;
+    this.nextLine = block.endLine;
+    return true;
+  };
+
+  /** Tells the sink, with an empty block, that the lines before `logPosition` will never come. */
+  skipTo(logPosition: LogPosition): void {
+    const offset = this.deliveryRing.reserve(blockOverhead(NO_SOURCE_JSON));
+    if (offset < 0) return;
+    this.writer.begin(offset, logPosition, 0, NO_SOURCE_JSON, 'terse');
+    this.deliveryRing.publish(this.writer.finish());
+    this.nextLine = logPosition.line;
+  }
+
+  /** Splits a block that was spooled under a larger notices.bufferBytes into one block for each notice. */
+  private offerEachNotice(block: NoticeBlock): boolean {
+    const { deliveryRing, writer, cutter } = this;
+    const { sourceJson } = block;
+    let index = -1;
+    let isFull = false;
+    block.forEachNotice((bytes, start, end, severity) => {
+      const logPosition = { line: block.firstLine + ++index, notice: block.firstNotice + index };
+      if (isFull || logPosition.line < this.nextLine) return;
+      const body = end - start > cutter.limit ? cutter.cut(bytes, start, end) : bytes.subarray(start, end);
+      const offset = deliveryRing.reserve(blockOverhead(sourceJson) + NOTICE_OVERHEAD_BYTES + body.length);
+      isFull = offset < 0;
+      if (isFull) return;
+      writer.begin(offset, logPosition, block.time, sourceJson, block.verbosity);
+      writer.add(body, 0, body.length, severity);
+      deliveryRing.publish(writer.finish());
+      this.nextLine = logPosition.line + 1;
+    });
+    return !isFull;
   }
 }

@@ -1,10 +1,10 @@
-// Byte work several bytes at a time, for runs too short to pay for a call into native code.
+// Copies and compares several bytes at a time, for runs too short to pay for a call into native code.
 import { isPlainWord } from '../values/json-string.js';
 
-/** Doubles move eight bytes at once. Every pattern survives the trip but a NaN, and valid UTF-8 never spells one. */
+/** A double moves eight bytes at once. Only a NaN can change on the way, and valid UTF-8 never encodes one. */
 export const DOUBLE_BYTES = 8;
 
-/** Copies at least eight bytes. False means that it met a NaN and gave up. */
+/** Copies `length` bytes, which must be eight or more. Returns false, with the copy unfinished, at a NaN. */
 export function copyDoubles(
   source: DataView,
   from: number,
@@ -22,8 +22,8 @@ export function copyDoubles(
   return true;
 }
 
-/** Whether two runs of notice fields are equal. A NaN makes it say no wrongly, which only costs time. */
-export function areSame(view: DataView, one: number, other: number, length: number): boolean {
+/** Whether two runs of notice fields are equal. Bytes that encode a NaN give a false negative, which only costs time. */
+export function bytesEqual(view: DataView, one: number, other: number, length: number): boolean {
   let done = 0;
   for (; done + DOUBLE_BYTES <= length; done += DOUBLE_BYTES) {
     if (view.getFloat64(one + done, true) !== view.getFloat64(other + done, true)) return false;
@@ -32,8 +32,8 @@ export function areSame(view: DataView, one: number, other: number, length: numb
   return true;
 }
 
-/** Copies text for as long as none of it needs escaping, and returns how many bytes that was. */
-export function copyPlain(
+/** Copies text until a word needs JSON escaping, and returns the number of bytes copied. */
+export function copyUnescaped(
   source: DataView,
   from: number,
   target: DataView,

@@ -1,16 +1,16 @@
-// The process that runs one pino transport. It answers each request once.
+// The child process that runs one pino transport. Each request gets one reply.
 import type { EventEmitter } from 'node:events';
 import { join } from 'node:path';
 import pino from 'pino';
 import type { SinkConfig } from '../src/config/types.js';
 import { messageOf } from '../src/errors.js';
 
-export type TransportConfig = Extract<SinkConfig, { type: 'transport' }>;
+export type TransportSinkConfig = Extract<SinkConfig, { type: 'transport' }>;
 
-export type HostRequest =
-  { kind: 'start'; config: TransportConfig } | { kind: 'write'; lines: Buffer } | { kind: 'end' };
+export type PinoTransportRequest =
+  { kind: 'start'; config: TransportSinkConfig } | { kind: 'write'; lines: Buffer } | { kind: 'end' };
 
-export type HostAnswer = { kind: 'done' } | { kind: 'failed'; reason: string; isPermanent: boolean };
+export type PinoTransportReply = { kind: 'done' } | { kind: 'failed'; reason: string; isPermanent: boolean };
 
 interface ThreadStream extends EventEmitter {
   write(lines: string | Buffer): boolean;
@@ -18,14 +18,14 @@ interface ThreadStream extends EventEmitter {
   end(): void;
 }
 
-/** How loading fails for a module that is missing, does not parse, or exports no function. */
+/** The errors of loading a module that is missing or exports no function. */
 const NOT_A_TRANSPORT =
   /^(unable to determine transport target|Cannot find (module|package)|worker is not a)/;
 
 let stream: ThreadStream;
 let isReady = false;
 
-function answer(message: HostAnswer): void {
+function reply(message: PinoTransportReply): void {
   process.send!(message, undefined, undefined, () => {});
 }
 
@@ -33,10 +33,10 @@ function fail(error: unknown): void {
   // The rest of a module error lists the files that required it.
   const reason = messageOf(error).split('\n', 1)[0]!;
   const isPermanent = !isReady && (error instanceof SyntaxError || NOT_A_TRANSPORT.test(reason));
-  answer({ kind: 'failed', reason, isPermanent });
+  reply({ kind: 'failed', reason, isPermanent });
 }
 
-function start({ target, options, resolveFrom }: TransportConfig): void {
+function start({ target, options, resolveFrom }: TransportSinkConfig): void {
   // pino resolves a target as the first of these files would: beside the configuration, then beside pgfan.
   const caller = [join(resolveFrom, 'pgfan.yaml'), import.meta.url];
   const settings = { target, options, caller, worker: { autoEnd: false } };
@@ -46,18 +46,18 @@ function start({ target, options, resolveFrom }: TransportConfig): void {
   stream.on('close', () => setImmediate(fail, new Error('the transport ended')));
   stream.on('ready', () => {
     isReady = true;
-    answer({ kind: 'done' });
+    reply({ kind: 'done' });
   });
   // Making a logger is what sends a transport pino's levels and keys.
   pino({}, stream);
 }
 
-process.on('message', (request: HostRequest) => {
+process.on('message', (request: PinoTransportRequest) => {
   if (request.kind === 'start') return start(request.config);
   if (request.kind === 'end') return stream.end();
   stream.write(request.lines);
   // A failed flush is also an 'error' event, which has the cause.
-  stream.flush((error) => error ?? answer({ kind: 'done' }));
+  stream.flush((error) => error ?? reply({ kind: 'done' }));
 });
 process.on('uncaughtException', fail);
 

@@ -1,8 +1,8 @@
 import { closeSync, constants, fstatSync, ftruncateSync, openSync, readSync, statSync } from 'node:fs';
 import { messageOf, SetupError } from '../../src/errors.js';
 import { errnoOf, LineWriter, NEWLINE, openWithoutBlocking } from '../../src/telemetry/line-writer.js';
-import type { Turn } from '../../src/telemetry/turn.js';
-import type { Output } from './output.js';
+import type { WriteLock } from '../../src/telemetry/write-lock.js';
+import type { SinkDestination } from './destination.js';
 
 const { O_APPEND, O_CREAT, O_NOCTTY, O_NONBLOCK, O_RDONLY, O_WRONLY } = constants;
 
@@ -12,11 +12,11 @@ const FILE_MODE = 0o640;
 const PERMANENT_ERRORS = ['ENOENT', 'ENOTDIR', 'EISDIR', 'EACCES', 'EPERM', 'EROFS', 'ELOOP', 'ENAMETOOLONG'];
 
 /** Stdout cannot be opened again or shortened, so a line that an error interrupted is finished later. */
-export class StdoutOutput implements Output {
+export class StdoutDestination implements SinkDestination {
   private readonly writer: LineWriter;
 
-  constructor(turn: Turn) {
-    this.writer = new LineWriter(openWithoutBlocking(1), turn);
+  constructor(lock: WriteLock) {
+    this.writer = new LineWriter(openWithoutBlocking(1), lock);
   }
 
   async open(): Promise<void> {}
@@ -28,19 +28,19 @@ export class StdoutOutput implements Output {
   async close(): Promise<void> {}
 }
 
-/** A regular file, a FIFO or a device. */
-export class FileOutput implements Output {
+/** Appends to a regular file, a FIFO or a device. */
+export class FileDestination implements SinkDestination {
   private writer: LineWriter | undefined;
 
   constructor(
     private readonly path: string,
-    private readonly turn: Turn,
+    private readonly lock: WriteLock,
   ) {}
 
-  /** A path that still names the open file is left alone: a FIFO's reader would take closing for the end. */
+  /** The file stays open if the path still names it, because a FIFO's reader would take a close for the end of input. */
   open(): Promise<void> {
     return Promise.resolve().then(() => {
-      if (this.writer && !this.pathNames(this.writer.fd)) this.closeFile();
+      if (this.writer && !this.pathRefersTo(this.writer.fd)) this.closeFile();
       this.writer ??= this.openPath();
     });
   }
@@ -69,7 +69,7 @@ export class FileOutput implements Output {
     return Promise.resolve(this.closeFile());
   }
 
-  private pathNames(fd: number): boolean {
+  private pathRefersTo(fd: number): boolean {
     try {
       const [open, named] = [fstatSync(fd), statSync(this.path)];
       return named.dev === open.dev && named.ino === open.ino;
@@ -86,15 +86,18 @@ export class FileOutput implements Output {
       if (errnoOf(error) === 'ENXIO') throw new Error(`nothing reads from ${this.path}`, { cause: error });
       throw PERMANENT_ERRORS.includes(errnoOf(error) ?? '') ? new SetupError(messageOf(error)) : error;
     }
-    const writer = new LineWriter(fd, this.turn);
+    const writer = new LineWriter(fd, this.lock);
     if (writer.isFile) {
       const { size } = fstatSync(fd);
-      this.turn.midLine = size > 0 && (this.readAt(size - 1, 1)[0] ?? NEWLINE) !== NEWLINE;
+      this.lock.midLine = size > 0 && (this.readAt(size - 1, 1)[0] ?? NEWLINE) !== NEWLINE;
     }
     return writer;
   }
 
-  /** Takes back the start of a line that the disk had no room for. It is written again in full. */
+  /**
+   * Closes the file, and truncates a line that the disk had only part of the room for. That line is written again
+   * in full.
+   */
   private closeFile(): void {
     const { writer } = this;
     if (!writer) return;
@@ -105,10 +108,10 @@ export class FileOutput implements Output {
       // Opening the file again finds the torn line and ends it.
     }
     this.writer = undefined;
-    this.turn.midLine = false;
+    this.lock.midLine = false;
   }
 
-  /** Gives nothing for a file that may be written but not read. */
+  /** Returns an empty buffer for a file that may be written but not read. */
   private readAt(offset: number, length: number): Buffer {
     let fd: number | undefined;
     try {

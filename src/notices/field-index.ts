@@ -2,15 +2,15 @@
 import type { Verbosity } from '../config/types.js';
 import type { ByteWriter } from '../values/byte-writer.js';
 import { viewOf, writeEscaped } from '../values/json-string.js';
-import { copyPlain } from './words.js';
+import { copyUnescaped } from './byte-copy.js';
 
 export const CODE = 0x43; // C
 export const MESSAGE = 0x4d; // M
 const LINE = 0x4c; // L
 const QUOTE = 0x22;
 
-/** Constant text, kept as words because a short native copy costs more than the stores. */
-export class Literal {
+/** Constant text, stored as 32-bit words because a short native copy costs more than storing each word. */
+export class ByteLiteral {
   readonly length: number;
   private readonly words: Int32Array;
 
@@ -32,22 +32,22 @@ export class Literal {
 
 interface OptionalField {
   type: number;
-  key: Literal;
+  key: ByteLiteral;
 }
 
 function field(letter: string, name: string): OptionalField {
   const type = letter.charCodeAt(0);
-  return { type, key: new Literal(type === LINE ? `,"${name}":` : `,"${name}":"`) };
+  return { type, key: new ByteLiteral(type === LINE ? `,"${name}":` : `,"${name}":"`) };
 }
 
-const EXPLANATIONS = [field('D', 'detail'), field('H', 'hint')];
+const DETAIL_AND_HINT = [field('D', 'detail'), field('H', 'hint')];
 
-/** The internal query is in no list: it is SQL text. */
+/** The fields that each verbosity adds. The internal query is in no list, because it is SQL text. */
 export const OPTIONAL_FIELDS: Record<Verbosity, OptionalField[]> = {
   terse: [],
-  default: EXPLANATIONS,
+  default: DETAIL_AND_HINT,
   verbose: [
-    ...EXPLANATIONS,
+    ...DETAIL_AND_HINT,
     field('W', 'context'),
     field('s', 'schema'),
     field('t', 'table'),
@@ -60,10 +60,10 @@ export const OPTIONAL_FIELDS: Record<Verbosity, OptionalField[]> = {
   ],
 };
 
-/** Past this, the call to memchr pays for itself. */
+/** For a field longer than this, the native call to `indexOf` is faster than the loop. */
 const LONG_FIELD_BYTES = 96;
 
-/** Text past this goes to `writeEscaped`, which reserves room piece by piece. */
+/** Text beyond this length goes to `writeEscaped`, which reserves room piece by piece. */
 const LONGEST_PLAIN_COPY_BYTES = 16 * 1024;
 
 function findNul(bytes: Buffer, view: DataView, from: number, end: number): number {
@@ -79,13 +79,16 @@ function findNul(bytes: Buffer, view: DataView, from: number, end: number): numb
   return at;
 }
 
-/** Where the fields of the last body read are. It is reused, so that a notice costs no object. */
-export class Fields {
+/**
+ * The offsets of the fields in the last NoticeResponse body read. One index is reused, so that a notice costs no
+ * object.
+ */
+export class NoticeFieldIndex {
   private bytes: Buffer = Buffer.alloc(0);
   private view = viewOf(this.bytes);
   readonly starts = new Int32Array(256);
   readonly ends = new Int32Array(256);
-  /** Which body each field was last seen in, which saves clearing the tables. */
+  /** For each field type, the number of the last body that had it. Numbering the bodies saves clearing the tables. */
   private readonly seenIn = new Float64Array(256);
   private bodyNumber = 0;
 
@@ -119,7 +122,7 @@ export class Fields {
       const end = this.ends[type]!;
       const length = Math.min(end - start, LONGEST_PLAIN_COPY_BYTES);
       out.reserve(length);
-      const copied = copyPlain(this.view, start, out.view, out.at, length);
+      const copied = copyUnescaped(this.view, start, out.view, out.at, length);
       out.at += copied;
       if (start + copied < end) writeEscaped(out, this.bytes, start + copied, end);
     }

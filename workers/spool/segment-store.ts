@@ -1,4 +1,5 @@
-// One sink's folder in the spool: files of records, named by their first line, and the place that the sink has reached.
+// One sink's folder in the spool. Segments are files of records, named by their first line. The checkpoint is the log
+// position that the sink has reached.
 import {
   closeSync,
   constants,
@@ -11,34 +12,34 @@ import {
   writeSync,
 } from 'node:fs';
 import { join } from 'node:path';
-import type { Place, Slab } from '../../src/notices/slab.js';
+import type { LogPosition, NoticeBlock } from '../../src/notices/notice-block.js';
 import { errnoOf } from '../../src/telemetry/line-writer.js';
-import { log } from '../report.js';
-import { buildRecord, findRecord, RECORD_HEADER_BYTES, slabsIn } from './record.js';
+import { log } from '../supervisor-port.js';
+import { blocksIn, buildRecord, findRecord, RECORD_HEADER_BYTES } from './record.js';
 
 const SEGMENT_NAME = /^(\d{16})\.spool$/;
 export const CHECKPOINT_NAME = 'checkpoint';
 const LARGEST_SEGMENT_BYTES = 8 * 1024 * 1024;
 const CHECKPOINT_BYTES = RECORD_HEADER_BYTES + 16;
 
-interface Segment {
+interface SpoolSegment {
   path: string;
   firstLine: number;
   bytes: number;
 }
 
-export class Segments {
-  /** The place after the last slab on disk. */
-  end: Place = { line: 0, notice: 0 };
+export class SegmentStore {
+  /** The log position after the last block on disk. */
+  end: LogPosition = { line: 0, notice: 0 };
   bytes = 0;
 
-  private list: Segment[] = [];
-  /** The last segment's descriptor. A segment found at the start is never added to, since its tail may be torn. */
+  private list: SpoolSegment[] = [];
+  /** The last segment's descriptor. A segment found at the start is never appended to, because its tail may be torn. */
   private appendFd: number | undefined;
   private checkpointFd: number | undefined;
   private checkpointLine = -1;
-  /** Where replay has got to. */
-  private reading: Segment | undefined;
+  /** The segment and the offset that replay has reached. */
+  private reading: SpoolSegment | undefined;
   private readAt = 0;
 
   constructor(
@@ -51,8 +52,8 @@ export class Segments {
     return this.list.length === 0;
   }
 
-  /** Finds what is on disk, and returns the place to replay it from. */
-  recover(): Place {
+  /** Finds what is on disk, and returns the log position to replay it from. */
+  recover(): LogPosition {
     mkdirSync(this.folder, { recursive: true, mode: 0o700 });
     const names = readdirSync(this.folder).filter((name) => SEGMENT_NAME.test(name));
     this.list = names.sort().map((name) => {
@@ -69,24 +70,24 @@ export class Segments {
     return this.end;
   }
 
-  /** Adds slabs as one record. False means that the spool is full. */
-  append(slabs: Slab[]): boolean {
-    const recordBytes = slabs.reduce((sum, { size }) => sum + size, RECORD_HEADER_BYTES);
+  /** Appends blocks as one record. Returns false if the spool is full. */
+  append(blocks: NoticeBlock[]): boolean {
+    const recordBytes = blocks.reduce((sum, { size }) => sum + size, RECORD_HEADER_BYTES);
     if (this.bytes + recordBytes + CHECKPOINT_BYTES > this.maxBytes) return false;
     const segmentBytes = Math.min(LARGEST_SEGMENT_BYTES, this.maxBytes / 8);
     if (this.appendFd === undefined || this.list.at(-1)!.bytes >= segmentBytes)
-      this.startSegment(slabs[0]!.firstLine);
+      this.startSegment(blocks[0]!.firstLine);
 
     const segment = this.list.at(-1)!;
-    writeAll(this.appendFd!, buildRecord(slabs.map((slab) => slab.bytes)), segment.bytes);
+    writeAll(this.appendFd!, buildRecord(blocks.map((block) => block.bytes)), segment.bytes);
     segment.bytes += recordBytes;
     this.bytes += recordBytes;
-    this.end = slabs.at(-1)!.endPlace;
+    this.end = blocks.at(-1)!.endPosition;
     return true;
   }
 
-  /** Offers `take` the slabs that it has not taken, until it refuses one. True means that none is left. */
-  replay(fromLine: number, take: (slab: Slab) => boolean): boolean {
+  /** Offers `take` the blocks that it has not taken, until it refuses one. Returns true if none is left. */
+  replay(fromLine: number, take: (block: NoticeBlock) => boolean): boolean {
     for (const [index, segment] of this.list.entries()) {
       if (this.endLineOf(index) <= fromLine || segment.firstLine < (this.reading?.firstLine ?? 0)) continue;
       if (segment !== this.reading) [this.reading, this.readAt] = [segment, 0];
@@ -95,20 +96,20 @@ export class Segments {
     return true;
   }
 
-  /** Records that the sink is done with all before `place`, and deletes what that frees. */
-  settle(place: Place): void {
+  /** Records that the sink is done with every line before `logPosition`, and deletes the segments that this frees. */
+  checkpoint(logPosition: LogPosition): void {
     if (this.isEmpty) return;
-    if (place.line >= this.end.line) return this.clear();
+    if (logPosition.line >= this.end.line) return this.clear();
     // Deleting first makes room for the checkpoint on a full disk. `readCheckpoint` allows for a crash in between.
-    while (this.endLineOf(0) <= place.line) this.remove(0);
-    if (place.line !== this.checkpointLine) this.writeCheckpoint(place);
+    while (this.endLineOf(0) <= logPosition.line) this.remove(0);
+    if (logPosition.line !== this.checkpointLine) this.writeCheckpoint(logPosition);
   }
 
   private endLineOf(index: number): number {
     return this.list[index + 1]?.firstLine ?? this.end.line;
   }
 
-  private replaySegment(segment: Segment, take: (slab: Slab) => boolean): boolean {
+  private replaySegment(segment: SpoolSegment, take: (block: NoticeBlock) => boolean): boolean {
     let fd: number;
     try {
       fd = openSync(segment.path, 'r');
@@ -122,7 +123,7 @@ export class Segments {
         const record = findRecord(fd, this.readAt, segment.bytes);
         this.skipDamage(segment, record?.start ?? segment.bytes);
         if (!record) break;
-        for (const slab of slabsIn(record.payload)) if (!take(slab)) return false;
+        for (const block of blocksIn(record.payload)) if (!take(block)) return false;
         this.readAt = record.end;
       }
       return true;
@@ -131,57 +132,57 @@ export class Segments {
     }
   }
 
-  private skipDamage(segment: Segment, to: number): void {
+  private skipDamage(segment: SpoolSegment, to: number): void {
     if (to === this.readAt) return;
     this.reportDamage(segment, this.readAt, to);
     this.readAt = to;
     if (segment === this.list.at(-1)) this.stopAppending();
   }
 
-  private reportDamage({ path }: Segment, from: number, to: number): void {
+  private reportDamage({ path }: SpoolSegment, from: number, to: number): void {
     const fields = { sink: this.sink, file: path, offset: from, bytes: to - from };
     log('warn', fields, 'a torn or damaged part of the notice spool is skipped');
   }
 
-  /** Cuts off a torn tail. False means that the segment has no sound record. */
-  private findEnd(segment: Segment): boolean {
+  /** Sets `end` from the segment's last intact record, and cuts off a torn tail. Returns false if no record is intact. */
+  private findEnd(segment: SpoolSegment): boolean {
     const fd = openSync(segment.path, 'r+');
     try {
-      let soundBytes = 0;
-      for (let record; (record = findRecord(fd, soundBytes, segment.bytes)); soundBytes = record.end) {
-        for (const slab of slabsIn(record.payload)) this.end = slab.endPlace;
+      let intactBytes = 0;
+      for (let record; (record = findRecord(fd, intactBytes, segment.bytes)); intactBytes = record.end) {
+        for (const block of blocksIn(record.payload)) this.end = block.endPosition;
       }
-      if (soundBytes < segment.bytes) {
-        this.reportDamage(segment, soundBytes, segment.bytes);
-        ftruncateSync(fd, soundBytes);
+      if (intactBytes < segment.bytes) {
+        this.reportDamage(segment, intactBytes, segment.bytes);
+        ftruncateSync(fd, intactBytes);
       }
-      this.bytes -= segment.bytes - soundBytes;
-      segment.bytes = soundBytes;
-      return soundBytes > 0;
+      this.bytes -= segment.bytes - intactBytes;
+      segment.bytes = intactBytes;
+      return intactBytes > 0;
     } finally {
       closeSync(fd);
     }
   }
 
-  private findStart(): Place {
+  private findStart(): LogPosition {
     for (const { path, bytes } of this.list) {
       const payload = readFirstRecord(path, bytes);
-      const [slab] = payload ? slabsIn(payload) : [];
-      if (slab) return { line: slab.firstLine, notice: slab.firstNotice };
+      const [block] = payload ? blocksIn(payload) : [];
+      if (block) return { line: block.firstLine, notice: block.firstNotice };
     }
     return this.end;
   }
 
-  /** Segments are deleted only when the sink is done with them, so a place before the first one is stale. */
-  private readCheckpoint(): Place | undefined {
+  /** Segments are deleted only when the sink is done with them, so a checkpoint before the first segment is stale. */
+  private readCheckpoint(): LogPosition | undefined {
     const path = join(this.folder, CHECKPOINT_NAME);
     if (this.isEmpty || !statSync(path, { throwIfNoEntry: false })) return undefined;
     const payload = readFirstRecord(path, CHECKPOINT_BYTES);
-    const place = payload && { line: payload.readDoubleLE(0), notice: payload.readDoubleLE(8) };
-    return place && place.line >= this.list[0]!.firstLine ? place : undefined;
+    const logPosition = payload && { line: payload.readDoubleLE(0), notice: payload.readDoubleLE(8) };
+    return logPosition && logPosition.line >= this.list[0]!.firstLine ? logPosition : undefined;
   }
 
-  private writeCheckpoint({ line, notice }: Place): void {
+  private writeCheckpoint({ line, notice }: LogPosition): void {
     const payload = Buffer.alloc(CHECKPOINT_BYTES - RECORD_HEADER_BYTES);
     payload.writeDoubleLE(line, 0);
     payload.writeDoubleLE(notice, 8);
@@ -225,7 +226,7 @@ export class Segments {
   }
 }
 
-/** A record that fails half-way is overwritten by the next try, which holds the same slabs or more. */
+/** A record that fails half-way is overwritten by the next try, which holds the same blocks or more. */
 function writeAll(fd: number, bytes: Buffer, position: number): void {
   for (let done = 0; done < bytes.length;)
     done += writeSync(fd, bytes, done, bytes.length - done, position + done);

@@ -1,7 +1,10 @@
 // The notice table: its name, its definition, and log lines as its rows.
 import { SetupError } from '../../src/errors.js';
 
-/** Kept in the table's comment. A release that changes the columns must still write to every earlier version. */
+/**
+ * The version is kept in the table's comment. A release that changes the columns must still write to every earlier
+ * version.
+ */
 export const TABLE_VERSION = 1;
 const VERSION_COMMENT = /^pgfan notices, format (\d+)/;
 
@@ -65,12 +68,12 @@ const COPY_ESCAPES: Record<string, string> = { '\\': '\\\\', '\n': '\\n', '\r': 
 // eslint-disable-next-line no-control-regex -- a label may hold a NUL, which no text column can
 const NEEDS_ESCAPE = /[\\\n\r\t\x00]/g;
 
-/** How a character that the database cannot hold appears in COPY's text format. */
-export function spellOut(character: string): string {
+/** Escapes a character that the database cannot hold as `\u{hex}`, in COPY's text format. */
+export function escapeCodePoint(character: string): string {
   return `\\\\u{${character.codePointAt(0)!.toString(16)}}`;
 }
 
-/** Whole log lines as rows in COPY's text format. */
+/** Converts whole log lines to rows in COPY's text format. */
 export function toCopyRows(lines: Buffer): string {
   let rows = '';
   for (const line of lines.toString('utf8', 0, lines.length - 1).split('\n')) {
@@ -83,5 +86,8 @@ export function toCopyRows(lines: Buffer): string {
 
 function toCopyText(value: string | number | undefined): string {
   if (value === undefined) return '\\N';
-  return String(value).replace(NEEDS_ESCAPE, (character) => COPY_ESCAPES[character] ?? spellOut(character));
+  return String(value).replace(
+    NEEDS_ESCAPE,
+    (character) => COPY_ESCAPES[character] ?? escapeCodePoint(character),
+  );
 }

@@ -1,9 +1,9 @@
 import { ANY_TARGET } from './lines.js';
 
-const MOST_TARGETS = 10_000;
+const MAX_TARGETS = 10_000;
 
-/** Drops that no gap line has reported yet, by target. Past a bound, further targets are counted together. */
-export class Gaps {
+/** Counts by target the drops that no gap line has reported yet. Targets past `MAX_TARGETS` share one count. */
+export class DropCounts {
   private readonly counts = new Map<string, { dropped: number }>();
 
   get isEmpty(): boolean {
@@ -13,20 +13,20 @@ export class Gaps {
   add(target: string, dropped: number): void {
     const gap = this.counts.get(target);
     if (gap) gap.dropped += dropped;
-    else if (this.counts.size < MOST_TARGETS || target === ANY_TARGET) this.counts.set(target, { dropped });
+    else if (this.counts.size < MAX_TARGETS || target === ANY_TARGET) this.counts.set(target, { dropped });
     else this.add(ANY_TARGET, dropped);
   }
 
-  of(target: string): number {
+  get(target: string): number {
     return this.counts.get(target)?.dropped ?? 0;
   }
 
-  /** Oldest first. Settling one while iterating is safe. */
+  /** Yields the targets, oldest first. Deleting one while iterating is safe. */
   targets(): IterableIterator<string> {
     return this.counts.keys();
   }
 
-  settle(target: string): void {
+  delete(target: string): void {
     this.counts.delete(target);
   }
 }

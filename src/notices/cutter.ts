@@ -1,4 +1,4 @@
-import { CODE, Fields, MESSAGE, OPTIONAL_FIELDS } from './fields.js';
+import { CODE, MESSAGE, NoticeFieldIndex, OPTIONAL_FIELDS } from './field-index.js';
 
 const LOGGED_TYPES = [CODE, MESSAGE, ...OPTIONAL_FIELDS.verbose.map(({ type }) => type)];
 const MARK_BYTES = 64;
@@ -6,12 +6,12 @@ const MARK = / \[cut by pgfan: \d+ bytes in all\]$/;
 
 /** Shortens notices that are over a limit. Short fields stay whole, and long ones share the room that is left. */
 export class NoticeCutter {
-  private readonly fields = new Fields();
+  private readonly fields = new NoticeFieldIndex();
   private body: Buffer | undefined;
 
   constructor(readonly limit: number) {}
 
-  /** The result is valid until the next call. */
+  /** Returns the shortened body, which is valid until the next call. */
   cut(bytes: Buffer, start: number, end: number): Buffer {
     const { fields } = this;
     const body = (this.body ??= Buffer.allocUnsafeSlow(this.limit));

@@ -4,12 +4,12 @@ import { command } from '../../src/connection/command.js';
 import { connect } from '../../src/connection/connect.js';
 import { parseConninfo, type Conninfo } from '../../src/conninfo/conninfo.js';
 import { SqlError, SqlState } from '../../src/errors.js';
-import { LinesRefused, type Output } from './output.js';
+import { LinesRefused, type SinkDestination } from './destination.js';
 import {
   copySql,
   createTableSql,
+  escapeCodePoint,
   quoteTableName,
-  spellOut,
   TABLE_VERSION,
   toCopyRows,
   versionOf,
@@ -18,21 +18,24 @@ import {
 const CONNECT_MS = 10_000;
 const MAX_MESSAGE_BYTES = 1024 * 1024;
 
-/** The server gives up first, so that one that is only slow is not left with an abandoned backend per try. */
+/** The statement timeout is the shorter one, so that a slow server is not left with an abandoned backend for each try. */
 const STATEMENT_MS = 20_000;
-const SILENCE_MS = 30_000;
+const REPLY_TIMEOUT_MS = 30_000;
 
 const UNTRANSLATABLE_CHARACTER = '22P05';
-/** Bad data, a broken constraint, a row too large for an index, or a trigger's exception. */
-const ABOUT_A_ROW = /^(22|23|54|P0)/;
+/**
+ * The SQLSTATE classes that one row can cause: bad data, a broken constraint, a row too large for an index, or a
+ * trigger's exception.
+ */
+const ROW_ERROR_CLASSES = /^(22|23|54|P0)/;
 const NOT_ASCII = /[^\0-\x7f]/gu;
 
-export class PostgresOutput implements Output {
+export class PostgresDestination implements SinkDestination {
   private readonly conninfo: Conninfo;
   private readonly table: string;
   private backend: Backend | undefined;
-  /** For a database that is not in UTF8: whether it can hold each character met so far. */
-  private readonly holds = new Map<string, boolean>();
+  /** For a database that is not in UTF8, whether it can hold each character seen so far. */
+  private readonly isEncodable = new Map<string, boolean>();
 
   constructor(dsn: string, table: string) {
     this.conninfo = parseConninfo(dsn);
@@ -46,12 +49,12 @@ export class PostgresOutput implements Output {
       maxMessageBytes: MAX_MESSAGE_BYTES,
     });
     try {
-      await unlessSilent(backend, this.prepareTable(backend));
+      await withReplyTimeout(backend, this.prepareTable(backend));
     } catch (error) {
       void backend.close();
       throw error;
     }
-    this.holds.clear();
+    this.isEncodable.clear();
     this.backend = backend;
   }
 
@@ -60,11 +63,11 @@ export class PostgresOutput implements Output {
     await this.open();
     const backend = this.backend!;
     try {
-      await unlessSilent(backend, this.store(backend, toCopyRows(lines)));
+      await withReplyTimeout(backend, this.store(backend, toCopyRows(lines)));
       return lines.length;
     } catch (error) {
-      if (error instanceof SqlError && ABOUT_A_ROW.test(error.code)) {
-        await unlessSilent(backend, command(backend, 'rollback'));
+      if (error instanceof SqlError && ROW_ERROR_CLASSES.test(error.code)) {
+        await withReplyTimeout(backend, command(backend, 'rollback'));
         throw new LinesRefused(error.message, 1);
       }
       // The next connection looks for the table again.
@@ -87,7 +90,10 @@ export class PostgresOutput implements Output {
     }
   }
 
-  /** With its own COMMIT, a COPY that is cut off cannot take effect. Only a lost answer to that leaves a doubt. */
+  /**
+   * The COMMIT is sent separately, so a COPY that is cut off cannot take effect. Only a lost reply to the COMMIT
+   * leaves a doubt.
+   */
   private async store(backend: Backend, rows: string): Promise<void> {
     const isUnicode = ['UTF8', 'SQL_ASCII'].includes(backend.parameters.get('server_encoding') ?? 'UTF8');
     const text = isUnicode ? rows : await this.fitEncoding(backend, rows);
@@ -96,25 +102,29 @@ export class PostgresOutput implements Output {
     await command(backend, 'commit');
   }
 
-  /** Asks the server about each new character, and spells out those it has no place for. */
+  /** Asks the server about each new character, and escapes those that its encoding lacks. */
   private async fitEncoding(backend: Backend, rows: string): Promise<string> {
-    const { holds } = this;
+    const { isEncodable } = this;
     // Leaving out the characters past U+FFFF bounds the map.
-    const unknown = [...new Set(rows.match(NOT_ASCII))].filter((one) => one.length === 1 && !holds.has(one));
+    const unknown = [...new Set(rows.match(NOT_ASCII))].filter(
+      (one) => one.length === 1 && !isEncodable.has(one),
+    );
     for (const character of unknown) {
       try {
         await command(backend, 'select $1::text', [character]);
-        holds.set(character, true);
+        isEncodable.set(character, true);
       } catch (error) {
         if ((error as SqlError).code !== UNTRANSLATABLE_CHARACTER) throw error;
-        holds.set(character, false);
+        isEncodable.set(character, false);
       }
     }
-    return rows.replace(NOT_ASCII, (character) => (holds.get(character) ? character : spellOut(character)));
+    return rows.replace(NOT_ASCII, (character) =>
+      isEncodable.get(character) ? character : escapeCodePoint(character),
+    );
   }
 }
 
-/** The data waits for the server's go-ahead, which comes only once it has the table's lock. */
+/** The data is sent after CopyInResponse, which the server sends only once it has the table's lock. */
 function copyIn(backend: Backend, sql: string, data: Buffer): Promise<void> {
   return new Promise((resolve, reject) => {
     let failure: SqlError | undefined;
@@ -133,9 +143,12 @@ function copyIn(backend: Backend, sql: string, data: Buffer): Promise<void> {
   });
 }
 
-async function unlessSilent(backend: Backend, work: Promise<unknown>): Promise<void> {
-  const silence = `the database did not answer in ${SILENCE_MS / 1000} s`;
-  const timer = setTimeout(() => backend.destroy(new SqlError(SqlState.connectionLost, silence)), SILENCE_MS);
+async function withReplyTimeout(backend: Backend, work: Promise<unknown>): Promise<void> {
+  const reason = `the database did not answer in ${REPLY_TIMEOUT_MS / 1000} s`;
+  const timer = setTimeout(
+    () => backend.destroy(new SqlError(SqlState.connectionLost, reason)),
+    REPLY_TIMEOUT_MS,
+  );
   try {
     await work;
   } finally {

@@ -1,11 +1,11 @@
-// A slab holds raw notices that came from one source in one read, or else stands for one gap line.
-// It needs nothing outside itself, so it moves between rings and the spool as plain bytes.
-// Changing this layout, the order of VERBOSITIES or the numbers of Severity changes the spool's format.
+// A notice block holds the raw notices that came from one source in one socket read, or else stands for one gap line. A
+// block refers to nothing outside itself, so it moves between rings and the spool as plain bytes. Changing this layout,
+// the order of VERBOSITIES or the numbers of Severity changes the spool's format.
 import { VERBOSITIES, type Verbosity } from '../config/types.js';
 import { MAX_ESCAPE_GROWTH, viewOf } from '../values/json-string.js';
 import type { Severity } from '../wire/notice-fields.js';
+import { copyDoubles, DOUBLE_BYTES } from './byte-copy.js';
 import { LINE_OVERHEAD_BYTES } from './lines.js';
-import { copyDoubles, DOUBLE_BYTES } from './words.js';
 
 const Offset = {
   size: 0,
@@ -14,12 +14,12 @@ const Offset = {
   firstNotice: 16,
   time: 24,
   dropped: 32,
-  membersBytes: 40,
+  sourceJsonBytes: 40,
   verbosity: 42,
 } as const;
 const HEADER_BYTES = 44;
 
-/** V8 copies shared memory a byte at a time unless both ends are aligned alike, to this. */
+/** V8 copies shared memory a byte at a time unless source and target have the same offset modulo this number. */
 export const ALIGNMENT = 8;
 const NATIVE_COPY_BYTES = 512;
 
@@ -27,27 +27,29 @@ const NATIVE_COPY_BYTES = 512;
 const WORD_BYTES = 4;
 export const NOTICE_OVERHEAD_BYTES = WORD_BYTES + ALIGNMENT - 1;
 
-/** A place in a sink's stream: how many lines come before it, and how many of those are notices. */
-export interface Place {
+/** A position in a sink's log: how many lines come before it, and how many of those are notices. */
+export interface LogPosition {
   line: number;
   notice: number;
 }
 
-export function slabOverhead(members: Buffer): number {
-  return HEADER_BYTES + members.length + ALIGNMENT;
+export function blockOverhead(sourceJson: Buffer): number {
+  return HEADER_BYTES + sourceJson.length + ALIGNMENT;
 }
 
-/** The most that a notice can grow to as a line. */
-export function worstLineBytes(bodyBytes: number, membersBytes: number): number {
+/** The most bytes that a notice can take as a line. */
+export function worstLineBytes(bodyBytes: number, sourceJsonBytes: number): number {
   return (
-    (bodyBytes + NOTICE_OVERHEAD_BYTES + ALIGNMENT) * MAX_ESCAPE_GROWTH + membersBytes + LINE_OVERHEAD_BYTES
+    (bodyBytes + NOTICE_OVERHEAD_BYTES + ALIGNMENT) * MAX_ESCAPE_GROWTH +
+    sourceJsonBytes +
+    LINE_OVERHEAD_BYTES
   );
 }
 
 export type NoticeVisitor = (bytes: Buffer, start: number, end: number, severity: Severity) => void;
 
-/** Reads the slab at `start`. */
-export class Slab {
+/** A read-only view of the block that begins at `start`. */
+export class NoticeBlock {
   constructor(
     private readonly memory: Buffer,
     private readonly view: DataView,
@@ -74,7 +76,7 @@ export class Slab {
     return this.view.getFloat64(this.start + Offset.time, true);
   }
 
-  /** More than 0 for a gap. */
+  /** The number of drops that a gap block reports, or 0 for a block of notices. */
   get dropped(): number {
     return this.view.getFloat64(this.start + Offset.dropped, true);
   }
@@ -83,8 +85,8 @@ export class Slab {
     return VERBOSITIES[this.view.getUint8(this.start + Offset.verbosity)]!;
   }
 
-  get members(): Buffer {
-    return this.memory.subarray(this.start + HEADER_BYTES, this.start + HEADER_BYTES + this.membersBytes);
+  get sourceJson(): Buffer {
+    return this.memory.subarray(this.start + HEADER_BYTES, this.start + HEADER_BYTES + this.sourceJsonBytes);
   }
 
   get bytes(): Buffer {
@@ -99,20 +101,20 @@ export class Slab {
     return this.firstLine + this.lines;
   }
 
-  get endPlace(): Place {
+  get endPosition(): LogPosition {
     return { line: this.endLine, notice: this.firstNotice + this.count };
   }
 
-  /** Never more than the sum of its notices' `worstLineBytes`. */
+  /** The most bytes that the block's lines can take. The bound never exceeds the sum of its notices' `worstLineBytes`. */
   get worstLineBytes(): number {
-    const { membersBytes } = this;
-    const bodiesBytes = this.size - HEADER_BYTES - membersBytes;
-    return bodiesBytes * MAX_ESCAPE_GROWTH + this.lines * (membersBytes + LINE_OVERHEAD_BYTES);
+    const { sourceJsonBytes } = this;
+    const bodiesBytes = this.size - HEADER_BYTES - sourceJsonBytes;
+    return bodiesBytes * MAX_ESCAPE_GROWTH + this.lines * (sourceJsonBytes + LINE_OVERHEAD_BYTES);
   }
 
   forEachNotice(visit: NoticeVisitor): void {
     const { memory, view } = this;
-    let at = this.start + HEADER_BYTES + this.membersBytes;
+    let at = this.start + HEADER_BYTES + this.sourceJsonBytes;
     for (let left = this.count; left > 0; left--) {
       const word = view.getInt32(at, true);
       const start = at + WORD_BYTES + ((word >> 3) & 7);
@@ -121,14 +123,14 @@ export class Slab {
     }
   }
 
-  private get membersBytes(): number {
-    return this.view.getUint16(this.start + Offset.membersBytes, true);
+  private get sourceJsonBytes(): number {
+    return this.view.getUint16(this.start + Offset.sourceJsonBytes, true);
   }
 }
 
-/** Builds one slab after another in `memory`. The caller makes sure that there is room. */
-export class SlabWriter {
-  /** Where the next notice goes. */
+/** Builds one block after another in `memory`. The caller makes sure that there is room. */
+export class NoticeBlockWriter {
+  /** The offset at which the next notice is written. */
   at = 0;
   private start = 0;
   private count = 0;
@@ -138,16 +140,22 @@ export class SlabWriter {
     this.view = new DataView(memory.buffer, memory.byteOffset, memory.length);
   }
 
-  begin(start: number, place: Place, time: number, members: Buffer, verbosity: Verbosity): void {
+  begin(
+    start: number,
+    logPosition: LogPosition,
+    time: number,
+    sourceJson: Buffer,
+    verbosity: Verbosity,
+  ): void {
     const { view } = this;
-    view.setFloat64(start + Offset.firstLine, place.line, true);
-    view.setFloat64(start + Offset.firstNotice, place.notice, true);
+    view.setFloat64(start + Offset.firstLine, logPosition.line, true);
+    view.setFloat64(start + Offset.firstNotice, logPosition.notice, true);
     view.setFloat64(start + Offset.time, time, true);
-    view.setUint16(start + Offset.membersBytes, members.length, true);
+    view.setUint16(start + Offset.sourceJsonBytes, sourceJson.length, true);
     view.setUint16(start + Offset.verbosity, VERBOSITIES.indexOf(verbosity), true);
-    this.memory.set(members, start + HEADER_BYTES);
+    this.memory.set(sourceJson, start + HEADER_BYTES);
     this.start = start;
-    this.at = start + HEADER_BYTES + members.length;
+    this.at = start + HEADER_BYTES + sourceJson.length;
     this.count = 0;
   }
 
@@ -166,7 +174,7 @@ export class SlabWriter {
     this.count++;
   }
 
-  /** Returns the slab's size. With `dropped`, a slab without notices is a gap. */
+  /** Completes the block and returns its size. A block that has `dropped` and no notices is a gap. */
   finish(dropped: number = 0): number {
     const { view, start } = this;
     const size = (this.at - start + ALIGNMENT - 1) & -ALIGNMENT;

@@ -1,49 +1,49 @@
-// A queue of slabs in shared memory, between one thread that adds and one that takes.
-// It is allocated once, so a flood makes no garbage, and it outlives a thread that crashes.
-import { ALIGNMENT, Slab } from './slab.js';
+// A queue of notice blocks in shared memory, with one producer thread and one consumer thread. The memory is allocated
+// once, so a flood makes no garbage, and it outlives a thread that crashes.
+import { ALIGNMENT, NoticeBlock } from './notice-block.js';
 
 const HEAD = 0;
 const TAIL = 1;
 
-/** Where a slab's size would be, this says that the next slab is at the start of the memory. */
+/** This value in place of a block's size means that the next block is at the start of the memory. */
 const WRAPPED = 0;
 
-/** An empty ring starts over once it is this far in, so that a healthy sink touches little memory. */
+/** An empty ring rewinds once its head is past this offset, so that a healthy sink touches little memory. */
 const REWIND_BYTES = 256 * 1024;
 
 export interface RingMemory {
-  slabs: SharedArrayBuffer;
+  blocks: SharedArrayBuffer;
   positions: BigInt64Array;
 }
 
 export function allocateRing(bytes: number): RingMemory {
   return {
-    slabs: new SharedArrayBuffer(bytes - (bytes % ALIGNMENT)),
+    blocks: new SharedArrayBuffer(bytes - (bytes % ALIGNMENT)),
     positions: new BigInt64Array(new SharedArrayBuffer(2 * BigInt64Array.BYTES_PER_ELEMENT)),
   };
 }
 
 /** Positions only grow: a position's offset in `memory` is its remainder by `size`. */
-export class Ring {
+export class RingBuffer {
   readonly memory: Buffer;
   readonly size: number;
   readonly view: DataView;
   private readonly positions: BigInt64Array;
   private reservedAt = 0;
 
-  constructor({ slabs, positions }: RingMemory) {
-    this.memory = Buffer.from(slabs);
-    this.view = new DataView(slabs);
-    this.size = slabs.byteLength;
+  constructor({ blocks, positions }: RingMemory) {
+    this.memory = Buffer.from(blocks);
+    this.view = new DataView(blocks);
+    this.size = blocks.byteLength;
     this.positions = positions;
   }
 
-  /** Where the last slab ends. Read it before `tail`, which a rewind moves first. */
+  /** The position where the last block ends. Read `head` before `tail`, because a rewind moves the tail first. */
   get head(): number {
     return Number(Atomics.load(this.positions, HEAD));
   }
 
-  /** Where the oldest slab starts. */
+  /** The position where the oldest block starts. */
   get tail(): number {
     return Number(Atomics.load(this.positions, TAIL));
   }
@@ -52,7 +52,7 @@ export class Ring {
     return Math.max(0, this.head - this.tail);
   }
 
-  /** Returns the offset of `bytes` free bytes in a row, or -1. */
+  /** Returns the offset of `bytes` contiguous free bytes, or -1 if there is no room. */
   reserve(bytes: number): number {
     const { size, head, tail } = this;
     const offset = this.offsetOf(head);
@@ -70,30 +70,30 @@ export class Ring {
     return this.offsetOf(this.reservedAt);
   }
 
-  /** Shows the taker the first `bytes` of what was last reserved. */
+  /** Makes the first `bytes` of the last reservation visible to the consumer. */
   publish(bytes: number): void {
     Atomics.store(this.positions, HEAD, BigInt(this.reservedAt + bytes));
   }
 
-  /** Adds a copy of `slab`, if there is room. */
-  add(slab: Buffer): boolean {
-    const offset = this.reserve(slab.length);
+  /** Adds a copy of `block`, if there is room. */
+  add(block: Buffer): boolean {
+    const offset = this.reserve(block.length);
     if (offset < 0) return false;
-    this.memory.set(slab, offset);
-    this.publish(slab.length);
+    this.memory.set(block, offset);
+    this.publish(block.length);
     return true;
   }
 
-  /** The slab that follows `position`, which must be before the head, and the position after it. */
-  read(position: number): { slab: Slab; next: number } {
+  /** Returns the block at `position`, which must be before the head, and the position after it. */
+  read(position: number): { block: NoticeBlock; next: number } {
     const offset = this.offsetOf(position);
     if (this.view.getUint32(offset, true) === WRAPPED) return this.read(position - offset + this.size);
-    const slab = new Slab(this.memory, this.view, offset);
-    return { slab, next: position + slab.size };
+    const block = new NoticeBlock(this.memory, this.view, offset);
+    return { block, next: position + block.size };
   }
 
-  /** The slabs between two positions: by default, all that the ring holds now. */
-  *slabs(to: number = this.head, from: number = this.tail): Generator<{ slab: Slab; next: number }> {
+  /** Yields the blocks between two positions. The default is all that the ring holds. */
+  *blocks(to: number = this.head, from: number = this.tail): Generator<{ block: NoticeBlock; next: number }> {
     for (let position = from; position < to;) {
       const entry = this.read(position);
       position = entry.next;

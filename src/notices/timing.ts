@@ -6,7 +6,7 @@ export function backoffMs(failures: number): number {
   return Math.min(FIRST_DELAY_MS * 2 ** (failures - 1), LONGEST_DELAY_MS);
 }
 
-/** Whether `promise` settled within `timeoutMs`. It leaves no timer behind. */
+/** Resolves to whether `promise` settled within `timeoutMs`, and leaves no timer behind. */
 export function settlesWithin(promise: Promise<unknown>, timeoutMs: number): Promise<boolean> {
   return new Promise((resolve) => {
     const timer = setTimeout(resolve, Math.max(timeoutMs, 0), false);
@@ -18,15 +18,15 @@ export function settlesWithin(promise: Promise<unknown>, timeoutMs: number): Pro
   });
 }
 
-const REPORT_EVERY_MS = 60_000;
+const LOG_INTERVAL_MS = 60_000;
 
-/** Limits a report of a lasting condition to one a minute. */
-export class Throttle {
+/** Limits the log lines about a lasting condition to one a minute. */
+export class LogThrottle {
   private allowedAt = -Infinity;
 
   allows(): boolean {
     const now = performance.now();
-    if (now - this.allowedAt < REPORT_EVERY_MS) return false;
+    if (now - this.allowedAt < LOG_INTERVAL_MS) return false;
     this.allowedAt = now;
     return true;
   }

@@ -1,0 +1,56 @@
+// The tasks that the main thread gives the sink and spool threads, and the messages that they send back.
+import type { SinkConfig } from '../config/types.js';
+import type { WriteLockMemory } from '../telemetry/write-lock.js';
+import type { SinkBudget } from './budget.js';
+import type { LogPosition } from './notice-block.js';
+import type { RingMemory } from './ring-buffer.js';
+import type { SinkStateMemory } from './shared-state.js';
+
+export interface SinkTask {
+  config: SinkConfig;
+  workers: number;
+  linesBytes: number;
+  ring: RingMemory;
+  state: SinkStateMemory;
+  latch: Int32Array;
+  /** The sink's thread sets this latch when it has made progress. */
+  spoolLatch: Int32Array | undefined;
+  lock: WriteLockMemory;
+  /** Notices numbered below this were recovered from an earlier run's spool. */
+  firstNewNotice: number;
+  /** Whether an earlier worker ran this task and crashed. */
+  isRestart: boolean;
+}
+
+/** The shared memory of one sink. */
+export interface SinkMemory {
+  name: string;
+  /** The ring that the main thread fills. */
+  queue: RingMemory;
+  /** The ring that the sink's thread reads. Without a spool, this is the same ring as `queue`. */
+  deliveryRing: RingMemory;
+  state: SinkStateMemory;
+  latch: Int32Array;
+}
+
+export const SpoolPhase = { running: 0, closing: 1, stopping: 2 } as const;
+
+export interface SpoolTask {
+  dir: string;
+  maxBytes: number;
+  budget: SinkBudget;
+  sinks: SinkMemory[];
+  latch: Int32Array;
+  phase: Int32Array;
+  isRestart: boolean;
+}
+
+/** The part of a sink's log that an earlier run left in the spool. */
+export interface RecoveredRange {
+  from: LogPosition;
+  to: LogPosition;
+}
+
+export type WorkerMessage =
+  | { kind: 'started'; recoveredRanges: RecoveredRange[] }
+  | { kind: 'log'; level: 'info' | 'warn' | 'error'; message: string; fields: Record<string, unknown> };
