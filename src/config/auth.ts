@@ -1,11 +1,10 @@
 import { BlockList, isIP } from 'node:net';
 import * as formats from './formats.js';
-import type { Reader } from './reader.js';
+import type { ConfigReader, KeyPath } from './reader.js';
 import { tokenSchema } from './schema.js';
-import type { Path } from './source.js';
 import type { AuthConfig, Config, TokenConfig } from './types.js';
 
-const TOKENS: Path = ['auth', 'tokens'];
+const TOKENS: KeyPath = ['auth', 'tokens'];
 
 const loopback = new BlockList();
 loopback.addSubnet('127.0.0.0', 8);
@@ -18,13 +17,13 @@ export function isLoopback(host: string): boolean {
     : loopback.check(host, family === 6 ? 'ipv6' : 'ipv4');
 }
 
-/** Why listening on `host` would leave the databases open to the network, if it would. */
+/** Returns a problem if listening on `host` would leave the databases open to the network. */
 export function exposureOf(host: string, auth: AuthConfig): string | undefined {
   if (auth.tokens.length > 0 || auth.allowAnonymous || isLoopback(host)) return undefined;
   return `${host} is not loopback, so anyone who can reach it could run SQL; add auth.tokens, or set auth.allowAnonymous to true`;
 }
 
-/** The same for a reload, which keeps the address in use. A file read while half saved must not open the gateway. */
+/** Like `exposureOf`, for a reload, which keeps the address in use. A half-saved file must not open the gateway. */
 export function exposureOnReload(running: Config, auth: AuthConfig): string | undefined {
   if (running.auth.tokens.length > 0 && auth.tokens.length === 0 && !auth.allowAnonymous) {
     return 'auth.tokens: with none left, every caller would be an admin; to mean that, set auth.allowAnonymous to true';
@@ -32,7 +31,7 @@ export function exposureOnReload(running: Config, auth: AuthConfig): string | un
   return exposureOf(running.http.host, auth);
 }
 
-export function readAuth(reader: Reader, allowAnonymous: boolean): AuthConfig {
+export function readAuth(reader: ConfigReader, allowAnonymous: boolean): AuthConfig {
   const tokens: TokenConfig[] = [];
   for (const path of reader.entries(TOKENS, '[{ name: reports, token: "${REPORTS_TOKEN}", access: read }]')) {
     const { name, token, access } = reader.section(path, tokenSchema);
@@ -53,9 +52,9 @@ export function readAuth(reader: Reader, allowAnonymous: boolean): AuthConfig {
   return { tokens, allowAnonymous };
 }
 
-/** Every target, unless the key is there. A key left empty must not open everything. */
-export function readSelectors(reader: Reader, path: Path): string[] {
-  const entry = reader.peek(path.slice(0, -1));
+/** Reads a `targets` key. A missing key means every target, but an empty one is refused so that it opens nothing. */
+export function readSelectors(reader: ConfigReader, path: KeyPath): string[] {
+  const entry = reader.rawValue(path.slice(0, -1));
   if (typeof entry === 'object' && entry !== null && !(path.at(-1)! in entry)) return ['*'];
   const selectors = reader.values(path, formats.text, '[eu, "tenant.*"]');
   if (selectors.length === 0) reader.problems.add(path, 'is empty; leave it out for every target');

@@ -1,27 +1,20 @@
 import * as formats from './formats.js';
-import type { Place, Problems } from './problems.js';
-import type { Reader } from './reader.js';
+import type { ConfigOrigin, ConfigProblems, ConfigReader, KeyPath } from './reader.js';
 import { connectionSchema } from './schema.js';
-import type { Path } from './source.js';
 import type { Config, ConnectionConfig } from './types.js';
-
-export type DsnCheck = (dsn: string, place: Place) => void;
-
-interface Context {
-  reader: Reader;
-  defaults: Config['defaults'];
-  checkDsn: DsnCheck;
-}
 
 const EXAMPLE_DSN = 'postgres://user@localhost/app';
 const EXAMPLE_LIST = `[{ name: main, dsn: "${EXAMPLE_DSN}" }]`;
 
-/** The second half must start like a DSN, or `host=db user=app` would pass for a connection named host. */
+/** Matches NAME=DSN. The DSN must start like one, or `host=db user=app` would pass for a connection named host. */
 const NAMED_DSN = /^([^=]*)=\s*((?:postgres(?:ql)?:\/\/|\w+\s*=).*)$/s;
 
-/** The source's connections, then those of the NAME=DSN arguments. */
-export function readConnections(context: Context, args: string[]): ConnectionConfig[] {
-  const { reader } = context;
+/** Reads the `connections` list, followed by the NAME=DSN arguments. */
+export function readConnections(
+  reader: ConfigReader,
+  defaults: Config['defaults'],
+  args: string[],
+): ConnectionConfig[] {
   const entries = reader.entries(['connections'], EXAMPLE_LIST);
   if (entries.length + args.length === 0) {
     reader.problems.add(
@@ -29,26 +22,29 @@ export function readConnections(context: Context, args: string[]): ConnectionCon
       `there are none; give one as an argument, main=${EXAMPLE_DSN}, or in a settings file, connections: ${EXAMPLE_LIST}`,
     );
   }
-  const names = new Names(reader.problems);
+  const names = new TargetNamespace(reader.problems);
   const connections = [
-    ...entries.map((path) => readEntry(context, names, path)),
-    ...args.map((arg, index) => readArgument(context, names, arg, `connection argument ${index + 1}`)),
+    ...entries.map((path) => readEntry(reader, defaults, names, path)),
+    ...args.map((arg, index) =>
+      readArgument(reader, defaults, names, arg, `connection argument ${index + 1}`),
+    ),
   ];
   names.reportClashes();
   return connections.filter((connection) => connection !== undefined);
 }
 
 function readEntry(
-  { reader, defaults, checkDsn }: Context,
-  names: Names,
-  path: Path,
+  reader: ConfigReader,
+  defaults: Config['defaults'],
+  names: TargetNamespace,
+  path: KeyPath,
 ): ConnectionConfig | undefined {
   const { name, dsn, notices, pool, pooler, discover } = reader.section(path, connectionSchema, {
     inherited: defaults,
   });
   const groups = readGroups(reader, names, [...path, 'groups']);
   if (name !== null) names.addConnection(name, [...path, 'name']);
-  if (dsn !== null) checkDsn(dsn, [...path, 'dsn']);
+  if (dsn !== null) reader.checkDsn(dsn, [...path, 'dsn']);
   const { sql, everyMs } = discover;
   if (sql === undefined && reader.isGiven([...path, 'discover']))
     reader.problems.add([...path, 'discover', 'sql'], 'is missing');
@@ -64,8 +60,8 @@ function readEntry(
   };
 }
 
-function readGroups(reader: Reader, names: Names, path: Path): string[] {
-  const isOneName = typeof reader.peek(path) === 'string';
+function readGroups(reader: ConfigReader, names: TargetNamespace, path: KeyPath): string[] {
+  const isOneName = typeof reader.rawValue(path) === 'string';
   const groups = new Set<string>();
   for (const entry of isOneName ? [path] : reader.entries(path, '[shards, eu]')) {
     const group = reader.value(entry, formats.name);
@@ -77,57 +73,57 @@ function readGroups(reader: Reader, names: Names, path: Path): string[] {
 }
 
 function readArgument(
-  context: Context,
-  names: Names,
+  reader: ConfigReader,
+  defaults: Config['defaults'],
+  names: TargetNamespace,
   arg: string,
-  place: string,
+  origin: string,
 ): ConnectionConfig | undefined {
-  const { reader, defaults, checkDsn } = context;
   const [, label = '', dsn] = NAMED_DSN.exec(arg) ?? [];
   const name = formats.name.parse(label);
   if (dsn === undefined) {
     reader.problems.add(
-      place,
+      origin,
       `must be NAME=DSN, such as main=${EXAMPLE_DSN} or "main=host=localhost dbname=app"`,
     );
     return undefined;
   }
   if (name === undefined) {
-    reader.problems.add(place, `must be NAME=DSN, where NAME is ${formats.name.expects}`);
+    reader.problems.add(origin, `must be NAME=DSN, where NAME is ${formats.name.expects}`);
     return undefined;
   }
-  names.addConnection(name, place);
-  checkDsn(dsn, place);
+  names.addConnection(name, origin);
+  reader.checkDsn(dsn, origin);
   return { name, dsn, groups: [], pooler: 'none', ...structuredClone(defaults) };
 }
 
 /** Connections and groups share one namespace, since a request's `targets` takes either. */
-class Names {
-  private readonly connections = new Map<string, Place>();
-  private readonly groups = new Map<string, Place>();
+class TargetNamespace {
+  private readonly connections = new Map<string, ConfigOrigin>();
+  private readonly groups = new Map<string, ConfigOrigin>();
 
-  constructor(private readonly problems: Problems) {}
+  constructor(private readonly problems: ConfigProblems) {}
 
-  addConnection(name: string, place: Place): void {
+  addConnection(name: string, origin: ConfigOrigin): void {
     const first = this.connections.get(name);
-    if (first) this.reportTaken(name, place, first);
-    else this.connections.set(name, place);
+    if (first) this.reportTaken(name, origin, first);
+    else this.connections.set(name, origin);
   }
 
-  addGroup(name: string, place: Place): void {
-    if (!this.groups.has(name)) this.groups.set(name, place);
+  addGroup(name: string, origin: ConfigOrigin): void {
+    if (!this.groups.has(name)) this.groups.set(name, origin);
   }
 
   reportClashes(): void {
-    for (const [name, place] of this.groups) {
+    for (const [name, origin] of this.groups) {
       const connection = this.connections.get(name);
-      if (connection) this.reportTaken(name, place, connection);
+      if (connection) this.reportTaken(name, origin, connection);
     }
   }
 
-  private reportTaken(name: string, place: Place, owner: Place): void {
+  private reportTaken(name: string, origin: ConfigOrigin, owner: ConfigOrigin): void {
     this.problems.add(
-      place,
+      origin,
       `"${name}" is already the name of a connection (${this.problems.describe(owner)})`,
     );
   }

@@ -2,22 +2,21 @@
 import { isIPv6 } from 'node:net';
 import convict from 'convict';
 
-export interface Format<T> {
-  /** Ends the sentence "must be ...", and is the format's name in convict. */
+export interface SettingFormat<T> {
+  /** The words that complete the message "must be ...". Convict also knows the format by this name. */
   expects: string;
   parse(text: string): T | undefined;
 }
 
-const UNREADABLE = Symbol('unreadable');
+/** What convict stores for text that its format refuses. `ConfigReader` reports it and restores the default. */
+export const INVALID = Symbol('invalid');
 
-function defineFormat<T>(expects: string, parse: Format<T>['parse']): Format<T> {
+function defineFormat<T>(expects: string, parse: SettingFormat<T>['parse']): SettingFormat<T> {
+  // Convict demands a `validate`, but `coerce` has already checked the value.
   convict.addFormat({
     name: expects,
-    coerce: (text: string) => parse(text) ?? UNREADABLE,
-    validate(value: unknown) {
-      if (value === null) throw new Error('is missing');
-      if (value === UNREADABLE) throw new Error(`must be ${expects}`);
-    },
+    coerce: (text: string) => parse(text) ?? INVALID,
+    validate: () => undefined,
   });
   return { expects, parse };
 }
@@ -26,7 +25,7 @@ export const text = defineFormat('text that is not empty and holds no NUL', (val
   value.includes('\0') ? undefined : value.trim() || undefined,
 );
 
-/** Not trimmed: spaces may be part of it. */
+/** A password is not trimmed, since spaces may be part of it. */
 export const secret = defineFormat('a password that is not empty and holds no NUL', (value) =>
   value === '' || value.includes('\0') ? undefined : value,
 );
@@ -61,7 +60,7 @@ export const flag = defineFormat('true or false', (value) => FLAGS.get(value.tri
 export function oneOf<const T extends string>(
   choices: readonly T[],
   synonyms: Record<string, NoInfer<T>> = {},
-): Format<T> {
+): SettingFormat<T> {
   const meanings = new Map([
     ...choices.map((choice) => [choice, choice] as const),
     ...Object.entries(synonyms),
@@ -69,13 +68,13 @@ export function oneOf<const T extends string>(
   return defineFormat(`one of ${choices.join(', ')}`, (value) => meanings.get(value.trim().toLowerCase()));
 }
 
-export function integer(min: number, max: number): Format<number> {
+export function integer(min: number, max: number): SettingFormat<number> {
   return defineFormat(`a whole number from ${min} to ${max}`, (value) =>
     within(wholeNumber(value), min, max),
   );
 }
 
-// Powers of 1024, as in postgresql.conf.
+// Size units are powers of 1024, as in postgresql.conf.
 const SIZE_UNITS = new Map([
   ['b', 1],
   ...['k', 'm', 'g', 't'].flatMap((prefix, index) =>
@@ -83,7 +82,7 @@ const SIZE_UNITS = new Map([
   ),
 ]);
 
-export function size(min: string, max: string): Format<number> {
+export function size(min: string, max: string): SettingFormat<number> {
   return quantity(`a size from ${min} to ${max}, as bytes or with kB, MB or GB`, SIZE_UNITS, min, max);
 }
 
@@ -92,12 +91,17 @@ const DURATION_UNITS = new Map(Object.entries({ ms: 1, s: 1e3, m: 6e4, min: 6e4,
 /** Node fires a timer of 2^31 ms (24.8 days) or more at once. */
 const LONGEST_TIMER = '24d';
 
-export function duration(min: string): Format<number> {
+export function duration(min: string): SettingFormat<number> {
   const expects = `a duration from ${min} to ${LONGEST_TIMER}, as milliseconds or with ms, s, min, h or d`;
   return quantity(expects, DURATION_UNITS, min, LONGEST_TIMER);
 }
 
-function quantity(expects: string, units: Map<string, number>, min: string, max: string): Format<number> {
+function quantity(
+  expects: string,
+  units: Map<string, number>,
+  min: string,
+  max: string,
+): SettingFormat<number> {
   const measure = (value: string): number => {
     const [, amount, unit] = /^(\d+(?:\.\d+)?)\s*([a-z]+)$/.exec(value.trim().toLowerCase()) ?? [];
     return unit ? Math.round(Number(amount) * (units.get(unit) ?? NaN)) : wholeNumber(value);
@@ -105,7 +109,7 @@ function quantity(expects: string, units: Map<string, number>, min: string, max:
   return defineFormat(expects, (value) => within(measure(value), measure(min), measure(max)));
 }
 
-/** Takes 100_000 and the 10.0 of some JSON writers, but not 10.000, which may mean ten thousand. */
+/** A whole number may be written as 100_000 or 10.0, but not as 10.000, which may mean ten thousand. */
 function wholeNumber(value: string): number {
   return /^\d[\d_]*(\.0)?$/.test(value.trim()) ? Number(value.replaceAll('_', '')) : NaN;
 }

@@ -1,26 +1,23 @@
-import { messageOf } from '../errors.js';
 import { exposureOf, readAuth } from './auth.js';
-import { readConnections, type DsnCheck } from './connections.js';
+import { readConnections } from './connections.js';
 import { host } from './formats.js';
-import { Reader } from './reader.js';
-import { rootSchema } from './schema.js';
-import { readServers } from './servers.js';
+import { ConfigReader, isMap, type KeyPath } from './reader.js';
+import { rootSchema, serverSchema } from './schema.js';
 import type { ValuesOf } from './setting.js';
 import { readSinks } from './sinks.js';
-import { isMap, type Path } from './source.js';
-import type { Config, NoticesConfig, TlsFiles } from './types.js';
+import type { Config, NoticesConfig, ServerConfig, TlsFiles } from './types.js';
 import { readWire } from './wire.js';
 import { readYamlFile } from './yaml-file.js';
 
 const MB = 1024 * 1024;
 
 export interface ConfigSources {
-  /** YAML or JSON. Its relative paths start at its folder. */
+  /** The path of a YAML or JSON file. Relative paths in the file start at its folder. */
   file?: string;
-  /** In place of a file: the same as an object, without `${}` expansion. */
+  /** The settings as an object, in place of a file. `${}` is not expanded in it. */
   document?: unknown;
   env?: NodeJS.ProcessEnv;
-  /** By dotted key, such as `http.port`. Undefined values are ignored. */
+  /** Command-line values by dotted key, such as `http.port`. Undefined values are ignored. */
   flags?: Record<string, unknown>;
   /** NAME=DSN arguments, added to the file's connections. */
   connections?: string[];
@@ -37,20 +34,14 @@ export function loadConfig(sources: ConfigSources): Config {
   const { ignore = [] } = sources;
   const isIgnored = (variable: string): boolean =>
     ignore.some((section) => variable.startsWith(`PGFAN_${section.toUpperCase()}_`));
-  const reader = new Reader(
+  const reader = new ConfigReader(
     {
       ...source,
       root: isMap(source.root) ? without(source.root, (key) => ignore.includes(key)) : source.root,
     },
     without(env, isIgnored),
+    sources.checkDsn,
   );
-  const checkDsn: DsnCheck = (dsn, place) => {
-    try {
-      sources.checkDsn?.(dsn);
-    } catch (error) {
-      reader.problems.add(place, messageOf(error));
-    }
-  };
 
   const { notices, http, auth, limits, wire, ...settings } = reader.section([], rootSchema, { flags });
   const config: Config = {
@@ -67,12 +58,12 @@ export function loadConfig(sources: ConfigSources): Config {
       totalRequestBytes: limits.totalRequestBytes ?? Math.max(16 * limits.requestBytes, 256 * MB),
       totalResponseBytes: limits.totalResponseBytes ?? Math.max(2 * limits.responseBytes, 64 * MB),
     },
-    connections: readConnections({ reader, defaults: settings.defaults, checkDsn }, args),
+    connections: readConnections(reader, settings.defaults, args),
     notices: {
       workers: notices.workers,
       bufferBytes: notices.bufferBytes,
       ...readSpool(reader, notices.spool),
-      sinks: readSinks(reader, checkDsn),
+      sinks: readSinks(reader),
     },
   };
   const listener = readWire(
@@ -83,7 +74,7 @@ export function loadConfig(sources: ConfigSources): Config {
   );
   if (listener) config.wire = listener;
   const exposure = exposureOf(config.http.host, config.auth);
-  if (exposure) reader.problems.add(reader.placeOf(['http', 'host']), exposure);
+  if (exposure) reader.problems.add(reader.originOf(['http', 'host']), exposure);
   reader.problems.throwIfAny();
   return config;
 }
@@ -93,7 +84,7 @@ function without<Value>(map: Record<string, Value>, omits: (key: string) => bool
 }
 
 function readSpool(
-  reader: Reader,
+  reader: ConfigReader,
   { dir, maxBytes }: ValuesOf<typeof rootSchema.notices.spool>,
 ): Pick<NoticesConfig, 'spool'> {
   const dirPath = ['notices', 'spool', 'dir'];
@@ -104,11 +95,28 @@ function readSpool(
   return {};
 }
 
-function readTlsFiles(reader: Reader, path: Path, { cert, key }: Partial<TlsFiles>): TlsFiles | undefined {
+function readTlsFiles(
+  reader: ConfigReader,
+  path: KeyPath,
+  { cert, key }: Partial<TlsFiles>,
+): TlsFiles | undefined {
   if (cert !== undefined && key !== undefined) {
     return { cert: reader.absolute([...path, 'cert'], cert), key: reader.absolute([...path, 'key'], key) };
   }
   if ((cert ?? key) !== undefined)
     reader.problems.add([...path, cert === undefined ? 'cert' : 'key'], 'is missing');
   return undefined;
+}
+
+function readServers(reader: ConfigReader): ServerConfig[] {
+  const servers: ServerConfig[] = [];
+  for (const path of reader.entries(['servers'], '[{ host: db1, port: 5432, maxConnections: 40 }]')) {
+    const { host, port, maxConnections } = reader.section(path, serverSchema);
+    if (host === null || maxConnections === null) continue;
+    if (servers.some((other) => other.host.toLowerCase() === host.toLowerCase() && other.port === port)) {
+      reader.problems.add(path, 'another entry has this host and port');
+    }
+    servers.push({ host, port, maxConnections });
+  }
+  return servers;
 }

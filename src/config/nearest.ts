@@ -1,4 +1,4 @@
-/** The candidate that the fewest edits turn `word` into, whatever the case. */
+/** Returns the candidate with the smallest edit distance from `word`, ignoring case. */
 export function nearest(word: string, candidates: string[]): string | undefined {
   const distances = candidates.map((candidate) => editDistance(word.toLowerCase(), candidate.toLowerCase()));
   return candidates[distances.indexOf(Math.min(...distances))];

@@ -116,7 +116,7 @@ export const rootSchema = withVariables({
     sinks: compound('Where notices are written, by default stdout alone; see [Sinks](#sinks).'),
   },
   limits: {
-    // A body becomes one string, and V8 has none of 512MB.
+    // A body becomes one string, and V8's strings must be shorter than 512MB.
     requestBytes: setting(size('1B', '500MB'), '16MB', 'The largest request body. A larger one gets a 413.'),
     responseBytes: setting(
       size('1B', '1024GB'),

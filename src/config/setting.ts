@@ -1,56 +1,54 @@
-import type { Format } from './formats.js';
+import type { SettingFormat } from './formats.js';
 
 /** A leaf of a convict schema. */
-export interface Setting<T = unknown> {
+export interface SettingSchema<T = unknown> {
   doc: string;
   format: string;
-  /** As a user would write it. Null: the key is required. */
+  /** The default as a user would write it. Null means that the key is required. */
   default: string | null | undefined;
   env?: string;
-  /** Keeps the value out of convict's errors. A slip in indentation can put a DSN under any key. */
-  sensitive: true;
-  /** A list or free-form map, which convict cannot look into. */
+  /** Marks a list or a free-form map, which convict cannot validate. */
   compound?: true;
-  /** Never set: it carries the value's type. */
+  /** This field is never set. It only carries the value's type. */
   type?: T;
 }
 
-export interface Schema {
-  [key: string]: Setting | Schema;
+export interface SectionSchema {
+  [key: string]: SettingSchema | SectionSchema;
 }
 
-export type ValuesOf<S> = { [K in keyof S]: S[K] extends Setting<infer T> ? T : ValuesOf<S[K]> };
+export type ValuesOf<S> = { [K in keyof S]: S[K] extends SettingSchema<infer T> ? T : ValuesOf<S[K]> };
 
-export function setting<T>(format: Format<T>, fallback: string, doc: string): Setting<T> {
-  return { doc, format: format.expects, default: fallback, sensitive: true };
+export function setting<T>(format: SettingFormat<T>, fallback: string, doc: string): SettingSchema<T> {
+  return { doc, format: format.expects, default: fallback };
 }
 
-export function optional<T>(format: Format<T>, doc: string): Setting<T | undefined> {
-  return { doc, format: format.expects, default: undefined, sensitive: true };
+export function optional<T>(format: SettingFormat<T>, doc: string): SettingSchema<T | undefined> {
+  return { doc, format: format.expects, default: undefined };
 }
 
-/** Its value is null after a problem was reported. */
-export function required<T>(format: Format<T>, doc: string): Setting<T | null> {
-  return { doc, format: format.expects, default: null, sensitive: true };
+/** A required setting reads as null once it has been reported as missing or invalid. */
+export function required<T>(format: SettingFormat<T>, doc: string): SettingSchema<T | null> {
+  return { doc, format: format.expects, default: null };
 }
 
-export function compound(doc: string): Setting<undefined> {
-  return { doc, format: '*', default: undefined, sensitive: true, compound: true };
+export function compound(doc: string): SettingSchema<undefined> {
+  return { doc, format: '*', default: undefined, compound: true };
 }
 
-export function isSetting(node: Setting | Schema): node is Setting {
+export function isSetting(node: SettingSchema | SectionSchema): node is SettingSchema {
   return 'default' in node;
 }
 
 /** Every setting in `schema`, with its dotted key. */
-export function settingsOf(schema: Schema, prefix = ''): [string, Setting][] {
-  return Object.entries(schema).flatMap(([key, node]): [string, Setting][] =>
+export function settingsOf(schema: SectionSchema, prefix = ''): [string, SettingSchema][] {
+  return Object.entries(schema).flatMap(([key, node]): [string, SettingSchema][] =>
     isSetting(node) ? [[prefix + key, node]] : settingsOf(node, `${prefix}${key}.`),
   );
 }
 
-/** A copy in which each scalar has its variable: notices.bufferBytes gets PGFAN_NOTICES_BUFFER_BYTES. */
-export function withVariables<S extends Schema>(schema: S, prefix = 'PGFAN'): S {
+/** Copies `schema` and names each scalar's variable: notices.bufferBytes gets PGFAN_NOTICES_BUFFER_BYTES. */
+export function withVariables<S extends SectionSchema>(schema: S, prefix = 'PGFAN'): S {
   const entries = Object.entries(schema).map(([key, node]) => {
     const env = `${prefix}_${key.replace(/[A-Z]/g, '_$&').toUpperCase()}`;
     if (!isSetting(node)) return [key, withVariables(node, env)];

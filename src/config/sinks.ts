@@ -1,31 +1,29 @@
 import { realpathSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
-import type { DsnCheck } from './connections.js';
-import type { Reader } from './reader.js';
+import { isMap, type ConfigReader, type KeyPath } from './reader.js';
 import { commonSinkSchema, sinkSchemas, sinkType } from './schema.js';
-import { isMap, type Path } from './source.js';
 import type { SinkConfig } from './types.js';
 
-const SINKS: Path = ['notices', 'sinks'];
+const SINKS: KeyPath = ['notices', 'sinks'];
 const EXAMPLE = '{ type: file, path: notices.ndjson }';
 
 type WithOptionalName<Sink> = Sink extends unknown
   ? Omit<Sink, 'name'> & { name: string | undefined }
   : never;
 
-interface Entry {
-  path: Path;
+interface SinkEntry {
+  path: KeyPath;
   sink: WithOptionalName<SinkConfig>;
 }
 
-export function readSinks(reader: Reader, checkDsn: DsnCheck): SinkConfig[] {
-  if (reader.peek(SINKS) === undefined) return [{ name: 'stdout', type: 'stdout' }];
+export function readSinks(reader: ConfigReader): SinkConfig[] {
+  if (reader.rawValue(SINKS) === undefined) return [{ name: 'stdout', type: 'stdout' }];
   const paths = reader.entries(SINKS, `[${EXAMPLE}]`);
   if (paths.length === 0) {
     reader.problems.add(SINKS, 'needs at least one sink; to log no notices, set defaults.notices.log to off');
   }
   const entries = paths.flatMap((path) => {
-    const sink = readSink(reader, path, checkDsn);
+    const sink = readSink(reader, path);
     return sink ? [{ path, sink }] : [];
   });
   reportRepeats(reader, entries, 'has the same name as', (sink) => sink.name);
@@ -33,8 +31,8 @@ export function readSinks(reader: Reader, checkDsn: DsnCheck): SinkConfig[] {
   return nameSinks(entries);
 }
 
-function readSink(reader: Reader, path: Path, checkDsn: DsnCheck): Entry['sink'] | undefined {
-  if (!isMap(reader.peek(path))) reader.problems.add(path, `must be a map, such as ${EXAMPLE}`);
+function readSink(reader: ConfigReader, path: KeyPath): SinkEntry['sink'] | undefined {
+  if (!isMap(reader.rawValue(path))) reader.problems.add(path, `must be a map, such as ${EXAMPLE}`);
   const type = reader.value([...path, 'type'], sinkType);
   switch (type) {
     case undefined:
@@ -48,7 +46,7 @@ function readSink(reader: Reader, path: Path, checkDsn: DsnCheck): Entry['sink']
     case 'postgres': {
       const { name, dsn, table } = reader.section(path, { ...commonSinkSchema, ...sinkSchemas.postgres });
       if (dsn === null) return undefined;
-      checkDsn(dsn, [...path, 'dsn']);
+      reader.checkDsn(dsn, [...path, 'dsn']);
       return { type, name, dsn, table };
     }
     case 'transport': {
@@ -60,10 +58,10 @@ function readSink(reader: Reader, path: Path, checkDsn: DsnCheck): Entry['sink']
 }
 
 function reportRepeats(
-  reader: Reader,
-  entries: Entry[],
+  reader: ConfigReader,
+  entries: SinkEntry[],
   relation: string,
-  keyOf: (sink: Entry['sink']) => string | undefined,
+  keyOf: (sink: SinkEntry['sink']) => string | undefined,
 ): void {
   const keys = entries.map(({ sink }) => keyOf(sink));
   entries.forEach(({ path }, index) => {
@@ -73,21 +71,21 @@ function reportRepeats(
   });
 }
 
-function fileOf(sink: Entry['sink']): string | undefined {
+function fileOf(sink: SinkEntry['sink']): string | undefined {
   if (sink.type === 'stdout') return 'stdout';
-  return sink.type === 'file' ? withoutLinks(sink.path) : undefined;
+  return sink.type === 'file' ? resolveSymlinks(sink.path) : undefined;
 }
 
-/** Follows symbolic links as far as the path exists yet. */
-function withoutLinks(path: string): string {
+/** Resolves symbolic links in the part of the path that already exists. */
+function resolveSymlinks(path: string): string {
   try {
     return realpathSync(path);
   } catch {
-    return dirname(path) === path ? path : join(withoutLinks(dirname(path)), basename(path));
+    return dirname(path) === path ? path : join(resolveSymlinks(dirname(path)), basename(path));
   }
 }
 
-function nameSinks(entries: Entry[]): SinkConfig[] {
+function nameSinks(entries: SinkEntry[]): SinkConfig[] {
   const taken = new Set(entries.map(({ sink }) => sink.name));
   const freeName = (type: string): string => {
     let name = type;

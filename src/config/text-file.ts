@@ -33,15 +33,19 @@ export function decodeText(bytes: Uint8Array, name: string): string {
 
 type ByteOrder = 'little' | 'big';
 
-/** Without a BOM, UTF-16 shows by its ASCII characters, whose zero bytes all fall on one side. */
+/**
+ * Without a BOM, UTF-16 is recognized by its ASCII characters, whose zero bytes are all at odd or all at even
+ * offsets.
+ */
 function utf16ByteOrder(bytes: Buffer): ByteOrder | undefined {
   if (bytes[0] === 0xff && bytes[1] === 0xfe) return 'little';
   if (bytes[0] === 0xfe && bytes[1] === 0xff) return 'big';
-  let lean = 0;
-  for (let at = bytes.indexOf(0); at >= 0; at = bytes.indexOf(0, at + 1)) lean += at % 2 === 1 ? 1 : -1;
+  let oddMinusEven = 0;
+  for (let at = bytes.indexOf(0); at >= 0; at = bytes.indexOf(0, at + 1))
+    oddMinusEven += at % 2 === 1 ? 1 : -1;
   // A stray NUL in UTF-8 must not turn the whole file into other characters.
-  if (Math.abs(lean) < Math.max(2, bytes.length / 16)) return undefined;
-  return lean > 0 ? 'little' : 'big';
+  if (Math.abs(oddMinusEven) < Math.max(2, bytes.length / 16)) return undefined;
+  return oddMinusEven > 0 ? 'little' : 'big';
 }
 
 function decodeUtf16(bytes: Buffer, byteOrder: ByteOrder, name: string): string {

@@ -1,4 +1,4 @@
-/** From the most talkative to silence. */
+/** The notice levels, from the most verbose to none. */
 export const NOTICE_LEVELS = ['debug', 'log', 'notice', 'warning', 'off'] as const;
 export type NoticeLevel = (typeof NOTICE_LEVELS)[number];
 
@@ -26,7 +26,7 @@ export interface ConnectionConfig {
   notices: NoticeSettings;
   pool: PoolSettings;
   pooler: 'none' | 'transaction';
-  /** Makes it one target for each database that `sql` names. */
+  /** With `discover`, the connection becomes one target for each database that `sql` names. */
   discover?: { sql: string; everyMs: number };
 }
 
@@ -113,7 +113,7 @@ export interface WireConfig {
 
 export type LogLevel = 'debug' | 'info' | 'warn' | 'error' | 'silent';
 
-/** Checked settings: every default filled in, sizes in bytes, durations in milliseconds. */
+/** The validated settings, with every default filled in, sizes in bytes and durations in milliseconds. */
 export interface Config {
   instance?: string;
   http: HttpConfig;

@@ -1,16 +1,15 @@
 import { isLoopback, readSelectors } from './auth.js';
-import type { Reader } from './reader.js';
+import type { ConfigReader, KeyPath } from './reader.js';
 import { wireUserSchema, type rootSchema } from './schema.js';
 import { settingsOf, type ValuesOf } from './setting.js';
-import type { Path } from './source.js';
 import type { TlsFiles, WireConfig } from './types.js';
 
-const USERS: Path = ['wire', 'users'];
+const USERS: KeyPath = ['wire', 'users'];
 const EXAMPLE = '[{ name: app, password: "${APP_PASSWORD}" }]';
 
 /** The listener is on once any of its keys is given. */
 export function readWire(
-  reader: Reader,
+  reader: ConfigReader,
   schema: typeof rootSchema.wire,
   values: ValuesOf<typeof rootSchema.wire>,
   tls: TlsFiles | undefined,
@@ -19,7 +18,7 @@ export function readWire(
   if (!isOn) return undefined;
   const config = { ...values, tls, users: readUsers(reader, values.auth) };
   const problem = problemOf(config);
-  if (problem) reader.problems.add(reader.placeOf(['wire', problem.key]), problem.cause);
+  if (problem) reader.problems.add(reader.originOf(['wire', problem.key]), problem.cause);
   return config;
 }
 
@@ -44,7 +43,7 @@ function problemOf({
   return undefined;
 }
 
-function readUsers(reader: Reader, auth: WireConfig['auth']): WireConfig['users'] {
+function readUsers(reader: ConfigReader, auth: WireConfig['auth']): WireConfig['users'] {
   const users: WireConfig['users'] = [];
   for (const path of reader.entries(USERS, EXAMPLE)) {
     const { name, password } = reader.section(path, wireUserSchema);
@@ -63,5 +62,5 @@ function readUsers(reader: Reader, auth: WireConfig['auth']): WireConfig['users'
   return users;
 }
 
-/** As pg_authid holds it: iterations, salt, stored key and server key. */
+/** A SCRAM verifier as pg_authid stores it: iterations, salt, stored key and server key. */
 export const SCRAM_VERIFIER = /^SCRAM-SHA-256\$([1-9]\d{0,8}):([\w+/=]+)\$([\w+/]{43}=):([\w+/]{43}=)$/;

@@ -1,8 +1,7 @@
 import { dirname, resolve } from 'node:path';
 import * as yaml from 'yaml';
 import { SetupError } from '../errors.js';
-import { setupErrorOf } from './problems.js';
-import type { Path, Source } from './source.js';
+import { setupErrorOf, type KeyPath, type RawConfig } from './reader.js';
 import { readTextFile } from './text-file.js';
 
 const QUOTE_IT = 'put quotes around a value that holds ${...}, ": " or other punctuation';
@@ -23,23 +22,23 @@ const CAUSES: Partial<Record<yaml.ErrorCode, string>> = {
   TAG_RESOLVE_FAILED: 'a value that starts with ! needs quotes',
 };
 
-/** What pasting leaves behind. The parser trips over these some lines later, and for the wrong reason. */
+/** Common leftovers of pasting. The parser would report them some lines later, and with the wrong cause. */
 const PASTE_MARKS: [RegExp, string][] = [
   [/^[ \t]*(\/\/|\/\*)/m, 'comments start with #, in a JSON file too'],
   [/^```/m, 'this is a Markdown code fence: remove it'],
   [/(^[ \t-]*|\w:)[\u00A0\u202F\u3000]/m, 'this line has a non-breaking or wide space: use a plain one'],
 ];
 
-/** Enough for one anchor used by every connection, too few for aliases of aliases to fill the memory. */
+/** The limit allows one anchor that every connection uses, but keeps nested aliases from filling the memory. */
 const MAX_ALIAS_COUNT = 100_000;
 
-interface Fault {
+interface YamlProblem {
   offset: number;
   cause: string;
 }
 
 /** Reads YAML, and so JSON too. */
-export function readYamlFile(name: string): Source {
+export function readYamlFile(name: string): RawConfig {
   const lineCounter = new yaml.LineCounter();
   const text = readTextFile(name).replace(/\r\n?/g, '\n');
   const document = yaml.parseDocument(text, {
@@ -51,10 +50,10 @@ export function readYamlFile(name: string): Source {
   });
   const lineAt = (offset: number): number => Math.max(1, lineCounter.linePos(offset).line);
 
-  const faults = findSyntaxFaults(document, text) ?? findMisreadings(document);
-  if (faults.length > 0) {
-    // One slip often makes several errors on its line, and the first says most.
-    const causes = new Map(faults.toReversed().map(({ offset, cause }) => [lineAt(offset), cause]));
+  const problems = findSyntaxProblems(document, text) ?? findMissingQuotes(document);
+  if (problems.length > 0) {
+    // One mistake often causes several errors on its line, and the first is the most useful.
+    const causes = new Map(problems.toReversed().map(({ offset, cause }) => [lineAt(offset), cause]));
     throw setupErrorOf([...causes].map(([line, cause]) => ({ line, text: `${name}:${line}: ${cause}` })));
   }
 
@@ -66,7 +65,10 @@ export function readYamlFile(name: string): Source {
   };
 }
 
-function findSyntaxFaults({ errors, warnings, contents }: yaml.Document, text: string): Fault[] | undefined {
+function findSyntaxProblems(
+  { errors, warnings, contents }: yaml.Document,
+  text: string,
+): YamlProblem[] | undefined {
   // After a `//` comment, one line of JSON is valid YAML: a single text.
   if (errors.length + warnings.length === 0 && !yaml.isScalar(contents)) return undefined;
   const pasted = PASTE_MARKS.map(([mark, cause]) => ({ offset: text.search(mark), cause })).filter(
@@ -79,9 +81,9 @@ function findSyntaxFaults({ errors, warnings, contents }: yaml.Document, text: s
   }));
 }
 
-/** Valid YAML that is nearly always a value which lacks its quotes. */
-function findMisreadings(document: yaml.Document): Fault[] {
-  const faults: Fault[] = [];
+/** Finds valid YAML that is nearly always a value without its quotes. */
+function findMissingQuotes(document: yaml.Document): YamlProblem[] {
+  const problems: YamlProblem[] = [];
   const anchors = new Set<string>();
   yaml.visit(document, {
     Value(_, node) {
@@ -89,22 +91,22 @@ function findMisreadings(document: yaml.Document): Fault[] {
     },
     Alias(_, alias, ancestors) {
       if (!anchors.has(alias.source)) {
-        faults.push({
+        problems.push({
           offset: startOf(alias),
           cause: 'no anchor above has this name; to mean a *, use quotes',
         });
       } else if (ancestors.some((node) => yaml.isCollection(node) && node.anchor === alias.source)) {
-        faults.push({ offset: startOf(alias), cause: 'this alias stands inside its own anchor' });
+        problems.push({ offset: startOf(alias), cause: 'this alias stands inside its own anchor' });
       }
     },
     Pair(_, { key, value }) {
       if (value !== null) return;
       const cause =
         'a key has no value: put a colon and a space after it, or quotes around a value with a comma';
-      faults.push({ offset: startOf(key), cause });
+      problems.push({ offset: startOf(key), cause });
     },
   });
-  return faults;
+  return problems;
 }
 
 /** Makes numbers and booleans text again, so that a name such as 007 survives. Only `options` needs types. */
@@ -125,8 +127,8 @@ function toData(document: yaml.Document, name: string): unknown {
   }
 }
 
-/** Where the key at `path` is written or, if it is not, its nearest parent. */
-function offsetOf(document: yaml.Document, path: Path): number {
+/** Returns the offset of the key at `path`, or of its nearest parent if the key is missing. */
+function offsetOf(document: yaml.Document, path: KeyPath): number {
   let node: unknown = document.contents;
   let offset = startOf(node);
   for (const step of path) {

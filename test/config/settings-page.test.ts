@@ -12,15 +12,15 @@ import {
   tokenSchema,
   wireUserSchema,
 } from '../../src/config/schema.js';
-import { settingsOf, type Setting } from '../../src/config/setting.js';
+import { settingsOf, type SettingSchema } from '../../src/config/setting.js';
 import { load } from './files.js';
 
 const PAGE = fileURLToPath(new URL('../../docs/settings.md', import.meta.url));
 
 const code = (text: string | undefined) => (text ? `\`${text}\`` : '');
-const defaultOf = (setting: Setting) => (setting.default === null ? 'required' : code(setting.default));
+const defaultOf = (setting: SettingSchema) => (setting.default === null ? 'required' : code(setting.default));
 
-function meaningOf({ doc, format }: Setting) {
+function meaningOf({ doc, format }: SettingSchema) {
   const values = /^one of .*|from \S+ to [^\s,]+/.exec(format)?.[0];
   return values ? `${doc} ${values[0].toUpperCase()}${values.slice(1)}.` : doc;
 }
