@@ -1,21 +1,20 @@
-import { randomInt } from 'node:crypto';
 import { lookup } from 'node:dns/promises';
 import { isIP } from 'node:net';
 import { isUnixSocket, type Host } from '../conninfo/hosts.js';
 
-export type Address = { path: string } | { host: string; port: number };
+export type ServerAddress = { path: string } | { host: string; port: number };
 
-/** The size of `sun_path` less its NUL. Node would cut a longer path, and so name another socket. */
+/** The size of `sun_path` without its NUL. Node would truncate a longer path, and so connect to another socket. */
 const MAX_SOCKET_PATH_BYTES = process.platform === 'linux' ? 107 : 103;
 
-/** A lookup holds a thread of the pool until it ends, so simultaneous logins share one. */
+/** A DNS lookup occupies a libuv thread until it ends, so simultaneous logins share one lookup. */
 const lookupsUnderWay = new Map<string, Promise<string[]>>();
 
 export function socketPath({ host, port }: Host): string {
   return `${host}/.s.PGSQL.${port}`;
 }
 
-export async function resolveHost(host: Host): Promise<Address[]> {
+export async function resolveHost(host: Host): Promise<ServerAddress[]> {
   if (isUnixSocket(host)) {
     const path = socketPath(host);
     if (Buffer.byteLength(path) <= MAX_SOCKET_PATH_BYTES) return [{ path }];
@@ -35,10 +34,4 @@ function lookUp(name: string): Promise<string[]> {
     lookupsUnderWay.set(name, pending);
   }
   return pending;
-}
-
-export function shuffled<Item>(items: readonly Item[]): Item[] {
-  const result: Item[] = [];
-  for (const item of items) result.splice(randomInt(result.length + 1), 0, item);
-  return result;
 }

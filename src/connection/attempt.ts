@@ -4,16 +4,16 @@ import type { Socket } from 'node:net';
 const MAX_TIMER_MS = 2 ** 31 - 1;
 
 /**
- * One try at a server, under a deadline. Interrupting it fails the step that is being waited for, and
- * destroys its sockets.
+ * One attempt to connect to a server, with a deadline. An interrupt rejects the current step and destroys the
+ * attempt's sockets.
  */
-export class Attempt {
-  /** What is being waited for, for the message of a timeout. */
-  private stage = '';
+export class ConnectAttempt {
+  /** The current step, as a timeout's message names it. */
+  private stepName = '';
   private readonly sockets: Socket[] = [];
   private readonly deadline: number;
   private readonly timer: NodeJS.Timeout;
-  private heard = false;
+  private responded = false;
   private interruption: Error | undefined;
   private failStep: ((reason: Error) => void) | undefined;
 
@@ -21,7 +21,7 @@ export class Attempt {
     const delayMs = Math.min(timeoutMs, MAX_TIMER_MS);
     this.deadline = performance.now() + delayMs;
     this.timer = setTimeout(
-      () => this.interrupt(new Error(`timed out after ${timeoutMs} ms while ${this.stage}`)),
+      () => this.interrupt(new Error(`timed out after ${timeoutMs} ms while ${this.stepName}`)),
       delayMs,
     );
   }
@@ -35,20 +35,20 @@ export class Attempt {
   }
 
   /** Whether the other end has sent a single byte. */
-  get heardBack(): boolean {
-    return this.heard || this.sockets.some((socket) => socket.bytesRead > 0);
+  get serverResponded(): boolean {
+    return this.responded || this.sockets.some((socket) => socket.bytesRead > 0);
   }
 
-  step<Result>(stage: string, start: () => Promise<Result>): Promise<Result> {
+  step<Result>(stepName: string, start: () => Promise<Result>): Promise<Result> {
     if (this.interruption) return Promise.reject(this.interruption);
-    this.stage = stage;
+    this.stepName = stepName;
     return new Promise((resolve, reject) => {
       this.failStep = reject;
       start().then(resolve, reject);
     });
   }
 
-  own(socket: Socket): void {
+  addSocket(socket: Socket): void {
     this.sockets.push(socket);
     // An error between two steps has no listener yet. The next step finds it in `socket.errored`.
     socket.on('error', () => {});
@@ -57,15 +57,15 @@ export class Attempt {
   interrupt(reason: Error): void {
     this.interruption ??= reason;
     this.failStep?.(reason);
-    this.dropSockets();
+    this.destroySockets();
   }
 
-  dropSockets(): void {
-    this.heard = this.heardBack;
+  destroySockets(): void {
+    this.responded = this.serverResponded;
     for (const socket of this.sockets.splice(0).reverse()) socket.destroy();
   }
 
-  /** Stops the clock, and leaves the sockets to whoever holds them. */
+  /** Clears the deadline and leaves the sockets open. */
   finish(): void {
     clearTimeout(this.timer);
   }

@@ -16,10 +16,13 @@ import { awaitTurn, BULK_READ_BYTES, turnIsOver } from './read-turns.js';
 import type { Transport } from './transport.js';
 
 /** How long a server gets to close its end after Terminate. */
-const GOODBYE_MS = 2000;
+const TERMINATE_TIMEOUT_MS = 2000;
 
-/** Anything but a row. A larger notice or error is cut, so that many at once cannot exhaust memory. */
-const MAX_REPORT_BYTES = 16 * 1024 * 1024;
+/**
+ * The size limit of every message but a row. A larger notice or error is truncated, so that many cannot exhaust
+ * memory.
+ */
+const MAX_NON_ROW_BYTES = 16 * 1024 * 1024;
 
 export type BodyListener = (bytes: Buffer, start: number, end: number) => void;
 
@@ -29,11 +32,11 @@ export type BodyListener = (bytes: Buffer, start: number, end: number) => void;
  */
 export interface Exchange {
   row(bytes: Buffer, start: number, end: number): void;
-  /** Asked before a large row is buffered. */
+  /** Called before a large row is buffered. Returning false skips the row. */
   wantsLargeRow?(bodyBytes: number): boolean;
-  /** A row that was over the size limit or not wanted, and was skipped. */
+  /** Called for a row that was skipped, because it was over the size limit or not wanted. */
   oversizedRow(bodyBytes: number): void;
-  /** Without it, notices go to the backend's `onStrayNotice`. */
+  /** If this method is absent, notices go to the backend's `onStrayNotice`. */
   notice?(bytes: Buffer, start: number, end: number): void;
   message(message: ServerMessage): void;
   ready(): void;
@@ -42,7 +45,7 @@ export interface Exchange {
 
 /** Takes a backend's frames as they are, for a client that speaks the protocol itself. */
 export interface FrameTap {
-  /** A body with its header before it. Of a row that spans reads it is only the start, and `rest` has more. */
+  /** Receives a body whose header lies just before it. For a row that spans reads, `rest` receives the remainder. */
   frame(type: number, bytes: Buffer, start: number, end: number): void;
   rest(bytes: Buffer, start: number, end: number): void;
   /** The bytes given since the last call are about to be overwritten. */
@@ -50,7 +53,7 @@ export interface FrameTap {
   lost(reason: SqlError): void;
 }
 
-/** Hears how statements end, before their exchange or tap does. */
+/** Is told how each statement ends, before the statement's exchange or tap is. */
 export interface StatementObserver {
   completed(tag: string): void;
   failed(): void;
@@ -64,13 +67,13 @@ export interface Notification {
   pid: number;
 }
 
-type State =
+type ProtocolState =
   | { kind: 'idle' }
   | { kind: 'running'; exchange: Exchange; pipelined: Exchange[] }
   | { kind: 'diverted'; tap: FrameTap }
   | { kind: 'closed'; reason: SqlError };
 
-const IDLE: State = { kind: 'idle' };
+const IDLE: ProtocolState = { kind: 'idle' };
 
 /** One server process: writes requests, and hands each frame of the answers to the exchange it belongs to. */
 export class Backend {
@@ -89,9 +92,9 @@ export class Backend {
 
   observer: StatementObserver | undefined;
 
-  private state: State = IDLE;
+  private state: ProtocolState = IDLE;
   private secretKey = 0;
-  /** It is read only while neither holds. */
+  /** The socket is read only while both `paused` and `awaitsTurn` are false. */
   private paused = false;
   private awaitsTurn = false;
   private readonly scanner: FrameScanner;
@@ -147,7 +150,7 @@ export class Backend {
     else this.state = tap ? { kind: 'diverted', tap } : IDLE;
   }
 
-  /** Makes one system call of everything that `sendAll` sends. */
+  /** Sends everything that `sendAll` writes in one system call. */
   together(sendAll: () => void): void {
     this.transport.socket.cork();
     sendAll();
@@ -167,10 +170,10 @@ export class Backend {
 
   /** Asks the server to interrupt whatever this backend runs. Resolves once the server has taken the request. */
   cancel(timeoutMs: number): Promise<void> {
-    return this.transport.sendAside(serialize.cancel(this.pid, this.secretKey), timeoutMs);
+    return this.transport.sendCancelRequest(serialize.cancel(this.pid, this.secretKey), timeoutMs);
   }
 
-  /** Says goodbye and lets the server close first. A backend with work under way is destroyed instead. */
+  /** Sends Terminate and lets the server close first. A backend with work under way is destroyed instead. */
   close(): Promise<void> {
     if (this.state.kind === 'running' || this.state.kind === 'diverted')
       this.destroy(connectionLost('pgfan closed it'));
@@ -179,7 +182,7 @@ export class Backend {
       this.markClosed(connectionLost('pgfan closed it'));
       socket.resume();
       socket.end(serialize.end());
-      const timer = setTimeout(() => socket.destroy(), GOODBYE_MS);
+      const timer = setTimeout(() => socket.destroy(), TERMINATE_TIMEOUT_MS);
       socket.once('close', () => clearTimeout(timer));
     }
     return this.gone;
@@ -205,13 +208,13 @@ export class Backend {
     try {
       this.scanner.push(bytes, length);
       if (this.state.kind === 'diverted') this.state.tap.endOfRead();
-      if (length >= BULK_READ_BYTES) this.shareTheLoop();
+      if (length >= BULK_READ_BYTES) this.yieldIfTurnIsOver();
     } catch (error) {
       this.destroy(toSqlError(error));
     }
   }
 
-  private shareTheLoop(): void {
+  private yieldIfTurnIsOver(): void {
     const isBusy = this.state.kind === 'running' || this.state.kind === 'diverted';
     if (!turnIsOver() || !isBusy || this.awaitsTurn) return;
     this.awaitsTurn = true;
@@ -225,7 +228,7 @@ export class Backend {
   private route(type: number, bytes: Buffer, start: number, end: number): void {
     const { state } = this;
     if (state.kind === 'closed') return;
-    if (this.observer) this.tellObserver(this.observer, type, bytes, start, end);
+    if (this.observer) this.notifyObserver(this.observer, type, bytes, start, end);
     if (state.kind === 'diverted') return this.routeDiverted(state.tap, type, bytes, start, end);
     if (type === FrameType.dataRow && state.kind === 'running') state.exchange.row(bytes, start, end);
     else if (type === FrameType.notice) this.routeNotice(bytes, start, end);
@@ -233,7 +236,7 @@ export class Backend {
     else this.routeMessage(parseMessage(type, bytes, start, end));
   }
 
-  private tellObserver(
+  private notifyObserver(
     observer: StatementObserver,
     type: number,
     bytes: Buffer,
@@ -250,7 +253,7 @@ export class Backend {
       );
   }
 
-  /** Only what the pool must know is read here. */
+  /** Passes a frame to the tap, parsing only what the pool must know. */
   private routeDiverted(tap: FrameTap, type: number, bytes: Buffer, start: number, end: number): void {
     if (type === FrameType.ready) {
       this.transaction = readyStatusOf(bytes, start, end);
@@ -281,7 +284,7 @@ export class Backend {
       this.recordParameter(message.parameterName, message.parameterValue);
 
     if (state.kind !== 'running') {
-      // Between queries, an error is the server's farewell.
+      // Between queries, the server sends an error only when it is about to close the connection.
       if (message.name === 'error') throw message.error;
       if (message.name !== 'parameterStatus') throw protocolViolation(`${message.name} outside a query`);
     } else if (message.name === 'readyForQuery') {
@@ -306,7 +309,7 @@ export class Backend {
 
   private wantsLarge(type: number, bodyBytes: number): boolean {
     const { state } = this;
-    if (!isRow(type)) return bodyBytes <= MAX_REPORT_BYTES;
+    if (!isRow(type)) return bodyBytes <= MAX_NON_ROW_BYTES;
     return state.kind === 'running' && (state.exchange.wantsLargeRow?.(bodyBytes) ?? true);
   }
 

@@ -2,8 +2,9 @@ import { createHash, type X509Certificate } from 'node:crypto';
 import { isIP } from 'node:net';
 
 /**
- * libpq's rule: the alternative names decide, and the first common name counts if none is of the host's kind.
- * OpenSSL's check differs: its wildcard stands for no underscore, and needs two labels after it.
+ * Checks the host name by libpq's rule: the alternative names decide, and the first common name counts if none
+ * is of the host's kind. OpenSSL's check differs: its wildcard stands for no underscore, and needs two labels
+ * after it.
  */
 export function certificateMatches(certificate: X509Certificate, host: string): boolean {
   const isAddress = isIP(host) !== 0;
@@ -37,7 +38,7 @@ function commonNames(certificate: X509Certificate): string[] {
   return [subject?.CN ?? []].flat();
 }
 
-/** By the DER bytes of an object identifier. RFC 5929 replaces MD5 and SHA-1 with SHA-256. */
+/** Hash algorithms by the DER bytes of their object identifier. RFC 5929 replaces MD5 and SHA-1 with SHA-256. */
 const HASHES: Record<string, string> = {
   // RSA
   '2a864886f70d010104': 'sha256',
@@ -77,7 +78,7 @@ function signatureHash(der: Buffer): string | undefined {
   if (identifier !== RSA_PSS) return HASHES[identifier];
 
   const parameters = readElement(algorithm.rest).content;
-  // Left out, the hash is SHA-1.
+  // RSA-PSS parameters that name no hash mean SHA-1.
   if (parameters[0] !== PSS_HASH_TAG) return 'sha256';
   const hashAlgorithm = readElement(readElement(parameters).content);
   return HASHES[readElement(hashAlgorithm.content).content.toString('hex')];

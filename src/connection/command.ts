@@ -5,7 +5,7 @@ import type { Backend } from './backend.js';
 
 export type TextRow = (string | null)[];
 
-/** These answers are held whole, so a server may not make one endless. */
+/** A command's answer is held in memory, so its size is limited. */
 const MAX_ANSWER_BYTES = 16 * 1024 * 1024;
 
 /** Runs `sql`, as a simple query unless there are `params`, and rejects with a SqlError if it fails. */

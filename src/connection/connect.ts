@@ -1,30 +1,32 @@
+// Opens a backend as libpq does: tries the DSN's hosts in turn, negotiates TLS, logs in and checks
+// target_session_attrs.
+import { randomInt } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
-import type { Conninfo, Host } from '../conninfo/conninfo.js';
+import type { Conninfo, Host, TargetSessionAttrs } from '../conninfo/conninfo.js';
 import { isUnixSocket } from '../conninfo/hosts.js';
 import { requiresTls } from '../conninfo/tls-settings.js';
 import { messageOf, SqlError, SqlState } from '../errors.js';
-import { resolveHost, shuffled, socketPath } from './addresses.js';
-import { Attempt } from './attempt.js';
-import { Authenticator } from './authenticator.js';
+import { resolveHost, socketPath } from './addresses.js';
+import { ConnectAttempt } from './attempt.js';
 import { Backend, type BodyListener } from './backend.js';
-import { logIn, LOGIN_MESSAGE_BYTES, LoginRefused, startupPacket } from './login.js';
-import { findMismatch, type RequiredKind } from './session-kind.js';
-import { SocketTransport } from './socket-transport.js';
+import { command } from './command.js';
+import { Authenticator, logIn, LOGIN_MESSAGE_BYTES, LoginRefused, startupPacket } from './login.js';
+import { Transport } from './transport.js';
 
 export interface ConnectOptions {
-  /** Bounds each host's attempt, from DNS to ReadyForQuery. The DSN's connect_timeout wins over it. */
+  /** The deadline of each host's attempt, from DNS to ReadyForQuery. The DSN's connect_timeout overrides it. */
   timeoutMs: number;
   maxMessageBytes: number;
   /** More startup parameters. `client_encoding` is always UTF8. */
   startup?: Record<string, string>;
   signal?: AbortSignal;
-  /** Becomes the backend's `onStrayNotice` before the login. */
+  /** Receives the notices of the login, and stays the backend's `onStrayNotice`. */
   onNotice?: BodyListener;
 }
 
-/** The server is starting, stopping or recovering: the one refusal that sends libpq to the next host. */
+/** The server is starting, stopping or recovering. Only after this refusal does libpq try the next host. */
 const CANNOT_CONNECT_NOW = '57P03';
-/** What pg_hba.conf answers to the wrong kind of encryption. */
+/** The SQLSTATE with which pg_hba.conf rejects the wrong kind of encryption. */
 const NOT_AUTHORIZED = '28000';
 
 /** No host sent a single byte, so the cause is not in the user, the database or the certificates. */
@@ -46,10 +48,11 @@ export async function connect(conninfo: Conninfo, options: ConnectOptions): Prom
   const startup = startupPacket(conninfo, options.startup);
   const hosts = conninfo.shuffleHosts ? shuffled(conninfo.hosts) : conninfo.hosts;
   const { targetSession } = conninfo;
-  const passes: RequiredKind[] = targetSession === 'prefer-standby' ? ['standby', 'any'] : [targetSession];
+  const passes: RequiredSessionAttrs[] =
+    targetSession === 'prefer-standby' ? ['standby', 'any'] : [targetSession];
 
   const failures = new Map<Host, unknown>();
-  const attempts: Attempt[] = [];
+  const attempts: ConnectAttempt[] = [];
   for (const wanted of passes) {
     for (const host of hosts) {
       const connector = new HostConnector(conninfo, host, startup, options);
@@ -64,7 +67,7 @@ export async function connect(conninfo: Conninfo, options: ConnectOptions): Prom
     }
   }
   const failure = summarize(failures);
-  if (attempts.some((attempt) => attempt.heardBack)) throw failure;
+  if (attempts.some((attempt) => attempt.serverResponded)) throw failure;
   throw new Unreachable(
     failure.message,
     attempts.some((attempt) => attempt.interrupted),
@@ -89,9 +92,9 @@ function describeHost(host: Host): string {
   return `${name}:${host.port}${host.address && host.address !== host.host ? ` (${host.address})` : ''}`;
 }
 
-/** One host's attempt: its addresses, its kinds of encryption, the login, and the kind of session. */
+/** Connects to one host: tries its addresses and kinds of encryption, logs in, and checks target_session_attrs. */
 class HostConnector {
-  readonly attempt: Attempt;
+  readonly attempt: ConnectAttempt;
 
   constructor(
     private readonly conninfo: Conninfo,
@@ -99,18 +102,18 @@ class HostConnector {
     private readonly startup: Buffer,
     private readonly options: ConnectOptions,
   ) {
-    this.attempt = new Attempt(conninfo.connectTimeoutMs ?? options.timeoutMs);
+    this.attempt = new ConnectAttempt(conninfo.connectTimeoutMs ?? options.timeoutMs);
   }
 
-  async connect(wanted: RequiredKind): Promise<Backend> {
+  async connect(wanted: RequiredSessionAttrs): Promise<Backend> {
     const { attempt } = this;
     const { signal } = this.options;
     const abort = (): void => attempt.interrupt(new Error('aborted'));
     signal?.addEventListener('abort', abort);
     try {
-      const backend = await this.logInByMode(await this.reach());
+      const backend = await this.logInByMode(await this.openTransport());
       const mismatch = await attempt.step('checking target_session_attrs', () =>
-        findMismatch(backend, wanted),
+        sessionAttrsMismatch(backend, wanted),
       );
       if (mismatch) {
         await attempt.step('leaving an unsuitable server', () => backend.close());
@@ -120,7 +123,7 @@ class HostConnector {
       signal?.throwIfAborted();
       return backend;
     } catch (error) {
-      attempt.dropSockets();
+      attempt.destroySockets();
       throw error;
     } finally {
       attempt.finish();
@@ -129,16 +132,20 @@ class HostConnector {
   }
 
   /** Opens a socket to the first address that answers. Each gets an equal share of the time left. */
-  private async reach(): Promise<SocketTransport> {
+  private async openTransport(): Promise<Transport> {
     const { attempt, host } = this;
     const { tls, keepaliveIdleMs, shuffleHosts } = this.conninfo;
     const found = await attempt.step('looking up its name', () => resolveHost(host));
     const causes: string[] = [];
     for (const address of shuffleHosts ? shuffled(found) : found) {
       const left = found.length - causes.length;
-      const route = { address, serverName: host.host, tls, keepaliveIdleMs };
+      const socketOptions = { address, serverName: host.host, tls, keepaliveIdleMs };
       try {
-        return await SocketTransport.open(route, attempt, left > 1 ? attempt.remainingMs / left : undefined);
+        return await Transport.open(
+          socketOptions,
+          attempt,
+          left > 1 ? attempt.remainingMs / left : undefined,
+        );
       } catch (error) {
         causes.push(messageOf(error));
         if (attempt.interrupted) break;
@@ -148,10 +155,10 @@ class HostConnector {
   }
 
   /** `allow` tries plain text and then TLS, `prefer` the reverse, each on a socket of its own. */
-  private async logInByMode(transport: SocketTransport): Promise<Backend> {
+  private async logInByMode(transport: Transport): Promise<Backend> {
     const { attempt } = this;
     const mode = isUnixSocket(this.host) ? 'disable' : this.conninfo.tls.mode;
-    const useTls = mode !== 'disable' && mode !== 'allow' && (await transport.offerTls(attempt));
+    const useTls = mode !== 'disable' && mode !== 'allow' && (await transport.requestTls(attempt));
     if (requiresTls(mode) && !useTls)
       throw new Error(`the server does not support TLS, and sslmode is ${mode}`);
     const hasFallback = mode === 'allow' || (mode === 'prefer' && useTls);
@@ -164,24 +171,24 @@ class HostConnector {
     } catch (error) {
       const mayHelp = inHandshake ? !isProtocolViolation(error) : mayBeAboutEncryption(error);
       if (!hasFallback || !mayHelp || attempt.interrupted) throw error;
-      attempt.dropSockets();
+      attempt.destroySockets();
       return this.fallBack(transport, !useTls, error);
     }
   }
 
-  private async fallBack(failed: SocketTransport, useTls: boolean, firstError: unknown): Promise<Backend> {
+  private async fallBack(failed: Transport, useTls: boolean, firstError: unknown): Promise<Backend> {
     const { attempt } = this;
     try {
-      const transport = await SocketTransport.open(failed.route, attempt);
-      if (useTls && !(await transport.offerTls(attempt))) throw firstError;
+      const transport = await Transport.open(failed.socketOptions, attempt);
+      if (useTls && !(await transport.requestTls(attempt))) throw firstError;
       if (useTls) await transport.startTls(attempt);
       return await this.logIn(transport);
     } catch (error) {
-      throw error === firstError ? error : moreTelling(firstError, error);
+      throw error === firstError ? error : errorToReport(firstError, error);
     }
   }
 
-  private async logIn(transport: SocketTransport): Promise<Backend> {
+  private async logIn(transport: Transport): Promise<Backend> {
     if (transport.socket.errored) throw transport.socket.errored;
     const backend = new Backend(transport, LOGIN_MESSAGE_BYTES);
     backend.onStrayNotice = this.options.onNotice;
@@ -198,11 +205,57 @@ function mayBeAboutEncryption(error: unknown): boolean {
   );
 }
 
-/** Of two tries, one often fails only for its kind of encryption, and must not hide a wrong password. */
-function moreTelling(first: unknown, second: unknown): unknown {
+/**
+ * Picks the error to report after a fallback. One try often fails only for its encryption, and must not hide a
+ * wrong password.
+ */
+function errorToReport(first: unknown, second: unknown): unknown {
   if (first instanceof LoginRefused && first.error.code !== NOT_AUTHORIZED) return first;
   if (second instanceof LoginRefused && second.error.code !== NOT_AUTHORIZED) return second;
   const message = [...new Set([messageOf(first), messageOf(second)])].join('; then ');
   if (!(second instanceof LoginRefused)) return new Error(message);
   return new LoginRefused(new SqlError(second.error.code, message, second.error.fields), false);
+}
+
+function shuffled<Item>(items: readonly Item[]): Item[] {
+  const result: Item[] = [];
+  for (const item of items) result.splice(randomInt(result.length + 1), 0, item);
+  return result;
+}
+
+type RequiredSessionAttrs = Exclude<TargetSessionAttrs, 'prefer-standby'>;
+
+/** Says why this backend does not suit `target_session_attrs`, if it does not. */
+async function sessionAttrsMismatch(
+  backend: Backend,
+  wanted: RequiredSessionAttrs,
+): Promise<string | undefined> {
+  switch (wanted) {
+    case 'any':
+      return undefined;
+    case 'read-write':
+      return (await isReadOnly(backend)) ? 'the session is read-only' : undefined;
+    case 'read-only':
+      return (await isReadOnly(backend)) ? undefined : 'the session is not read-only';
+    case 'primary':
+      return (await isStandby(backend)) ? 'the server is a standby' : undefined;
+    case 'standby':
+      return (await isStandby(backend)) ? undefined : 'the server is not a standby';
+  }
+}
+
+// Postgres 14 and later report both settings at login. Older servers and poolers have to be asked.
+
+async function isReadOnly(backend: Backend): Promise<boolean> {
+  const reported = ['default_transaction_read_only', 'in_hot_standby'].map((name) =>
+    backend.parameters.get(name),
+  );
+  if (!reported.includes(undefined)) return reported.includes('on');
+  return (await command(backend, 'show transaction_read_only'))[0]?.[0] === 'on';
+}
+
+async function isStandby(backend: Backend): Promise<boolean> {
+  const reported = backend.parameters.get('in_hot_standby');
+  if (reported !== undefined) return reported === 'on';
+  return (await command(backend, 'select pg_catalog.pg_is_in_recovery()'))[0]?.[0] === 't';
 }

@@ -3,25 +3,32 @@ import { protocolViolation, type SqlError } from '../errors.js';
 import type { FieldDescription } from '../wire/replies.js';
 import type { Backend } from './backend.js';
 
-export interface Description {
+export interface StatementDescription {
   paramTypes: number[];
-  /** Undefined for a statement that gives no rows. */
+  /** `fields` is undefined for a statement that returns no rows. */
   fields: FieldDescription[] | undefined;
 }
 
-/** What a statement takes and gives, without running it. Rejects if the server refuses it or is lost. */
-export function describeStatement(backend: Backend, text: string, types?: number[]): Promise<Description> {
+/**
+ * Returns a statement's parameter types and columns without running it. Rejects if the server refuses it or is
+ * lost.
+ */
+export function describeStatement(
+  backend: Backend,
+  text: string,
+  types?: number[],
+): Promise<StatementDescription> {
   const request = [serialize.parse({ text, types }), serialize.describe({ type: 'S' }), serialize.sync()];
   const unexpectedRow = (): never => {
     throw protocolViolation('a row in answer to Describe');
   };
   return new Promise((resolve, reject) => {
-    const description: Description = { paramTypes: [], fields: undefined };
+    const description: StatementDescription = { paramTypes: [], fields: undefined };
     let failure: SqlError | undefined;
     backend.send(Buffer.concat(request), {
       row: unexpectedRow,
       oversizedRow: unexpectedRow,
-      // Parse is sent again to run the statement, and would repeat these.
+      // Notices are dropped, since Parse is sent again to run the statement and would repeat them.
       notice: () => undefined,
       message(message) {
         if (message.name === 'error') failure = message.error;

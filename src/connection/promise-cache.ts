@@ -1,4 +1,7 @@
-/** Shares work between callers, both while it runs and afterwards. Keeps the most recently used successes. */
+/**
+ * An LRU cache of promises. Callers share a promise while it is pending and after it resolves; a rejected one is
+ * evicted.
+ */
 export class PromiseCache<Value> {
   private readonly entries = new Map<string, Promise<Value>>();
 

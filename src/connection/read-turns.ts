@@ -1,5 +1,5 @@
-// Node reads every ready socket dry before it looks for new work, and a large result keeps many ready at once.
-// So sockets with a lot to say take turns, and between turns the event loop serves everyone else.
+// Node drains every ready socket before it looks for new work, and a large result keeps many sockets ready at
+// once. Busy sockets therefore take turns, and between turns the event loop serves everything else.
 
 /** A shorter read has emptied its socket. TLS delivers at most 16 kB at a time. */
 export const BULK_READ_BYTES = 16_000;
@@ -7,11 +7,11 @@ export const BULK_READ_BYTES = 16_000;
 const TURN_MS = 1.5;
 const SOCKETS_PER_TURN = 4;
 
-/** Each resumes one socket, the longest waiting first. A socket is here at most once. */
+/** Callbacks that each resume one paused socket, oldest first. A socket has at most one here. */
 const waiting: (() => void)[] = [];
 let turnEndsAt: number | undefined;
 
-/** Asked after a bulk read: whether the socket must now stop reading and `awaitTurn`. */
+/** Tells a socket that has just made a bulk read whether it must pause and call `awaitTurn`. */
 export function turnIsOver(): boolean {
   if (turnEndsAt === undefined) beginTurn();
   return performance.now() > turnEndsAt!;

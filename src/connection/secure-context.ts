@@ -16,7 +16,7 @@ interface FoundFile {
   stats: Stats;
 }
 
-interface TlsFiles {
+interface FoundTlsFiles {
   roots: FoundFile | undefined;
   crl: FoundFile | undefined;
   cert: FoundFile | undefined;
@@ -45,7 +45,7 @@ async function findFile(path: string | undefined): Promise<FoundFile | undefined
   }
 }
 
-async function build(settings: TlsSettings, files: TlsFiles): Promise<TlsContext> {
+async function build(settings: TlsSettings, files: FoundTlsFiles): Promise<TlsContext> {
   const options: SecureContextOptions = {
     minVersion: settings.minVersion,
     maxVersion: settings.maxVersion,
@@ -62,7 +62,10 @@ async function build(settings: TlsSettings, files: TlsFiles): Promise<TlsContext
   }
 }
 
-async function trustOptions(settings: TlsSettings, { roots, crl }: TlsFiles): Promise<SecureContextOptions> {
+async function trustOptions(
+  settings: TlsSettings,
+  { roots, crl }: FoundTlsFiles,
+): Promise<SecureContextOptions> {
   if (roots) {
     return { ca: await readPem(roots, 'CERTIFICATE'), crl: crl && (await readPem(crl, 'X509 CRL')) };
   }
@@ -76,7 +79,7 @@ async function trustOptions(settings: TlsSettings, { roots, crl }: TlsFiles): Pr
 
 async function identityOptions(
   settings: TlsSettings,
-  { cert, key }: TlsFiles,
+  { cert, key }: FoundTlsFiles,
 ): Promise<SecureContextOptions> {
   if (!cert) return {};
   if (!key) throw new Error(`the certificate ${cert.path} has no private key file ${settings.keyFile}`);
@@ -92,7 +95,10 @@ async function identityOptions(
   };
 }
 
-/** Node ignores roots that it cannot read, and all but the first CRL of a text, so blocks are cut out here. */
+/**
+ * Splits a PEM file into blocks, since Node ignores roots that it cannot read and all but the first CRL of a
+ * text.
+ */
 async function readPem({ path, stats }: FoundFile, label: string): Promise<string[]> {
   if (!stats.isFile()) throw new Error(`${path} is not a plain file`);
   const pattern = new RegExp(`-----BEGIN [A-Z ]*${label}-----.*?-----END [A-Z ]*${label}-----`, 'gs');

@@ -2,7 +2,7 @@
 import type { Conninfo } from '../conninfo/conninfo.js';
 
 export interface StartupOptions {
-  /** By name in lower case. Of two with one name, the later holds. */
+  /** The settings by name in lower case. If a name is repeated, the last value wins. */
   settings: Map<string, string>;
   /** The words that are neither `-c name=value` nor `--name=value`. */
   otherSwitches: string[];

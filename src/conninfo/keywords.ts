@@ -74,15 +74,18 @@ export function invalidDsn(cause: string): SetupError {
   return new SetupError(`invalid DSN: ${cause}`);
 }
 
-/** The keywords given so far. Errors never quote a value: one slip of a quote makes it a password. */
-export class Settings {
+/**
+ * A DSN's values by keyword. Errors never quote a value, since a misplaced quote can put a password in any of
+ * them.
+ */
+export class DsnParameters {
   private readonly values = new Map<Keyword, { value: string; origin: string | undefined }>();
 
   set(keyword: Keyword, value: string): void {
     this.values.set(keyword, { value, origin: undefined });
   }
 
-  /** Even an empty value that is already there keeps a default out, as in libpq. */
+  /** As in libpq, a default never replaces a value that was given, even an empty one. */
   setDefault(keyword: Keyword, value: string, origin: string): void {
     if (!this.values.has(keyword)) this.values.set(keyword, { value, origin });
   }
@@ -97,7 +100,8 @@ export class Settings {
 
   choice<const Choice extends string>(keyword: Keyword, choices: readonly Choice[]): Choice | undefined {
     const value = this.values.get(keyword)?.value;
-    // An empty sslmode is more likely a variable that nobody set than a wish for the weak default.
+    // An empty value is refused: an empty sslmode more likely comes from an unset variable than from a wish for
+    // the weak default.
     if (value === undefined || choices.includes(value as Choice)) return value as Choice | undefined;
     throw this.problem(keyword, `must be one of ${choices.join(', ')}`);
   }
@@ -111,8 +115,8 @@ export class Settings {
     return Number(value);
   }
 
-  problem(keyword: Keyword, complaint: string): SetupError {
+  problem(keyword: Keyword, cause: string): SetupError {
     const origin = this.values.get(keyword)?.origin;
-    return invalidDsn(`${keyword}${origin ? ` (from ${origin})` : ''} ${complaint}`);
+    return invalidDsn(`${keyword}${origin ? ` (from ${origin})` : ''} ${cause}`);
   }
 }

@@ -2,7 +2,7 @@ import { readFile, stat } from 'node:fs/promises';
 import type { Conninfo } from './conninfo.js';
 import { defaultHost, type Host } from './hosts.js';
 
-/** The password for one host: the DSN's, or else the password file's as it is now. Throws why there is none. */
+/** Returns the DSN's password, or else reads the host's from the password file. Throws if there is none. */
 export async function findPassword(conninfo: Conninfo, { host, port }: Host): Promise<string> {
   const { passwordFile, database, user } = conninfo;
   let { password } = conninfo;

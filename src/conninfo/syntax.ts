@@ -1,27 +1,27 @@
-// libpq's two spellings of a DSN. A badly quoted password spills into its neighbours, so errors here quote
-// only text that cannot be part of one.
-import { adviceOnKeyword, adviceOnWrapping } from './dialects.js';
-import { invalidDsn, isKeyword, SECRET_KEYWORDS, Settings } from './keywords.js';
+// Parses libpq's two forms of DSN, the URI and the keyword string. A badly quoted password spills into the
+// neighbouring values, so errors quote only text that cannot be part of one.
+import { adviceOnFormat, adviceOnKeyword } from './foreign-dsns.js';
+import { DsnParameters, invalidDsn, isKeyword, SECRET_KEYWORDS } from './keywords.js';
 
-/** libpq's, and those of JDBC, SQLAlchemy (with its driver's name), Django and PHP. */
+/** The URI schemes of libpq, JDBC, SQLAlchemy (with its driver's name), Django and PHP. */
 const URI_SCHEME = /^(?:jdbc:postgresql|(?:postgres(?:ql)?|postgis|pgsql)(?:\+\w+)?):\/\//;
 const LIBPQ_SCHEME = /^postgres(?:ql)?:/;
 const SPACE = ' \t\n\v\f\r';
 
-export function parseDsn(dsn: string): Settings {
+export function parseDsn(dsn: string): DsnParameters {
   if (dsn.includes('\0')) throw invalidDsn('it contains a NUL character');
   const trimmed = trim(dsn, SPACE);
   const scheme = URI_SCHEME.exec(trimmed)?.[0];
   if (scheme) return parseUri(trimmed.slice(scheme.length), scheme);
-  const advice = adviceOnWrapping(trimmed);
+  const advice = adviceOnFormat(trimmed);
   if (advice) throw invalidDsn(advice);
   if (/^[\w+:.-]+:\/\//.test(trimmed)) throw invalidDsn('a URI must start with postgres:// or postgresql://');
   return parseKeywordString(dsn);
 }
 
-function store(settings: Settings, word: string, value: string, mayBeSecret: boolean): void {
-  if (word === 'requiressl') settings.set('sslmode', value.startsWith('1') ? 'require' : 'prefer');
-  else if (isKeyword(word)) settings.set(word, value);
+function store(parameters: DsnParameters, word: string, value: string, mayBeSecret: boolean): void {
+  if (word === 'requiressl') parameters.set('sslmode', value.startsWith('1') ? 'require' : 'prefer');
+  else if (isKeyword(word)) parameters.set(word, value);
   else throw invalidDsn(adviceOnKeyword(word) ?? unknownKeyword(word, mayBeSecret));
 }
 
@@ -33,8 +33,8 @@ function unknownKeyword(word: string, mayBeSecret: boolean): string {
 
 const isSecret = (word: string): boolean => isKeyword(word) && SECRET_KEYWORDS.includes(word);
 
-function parseKeywordString(dsn: string): Settings {
-  const settings = new Settings();
+function parseKeywordString(dsn: string): DsnParameters {
+  const parameters = new DsnParameters();
   let afterSecret = false;
   let at = skipSpace(dsn, 0);
   while (at < dsn.length) {
@@ -50,7 +50,7 @@ function parseKeywordString(dsn: string): Settings {
     }
     const valueStart = skipSpace(dsn, at + 1);
     const { value, end } = readValue(dsn, valueStart);
-    store(settings, word, value, afterSecret);
+    store(parameters, word, value, afterSecret);
     // libpq reads `user= password=x` as a user named `password=x`, which the server's refusal would repeat.
     if (valueStart > at + 1 && SECRET_KEYWORDS.some((secret) => dsn.startsWith(`${secret}=`, valueStart))) {
       throw invalidDsn(`${word} has no value; write an empty one as ''`);
@@ -58,7 +58,7 @@ function parseKeywordString(dsn: string): Settings {
     afterSecret ||= isSecret(word);
     at = skipSpace(dsn, end);
   }
-  return settings;
+  return parameters;
 }
 
 function skipSpace(text: string, from: number): number {
@@ -93,7 +93,7 @@ function splitOnce(text: string, separator: string): [string, string | undefined
 }
 
 /** `[user[:password]@][host[:port][,...]][/dbname][?keyword=value[&...]]` */
-function parseUri(uri: string, scheme: string): Settings {
+function parseUri(uri: string, scheme: string): DsnParameters {
   const credentials = /^[^@/]*@/.exec(uri)?.[0] ?? '';
   const [user, password] = splitOnce(credentials.slice(0, -1), ':');
   const [location, query] = splitOnce(uri.slice(credentials.length), '?');
@@ -104,7 +104,7 @@ function parseUri(uri: string, scheme: string): Settings {
   const [authority, database] = splitOnce(location, '/');
   const addresses = authority.split(',').map(splitHostAndPort);
 
-  const settings = new Settings();
+  const parameters = new DsnParameters();
   const parts = [
     ['user', user],
     ['password', password],
@@ -112,9 +112,9 @@ function parseUri(uri: string, scheme: string): Settings {
     ['port', addresses.map(({ port }) => port).join(',')],
     ['dbname', database],
   ] as const;
-  for (const [keyword, value] of parts) if (value) settings.set(keyword, percentDecode(value, keyword));
-  if (query) readQuery(query, settings, scheme);
-  return settings;
+  for (const [keyword, value] of parts) if (value) parameters.set(keyword, percentDecode(value, keyword));
+  if (query) readQuery(query, parameters, scheme);
+  return parameters;
 }
 
 function splitHostAndPort(address: string): { host: string; port: string } {
@@ -127,11 +127,11 @@ function splitHostAndPort(address: string): { host: string; port: string } {
   return { host: match[1]!, port: match[2] ?? '' };
 }
 
-function readQuery(query: string, settings: Settings, scheme: string): void {
+function readQuery(query: string, parameters: DsnParameters, scheme: string): void {
   // The other tools read a query as a form, where "+" is a space.
   const plus = LIBPQ_SCHEME.test(scheme) ? '+' : '%20';
   const isJdbc = scheme.startsWith('jdbc:');
-  // Before an "@", all this may be a password with a "/" and a "?" in it.
+  // If the query has an "@", the text before it may be a password that contains "/" and "?".
   let mayBeSecret = query.includes('@');
   for (const parameter of query.replace(/&$/, '').split('&')) {
     const [encodedWord, encodedValue] = splitOnce(parameter, '=');
@@ -141,16 +141,16 @@ function readQuery(query: string, settings: Settings, scheme: string): void {
     }
     const word = percentDecode(encodedWord, 'query');
     const value = percentDecode(encodedValue.replaceAll('+', plus), 'query');
-    if (word === 'ssl' && value === 'true') requireTls(settings, isJdbc);
-    else store(settings, word, value, mayBeSecret);
+    if (word === 'ssl' && value === 'true') requireTls(parameters, isJdbc);
+    else store(parameters, word, value, mayBeSecret);
     mayBeSecret ||= isSecret(word);
   }
 }
 
-/** `ssl=true`, which never weakens an sslmode. To JDBC it means that the certificate is verified. */
-function requireTls(settings: Settings, isJdbc: boolean): void {
-  if (isJdbc) settings.setDefault('sslmode', 'verify-full', 'ssl=true in a JDBC URL');
-  else if (!settings.text('sslmode')?.startsWith('verify')) settings.set('sslmode', 'require');
+/** Applies `ssl=true`, which never weakens an sslmode. In JDBC it also means that the certificate is verified. */
+function requireTls(parameters: DsnParameters, isJdbc: boolean): void {
+  if (isJdbc) parameters.setDefault('sslmode', 'verify-full', 'ssl=true in a JDBC URL');
+  else if (!parameters.text('sslmode')?.startsWith('verify')) parameters.set('sslmode', 'require');
 }
 
 /** As in libpq 18, plain spaces around a part are no part of it. */

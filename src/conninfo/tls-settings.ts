@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
 import type { SecureVersion } from 'node:tls';
-import { inHome } from './ambient.js';
-import type { Keyword, Settings } from './keywords.js';
+import { inHome } from './defaults.js';
+import type { DsnParameters, Keyword } from './keywords.js';
 
 const SSL_MODES = ['disable', 'allow', 'prefer', 'require', 'verify-ca', 'verify-full'] as const;
 type SslMode = (typeof SSL_MODES)[number];
@@ -17,15 +17,15 @@ const FOREIGN_MODES = new Map<string, SslMode>([
   ['verifyidentity', 'verify-full'],
 ]);
 
-/** Files are only named here. They are read at each connect, and as in libpq may be missing. */
+/** A DSN's TLS settings. The files are read at each connect, and as in libpq they may be missing. */
 export interface TlsSettings {
   mode: SslMode;
-  /** Start the handshake without an SSLRequest. */
+  /** Whether the handshake starts without an SSLRequest. */
   direct: boolean;
   sendServerName: boolean;
   minVersion: SecureVersion;
   maxVersion: SecureVersion;
-  /** From `sslrootcert=system`. Without a `rootCertFile`, Node's own roots stand in. */
+  /** True for `sslrootcert=system`. Without a `rootCertFile`, Node's own root certificates are used. */
   systemRoots: boolean;
   rootCertFile: string | undefined;
   crlFile: string | undefined;
@@ -36,7 +36,7 @@ export interface TlsSettings {
 
 const VERSIONS: SecureVersion[] = ['TLSv1', 'TLSv1.1', 'TLSv1.2', 'TLSv1.3'];
 
-/** Debian's, Red Hat's, SUSE's, and that of Alpine, macOS and the BSDs. */
+/** The system's CA bundle on Debian, on Red Hat, on SUSE, and on Alpine, macOS and the BSDs. */
 const SYSTEM_ROOT_FILES = [
   '/etc/ssl/certs/ca-certificates.crt',
   '/etc/pki/tls/certs/ca-bundle.crt',
@@ -53,41 +53,41 @@ export function requiresTls(mode: SslMode): boolean {
 }
 
 /** Without `env`, no default file is used. */
-export function readTlsSettings(settings: Settings, env: NodeJS.ProcessEnv | undefined): TlsSettings {
+export function readTlsSettings(parameters: DsnParameters, env: NodeJS.ProcessEnv | undefined): TlsSettings {
   const file = (keyword: Keyword, name: string): string | undefined =>
-    settings.text(keyword) ?? (env && inHome(env, `.postgresql/${name}`));
+    parameters.text(keyword) ?? (env && inHome(env, `.postgresql/${name}`));
 
-  const systemRoots = settings.text('sslrootcert') === 'system';
-  refuseForeignMode(settings);
-  const mode = settings.choice('sslmode', SSL_MODES) ?? (systemRoots ? 'verify-full' : 'prefer');
+  const systemRoots = parameters.text('sslrootcert') === 'system';
+  refuseForeignMode(parameters);
+  const mode = parameters.choice('sslmode', SSL_MODES) ?? (systemRoots ? 'verify-full' : 'prefer');
   if (systemRoots && mode !== 'verify-full') {
-    throw settings.problem('sslmode', 'must be verify-full with sslrootcert=system');
+    throw parameters.problem('sslmode', 'must be verify-full with sslrootcert=system');
   }
   const rootCertFile = systemRoots
     ? env?.SSL_CERT_FILE || SYSTEM_ROOT_FILES.find((path) => existsSync(path))
     : file('sslrootcert', 'root.crt');
   if (verifiesServer(mode) && !systemRoots && !rootCertFile) {
-    throw settings.problem('sslmode', `${mode} needs root certificates, such as sslrootcert=system`);
+    throw parameters.problem('sslmode', `${mode} needs root certificates, such as sslrootcert=system`);
   }
 
-  const direct = settings.choice('sslnegotiation', ['postgres', 'direct']) === 'direct';
+  const direct = parameters.choice('sslnegotiation', ['postgres', 'direct']) === 'direct';
   if (direct && !requiresTls(mode)) {
-    throw settings.problem('sslnegotiation', 'direct needs sslmode require, verify-ca or verify-full');
+    throw parameters.problem('sslnegotiation', 'direct needs sslmode require, verify-ca or verify-full');
   }
 
-  const minVersion = readVersion(settings, 'ssl_min_protocol_version') ?? 'TLSv1.2';
-  const maxVersion = readVersion(settings, 'ssl_max_protocol_version') ?? 'TLSv1.3';
+  const minVersion = readVersion(parameters, 'ssl_min_protocol_version') ?? 'TLSv1.2';
+  const maxVersion = readVersion(parameters, 'ssl_max_protocol_version') ?? 'TLSv1.3';
   if (VERSIONS.indexOf(minVersion) > VERSIONS.indexOf(maxVersion)) {
-    throw settings.problem('ssl_max_protocol_version', `is below ssl_min_protocol_version, ${minVersion}`);
+    throw parameters.problem('ssl_max_protocol_version', `is below ssl_min_protocol_version, ${minVersion}`);
   }
 
-  const certMode = settings.choice('sslcertmode', ['disable', 'allow', 'require']);
-  if (certMode === 'require') throw settings.problem('sslcertmode', 'require is not supported');
+  const certMode = parameters.choice('sslcertmode', ['disable', 'allow', 'require']);
+  if (certMode === 'require') throw parameters.problem('sslcertmode', 'require is not supported');
 
   return {
     mode,
     direct,
-    sendServerName: settings.text('sslsni')?.startsWith('1') ?? true,
+    sendServerName: parameters.text('sslsni')?.startsWith('1') ?? true,
     minVersion,
     maxVersion,
     systemRoots,
@@ -95,21 +95,21 @@ export function readTlsSettings(settings: Settings, env: NodeJS.ProcessEnv | und
     crlFile: systemRoots ? undefined : file('sslcrl', 'root.crl'),
     certFile: certMode === 'disable' ? undefined : file('sslcert', 'postgresql.crt'),
     keyFile: file('sslkey', 'postgresql.key'),
-    keyPassword: settings.text('sslpassword'),
+    keyPassword: parameters.text('sslpassword'),
   };
 }
 
-function refuseForeignMode(settings: Settings): void {
-  const written = settings.text('sslmode') ?? '';
+function refuseForeignMode(parameters: DsnParameters): void {
+  const written = parameters.text('sslmode') ?? '';
   const folded = written.toLowerCase().replace(/[_-]/g, '');
   const same = SSL_MODES.find((mode) => mode.replace('-', '') === folded) ?? FOREIGN_MODES.get(folded);
   if (same && same !== written)
-    throw settings.problem('sslmode', `is in another tool's spelling: write sslmode=${same}`);
+    throw parameters.problem('sslmode', `is in another tool's spelling: write sslmode=${same}`);
 }
 
-function readVersion(settings: Settings, keyword: Keyword): SecureVersion | undefined {
-  const text = settings.text(keyword)?.toLowerCase();
+function readVersion(parameters: DsnParameters, keyword: Keyword): SecureVersion | undefined {
+  const text = parameters.text(keyword)?.toLowerCase();
   const version = VERSIONS.find((candidate) => candidate.toLowerCase() === text);
-  if (text && !version) throw settings.problem(keyword, `must be one of ${VERSIONS.join(', ')}`);
+  if (text && !version) throw parameters.problem(keyword, `must be one of ${VERSIONS.join(', ')}`);
   return version;
 }

@@ -1,6 +1,6 @@
 import { protocolViolation } from '../errors.js';
 
-/** A type byte and a four-byte length that counts itself. */
+/** A frame's header is a type byte and a four-byte length that counts itself. */
 export const HEADER_BYTES = 5;
 
 /** How much of a frame over the limit is kept. */
@@ -13,16 +13,16 @@ export interface FrameHandler {
   /** The body is `bytes[start..end)`, with its header just before it. It is valid only during the call. */
   frame(type: number, bytes: Buffer, start: number, end: number): void;
   /**
-   * Asked about a frame that spans reads. With a count, `frame` gets only that much of its body,
-   * and `rest` gets the remainder as it arrives.
+   * Called for a frame that spans reads. If it returns a count, `frame` gets only that much of the body, and
+   * `rest` gets the remainder as it arrives.
    */
   streamsAfter?(type: number, bodyBytes: number): number | undefined;
   rest?(bytes: Buffer, start: number, end: number): void;
-  /** The error for a length that no message can have, where the sender is not a server. */
+  /** Builds the error for an impossible length. The default error blames the server. */
   impossibleLength?: (cause: string) => Error;
-  /** Asked before a large frame is buffered. One that is not wanted counts as oversized. */
+  /** Called before a large frame is buffered. Returning false treats the frame as oversized. */
   wantsLarge?(type: number, bodyBytes: number): boolean;
-  /** A frame over the limit: `head` is the start of its body, and the rest is skipped unread. */
+  /** Called for a frame over the limit. `head` is the start of its body, and the rest is skipped unread. */
   oversized(type: number, head: Buffer, bodyBytes: number): void;
 }
 
@@ -61,7 +61,7 @@ export class FrameScanner {
         continue;
       }
       if (this.filled === 0) at = this.scanWholeFrames(bytes, at, length);
-      if (at < length) at = this.gather(bytes, at, length);
+      if (at < length) at = this.fillPartial(bytes, at, length);
     }
   }
 
@@ -78,7 +78,7 @@ export class FrameScanner {
     return at;
   }
 
-  private gather(bytes: Buffer, at: number, length: number): number {
+  private fillPartial(bytes: Buffer, at: number, length: number): number {
     const copied = bytes.copy(this.partial, this.filled, at, length);
     this.filled += copied;
     if (this.partial === this.header && this.filled === HEADER_BYTES) this.allocateFrame();

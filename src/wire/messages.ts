@@ -23,12 +23,12 @@ export const FrameType = {
   portalSuspended: 0x73,
 } as const;
 
-/** The frames that can be of any size, which a relay streams. */
+/** Whether the frame is a DataRow or CopyData, which can be of any size and which a relay streams. */
 export function isRow(type: number): boolean {
   return type === FrameType.dataRow || type === FrameType.copyData;
 }
 
-/** Idle, in a transaction, or in a failed one. */
+/** The status in ReadyForQuery: idle, in a transaction, or in a failed transaction. */
 export type TransactionStatus = 'I' | 'T' | 'E';
 
 export type { Field };
@@ -94,7 +94,7 @@ const rowDescription: BodyCheck = (bytes, start, end) => {
   return at === end;
 };
 
-/** By method number: ok, cleartext, MD5, and the three steps of SASL. */
+/** Checks of Authentication messages by method number: ok, cleartext, MD5, and the three steps of SASL. */
 const AUTHENTICATION_CHECKS = new Map<number, BodyCheck>([
   [0, sized(4)],
   [3, sized(4)],

@@ -21,7 +21,7 @@ export function thresholdOf(level: NoticeLevel): number {
 const LOCALIZED_SEVERITY = 0x53; // S
 const UNTRANSLATED_SEVERITY = 0x56; // V
 
-/** With these two NULs at its end, no walk over the fields can leave the body. */
+/** Whether the body ends in the NULs of its last field and of itself, which keep any scan of the fields inside it. */
 export function fieldsAreTerminated(bytes: Uint8Array, start: number, end: number): boolean {
   return end > start && bytes[end - 1] === 0 && (end - start === 1 || bytes[end - 2] === 0);
 }
@@ -36,7 +36,7 @@ export function findField(bytes: Uint8Array, start: number, end: number, type: n
   return -1;
 }
 
-/** Where the severity's text starts: the untranslated one, which poolers may leave out, or else the other. */
+/** Returns where the severity's text starts. The untranslated field is preferred, but poolers may leave it out. */
 export function findSeverity(bytes: Uint8Array, start: number, end: number): number {
   const untranslated = findField(bytes, start, end, UNTRANSLATED_SEVERITY);
   return untranslated >= 0 ? untranslated : findField(bytes, start, end, LOCALIZED_SEVERITY);
@@ -57,7 +57,7 @@ export function severityOf(bytes: Uint8Array, start: number, end: number): Sever
   }
 }
 
-/** Makes a whole body from the head of one that was too large, saying so in its last field. */
+/** Terminates the truncated `head` of an oversized body, and notes the truncation in its last field. */
 export function closeCutFields(head: Buffer, bodyBytes: number): Buffer {
   const text = head.at(-1) === 0 ? head.subarray(0, -1) : head;
   return Buffer.concat([text, Buffer.from(` [cut by pgfan: ${bodyBytes} bytes in all]\0\0`)]);

@@ -1,4 +1,4 @@
-// Messages as a server sends them. pg-protocol writes only a client's.
+// Serializes the messages that a server sends. pg-protocol serializes only a client's.
 import type { SqlError } from '../errors.js';
 import { HEADER_BYTES } from './frames.js';
 import { frameOf, type TransactionStatus } from './messages.js';
@@ -36,12 +36,12 @@ export const replies = {
   askSasl: (mechanisms: string[]): Buffer => message('R', int32(10), `${mechanisms.join('\0')}\0\0`),
   saslContinue: (text: string): Buffer => message('R', int32(11), text),
   saslFinal: (text: string): Buffer => message('R', int32(12), text),
-  /** Says that only protocol 3.0 is spoken, and none of these options. */
+  /** NegotiateProtocolVersion: only protocol 3.0 is supported, and none of the listed options. */
   negotiateVersion: (options: string[]): Buffer =>
     message('v', int32(3 << 16), int32(options.length), ...options.map((name) => `${name}\0`)),
   backendKeyData: (pid: number, secretKey: number): Buffer => message('K', int32(pid), int32(secretKey)),
   parameterStatus: (name: string, value: string): Buffer => message('S', `${name}\0${value}\0`),
-  /** One for each entry, in one pass, since every login sends a dozen. */
+  /** Builds a ParameterStatus for each entry in one pass, since every login sends a dozen. */
   parameterStatuses(parameters: ReadonlyMap<string, string>): Buffer {
     let text = '';
     for (const [name, value] of parameters) text += `S\0\0\0\0${name}\0${value}\0`;

@@ -19,7 +19,7 @@ export const Request = {
   password: 0x70,
 } as const;
 
-/** The first byte of a Describe or Close. */
+/** The first byte of a Describe or Close that names a prepared statement and not a portal. */
 export const OF_STATEMENT = 0x53;
 
 export function badRequest(cause: string): SqlError {
@@ -28,7 +28,7 @@ export function badRequest(cause: string): SqlError {
 
 /** Where the NUL is that ends the string at `from`. */
 export function endOfString(bytes: Buffer, from: number, end: number): number {
-  // Most are names, and most names are empty.
+  // Most strings are names of statements or portals, and most of those are empty.
   const nul = bytes[from] === 0 ? from : bytes.indexOf(0, from);
   if (nul < 0 || nul >= end) throw badRequest('a string in a message has no end');
   return nul;
@@ -48,7 +48,7 @@ export class BodyReader {
       .slice(0, -1);
   }
 
-  /** A string in which no byte may be replaced in silence. */
+  /** Reads a string and refuses invalid UTF-8, which `string` would silently replace. */
   utf8(): string {
     const start = this.at;
     const text = this.string();
@@ -60,7 +60,7 @@ export class BodyReader {
     return this.take(4).readInt32BE();
   }
 
-  /** A count in two bytes, and that many items. */
+  /** Reads a two-byte count and then that many items. */
   list<Item>(read: () => Item): Item[] {
     return Array.from({ length: this.uint16() }, read);
   }
@@ -80,15 +80,15 @@ export class BodyReader {
   }
 }
 
-export type Startup =
+export type StartupPacket =
   | { kind: 'tls' | 'gss' }
   | { kind: 'cancel'; pid: number; secretKey: number }
   | { kind: 'login'; minorVersion: number; parameters: Map<string, string> };
 
 const REQUEST_CODES = { cancel: 80877102, tls: 80877103, gss: 80877104 };
 
-/** `packet` is without its length. */
-export function parseStartup(packet: Buffer): Startup {
+/** Parses a startup packet whose length word has been removed. */
+export function parseStartup(packet: Buffer): StartupPacket {
   const reader = new BodyReader(packet);
   const code = reader.int32();
   if (code === REQUEST_CODES.tls) return { kind: 'tls' };

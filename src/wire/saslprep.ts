@@ -6,7 +6,7 @@ interface CodePoints {
 }
 
 /** The tables of RFC 3454. */
-type Tables = Record<
+type StringprepTables = Record<
   | 'unassigned_code_points'
   | 'commonly_mapped_to_nothing'
   | 'non_ASCII_space_characters'
@@ -18,7 +18,7 @@ type Tables = Record<
 
 const SPACE = 0x20;
 
-let loaded: Tables | undefined;
+let loaded: StringprepTables | undefined;
 
 /** Postgres checks the text before it normalizes it, and uses a password that fails a check as it is. */
 export function saslprep(password: string): string {
@@ -34,7 +34,7 @@ export function saslprep(password: string): string {
     .normalize('NFKC');
 }
 
-function isForbidden(text: number[], tables: Tables): boolean {
+function isForbidden(text: number[], tables: StringprepTables): boolean {
   const has = (table: CodePoints): boolean => text.some((codePoint) => table.get(codePoint));
   if (has(tables.prohibited_characters) || has(tables.unassigned_code_points)) return true;
   // The library's table of noncharacters lacks those of plane 15.
@@ -44,10 +44,12 @@ function isForbidden(text: number[], tables: Tables): boolean {
   return has(tables.bidirectional_l) || !rightToLeft.get(text[0]!) || !rightToLeft.get(text.at(-1)!);
 }
 
-/** The library's own function checks after normalizing, so only its tables serve, which it does not export. */
-function loadTables(): Tables {
+/** Loads the library's unexported tables. Its function is of no use here, since it checks after normalizing. */
+function loadTables(): StringprepTables {
   const inLibrary = createRequire(createRequire(import.meta.url).resolve('@mongodb-js/saslprep'));
   const data = inLibrary('./code-points-data.js') as { default: Buffer };
-  const reader = inLibrary('./memory-code-points.js') as { createMemoryCodePoints(data: Buffer): Tables };
+  const reader = inLibrary('./memory-code-points.js') as {
+    createMemoryCodePoints(data: Buffer): StringprepTables;
+  };
   return reader.createMemoryCodePoints(data.default);
 }

@@ -5,14 +5,14 @@ import { badRequest } from './requests.js';
 import { hmac, SCRAM, SCRAM_PLUS } from './scram.js';
 
 export interface ScramVerifier {
-  /** In base64, as it is sent. */
+  /** The salt in base64, as it is sent. */
   salt: string;
   iterations: number;
   storedKey: Buffer;
   serverKey: Buffer;
 }
 
-/** Reads the form that pg_authid holds. */
+/** Parses a verifier in the form that pg_authid stores. */
 export function parseVerifier(text: string): ScramVerifier | undefined {
   const match = SCRAM_VERIFIER.exec(text);
   if (!match) return undefined;
@@ -24,7 +24,7 @@ export function mechanismsFor(certificateHash: Buffer | undefined): string[] {
   return certificateHash ? [SCRAM_PLUS, SCRAM] : [SCRAM];
 }
 
-/** One login. Throws a 08P01 for a malformed message. */
+/** The server's side of one SCRAM exchange. A malformed message throws a 08P01. */
 export class ScramServer {
   readonly challenge: string;
   private readonly bareFirstMessage: string;
@@ -43,7 +43,7 @@ export class ScramServer {
     if (!mechanismsFor(certificateHash).includes(mechanism))
       throw badRequest('it chose a SASL mechanism that was not offered');
     const bound = mechanism === SCRAM_PLUS;
-    // "y" says that binding was not offered. If it was, something on the way has removed the offer.
+    // "y" says that binding was not offered. If it was, an intermediary has removed the offer.
     if (bound !== binding!.startsWith('p') || (binding === 'y' && certificateHash)) {
       throw badRequest('its SCRAM channel binding does not match what was offered');
     }

@@ -31,7 +31,7 @@ export type ChannelBinding = Buffer | 'not-offered' | 'declined';
 
 export const hmac = (key: Buffer, text: string): Buffer => createHmac('sha256', key).update(text).digest();
 
-/** Runs on the thread pool. */
+/** Derives the keys on libuv's thread pool. */
 export async function deriveKeys(password: string, salt: Buffer, iterations: number): Promise<ScramKeys> {
   const salted = await promisify(pbkdf2)(saslprep(password), salt, iterations, 32, 'sha256');
   const clientKey = hmac(salted, 'Client Key');

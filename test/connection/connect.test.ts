@@ -8,7 +8,16 @@ import { parseConninfo } from '../../src/conninfo/conninfo.js';
 import type { FaultProxy } from '../support/fault-proxy.js';
 import { createDatabase, sharedPostgres } from '../support/postgres.js';
 import { frames, send, waitFor, waitForCancel } from '../support/scripted-backend.js';
-import { closedPort, EMPTY_ENV, failureOf, open, PATIENT, proxyTo, scripted, valueOf } from './support.js';
+import {
+  closedPort,
+  EMPTY_ENV,
+  failureOf,
+  open,
+  LONG_TIMEOUT,
+  proxyTo,
+  scripted,
+  valueOf,
+} from './support.js';
 
 const { host, port, socketDir } = sharedPostgres();
 const dsn = `host=${host} port=${port} user=postgres`;
@@ -98,7 +107,7 @@ describe('a server that cannot be reached', () => {
     proxy.stall();
     const error = await failureOf(`${proxy.dsn()}?sslmode=${mode}`, { timeoutMs: 500 });
     expect(error).toMatchObject({ code: '08001', message: expect.stringContaining(`500 ms while ${stage}`) });
-    await expect.poll(() => [proxy.totalConnections, proxy.openConnections], PATIENT).toEqual([1, 0]);
+    await expect.poll(() => [proxy.totalConnections, proxy.openConnections], LONG_TIMEOUT).toEqual([1, 0]);
   });
 
   test("gets the DSN's connect_timeout rather than the caller's", async () => {
@@ -141,10 +150,10 @@ describe('an abort', () => {
       signal: controller.signal,
       timeoutMs: 600_000,
     });
-    await expect.poll(() => frozen.peers.length, PATIENT).toBe(1);
+    await expect.poll(() => frozen.peers.length, LONG_TIMEOUT).toBe(1);
     controller.abort(reason);
     expect(await failure).toBe(reason);
-    await expect.poll(() => frozen.openConnections, PATIENT).toBe(0);
+    await expect.poll(() => frozen.openConnections, LONG_TIMEOUT).toBe(0);
   });
 
   test('at any turn of the event loop leaves no socket', async () => {
@@ -156,7 +165,7 @@ describe('an abort', () => {
       controller.abort(reason);
       expect(await failure).toBe(reason);
     }
-    await expect.poll(() => server.openConnections, PATIENT).toBe(0);
+    await expect.poll(() => server.openConnections, LONG_TIMEOUT).toBe(0);
   });
 
   test('after the login does nothing', async () => {
@@ -173,7 +182,7 @@ describe('a CancelRequest', () => {
     const [backend, observer] = await Promise.all([open(`${dsn} host=${where}`), open(dsn)]);
     const outcome = command(backend, 'select pg_sleep(60)').catch((error) => error.code);
     const waitEvent = `select wait_event from pg_stat_activity where pid = ${backend.pid}`;
-    await expect.poll(() => valueOf(observer, waitEvent), PATIENT).toBe('PgSleep');
+    await expect.poll(() => valueOf(observer, waitEvent), LONG_TIMEOUT).toBe('PgSleep');
     await backend.cancel(20_000);
     expect(await outcome).toBe('57014');
     expect(await valueOf(backend, 'select 1')).toBe('1');
@@ -197,10 +206,10 @@ describe('a CancelRequest', () => {
     const backend = await open(proxy.dsn());
     proxy.swallowCancels();
     await expect(backend.cancel(500)).rejects.toThrow('timed out after 500 ms');
-    await expect.poll(() => [proxy.cancelRequests, proxy.openConnections], PATIENT).toEqual([1, 1]);
+    await expect.poll(() => [proxy.cancelRequests, proxy.openConnections], LONG_TIMEOUT).toEqual([1, 1]);
     expect(server.cancelRequests).toEqual([]);
     proxy.releaseCancels();
-    await expect.poll(() => server.cancelRequests.length, PATIENT).toBe(1);
+    await expect.poll(() => server.cancelRequests.length, LONG_TIMEOUT).toBe(1);
   });
 
   test('that is delayed resolves only once the server has it', async () => {
@@ -221,7 +230,7 @@ describe('a backend behind a bad network', () => {
     proxy.stall('toClient');
     const answer = valueOf(backend, "select repeat('x', 3000000)");
     const query = `select query from pg_stat_activity where pid = ${backend.pid}`;
-    await expect.poll(() => valueOf(observer, query), PATIENT).toContain('repeat');
+    await expect.poll(() => valueOf(observer, query), LONG_TIMEOUT).toContain('repeat');
     expect(proxy.bytes.toClient).toBe(before);
     proxy.resume();
     expect(await answer).toHaveLength(3_000_000);
@@ -263,10 +272,10 @@ describe('the shared read buffer', () => {
       backend.send(serialize.query(sql), { row, oversizedRow() {}, message() {}, ready, lost });
     });
     const waitEvent = `select wait_event from pg_stat_activity where pid = ${backend.pid}`;
-    await expect.poll(() => rows, PATIENT).toBeGreaterThan(0);
+    await expect.poll(() => rows, LONG_TIMEOUT).toBeGreaterThan(0);
     backend.resume();
     backend.pause();
-    await expect.poll(() => valueOf(observer, waitEvent), PATIENT).toBe('ClientWrite');
+    await expect.poll(() => valueOf(observer, waitEvent), LONG_TIMEOUT).toBe('ClientWrite');
     expect(rows).toBeLessThanOrEqual(7);
     backend.resume();
     await finished;
@@ -285,6 +294,6 @@ describe.runIf(existsSync('/proc/net/tcp'))('keepalive', () => {
     const ownPort = Number(await valueOf(open(`${dsn} ${setting}`), 'select inet_client_port()'));
     // The columns: both addresses, the state (01 is established), the queues, and the timer that is running.
     const line = new RegExp(`:${hex(ownPort)} \\w+:${hex(port)} 01 \\S+ (\\w+):`);
-    await expect.poll(() => line.exec(readFileSync('/proc/net/tcp', 'utf8'))?.[1], PATIENT).toBe(timer);
+    await expect.poll(() => line.exec(readFileSync('/proc/net/tcp', 'utf8'))?.[1], LONG_TIMEOUT).toBe(timer);
   });
 });

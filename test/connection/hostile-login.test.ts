@@ -16,9 +16,9 @@ import {
   type ScriptOptions,
   type Step,
 } from '../support/scripted-backend.js';
-import { failureOf, open, PATIENT, scripted } from './support.js';
+import { failureOf, open, LONG_TIMEOUT, scripted } from './support.js';
 
-// Both still do their work: the spies only count it.
+// pbkdf2 and createSecureContext still do their work: the spies only count the calls.
 vi.mock('node:crypto', async (original) => {
   const actual = await original<typeof import('node:crypto')>();
   return { ...actual, pbkdf2: vi.fn(actual.pbkdf2) };
@@ -43,7 +43,7 @@ const challenge =
     peer.send(frames.authentication(11, write(nonce)));
   };
 
-/** The server's side of a whole exchange, but for checking the client's proof. */
+/** The server's side of a whole SCRAM exchange, except that the client's proof is not checked. */
 const scram =
   (salt: Buffer, password = PASSWORD): Step =>
   async (peer) => {
@@ -64,7 +64,7 @@ async function expectRefusal(options: ScriptOptions, code: string, cause: string
   expect(error).toMatchObject({ code, message: expect.stringContaining(cause) });
   expect(error.message).toContain(`${server.host}:${server.port}`);
   expect(error.message).not.toContain(PASSWORD);
-  await expect.poll(() => server.openConnections, PATIENT).toBe(0);
+  await expect.poll(() => server.openConnections, LONG_TIMEOUT).toBe(0);
   return server;
 }
 
@@ -170,7 +170,7 @@ describe('over TLS', () => {
       onSslRequest: (peer) => (peer.send('S'), once(peer.socket.resume(), 'close')),
     });
     expect((await failureOf(server.dsn, { timeoutMs: 1000 })).message).toContain('in the TLS handshake');
-    await expect.poll(() => server.openConnections, PATIENT).toBe(0);
+    await expect.poll(() => server.openConnections, LONG_TIMEOUT).toBe(0);
   });
 });
 

@@ -1,7 +1,7 @@
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { createDatabase, sharedPostgres, startPostgres, type Cluster } from '../support/postgres.js';
 import { frames, send } from '../support/scripted-backend.js';
-import { closedPort, failureOf, open, PATIENT, proxyTo, scripted, valueOf } from './support.js';
+import { closedPort, failureOf, open, LONG_TIMEOUT, proxyTo, scripted, valueOf } from './support.js';
 
 const primary = sharedPostgres();
 let standby: Cluster;
@@ -46,7 +46,7 @@ describe('target_session_attrs', () => {
     const wanting = (kind: string) => dsnOf([proxy], `dbname=${database.name} target_session_attrs=${kind}`);
     expect((await failureOf(wanting('read-write'))).message).toContain('the session is read-only');
     expect((await failureOf(wanting('standby'))).message).toContain('the server is not a standby');
-    await expect.poll(() => proxy.openConnections, PATIENT).toBe(0);
+    await expect.poll(() => proxy.openConnections, LONG_TIMEOUT).toBe(0);
     expect(await portReached(wanting('read-only'))).toBe(primary.port);
     expect(await portReached(wanting('primary'))).toBe(primary.port);
   });

@@ -7,7 +7,7 @@ const SOCKETS = 24;
 const ROWS = 800;
 const ROWS_PER_READ = 66;
 
-// Scripted, so that every socket is full before the first is read.
+// The servers are scripted, so that every socket is full before the first is read.
 test('sockets with large results take turns, and the event loop turns between them', async () => {
   const rows = Array(ROWS).fill(frames.dataRow('x'.repeat(1000)));
   const answer = send(...rows, frames.commandComplete(`SELECT ${ROWS}`), frames.readyForQuery());

@@ -8,11 +8,11 @@ import { command } from '../../src/connection/command.js';
 import { parseConninfo } from '../../src/conninfo/conninfo.js';
 import { Certificates, type Identity } from '../support/certificates.js';
 import { queryOnce, sharedPostgres, startPostgres, type Cluster } from '../support/postgres.js';
-import { EMPTY_ENV, failureOf, open, PATIENT, valueOf } from './support.js';
+import { EMPTY_ENV, failureOf, open, LONG_TIMEOUT, valueOf } from './support.js';
 
 const certificates = new Certificates();
 const root = certificates.create('root');
-const stranger = certificates.create('stranger');
+const untrustedRoot = certificates.create('stranger');
 const server = certificates.create('ignored.test', { issuer: root, altNames: 'DNS:db.test,IP:127.0.0.1' });
 const client = certificates.create('by_cert', { issuer: root });
 const lockedClient = certificates.create('by_cert', { issuer: root, keyPassword: 'unlock' });
@@ -59,10 +59,14 @@ afterAll(async () => {
   certificates.remove();
 });
 
-type Outcome = 'tls' | 'plain' | RegExp;
+type LoginExpectation = 'tls' | 'plain' | RegExp;
 
 /** Checks how a login ends, and that psql's ends the same way. */
-async function expectLogin(settings: string, expected: Outcome, { env = EMPTY_ENV, psqlSince = 13 } = {}) {
+async function expectLogin(
+  settings: string,
+  expected: LoginExpectation,
+  { env = EMPTY_ENV, psqlSince = 13 } = {},
+) {
   const dsn = `${base} ${settings}`;
   const ours = await valueOf(open(parseConninfo(dsn, { env })), USES_TLS).catch(
     (error) => `${error.code} ${error.message}`,
@@ -86,7 +90,7 @@ async function serveCertificate({ cert, key }: Identity) {
   const loadTime = () => queryOnce(cluster.dsn(), 'select pg_conf_load_time()::text');
   const before = await loadTime();
   await queryOnce(cluster.dsn(), 'select pg_reload_conf()');
-  await expect.poll(loadTime, PATIENT).not.toEqual(before);
+  await expect.poll(loadTime, LONG_TIMEOUT).not.toEqual(before);
 }
 
 describe('passwords', () => {
@@ -126,7 +130,7 @@ describe('passwords', () => {
     await expectLogin(`user=by_scram passfile=${certificates.write(line('sécret'), 0o640)}`, /chmod 600/);
   });
 
-  test.each<[string, Outcome]>([
+  test.each<[string, LoginExpectation]>([
     ['user=by_scram channel_binding=require', 'tls'],
     ['user=by_scram channel_binding=disable', 'tls'],
     ['user=by_scram channel_binding=require sslmode=disable', /channel_binding is required.*without TLS/],
@@ -134,7 +138,7 @@ describe('passwords', () => {
     ['user=postgres channel_binding=require', /channel_binding is required.*no authentication/],
   ])('%s', (settings, expected) => expectLogin(`password=sécret ${settings}`, expected));
 
-  test.each<[string, Outcome]>([
+  test.each<[string, LoginExpectation]>([
     ['user=by_scram require_auth=scram-sha-256', 'tls'],
     ['user=by_md5 require_auth=password,md5', 'tls'],
     ['user=postgres require_auth=!password', 'tls'],
@@ -149,7 +153,7 @@ describe('sslmode', () => {
   const refused = /^28000 .*pg_hba.conf/;
   const trusting = `sslrootcert=${root.certFile}`;
 
-  test.each<[string, Outcome, Outcome, Outcome]>([
+  test.each<[string, LoginExpectation, LoginExpectation, LoginExpectation]>([
     ['disable', 'plain', refused, 'plain'],
     ['allow', 'plain', 'tls', 'plain'],
     ['prefer', 'tls', 'tls', 'plain'],
@@ -176,7 +180,7 @@ describe('sslmode', () => {
   });
 
   test('verifies the chain whenever there are root certificates', async () => {
-    const wrong = `sslrootcert=${stranger.certFile}`;
+    const wrong = `sslrootcert=${untrustedRoot.certFile}`;
     await expectLogin(`sslmode=verify-ca ${wrong}`, /^08001 .*handshake failed: .*certificate/);
     await expectLogin(`sslmode=require ${wrong}`, /handshake failed/);
     await expectLogin(`sslmode=prefer ${wrong}`, 'plain');
@@ -185,7 +189,7 @@ describe('sslmode', () => {
     await expectLogin('sslmode=verify-ca', /root.crt, which was not found/);
     await expectLogin(`sslmode=require sslrootcert=${certificates.write('text')}`, /holds no CERTIFICATE/);
     await expectLogin(
-      `sslmode=verify-ca sslrootcert=${certificates.write(stranger.cert + root.cert)}`,
+      `sslmode=verify-ca sslrootcert=${certificates.write(untrustedRoot.cert + root.cert)}`,
       'tls',
     );
   });
@@ -205,7 +209,7 @@ describe('sslmode', () => {
 
   test('honours every revocation list in a file', async () => {
     const settings = `sslmode=verify-ca ${trusting} sslcrl=`;
-    const lists = [certificates.revocationList(stranger), certificates.revocationList(root, server)];
+    const lists = [certificates.revocationList(untrustedRoot), certificates.revocationList(root, server)];
     const both = certificates.write(lists.map((path) => readFileSync(path, 'utf8')).join(''));
     await expectLogin(settings + certificates.revocationList(root, client), 'tls');
     await expectLogin(settings + both, /certificate revoked/);
@@ -233,8 +237,8 @@ describe('client certificates', () => {
     await expectLogin(`${presenting(lockedClient)} sslpassword=wrong`, /is sslpassword right/);
     await expectLogin(presenting({ ...client, keyFile: exposed }), /group or world access/);
     await expectLogin(presenting({ ...client, keyFile: '/nonexistent' }), /no private key file/);
-    await expectLogin(presenting({ ...client, keyFile: stranger.keyFile }), /could not load .*mismatch/);
-    await expectLogin(presenting(stranger), /^08001 could not connect/);
+    await expectLogin(presenting({ ...client, keyFile: untrustedRoot.keyFile }), /could not load .*mismatch/);
+    await expectLogin(presenting(untrustedRoot), /^08001 could not connect/);
     expect((await failureOf(`${base} ${presenting(lockedClient)}`)).message).toContain('sslpassword');
   });
 
@@ -264,9 +268,9 @@ describe('over TLS', () => {
     const sql = "select repeat('x', 1000) from generate_series(1, 15000) union all select pg_sleep(60)::text";
     const outcome = command(backend, sql).catch((error) => error.code);
     const waitEvent = `select wait_event from pg_stat_activity where pid = ${backend.pid}`;
-    await expect.poll(() => valueOf(observer, waitEvent), PATIENT).toBe('ClientWrite');
+    await expect.poll(() => valueOf(observer, waitEvent), LONG_TIMEOUT).toBe('ClientWrite');
     backend.resume();
-    await expect.poll(() => valueOf(observer, waitEvent), PATIENT).toBe('PgSleep');
+    await expect.poll(() => valueOf(observer, waitEvent), LONG_TIMEOUT).toBe('PgSleep');
     await backend.cancel(20_000);
     expect(await outcome).toBe('57014');
   });

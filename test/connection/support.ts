@@ -10,7 +10,7 @@ import { startScriptedBackend } from '../support/scripted-backend.js';
 /** Keeps the developer's own PG* variables and files out. */
 export const EMPTY_ENV = { HOME: '/nonexistent' };
 
-export const PATIENT = { timeout: 20_000 };
+export const LONG_TIMEOUT = { timeout: 20_000 };
 
 /** A backend that is closed when the test ends. */
 export async function open(dsn: string | Conninfo, options: Partial<ConnectOptions> = {}): Promise<Backend> {

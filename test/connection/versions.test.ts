@@ -2,7 +2,7 @@ import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { command } from '../../src/connection/command.js';
 import { Certificates } from '../support/certificates.js';
 import { EXTRA_BIN_DIRS, sharedPostgres, startPostgres, type Cluster } from '../support/postgres.js';
-import { failureOf, open, PATIENT, valueOf } from './support.js';
+import { failureOf, open, LONG_TIMEOUT, valueOf } from './support.js';
 
 const certificates = new Certificates();
 const { cert, key, certFile } = certificates.create('127.0.0.1');
@@ -23,7 +23,7 @@ describe.each([sharedPostgres().binDir, ...EXTRA_BIN_DIRS])('the Postgres in %s'
     expect(await command(backend, 'select $1::int + 1', ['41'])).toEqual([['42']]);
     const outcome = command(backend, 'select pg_sleep(60)').catch((error) => error.code);
     const waitEvent = `select wait_event from pg_stat_activity where pid = ${backend.pid}`;
-    await expect.poll(() => valueOf(observer, waitEvent), PATIENT).toBe('PgSleep');
+    await expect.poll(() => valueOf(observer, waitEvent), LONG_TIMEOUT).toBe('PgSleep');
     await backend.cancel(20_000);
     expect(await outcome).toBe('57014');
   }

@@ -1,4 +1,5 @@
-// DSNs as other tools write them, and pgfan's spelling of the same. No advice quotes a value.
+// Recognizes DSNs written for other drivers and tools, and says how to write them for pgfan. No advice quotes a
+// value.
 import { KEYWORDS } from './keywords.js';
 
 const URI_FORM = 'postgres://USER:PASSWORD@HOST:PORT/DATABASE';
@@ -7,8 +8,8 @@ const POSTGRES_URI = String.raw`(?:jdbc:)?(?:postg|pgsql)[\w+]*://`;
 const SEMICOLON_KEYS =
   'host|server|port|database|dbname|user|user ?name|user ?id|uid|password|pwd|ssl ?mode|pooling|timeout';
 
-/** What is wrong with a DSN as a whole, by how it starts. */
-const WRAPPINGS: [RegExp, string][] = [
+/** Patterns of texts that are not libpq DSNs at all, each with its advice. */
+const FOREIGN_FORMATS: [RegExp, string][] = [
   [/^["'`‘“]/, 'it starts with a quote; leave out the quotes around it'],
   [/^psql\s+[^=\s]/, 'it is a psql command; give only the DSN, without quotes'],
   [
@@ -27,8 +28,8 @@ const WRAPPINGS: [RegExp, string][] = [
   [/^prisma(?:\+\w+)?:\/\//, `it is a URL for Prisma's HTTP proxy; give the database's own, ${URI_FORM}`],
 ];
 
-export function adviceOnWrapping(dsn: string): string | undefined {
-  return WRAPPINGS.find(([pattern]) => pattern.test(dsn))?.[1];
+export function adviceOnFormat(dsn: string): string | undefined {
+  return FOREIGN_FORMATS.find(([pattern]) => pattern.test(dsn))?.[1];
 }
 
 const asOption = (name: string, value: string): string =>
@@ -84,7 +85,7 @@ const FOREIGN_KEYWORDS: [string[], string][] = [
 
 const folded = (word: string): string => word.toLowerCase().replace(/[_-]/g, '');
 
-/** Only for a word of the table, whatever its case and underscores, so it is safe to show after a password. */
+/** Advises only on known keywords, ignoring case and underscores, so the advice cannot reveal part of a password. */
 export function adviceOnKeyword(word: string): string | undefined {
   const wanted = folded(word);
   const advice = FOREIGN_KEYWORDS.find(([names]) => names.some((name) => folded(name) === wanted))?.[1];
