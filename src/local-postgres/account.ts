@@ -4,8 +4,11 @@ import { SetupError } from '../errors.js';
 
 const run = promisify(execFile);
 
-/** How to run Postgres's programs, in the shape of `spawn`'s options. No `uid` means as ourselves. */
-export interface Account {
+/**
+ * The user and environment for Postgres's programs, as options for `spawn`. Without `uid`, the current user runs
+ * them.
+ */
+export interface OsAccount {
   uid?: number;
   gid?: number;
   cwd: string;
@@ -16,8 +19,8 @@ export function isRoot(): boolean {
   return process.geteuid?.() === 0;
 }
 
-/** Postgres refuses to run as root, so root borrows an unprivileged user. */
-export async function serverAccount(): Promise<Account> {
+/** Postgres refuses to run as root, so root runs it as an unprivileged user. */
+export async function serverAccount(): Promise<OsAccount> {
   // Nothing else is inherited: PG* variables would redirect the server, and a missing locale stops initdb.
   const { PATH, LD_LIBRARY_PATH } = process.env;
   const own = { cwd: '/', env: { PATH, LD_LIBRARY_PATH, LC_ALL: 'C', TZ: 'UTC' } };
@@ -32,7 +35,7 @@ export async function serverAccount(): Promise<Account> {
   );
 }
 
-export function mayUse(account: Account, directory: string, use: 'enter' | 'write'): Promise<boolean> {
+export function mayUse(account: OsAccount, directory: string, use: 'enter' | 'write'): Promise<boolean> {
   const check = use === 'enter' ? 'cd "$1"' : 'cd "$1" && test -w .';
   return run('/bin/sh', ['-c', check, 'sh', directory], account).then(
     () => true,

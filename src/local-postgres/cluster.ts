@@ -5,9 +5,9 @@ import { text } from 'node:stream/consumers';
 import { setTimeout as delay } from 'node:timers/promises';
 import { SetupError } from '../errors.js';
 import { serverAccount } from './account.js';
+import { ClusterDirectory, type SpawnedProgram } from './cluster-directory.js';
 import { freePort } from './free-port.js';
 import type { Installation } from './installation.js';
-import { Workspace, type Program } from './workspace.js';
 
 const HOST = '127.0.0.1';
 const SUPERUSER = 'postgres';
@@ -25,7 +25,7 @@ export interface ClusterOptions {
   /** Files for the data directory, by name. */
   files?: Record<string, string>;
   initdbArgs?: string[];
-  /** Abandons the start, leaving nothing behind. */
+  /** Aborting cancels the start and removes the cluster's files. */
   signal?: AbortSignal;
 }
 
@@ -41,9 +41,9 @@ export class Cluster {
 
   static async start(installation: Installation, options: ClusterOptions = {}): Promise<Cluster> {
     const { signal } = options;
-    const workspace = await Workspace.create(await serverAccount());
-    const cluster = new Cluster(installation, workspace, options);
-    const interrupt = (): void => void workspace.stop('SIGQUIT');
+    const directory = await ClusterDirectory.create(await serverAccount());
+    const cluster = new Cluster(installation, directory, options);
+    const interrupt = (): void => void directory.stop('SIGQUIT');
     signal?.addEventListener('abort', interrupt);
     try {
       await cluster.initialize();
@@ -62,14 +62,14 @@ export class Cluster {
 
   private constructor(
     installation: Installation,
-    private readonly workspace: Workspace,
+    private readonly directory: ClusterDirectory,
     private readonly options: ClusterOptions,
   ) {
     this.binDir = installation.binDir;
     this.version = installation.version;
-    this.socketDir = workspace.path;
-    this.dataDir = join(workspace.path, 'data');
-    this.logFile = workspace.logFile;
+    this.socketDir = directory.path;
+    this.dataDir = join(directory.path, 'data');
+    this.logFile = directory.logFile;
   }
 
   dsn(database = 'postgres'): string {
@@ -78,9 +78,9 @@ export class Cluster {
     return `postgres://${login}@${HOST}:${this.port}/${encodeURIComponent(database)}`;
   }
 
-  /** A fast shutdown: sessions are ended and the data is kept. */
+  /** Makes a fast shutdown, which ends the sessions and keeps the data. */
   stop(): Promise<void> {
-    return this.workspace.stop('SIGINT');
+    return this.directory.stop('SIGINT');
   }
 
   /** Starts again on the same port, whether running or stopped. */
@@ -90,7 +90,7 @@ export class Cluster {
   }
 
   destroy(): Promise<void> {
-    return this.workspace.destroy();
+    return this.directory.destroy();
   }
 
   private async initialize(): Promise<void> {
@@ -99,12 +99,12 @@ export class Cluster {
     if (password === undefined) {
       args.push('--auth=trust');
     } else {
-      const passwordFile = join(this.workspace.path, 'password');
-      await this.workspace.write(passwordFile, `${password}\n`);
+      const passwordFile = join(this.directory.path, 'password');
+      await this.directory.write(passwordFile, `${password}\n`);
       args.push('--auth=scram-sha-256', `--pwfile=${passwordFile}`);
     }
     signal?.throwIfAborted();
-    const initdb = this.workspace.start(join(this.binDir, 'initdb'), [...args, ...initdbArgs]);
+    const initdb = this.directory.start(join(this.binDir, 'initdb'), [...args, ...initdbArgs]);
     if (!(await initdb.ended)) throw new SetupError(`initdb failed:\n${await this.logSince(0)}`);
   }
 
@@ -125,7 +125,7 @@ export class Cluster {
     };
     if (this.options.hba !== undefined) files['pg_hba.conf'] = this.options.hba;
     for (const [name, content] of Object.entries(files)) {
-      await this.workspace.write(join(this.dataDir, name), content);
+      await this.directory.write(join(this.dataDir, name), content);
     }
   }
 
@@ -136,7 +136,7 @@ export class Cluster {
       try {
         return await this.launch();
       } catch (error) {
-        // Another process can take the port between our look and the server's bind.
+        // Another process can take the port between `freePort` and the server's bind.
         const portTaken = error instanceof SetupError && error.message.includes('could not bind');
         if (!portTaken || attempt === PORT_ATTEMPTS) throw error;
       }
@@ -146,19 +146,19 @@ export class Cluster {
   private async launch(): Promise<void> {
     const logStart = (await stat(this.logFile)).size;
     const args = ['-D', this.dataDir, '-p', String(this.port)];
-    const server = this.workspace.start(join(this.binDir, 'postgres'), args);
+    const server = this.directory.start(join(this.binDir, 'postgres'), args);
     const deadline = performance.now() + START_TIMEOUT_MS;
     while (!(await this.isReady(server))) {
       const ended = await Promise.race([server.ended.then(() => true), delay(10, false)]);
       if (ended || performance.now() > deadline) {
-        await this.workspace.stop('SIGQUIT');
+        await this.directory.stop('SIGQUIT');
         throw new SetupError(`Postgres did not start:\n${await this.logSince(logStart)}`);
       }
     }
   }
 
-  /** The test that pg_ctl makes. It needs no login, so it works under any pg_hba.conf. */
-  private async isReady(server: Program): Promise<boolean> {
+  /** Reads the status in postmaster.pid, as pg_ctl does. That needs no login, so it works under any pg_hba.conf. */
+  private async isReady(server: SpawnedProgram): Promise<boolean> {
     const pidFile = await readFile(join(this.dataDir, 'postmaster.pid'), 'utf8').catch(() => '');
     const lines = pidFile.split('\n');
     return Number(lines[0]) === server.child.pid && /^(ready|standby)/.test(lines[7] ?? '');

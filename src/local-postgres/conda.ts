@@ -11,11 +11,14 @@ import { cacheFolder, programsOnPath } from './places.js';
 export interface InstallOptions {
   env?: NodeJS.ProcessEnv;
   signal?: AbortSignal;
-  /** Told when an install begins, since that can take a minute. */
+  /** Called when an install begins, since an install can take a minute. */
   onProgress?: (message: string) => void;
 }
 
-/** conda-forge's Postgres `major` from the cache folder, installed if need be. Undefined without an installer. */
+/**
+ * Returns conda-forge's Postgres `major` from the cache folder, installing it if needed. Undefined without an
+ * installer.
+ */
 export async function condaPostgres(
   major: number,
   { env = process.env, signal, onProgress }: InstallOptions = {},
@@ -39,7 +42,10 @@ export async function condaPostgres(
   return inspectInstallation(join(home, 'bin'));
 }
 
-/** A conda prefix cannot be moved, so a link made last is what keeps a half-done install from being found. */
+/**
+ * A conda prefix cannot be moved, so it is published by a link, made last so that an unfinished install is never
+ * found.
+ */
 async function buildThenLink(home: string, build: (prefix: string) => Promise<void>): Promise<void> {
   const folder = await mkdtemp(`${home}.`);
   try {

@@ -1,4 +1,7 @@
-/** PGSSLMODE, PGSERVICE and the like describe the user's own servers, and would misdirect logins to ours. */
+/**
+ * Unsets PGSSLMODE, PGSERVICE and the like, which describe the user's servers and would misdirect logins to a
+ * local cluster.
+ */
 export function forgetLibpqVariables(): void {
   for (const name of Object.keys(process.env)) {
     if (/^PG(?!FAN_)/.test(name)) delete process.env[name];

@@ -16,7 +16,7 @@ const INSTALL_COMMANDS: [family: RegExp, command: string][] = [
   [/\barch\b/, 'pacman -S postgresql'],
 ];
 
-/** The Postgres that PGFAN_POSTGRES_BIN names, else one that is installed, else conda-forge's. */
+/** Returns the Postgres that PGFAN_POSTGRES_BIN names, or else an installed one, or else conda-forge's. */
 export async function findPostgres(options: InstallOptions = {}): Promise<Installation> {
   const env = options.env ?? process.env;
   if (env.PGFAN_POSTGRES_BIN) {
@@ -25,20 +25,20 @@ export async function findPostgres(options: InstallOptions = {}): Promise<Instal
     });
   }
 
-  const passedOver = new Set<string>();
+  const skipReasons = new Set<string>();
   for await (const binDir of likelyBinDirs(env)) {
-    if (!existsSync(join(binDir, 'postgres'))) continue; // Client programs alone.
+    if (!existsSync(join(binDir, 'postgres'))) continue; // The folder has only client programs.
     try {
       return await inspectInstallation(binDir);
     } catch (error) {
-      passedOver.add(messageOf(error));
+      skipReasons.add(messageOf(error));
     }
   }
 
   const installed = await condaPostgres(MAJOR_TO_INSTALL, options);
   if (installed) return installed;
 
-  const reasons = passedOver.size > 0 ? ` (${[...passedOver].join('; ')})` : '';
+  const reasons = skipReasons.size > 0 ? ` (${[...skipReasons].join('; ')})` : '';
   throw new SetupError(
     `no usable Postgres server is installed${reasons}. ` +
       `Set PGFAN_POSTGRES_BIN to the bin directory of one, or ${installAdvice(systemFamily(), isRoot())}`,

@@ -7,10 +7,10 @@ import { mayUse, serverAccount } from './account.js';
 
 const OLDEST_MAJOR = 13;
 
-/** Server programs that are known to run here. */
+/** A folder of Postgres server programs that are known to run on this machine. */
 export interface Installation {
   binDir: string;
-  /** As in `18.1`, or `19beta1`. `parseInt` gives the major version. */
+  /** The version, such as `18.1` or `19beta1`. `parseInt` gives the major version. */
   version: string;
 }
 

@@ -5,7 +5,7 @@ import { delimiter, dirname, isAbsolute, join } from 'node:path';
 import { promisify } from 'node:util';
 import { isRoot } from './account.js';
 
-/** Folders that hold one installation for each version, and what those are called. */
+/** Folders that hold one installation for each version, with the pattern of the installations' names. */
 const PACKAGE_FOLDERS: [parent: string, name: RegExp][] = [
   ['/usr/lib/postgresql', /^\d+$/], // Debian, Ubuntu
   ['/usr', /^pgsql-\d+$/], // Red Hat, from postgresql.org

@@ -1,5 +1,5 @@
-// What SQL shows of its effects on a pool: state that DISCARD ALL leaves, and commands that concern other backends.
-// Where the text allows doubt, the answer is that it has the effect, which costs no more than a login.
+// Finds SQL's effects on a pool: state that survives DISCARD ALL, and commands that concern other backends. In
+// doubt the scan reports the effect, which costs no more than a login.
 import { Tokenizer, type ScanOptions, type Token } from './tokenizer.js';
 
 /** A command that concerns other backends of its server. A name that is missing stands for all. */
@@ -9,27 +9,27 @@ export interface ClusterCommand {
    * `prepare` and `commitPrepared` are the two phases of a commit, which may hold a change of defaults.
    */
   kind: 'defaults' | 'exclusive' | 'prepare' | 'commitPrepared';
-  /** The command tag that tells of its success. */
+  /** The command tag that the server sends when the command succeeds. */
   tag: string;
   database?: string;
   role?: string;
   /** The name of a prepared transaction. */
   gid?: string;
-  /** It may have committed although it fails. */
+  /** The command may have committed even if it fails. */
   commitsInside?: boolean;
 }
 
 export interface BackendEffects {
-  /** It leaves a dblink connection, a loaded library, a random seed or a size of temp_buffers. */
+  /** The SQL leaves a dblink connection, a loaded library, a random seed or a size of temp_buffers. */
   outlastsDiscard: boolean;
-  /** It fails, or does something else, after what an earlier caller's function may have left. */
+  /** The SQL may fail or behave differently on a backend where an earlier caller's function left state. */
   needsNewBackend: boolean;
   usesTempTables: boolean;
   resetsAuthorization: boolean;
   createsExtension: boolean;
-  /** The custom settings that it defines, in lower case. Afterwards they read as empty and not as missing. */
+  /** The custom settings that the SQL defines, in lower case. Afterwards they read as empty and not as missing. */
   placeholders: Set<string>;
-  /** Those that it sets before anything can read them. */
+  /** The custom settings that the SQL sets before anything can read them. */
   placeholdersSetFirst: Set<string>;
   commands: ClusterCommand[];
 }
@@ -42,11 +42,11 @@ export interface SqlText {
 /** Stands for the name of a custom setting that the text does not show. */
 export const UNKNOWN_PLACEHOLDER = '?';
 
-/** Nearly all SQL has none of these, and is not tokenized. */
-const SUSPECT =
+/** SQL without any of these words, which is nearly all SQL, is not tokenized. */
+const PREFILTER =
   /\b(?:alter|database|prepared?|extension|discard|authorization|load|(?:set)?seed|set_config|dblink\w*|(?:pg_)?temp(?:orary|_buffers)?)\b|set\b[^=;.]{0,200}\./i;
 
-/** The body of a DO block is not parsed, and may build its statements from pieces: the words are enough. */
+/** A DO block's body is not parsed and may build statements from pieces, so matching words count as the effect. */
 const IN_BLOCK = {
   outlastsDiscard: /\b(?:load\s+(?:e?'|[$%])|setseed|dblink_connect|temp_buffers)|(?:\bset\s+|')seed\b/i,
   tempTables: /\b(?:temp|temporary|pg_temp)\b/i,
@@ -58,43 +58,47 @@ const IN_BLOCK = {
 const BEFORE_TEMPORARY = new Set(['create', 'replace', 'global', 'local', 'into']);
 const ANY_ROLE = new Set(['all', 'current_user', 'current_role', 'session_user']);
 
-/** Tokens of one statement that are kept: enough for every option of CREATE DATABASE. */
+/** How many of a statement's tokens are kept, which is enough for every option of CREATE DATABASE. */
 const HEAD_TOKENS = 80;
 
 interface Lexeme {
   /** A bare word in lower case, or a symbol. Empty for any other token. */
   keyword: string;
-  /** The name or text that it stands for, if that is plain to see. */
+  /** The name or string that the token stands for, if it can be read without evaluation. */
   value: string | undefined;
 }
 
-const NOTHING: Lexeme = { keyword: '', value: undefined };
+const NO_LEXEME: Lexeme = { keyword: '', value: undefined };
 
-/** Undefined for SQL that surely has none. */
+/** Returns undefined for SQL that certainly has no such effects. */
 export function backendEffectsOf(sql: string, options: ScanOptions): BackendEffects | undefined {
-  return SUSPECT.test(sql) ? backendEffectsOfAll([{ text: sql }], options) : undefined;
+  return PREFILTER.test(sql) ? backendEffectsOfAll([{ text: sql }], options) : undefined;
 }
 
-/** The same for texts that run one after another. */
+/** Like `backendEffectsOf`, for texts that run one after another. */
 export function backendEffectsOfAll(
   texts: readonly SqlText[],
   options: ScanOptions,
 ): BackendEffects | undefined {
-  let scan: Scan | undefined;
+  let scan: BackendEffectsScanner | undefined;
   let onlySetsSoFar = true;
   for (const each of texts) {
-    if (SUSPECT.test(each.text)) onlySetsSoFar = (scan ??= new Scan(options)).read(each, onlySetsSoFar);
+    if (PREFILTER.test(each.text))
+      onlySetsSoFar = (scan ??= new BackendEffectsScanner(options)).read(each, onlySetsSoFar);
     else onlySetsSoFar &&= /^\s*begin\s*$/i.test(each.text);
   }
   return scan?.effects;
 }
 
-/** Statements that stand for settings which are given in another way. They are only for scanning. */
+/**
+ * Returns a SET statement for each name, so that settings given outside SQL can be scanned. The statements
+ * cannot be run.
+ */
 export function asSetStatements(names: Iterable<string>): SqlText[] {
   return [...names].map((name) => ({ text: `SET "${name.replaceAll('"', '""')}"` }));
 }
 
-class Scan {
+class BackendEffectsScanner {
   readonly effects: BackendEffects = {
     outlastsDiscard: false,
     needsNewBackend: false,
@@ -106,8 +110,8 @@ class Scan {
     commands: [],
   };
   private head: Lexeme[] = [];
-  /** The last three of the statement, the latest first. */
-  private recent: [Lexeme, Lexeme, Lexeme] = [NOTHING, NOTHING, NOTHING];
+  /** The statement's last three lexemes, the latest first. */
+  private recent: [Lexeme, Lexeme, Lexeme] = [NO_LEXEME, NO_LEXEME, NO_LEXEME];
   private setByStatement: string[] = [];
   private onlySetsSoFar = true;
 
@@ -143,7 +147,7 @@ class Scan {
       effects.outlastsDiscard = true;
     if (third.value === 'set_config' && second.keyword === '(')
       this.set(keyword === ',' || keyword === ':' ? last.value : undefined);
-    // Without a connection's name, these use the unnamed one, which no query can ask about.
+    // Without a connection's name, dblink's functions use the unnamed connection, which no query can detect.
     if (keyword === ')' && second.keyword === '(' && /^dblink(?:_exec)?$/.test(third.value ?? ''))
       effects.needsNewBackend = true;
     if (keyword === ')' && second.value === 'dblink_disconnect') effects.needsNewBackend = true;
@@ -176,7 +180,7 @@ class Scan {
   private endStatement(): void {
     const { effects, head } = this;
     this.head = [];
-    this.recent = [NOTHING, NOTHING, NOTHING];
+    this.recent = [NO_LEXEME, NO_LEXEME, NO_LEXEME];
     const [verb, object, third] = head.map(({ keyword }) => keyword);
     if (verb === 'load') effects.outlastsDiscard = true;
     if (verb === 'discard' || third === 'authorization') effects.resetsAuthorization = true;
@@ -242,12 +246,12 @@ function lexemeOf({ kind }: Token, written: string, params: readonly unknown[]):
     case 'quotedName':
       return { keyword: '', value: written.slice(1, -1).replaceAll('""', '"') };
     case 'string':
-      return /^'[^'\\]*'$/.test(written) ? { keyword: '', value: written.slice(1, -1) } : NOTHING;
+      return /^'[^'\\]*'$/.test(written) ? { keyword: '', value: written.slice(1, -1) } : NO_LEXEME;
     case 'parameter': {
       const param = params[Number(written.slice(1)) - 1];
-      return typeof param === 'string' ? { keyword: '', value: param } : NOTHING;
+      return typeof param === 'string' ? { keyword: '', value: param } : NO_LEXEME;
     }
     default:
-      return NOTHING;
+      return NO_LEXEME;
   }
 }

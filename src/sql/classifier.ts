@@ -1,27 +1,27 @@
-import { mayName, STRING, type Term } from './terms.js';
+import { mayName, STRING, type Term } from './tokenizer.js';
 
-export type Control = 'begin' | 'commit' | 'rollback' | 'savepoint' | 'mode';
+export type TransactionControl = 'begin' | 'commit' | 'rollback' | 'savepoint' | 'mode';
 
-export interface Traits {
+export interface StatementTraits {
   /** What the statement does to the transaction around it. */
-  control: Control | undefined;
-  /** It may have committed part of its work even when it fails. */
+  control: TransactionControl | undefined;
+  /** The statement may have committed part of its work even when it fails. */
   commitsInside: boolean;
   copiesFromClient: boolean;
-  /** False only where the text shows no write. A function that it calls may still write. */
+  /** False only if the text shows no write. A function that the statement calls may still write. */
   writes: boolean;
 }
 
-/** Enough for the longest opening that matters: CREATE OR REPLACE FUNCTION, SET LOCAL TRANSACTION READ. */
+/** Four terms cover the longest openings that matter: CREATE OR REPLACE FUNCTION and SET LOCAL TRANSACTION READ. */
 const HEAD_TERMS = 4;
 
 const READING_VERBS = new Set(['select', 'values', 'table', 'with', 'show', 'fetch', 'explain']);
 const CONCURRENT_VERBS = new Set(['create', 'drop', 'alter', 'refresh', 'reindex', 'repack']);
-/** After these, UPDATE and DELETE are a lock's strength or a column's name. */
+/** After these terms, UPDATE and DELETE are a lock's strength or a column's name. */
 const NEVER_BEFORE_A_VERB = new Set(['for', 'select', 'where', 'and', 'or', ',', '=']);
 
-/** Learns what one statement is from its terms, in constant space. */
-export class Classifier {
+/** Classifies one statement from its terms, in constant space. */
+export class StatementClassifier {
   private readonly head: Term[] = [];
   private verb: Term | undefined;
   private previous: Term = '';
@@ -52,10 +52,10 @@ export class Classifier {
     this.previous = term;
   }
 
-  traits(): Traits {
+  traits(): StatementTraits {
     const { verb = '', copy } = this;
     const control = controlOf(this.head);
-    // Postgres takes either word for "the client", in either direction.
+    // Postgres takes both STDIN and STDOUT to mean the client, in either direction.
     const clientCopy = copy?.endpoint === 'stdin' || copy?.endpoint === 'stdout' ? copy.direction : undefined;
     const onlyReads = (READING_VERBS.has(verb) || clientCopy === 'to') && !this.hasWrite;
     return {
@@ -86,7 +86,7 @@ export class Classifier {
   }
 }
 
-function controlOf(head: Term[]): Control | undefined {
+function controlOf(head: Term[]): TransactionControl | undefined {
   const [verb, second, third] = head;
   switch (verb) {
     case 'begin':
@@ -95,7 +95,7 @@ function controlOf(head: Term[]): Control | undefined {
     case 'commit':
     case 'end':
       return 'commit';
-    case 'prepare': // Without the string, it prepares a statement named "transaction".
+    case 'prepare': // Without the string, the command prepares a statement named "transaction".
       return second === 'transaction' && third === STRING ? 'commit' : undefined;
     case 'rollback':
       return second === 'to' || third === 'to' ? 'savepoint' : 'rollback';

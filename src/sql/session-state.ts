@@ -1,6 +1,5 @@
-// What SQL shows of the state that it leaves on its backend. Where the text allows doubt, the answer is that it does.
-import { mayName, termOf, UNICODE_NAME, type Term } from './terms.js';
-import { Tokenizer, type ScanOptions } from './tokenizer.js';
+// Finds the session state that SQL leaves on its backend. In doubt the scan reports that state is left.
+import { mayName, termOf, Tokenizer, UNICODE_NAME, type ScanOptions, type Term } from './tokenizer.js';
 
 export const STATE_KINDS = [
   'set',
@@ -15,21 +14,21 @@ export const STATE_KINDS = [
 export type StateKind = (typeof STATE_KINDS)[number];
 
 export interface SessionEffects {
-  /** The first kind of state that it may leave, or `unsure` if any is. */
+  /** The first kind of state that the SQL may leave, or `unsure` if the effect of any statement is unknown. */
   state: StateKind | undefined;
   /** The names after EXECUTE or DEALLOCATE, which may be those of prepared statements. */
   named: { name: string; runs: boolean }[];
-  /** It has DISCARD ALL or DEALLOCATE ALL. */
+  /** The SQL contains DISCARD ALL or DEALLOCATE ALL. */
   deallocatesAll: boolean;
 }
 
 export const NO_EFFECTS: SessionEffects = { state: undefined, named: [], deallocatesAll: false };
 
-/** Nearly all SQL has none of these, and is not tokenized. */
-const SUSPECT = /set|temp|prepare|listen|advisory|hold|load|discard|deallocate|execute|dblink|\bdo\b|u&"/i;
+/** SQL without any of these words, which is nearly all SQL, is not tokenized. */
+const PREFILTER = /set|temp|prepare|listen|advisory|hold|load|discard|deallocate|execute|dblink|\bdo\b|u&"/i;
 
-/** The same for the body of a DO block, which is not parsed: a word is enough. */
-const SUSPECT_IN_BLOCK =
+/** A DO block's body is not parsed, so any of these words in it counts as leaving state. */
+const STATE_IN_BLOCK =
   /\b(?:set|set_config|setseed|temp|temporary|pg_temp|prepare|listen|hold|load|execute|deallocate|discard|dblink_connect)\b|advisory_lock/i;
 
 const STATE_BY_NAME = new Map<string, StateKind>([
@@ -46,20 +45,20 @@ const STATE_BY_NAME = new Map<string, StateKind>([
 const BEFORE_TEMPORARY = new Set(['create', 'replace', 'global', 'local', 'into']);
 const LASTS_ONE_TRANSACTION = new Set(['local', 'transaction', 'constraints']);
 
-/** Terms of one statement that are kept. A statement's first words decide, and the rest is judged as it passes. */
+/** How many of a statement's first terms are kept. Later terms are examined as they pass. */
 const HEAD_TERMS = 4;
 
 export function sessionEffectsOf(sql: string, options: ScanOptions): SessionEffects {
-  if (!SUSPECT.test(sql)) return NO_EFFECTS;
+  if (!PREFILTER.test(sql)) return NO_EFFECTS;
   const effects: SessionEffects = { state: undefined, named: [], deallocatesAll: false };
   const tokenizer = new Tokenizer(sql, options);
-  let statement = new StatementScan(effects);
+  let statement = new SessionEffectsScanner(effects);
   let previous: Term | undefined;
   for (let token = tokenizer.next(); token; token = tokenizer.next()) {
     const term = termOf(sql, token, previous);
     if (term === ';') {
       statement.end();
-      statement = new StatementScan(effects);
+      statement = new SessionEffectsScanner(effects);
     } else {
       statement.add(term, previous, () => sql.slice(token.start, token.end));
     }
@@ -69,7 +68,7 @@ export function sessionEffectsOf(sql: string, options: ScanOptions): SessionEffe
   return effects;
 }
 
-class StatementScan {
+class SessionEffectsScanner {
   private readonly head: Term[] = [];
   private depth = 0;
   private updates = false;
@@ -82,13 +81,13 @@ class StatementScan {
   add(term: Term, previous: Term | undefined, text: () => string): void {
     if (this.head.length < HEAD_TERMS) this.head.push(term);
     const [verb] = this.head;
-    this.leave(STATE_BY_NAME.get(term.startsWith('"') ? term.slice(1) : term));
-    if (term === UNICODE_NAME) this.leave('unsure');
+    this.recordState(STATE_BY_NAME.get(term.startsWith('"') ? term.slice(1) : term));
+    if (term === UNICODE_NAME) this.recordState('unsure');
     if ((term === 'temp' || term === 'temporary') && BEFORE_TEMPORARY.has(previous ?? ''))
-      this.leave('temporary');
-    if (term === 'hold' && previous === 'with' && verb === 'declare') this.leave('held_cursor');
+      this.recordState('temporary');
+    if (term === 'hold' && previous === 'with' && verb === 'declare') this.recordState('held_cursor');
     this.updates ||= term === 'update';
-    if (this.updates && mayName(term, 'pg_settings')) this.leave('set');
+    if (this.updates && mayName(term, 'pg_settings')) this.recordState('set');
     if (verb === 'do' && this.head.length > 1) this.readBlock(term, previous, text());
     this.readStatementName(term, previous, text);
 
@@ -97,24 +96,25 @@ class StatementScan {
       this.depth++;
     } else if (term === ')' && this.openSetConfigs.at(-1) === --this.depth) {
       this.openSetConfigs.pop();
-      if (previous !== 'true' || this.beforePrevious !== ',') this.leave('set_config');
+      if (previous !== 'true' || this.beforePrevious !== ',') this.recordState('set_config');
     }
     this.beforePrevious = previous;
   }
 
   end(): void {
     const [verb, second = '', third] = this.head;
-    if (verb === 'set' && (!LASTS_ONE_TRANSACTION.has(second) || third === '.')) this.leave('set');
-    if (verb === 'prepare' && !(second === 'transaction' && this.head.length === 3)) this.leave('prepare');
-    if (verb === 'listen') this.leave('listen');
-    if (verb === 'load') this.leave('unsure');
+    if (verb === 'set' && (!LASTS_ONE_TRANSACTION.has(second) || third === '.')) this.recordState('set');
+    if (verb === 'prepare' && !(second === 'transaction' && this.head.length === 3))
+      this.recordState('prepare');
+    if (verb === 'listen') this.recordState('listen');
+    if (verb === 'load') this.recordState('unsure');
     if ((verb === 'discard' || verb === 'deallocate') && this.head.includes('all'))
       this.effects.deallocatesAll = true;
   }
 
   private readBlock(term: Term, previous: Term | undefined, text: string): void {
     const otherLanguage = previous === 'language' && !/^["']?plpgsql["']?$/i.test(text);
-    if (otherLanguage || (term !== 'language' && SUSPECT_IN_BLOCK.test(text))) this.leave('unsure');
+    if (otherLanguage || (term !== 'language' && STATE_IN_BLOCK.test(text))) this.recordState('unsure');
   }
 
   private readStatementName(term: Term, previous: Term | undefined, text: () => string): void {
@@ -129,13 +129,13 @@ class StatementScan {
     this.effects.named.push({ name, runs });
   }
 
-  private leave(state: StateKind | undefined): void {
+  private recordState(state: StateKind | undefined): void {
     if (state === 'unsure') this.effects.state = state;
     else this.effects.state ??= state;
   }
 }
 
-/** Other characters may be single bytes of a longer one, and the server leaves those alone. */
+/** Folds only ASCII letters, as the server does: other characters may be single bytes of a multibyte one. */
 function foldAscii(name: string): string {
   return name.replace(/[A-Z]+/g, (letters) => letters.toLowerCase());
 }

@@ -1,6 +1,5 @@
-// What SQL shows of the settings that it returns to their defaults, and of those that change how later SQL is read.
-import { STRING, termOf, type Term } from './terms.js';
-import { Tokenizer, type ScanOptions } from './tokenizer.js';
+// Finds the settings that SQL resets to their defaults, and changes to settings that affect how later SQL is read.
+import { STRING, termOf, Tokenizer, type ScanOptions, type Term } from './tokenizer.js';
 
 /** The names that stand for RESET ALL and DISCARD ALL. No setting has a space in its name. */
 export const RESET_ALL = 'reset all';
@@ -8,12 +7,12 @@ export const DISCARD_ALL = 'discard all';
 
 /** A statement that returns settings to their defaults. */
 export interface Reset {
-  /** In lower case. */
+  /** The setting's name, in lower case. */
   name: string;
   local: boolean;
-  /** The offset after its last token. */
+  /** The offset after the statement's last token. */
   end: number;
-  /** How many SET and RESET statements come before it. */
+  /** How many SET and RESET statements come before this one. */
   ordinal: number;
 }
 
@@ -22,15 +21,15 @@ export interface SettingChanges {
   /** The names reset by set_config or in a DO block, where no statement can be put after the reset. */
   nestedResets: string[];
   isOneStatement: boolean;
-  /** It may change the value that a literal stands for, as TimeZone does. */
+  /** The SQL may change the value that a literal stands for, as setting TimeZone does. */
   altersLiterals: boolean;
-  /** It may change the characters that a text stands for, as standard_conforming_strings does. */
+  /** The SQL may change how later text is lexed, as setting standard_conforming_strings does. */
   altersLexing: boolean;
 }
 
-const SUSPECT = /(?:^|[;/\n])[^\S\n]*set\b|reset|discard|set_config|\bdo\b|pg_settings/i;
-const OF_LEXING = /^(?:standard_conforming_strings|client_encoding)$/;
-const OF_LITERALS =
+const PREFILTER = /(?:^|[;/\n])[^\S\n]*set\b|reset|discard|set_config|\bdo\b|pg_settings/i;
+const LEXING_SETTINGS = /^(?:standard_conforming_strings|client_encoding)$/;
+const LITERAL_SETTINGS =
   /^(?:datestyle|intervalstyle|timezone\w*|lc_monetary|array_nulls|xmloption|transform_null_equals)$/;
 
 const SPELLINGS: [string, string][] = [
@@ -43,12 +42,12 @@ const SPELLINGS: [string, string][] = [
 const STARTS_IN_BLOCK = /(?<=[;'$]|\b(?:begin|then|else|loop))\s*((?:re)?set\s[^;'$]{1,200})/gi;
 const SET_CONFIG = /\bset_config"?\s*\(\s*(?:'+([\w.]+)'+(?:::text)?\s*,\s*(null\b)?)?/gi;
 
-/** Enough words for the longest SET ... TO DEFAULT. */
+/** Sixteen terms cover the longest SET ... TO DEFAULT. */
 const HEAD_TERMS = 16;
 
-/** Undefined if it shows none. */
+/** Returns undefined if the SQL shows no such change. */
 export function settingChangesOf(sql: string, options: ScanOptions): SettingChanges | undefined {
-  if (!SUSPECT.test(sql)) return undefined;
+  if (!PREFILTER.test(sql)) return undefined;
   const changes: SettingChanges = {
     resets: [],
     nestedResets: [],
@@ -56,16 +55,16 @@ export function settingChangesOf(sql: string, options: ScanOptions): SettingChan
     altersLiterals: false,
     altersLexing: false,
   };
-  const touch = (name: string): void => {
-    changes.altersLexing ||= OF_LEXING.test(name);
-    changes.altersLiterals ||= changes.altersLexing || OF_LITERALS.test(name);
+  const recordChange = (name: string): void => {
+    changes.altersLexing ||= LEXING_SETTINGS.test(name);
+    changes.altersLiterals ||= changes.altersLexing || LITERAL_SETTINGS.test(name);
   };
   let [count, ordinal] = [0, 0];
   for (const { head, start, end, callsSetConfig } of statementsOf(sql, options)) {
     changes.isOneStatement = ++count === 1;
     const [verb] = head;
     const change = changeOf(head.join(' '));
-    if (change) touch(change.name);
+    if (change) recordChange(change.name);
     if (change?.toDefault) changes.resets.push({ name: change.name, local: change.local, end, ordinal });
     if (verb === 'set' || verb === 'reset') ordinal++;
     if (verb === 'update' && head.some((term) => term.endsWith('pg_settings'))) changes.altersLiterals = true;
@@ -74,13 +73,13 @@ export function settingChangesOf(sql: string, options: ScanOptions): SettingChan
     const text = sql.slice(start, end);
     for (const [, name, toNull] of text.matchAll(SET_CONFIG)) {
       if (name === undefined) changes.altersLiterals = true;
-      else touch(name.toLowerCase());
+      else recordChange(name.toLowerCase());
       if (toNull) changes.nestedResets.push(name!.toLowerCase());
     }
     for (const [, inner] of verb === 'do' ? text.matchAll(STARTS_IN_BLOCK) : []) {
       const [statement] = statementsOf(inner!, options);
       const nested = changeOf(statement!.head.join(' '));
-      if (nested) touch(nested.name);
+      if (nested) recordChange(nested.name);
       if (nested?.toDefault) changes.nestedResets.push(nested.name);
     }
   }
@@ -88,16 +87,16 @@ export function settingChangesOf(sql: string, options: ScanOptions): SettingChan
   return resets.length > 0 || nestedResets.length > 0 || altersLiterals ? changes : undefined;
 }
 
-interface Statement {
+interface StatementHead {
   head: Term[];
   start: number;
   end: number;
   callsSetConfig: boolean;
 }
 
-function* statementsOf(sql: string, options: ScanOptions): Generator<Statement> {
+function* statementsOf(sql: string, options: ScanOptions): Generator<StatementHead> {
   const tokenizer = new Tokenizer(sql, options);
-  let statement: Statement | undefined;
+  let statement: StatementHead | undefined;
   for (let token = tokenizer.next(); token; token = tokenizer.next()) {
     const term = termOf(sql, token, undefined);
     if (term === ';') {

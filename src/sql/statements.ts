@@ -1,25 +1,24 @@
 import { SqlError, SqlState } from '../errors.js';
-import { Classifier, type Traits } from './classifier.js';
-import { StringMode } from './string-mode.js';
-import { termOf, type Term } from './terms.js';
-import { skipSpace, Tokenizer, type ScanOptions, type Token } from './tokenizer.js';
+import { StatementClassifier, type StatementTraits } from './classifier.js';
+import { StandardStringsTracker } from './string-mode.js';
+import { skipSpace, termOf, Tokenizer, type ScanOptions, type Term, type Token } from './tokenizer.js';
 
-export interface Statement extends Traits {
-  /** With the comments before it, which may be planner hints, and up to its last token: no semicolon. */
+export interface Statement extends StatementTraits {
+  /** The statement without its semicolon. Leading comments are included, since they may be planner hints. */
   text: string;
   /** The characters before `text`, in code points, as Postgres counts an error's position. */
   offset: number;
-  /** It has a string whose meaning depends on standard_conforming_strings or backslash_quote. */
+  /** The statement has a string whose meaning depends on standard_conforming_strings or backslash_quote. */
   hasEscapes: boolean;
 }
 
 export interface Script {
-  /** With spaces in place of `\restrict` and `\unrestrict` lines, so that positions stay true. */
+  /** The script with spaces in place of `\restrict` and `\unrestrict` lines, so that error positions stay correct. */
   text: string;
   statements: Statement[];
 }
 
-/** pg_dump writes these to keep psql from running other backslash commands, which pgfan never runs. */
+/** pg_dump writes these lines to keep psql from running other backslash commands, which pgfan never runs. */
 const RESTRICT_LINE = /\\(?:un)?restrict[ \t]+[a-zA-Z0-9]+[ \t]*(?=[\r\n]|$)/y;
 
 /** Each statement takes over 100 bytes here, so 16 MB of `a;a;a;` would otherwise take a gigabyte. */
@@ -33,7 +32,7 @@ export function splitStatements(sql: string, options: ScanOptions): Statement[] 
   return split(sql, options, false).statements;
 }
 
-/** The same for text that may have been written for psql. */
+/** Like `splitStatements`, for text that may have been written for psql. */
 export function splitScript(sql: string, options: ScanOptions): Script {
   return split(sql, options, true);
 }
@@ -41,15 +40,15 @@ export function splitScript(sql: string, options: ScanOptions): Script {
 function split(sql: string, { standardStrings }: ScanOptions, skipsRestrict: boolean): Script {
   const statements: Statement[] = [];
   const options = { standardStrings };
-  const stringMode = StringMode.of(sql, standardStrings);
+  const tracker = StandardStringsTracker.of(sql, standardStrings);
   const tokenizer = new Tokenizer(sql, options);
   const escapesIn = escapeFinder(sql);
   let blanked = '';
   let hasEscapes = false;
   let firstToken = 0;
   const codePointsBefore = codePointCounter(sql);
-  let classifier = new Classifier();
-  let nesting = new Nesting();
+  let classifier = new StatementClassifier();
+  let nesting = new StatementNesting();
   let previous: Term | undefined;
   let start = 0;
   let end = 0;
@@ -62,10 +61,10 @@ function split(sql: string, { standardStrings }: ScanOptions, skipsRestrict: boo
     start = skipSpace(sql, start);
     const traits = classifier.traits();
     statements.push({ text: sql.slice(start, end), offset: codePointsBefore(start), hasEscapes, ...traits });
-    if (stringMode) options.standardStrings = stringMode.after(sql.slice(firstToken, end), traits.control);
+    if (tracker) options.standardStrings = tracker.after(sql.slice(firstToken, end), traits.control);
     hasEscapes = false;
-    classifier = new Classifier();
-    nesting = new Nesting();
+    classifier = new StatementClassifier();
+    nesting = new StatementNesting();
   };
 
   for (let token = tokenizer.next(); token; token = tokenizer.next()) {
@@ -95,7 +94,10 @@ function isRestrictLine(sql: string, at: number): boolean {
   return RESTRICT_LINE.test(sql);
 }
 
-/** Judges strings in rising order, reading the text once. A U&'' string is refused when the setting is off. */
+/**
+ * Returns a test for `hasEscapes`, which must be given tokens in order. A U&'' string counts, since Postgres
+ * refuses it when standard_conforming_strings is off.
+ */
 function escapeFinder(sql: string): (token: Token) => boolean {
   let backslash = sql.indexOf('\\');
   return ({ start, end }) => {
@@ -107,12 +109,12 @@ function escapeFinder(sql: string): (token: Token) => boolean {
   };
 }
 
-/** The two places where a semicolon ends no statement: parentheses, and BEGIN ATOMIC ... END. */
-class Nesting {
+/** Tracks the two constructs in which a semicolon ends no statement: parentheses, and BEGIN ATOMIC ... END. */
+class StatementNesting {
   parentheses = 0;
   private bodies = 0;
   /** The statement being read inside a body. */
-  private inner: Classifier | undefined;
+  private inner: StatementClassifier | undefined;
 
   get isOpen(): boolean {
     return this.parentheses > 0 || this.bodies > 0;
@@ -125,9 +127,9 @@ class Nesting {
 
     if (previous === 'begin' && term === 'atomic' && (this.inner?.createsRoutine ?? true)) {
       this.bodies++;
-      this.inner = new Classifier();
+      this.inner = new StatementClassifier();
     } else if (term === ';') {
-      this.inner = new Classifier();
+      this.inner = new StatementClassifier();
     } else if (term === 'end' && this.inner?.isEmpty) {
       // Only a body's own END can stand where a statement would start, so CASE needs no counting.
       this.bodies--;

@@ -1,5 +1,5 @@
 // Follows standard_conforming_strings through a script, since it decides where later strings end.
-import type { Control } from './classifier.js';
+import type { TransactionControl } from './classifier.js';
 
 const NAME = /standard_conforming_strings/i;
 const COMMENT = /--.*|\/\*[^]*?\*\//g;
@@ -10,39 +10,39 @@ const SET_CONFIG = /\bset_config\s*\(\s*'standard_conforming_strings'\s*,\s*'(\w
 /** How much is read of a SET, a RESET or a savepoint command. */
 const HEAD_CHARACTERS = 2000;
 
-/** Reads a Boolean setting's value. Undefined if it is none. */
+/** Parses a Boolean setting's value as Postgres does, or returns undefined. */
 export function parseBoolean(value: string): boolean | undefined {
   if (/^(?:on|1|t|tr|tru|true|y|ye|yes)$/i.test(value)) return true;
   return /^(?:off?|0|f|fa|fal|fals|false|no?)$/i.test(value) ? false : undefined;
 }
 
-interface Values {
+interface ScopedValues {
   current: boolean;
-  /** What a COMMIT leaves, which is not what SET LOCAL gave. */
+  /** The value that remains after COMMIT, which excludes SET LOCAL. */
   session: boolean;
 }
 
 /**
- * Only the text is read, so a change made inside a function is missed. The server reads each statement by the true
- * setting, and refuses one that was cut in the wrong place.
+ * The tracker reads only the text, so it misses a change made inside a function. The server reads each statement
+ * by the true setting, and refuses one that was split in the wrong place.
  */
-export class StringMode {
-  private values: Values;
+export class StandardStringsTracker {
+  private values: ScopedValues;
   private committed: boolean;
-  private savepoints: { name: string; values: Values }[] = [];
+  private savepoints: { name: string; values: ScopedValues }[] = [];
 
   constructor(private readonly initial: boolean) {
     this.values = { current: initial, session: initial };
     this.committed = initial;
   }
 
-  /** Undefined where the script never names the setting. */
-  static of(sql: string, initial: boolean): StringMode | undefined {
-    return NAME.test(sql) ? new StringMode(initial) : undefined;
+  /** Returns undefined if the script never names the setting. */
+  static of(sql: string, initial: boolean): StandardStringsTracker | undefined {
+    return NAME.test(sql) ? new StandardStringsTracker(initial) : undefined;
   }
 
-  /** The setting once `text` has run. It starts at the statement's first token. */
-  after(text: string, control: Control | undefined): boolean {
+  /** Returns the setting's value after the statement `text`, which must start at its first token. */
+  after(text: string, control: TransactionControl | undefined): boolean {
     if (control === 'commit') this.endTransaction(this.values.session);
     else if (control === 'rollback') this.endTransaction(this.committed);
     else if (control === 'begin') this.committed = this.values.session;

@@ -1,4 +1,4 @@
-// Cuts SQL where Postgres's lexer does, except that an operator comes one character at a time.
+// Splits SQL into tokens as Postgres's lexer does, except that an operator comes one character at a time.
 
 export type TokenKind =
   | 'word'
@@ -71,7 +71,7 @@ export class Tokenizer {
     }
   }
 
-  /** Goes on at `index`, past text that is not SQL. */
+  /** Continues at `index`, skipping text that is not SQL. */
   skipTo(index: number): void {
     this.position = index;
   }
@@ -202,7 +202,10 @@ function endOfString(sql: string, quote: number, backslashEscapes: boolean): num
   return NEVER_CLOSED;
 }
 
-/** A string goes on, by the same rules, at a doubled quote or at one that starts a later line. */
+/**
+ * A string continues, under the same escaping rules, after a doubled quote or at a quote that starts a later
+ * line.
+ */
 function findReopeningQuote(sql: string, start: number): number | undefined {
   let crossedLine = false;
   let at = start;
@@ -217,4 +220,40 @@ function findReopeningQuote(sql: string, start: number): number | undefined {
       return code === QUOTE && (crossedLine || at === start) ? at : undefined;
     }
   }
+}
+
+/**
+ * A token as a short string to compare: a keyword in lower case, a symbol as itself, a name that cannot be a
+ * keyword behind a double quote, and any other token as one of the constants below.
+ */
+export type Term = string;
+
+export const STRING: Term = '<string>';
+/** U&"...", which is left undecoded and so may spell any name. */
+export const UNICODE_NAME: Term = '<unicode name>';
+const OTHER: Term = '<other>';
+
+export function termOf(sql: string, { kind, start, end }: Token, previous: Term | undefined): Term {
+  switch (kind) {
+    case 'word': {
+      const word = sql.slice(start, end).toLowerCase();
+      // After a dot or AS, even a reserved word is a name: `t.end`, `1 AS into`.
+      return previous === '.' || previous === 'as' ? `"${word}` : word;
+    }
+    case 'quotedName':
+      return sql.slice(start, end - 1).toLowerCase();
+    case 'symbol':
+      return sql.charAt(start);
+    case 'string':
+      return STRING;
+    case 'unicodeName':
+      return UNICODE_NAME;
+    default:
+      return OTHER;
+  }
+}
+
+/** Whether `term` may be the name of a setting or option, which Postgres takes quoted or not. */
+export function mayName(term: Term | undefined, name: string): boolean {
+  return term === name || term === `"${name}` || term === UNICODE_NAME;
 }

@@ -59,7 +59,7 @@ export function numberEnd(source: DataView, start: number, end: number): number 
   return digitsEnd(source, sign === Ascii.plus || sign === Ascii.minus ? at + 1 : at, end);
 }
 
-/** There must be at least one digit. */
+/** Returns where the digits at `start` end, or NO_MATCH if there are none. */
 function digitsEnd(source: DataView, start: number, end: number): number {
   let at = start;
   for (; at < end; at++) {

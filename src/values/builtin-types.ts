@@ -1,4 +1,4 @@
-/** Every type whose OID is the same in all databases of Postgres 13 to 18. Its array is named `_name`. */
+/** Every type whose OID is the same in all databases of Postgres 13 to 18. A type's array type is named `_name`. */
 export const BUILTIN_TYPES: readonly (readonly [name: string, oid: number, arrayOid?: number])[] = [
   ['bool', 16, 1000],
   ['bytea', 17, 1001],

@@ -4,7 +4,7 @@ const LARGEST_CHUNK_BYTES = 64 * 1024;
 const NO_BYTES = Buffer.alloc(0);
 const NO_VIEW = new DataView(new ArrayBuffer(0));
 
-/** Below this, a loop beats the call into native code. */
+/** Below this size, a loop is faster than the call into native code. */
 const NATIVE_COPY_BYTES = 48;
 
 /** Writes `source[start..end)`, one value as Postgres sent it, as JSON, CSV or COPY text. */
@@ -31,7 +31,7 @@ export class ByteWriter {
     return this.sealedBytes + this.at - this.chunkStart;
   }
 
-  /** Makes room for `count` bytes at `at`. It may replace `bytes`, `view` and `at`. */
+  /** Makes room for `count` bytes at `at`. The call may replace `bytes`, `view` and `at`. */
   reserve(count: number): void {
     if (this.at + count > this.bytes.length) this.startChunk(count);
   }
@@ -59,7 +59,7 @@ export class ByteWriter {
     this.at += this.bytes.write(text, this.at);
   }
 
-  /** Hands over what was written. Later writes never touch those bytes. */
+  /** Returns and forgets what was written. Later writes never touch those bytes. */
   take(): Buffer[] {
     this.seal();
     const chunks = this.sealed;
@@ -82,4 +82,17 @@ export class ByteWriter {
     this.at = this.chunkStart = 0;
     this.nextChunkBytes = Math.min(this.nextChunkBytes * 2, LARGEST_CHUNK_BYTES);
   }
+}
+
+const HEX_PIECE_BYTES = 16 * 1024;
+
+/** Writes binary data as `opening` and then hexadecimal digits, which is the form of a bytea. */
+export function hexWriter(opening: string): ValueWriter {
+  const openingBytes = Buffer.from(opening);
+  return (out, source, start, end) => {
+    out.copy(openingBytes);
+    for (let from = start; from < end; from += HEX_PIECE_BYTES) {
+      out.text(source.toString('hex', from, Math.min(end, from + HEX_PIECE_BYTES)));
+    }
+  };
 }

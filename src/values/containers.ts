@@ -1,17 +1,17 @@
-// Writers for values that have parts. Each checks the whole value before it writes any of it,
-// so that one which does not fit can still come out as a string.
+// JSON writers for arrays, vectors and hstore. Each validates the whole value before writing any of it, so that a
+// malformed value can still be written as a string.
 import { Ascii, literalEnd, NO_MATCH } from './ascii.js';
 import type { ByteWriter, ValueWriter } from './byte-writer.js';
 import { writeEscaped, writeJsonString } from './json-string.js';
 
-/** Postgres's own limit. */
+/** Postgres's limit on an array's dimensions (MAXDIM). */
 const MAX_DIMENSIONS = 6;
 
 const NULL = Buffer.from('null');
 
-/** For text such as `[0:1]={{1,NULL},{"a b",c}}`. The bounds are dropped. */
+/** Returns a writer for array text such as `[0:1]={{1,NULL},{"a b",c}}`. The bounds are dropped. */
 export function arrayWriter(writeElement: ValueWriter, delimiter: number): ValueWriter {
-  // A type may declare any delimiter, but with this one its arrays cannot be read.
+  // A type may declare any delimiter, but an array delimited by "{" cannot be parsed.
   if (delimiter === Ascii.openBrace) return writeJsonString;
   return (out, source, start, end) => {
     let at = boundsEnd(source, start, end);
@@ -38,7 +38,7 @@ export function arrayWriter(writeElement: ValueWriter, delimiter: number): Value
   };
 }
 
-/** For text such as `1 2 3`. */
+/** Returns a writer for int2vector or oidvector text, such as `1 2 3`. */
 export function vectorWriter(writeElement: ValueWriter): ValueWriter {
   return (out, source, start, end) => {
     for (let at = start; at < end; at++) {
@@ -58,7 +58,7 @@ export function vectorWriter(writeElement: ValueWriter): ValueWriter {
   };
 }
 
-/** For text such as `"a"=>"1", "b"=>NULL`, which to_json makes an object. */
+/** Writes hstore text as an object, as to_json does. */
 export function writeHstore(out: ByteWriter, source: Buffer, start: number, end: number): void {
   if (!isHstore(source, start, end)) return writeJsonString(out, source, start, end);
   out.byte(Ascii.openBrace);

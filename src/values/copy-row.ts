@@ -1,4 +1,4 @@
-// The output of COPY TO STDOUT, dressed as a result with one column.
+// Presents the output of COPY TO STDOUT as a result with one column.
 import { Ascii } from './ascii.js';
 import type { Column } from './row-encoder.js';
 import { builtinType } from './types.js';
@@ -6,7 +6,7 @@ import { builtinType } from './types.js';
 const BYTEA_OID = 17;
 const TEXT_OID = 25;
 
-/** A field count and one length. */
+/** The header of a one-column DataRow is the field count and one length. */
 const ROW_HEADER_BYTES = 6;
 
 export function copyColumn(binary: boolean): Column {

@@ -1,8 +1,7 @@
 // DataRow bytes to lines for COPY FROM, and the column types that can take them in another database.
 import { Ascii } from './ascii.js';
-import { ByteWriter, type ValueWriter } from './byte-writer.js';
+import { ByteWriter, hexWriter, type ValueWriter } from './byte-writer.js';
 import { LineEncoder, type LineFormat } from './delimited.js';
-import { hexWriter } from './hex.js';
 import type { Column } from './row-encoder.js';
 import { builtinType, type PgType } from './types.js';
 
@@ -38,7 +37,10 @@ function portableScalar(type: PgType): string {
   return name && !NOT_PORTABLE.test(name) ? name : 'text';
 }
 
-/** `lead` is the text of every line's first field. `onOtherDateStyle` hears of a date that could be misread. */
+/**
+ * `lead` is the text of every line's first field. `onOtherDateStyle` is called for a date that is not in ISO
+ * style.
+ */
 export function copyEncoder(
   columns: Column[],
   lead: string,
@@ -47,7 +49,7 @@ export function copyEncoder(
   const writers = columns.map((column): ValueWriter => {
     if (!HOLDS_DATES.test(portableType(column))) return column.binary ? writeHex : writeCopyText;
     const isArray = column.type.kind === 'array';
-    // The values are checked, since a server reports a new DateStyle late, and a local one never.
+    // The values are checked, since a server reports a new DateStyle late, and never reports one set by SET LOCAL.
     return (out, source, start, end) => {
       if (!startsWithYear(source, isArray ? afterBounds(source, start, end) : start, end))
         onOtherDateStyle(column);

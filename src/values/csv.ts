@@ -1,8 +1,7 @@
 // DataRow bytes to RFC 4180 lines.
 import { Ascii, byteSet } from './ascii.js';
-import { ByteWriter, type ValueWriter } from './byte-writer.js';
+import { ByteWriter, hexWriter, type ValueWriter } from './byte-writer.js';
 import { LineEncoder, type LineFormat } from './delimited.js';
-import { hexWriter } from './hex.js';
 import { sequenceLength } from './json-string.js';
 import type { Column } from './row-encoder.js';
 import type { PgType } from './types.js';
@@ -43,7 +42,7 @@ function field(text: string, escapeFormulas: boolean): Buffer {
 }
 
 function writeField(out: ByteWriter, source: Buffer, start: number, end: number, guard: boolean): void {
-  // Bare, the empty string would be NULL, and `\.` on a line of its own would end a COPY.
+  // Unquoted, the empty string would be NULL, and `\.` on a line of its own would end a COPY.
   const isEndMarker =
     end - start === 2 && source[start] === Ascii.backslash && source[start + 1] === Ascii.dot;
   let quoted = Number(start === end || isEndMarker);

@@ -4,7 +4,7 @@ import { Ascii, byteSet, literalEnd, NO_MATCH, numberEnd } from './ascii.js';
 import type { ByteWriter } from './byte-writer.js';
 import { isPlainWord, sequenceLength, viewOf, writeJsonString } from './json-string.js';
 
-/** Far deeper than Postgres's own stack lets json nest. */
+/** The limit is far deeper than Postgres's own stack lets json nest. */
 const MAX_DEPTH = 1024 * 1024;
 
 /** The closing bracket of each open array or object. */

@@ -1,4 +1,4 @@
-// Bytes to the inside of a JSON string, equal to JSON.stringify(bytes.toString()) without making the string.
+// Escapes bytes for a JSON string. The result equals JSON.stringify(bytes.toString()), but no string is made.
 import type { ByteWriter } from './byte-writer.js';
 
 const QUOTE = 0x22;

@@ -7,8 +7,8 @@ export class ExactNumber {
   constructor(readonly text: string) {}
 }
 
-/** Where a value stands in a request. A key's name is not enough: a target may be called "params". */
-type Place = 'request' | 'targets' | 'target' | 'statements' | 'statement' | 'params' | 'elsewhere';
+/** Where a value is in a request. A key's name is not enough to tell, since a target may be called "params". */
+type RequestPart = 'request' | 'targets' | 'target' | 'statements' | 'statement' | 'params' | 'elsewhere';
 
 const BYTE_ORDER_MARK = '\ufeff';
 const NUMBER = /-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?/y;
@@ -19,10 +19,10 @@ const ESCAPE = /\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})/y;
  * Each level of nesting takes stack, so `maxDepth` should not be over a thousand or so.
  */
 export function parseJson(text: string, options: { maxDepth: number }): unknown {
-  return new Parser(text.startsWith(BYTE_ORDER_MARK) ? text.slice(1) : text, options.maxDepth).document();
+  return new JsonParser(text.startsWith(BYTE_ORDER_MARK) ? text.slice(1) : text, options.maxDepth).document();
 }
 
-function placeOfMember(parent: Place, key: string): Place {
+function partOfMember(parent: RequestPart, key: string): RequestPart {
   if (parent === 'params') return 'params';
   if (parent === 'targets') return 'target';
   const holdsSql = parent === 'request' || parent === 'target';
@@ -31,12 +31,12 @@ function placeOfMember(parent: Place, key: string): Place {
   return key === 'perTarget' && parent === 'request' ? 'targets' : 'elsewhere';
 }
 
-function placeOfItem(parent: Place): Place {
+function partOfItem(parent: RequestPart): RequestPart {
   if (parent === 'params') return 'params';
   return parent === 'statements' ? 'statement' : 'elsewhere';
 }
 
-class Parser {
+class JsonParser {
   private at = 0;
 
   constructor(
@@ -51,19 +51,19 @@ class Parser {
     return value;
   }
 
-  private value(place: Place, depth: number): unknown {
+  private value(part: RequestPart, depth: number): unknown {
     const first = this.peek();
     if (first === Ascii.quote) return this.string();
-    if (first === Ascii.openBrace) return this.object(place, depth + 1);
-    if (first === Ascii.openBracket) return this.array(placeOfItem(place), depth + 1);
-    if (first === Ascii.minus || (first >= Ascii.zero && first <= Ascii.nine)) return this.number(place);
+    if (first === Ascii.openBrace) return this.object(part, depth + 1);
+    if (first === Ascii.openBracket) return this.array(partOfItem(part), depth + 1);
+    if (first === Ascii.minus || (first >= Ascii.zero && first <= Ascii.nine)) return this.number(part);
     if (this.takeWord('true')) return true;
     if (this.takeWord('false')) return false;
     if (this.takeWord('null')) return null;
     throw this.expected('a value');
   }
 
-  private object(place: Place, depth: number): Record<string, unknown> {
+  private object(part: RequestPart, depth: number): Record<string, unknown> {
     this.open(depth);
     const object: Record<string, unknown> = {};
     if (this.take(Ascii.closeBrace)) return object;
@@ -71,7 +71,7 @@ class Parser {
       if (this.peek() !== Ascii.quote) throw this.expected('a key in double quotes');
       const key = this.string();
       if (!this.take(Ascii.colon)) throw this.expected('":" after the key');
-      const value = this.value(placeOfMember(place, key), depth);
+      const value = this.value(partOfMember(part, key), depth);
       if (key === '__proto__') {
         Object.defineProperty(object, key, { value, enumerable: true, writable: true, configurable: true });
       } else {
@@ -82,11 +82,11 @@ class Parser {
     return object;
   }
 
-  private array(itemPlace: Place, depth: number): unknown[] {
+  private array(itemPart: RequestPart, depth: number): unknown[] {
     this.open(depth);
     const items: unknown[] = [];
     if (this.take(Ascii.closeBracket)) return items;
-    do items.push(this.value(itemPlace, depth));
+    do items.push(this.value(itemPart, depth));
     while (this.take(Ascii.comma));
     if (!this.take(Ascii.closeBracket)) throw this.expected('"," or "]"');
     return items;
@@ -97,7 +97,7 @@ class Parser {
     this.at++;
   }
 
-  private number(place: Place): number | ExactNumber {
+  private number(part: RequestPart): number | ExactNumber {
     const start = this.at;
     NUMBER.lastIndex = start;
     if (!NUMBER.test(this.text)) {
@@ -106,7 +106,7 @@ class Parser {
     }
     this.at = NUMBER.lastIndex;
     const spelling = this.text.slice(start, this.at);
-    return place === 'params' ? new ExactNumber(spelling) : Number(spelling);
+    return part === 'params' ? new ExactNumber(spelling) : Number(spelling);
   }
 
   private string(): string {

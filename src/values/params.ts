@@ -1,12 +1,12 @@
-// Values from a request to the text that Bind carries.
+// Converts a request's parameter values to the text that Bind carries.
 import { SqlError, SqlState } from '../errors.js';
 import { ExactNumber } from './json-text.js';
 import type { PgType } from './types.js';
 
-type Scalar = boolean | string | number | bigint | ExactNumber;
-type Structure = Param[] | { [key: string]: Param };
+type ScalarParam = boolean | string | number | bigint | ExactNumber;
+type StructuredParam = Param[] | { [key: string]: Param };
 
-export type Param = null | Scalar | Structure;
+export type Param = null | ScalarParam | StructuredParam;
 
 /** Under the `u` flag a whole pair is one character, so only a lone half matches. */
 const LONE_SURROGATE = /\p{Surrogate}/u;
@@ -35,11 +35,11 @@ export function encodeParam(param: Param, type: PgType | undefined, position: nu
   return text;
 }
 
-function isStructure(param: Param): param is Structure {
+function isStructure(param: Param): param is StructuredParam {
   return typeof param === 'object' && param !== null && !(param instanceof ExactNumber);
 }
 
-function textOf(param: Scalar | Structure, type: PgType | undefined): string {
+function textOf(param: ScalarParam | StructuredParam, type: PgType | undefined): string {
   if (!isStructure(param)) return scalarText(param);
   if (Array.isArray(param)) {
     if (type?.kind === 'array') return arrayLiteral(param, type.element, type.delimiter);
@@ -53,7 +53,7 @@ function textOf(param: Scalar | Structure, type: PgType | undefined): string {
   return jsonText(param);
 }
 
-function scalarText(param: Scalar): string {
+function scalarText(param: ScalarParam): string {
   if (param instanceof ExactNumber) return param.text;
   return Object.is(param, -0) ? '-0' : String(param);
 }

@@ -1,16 +1,25 @@
 // DataRow bytes to JSON bytes.
 import { protocolViolation } from '../errors.js';
 import { Ascii, NO_MATCH } from './ascii.js';
-import type { ByteWriter } from './byte-writer.js';
-import { viewOf } from './json-string.js';
-import { MAX_GROWTH, putBool, putNull, putNumber, putPlainText, putTimestamp } from './scalars.js';
+import { hexWriter, type ByteWriter, type ValueWriter } from './byte-writer.js';
+import { arrayWriter, vectorWriter, writeHstore } from './containers.js';
+import { writeEmbeddedJson } from './embedded-json.js';
+import { viewOf, writeJsonString } from './json-string.js';
+import {
+  MAX_GROWTH,
+  putBool,
+  putNull,
+  putNumber,
+  putPlainText,
+  putTimestamp,
+  type PutScalar,
+} from './scalars.js';
 import type { PgType } from './types.js';
-import { type Encoding, encodingOf, HEX, TEXT } from './encodings.js';
 
 export interface Column {
   name: string;
   type: PgType;
-  /** From a binary cursor or a binary COPY. */
+  /** Whether the values are in binary format, as from a binary cursor or a binary COPY. */
   binary: boolean;
   /** The type's modifier and length, as in a RowDescription. */
   typmod?: number;
@@ -24,13 +33,13 @@ export interface ValueFormat {
 }
 
 /** What comes before a value, such as `,` or `{"name":`, as words of four bytes. */
-interface Prefix {
+interface ValuePrefix {
   words: number[];
   length: number;
 }
 
-interface Field extends Encoding {
-  prefix: Prefix;
+interface FieldEncoding extends JsonEncoding {
+  prefix: ValuePrefix;
 }
 
 const NULL_LENGTH = -1;
@@ -38,7 +47,7 @@ const BEFORE_FIRST_ITEM = prefixOf('[');
 const BEFORE_NEXT_ITEM = prefixOf(',');
 
 export class RowEncoder {
-  private readonly fields: Field[];
+  private readonly fields: FieldEncoding[];
   private readonly closer: number;
 
   constructor(columns: Column[], format: ValueFormat, session: { isoDates: boolean }) {
@@ -46,8 +55,8 @@ export class RowEncoder {
     const options = { bareBigNumbers: format.bigNumbers === 'number', isoDates: session.isoDates };
     this.closer = names ? Ascii.closeBrace : Ascii.closeBracket;
     this.fields = columns.map(({ type, binary }, index) => {
-      const { shortcut, write } = binary ? HEX : format.values === 'text' ? TEXT : encodingOf(type, options);
-      return { shortcut, write, prefix: prefixAt(index, names?.[index]) };
+      const { fastPath, write } = binary ? HEX : format.values === 'text' ? TEXT : encodingOf(type, options);
+      return { fastPath, write, prefix: prefixAt(index, names?.[index]) };
     });
   }
 
@@ -64,7 +73,7 @@ export class RowEncoder {
 
     let from = start + 2;
     for (let index = 0; index < fields.length; index++) {
-      const { prefix, shortcut, write } = fields[index]!;
+      const { prefix, fastPath, write } = fields[index]!;
       const length = source.getInt32(from);
       from += 4;
       out.reserve(prefix.length + length + MAX_GROWTH);
@@ -78,10 +87,10 @@ export class RowEncoder {
       // Calls by name are inlined, while `write` differs from column to column and is not.
       const stop = from + length;
       let next = NO_MATCH;
-      if (shortcut === 'text') next = putPlainText(source, from, stop, view, at);
-      else if (shortcut === 'number') next = putNumber(source, from, stop, view, at);
-      else if (shortcut === 'timestamp') next = putTimestamp(source, from, stop, view, at);
-      else if (shortcut === 'bool') next = putBool(source, from, stop, view, at);
+      if (fastPath === 'text') next = putPlainText(source, from, stop, view, at);
+      else if (fastPath === 'number') next = putNumber(source, from, stop, view, at);
+      else if (fastPath === 'timestamp') next = putTimestamp(source, from, stop, view, at);
+      else if (fastPath === 'bool') next = putBool(source, from, stop, view, at);
       out.at = next === NO_MATCH ? at : next;
       if (next === NO_MATCH) write(out, bytes, from, stop);
       from = stop;
@@ -106,19 +115,19 @@ export function checkRow(view: DataView, start: number, end: number, columnCount
   if (fieldsLeft > 0 || at !== end) throw protocolViolation("a row's fields do not add up to its length");
 }
 
-/** It may put up to three bytes too many, past the position that it returns. */
-function putPrefix({ words, length }: Prefix, target: DataView, at: number): number {
+/** Writes the prefix in whole words, so up to three bytes past the returned position are overwritten. */
+function putPrefix({ words, length }: ValuePrefix, target: DataView, at: number): number {
   target.setInt32(at, words[0]!, true);
   for (let offset = 4; offset < length; offset += 4) target.setInt32(at + offset, words[offset >> 2]!, true);
   return at + length;
 }
 
-function prefixAt(index: number, key: string | undefined): Prefix {
+function prefixAt(index: number, key: string | undefined): ValuePrefix {
   if (key === undefined) return index === 0 ? BEFORE_FIRST_ITEM : BEFORE_NEXT_ITEM;
   return prefixOf(`${index === 0 ? '{' : ','}${JSON.stringify(key)}:`);
 }
 
-function prefixOf(text: string): Prefix {
+function prefixOf(text: string): ValuePrefix {
   const padded = Buffer.from(`${text}   `);
   const length = padded.length - 3;
   const words: number[] = [];
@@ -136,4 +145,60 @@ export function uniqueNames(columns: { name: string }[]): string[] {
     lastSuffixes.set(name, suffix);
     return suffix === 1 ? name : `${name}_${suffix}`;
   });
+}
+
+interface JsonEncoding {
+  /** Names the function of scalars.ts that writes the usual values faster, with the same result as `write`. */
+  fastPath: 'text' | 'number' | 'timestamp' | 'bool' | 'none';
+  /** Writes any value of the type. A value that is malformed for its type becomes a string. */
+  write: ValueWriter;
+}
+
+const TEXT: JsonEncoding = { fastPath: 'text', write: writeJsonString };
+const HEX: JsonEncoding = { fastPath: 'none', write: writeHex };
+const BOOL: JsonEncoding = { fastPath: 'bool', write: orString(putBool) };
+const NUMBER: JsonEncoding = { fastPath: 'number', write: orString(putNumber) };
+const TIMESTAMP: JsonEncoding = { fastPath: 'timestamp', write: orString(putTimestamp) };
+
+const writeOpenHexString = hexWriter('"\\\\x');
+
+function encodingOf(type: PgType, options: { bareBigNumbers: boolean; isoDates: boolean }): JsonEncoding {
+  switch (type.kind) {
+    case 'text':
+      return TEXT;
+    case 'bool':
+      return BOOL;
+    case 'number':
+      return NUMBER;
+    case 'bigNumber':
+      return options.bareBigNumbers ? NUMBER : TEXT;
+    case 'timestamp':
+      return options.isoDates ? TIMESTAMP : TEXT;
+    case 'json':
+      return { fastPath: 'none', write: writeEmbeddedJson };
+    case 'hstore':
+      return { fastPath: 'none', write: writeHstore };
+    case 'array':
+      return {
+        fastPath: 'none',
+        write: arrayWriter(encodingOf(type.element, options).write, type.delimiter.charCodeAt(0)),
+      };
+    case 'vector':
+      return { fastPath: 'none', write: vectorWriter(encodingOf(type.element, options).write) };
+  }
+}
+
+function orString(put: PutScalar): ValueWriter {
+  return (out, source, start, end) => {
+    out.reserve(end - start + MAX_GROWTH);
+    const at = put(viewOf(source), start, end, out.view, out.at);
+    if (at === NO_MATCH) writeJsonString(out, source, start, end);
+    else out.at = at;
+  };
+}
+
+/** Writes binary data as a JSON string in bytea's hex format. */
+function writeHex(out: ByteWriter, source: Buffer, start: number, end: number): void {
+  writeOpenHexString(out, source, start, end);
+  out.byte(Ascii.quote);
 }

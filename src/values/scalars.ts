@@ -1,17 +1,24 @@
-// The values that most rows are made of, in one pass and mostly four bytes at a time.
+// Fast JSON writers for the most common types. Each makes one pass, mostly four bytes at a time.
 import { Ascii, NO_MATCH, numberEnd } from './ascii.js';
 import { isPlainWord } from './json-string.js';
 
 /**
- * Puts `source[start..end)` into `target` at `at` as JSON, and returns where it ends there. NO_MATCH means
- * that it does not fit, and what was put counts for nothing. It needs room for the text plus MAX_GROWTH.
+ * Writes `source[start..end)` as JSON into `target` at `at`, and returns where the JSON ends. NO_MATCH means
+ * that the value needs the slow path, and that the bytes written must be ignored. `target` needs room for the
+ * text plus MAX_GROWTH.
  */
-export type Put = (source: DataView, start: number, end: number, target: DataView, at: number) => number;
+export type PutScalar = (
+  source: DataView,
+  start: number,
+  end: number,
+  target: DataView,
+  at: number,
+) => number;
 
-/** More than any value gains: at most two quotes and a zone's `:00`. */
+/** An upper bound on what a value gains as JSON: at most two quotes and a zone's `:00`. */
 export const MAX_GROWTH = 8;
 
-// As locals these are compiled into the loops below.
+// As local constants, these bytes are compiled into the loops below.
 const { backslash, lowerE, lowerF, lowerT, nine, quote, space, upperT, zero } = Ascii;
 
 const NULL = wordOf('null');
@@ -21,9 +28,9 @@ const ZERO_MINUTES = wordOf(':00"');
 const BC = wordOf(' BC"');
 
 /** Four bytes of a format, in which `0` stands for any digit. */
-interface Pattern {
+interface WordPattern {
   word: number;
-  /** Added to each byte's difference from `word`, it reaches the high bit when that difference is too large. */
+  /** Added to each byte's difference from `word`, the headroom sets the high bit if that difference is too large. */
   headroom: number;
 }
 
@@ -54,7 +61,7 @@ export function putBool(source: DataView, start: number, end: number, target: Da
   return at + 5;
 }
 
-/** NaN and the infinities do not fit. */
+/** Returns NO_MATCH for NaN and the infinities. */
 export function putNumber(
   source: DataView,
   start: number,
@@ -62,23 +69,23 @@ export function putNumber(
   target: DataView,
   at: number,
 ): number {
-  let misfits = 0;
+  let mismatches = 0;
   let from = start;
   for (; from + 4 <= end; from += 4, at += 4) {
     const word = source.getInt32(from, true);
-    misfits |= misfit(word, DIGITS);
+    mismatches |= mismatch(word, DIGITS);
     target.setInt32(at, word, true);
   }
   for (; from < end; from++) {
     const byte = source.getUint8(from);
-    if (!isDigit(byte)) misfits = 1;
+    if (!isDigit(byte)) mismatches = 1;
     target.setUint8(at++, byte);
   }
-  const isPositiveInteger = misfits === 0 && end > start && source.getUint8(start) !== zero;
+  const isPositiveInteger = mismatches === 0 && end > start && source.getUint8(start) !== zero;
   return isPositiveInteger || numberEnd(source, start, end) === end ? at : NO_MATCH;
 }
 
-/** Only ASCII that needs no escape fits. */
+/** Returns NO_MATCH unless the text is ASCII that needs no escape. */
 export function putPlainText(
   source: DataView,
   start: number,
@@ -109,7 +116,7 @@ export function putPlainText(
   return end + shift + 1;
 }
 
-/** `2031-07-09 04:05:06.7+02 BC` becomes `"2031-07-09T04:05:06.7+02:00 BC"`. The infinities do not fit. */
+/** `2031-07-09 04:05:06.7+02 BC` becomes `"2031-07-09T04:05:06.7+02:00 BC"`. The infinities give NO_MATCH. */
 export function putTimestamp(
   source: DataView,
   start: number,
@@ -130,8 +137,8 @@ export function putTimestamp(
   const day = source.getInt32(from + 8, true);
   const minute = source.getInt32(from + 12, true);
   const second = source.getInt32(from + 15, true);
-  if (misfit(year, DIGITS) | misfit(month, MONTH) | misfit(day, DAY)) return NO_MATCH;
-  if (misfit(minute, CLOCK) | misfit(second, CLOCK)) return NO_MATCH;
+  if (mismatch(year, DIGITS) | mismatch(month, MONTH) | mismatch(day, DAY)) return NO_MATCH;
+  if (mismatch(minute, CLOCK) | mismatch(second, CLOCK)) return NO_MATCH;
   target.setInt32(at, year, true);
   target.setInt32(at + 4, month, true);
   target.setInt32(at + 8, day, true);
@@ -141,11 +148,11 @@ export function putTimestamp(
   from += SHORTEST_TIMESTAMP;
   at += SHORTEST_TIMESTAMP;
 
-  if (from + 1 < end && !misfit(source.getInt32(from - 2, true), FRACTION)) {
+  if (from + 1 < end && !mismatch(source.getInt32(from - 2, true), FRACTION)) {
     target.setInt32(at - 2, source.getInt32(from - 2, true), true);
     from += 2;
     at += 2;
-    if (from + 4 <= end && !misfit(source.getInt32(from, true), DIGITS)) {
+    if (from + 4 <= end && !mismatch(source.getInt32(from, true), DIGITS)) {
       target.setInt32(at, source.getInt32(from, true), true);
       from += 4;
       at += 4;
@@ -155,19 +162,19 @@ export function putTimestamp(
   return putZoneAndEra(source, from, end, target, at);
 }
 
-/** Each part is three bytes long, so it is read as a word together with the digit before it. */
+/** Each part of the zone and era is three bytes long, so it is read as a word together with the digit before it. */
 function putZoneAndEra(source: DataView, start: number, end: number, target: DataView, at: number): number {
   let from = start;
   for (; from + 3 <= end; from += 3, at += 3) {
     const word = source.getInt32(from - 1, true);
-    if (from === start ? misfit(word, EAST) && misfit(word, WEST) : misfit(word, CLOCK)) break;
+    if (from === start ? mismatch(word, EAST) && mismatch(word, WEST) : mismatch(word, CLOCK)) break;
     target.setInt32(at - 1, word, true);
   }
   if (from === start + 3) {
     target.setInt32(at, ZERO_MINUTES, true);
     at += 3;
   }
-  if (from + 3 === end && !misfit(source.getInt32(from - 1, true), ERA)) {
+  if (from + 3 === end && !mismatch(source.getInt32(from - 1, true), ERA)) {
     target.setInt32(at, BC, true);
     from += 3;
     at += 3;
@@ -180,13 +187,13 @@ function isDigit(byte: number): boolean {
   return byte >= zero && byte <= nine;
 }
 
-/** Zero if `word` matches. */
-function misfit(word: number, pattern: Pattern): number {
+/** Returns zero if `word` matches the pattern. */
+function mismatch(word: number, pattern: WordPattern): number {
   const difference = word ^ pattern.word;
   return (difference | (difference + pattern.headroom)) & 0x80808080;
 }
 
-function patternOf(text: string): Pattern {
+function patternOf(text: string): WordPattern {
   const headroom = Buffer.from([...text].map((character) => (character === '0' ? 0x7f - 9 : 0x7f)));
   return { word: wordOf(text), headroom: headroom.readInt32LE() };
 }

@@ -1,7 +1,7 @@
 import { BUILTIN_TYPES } from './builtin-types.js';
 
 /** How a type's text becomes JSON. A `vector` is int2vector or oidvector: elements between spaces. */
-type Shape =
+type TypeShape =
   | { readonly kind: ScalarKind }
   | { readonly kind: 'array'; readonly element: PgType; readonly delimiter: string }
   | { readonly kind: 'vector'; readonly element: PgType };
@@ -9,14 +9,14 @@ type Shape =
 type ScalarKind = 'text' | 'bool' | 'number' | 'bigNumber' | 'timestamp' | 'json' | 'hstore';
 
 /** A domain has its own OID and name, and the shape of its `base`: the first type below it that is no domain. */
-export type PgType = Shape & {
+export type PgType = TypeShape & {
   readonly oid: number;
   readonly name: string | null;
   readonly base?: PgType;
   readonly composite?: true;
 };
 
-// Dates, times and oid are missing because to_json leaves their text as it is.
+// The date, time and oid types are absent because to_json leaves their text as it is.
 const SCALAR_KINDS: Record<string, ScalarKind> = {
   bool: 'bool',
   int2: 'number',
@@ -35,7 +35,7 @@ const INT2_OID = 21;
 const TEXT_OID = 25;
 const OID_OID = 26;
 
-/** Ends a cycle, which only a broken catalog can have. */
+/** The depth limit ends a cycle of types, which only a broken catalog can have. */
 const MAX_TYPE_DEPTH = 64;
 
 const builtins = new Map<number, PgType>();
@@ -48,10 +48,10 @@ for (const [name, oid, arrayOid] of BUILTIN_TYPES) {
   builtins.set(arrayOid, { kind: 'array', element: type, delimiter, oid: arrayOid, name: `_${name}` });
 }
 
-function builtinShape(name: string): Shape {
+function builtinShape(name: string): TypeShape {
   if (name === 'int2vector') return { kind: 'vector', element: builtins.get(INT2_OID)! };
   if (name === 'oidvector') return { kind: 'vector', element: builtins.get(OID_OID)! };
-  // As in pg_stats. The protocol does not say what the elements are.
+  // An anyarray, as in pg_stats, is read as text[], since the protocol does not give the type of its elements.
   if (name === 'anyarray') return { kind: 'array', element: builtins.get(TEXT_OID)!, delimiter: ',' };
   return { kind: SCALAR_KINDS[name] ?? 'text' };
 }
@@ -64,7 +64,10 @@ export function unknownType(oid: number): PgType {
   return { kind: 'text', oid, name: null };
 }
 
-/** $1 is an oid[]. Even the operators are qualified, since it runs under the caller's search_path. */
+/**
+ * Looks up the types in $1, an oid[]. Even the operators are qualified, since the query runs under the caller's
+ * search_path.
+ */
 export const TYPE_LOOKUP_SQL = `with recursive wanted (oid) as (
   select pg_catalog.unnest($1::pg_catalog.oid[])
   union
@@ -77,7 +80,7 @@ select t.oid, t.typname, t.typbasetype, t.typelem, t.typdelim, t.typoutput
 from pg_catalog.pg_type t
 where t.oid operator(pg_catalog.=) any (array(select oid from wanted))`;
 
-/** The types in an answer to TYPE_LOOKUP_SQL. One that no longer exists is absent. */
+/** Builds the types from the rows of TYPE_LOOKUP_SQL. A type that no longer exists is absent. */
 export function typesFromLookup(rows: (string | null)[][]): Map<number, PgType> {
   const rowsByOid = new Map(rows.map((row) => [Number(row[0]), row]));
 

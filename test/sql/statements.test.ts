@@ -198,7 +198,7 @@ describe('any input', () => {
     expect(seen).toBeGreaterThan(1000);
   });
 
-  // Recursion would overflow on these, and a quadratic scan would outlast the test.
+  // Recursion would overflow on these inputs, and a quadratic scan would outlast the test.
   test.each(['(', '/*', "''", "'\n", '$a ', '1_', '""', 'create function begin atomic '])(
     '2 MB of %j',
     (piece) => {

@@ -213,7 +213,7 @@ describe('damaged text', () => {
         canonical(bytes.toString());
         if (isUtf8(bytes)) expected = bytes.toString().replace(/[\r\n]/g, '');
       } catch {
-        // It stays a string.
+        // The value stays a string.
       }
       expect(encodeValue(JSON_OID, bytes)).toBe(expected);
     });

@@ -5,7 +5,7 @@ import { type Column, RowEncoder, type ValueFormat } from '../../src/values/row-
 import { builtinType, type PgType, TYPE_LOOKUP_SQL, typesFromLookup } from '../../src/values/types.js';
 import { createDatabase } from '../support/postgres.js';
 
-export type Value = Buffer | string | null;
+export type FieldValue = Buffer | string | null;
 
 export const runs = (numRuns: number) => ({ seed: 2031, numRuns });
 
@@ -36,7 +36,7 @@ export async function connectRaw(setupSql?: string) {
   return { query, lookUp, typeOf, typeNamed, end: () => client.end() };
 }
 
-export function dataRow(values: Value[]): Buffer {
+export function dataRow(values: FieldValue[]): Buffer {
   const count = Buffer.alloc(2);
   count.writeUInt16BE(values.length);
   const fields = values.flatMap((value) => {
@@ -54,9 +54,9 @@ export const column = (type: PgType | number, name = 'v', binary = false): Colum
   binary,
 });
 
-export type Options = Partial<ValueFormat> & { isoDates?: boolean };
+export type EncoderOptions = Partial<ValueFormat> & { isoDates?: boolean };
 
-export function encoderFor(columns: Column[], { isoDates = true, ...format }: Options = {}) {
+export function encoderFor(columns: Column[], { isoDates = true, ...format }: EncoderOptions = {}) {
   return new RowEncoder(
     columns,
     { rowFormat: 'array', values: 'json', bigNumbers: 'string', ...format },
@@ -69,14 +69,14 @@ export const textOf = (out: ByteWriter) =>
   new TextDecoder('utf-8', { fatal: true, ignoreBOM: true }).decode(Buffer.concat(out.take()));
 
 /** The writer starts with no spare room, so that a write past what was reserved shows. */
-export function encodeBody(columns: Column[], body: Buffer, options?: Options, after = ''): string {
+export function encodeBody(columns: Column[], body: Buffer, options?: EncoderOptions, after = ''): string {
   const bytes = Buffer.concat([Buffer.from('head'), body, Buffer.from(after)]);
   const out = new ByteWriter(0);
   encoderFor(columns, options).write(out, bytes, 4, 4 + body.length);
   return textOf(out);
 }
 
-export const encodeValue = (type: PgType | number, value: Value, options?: Options) =>
+export const encodeValue = (type: PgType | number, value: FieldValue, options?: EncoderOptions) =>
   encodeBody([column(type)], dataRow([value]), options).slice(1, -1);
 
 /** One spelling for strings and no white space, while numbers keep every character. */

@@ -5,14 +5,15 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import type { Writable } from 'node:stream';
 import { messageOf, SetupError } from '../errors.js';
-import { mayUse, type Account } from './account.js';
+import { mayUse, type OsAccount } from './account.js';
 
-// A socket's whole path must fit in about 100 bytes, and needs no quoting in a DSN if it looks like this.
+// The directory must be short and plain: a socket's path is limited to about 100 bytes, and goes unquoted into
+// DSNs.
 const SUITABLE_TEMP_DIR = /^\/[\w./-]{0,60}$/;
 
-// Each line of input is the id of the running program, or empty. The input ends when our process does,
-// however it does, so this cleans up even after SIGKILL.
-const JANITOR = `
+// The cleanup script reads the running program's pid, or an empty line, until its input ends. The input ends when
+// this process does, so the script stops the program and removes the directory even after SIGKILL.
+const CLEANUP_SCRIPT = `
   trap '' HUP INT TERM
   while read -r line; do pid=$line; done
   if [ -n "$pid" ] && kill -s QUIT "$pid"; then
@@ -21,43 +22,43 @@ const JANITOR = `
   fi
   rm -rf "$1"`;
 
-export interface Program {
+export interface SpawnedProgram {
   child: ChildProcess;
-  /** Resolves, and never rejects, once the program is gone. True if it succeeded. */
+  /** Resolves to whether the program succeeded, once it has exited. The promise never rejects. */
   ended: Promise<boolean>;
 }
 
-/** A private temporary folder and one program at a time running in it. Neither outlives this process. */
-export class Workspace {
+/** A cluster's private temporary directory, in which one program runs at a time. Neither outlives this process. */
+export class ClusterDirectory {
   readonly logFile: string;
   private readonly log: number;
-  private readonly janitor: Program;
-  private readonly toJanitor: Writable;
-  private running: Program | undefined;
+  private readonly cleanup: SpawnedProgram;
+  private readonly cleanupInput: Writable;
+  private running: SpawnedProgram | undefined;
   private destroyed: Promise<void> | undefined;
 
-  static async create(account: Account): Promise<Workspace> {
+  static async create(account: OsAccount): Promise<ClusterDirectory> {
     const suitable = SUITABLE_TEMP_DIR.test(tmpdir()) && (await mayUse(account, tmpdir(), 'write'));
     try {
-      return new Workspace(account, mkdtempSync(join(suitable ? tmpdir() : '/tmp', 'pgfan-')));
+      return new ClusterDirectory(account, mkdtempSync(join(suitable ? tmpdir() : '/tmp', 'pgfan-')));
     } catch (error) {
       throw new SetupError(`could not make a temporary folder for Postgres: ${messageOf(error)}`);
     }
   }
 
   private constructor(
-    private readonly account: Account,
+    private readonly account: OsAccount,
     readonly path: string,
   ) {
-    const janitor = spawn('/bin/sh', ['-c', JANITOR, 'pgfan-janitor', path], {
+    const cleanup = spawn('/bin/sh', ['-c', CLEANUP_SCRIPT, 'pgfan-cleanup', path], {
       ...account,
       env: { PATH: `/usr/bin:/bin:${account.env.PATH ?? ''}` },
       detached: true,
       stdio: ['pipe', 'ignore', 'ignore'],
     });
-    this.janitor = watch(janitor);
-    // Should someone kill the janitor, destroy() still does its work.
-    this.toJanitor = janitor.stdin.on('error', () => undefined);
+    this.cleanup = watch(cleanup);
+    // If the cleanup script is killed, destroy() still removes the directory.
+    this.cleanupInput = cleanup.stdin.on('error', () => undefined);
     this.logFile = join(path, 'postgres.log');
     this.log = openSync(this.logFile, 'a', 0o600);
     chownSync(path, account.uid ?? -1, account.gid ?? -1);
@@ -65,7 +66,7 @@ export class Workspace {
 
   /** Writes a file that only the server's user can read, replacing any that is there. */
   async write(file: string, content: string): Promise<void> {
-    // Created anew, so that root never writes through a link left by the server's user.
+    // The file is created anew, so that root never writes through a link left by the server's user.
     await rm(file, { force: true });
     const descriptor = openSync(file, 'wx', 0o600);
     try {
@@ -77,15 +78,15 @@ export class Workspace {
   }
 
   /** Starts a program whose output goes to `logFile`. */
-  start(command: string, args: string[]): Program {
+  start(command: string, args: string[]): SpawnedProgram {
     if (this.destroyed) throw new Error('this Postgres has been destroyed');
-    // Detached, so that Ctrl-C reaches us alone and the server is the last thing to stop.
+    // The program is detached, so that Ctrl-C reaches only this process and the server stops last.
     const program = watch(
       spawn(command, args, { ...this.account, detached: true, stdio: ['ignore', this.log, this.log] }),
     );
     this.running = program;
-    this.toJanitor.write(`${program.child.pid ?? ''}\n`);
-    void program.ended.then(() => this.toJanitor.write('\n'));
+    this.cleanupInput.write(`${program.child.pid ?? ''}\n`);
+    void program.ended.then(() => this.cleanupInput.write('\n'));
     return program;
   }
 
@@ -102,13 +103,13 @@ export class Workspace {
   private async stopAndRemove(): Promise<void> {
     await this.stop('SIGQUIT');
     closeSync(this.log);
-    this.toJanitor.end();
-    await this.janitor.ended;
+    this.cleanupInput.end();
+    await this.cleanup.ended;
     await rm(this.path, { recursive: true, force: true });
   }
 }
 
-function watch(child: ChildProcess): Program {
+function watch(child: ChildProcess): SpawnedProgram {
   const ended = new Promise<boolean>((resolve) => {
     child.on('exit', (code) => resolve(code === 0)).on('error', () => resolve(false));
   });
