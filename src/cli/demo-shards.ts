@@ -36,7 +36,7 @@ const SCHEMA = `
     end loop;
   end $$`;
 
-// Ninety days of orders, most of them small, the newest still on their way.
+// The sample has ninety days of orders. Most are small, and the newest are not yet delivered.
 const SAMPLE_ORDERS = `
   insert into orders (customer_id, city, status, total, placed_at)
   select 1000 + random() * $1::int / 3,
@@ -65,7 +65,7 @@ export async function createShards(cluster: Cluster, signal: AbortSignal): Promi
   const password = newPassword();
   await runAll(cluster.dsn(), signal, [
     [`create role demo login password '${password}'`],
-    ...SHARDS.map(({ name }): Statement => [`create database ${name} owner demo`]),
+    ...SHARDS.map(({ name }): SqlWithParams => [`create database ${name} owner demo`]),
   ]);
 
   const connections: DemoConnection[] = [];
@@ -81,9 +81,9 @@ export async function createShards(cluster: Cluster, signal: AbortSignal): Promi
   return connections;
 }
 
-type Statement = [sql: string, params?: string[]];
+type SqlWithParams = [sql: string, params?: string[]];
 
-async function runAll(dsn: string, signal: AbortSignal, statements: Statement[]): Promise<void> {
+async function runAll(dsn: string, signal: AbortSignal, statements: SqlWithParams[]): Promise<void> {
   const backend = await connect(parseConninfo(dsn), { timeoutMs: 30_000, maxMessageBytes: 1 << 20, signal });
   try {
     for (const [sql, params] of statements) {

@@ -1,5 +1,5 @@
-// Parsers for the values of flags, and the flags that several commands share.
-import { InvalidArgumentError, Option, type Command } from 'commander';
+// Parsers for the values of flags, the flags that several commands share, and guards against flags that get lost.
+import { CommanderError, InvalidArgumentError, Option, type Command } from 'commander';
 
 export const DEFAULT_URL = 'http://127.0.0.1:7432';
 
@@ -26,7 +26,10 @@ export function repeated(text: string, earlier: string[] = []): string[] {
   return [...earlier, text];
 }
 
-/** An empty one is refused: it is usually an unset variable, and must not come to mean every target. */
+/**
+ * Parses a list of selectors. An empty list is refused: it is usually an unset variable, and must not mean every
+ * target.
+ */
 export function names(text: string, earlier: string[] = []): string[] {
   const given = text.split(/[,\n]/).flatMap((name) => name.trim() || []);
   if (given.length === 0) throw new InvalidArgumentError('It must be a name, a group or a glob.');
@@ -41,7 +44,7 @@ export function setting(text: string, earlier: Record<string, string> = {}): Rec
   return { ...earlier, [known ?? name.trim()]: value };
 }
 
-/** Takes its choices in any case, as the settings file does. */
+/** An option whose choices are case-insensitive, as in the settings file. */
 export function choice(flags: string, description: string, choices: readonly string[]): Option {
   return new Option(flags, `${description}: ${choices.join(', ')}`).argParser((text) => {
     if (choices.includes(text.toLowerCase())) return text.toLowerCase();
@@ -58,4 +61,49 @@ export function withUrl(command: Command): Command {
 
 export function withExamples(command: Command, ...examples: string[]): Command {
   return command.addHelpText('after', `\nExamples:\n${examples.map((line) => `  ${line}`).join('\n')}`);
+}
+
+/** These flags say what to run or where, so a second value would drop work. For other flags the last value wins. */
+const SINGLE_VALUED = ['--config', '--url', '--once', '--reduce', '--reduce-on'];
+
+/**
+ * Refuses calls in which commander would silently drop a flag. `program` must have all its commands, and `args`
+ * are the arguments that it will parse.
+ */
+export function refuseLostFlags(program: Command, args: string[]): void {
+  refuseSecondValues(program);
+  program.hook('preAction', (_, command) => refuseFlagAsValue(command, args));
+  // Without positional options, a value such as `-p -Victor` is taken for -V, and nothing runs.
+  program.enablePositionalOptions();
+  for (const command of program.commands)
+    command.addOption(new Option('-V, --version').hideHelp()).on('option:version', () => {
+      process.stdout.write(`${program.version()}\n`);
+      throw new CommanderError(0, 'commander.version', '');
+    });
+}
+
+function refuseSecondValues(command: Command): void {
+  for (const option of command.options) {
+    if (!SINGLE_VALUED.includes(option.long ?? '')) continue;
+    let first: string | undefined;
+    command.on(`option:${option.name()}`, (text: string) => {
+      if ((first ??= text) !== text) command.error(`${option.long} takes one value, but is given two`);
+    });
+  }
+  command.commands.forEach(refuseSecondValues);
+}
+
+/** With an unset variable, `--label $NAME --dry-run` would be a real run with a strange label. */
+function refuseFlagAsValue(command: Command, args: string[]): void {
+  const optionOf = (arg: string | undefined): Option | undefined =>
+    command.options.find(({ short, long }) => arg !== undefined && (arg === short || arg === long));
+  for (let at = 0; at < args.length && args[at] !== '--'; at++) {
+    const option = optionOf(args[at]);
+    if (!option?.required) continue;
+    const value = args[++at];
+    if (optionOf(value?.startsWith('--') ? value.split('=')[0] : value))
+      command.error(
+        `${option.long} has no value, since a flag follows it; if that is its value, write ${option.long}=VALUE`,
+      );
+  }
 }

@@ -1,12 +1,9 @@
-#!/usr/bin/env node
 import { createRequire } from 'node:module';
 import { Command, CommanderError, Option } from 'commander';
 import type { CheckOptions } from './check/check.js';
-import { Exit } from './exit-status.js';
-import { explainFailure } from './failure.js';
-import { wholeNumber, withExamples } from './flags.js';
-import { refuseLostFlags } from './lost-flags.js';
-import { addQueryCommand, shieldComments } from './query/command.js';
+import { Exit, explainFailure } from './exit-status.js';
+import { refuseLostFlags, wholeNumber, withExamples } from './flags.js';
+import { addQueryCommand, escapeLeadingComments } from './query/command.js';
 import type { ServeOptions } from './serve.js';
 import { addConnectionsCommand, addJobsCommand, addNoticesCommand } from './service/commands.js';
 import { safeLine, safeLines } from './terminal/safe-text.js';
@@ -15,7 +12,7 @@ const CHECKS_AT_ONCE = 8;
 
 const { version } = createRequire(import.meta.url)('../../../package.json') as { version: string };
 
-/** A mistake in a call is one line, and repeats no DSN that was put in the wrong place. */
+/** Formats a usage error as one line, hiding any DSN that was put in the wrong place. */
 function oneLine(message: string): string {
   const line = message
     .trim()
@@ -84,7 +81,7 @@ addNoticesCommand(program);
 // A reader such as `head` may leave before the help has been written.
 program.on('beforeAllHelp', () => process.stdout.on('error', () => undefined));
 
-const args = shieldComments(program, process.argv.slice(2));
+const args = escapeLeadingComments(program, process.argv.slice(2));
 refuseLostFlags(program, args);
 
 try {

@@ -33,8 +33,8 @@ export async function serve(connections: string[], options: ServeOptions): Promi
   const service = await starting;
 
   service.log.info({ signal: await stopSignal }, 'draining; a second signal cancels what is running');
-  const hurry = (): void => service.cancelAll();
-  process.on('SIGTERM', hurry).on('SIGINT', hurry);
+  const cancelAll = (): void => service.cancelAll();
+  process.on('SIGTERM', cancelAll).on('SIGINT', cancelAll);
   await service.close();
 }
 

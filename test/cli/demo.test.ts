@@ -7,7 +7,7 @@ import { expect, onTestFinished, test, vi } from 'vitest';
 import { isListening, portOf, scratchFolder } from '../local-postgres/leftovers.js';
 import { queryOnce } from '../support/postgres.js';
 
-const PATIENTLY = { timeout: 25_000, interval: 5 };
+const LONG_WAIT = { timeout: 25_000, interval: 5 };
 
 /** Runs the built command in a process group of its own, as a terminal would, with a private TMPDIR. */
 function startDemo({ port = 0, env = {} } = {}) {
@@ -31,7 +31,7 @@ function startDemo({ port = 0, env = {} } = {}) {
     leftovers: () => readdirSync(tempDir),
     dataDir: () => join(tempDir, readdirSync(tempDir)[0] ?? 'none', 'data'),
     send: (signal: string) => process.kill(-child.pid!, signal),
-    ready: () => vi.waitFor(() => expect(output.stdout, output.stderr).toContain('Ctrl-C'), PATIENTLY),
+    ready: () => vi.waitFor(() => expect(output.stdout, output.stderr).toContain('Ctrl-C'), LONG_WAIT),
   };
 }
 
@@ -59,7 +59,7 @@ test('shows a fan-out that its curl line repeats, and cleans up on Ctrl-C', asyn
     expect(screen).toMatch(new RegExp(`${target} +ok +${rows[0].join(' +')}\n`));
     expect(notices).toHaveLength(2);
     expect(screen).toContain(`NOTICE: ${notices[1].message}`);
-    await vi.waitUntil(() => demo.output.stdout.includes(`"msg":"${notices[1].message}"`), PATIENTLY);
+    await vi.waitUntil(() => demo.output.stdout.includes(`"msg":"${notices[1].message}"`), LONG_WAIT);
   }
 
   const postgresPort = portOf(demo.dataDir());
@@ -86,7 +86,7 @@ test.each([
   ['SIGHUP', 'the shards are made', 'base/16385'],
 ])('cleans up on %s while %s', async (signal, _, sign) => {
   const demo = startDemo();
-  await vi.waitUntil(() => existsSync(join(demo.dataDir(), sign)), PATIENTLY);
+  await vi.waitUntil(() => existsSync(join(demo.dataDir(), sign)), LONG_WAIT);
   demo.send(signal);
   expect(await demo.exitCode).toBe(0);
   expect(demo.output.stderr).toBe('');

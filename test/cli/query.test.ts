@@ -89,7 +89,7 @@ test.each(['table', 'json', 'ndjson'])('no control character gets out through %s
   }
 });
 
-test('a partial write says what committed, and rows printed before a failure are disowned', async () => {
+test('a partial write says what committed, and rows printed before a failure are flagged', async () => {
   const { code, stdout, stderr } = await query(
     `insert into log values ('partial'); select repeat('x', 400) from generate_series(1, 30000); select 1 / n from t`,
   );
@@ -244,9 +244,9 @@ test('PGFAN_TOKEN opens a guarded service', async () => {
   const token = 'x'.repeat(32);
   const guarded = await serve({ connections, auth: { tokens: [{ name: 'app', token }] } });
   const args = ['query', '--url', guarded.url, '--format', 'csv', 'select sum(n) from t'];
-  const [known, stranger] = await Promise.all([pgfan(args, { PGFAN_TOKEN: token }), pgfan(args)]);
+  const [known, anonymous] = await Promise.all([pgfan(args, { PGFAN_TOKEN: token }), pgfan(args)]);
   expect([known.code, known.stdout]).toEqual([0, 'pgfan_target,sum\r\na,3\r\nb,2\r\n']);
-  expect([stranger.code, stranger.stdout]).toEqual([2, '']);
+  expect([anonymous.code, anonymous.stdout]).toEqual([2, '']);
 });
 
 test('on a terminal, a progress bar is drawn, and erased before the summary', async () => {

@@ -1,18 +1,19 @@
 import { expect, test } from 'vitest';
 import { likelyFix } from '../../src/cli/check/advice.js';
-import { runsInProcess } from '../../src/cli/connect.js';
+import { runsInProcess } from '../../src/cli/open-client.js';
 import { milliseconds, names, setting } from '../../src/cli/flags.js';
-import { pointAt, refuseBackslashCommands } from '../../src/cli/query/sql-source.js';
+import { pointAt } from '../../src/cli/query/error-lines.js';
+import { refuseBackslashCommands } from '../../src/cli/query/sql-source.js';
 import { exitStatusOf, summaryLines } from '../../src/cli/query/summary.js';
-import { Tally } from '../../src/cli/query/tally.js';
+import { FanOutTracker } from '../../src/cli/query/fan-out-tracker.js';
 import { styleOf } from '../../src/cli/terminal/style.js';
 import { JsonView } from '../../src/cli/views/json-views.js';
-import { RowOrder } from '../../src/cli/views/row-order.js';
+import { RowReorderBuffer } from '../../src/cli/views/rows-view.js';
 
 const plain = styleOf({});
 
-function ending(results: Record<string, object | null>, more: any = {}, events: object[] = []) {
-  const tally = new Tally();
+function summaryInput(results: Record<string, object | null>, more: any = {}, events: object[] = []) {
+  const tracker = new FanOutTracker();
   const heard = Object.entries(results).filter(([, result]) => result);
   const status = heard.every(([, result]: any) => result.status === 'ok') ? 'ok' : 'partial';
   for (const event of [
@@ -22,8 +23,8 @@ function ending(results: Record<string, object | null>, more: any = {}, events: 
     ...events,
     ...(heard.length === Object.keys(results).length ? [{ type: 'end', status, durationMs: 12 }] : []),
   ])
-    tally.accept(event as any);
-  return { tally, request: {}, rowsPrinted: () => 0, ...more };
+    tracker.accept(event as any);
+  return { tracker, request: {}, rowsPrinted: () => 0, ...more };
 }
 
 const ok = { status: 'ok' };
@@ -41,7 +42,7 @@ test('groups identical errors, and sorts targets by what may have committed', ()
     d: failure('unknown', false, 'lost\x1b'),
     e: null,
   };
-  const run = ending(results, {
+  const run = summaryInput(results, {
     rowsPrinted: (target: string) => (target === 'b' || target === 'a' ? 7 : 0),
   });
   expect(summaryLines(run, plain)).toEqual([
@@ -61,7 +62,7 @@ test('groups identical errors, and sorts targets by what may have committed', ()
 
 test('says committed only of what was', () => {
   const said = (more: object, events?: object[]) =>
-    summaryLines(ending({ a: ok }, more, events), plain).join();
+    summaryLines(summaryInput({ a: ok }, more, events), plain).join();
   expect(said({})).toBe('1 target: 1 ok (12 ms). Committed.');
   expect(said({ request: { dryRun: true } })).toBe('1 target: 1 ok (12 ms). Dry run: rolled back.');
   expect(said({}, [{ type: 'complete', target: 'a', command: 'ROLLBACK' }])).toBe('1 target: 1 ok (12 ms).');
@@ -70,7 +71,9 @@ test('says committed only of what was', () => {
 
 test('a failed read is not told about commits', () => {
   const fate = (text: string, request = {}) =>
-    summaryLines(ending({ a: failure('error', true, 'no') }, { source: { text }, request }), plain).at(-1);
+    summaryLines(summaryInput({ a: failure('error', true, 'no') }, { source: { text }, request }), plain).at(
+      -1,
+    );
   for (const text of ["-- update\nSELECT 'delete'; table t;", 'with x as (select 1) table x'])
     expect(fate(text)).toBe('Safe to retry: a');
   expect(fate('call report()', { readOnly: true })).toBe('Safe to retry: a');
@@ -80,24 +83,24 @@ test('a failed read is not told about commits', () => {
 
 test('a write whose rows a limit took is no success, unlike one cut by --max-rows', () => {
   const cut = { a: { ...ok, truncated: true } };
-  expect(exitStatusOf(ending(cut))).toBe(1);
-  expect(summaryLines(ending(cut, { quiet: true }), plain).at(-1)).toContain('Committed.');
-  expect(exitStatusOf(ending(cut, { request: { maxRows: 0 } }))).toBe(0);
+  expect(exitStatusOf(summaryInput(cut))).toBe(1);
+  expect(summaryLines(summaryInput(cut, { quiet: true }), plain).at(-1)).toContain('Committed.');
+  expect(exitStatusOf(summaryInput(cut, { request: { maxRows: 0 } }))).toBe(0);
   const job = { request: undefined };
-  expect(exitStatusOf(ending(cut, job))).toBe(1);
-  expect(exitStatusOf(ending(cut, job, [{ type: 'row', target: 'a', row: [] }]))).toBe(0);
+  expect(exitStatusOf(summaryInput(cut, job))).toBe(1);
+  expect(exitStatusOf(summaryInput(cut, job, [{ type: 'row', target: 'a', row: [] }]))).toBe(0);
 });
 
 test('a fan-out that its token made read-only is never called committed', () => {
   const start = { type: 'start', id: 'q', targets: ['a'], readOnly: true };
-  expect(summaryLines(ending({ a: ok }), plain).join()).toContain('Committed');
-  expect(summaryLines(ending({ a: ok }, {}, [start]), plain).join()).not.toContain('Committed');
+  expect(summaryLines(summaryInput({ a: ok }), plain).join()).toContain('Committed');
+  expect(summaryLines(summaryInput({ a: ok }, {}, [start]), plain).join()).not.toContain('Committed');
 });
 
 test('drift is status 3 when asked for, and a comparison that left a target out is no success', () => {
   const status = (...groups: string[][]) =>
     exitStatusOf(
-      ending({ a: ok, b: ok }, { failOnDrift: true }, [
+      summaryInput({ a: ok, b: ok }, { failOnDrift: true }, [
         { type: 'groups', groups: groups.map((targets) => ({ targets })) },
       ]),
     );
@@ -151,7 +154,7 @@ test('flags', () => {
 });
 
 test('rows wait for their turn, within a bound', () => {
-  const order = new RowOrder(['a', 'b', 'c']);
+  const order = new RowReorderBuffer(['a', 'b', 'c']);
   for (const target of ['c', 'b', 'a']) {
     order.startStatement(target, []);
     order.add(target, [target]);
@@ -177,7 +180,7 @@ test('an answer too large for JSON is refused whole', async () => {
   ])
     view.accept({ ...event, raw: JSON.stringify(event) } as any);
   await view.finish();
-  expect([printed, view.shortfall]).toEqual([[], expect.stringMatching(/too large.*--format ndjson/)]);
+  expect([printed, view.missingOutput]).toEqual([[], expect.stringMatching(/too large.*--format ndjson/)]);
 });
 
 test('advice fits the cause', () => {
@@ -189,7 +192,8 @@ test('advice fits the cause', () => {
 });
 
 test('advice names flags, and a statement that needs no transaction gets some', () => {
-  const hintOf = (more: object) => summaryLines(ending({ a: failure('error', true, 'no', more) }), plain)[1];
+  const hintOf = (more: object) =>
+    summaryLines(summaryInput({ a: failure('error', true, 'no', more) }), plain)[1];
   expect(hintOf({ code: '25001', routine: 'PreventInTransactionBlock' })).toContain('--no-transaction');
   expect(hintOf({ hint: 'Set reduce.allowPartial to go on.' })).toBe('  HINT: Add --allow-partial to go on.');
   expect(hintOf({ code: '2D000' })).toBe('');

@@ -1,10 +1,10 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { Table } from '../../src/cli/table/table.js';
-import { progressLine } from '../../src/cli/terminal/progress.js';
+import { TextTable } from '../../src/cli/terminal/table.js';
+import { progressLine } from '../../src/cli/terminal/terminal.js';
 import { safeJson, safeLine } from '../../src/cli/terminal/safe-text.js';
 import { styleOf } from '../../src/cli/terminal/style.js';
-import { widthOf, wrap } from '../../src/cli/terminal/width.js';
+import { widthOf, wrap } from '../../src/cli/terminal/text.js';
 
 const screen = (columns: number) => styleOf({ isTTY: true, columns }, { NO_COLOR: '1' });
 const pipe = styleOf({});
@@ -16,7 +16,7 @@ const tricky = fc.string({
 });
 
 test('aligns wide characters and numbers, and tells NULL, empty and line breaks apart', () => {
-  const table = new Table([{ name: 'text' }, { name: 'n', numeric: true }], pipe);
+  const table = new TextTable([{ name: 'text' }, { name: 'n', numeric: true }], pipe);
   const rows = [
     ['日本語', '1'],
     ['e\u0301', '-20.5'],
@@ -39,7 +39,7 @@ test('aligns wide characters and numbers, and tells NULL, empty and line breaks 
 });
 
 test('repeats its header only when a later batch needs wider columns', () => {
-  const table = new Table([{ name: 'a' }], pipe);
+  const table = new TextTable([{ name: 'a' }], pipe);
   expect([...table.lines([['xx']])]).toEqual(['a', '--', 'xx']);
   expect([...table.lines([['y']])]).toEqual(['y']);
   expect([...table.lines([['zzz']])]).toEqual(['', 'a', '---', 'zzz']);
@@ -48,11 +48,11 @@ test('repeats its header only when a later batch needs wider columns', () => {
 test('wraps text before numbers, and turns to a line a column when that is not enough', () => {
   const headings = [{ name: 'note' }, { name: 'n', numeric: true }];
   const row = ['the quick brown fox jumps', '12345678901234567890'];
-  expect([...new Table(headings, screen(40)).lines([row])].slice(2)).toEqual([
+  expect([...new TextTable(headings, screen(40)).lines([row])].slice(2)).toEqual([
     'the quick brown  \\ 12345678901234567890',
     'fox jumps',
   ]);
-  expect([...new Table(headings, screen(34)).lines([row])].slice(1)).toEqual([
+  expect([...new TextTable(headings, screen(34)).lines([row])].slice(1)).toEqual([
     'note  the quick brown fox jumps',
     'n     12345678901234567890',
   ]);
@@ -68,7 +68,7 @@ test('any table fits the screen, shows no control character, and loses no charac
       fc.integer({ min: 20, max: 120 }),
       (rows, width) => {
         const headings = rows[0]!.map((_, index) => ({ name: `c\x1b${index}` }));
-        const lines = [...new Table(headings, screen(width)).lines(rows)];
+        const lines = [...new TextTable(headings, screen(width)).lines(rows)];
         expect(Math.max(...lines.map(widthOf))).toBeLessThanOrEqual(width);
         expect(lines.join('')).not.toMatch(CONTROL);
         expect(letters(lines.join(''))).toBe(letters(rows.join()));

@@ -1,6 +1,6 @@
 import type { SqlError } from '../../errors.js';
 
-/** Tried in order, on the SQLSTATE followed by the message. */
+/** The patterns are tried in order against the SQLSTATE followed by the message. */
 const FIXES: [RegExp, string][] = [
   [
     /^28P01|password authentication failed/,

@@ -5,21 +5,21 @@ import type { Config } from '../../config/types.js';
 import { parseConninfo } from '../../conninfo/conninfo.js';
 import { Exit } from '../exit-status.js';
 import { groupBy } from '../group-by.js';
-import { Table, type Row } from '../table/table.js';
-import type { Style } from '../terminal/style.js';
+import { TextTable, type TableRow } from '../terminal/table.js';
+import type { TerminalStyle } from '../terminal/style.js';
 import { Terminal } from '../terminal/terminal.js';
-import { count, nameList, paragraph } from '../terminal/words.js';
+import { count, nameList, paragraph } from '../terminal/text.js';
 import { likelyFix } from './advice.js';
-import { probe, type Finding, type Subject } from './probe.js';
+import { probe, type ProbeResult, type ProbeOptions } from './probe.js';
 
 export interface CheckOptions {
   config?: string;
   concurrency: number;
 }
 
-type Checked = Finding & { name: string };
+type NamedProbeResult = ProbeResult & { name: string };
 
-const MOST_NAMES = 10;
+const MAX_NAMES = 10;
 const HEADINGS = [
   { name: 'target' },
   { name: 'status' },
@@ -41,7 +41,7 @@ export async function check(connections: string[], options: CheckOptions): Promi
   const terminal = new Terminal();
   const checked = await tryAll(config, options.concurrency, terminal);
   const failed = checked.filter(({ error }) => error);
-  await terminal.print(new Table(HEADINGS, terminal.outStyle).lines(checked.map(rowOf)));
+  await terminal.print(new TextTable(HEADINGS, terminal.outStyle).lines(checked.map(rowOf)));
   await terminal.print([
     ...explain(failed, terminal.outStyle),
     '',
@@ -50,24 +50,24 @@ export async function check(connections: string[], options: CheckOptions): Promi
   return failed.length === 0 ? Exit.ok : Exit.failed;
 }
 
-async function tryAll(config: Config, concurrency: number, terminal: Terminal): Promise<Checked[]> {
+async function tryAll(config: Config, concurrency: number, terminal: Terminal): Promise<NamedProbeResult[]> {
   const budgets = config.servers.map(({ maxConnections }) => maxConnections);
   const queue = new PQueue({ concurrency: Math.min(concurrency, ...budgets) });
   const counts = { total: 0, done: 0, failed: 0 };
 
-  const tryOne = async (name: string, subject: Subject): Promise<Checked[]> => {
+  const tryOne = async (name: string, probeOptions: ProbeOptions): Promise<NamedProbeResult[]> => {
     counts.total++;
-    const finding = await queue.add(() => probe(subject));
+    const result = await queue.add(() => probe(probeOptions));
     counts.done++;
-    if (finding.error) counts.failed++;
-    const found = (finding.databases ?? []).map((database) =>
+    if (result.error) counts.failed++;
+    const found = (result.databases ?? []).map((database) =>
       tryOne(`${name}.${database}`, {
-        ...subject,
-        conninfo: { ...subject.conninfo, database },
+        ...probeOptions,
+        conninfo: { ...probeOptions.conninfo, database },
         discoverSql: undefined,
       }),
     );
-    return [{ name, ...finding }, ...(await Promise.all(found)).flat()];
+    return [{ name, ...result }, ...(await Promise.all(found)).flat()];
   };
 
   terminal.showProgress(() => ({ ...counts, running: queue.pending }));
@@ -93,13 +93,13 @@ async function tryAll(config: Config, concurrency: number, terminal: Terminal): 
   return checked.flat();
 }
 
-function rowOf({ name, login, databases, error }: Checked): Row {
+function rowOf({ name, login, databases, error }: NamedProbeResult): TableRow {
   const status = error ? 'FAILED' : databases ? `ok, found ${databases.length}` : 'ok';
   if (!login) return [name, status, '', '', '', ''];
   return [name, status, login.version, login.tls, login.loginMs.toFixed(1), login.pingMs.toFixed(1)];
 }
 
-function explain(failed: Checked[], style: Style): string[] {
+function explain(failed: NamedProbeResult[], style: TerminalStyle): string[] {
   const groups = groupBy(failed, ({ error }) => error!.message);
   return [...groups.values()].flatMap((group) => {
     const { login, error } = group[0]!;
@@ -109,7 +109,7 @@ function explain(failed: Checked[], style: Style): string[] {
       : likelyFix(error!);
     return [
       '',
-      ...paragraph(`${nameList(names, MOST_NAMES)}: ${error!.message}`, style.width).map(style.red),
+      ...paragraph(`${nameList(names, MAX_NAMES)}: ${error!.message}`, style.width).map(style.red),
       ...paragraph(`Likely fix: ${fix}`, style.width, '  '),
     ];
   });

@@ -9,21 +9,21 @@ import { dial, withDsnSettings } from '../../pool/dial.js';
 
 const MAX_MESSAGE_BYTES = 16 * 1024 * 1024;
 
-export interface Login {
+export interface LoginStats {
   version: string;
   tls: string;
   loginMs: number;
   pingMs: number;
 }
 
-/** With both `login` and `error`, it was a query that failed. */
-export interface Finding {
-  login?: Login;
+/** A result with both `login` and `error` means that the login worked and a query failed. */
+export interface ProbeResult {
+  login?: LoginStats;
   databases?: string[];
   error?: SqlError;
 }
 
-export interface Subject {
+export interface ProbeOptions {
   conninfo: Conninfo;
   timeoutMs: number;
   /** A connection's `pooler`. A sink has none, and logs in without a pool's settings. */
@@ -32,8 +32,13 @@ export interface Subject {
 }
 
 /** Logs in as the service would, times an empty query, and runs `discoverSql` if there is one. Never rejects. */
-export async function probe({ conninfo, timeoutMs, pooler, discoverSql }: Subject): Promise<Finding> {
-  const finding: Finding = {};
+export async function probe({
+  conninfo,
+  timeoutMs,
+  pooler,
+  discoverSql,
+}: ProbeOptions): Promise<ProbeResult> {
+  const result: ProbeResult = {};
   let backend: Backend | undefined;
   let deadline: NodeJS.Timeout | undefined;
   try {
@@ -47,7 +52,7 @@ export async function probe({ conninfo, timeoutMs, pooler, discoverSql }: Subjec
     const late = new SqlError(SqlState.queryCanceled, `a query timed out after ${timeoutMs} ms`);
     deadline = setTimeout(() => backend?.destroy(late), timeoutMs);
     await command(backend, 'select');
-    finding.login = {
+    result.login = {
       version: backend.parameters.get('server_version')?.split(' ')[0] ?? 'unknown',
       tls: describeTls(backend),
       loginMs: loggedInAt - startedAt,
@@ -55,14 +60,14 @@ export async function probe({ conninfo, timeoutMs, pooler, discoverSql }: Subjec
     };
     if (discoverSql !== undefined) {
       const rows = await command(backend, login ? withDsnSettings(login, discoverSql) : discoverSql);
-      finding.databases = [...new Set(rows.flatMap(([name]) => name || []))].sort();
+      result.databases = [...new Set(rows.flatMap(([name]) => name || []))].sort();
     }
   } catch (error) {
-    finding.error = toSqlError(error);
+    result.error = toSqlError(error);
   }
   clearTimeout(deadline);
   await backend?.close();
-  return finding;
+  return result;
 }
 
 function describeTls({ transport: { socket } }: Backend): string {

@@ -93,7 +93,7 @@ export function addQueryCommand(program: Command): void {
 }
 
 /** SQL that starts with a comment would be taken for a flag, and a space before it changes nothing. */
-export function shieldComments(program: Command, args: string[]): string[] {
+export function escapeLeadingComments(program: Command, args: string[]): string[] {
   if (args[0] !== 'query') return args;
   const { options } = program.commands.find((command) => command.name() === 'query')!;
   const takesValue = (arg?: string): boolean =>

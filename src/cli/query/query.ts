@@ -1,13 +1,19 @@
+// `pgfan query`: runs one fan-out, from its flags to its exit status.
 import type { Client, QueryRequest } from '../../client/types.js';
-import { SetupError } from '../../errors.js';
-import { gatewayInProcess, runsInProcess, serviceAt } from '../connect.js';
-import { Exit } from '../exit-status.js';
-import { isClientError } from '../failure.js';
+import { messageOf, SetupError } from '../../errors.js';
+import { Exit, isClientError, isOutcomeUnknown } from '../exit-status.js';
+import { gatewayInProcess, runsInProcess, serviceClient } from '../open-client.js';
+import { onInterrupts, type StopSignal } from '../stop-signals.js';
 import { safeLine } from '../terminal/safe-text.js';
 import { Terminal } from '../terminal/terminal.js';
+import { paragraph } from '../terminal/text.js';
+import { chooseView } from '../views/choose-view.js';
+import type { RawStreamEvent, ResultView } from '../views/view.js';
+import { noticeLines } from './error-lines.js';
+import { FanOutTracker } from './fan-out-tracker.js';
 import { ignoredFlags, requestOf, type QueryFlags } from './request.js';
-import { Run } from './run.js';
-import { readSql } from './sql-source.js';
+import { readSql, type SqlSource } from './sql-source.js';
+import { exitStatusOf, summaryLines, type SummaryInput } from './summary.js';
 
 export async function query(sql: string | undefined, flags: QueryFlags): Promise<number> {
   if (flags.detach && (flags.config ?? flags.db) !== undefined)
@@ -20,7 +26,7 @@ export async function query(sql: string | undefined, flags: QueryFlags): Promise
   const request = requestOf(source.text, flags);
   for (const warning of ignoredFlags(flags)) process.stderr.write(`pgfan: ${warning}\n`);
   const gateway = !flags.detach && runsInProcess(flags) ? await gatewayInProcess(flags) : undefined;
-  const client = gateway ?? serviceAt(flags);
+  const client = gateway ?? serviceClient(flags);
   try {
     if (request.reduce && flags.reduceOn === undefined) {
       const { firstTarget } = await import('./reduce-target.js');
@@ -28,10 +34,10 @@ export async function query(sql: string | undefined, flags: QueryFlags): Promise
     }
     return await (flags.detach
       ? submit(client, request, flags)
-      : new Run(client, request, source, flags).toEnd());
+      : new QueryRunner(client, request, source, flags).run());
   } catch (error) {
-    const isNewcomer = !flags.detach && flags.url === undefined && !process.env.PGFAN_URL;
-    if (isNewcomer && isClientError(error) && error.code === 'unreachable')
+    const usesDefaultUrl = !flags.detach && flags.url === undefined && !process.env.PGFAN_URL;
+    if (usesDefaultUrl && isClientError(error) && error.code === 'unreachable')
       throw new SetupError(`${error.detail} Without a service, give --config FILE or --db NAME=DSN.`);
     throw error;
   } finally {
@@ -43,6 +49,145 @@ async function submit(client: Client, request: QueryRequest, { quiet }: QueryFla
   const id = safeLine((await client.jobs.submit(request)).id);
   const terminal = new Terminal();
   await terminal.print([id]);
-  if (!quiet && terminal.outIsScreen) terminal.remark([`To follow it: pgfan jobs wait ${id}`]);
+  if (!quiet && terminal.outIsScreen) terminal.printErr([`To follow it: pgfan jobs wait ${id}`]);
   return Exit.ok;
+}
+
+class QueryRunner {
+  private readonly terminal = new Terminal();
+  private readonly tracker = new FanOutTracker();
+  private readonly view: ResultView;
+  private readonly isJson: boolean;
+  private stoppedBy: StopSignal | 'SIGPIPE' | undefined;
+
+  constructor(
+    private readonly client: Client,
+    private readonly request: QueryRequest,
+    private readonly source: SqlSource,
+    private readonly flags: QueryFlags,
+  ) {
+    this.isJson = request.values === 'json';
+    this.view = chooseView(this.terminal, {
+      ...flags,
+      compares: !!request.compare,
+      reduces: !!request.reduce,
+    });
+  }
+
+  /** Returns the exit status. Throws if the request was refused, in which case nothing has run. */
+  async run(): Promise<number> {
+    const { terminal, tracker } = this;
+    terminal.onOutFailure = () => this.cancel('SIGPIPE');
+    const restoreSignals = onInterrupts(
+      (signal) => this.interrupt(signal),
+      () => this.exitNow(),
+    );
+    try {
+      await this.readEvents();
+    } catch (error) {
+      if (!isClientError(error) || (tracker.id === undefined && !isOutcomeUnknown(error))) throw error;
+      this.warn(`pgfan: ${error.detail}`);
+      if (tracker.id === undefined) this.warn('The outcome is unknown: the SQL may have run and committed.');
+    } finally {
+      terminal.hideProgress();
+    }
+    await this.view.finish();
+    // After an interrupt, a pager that has stopped reading must not delay the summary.
+    if (!this.stoppedBy) await terminal.flushed();
+    restoreSignals();
+    return this.finish();
+  }
+
+  private async readEvents(): Promise<void> {
+    const { terminal, tracker, view } = this;
+    for await (const event of this.client.stream({ ...this.request, progress: true }, { raw: this.isJson })) {
+      tracker.accept(event);
+      if (event.type === 'start' && this.stoppedBy) this.sendCancel();
+      if (event.type === 'start' && !this.flags.quiet) terminal.showProgress(() => tracker.counts);
+      this.showNotices(event);
+      const printing = view.accept(event);
+      if (printing) await printing;
+      if (terminal.needsDrain) await terminal.drained();
+    }
+  }
+
+  private showNotices(event: RawStreamEvent): void {
+    const { terminal, flags } = this;
+    // NDJSON on the screen already shows each notice as it arrives.
+    if (flags.quiet || terminal.outFailure || (flags.format === 'ndjson' && terminal.outIsScreen)) return;
+    if (event.type === 'notice') terminal.printErr(noticeLines(event.target, event, terminal.errStyle));
+    if (event.type === 'reduced')
+      terminal.printErr(
+        event.notices.flatMap((notice) => noticeLines(event.target, notice, terminal.errStyle)),
+      );
+  }
+
+  private finish(): number {
+    const { terminal, tracker, stoppedBy } = this;
+    const { pipeClosed } = terminal;
+    const summaryInput = this.summaryInput();
+    // A closed pipe gets no summary, unless that would hide a write that reached only some targets.
+    const isQuiet =
+      pipeClosed && stoppedBy === 'SIGPIPE' && (tracker.end?.status === 'ok' || !tracker.keepsWrites);
+    if (tracker.id !== undefined && !isQuiet) this.summarize(summaryInput);
+    if (stoppedBy === undefined || (stoppedBy === 'SIGPIPE' && !pipeClosed))
+      return exitStatusOf(summaryInput);
+    return Exit[stoppedBy];
+  }
+
+  private summaryInput(): SummaryInput {
+    const { tracker, request, source, view, flags } = this;
+    const rowsPrinted = (target: string): number => view.rowsPrinted(target);
+    const missingOutput = this.terminal.lostOutput ?? view.missingOutput;
+    return {
+      tracker,
+      request,
+      source,
+      rowsPrinted,
+      missingOutput,
+      quiet: flags.quiet,
+      failOnDrift: flags.failOnDrift,
+    };
+  }
+
+  private summarize(summaryInput: SummaryInput): void {
+    const { terminal } = this;
+    const lines = summaryLines(summaryInput, terminal.errStyle);
+    terminal.printErr(terminal.outIsScreen && lines.length > 0 ? ['', ...lines] : lines);
+  }
+
+  private interrupt(signal: StopSignal): void {
+    this.terminal.stopWaitingForReaders();
+    this.cancel(signal);
+    this.stoppedBy = signal;
+    this.warn('Canceling on the servers. Press Ctrl-C again to leave without waiting.');
+  }
+
+  private cancel(cause: StopSignal | 'SIGPIPE'): void {
+    if (this.stoppedBy) return;
+    this.stoppedBy = cause;
+    this.sendCancel();
+  }
+
+  private sendCancel(): void {
+    const { id, end } = this.tracker;
+    if (id === undefined || end) return;
+    this.client.cancel(id).catch((error: unknown) => {
+      // A fan-out that has just ended is no longer found.
+      if (isClientError(error) && (error.status === 404 || error.code === 'closed')) return;
+      this.warn(`pgfan: the cancel was not delivered: ${messageOf(error)}`);
+    });
+  }
+
+  private exitNow(): never {
+    this.terminal.hideProgress();
+    if (!this.tracker.end) this.warn('Left without waiting. What became of the rest is unknown.');
+    if (this.tracker.id !== undefined) this.summarize(this.summaryInput());
+    process.exit(Exit[this.stoppedBy!]);
+  }
+
+  private warn(text: string): void {
+    const { errStyle } = this.terminal;
+    this.terminal.printErr(paragraph(text, errStyle.width).map(errStyle.yellow));
+  }
 }

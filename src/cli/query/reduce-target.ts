@@ -6,14 +6,17 @@ import type { QueryFlags } from './request.js';
 /** No target has this name, so the service refuses the request, after any mistake in its selectors. */
 const NO_TARGET = '*';
 
-/** The first target of the call, as the service orders them. A reduce must not land on one that the call left out. */
+/**
+ * Returns the call's first target, in the service's order. A reduce must not run on a target that the call left
+ * out.
+ */
 export async function firstTarget(
   client: Client,
   { target = ['*'], exclude = [] }: QueryFlags,
 ): Promise<string> {
   const { connections, discovery } = await client.connections.list();
   const excluded = new Set(exclude.flatMap((selector) => matching(connections, selector)));
-  // A `discover` connection stands among the targets until its list has loaded.
+  // A `discover` connection is listed among the targets until its databases have loaded.
   const lists = new Set(discovery.map(({ name }) => name));
   for (const selector of target) {
     const first = matching(connections, selector).find(

@@ -1,11 +1,11 @@
 import type { NoticeLevel, QueryRequest, Verbosity } from '../../client/types.js';
 import { SetupError } from '../../errors.js';
-import type { Whereabouts } from '../connect.js';
+import type { ClientFlags } from '../open-client.js';
 
 export const FORMATS = ['table', 'json', 'ndjson', 'csv'] as const;
-export type Format = (typeof FORMATS)[number];
+export type ResultFormat = (typeof FORMATS)[number];
 
-export interface QueryFlags extends Whereabouts {
+export interface QueryFlags extends ClientFlags {
   file?: string[];
   target?: string[];
   exclude?: string[];
@@ -21,7 +21,7 @@ export interface QueryFlags extends Whereabouts {
   transaction?: boolean;
   once?: string;
   label?: string;
-  format?: Format;
+  format?: ResultFormat;
   maxRows?: number;
   compare?: boolean;
   failOnDrift?: boolean;
@@ -34,7 +34,7 @@ export interface QueryFlags extends Whereabouts {
   quiet?: boolean;
 }
 
-/** As in COPY's text format. */
+/** NULL is spelled as in COPY's text format. */
 const NULL_PARAM = '\\N';
 
 export function requestOf(sql: string, flags: QueryFlags): QueryRequest {
@@ -64,7 +64,7 @@ export function requestOf(sql: string, flags: QueryFlags): QueryRequest {
   };
 }
 
-/** A warning for each flag that the others leave without effect, where the run is still the one that was meant. */
+/** Returns a warning for each flag that other flags make ineffective without changing what runs. */
 export function ignoredFlags(flags: QueryFlags): string[] {
   const { format = 'table', detach, quiet, dryRun, readOnly } = flags;
   const hidesNotices = quiet && !detach && (format === 'table' || format === 'csv');

@@ -1,32 +1,24 @@
-import { basename } from 'node:path';
+// Reads the SQL to run from an argument, stdin or files, and joins several files into one script.
 import { buffer } from 'node:stream/consumers';
 import { decodeText, readTextFile } from '../../config/text-file.js';
 import { SetupError } from '../../errors.js';
 import { splitScript } from '../../sql/statements.js';
-import { Tokenizer } from '../../sql/tokenizer.js';
-import { safeLine } from '../terminal/safe-text.js';
-import type { Style } from '../terminal/style.js';
-import { widthOf } from '../terminal/width.js';
-import { indexOfCodePoint, joinFiles, type FileSpan, type SqlFile } from './sql-files.js';
+import { Tokenizer, type ScanOptions } from '../../sql/tokenizer.js';
 
 export interface SqlSource {
   text: string;
   file?: string;
-  /** In place of `file`, where there are several. */
+  /** The files of a script that was joined from several, in place of `file`. */
   spans?: FileSpan[];
 }
 
-const LINE_END = /\r\n?|\n/;
-const SCAN = { standardStrings: true };
+export const LINE_END = /\r\n?|\n/;
+export const SCAN = { standardStrings: true };
 const READ_START = /^(select|table|values|show|with|\()$/i;
 const WRITE_WORD = /^(insert|update|delete|merge|into)$/i;
-const ROWS_START = /^(select|table|values|with|fetch|call|execute|\()$/i;
 const OFF = /^(off?|f|fa|fal|fals|false|no?|0)$/i;
-/** pg_dump puts these two around its output, and the service skips them. */
+/** pg_dump puts \restrict and \unrestrict lines around its output, and the service skips them. */
 const RESTRICT_LINE = /\\(?:un)?restrict[ \t]+[a-z\d]+[ \t]*$/imy;
-const WIDEST_EXCERPT = 100;
-const NARROWEST_EXCERPT = 20;
-const ELLIPSIS = '...';
 
 export async function readSql(
   argument: string | undefined,
@@ -67,7 +59,8 @@ function checked<Source extends SqlSource>(source: Source): Source {
 
 export function refuseBackslashCommands({ text, file }: SqlSource): void {
   if (!text.includes('\\')) return;
-  // The server's standard_conforming_strings is not known here, so it must be a command under either.
+  // The server's standard_conforming_strings is unknown here, so only a backslash that is a command under both
+  // values is refused.
   const at = firstBackslash(text, true);
   if (at === undefined || firstBackslash(text, false) === undefined) return;
   const name = /^\\(?:[a-z_]+|\S?)/i.exec(text.slice(at, at + 30))![0];
@@ -89,7 +82,10 @@ function firstBackslash(sql: string, standardStrings: boolean): number | undefin
   return undefined;
 }
 
-/** For choosing words only: a function that it calls may still write. */
+/**
+ * Guesses whether the SQL only reads, to choose the summary's wording. A function that the SQL calls may still
+ * write.
+ */
 export function looksLikeRead({ text }: SqlSource): boolean {
   const tokenizer = new Tokenizer(text, SCAN);
   let startsStatement = true;
@@ -101,69 +97,66 @@ export function looksLikeRead({ text }: SqlSource): boolean {
   return true;
 }
 
-/** The line that an error is on, with a caret under its position if it has one. */
-export function pointAt(
-  source: SqlSource,
-  { position, statement }: { position?: number; statement?: number },
-  style: Style,
-): string[] {
-  const index =
-    position === undefined
-      ? startOfStatement(source.text, statement)
-      : indexOfCodePoint(source.text, position - 1);
-  if (index === undefined) return [];
-  const { text, file, at } = withinFile(source, index);
-  const linesBefore = text.slice(0, at).split(LINE_END);
-  const shown = (part: string): string[] => [...safeLine(part.replaceAll('\t', ' '))];
-  const before = shown(
-    linesBefore
-      .at(-1)!
-      .slice(-2 * WIDEST_EXCERPT)
-      .trimStart(),
-  );
-  const after = shown(text.slice(at, at + 2 * WIDEST_EXCERPT).split(LINE_END)[0]!);
-
-  const label = `  ${file === undefined ? 'LINE ' : `${safeLine(file)}:`}${linesBefore.length}: `;
-  const room = Math.max(Math.min(style.width, WIDEST_EXCERPT) - widthOf(label) - 1, NARROWEST_EXCERPT);
-  const roomBefore = Math.max(room - widthOf(after.join('')), Math.floor(room / 2));
-  const head = shorten(before.reverse(), roomBefore).reverse().join('');
-  const line = label + head + shorten(after, room - widthOf(head)).join('');
-  return position === undefined ? [line] : [line, ' '.repeat(widthOf(label + head)) + style.red('^')];
+interface SqlFile {
+  file: string;
+  text: string;
 }
+
+/** A file within a script, by UTF-16 index. */
+export interface FileSpan {
+  file: string;
+  start: number;
+  end: number;
+}
+
+/** The line break ends a comment, and the semicolon a statement. */
+const SEPARATOR = '\n;\n';
 
 /**
- * The line of the statement that follows the `completed` ones. A failed target's stream may stop short at a
- * statement that returned a database's own types, so after one that can return rows the failure may lie further on.
+ * Whether \' ends a string depends on the server's standard_conforming_strings. This suffix is a comment if the
+ * file's last string has ended, and a syntax error if it has not.
  */
-export function pointAfter(source: SqlSource, completed: number, style: Style): string[] {
-  const [next, later] = splitScript(source.text, SCAN).statements.slice(completed, completed + 2);
-  if (!next) return [];
-  const { start, end } = new Tokenizer(next.text, SCAN).next()!;
-  const mayReturnRows = ROWS_START.test(next.text.slice(start, end)) || /\breturning\b/i.test(next.text);
-  const line = pointAt(source, { statement: completed }, style);
-  return later && mayReturnRows ? [...line, '  (or a later statement)'] : line;
+const OPEN_STRING_GUARD = "\n--',,";
+
+/** Throws if a statement would run on from one file into the next. */
+function joinFiles(files: SqlFile[], scan: ScanOptions): { text: string; spans: FileSpan[] } {
+  refuseUnfinished(files, scan);
+  let script = '';
+  const spans = files.map(({ file, text }, index) => {
+    const start = script.length;
+    script += text;
+    if (index < files.length - 1) script += (text.includes("\\'") ? OPEN_STRING_GUARD : '') + SEPARATOR;
+    return { file, start, end: start + text.trimEnd().length };
+  });
+  return { text: script, spans };
 }
 
-/** The file that `index` is in, by the shortest name that tells it from the others. */
-function withinFile({ text, file, spans }: SqlSource, index: number): SqlSource & { at: number } {
-  if (!spans) return { text, file: file && basename(file), at: index };
-  const { file: path, start, end } = spans.findLast((span) => span.start <= index)!;
-  const isAmbiguous = spans.some((other) => other.file !== path && basename(other.file) === basename(path));
-  return {
-    text: text.slice(start, end),
-    file: isAmbiguous ? path : basename(path),
-    at: Math.min(index, end) - start,
-  };
+function refuseUnfinished(files: SqlFile[], scan: ScanOptions): void {
+  const { statements } = splitScript(files.map(({ text }) => text).join(SEPARATOR), scan);
+  let fileStart = 0;
+  let next = 0;
+  for (const { file, text } of files.slice(0, -1)) {
+    const fileEnd = fileStart + codePointsIn(text);
+    while ((statements[next]?.offset ?? Infinity) < fileEnd) next++;
+    const last = statements[next - 1];
+    if (last && last.offset + codePointsIn(last.text) > fileEnd) {
+      const before = text.slice(0, indexOfCodePoint(text, last.offset - fileStart));
+      throw new SetupError(
+        `${file}:${before.split(/\r\n?|\n/).length}: what starts here leaves a quote, comment, parenthesis or BEGIN ATOMIC open at the end of the file`,
+      );
+    }
+    fileStart = fileEnd + SEPARATOR.length;
+  }
 }
 
-function shorten(characters: string[], width: number): string[] {
-  if (widthOf(characters.join('')) <= width) return characters;
-  let used = ELLIPSIS.length;
-  return [...characters.filter((character) => (used += widthOf(character)) <= width), ELLIPSIS];
+/** Statements' offsets count code points, as Postgres does. */
+function codePointsIn(text: string): number {
+  return text.replace(/[\u{10000}-\u{10ffff}]/gu, ' ').length;
 }
 
-function startOfStatement(sql: string, index: number | undefined): number | undefined {
-  const statement = index === undefined ? undefined : splitScript(sql, SCAN).statements[index];
-  if (!statement) return undefined;
-  return indexOfCodePoint(sql, statement.offset) + new Tokenizer(statement.text, SCAN).next()!.start;
+export function indexOfCodePoint(text: string, codePoints: number): number {
+  let at = 0;
+  for (let left = codePoints; left > 0 && at < text.length; left--)
+    at += text.codePointAt(at)! > 0xffff ? 2 : 1;
+  return at;
 }

@@ -1,71 +1,74 @@
-// What a user must know afterwards: what went wrong, what committed, and what can be sent again.
+// The summary and exit status of a fan-out: what went wrong, what committed, and what is safe to retry.
 import type { QueryRequest, TargetOutcome } from '../../client/types.js';
 import { Exit } from '../exit-status.js';
-import type { Paint, Style } from '../terminal/style.js';
-import { count, duration, nameList, paragraph } from '../terminal/words.js';
+import type { Colorize, TerminalStyle } from '../terminal/style.js';
+import { count, duration, nameList, paragraph } from '../terminal/text.js';
 import { errorLines } from './error-lines.js';
 import { looksLikeRead, type SqlSource } from './sql-source.js';
-import type { Tally } from './tally.js';
+import type { FanOutTracker } from './fan-out-tracker.js';
 
-export interface Ending {
-  tally: Tally;
-  /** Unknown for a job, which does not tell what it was asked. */
+export interface SummaryInput {
+  tracker: FanOutTracker;
+  /** The request is unknown for a job, since the API does not return it. */
   request?: QueryRequest;
   source?: SqlSource;
   rowsPrinted(target: string): number;
-  /** What the output lacks, though the targets gave it. */
-  shortfall?: string | undefined;
+  /** A warning about results that the targets returned but the output lacks. */
+  missingOutput?: string | undefined;
   quiet?: boolean | undefined;
   failOnDrift?: boolean | undefined;
 }
 
-/** Only lists that call for no action are shortened. */
-const MOST_NAMES = 20;
+/** Lists of targets are cut to this length, except those on which the user must act. */
+const MAX_NAMES = 20;
 
-export function exitStatusOf(ending: Ending): number {
-  const { tally, shortfall } = ending;
-  const { end, reduced, groups = [] } = tally;
-  if (end?.status !== 'ok' || shortfall || (reduced && reduced.status !== 'ok')) return Exit.failed;
-  if (lostRows(ending)) return Exit.failed;
-  if (groups.length > 1 && ending.failOnDrift) return Exit.drift;
+export function exitStatusOf(summaryInput: SummaryInput): number {
+  const { tracker, missingOutput } = summaryInput;
+  const { end, reduced, groups = [] } = tracker;
+  if (end?.status !== 'ok' || missingOutput || (reduced && reduced.status !== 'ok')) return Exit.failed;
+  if (lostRows(summaryInput)) return Exit.failed;
+  if (groups.length > 1 && summaryInput.failOnDrift) return Exit.drift;
   // Truncated targets are in no group, so nothing shows that they agree.
   const compared = groups.flatMap(({ targets }) => targets);
-  return tally.groups && compared.length !== tally.targets.length ? Exit.failed : Exit.ok;
+  return tracker.groups && compared.length !== tracker.targets.length ? Exit.failed : Exit.ok;
 }
 
-/** A write stays `ok` when a limit takes its rows. A job does not tell its maxRows, but such a limit leaves it none. */
-function lostRows({ tally, request }: Ending): boolean {
-  return [...tally.outcomes.values()].some(
+/**
+ * Whether a size limit dropped a write's rows, which leaves it `ok`. A job's maxRows is unknown, but a size
+ * limit drops all rows.
+ */
+function lostRows({ tracker, request }: SummaryInput): boolean {
+  return [...tracker.outcomes.values()].some(
     ({ target, truncated }) =>
-      truncated && (request ? request.maxRows === undefined : tally.rowsOf(target) === 0),
+      truncated && (request ? request.maxRows === undefined : tracker.rowsOf(target) === 0),
   );
 }
 
-export function summaryLines(ending: Ending, style: Style): string[] {
-  const { tally, source, quiet } = ending;
-  const outcomes = tally.targets.flatMap((target) => tally.outcomes.get(target) ?? []);
+export function summaryLines(summaryInput: SummaryInput, style: TerminalStyle): string[] {
+  const { tracker, source, quiet } = summaryInput;
+  const outcomes = tracker.targets.flatMap((target) => tracker.outcomes.get(target) ?? []);
   const failed = outcomes.filter(({ status }) => status !== 'ok');
-  const isClean = exitStatusOf({ ...ending, failOnDrift: true }) === Exit.ok;
-  const say = (texts: string[], paint: Paint = (text) => text): string[] =>
-    texts.flatMap((text) => paragraph(text, style.width)).map(paint);
+  const isClean = exitStatusOf({ ...summaryInput, failOnDrift: true }) === Exit.ok;
+  const say = (texts: string[], colorize: Colorize = (text) => text): string[] =>
+    texts.flatMap((text) => paragraph(text, style.width)).map(colorize);
 
   const lines = [
-    ...errorLines(failed, source, style, (target) => tally.completedOn(target)),
-    ...reduceErrorLines(ending, style),
-    ...say(warnings(ending, outcomes), style.yellow),
+    ...errorLines(failed, source, style, (target) => tracker.completedOn(target)),
+    ...reduceErrorLines(summaryInput, style),
+    ...say(warnings(summaryInput, outcomes), style.yellow),
   ];
   if (quiet && isClean) return lines;
   if (lines.length > 0) lines.push('');
   return [
     ...lines,
-    ...say([headline(ending, outcomes)], isClean ? style.green : style.bold),
-    ...say(failed.length > 0 || !tally.end ? fates(ending, outcomes) : []),
-    ...say(drift(tally)),
+    ...say([headline(summaryInput, outcomes)], isClean ? style.green : style.bold),
+    ...say(failed.length > 0 || !tracker.end ? commitStatusLines(summaryInput, outcomes) : []),
+    ...say(drift(tracker)),
   ];
 }
 
-function headline({ tally, request }: Ending, outcomes: TargetOutcome[]): string {
-  const { targets, end, rows } = tally;
+function headline({ tracker, request }: SummaryInput, outcomes: TargetOutcome[]): string {
+  const { targets, end, rows } = tracker;
   const statuses = new Map<string, number>([['ok', 0]]);
   for (const { status, alreadyApplied } of outcomes) {
     const name = alreadyApplied ? 'already applied' : status === 'error' ? 'failed' : status;
@@ -78,23 +81,23 @@ function headline({ tally, request }: Ending, outcomes: TargetOutcome[]): string
     .join(', ');
   const line = `${count(targets.length, 'target')}: ${parts.join(', ')}${figures && ` (${figures})`}.`;
   if (request?.dryRun) return `${line} Dry run: rolled back.`;
-  const committed = request && tally.keepsWrites && end && tally.counts.failed === 0;
+  const committed = request && tracker.keepsWrites && end && tracker.counts.failed === 0;
   return committed ? `${line} Committed.` : line;
 }
 
-function fates({ tally, request, source }: Ending, outcomes: TargetOutcome[]): string[] {
+function commitStatusLines({ tracker, request, source }: SummaryInput, outcomes: TargetOutcome[]): string[] {
   const line = (label: string, names: string[], most?: number): string[] =>
     names.length > 0 ? [`${label}: ${nameList(names, most)}`] : [];
   const whose = (holds: (outcome: TargetOutcome) => unknown): string[] =>
     outcomes.filter(holds).map(({ target }) => target);
-  const unheard = tally.targets.filter((target) => !tally.outcomes.has(target));
+  const unreported = tracker.targets.filter((target) => !tracker.outcomes.has(target));
   const ok = whose(({ status, alreadyApplied }) => status === 'ok' && !alreadyApplied);
   const safe = whose(({ safeToRetry }) => safeToRetry);
 
-  if (request?.dryRun || request?.readOnly || tally.readOnly)
-    return line('Safe to retry', [...safe, ...unheard]);
+  if (request?.dryRun || request?.readOnly || tracker.readOnly)
+    return line('Safe to retry', [...safe, ...unreported]);
   return [
-    ...line(request && tally.keepsWrites ? 'Committed' : 'Succeeded', ok, MOST_NAMES),
+    ...line(request && tracker.keepsWrites ? 'Committed' : 'Succeeded', ok, MAX_NAMES),
     ...line(source && looksLikeRead(source) ? 'Safe to retry' : 'Nothing committed, safe to retry', safe),
     ...line(
       'Part may have committed, check before a retry',
@@ -102,46 +105,46 @@ function fates({ tally, request, source }: Ending, outcomes: TargetOutcome[]): s
     ),
     ...line('Unknown, may have committed, check before a retry', [
       ...whose(({ status }) => status === 'unknown'),
-      ...unheard,
+      ...unreported,
     ]),
   ];
 }
 
-function warnings(ending: Ending, outcomes: TargetOutcome[]): string[] {
-  const { tally, shortfall, quiet } = ending;
-  const { reduced } = tally;
-  const disowned = tally.targets.filter(
-    (target) => tally.outcomes.get(target)?.status !== 'ok' && ending.rowsPrinted(target) > 0,
+function warnings(summaryInput: SummaryInput, outcomes: TargetOutcome[]): string[] {
+  const { tracker, missingOutput, quiet } = summaryInput;
+  const { reduced } = tracker;
+  const printedButFailed = tracker.targets.filter(
+    (target) => tracker.outcomes.get(target)?.status !== 'ok' && summaryInput.rowsPrinted(target) > 0,
   );
   const truncated = outcomes.filter((outcome) => outcome.truncated).map(({ target }) => target);
   const lacking = [...(reduced?.missingTargets ?? []), ...(reduced?.truncatedTargets ?? [])];
   const omitted = outcomes.reduce((sum, { noticesOmitted }) => sum + noticesOmitted, 0);
   return [
-    ...disowned.map(
+    ...printedButFailed.map(
       (target) =>
-        `Disregard the ${count(ending.rowsPrinted(target), 'row')} printed for ${target}: it did not succeed.`,
+        `Disregard the ${count(summaryInput.rowsPrinted(target), 'row')} printed for ${target}: it did not succeed.`,
     ),
-    truncated.length > 0 && `Rows were left out for ${nameList(truncated, MOST_NAMES)}.`,
+    truncated.length > 0 && `Rows were left out for ${nameList(truncated, MAX_NAMES)}.`,
     reduced?.truncated && 'Rows of the reduced answer were left out.',
     reduced?.status === 'ok' &&
       lacking.length > 0 &&
       `The answer is PARTIAL: it lacks rows of ${nameList(lacking)}.`,
     omitted > 0 && !quiet && `${count(omitted, 'notice')} left out.`,
-    shortfall,
+    missingOutput,
   ].filter((warning) => typeof warning === 'string');
 }
 
-function reduceErrorLines({ tally: { reduced }, request }: Ending, style: Style): string[] {
+function reduceErrorLines({ tracker: { reduced }, request }: SummaryInput, style: TerminalStyle): string[] {
   if (!reduced || reduced.status === 'ok') return [];
   const source = request?.reduce && { text: request.reduce.sql };
   return errorLines([{ ...reduced, target: `reduce on ${reduced.target}` }], source, style);
 }
 
-function drift({ groups, targets }: Tally): string[] {
+function drift({ groups, targets }: FanOutTracker): string[] {
   if (!groups) return [];
   const grouped = new Set(groups.flatMap((group) => group.targets));
   const left = targets.filter((target) => !grouped.has(target));
-  const notCompared = left.length > 0 ? [`Not compared: ${nameList(left, MOST_NAMES)}`] : [];
+  const notCompared = left.length > 0 ? [`Not compared: ${nameList(left, MAX_NAMES)}`] : [];
   if (groups.length === 0) return notCompared;
   if (groups.length === 1) return [`No drift among ${count(grouped.size, 'target')}.`, ...notCompared];
   const others = groups.slice(1).flatMap((group) => group.targets);

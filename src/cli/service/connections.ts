@@ -1,11 +1,11 @@
 import type { Connection, NoticeSettings } from '../../client/types.js';
 import { SetupError } from '../../errors.js';
-import { serviceAt } from '../connect.js';
+import { serviceClient } from '../open-client.js';
 import { Exit } from '../exit-status.js';
-import { Table } from '../table/table.js';
+import { TextTable } from '../terminal/table.js';
 import { safeJson } from '../terminal/safe-text.js';
 import { Terminal } from '../terminal/terminal.js';
-import { paragraph } from '../terminal/words.js';
+import { paragraph } from '../terminal/text.js';
 
 const HEADINGS = [
   ...['name', 'groups', 'log', 'client', 'verbosity'].map((name) => ({ name })),
@@ -13,14 +13,14 @@ const HEADINGS = [
 ];
 
 export async function list(flags: { url?: string; format?: 'table' | 'json' }): Promise<number> {
-  const answer = await serviceAt(flags).connections.list();
+  const answer = await serviceClient(flags).connections.list();
   const terminal = new Terminal();
   if (flags.format === 'json') await terminal.print([safeJson(JSON.stringify(answer))]);
   else await printTable(answer.connections, terminal);
   for (const { name, discover } of answer.discovery) {
     if (!discover?.error) continue;
     const warning = `${name}: its databases could not be listed: ${discover.error.message}`;
-    terminal.remark(paragraph(warning, terminal.errStyle.width).map(terminal.errStyle.yellow));
+    terminal.printErr(paragraph(warning, terminal.errStyle.width).map(terminal.errStyle.yellow));
   }
   return Exit.ok;
 }
@@ -30,8 +30,8 @@ export async function set(
   { url, ...levels }: { url?: string } & Partial<NoticeSettings>,
 ): Promise<number> {
   if (Object.keys(levels).length === 0) throw new SetupError('give --log, --client or --verbosity');
-  const { connections } = serviceAt({ url });
-  // All are looked up first, so that a mistyped name changes nothing.
+  const { connections } = serviceClient({ url });
+  // All names are looked up first, so that a mistyped one changes nothing.
   for (const name of names) await connections.get(name);
   const changed: Connection[] = [];
   for (const name of names) changed.push(await connections.setNotices(name, levels));
@@ -48,5 +48,5 @@ function printTable(connections: Connection[], terminal: Terminal): Promise<void
     notices.verbosity,
     ...[pool.open, pool.max, pool.waiting].map(String),
   ]);
-  return terminal.print(new Table(HEADINGS, terminal.outStyle).lines(rows));
+  return terminal.print(new TextTable(HEADINGS, terminal.outStyle).lines(rows));
 }

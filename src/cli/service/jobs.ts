@@ -1,17 +1,24 @@
-import type { Job, JobResultPage, Jobs, JobStatus, Raw } from '../../client/types.js';
-import { serviceAt } from '../connect.js';
-import { Exit } from '../exit-status.js';
-import { isClientError } from '../failure.js';
+import type {
+  Column,
+  Job,
+  JobResultPage,
+  Jobs,
+  JobStatus,
+  ObjectRow,
+  Raw,
+  StreamEvent,
+  Value,
+} from '../../client/types.js';
+import { Exit, isClientError } from '../exit-status.js';
+import { serviceClient } from '../open-client.js';
 import { noticeLines } from '../query/error-lines.js';
-import { exitStatusOf, summaryLines, type Ending } from '../query/summary.js';
-import { Tally } from '../query/tally.js';
-import { Table } from '../table/table.js';
-import type { Counts } from '../terminal/progress.js';
+import { FanOutTracker } from '../query/fan-out-tracker.js';
+import { exitStatusOf, summaryLines, type SummaryInput } from '../query/summary.js';
 import { safeJson, safeLine } from '../terminal/safe-text.js';
-import { Terminal } from '../terminal/terminal.js';
-import { count, duration } from '../terminal/words.js';
+import { TextTable } from '../terminal/table.js';
+import { Terminal, type ProgressCounts } from '../terminal/terminal.js';
+import { count, duration } from '../terminal/text.js';
 import { chooseView } from '../views/choose-view.js';
-import { eventsOf } from './job-events.js';
 
 interface JobFlags {
   url?: string;
@@ -26,7 +33,7 @@ const REFRESH_MS = 500;
 const isUnderWay = (status: string): boolean => status === 'queued' || status === 'running';
 
 export async function list(flags: JobFlags & { status?: JobStatus; limit: number }): Promise<number> {
-  const answer = await serviceAt(flags).jobs.list({ status: flags.status, limit: flags.limit });
+  const answer = await serviceClient(flags).jobs.list({ status: flags.status, limit: flags.limit });
   const terminal = new Terminal();
   const headings = [
     { name: 'id' },
@@ -40,15 +47,15 @@ export async function list(flags: JobFlags & { status?: JobStatus; limit: number
     return [job.id, job.status, `${done}/${total}`, String(failed), age, job.label ?? ''];
   });
   if (flags.format === 'json') await terminal.print([safeJson(JSON.stringify(answer))]);
-  else if (rows.length > 0) await terminal.print(new Table(headings, terminal.outStyle).lines(rows));
-  else terminal.remark(['There are no jobs. Submit one with pgfan query --detach.']);
+  else if (rows.length > 0) await terminal.print(new TextTable(headings, terminal.outStyle).lines(rows));
+  else terminal.printErr(['There are no jobs. Submit one with pgfan query --detach.']);
   if (answer.total > rows.length)
-    terminal.remark([`The newest ${rows.length} of ${answer.total}; --limit shows more.`]);
+    terminal.printErr([`The newest ${rows.length} of ${answer.total}; --limit shows more.`]);
   return Exit.ok;
 }
 
 export async function show(id: string, flags: JobFlags): Promise<number> {
-  const { jobs } = serviceAt(flags);
+  const { jobs } = serviceClient(flags);
   const terminal = new Terminal();
   const job = await jobs.get(id);
   if (isUnderWay(job.status)) {
@@ -60,12 +67,12 @@ export async function show(id: string, flags: JobFlags): Promise<number> {
 }
 
 export async function wait(ids: string[], flags: JobFlags & { timeout?: number }): Promise<number> {
-  const { jobs } = serviceAt(flags);
+  const { jobs } = serviceClient(flags);
   const terminal = new Terminal();
   const signal = flags.timeout === undefined ? undefined : AbortSignal.timeout(flags.timeout);
   const giveUp = (): void => {
     terminal.hideProgress();
-    terminal.remark(['Stopped waiting. The job runs on; pgfan jobs cancel stops it.']);
+    terminal.printErr(['Stopped waiting. The job runs on; pgfan jobs cancel stops it.']);
   };
   process.once('SIGINT', () => {
     giveUp();
@@ -75,7 +82,7 @@ export async function wait(ids: string[], flags: JobFlags & { timeout?: number }
   try {
     for (const first of await getAll(jobs, ids)) {
       if (ids.length > 1 && !flags.quiet)
-        terminal.remark([terminal.errStyle.bold(`Job ${safeLine(first.id)}`)]);
+        terminal.printErr([terminal.errStyle.bold(`Job ${safeLine(first.id)}`)]);
       statuses.push(await report(jobs, await follow(jobs, first, flags, terminal, signal), flags, terminal));
     }
   } catch (error) {
@@ -87,7 +94,7 @@ export async function wait(ids: string[], flags: JobFlags & { timeout?: number }
 }
 
 export async function cancel(ids: string[], flags: JobFlags): Promise<number> {
-  const { jobs } = serviceAt(flags);
+  const { jobs } = serviceClient(flags);
   const terminal = new Terminal();
   await getAll(jobs, ids);
   const canceled = await Promise.all(ids.map((id) => jobs.cancel(id)));
@@ -97,19 +104,19 @@ export async function cancel(ids: string[], flags: JobFlags): Promise<number> {
 }
 
 export async function retry(id: string, flags: JobFlags & { target?: string[] }): Promise<number> {
-  const job = await serviceAt(flags).jobs.retry(id, { targets: flags.target });
+  const job = await serviceClient(flags).jobs.retry(id, { targets: flags.target });
   await new Terminal().print([safeLine(job.id)]);
   return Exit.ok;
 }
 
 export async function remove(ids: string[], flags: JobFlags): Promise<number> {
-  const { jobs } = serviceAt(flags);
+  const { jobs } = serviceClient(flags);
   await getAll(jobs, ids);
   await Promise.all([...new Set(ids)].map((id) => jobs.delete(id)));
   return Exit.ok;
 }
 
-/** Also finds a mistyped id before anything is done to the others. */
+/** Fetches all the jobs, so that a mistyped id is found before anything is done to the others. */
 function getAll(jobs: Jobs, ids: string[]): Promise<Job[]> {
   return Promise.all(ids.map((id) => jobs.get(id)));
 }
@@ -141,9 +148,9 @@ async function follow(
 async function showNotices(jobs: Jobs, id: string, terminal: Terminal, signal?: AbortSignal): Promise<void> {
   try {
     for await (const event of jobs.followNotices(id, { signal })) {
-      if (event.type === 'gap') terminal.remark([`${count(event.omitted, 'notice')} no longer kept.`]);
-      else terminal.remark(noticeLines(event.target, event, terminal.errStyle));
-      if (terminal.isBehind) await terminal.caughtUp();
+      if (event.type === 'gap') terminal.printErr([`${count(event.omitted, 'notice')} no longer kept.`]);
+      else terminal.printErr(noticeLines(event.target, event, terminal.errStyle));
+      if (terminal.needsDrain) await terminal.drained();
     }
   } catch (error) {
     if (!isEviction(error)) throw error;
@@ -159,27 +166,27 @@ async function report(jobs: Jobs, job: Job, flags: JobFlags, terminal: Terminal)
   } catch (error) {
     if (!isEviction(error)) throw error;
     await printStatuses(job, flags, terminal);
-    terminal.remark(["The job's results are no longer kept, only its statuses."]);
+    terminal.printErr(["The job's results are no longer kept, only its statuses."]);
     return job.status === 'ok' ? Exit.ok : Exit.failed;
   }
-  const tally = new Tally();
+  const tracker = new FanOutTracker();
   const view = isJson
     ? undefined
     : chooseView(terminal, { ...flags, compares: !!page.groups, reduces: !!page.reduced });
   for (const event of eventsOf(job, page)) {
-    tally.accept(event);
+    tracker.accept(event);
     await view?.accept(event);
   }
   await (view ? view.finish() : terminal.print([safeJson(page.raw!)]));
-  await terminal.delivered();
-  const ending: Ending = {
-    tally,
+  await terminal.flushed();
+  const summaryInput: SummaryInput = {
+    tracker,
     rowsPrinted: () => 0,
-    shortfall: view?.shortfall ?? terminal.lostOutput,
+    missingOutput: view?.missingOutput ?? terminal.lostOutput,
     quiet: flags.quiet,
   };
-  if (!terminal.pipeClosed) terminal.remark(summaryLines(ending, terminal.errStyle));
-  return exitStatusOf(ending);
+  if (!terminal.pipeClosed) terminal.printErr(summaryLines(summaryInput, terminal.errStyle));
+  return exitStatusOf(summaryInput);
 }
 
 async function printStatuses(job: Job, { format }: JobFlags, terminal: Terminal): Promise<void> {
@@ -187,14 +194,14 @@ async function printStatuses(job: Job, { format }: JobFlags, terminal: Terminal)
     const retry = safeToRetry ? 'safe: nothing committed' : 'check first: may have committed';
     return [target, status, safeToRetry === undefined ? '' : retry];
   });
-  const table = new Table([{ name: 'target' }, { name: 'status' }, { name: 'retry' }], terminal.outStyle);
+  const table = new TextTable([{ name: 'target' }, { name: 'status' }, { name: 'retry' }], terminal.outStyle);
   if (format === 'json') await terminal.print([safeJson(JSON.stringify(job))]);
   else if (format !== 'csv') await terminal.print(table.lines(rows));
   const { done, total } = countsOf(job);
-  terminal.remark([safeLine(`Job ${job.id} is ${job.status}: ${done} of ${count(total, 'target')} done.`)]);
+  terminal.printErr([safeLine(`Job ${job.id} is ${job.status}: ${done} of ${count(total, 'target')} done.`)]);
 }
 
-function countsOf({ targets }: Job): Counts {
+function countsOf({ targets }: Job): ProgressCounts {
   const done = targets.filter(({ status }) => !isUnderWay(status));
   return {
     total: targets.length,
@@ -206,4 +213,34 @@ function countsOf({ targets }: Job): Counts {
 
 function isEviction(error: unknown): boolean {
   return isClientError(error) && error.code === 'results_evicted';
+}
+
+/** Turns a finished job's results into the events of a stream, so that both are printed alike. */
+function* eventsOf(job: Job, { results, reduced, groups }: JobResultPage): Generator<StreamEvent> {
+  yield { type: 'start', id: job.id, targets: job.targets.map(({ target }) => target) };
+  for (const result of results) {
+    const { target } = result;
+    for (const { columns, rows = [], command, rowCount } of [...(result.earlier ?? []), result]) {
+      if (columns.length > 0) yield { type: 'columns', target, columns };
+      if (columns.length > 0)
+        for (const row of rows) yield { type: 'row', target, row: asList(row, columns) };
+      yield { type: 'complete', target, command, rowCount };
+    }
+    // The notices were read from the job's own log, which has no limit for each target.
+    yield { ...result, type: 'result', noticesOmitted: 0 };
+  }
+  if (reduced)
+    yield { ...reduced, type: 'reduced', rows: reduced.rows.map((row) => asList(row, reduced.columns)) };
+  if (groups) yield { type: 'groups', groups };
+  yield { type: 'end', status: job.status === 'ok' ? 'ok' : 'error', durationMs: job.durationMs ?? 0 };
+}
+
+/**
+ * Converts an object row, which another program may have asked for. Its repeated names have suffixes, and
+ * JavaScript reorders its numeric ones.
+ */
+function asList(row: Value[] | ObjectRow, columns: Column[]): Value[] {
+  if (Array.isArray(row)) return row;
+  const names = new Set(columns.map(({ name }) => name));
+  return names.size < columns.length ? Object.values(row) : columns.map(({ name }) => row[name] ?? null);
 }

@@ -1,11 +1,11 @@
 import type { LogLine, NoticeLevel } from '../../client/types.js';
-import { serviceAt } from '../connect.js';
+import { serviceClient } from '../open-client.js';
 import { Exit } from '../exit-status.js';
 import { noticeLines } from '../query/error-lines.js';
 import { safeJson } from '../terminal/safe-text.js';
-import type { Style } from '../terminal/style.js';
+import type { TerminalStyle } from '../terminal/style.js';
 import { Terminal } from '../terminal/terminal.js';
-import { count } from '../terminal/words.js';
+import { count } from '../terminal/text.js';
 
 interface FollowFlags {
   url?: string;
@@ -20,8 +20,8 @@ export async function follow(flags: FollowFlags): Promise<number> {
   terminal.onOutFailure = () => hangUp.abort();
   const raw = flags.format === 'ndjson';
   const onOpen = (): void =>
-    terminal.remark([terminal.errStyle.dim('Following the notice log. Ctrl-C stops.')]);
-  const log = serviceAt(flags).notices(
+    terminal.printErr([terminal.errStyle.dim('Following the notice log. Ctrl-C stops.')]);
+  const log = serviceClient(flags).notices(
     { targets: flags.target, min: flags.min },
     { raw, onOpen, signal: hangUp.signal },
   );
@@ -32,11 +32,11 @@ export async function follow(flags: FollowFlags): Promise<number> {
     if (!terminal.outFailure) throw error;
     if (terminal.pipeClosed) return Exit.SIGPIPE;
   }
-  terminal.remark([terminal.lostOutput ?? 'The service ended the log.']);
+  terminal.printErr([terminal.lostOutput ?? 'The service ended the log.']);
   return Exit.failed;
 }
 
-function textOf(line: LogLine, style: Style): string[] {
+function textOf(line: LogLine, style: TerminalStyle): string[] {
   const source = `${new Date(line.time).toTimeString().slice(0, 'hh:mm:ss'.length)} ${line.target}`;
   if (!('dropped' in line)) return noticeLines(source, { ...line, message: line.msg }, style);
   return noticeLines(

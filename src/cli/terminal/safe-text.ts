@@ -1,4 +1,4 @@
-// What a database sends must stay text: none of it may move the cursor, recolour or reorder a line.
+// Escapes control characters, so that text from a database cannot move the cursor, recolour or reorder a line.
 
 const CONTROLS = /[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu;
 const NAMED: Record<string, string> = { '\n': '\\n', '\r': '\\r', '\t': '\\t' };

@@ -1,22 +1,22 @@
 import { once } from 'node:events';
 import { Socket } from 'node:net';
-import { progressLine, type Counts } from './progress.js';
-import { styleOf } from './style.js';
+import { styleOf, type TerminalStyle } from './style.js';
+import { duration } from './text.js';
 
 const CHUNK_CHARACTERS = 64 * 1024;
 const REDRAW_MS = 100;
 const ERASE_LINE = '\r\x1b[K';
 
-/** Results on stdout, remarks on stderr, and a progress line that stays below both. */
+/** Writes results to stdout and messages to stderr, and keeps a progress line below both. */
 export class Terminal {
   readonly outStyle = styleOf(process.stdout);
   readonly errStyle = styleOf(process.stderr);
   readonly outIsScreen = process.stdout.isTTY === true;
-  /** Why stdout takes no more, once it does not. */
+  /** The first error of stdout, after which nothing more is written to it. */
   outFailure: NodeJS.ErrnoException | undefined;
   onOutFailure: (() => void) | undefined;
 
-  private readonly impatience = new AbortController();
+  private readonly stopWaiting = new AbortController();
   private errFailed = false;
   private unwritten = '';
   private progressTimer: NodeJS.Timeout | undefined;
@@ -34,14 +34,14 @@ export class Terminal {
     return this.outFailure?.code === 'EPIPE' || this.outFailure?.code === 'ECONNRESET';
   }
 
-  /** What to tell of any other failure of stdout, such as a full disk. */
+  /** The warning for a failure of stdout other than a closed pipe, such as a full disk. */
   get lostOutput(): string | undefined {
     return this.outFailure && !this.pipeClosed
       ? `The output is INCOMPLETE: ${this.outFailure.message}`
       : undefined;
   }
 
-  /** Gathers what one turn of the event loop prints into few writes. */
+  /** Buffers text for stdout, so that one turn of the event loop makes few writes. */
   write(text: string): void {
     if (this.unwritten === '') setImmediate(() => this.flush());
     this.unwritten += text;
@@ -51,40 +51,40 @@ export class Terminal {
   async print(lines: Iterable<string>): Promise<void> {
     for (const line of lines) {
       this.write(`${line}\n`);
-      if (this.isBehind) await this.caughtUp();
+      if (this.needsDrain) await this.drained();
     }
   }
 
-  remark(lines: string[]): void {
+  printErr(lines: string[]): void {
     this.flush();
     if (this.errFailed || lines.length === 0) return;
     this.eraseProgress();
     process.stderr.write(`${lines.join('\n')}\n`);
   }
 
-  /** A reader is slow, and whoever writes should wait for `caughtUp`. */
-  get isBehind(): boolean {
+  /** Whether stdout or stderr is full. A writer should then await `drained`. */
+  get needsDrain(): boolean {
     return this.slowStream !== undefined;
   }
 
-  async caughtUp(): Promise<void> {
+  async drained(): Promise<void> {
     const stream = this.slowStream;
-    if (stream) await once(stream, 'drain', { signal: this.impatience.signal }).catch(() => undefined);
+    if (stream) await once(stream, 'drain', { signal: this.stopWaiting.signal }).catch(() => undefined);
   }
 
-  /** After a cancel, the outcomes must be read even if a pager is reading nothing. */
+  /** Ends all waiting for drains. After a cancel, the outcomes must be read even if a pager is reading nothing. */
   stopWaitingForReaders(): void {
-    this.impatience.abort();
+    this.stopWaiting.abort();
   }
 
   /** Resolves once stdout has taken everything, or has failed. */
-  async delivered(): Promise<void> {
+  async flushed(): Promise<void> {
     this.flush();
     if (!this.outFailure)
       await new Promise((resolve) => process.stdout.write('', () => setImmediate(resolve)));
   }
 
-  showProgress(counts: () => Counts): void {
+  showProgress(counts: () => ProgressCounts): void {
     if (!process.stderr.isTTY || process.env.TERM === 'dumb') return;
     const startedAt = performance.now();
     this.progressTimer = setInterval(() => {
@@ -99,7 +99,7 @@ export class Terminal {
   }
 
   private get slowStream(): NodeJS.WriteStream | undefined {
-    if (this.impatience.signal.aborted) return undefined;
+    if (this.stopWaiting.signal.aborted) return undefined;
     if (!this.outFailure && process.stdout.writableNeedDrain) return process.stdout;
     return !this.errFailed && process.stderr.writableNeedDrain ? process.stderr : undefined;
   }
@@ -108,7 +108,8 @@ export class Terminal {
     const text = this.unwritten;
     this.unwritten = '';
     if (text === '' || this.outFailure) return;
-    // A pipe may lead to a pager or a filter on this same screen, and nobody knows when that will draw.
+    // A pipe may lead to a pager or a filter that draws on this same screen at any time, so the progress line is
+    // removed for good.
     if (!this.outIsScreen && process.stdout instanceof Socket) this.hideProgress();
     else this.eraseProgress();
     process.stdout.write(text);
@@ -118,4 +119,37 @@ export class Terminal {
     if (this.progressShown) process.stderr.write(ERASE_LINE);
     this.progressShown = false;
   }
+}
+
+/** `done` includes `failed`. */
+export interface ProgressCounts {
+  total: number;
+  done: number;
+  running: number;
+  failed: number;
+}
+
+const WIDEST_BAR = 24;
+const NARROWEST_BAR = 6;
+
+/** The progress line is always narrower than the terminal, since a line that wrapped could not be erased. */
+export function progressLine(
+  { total, done, running, failed }: ProgressCounts,
+  elapsedMs: number,
+  style: TerminalStyle,
+): string {
+  const figures = `${done}/${total} done, ${running} running, ${failed} failed, ${duration(elapsedMs)}`;
+  const cells = Math.min(WIDEST_BAR, style.width - figures.length - 4);
+  if (cells < NARROWEST_BAR) return figures.slice(0, style.width - 1);
+
+  const share = (targets: number): number => Math.floor((cells * targets) / Math.max(total, 1));
+  const bad = failed > 0 ? Math.max(1, share(failed)) : 0;
+  const good = Math.max(0, share(done) - bad);
+  const busy = Math.max(0, share(done + running) - good - bad);
+  const bar =
+    style.green('#'.repeat(good)) +
+    style.red('x'.repeat(bad)) +
+    style.yellow('-'.repeat(busy)) +
+    ' '.repeat(cells - good - bad - busy);
+  return `[${bar}] ${figures}`;
 }

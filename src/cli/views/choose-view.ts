@@ -1,20 +1,20 @@
-import type { Format } from '../query/request.js';
+import type { ResultFormat } from '../query/request.js';
 import type { Terminal } from '../terminal/terminal.js';
 import { CsvFormat } from './csv-format.js';
 import { DriftView } from './drift-view.js';
 import { JsonView, NdjsonView } from './json-views.js';
 import { RowsView } from './rows-view.js';
 import { TableFormat } from './table-format.js';
-import type { View } from './view.js';
+import type { ResultView } from './view.js';
 
 interface ViewOptions {
-  format?: Format | undefined;
+  format?: ResultFormat | undefined;
   escapeFormulas?: boolean | undefined;
   compares: boolean;
   reduces: boolean;
 }
 
-export function chooseView(terminal: Terminal, options: ViewOptions): View {
+export function chooseView(terminal: Terminal, options: ViewOptions): ResultView {
   const { format = 'table', escapeFormulas = true, compares, reduces } = options;
   switch (format) {
     case 'json':

@@ -1,35 +1,34 @@
-// The service's CSV, written here from events, because those also tell each target's outcome.
+// Writes the same CSV as the service, but from stream events, because only those report each target's outcome.
 import type { Column } from '../../client/types.js';
-import type { Row } from '../table/table.js';
 import { safeLine } from '../terminal/safe-text.js';
-import { nameList } from '../terminal/words.js';
-import type { Batch } from './row-order.js';
-import { isNumeric, type RowFormat } from './rows-view.js';
+import type { TableRow } from '../terminal/table.js';
+import { nameList } from '../terminal/text.js';
+import { isNumeric, type RowBatch, type RowFormat } from './rows-view.js';
 
 const STARTS_FORMULA = /^[=+\-@\t\r\n]/;
-/** Bare, the empty string would be NULL, and `\.` would end a COPY. */
+/** Unquoted, the empty string would be NULL, and `\.` would end a COPY. */
 const NEEDS_QUOTES = /[",\r\n]|^(\\\.)?$/;
-const MOST_NAMES = 20;
+const MAX_NAMES = 20;
 
 export class CsvFormat implements RowFormat {
   private header: string | undefined;
-  private readonly misfits = new Set<string>();
+  private readonly mismatchedTargets = new Set<string>();
 
   /** For a screen, control characters are escaped. A file or a pipe gets the exact text. */
   constructor(private readonly options: { escapeFormulas: boolean; forScreen: boolean }) {}
 
-  get shortfall(): string | undefined {
-    if (this.misfits.size === 0) return undefined;
-    const names = nameList([...this.misfits], MOST_NAMES);
+  get missingOutput(): string | undefined {
+    if (this.mismatchedTargets.size === 0) return undefined;
+    const names = nameList([...this.mismatchedTargets], MAX_NAMES);
     return `The CSV is INCOMPLETE: it is one table, and lacks the rows with other columns from ${names}.`;
   }
 
-  *lines(batches: Batch[]): Generator<string> {
+  *lines(batches: RowBatch[]): Generator<string> {
     for (const { target, columns, rows } of batches) {
       const header = this.line(['pgfan_target', ...columns.map(({ name }) => name)]);
       if (this.header === undefined) yield (this.header = header);
       if (header !== this.header) {
-        this.misfits.add(target);
+        this.mismatchedTargets.add(target);
         continue;
       }
       const numeric = [false, ...columns.map(isNumeric)];
@@ -37,14 +36,14 @@ export class CsvFormat implements RowFormat {
     }
   }
 
-  *reducedLines(columns: Column[], rows: Row[]): Generator<string> {
+  *reducedLines(columns: Column[], rows: TableRow[]): Generator<string> {
     const numeric = columns.map(isNumeric);
     yield this.line(columns.map(({ name }) => name));
     for (const row of rows) yield this.line(row, numeric);
   }
 
-  /** Without the line feed of its CRLF. */
-  private line(values: Row, numeric: boolean[] = []): string {
+  /** Returns a CSV line without the line feed of its CRLF, which the terminal adds. */
+  private line(values: TableRow, numeric: boolean[] = []): string {
     const { escapeFormulas, forScreen } = this.options;
     const fields = values.map((value, column) => {
       if (value === null) return '';

@@ -1,33 +1,31 @@
 import type { Column, Completion } from '../../client/types.js';
 import { groupBy } from '../group-by.js';
-import type { Heading } from '../table/fit.js';
-import { Table, type Row } from '../table/table.js';
-import type { Style } from '../terminal/style.js';
-import type { Batch } from './row-order.js';
-import { isNumeric, type RowFormat } from './rows-view.js';
-import type { Event } from './view.js';
+import type { TerminalStyle } from '../terminal/style.js';
+import { TextTable, type TableHeading, type TableRow } from '../terminal/table.js';
+import { isNumeric, type RowBatch, type RowFormat } from './rows-view.js';
+import type { RawStreamEvent } from './view.js';
 
 /** A target's statements that returned no rows, by command. */
-interface Tags {
+interface CommandTags {
   totals: Map<string, { statements: number; rows: number | null }>;
   /** The statement under way has columns. */
   returnsRows: boolean;
 }
 
-export function headingsOf(columns: Column[]): Heading[] {
+export function headingsOf(columns: Column[]): TableHeading[] {
   return columns.map((column) => ({ name: column.name, numeric: isNumeric(column) }));
 }
 
 /** One table for each statement and set of columns, then one of command tags. */
 export class TableFormat implements RowFormat {
-  private current: { key: string; table: Table } | undefined;
+  private current: { key: string; table: TextTable } | undefined;
   private targets: string[] = [];
-  private readonly running = new Map<string, Tags>();
+  private readonly running = new Map<string, CommandTags>();
   private readonly tags = new Map<string, string>();
 
-  constructor(private readonly style: Style) {}
+  constructor(private readonly style: TerminalStyle) {}
 
-  *lines(batches: Batch[]): Generator<string> {
+  *lines(batches: RowBatch[]): Generator<string> {
     const tables = groupBy(
       batches.toSorted((a, b) => a.statement - b.statement),
       ({ statement, columns }) => JSON.stringify([statement, headingsOf(columns)]),
@@ -36,7 +34,7 @@ export class TableFormat implements RowFormat {
       if (key !== this.current?.key) {
         if (this.current) yield '';
         const headings = [{ name: 'target' }, ...headingsOf(parts[0]!.columns)];
-        this.current = { key, table: new Table(headings, this.style) };
+        this.current = { key, table: new TextTable(headings, this.style) };
       }
       yield* this.current.table.lines(
         parts.flatMap(({ target, rows }) => rows.map((row) => [target, ...row])),
@@ -44,11 +42,11 @@ export class TableFormat implements RowFormat {
     }
   }
 
-  reducedLines(columns: Column[], rows: Row[]): Iterable<string> {
-    return columns.length === 0 ? [] : new Table(headingsOf(columns), this.style).lines(rows);
+  reducedLines(columns: Column[], rows: TableRow[]): Iterable<string> {
+    return columns.length === 0 ? [] : new TextTable(headingsOf(columns), this.style).lines(rows);
   }
 
-  observe(event: Event): void {
+  observe(event: RawStreamEvent): void {
     if (event.type === 'start') this.targets = event.targets;
     else if (event.type === 'columns') this.tagsOf(event.target).returnsRows = true;
     else if (event.type === 'complete') addTag(this.tagsOf(event.target), event);
@@ -65,17 +63,17 @@ export class TableFormat implements RowFormat {
     );
     if (rows.length === 0) return;
     if (this.current) yield '';
-    yield* new Table([{ name: 'target' }, { name: 'command' }], this.style).lines(rows);
+    yield* new TextTable([{ name: 'target' }, { name: 'command' }], this.style).lines(rows);
   }
 
-  private tagsOf(target: string): Tags {
+  private tagsOf(target: string): CommandTags {
     const tags = this.running.get(target) ?? { totals: new Map(), returnsRows: false };
     this.running.set(target, tags);
     return tags;
   }
 }
 
-function addTag(tags: Tags, { command, rowCount }: Completion): void {
+function addTag(tags: CommandTags, { command, rowCount }: Completion): void {
   if (!tags.returnsRows && command !== null) {
     const { statements, rows } = tags.totals.get(command) ?? { statements: 0, rows: null };
     tags.totals.set(command, {
@@ -86,7 +84,7 @@ function addTag(tags: Tags, { command, rowCount }: Completion): void {
   tags.returnsRows = false;
 }
 
-function describeTags({ totals }: Tags): string {
+function describeTags({ totals }: CommandTags): string {
   const parts = [...totals].map(([command, { statements, rows }]) => {
     const tag = rows === null ? command : `${command} ${rows}`;
     return statements === 1 ? tag : `${tag} (${statements} statements)`;

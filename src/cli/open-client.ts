@@ -1,11 +1,11 @@
-// Where a command's work is done: by a service, or in this process.
+// Opens the client that a command uses: one for a running service, or a gateway in this process.
 import { createClient } from '../client/client.js';
 import type { Client, Gateway } from '../client/types.js';
 import type { SinkConfig } from '../config/types.js';
 import { messageOf, SetupError } from '../errors.js';
 import { DEFAULT_URL } from './flags.js';
 
-export interface Whereabouts {
+export interface ClientFlags {
   url?: string;
   config?: string;
   db?: string[];
@@ -13,16 +13,16 @@ export interface Whereabouts {
 
 const OWN_OUTPUT = /^\/(dev\/(stdout|stderr|tty|fd\/)|proc\/self\/fd\/)/;
 
-/** Flags beat variables. Of the two variables PGFAN_URL wins, since PGFAN_CONFIG may be set for `serve`. */
+/** Flags override variables. Of the two variables PGFAN_URL wins, since PGFAN_CONFIG may be set for `serve`. */
 export function runsInProcess(
-  { url, config, db }: Whereabouts,
+  { url, config, db }: ClientFlags,
   env: NodeJS.ProcessEnv = process.env,
 ): boolean {
   if (url !== undefined) return false;
   return config !== undefined || db !== undefined || (!env.PGFAN_URL && Boolean(env.PGFAN_CONFIG));
 }
 
-export function serviceAt({ url = process.env.PGFAN_URL || DEFAULT_URL }: Whereabouts): Client {
+export function serviceClient({ url = process.env.PGFAN_URL || DEFAULT_URL }: ClientFlags): Client {
   try {
     return createClient({ url, token: process.env.PGFAN_TOKEN?.trim() || undefined });
   } catch (error) {
@@ -34,7 +34,7 @@ export function serviceAt({ url = process.env.PGFAN_URL || DEFAULT_URL }: Wherea
 }
 
 /** The gateway is imported here, so that a call through a service never pays for loading it. */
-export async function gatewayInProcess({ config: file, db }: Whereabouts): Promise<Gateway> {
+export async function gatewayInProcess({ config: file, db }: ClientFlags): Promise<Gateway> {
   const [{ loadConfig }, { parseConninfo }, { embed }] = await Promise.all([
     import('../config/load.js'),
     import('../conninfo/conninfo.js'),
@@ -51,11 +51,14 @@ export async function gatewayInProcess({ config: file, db }: Whereabouts): Promi
     ...config,
     log: { level: 'silent' },
     // The spool belongs to the service that may be running with this same file.
-    notices: { ...config.notices, spool: undefined, sinks: config.notices.sinks.filter(staysOffTheScreen) },
+    notices: { ...config.notices, spool: undefined, sinks: config.notices.sinks.filter(avoidsStdio) },
   });
 }
 
-/** A transport may write anywhere, and the usual one writes to stdout. */
-function staysOffTheScreen(sink: SinkConfig): boolean {
+/**
+ * Whether a sink stays off stdout and stderr. A pino transport may write anywhere, and the usual one writes to
+ * stdout.
+ */
+function avoidsStdio(sink: SinkConfig): boolean {
   return sink.type === 'postgres' || (sink.type === 'file' && !OWN_OUTPUT.test(sink.path));
 }

@@ -1,20 +1,20 @@
 import type { EndEvent, GroupsEvent, ReducedEvent, ResultEvent, StreamEvent } from '../../client/types.js';
-import type { Counts } from '../terminal/progress.js';
+import type { ProgressCounts } from '../terminal/terminal.js';
 
-const READS = /^(SELECT|SHOW|EXPLAIN|FETCH|COPY|SET|RESET)$/;
-const WITHHOLDS = /^(ROLLBACK|PREPARE TRANSACTION)/;
+const READ_TAGS = /^(SELECT|SHOW|EXPLAIN|FETCH|COPY|SET|RESET)$/;
+const NON_COMMITTING_TAGS = /^(ROLLBACK|PREPARE TRANSACTION)/;
 
-/** What the events so far say of a fan-out, without its rows. */
-export class Tally {
+/** Tracks a fan-out's progress and outcomes from its events, without keeping its rows. */
+export class FanOutTracker {
   id: string | undefined;
   targets: string[] = [];
-  /** By the request, its session or its token. */
+  /** Whether the request, its session or its token made the fan-out read-only. */
   readOnly = false;
   readonly outcomes = new Map<string, ResultEvent>();
   reduced: ReducedEvent | undefined;
   groups: GroupsEvent['groups'] | undefined;
   end: EndEvent | undefined;
-  /** Of the targets that are ok. */
+  /** The number of rows from the targets that are ok. */
   rows = 0;
 
   private readonly running = new Set<string>();
@@ -23,14 +23,16 @@ export class Tally {
   private readonly commands = new Set<string>();
   private failed = 0;
 
-  /** The tags show more than reads, and no transaction that the SQL itself kept from committing. */
+  /** Whether the command tags show a write, and no ROLLBACK or PREPARE TRANSACTION that kept it from committing. */
   get keepsWrites(): boolean {
     if (this.readOnly) return false;
     const commands = [...this.commands];
-    return commands.some((tag) => !READS.test(tag)) && !commands.some((tag) => WITHHOLDS.test(tag));
+    return (
+      commands.some((tag) => !READ_TAGS.test(tag)) && !commands.some((tag) => NON_COMMITTING_TAGS.test(tag))
+    );
   }
 
-  get counts(): Counts {
+  get counts(): ProgressCounts {
     const { targets, outcomes, running, failed } = this;
     return { total: targets.length, done: outcomes.size, running: running.size, failed };
   }
