@@ -5,7 +5,7 @@ import { fileURLToPath } from 'node:url';
 const running = new Set<ChildProcess>();
 process.on('exit', () => running.forEach((child) => child.kill('SIGKILL')));
 
-/** These are plain JavaScript, so that no TypeScript loader adds to their time and memory. */
+/** The helper programs are plain JavaScript, so that no TypeScript loader adds to their time and memory. */
 export function program(name: string): string {
   return fileURLToPath(new URL(`programs/${name}.js`, import.meta.url));
 }
@@ -17,11 +17,11 @@ export function startNode(args: string[], stdio: StdioOptions) {
     env: Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith('PGFAN_'))),
     stdio,
   });
-  return adopt(child);
+  return killOnExit(child);
 }
 
 /** Keeps a process from outliving the benchmark. */
-export function adopt(child: ChildProcess) {
+export function killOnExit(child: ChildProcess) {
   running.add(child);
   const exited = once(child, 'exit').then(() => running.delete(child));
   return {

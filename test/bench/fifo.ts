@@ -1,7 +1,7 @@
 import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
 import { program, startNode } from './child.js';
-import type { Stage } from './stage.js';
+import type { BenchContext } from './context.js';
 
 export const READING_PACES = {
   healthy: 'healthy',
@@ -14,11 +14,11 @@ export type ReadingPace = keyof typeof READING_PACES;
 /** The pausing reader reads in the first half of each period of the wall clock, and not in the second. */
 export const PAUSE_PERIOD_MS = 2000;
 
-export type Fifo = Awaited<ReturnType<typeof openFifo>>;
+export type LogFifo = Awaited<ReturnType<typeof openFifo>>;
 
 /** A real FIFO, with a process that reads it. */
-export async function openFifo(stage: Stage, pace: ReadingPace) {
-  const path = stage.newPath('log.fifo');
+export async function openFifo(context: BenchContext, pace: ReadingPace) {
+  const path = context.newPath('log.fifo');
   execFileSync('mkfifo', ['-m', '622', path]); // Postgres may run as another user.
   const { child, stop } = startNode(
     [program('fifo-reader'), path, pace],

@@ -6,14 +6,14 @@ import type { AddressInfo } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { tryPeer } from './contest.js';
+import { tryPeer } from './compare-peers.js';
 import { HttpClient } from './http-client.js';
 import { takeLines } from './log-file.js';
 import { readOptions } from './options.js';
 import { PeerMissing } from './peer.js';
 import { readResults } from './peers/over-http.js';
-import { Report } from './report.js';
-import type { Stage } from './stage.js';
+import { BenchReport } from './report.js';
+import type { BenchContext } from './context.js';
 
 const silent = () => undefined;
 
@@ -62,7 +62,7 @@ test.each([
   [false, ['too slow', 'too few', 'lost rows']],
   [true, ['lost rows']],
 ])('with quick %s, the failures are %j', (quick, expected) => {
-  const report = new Report(quick, silent);
+  const report = new BenchReport(quick, silent);
   report.goal({ what: 'short of its aim', value: 0.6, atMost: 0.7, aim: 0.5 });
   report.goal({ what: 'too slow', value: 0.8, atMost: 0.7 });
   report.goal({ what: 'too few', value: 1.4, atLeast: 1.5 });
@@ -71,11 +71,11 @@ test.each([
 });
 
 test('a missing peer is named with its install command', async () => {
-  const report = new Report(false, silent);
-  const stage = { options: readOptions(['--peers', 'plproxy']) } as Stage;
+  const report = new BenchReport(false, silent);
+  const context = { options: readOptions(['--peers', 'plproxy']) } as BenchContext;
   const open = () => Promise.reject(new PeerMissing('apt-get install it'));
-  expect(await tryPeer(stage, report, 'plproxy', open)).toBeUndefined();
-  expect(await tryPeer(stage, report, 'dblink', open)).toBeUndefined();
+  expect(await tryPeer(context, report, 'plproxy', open)).toBeUndefined();
+  expect(await tryPeer(context, report, 'dblink', open)).toBeUndefined();
   expect(report.markdown()).toBe('- plproxy is skipped, since it is not installed: apt-get install it\n');
 });
 

@@ -3,8 +3,8 @@ import { connect, type Socket } from 'node:net';
 
 const DEFAULT_CAPACITY = 256 * 1024 * 1024;
 
-/** Its body lies in the client's buffer, so it is only there until a later reply overwrites it. */
-export interface Reply {
+/** A reply's body lies in the client's buffer, and is valid only until a later reply overwrites it. */
+export interface HttpReply {
   status: number;
   body(): Buffer;
 }
@@ -19,7 +19,7 @@ export class HttpClient {
   private waiting?: {
     parser: ReplyParser;
     keep: boolean;
-    resolve(reply: Reply): void;
+    resolve(reply: HttpReply): void;
     reject(error: Error): void;
   };
 
@@ -54,7 +54,7 @@ export class HttpClient {
   }
 
   /** Unless this reply is to be kept, the next one overwrites it, and all that were kept before it. */
-  send(request: Buffer, keep = false): Promise<Reply> {
+  send(request: Buffer, keep = false): Promise<HttpReply> {
     return new Promise((resolve, reject) => {
       this.waiting = { parser: new ReplyParser(this.filled), keep, resolve, reject };
       this.socket.write(request, (error) => error && reject(error));
@@ -85,7 +85,7 @@ export class HttpClient {
   }
 }
 
-export function successOf(reply: Reply): Buffer {
+export function successOf(reply: HttpReply): Buffer {
   const body = reply.body();
   if (reply.status >= 300) throw new Error(`the answer was ${reply.status}: ${body.subarray(0, 500)}`);
   return body;
@@ -99,7 +99,7 @@ class ReplyParser {
   constructor(private position: number) {}
 
   /** `bytes` is all that has arrived so far. */
-  parse(bytes: Buffer): Reply | undefined {
+  parse(bytes: Buffer): HttpReply | undefined {
     this.head ??= this.readHead(bytes);
     if (!this.head) return undefined;
     const { status, contentLength } = this.head;

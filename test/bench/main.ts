@@ -5,8 +5,8 @@ import { fileURLToPath } from 'node:url';
 import { messageOf, SetupError } from '../../src/errors.js';
 import { forgetLibpqVariables } from '../../src/local-postgres/environment.js';
 import { ratiosChart } from './charts/ratios.js';
-import { OPTIONS_HELP, readOptions, type Options } from './options.js';
-import { Report } from './report.js';
+import { OPTIONS_HELP, readOptions, type BenchOptions } from './options.js';
+import { BenchReport } from './report.js';
 import type { Scenario } from './scenario.js';
 import { fairness } from './scenarios/fairness.js';
 import { growth, targets } from './scenarios/growth.js';
@@ -17,7 +17,7 @@ import { pgbench } from './scenarios/pgbench.js';
 import { flood, sinks } from './scenarios/sinks.js';
 import { stream } from './scenarios/stream.js';
 import { callers, defaults, params, tls } from './scenarios/variants.js';
-import { choosePostgres, Stage } from './stage.js';
+import { choosePostgres, BenchContext } from './context.js';
 
 const SCENARIOS: Scenario[] = [
   ...[storm, chatter, rows, tiny],
@@ -53,7 +53,7 @@ function scenarioNamed(name: string): Scenario {
   return scenario;
 }
 
-function writeCharts(report: Report, { quick }: Options) {
+function writeCharts(report: BenchReport, { quick }: BenchOptions) {
   if (report.ratios.length > 0) report.charts.set('ratios.svg', ratiosChart(report.ratios));
   if (report.charts.size === 0) return console.log('These scenarios and peers give no chart.');
   const folder = quick ? mkdtempSync(join(tmpdir(), 'pgfan-charts-')) : DOCS;
@@ -69,8 +69,8 @@ async function main() {
 
   forgetLibpqVariables();
   const postgres = await choosePostgres();
-  const report = new Report(options.quick);
-  // Saved as it grows, so that a bad path shows at once and a late failure loses nothing.
+  const report = new BenchReport(options.quick);
+  // The report is saved as it grows, so that a bad path shows at once and a late failure loses nothing.
   const save = () => options.markdown && writeFileSync(options.markdown, report.markdown());
   if (options.quick) report.note(QUICK_WARNING);
   if (options.cpuProf) report.note('pgfan runs under the profiler, which slows it');
@@ -86,7 +86,9 @@ async function main() {
     const start = performance.now();
     report.heading(name, title);
     const cpuProf = options.cpuProf && resolve(options.cpuProf, name);
-    await Stage.with(postgres, { ...options, cpuProf }, cluster?.() ?? {}, (stage) => run(stage, report));
+    await BenchContext.with(postgres, { ...options, cpuProf }, cluster?.() ?? {}, (context) =>
+      run(context, report),
+    );
     console.log(`  (${Math.round((performance.now() - start) / 1000)} s)`);
     save();
   }

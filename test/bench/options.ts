@@ -1,9 +1,9 @@
 import { parseArgs } from 'node:util';
 import { PEER_NAMES, type PeerName } from './peer.js';
 
-export interface Options {
+export interface BenchOptions {
   scenarios: string[];
-  /** pgfan is always among them. */
+  /** The peers to run, which always include pgfan. */
   peers: PeerName[];
   rounds?: number;
   quick: boolean;
@@ -15,13 +15,13 @@ export interface Options {
 
 export const OPTIONS_HELP = `
   --peers A,B      Run only these beside pgfan: ${PEER_NAMES.slice(1).join(', ')}
-  --rounds N       Time this many rounds in each race
+  --rounds N       Time this many rounds in each comparison
   --quick          Shrink the sizes, to see that it all works; the figures are not for quoting
   --markdown FILE  Write the tables there as well
   --charts         Draw the charts into docs/ (with --quick, into a temporary folder)
   --cpu-prof DIR   Run pgfan under Node's profiler, with a folder in DIR for each scenario`;
 
-export function readOptions(args: string[]): Options {
+export function readOptions(args: string[]): BenchOptions {
   const { values, positionals } = parseArgs({
     args,
     options: {

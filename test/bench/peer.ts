@@ -1,4 +1,4 @@
-import type { Stage } from './stage.js';
+import type { BenchContext } from './context.js';
 import type { Workload } from './workloads.js';
 
 export const FAN_OUT_NAMES = ['pgfan', 'dblink', 'plproxy', 'pg', 'postgres', 'floor'] as const;
@@ -8,7 +8,7 @@ export const PEER_NAMES = [...FAN_OUT_NAMES, 'pgbouncer', 'direct'] as const;
 export type PeerName = (typeof PEER_NAMES)[number];
 
 /** One way to fan out, with its connections already open. */
-export interface Peer {
+export interface BenchPeer {
   name: string;
   /** The process that does its work. */
   pid: number;
@@ -21,9 +21,9 @@ export interface Peer {
   close(): Promise<void>;
 }
 
-export type OpenPeer = (stage: Stage, workload: Workload) => Promise<Peer>;
+export type OpenPeer = (context: BenchContext, workload: Workload) => Promise<BenchPeer>;
 
-/** Its message says how to install the peer. */
+/** Thrown for a peer that is not installed. The message says how to install it. */
 export class PeerMissing extends Error {}
 
 export function targetNames({ connections }: Workload): string[] {

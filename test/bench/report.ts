@@ -1,6 +1,6 @@
 import { figure } from './statistics.js';
 
-type Cell = string | number;
+type ReportCell = string | number;
 
 export interface Goal {
   what: string;
@@ -19,7 +19,7 @@ export interface Ratios {
 }
 
 /** Prints findings as they come, and keeps them for the Markdown file and the charts. */
-export class Report {
+export class BenchReport {
   readonly failures: string[] = [];
   readonly ratios: Ratios[] = [];
   /** SVG text, by file name. */
@@ -46,7 +46,7 @@ export class Report {
     else this.blocks.push(item);
   }
 
-  table(head: string[], rows: Cell[][]) {
+  table(head: string[], rows: ReportCell[][]) {
     const texts = [head, ...rows].map((row) =>
       row.map((cell) => (typeof cell === 'number' ? figure(cell) : cell)),
     );
@@ -59,13 +59,13 @@ export class Report {
     this.blocks.push([top, rule, ...body].map((row) => `| ${row.join(' | ')} |`).join('\n'));
   }
 
-  /** Something that must be true at any size and on any machine. */
+  /** Records a claim that must hold at any size and on any machine. */
   check(claim: string, holds: boolean) {
     this.note(`${claim}: ${holds ? 'right' : 'WRONG'}`);
     if (!holds) this.failures.push(`${this.section}: ${claim}`);
   }
 
-  /** A figure set against what the project promises. */
+  /** Compares a figure with what the project promises. */
   goal({ what, value, unit = '', atMost = Infinity, atLeast = -Infinity, aim }: Goal) {
     const bound = atMost < Infinity ? `at most ${atMost}` : `at least ${atLeast}`;
     const claim = `${what}: ${figure(value)}${unit}. Must be ${bound}${unit}`;

@@ -1,11 +1,11 @@
 import type { ClusterOptions } from '../../src/local-postgres/cluster.js';
-import type { Report } from './report.js';
-import type { Stage } from './stage.js';
+import type { BenchReport } from './report.js';
+import type { BenchContext } from './context.js';
 
 export interface Scenario {
   name: string;
   title: string;
-  /** What its server needs beyond the usual. */
+  /** Extra options for the scenario's Postgres cluster. */
   cluster?(): ClusterOptions;
-  run(stage: Stage, report: Report): Promise<void>;
+  run(context: BenchContext, report: BenchReport): Promise<void>;
 }

@@ -4,7 +4,10 @@ import { readdirSync, readFileSync } from 'node:fs';
 export const MB = 1024 * 1024;
 export const GB = 1024 * MB;
 
-/** Over all its threads. The scheduler's count is in nanoseconds, where `stat` has only ticks of 10 ms. */
+/**
+ * Returns the CPU time of all the process's threads. `schedstat` counts nanoseconds, while `stat` has only ticks
+ * of 10 ms.
+ */
 export function cpuMs(pid: number): number {
   if (process.platform !== 'linux') return NaN;
   const threads = readdirSync(`/proc/${pid}/task`);

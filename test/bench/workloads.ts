@@ -1,4 +1,4 @@
-import type { Stage } from './stage.js';
+import type { BenchContext } from './context.js';
 import { figure } from './statistics.js';
 
 const CONNECTIONS = 50;
@@ -18,7 +18,7 @@ export interface Workload {
   /** What each connection raises. */
   notices?: { count: number; message: string; returned: boolean };
   /** For HTTP peers: this many callers at once, each making its requests one after another. */
-  crowd?: { callers: number; requestsEach: number };
+  concurrent?: { callers: number; requestsEach: number };
   /** pgfan's settings, where they are not the defaults. */
   settings?: Record<string, unknown>;
 }
@@ -36,9 +36,9 @@ export const selectOne: Workload = {
 };
 
 /** The notices are logged and not returned, since dblink returns none. */
-export async function raiseNotices(stage: Stage, count: number, bytes: number): Promise<Workload> {
+export async function raiseNotices(context: BenchContext, count: number, bytes: number): Promise<Workload> {
   const message = ''.padEnd(bytes, 'order 4711 moved to the archive, with its 3 items and 1 payment; ');
-  await stage.query(`
+  await context.query(`
     create or replace function raise_${bytes}(total int) returns int language plpgsql as $$
     begin
       for i in 1..total loop
@@ -56,18 +56,18 @@ export async function raiseNotices(stage: Stage, count: number, bytes: number): 
   };
 }
 
-export const noticeStorm = (stage: Stage) => raiseNotices(stage, 100, 1000);
+export const noticeStorm = (context: BenchContext) => raiseNotices(context, 100, 1000);
 
-export async function readRows(stage: Stage, count: number): Promise<Workload> {
+export async function readRows(context: BenchContext, count: number): Promise<Workload> {
   const table = `payments_${count}`;
-  await stage.query(`
+  await context.query(`
     create table ${table} (${PAYMENT_COLUMNS}, primary key (id));
     insert into ${table}
     select n, n * 1000003::int8, 'payment ' || md5(n::text), round(n * 7919 % 100000 / 100.0, 2),
            timestamptz '2025-01-01 00:00+00' + n * interval '61.000137 s', n % 3 > 0
     from generate_series(1, ${count}) n`);
-  await stage.query(`vacuum (freeze, analyze) ${table}`); // Or autovacuum would do it during the race.
-  const [[expectedRows]] = await stage.query(`
+  await context.query(`vacuum (freeze, analyze) ${table}`); // Otherwise autovacuum would run during the timing.
+  const [[expectedRows]] = await context.query(`
     select json_agg(json_build_array(id, account::text, note, amount::text, placed_at, paid) order by id)
     from ${table}`);
   return {
@@ -79,8 +79,8 @@ export async function readRows(stage: Stage, count: number): Promise<Workload> {
   };
 }
 
-export async function lookUpRow(stage: Stage): Promise<Workload> {
-  const all = await readRows(stage, 1000);
+export async function lookUpRow(context: BenchContext): Promise<Workload> {
+  const all = await readRows(context, 1000);
   const id = 711;
   return {
     ...all,

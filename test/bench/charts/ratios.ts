@@ -26,7 +26,8 @@ export function ratiosChart(workloads: Ratios[]): string {
       parts.push(
         element('rect', { x: LEFT, y: y + 3, width: x(ratio) - LEFT, height: ROW - 6, rx: 2, fill }),
       );
-      // Clear of the line, which would run through the figure of a bar just short of it.
+      // The figure is placed past dblink's line, which would otherwise cross it when a bar ends just short of the
+      // line.
       parts.push(text(x(Math.max(ratio, 1)) + 6, y + 14, ratio.toFixed(2), style));
       y += ROW;
     }

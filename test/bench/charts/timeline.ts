@@ -4,14 +4,17 @@ import { chart, colorOf, element, INK, text, WIDTH } from './svg.js';
 
 const [LEFT, RIGHT, TOP, BOTTOM, HEIGHT] = [76, WIDTH - 16, 100, 340, 388];
 
-export interface Sample {
-  /** By the wall clock. */
+export interface TimelineSample {
+  /** When the fan-out was sent, by the wall clock. */
   sentAt: number;
   ms: number;
 }
 
 /** Time per fan-out over the seconds. The series ran one after another, each from the start of a period. */
-export function timelineChart(series: { name: string; samples: Sample[] }[], durationMs: number): string {
+export function timelineChart(
+  series: { name: string; samples: TimelineSample[] }[],
+  durationMs: number,
+): string {
   const longest = worst(series.flatMap(({ samples }) => samples.map(({ ms }) => ms)));
   const step = [10, 25, 50, 100, 250, 500].find((each) => longest <= each * 6) ?? 1000;
   const topMs = Math.ceil(longest / step) * step;

@@ -5,26 +5,26 @@ import { SetupError } from '../../../src/errors.js';
 import { serverAccount } from '../../../src/local-postgres/account.js';
 import { freePort } from '../../../src/local-postgres/free-port.js';
 import { findProgram } from '../../support/programs.js';
-import { adopt, program } from '../child.js';
-import { tryPeer } from '../contest.js';
+import { killOnExit, program } from '../child.js';
+import { tryPeer } from '../compare-peers.js';
 import { PeerMissing, type PeerName } from '../peer.js';
 import { profilerFlags, PROGRAM } from '../peers/pgfan.js';
-import type { Report } from '../report.js';
-import { startService } from '../service.js';
-import type { Stage } from '../stage.js';
+import type { BenchReport } from '../report.js';
+import { startServerProcess } from '../server-process.js';
+import type { BenchContext } from '../context.js';
 import { until } from '../until.js';
 import { cpuMs } from '../usage.js';
-import type { Role } from './roles.js';
+import type { BenchRole } from './roles.js';
 
 export const DATABASE = 'postgres';
 /** pgfan's default. */
 export const POOL_SIZE = 10;
-/** The crowd of 1,024, twice over for sockets that are still closing, and some files. */
+/** Enough descriptors for 1,024 clients, as many sockets that are still closing, and some files. */
 const OPEN_FILES = 2200;
 
-export interface Setup {
-  /** Whose verifiers the proxies are given. With none, they ask the server. */
-  role?: Role;
+export interface EndpointSetup {
+  /** The role whose verifier the proxies are given. Without one, they ask the server. */
+  role?: BenchRole;
   /** PEM text, for clients that ask for TLS. The proxies never use TLS to the server. */
   tls?: { cert: string; key: string };
 }
@@ -32,7 +32,7 @@ export interface Setup {
 export interface Endpoint {
   name: PeerName;
   port: number;
-  /** Used so far by the proxy. NaN where there is none. */
+  /** The CPU time that the proxy has used so far, or NaN for a direct connection. */
   cpuMs(): number;
   close(): Promise<void>;
 }
@@ -41,13 +41,13 @@ export interface PgfanEndpoint extends Endpoint {
   loginCount(): Promise<number>;
 }
 
-/** Those that were asked for and are installed. */
-export async function openEndpoints(stage: Stage, report: Report, setup: Setup) {
+/** Opens the endpoints that were asked for and are installed. */
+export async function openEndpoints(context: BenchContext, report: BenchReport, setup: EndpointSetup) {
   requireOpenFiles();
-  const pgfan = await openPgfan(stage, setup);
+  const pgfan = await openPgfan(context, setup);
   const others = [
-    await tryPeer(stage, report, 'pgbouncer', () => openPgBouncer(stage, setup)),
-    await tryPeer(stage, report, 'direct', () => openDirect(stage)),
+    await tryPeer(context, report, 'pgbouncer', () => openPgBouncer(context, setup)),
+    await tryPeer(context, report, 'direct', () => openDirect(context)),
   ].filter((endpoint) => endpoint !== undefined);
   return [pgfan, ...others] as [PgfanEndpoint, ...Endpoint[]];
 }
@@ -60,22 +60,22 @@ function requireOpenFiles() {
   }
 }
 
-async function openDirect({ remote }: Stage): Promise<Endpoint> {
+async function openDirect({ remote }: BenchContext): Promise<Endpoint> {
   return { name: 'direct', port: remote.port, cpuMs: () => NaN, close: async () => undefined };
 }
 
-/** What any pooler on Node must pay. It takes every login on trust. */
-export async function openBarePooler(stage: Stage, { tls }: Setup): Promise<Endpoint> {
-  const settings = { serverPort: stage.remote.port, poolSize: POOL_SIZE, tls };
-  const { port, pid, stop } = await startService(stage, (port) => [
+/** A minimal pooler, which shows the least that any pooler on Node must cost. It trusts every login. */
+export async function openBarePooler(context: BenchContext, { tls }: EndpointSetup): Promise<Endpoint> {
+  const settings = { serverPort: context.remote.port, poolSize: POOL_SIZE, tls };
+  const { port, pid, stop } = await startServerProcess(context, (port) => [
     program('bare-pooler'),
     JSON.stringify({ ...settings, port }),
   ]);
   return { name: 'floor', port, cpuMs: () => cpuMs(pid), close: stop };
 }
 
-async function openPgfan(stage: Stage, { role, tls }: Setup): Promise<PgfanEndpoint> {
-  const { host, port } = stage.remote;
+async function openPgfan(context: BenchContext, { role, tls }: EndpointSetup): Promise<PgfanEndpoint> {
+  const { host, port } = context.remote;
   const login = role ? `${role.user}:${role.password}` : 'postgres';
   const connections = [
     { name: DATABASE, dsn: `postgres://${login}@${host}:${port}/${DATABASE}?sslmode=disable` },
@@ -83,11 +83,11 @@ async function openPgfan(stage: Stage, { role, tls }: Setup): Promise<PgfanEndpo
   const wire = {
     port: 0,
     ...(role ? { users: [{ name: role.user, password: role.verifier }] } : { auth: 'passthrough' }),
-    tls: tls && { cert: save(stage, 'pgfan.crt', tls.cert), key: save(stage, 'pgfan.key', tls.key) },
+    tls: tls && { cert: save(context, 'pgfan.crt', tls.cert), key: save(context, 'pgfan.key', tls.key) },
   };
-  const service = await startService(stage, (port) => {
-    const configFile = save(stage, 'pgfan.json', JSON.stringify({ http: { port }, wire, connections }));
-    return [...profilerFlags(stage), PROGRAM, 'serve', '--config', configFile];
+  const service = await startServerProcess(context, (port) => {
+    const configFile = save(context, 'pgfan.json', JSON.stringify({ http: { port }, wire, connections }));
+    return [...profilerFlags(context), PROGRAM, 'serve', '--config', configFile];
   });
   const [, wirePort] = await awaitLine('pgfan', service.outputFile, /"wirePort":(\d+)/);
   return {
@@ -96,21 +96,21 @@ async function openPgfan(stage: Stage, { role, tls }: Setup): Promise<PgfanEndpo
     cpuMs: () => cpuMs(service.pid),
     close: service.stop,
     async loginCount() {
-      // On a connection of its own, since a kept one would idle out between the counts.
+      // Each count uses a new connection, since a kept one would time out between the counts.
       const metrics = await (await fetch(`http://127.0.0.1:${service.port}/metrics`)).text();
       return Number(/^pgfan_login_duration_seconds_count (\d+)$/m.exec(metrics)?.[1]);
     },
   };
 }
 
-async function openPgBouncer(stage: Stage, { role, tls }: Setup): Promise<Endpoint> {
+async function openPgBouncer(context: BenchContext, { role, tls }: EndpointSetup): Promise<Endpoint> {
   const pgbouncer = findProgram('pgbouncer');
   if (!pgbouncer) throw new PeerMissing('apt-get install pgbouncer');
 
-  // It refuses to run as root, and the account that root borrows must read its files.
+  // PgBouncer refuses to run as root, and the unprivileged user must be able to read its files.
   const [port, account] = await Promise.all([freePort(), serverAccount()]);
-  const give = (name: string, text: string) => {
-    const path = save(stage, name, text);
+  const saveForPgBouncer = (name: string, text: string) => {
+    const path = save(context, name, text);
     if (account.uid !== undefined) chownSync(path, account.uid, account.gid!);
     return path;
   };
@@ -120,15 +120,18 @@ async function openPgBouncer(stage: Stage, { role, tls }: Setup): Promise<Endpoi
     unix_socket_dir: '',
     pool_mode: 'transaction',
     auth_type: 'scram-sha-256',
-    auth_file: give('users.txt', role ? `"${role.user}" "${role.verifier}"\n` : '"postgres" ""\n'),
+    auth_file: saveForPgBouncer(
+      'users.txt',
+      role ? `"${role.user}" "${role.verifier}"\n` : '"postgres" ""\n',
+    ),
     ...(!role && { auth_user: 'postgres' }),
     server_tls_sslmode: 'disable',
     ...(tls && {
       client_tls_sslmode: 'allow',
-      client_tls_cert_file: give('pgbouncer.crt', tls.cert),
-      client_tls_key_file: give('pgbouncer.key', tls.key),
+      client_tls_cert_file: saveForPgBouncer('pgbouncer.crt', tls.cert),
+      client_tls_key_file: saveForPgBouncer('pgbouncer.key', tls.key),
     }),
-    // These match pgfan's defaults. PgBouncer's own would slow it down.
+    // These settings match pgfan's defaults. PgBouncer's own defaults would slow it down.
     default_pool_size: POOL_SIZE,
     max_client_conn: 10_000,
     listen_backlog: 4096,
@@ -137,14 +140,14 @@ async function openPgBouncer(stage: Stage, { role, tls }: Setup): Promise<Endpoi
   };
   const lines = [
     '[databases]',
-    `${DATABASE} = host=${stage.remote.host} port=${stage.remote.port}`,
+    `${DATABASE} = host=${context.remote.host} port=${context.remote.port}`,
     '[pgbouncer]',
     ...Object.entries(settings).map(([key, value]) => `${key} = ${value}`),
   ];
-  const outputFile = stage.newPath('pgbouncer.log');
+  const outputFile = context.newPath('pgbouncer.log');
   const output = openSync(outputFile, 'w');
-  const configFile = give('pgbouncer.ini', `${lines.join('\n')}\n`);
-  const { child, stop } = adopt(
+  const configFile = saveForPgBouncer('pgbouncer.ini', `${lines.join('\n')}\n`);
+  const { child, stop } = killOnExit(
     spawn(pgbouncer, [configFile], { ...account, stdio: ['ignore', output, output] }),
   );
   closeSync(output);
@@ -152,8 +155,8 @@ async function openPgBouncer(stage: Stage, { role, tls }: Setup): Promise<Endpoi
   return { name: 'pgbouncer', port, cpuMs: () => cpuMs(child.pid!), close: stop };
 }
 
-function save(stage: Stage, name: string, text: string) {
-  const path = stage.newPath(name);
+function save(context: BenchContext, name: string, text: string) {
+  const path = context.newPath(name);
   writeFileSync(path, text, { mode: 0o600 });
   return path;
 }

@@ -1,53 +1,53 @@
-// Alternating rounds among endpoints, and the table and goal that come of them.
-import { spread } from '../contest.js';
+// Measures the endpoints' rates in alternating rounds, and reports the table and the goal.
+import { spread } from '../compare-peers.js';
 import type { PeerName } from '../peer.js';
-import type { Report } from '../report.js';
-import type { Stage } from '../stage.js';
+import type { BenchReport } from '../report.js';
+import type { BenchContext } from '../context.js';
 import { median } from '../statistics.js';
 import { until } from '../until.js';
 import type { Endpoint } from './endpoints.js';
 
 const GOAL = 0.8;
-/** Direct connections in such numbers take seconds to open, and no goal depends on them. */
-const CROWD = 1000;
-/** More than the proxies' pools can hold. */
+/** From this many clients on, direct connections run one round: they take seconds to open, and no goal needs them. */
+const MANY_CLIENTS = 1000;
+/** With fewer backends than this, only the proxies' pools are left. */
 const FEW_BACKENDS = 100;
 
-export interface Round {
+export interface RateSample {
   perSecond: number;
-  /** The proxy's, for each transaction or login. */
+  /** The proxy's CPU time for each transaction or login. */
   cpuMicroseconds: number;
 }
 
-export type Rates = Map<PeerName, Round[]>;
+export type Rates = Map<PeerName, RateSample[]>;
 
 /** Each round starts with another endpoint, so that none always follows the same one. */
-export async function takeTurns(
-  stage: Stage,
+export async function alternateRounds(
+  context: BenchContext,
   endpoints: Endpoint[],
   { clients, rounds }: { clients: number; rounds: number },
-  run: (endpoint: Endpoint) => Promise<Round>,
+  run: (endpoint: Endpoint) => Promise<RateSample>,
 ): Promise<Rates> {
   const rates: Rates = new Map(endpoints.map(({ name }) => [name, []]));
-  for (let round = 0; round < (stage.options.rounds ?? stage.size(rounds, 1)); round++) {
+  for (let round = 0; round < (context.options.rounds ?? context.size(rounds, 1)); round++) {
     for (const turn of endpoints.keys()) {
       const endpoint = endpoints[(round + turn) % endpoints.length];
-      if (endpoint.name === 'direct' && clients >= CROWD && round > 0) continue;
+      if (endpoint.name === 'direct' && clients >= MANY_CLIENTS && round > 0) continue;
       rates.get(endpoint.name)!.push(await run(endpoint));
-      if (endpoint.name === 'direct') await backendsToExit(stage);
+      if (endpoint.name === 'direct') await backendsToExit(context);
     }
   }
   return rates;
 }
 
-/** Their exits must not fall into the next endpoint's time. */
-function backendsToExit(stage: Stage) {
+/** Waits for the backends of direct connections to exit, so that their exits do not slow the next endpoint. */
+function backendsToExit(context: BenchContext) {
   return until(
-    async () => (await stage.query('select count(*)::int from pg_stat_activity'))[0][0] < FEW_BACKENDS,
+    async () => (await context.query('select count(*)::int from pg_stat_activity'))[0][0] < FEW_BACKENDS,
   );
 }
 
-export function reportRates(report: Report, label: string, unit: string, rates: Rates) {
+export function reportRates(report: BenchReport, label: string, unit: string, rates: Rates) {
   const compared = (['pgbouncer', 'direct'] as const).filter((name) => rates.has(name));
   report.table(
     [label, 'rounds', `${unit}s/s`, 'middle half', ...compared.map((name) => `× ${name}`), `CPU µs/${unit}`],
@@ -62,12 +62,12 @@ export function reportRates(report: Report, label: string, unit: string, rates: 
   );
 }
 
-export function judgeRates(report: Report, label: string, rates: Rates) {
+export function reportRateGoal(report: BenchReport, label: string, rates: Rates) {
   const value = medianRate(rates, 'pgfan') / medianRate(rates, 'pgbouncer');
   report.goal({ what: `pgfan's rate over PgBouncer's, ${label}`, value, atLeast: GOAL });
 }
 
-/** NaN if it did not run. */
+/** Returns NaN if the endpoint did not run. */
 function medianRate(rates: Rates, name: PeerName) {
   return median(rates.get(name)?.map(({ perSecond }) => perSecond) ?? []);
 }

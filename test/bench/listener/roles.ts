@@ -1,7 +1,7 @@
 import { createHash, createHmac, pbkdf2Sync, randomBytes } from 'node:crypto';
-import type { Stage } from '../stage.js';
+import type { BenchContext } from '../context.js';
 
-/** Postgres's default. */
+/** Postgres's default number of SCRAM iterations. */
 const ITERATIONS = 4096;
 
 /** Over TCP, the server wants SCRAM of everyone but the superuser. */
@@ -10,19 +10,27 @@ host all postgres 127.0.0.1/32 trust
 host all all 127.0.0.1/32 scram-sha-256
 `;
 
-export interface Role {
+export interface BenchRole {
   user: string;
   password: string;
-  /** As the server holds it. PgBouncer can log in there only with the very same one. */
+  /** The verifier as the server stores it. PgBouncer can log in to the server only with the identical one. */
   verifier: string;
 }
 
-export async function createRole(stage: Stage, user: string, iterations = ITERATIONS): Promise<Role> {
-  await stage.query(`create role ${user} login`);
-  return newPassword(stage, user, iterations);
+export async function createRole(
+  context: BenchContext,
+  user: string,
+  iterations = ITERATIONS,
+): Promise<BenchRole> {
+  await context.query(`create role ${user} login`);
+  return newPassword(context, user, iterations);
 }
 
-export async function newPassword(stage: Stage, user: string, iterations = ITERATIONS): Promise<Role> {
+export async function newPassword(
+  context: BenchContext,
+  user: string,
+  iterations = ITERATIONS,
+): Promise<BenchRole> {
   const password = randomBytes(12).toString('hex');
   const salt = randomBytes(16);
   const salted = pbkdf2Sync(password, salt, iterations, 32, 'sha256');
@@ -30,6 +38,6 @@ export async function newPassword(stage: Stage, user: string, iterations = ITERA
   const storedKey = createHash('sha256').update(keyOf('Client Key')).digest('base64');
   const serverKey = keyOf('Server Key').toString('base64');
   const verifier = `SCRAM-SHA-256$${iterations}:${salt.toString('base64')}$${storedKey}:${serverKey}`;
-  await stage.query(`alter role ${user} password '${verifier}'`);
+  await context.query(`alter role ${user} password '${verifier}'`);
   return { user, password, verifier };
 }

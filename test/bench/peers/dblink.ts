@@ -1,25 +1,25 @@
 import { basename, dirname } from 'node:path';
-import { targetNames, type Peer } from '../peer.js';
-import type { Stage } from '../stage.js';
+import { targetNames, type BenchPeer } from '../peer.js';
+import type { BenchContext } from '../context.js';
 import type { Workload } from '../workloads.js';
 import { inServer } from './in-server.js';
 
 /** Sends to all, then collects from all. Its server logs straight to a file, unless given a FIFO. */
-export function openDblink(stage: Stage, workload: Workload, fifo?: string): Promise<Peer> {
+export function openDblink(context: BenchContext, workload: Workload, fifo?: string): Promise<BenchPeer> {
   const names = targetNames(workload);
   // dblink takes no parameters, so its users write the values into the SQL.
   const sql = workload.sql.replace(/\$(\d+)/g, (_, number) => String(workload.params![number - 1]));
   return inServer(
     {
       name: 'dblink',
-      installation: stage.remote,
+      installation: context.remote,
       installCommand: 'dnf install postgresql-contrib',
       settings: fifo === undefined ? {} : logInto(fifo),
       async setUp(client) {
         await client.query(fanOutFunction(workload));
         await client.query('select dblink_connect(name, $2) from unnest($1::text[]) name', [
           names,
-          stage.dsn,
+          context.dsn,
         ]);
       },
       call: { text: 'select fan_out($1, $2) as total', values: [names, sql] },

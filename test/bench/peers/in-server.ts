@@ -2,10 +2,10 @@ import assert from 'node:assert/strict';
 import pg from 'pg';
 import { Cluster } from '../../../src/local-postgres/cluster.js';
 import type { Installation } from '../../../src/local-postgres/installation.js';
-import { PeerMissing, type Peer } from '../peer.js';
+import { PeerMissing, type BenchPeer } from '../peer.js';
 import type { Workload } from '../workloads.js';
 
-interface Extension {
+interface ExtensionPeer {
   name: string;
   installation: Installation;
   installCommand: string;
@@ -19,7 +19,7 @@ interface Extension {
  * An extension in a server of its own, whose log gets the remote notices. Its users consume rows in SQL, so
  * they are counted there and never sent on to the client: the cheapest use that it can be put to.
  */
-export async function inServer(extension: Extension, workload: Workload): Promise<Peer> {
+export async function inServer(extension: ExtensionPeer, workload: Workload): Promise<BenchPeer> {
   const { name, installation, settings } = extension;
   const local = await Cluster.start(installation, { settings });
   const client = new pg.Client(local.dsn());

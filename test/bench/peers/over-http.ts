@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
-import { HttpClient, successOf, type Reply } from '../http-client.js';
-import { targetNames, type Peer } from '../peer.js';
-import type { Service } from '../service.js';
-import type { Stage } from '../stage.js';
+import { HttpClient, successOf, type HttpReply } from '../http-client.js';
+import { targetNames, type BenchPeer } from '../peer.js';
+import type { ServerProcess } from '../server-process.js';
+import type { BenchContext } from '../context.js';
 import { MB } from '../usage.js';
 import type { Workload } from '../workloads.js';
 
@@ -10,27 +10,27 @@ const ROWS_KEY = Buffer.from('"rows":');
 
 /** Calls every HTTP peer in the same way. `checkResult` sees each target's part of each answer. */
 export async function overHttp(
-  stage: Stage,
-  service: Service,
+  context: BenchContext,
+  service: ServerProcess,
   workload: Workload,
   { expectedRows, checkResult }: { expectedRows: string; checkResult?(result: any): void },
-): Promise<Omit<Peer, 'name'>> {
-  await warmUp(stage, service, workload);
-  const { sql, params, notices, crowd } = workload;
+): Promise<Omit<BenchPeer, 'name'>> {
+  await warmUp(context, service, workload);
+  const { sql, params, notices, concurrent } = workload;
   const request = service.client.prepare('POST', '/v1/query', {
     targets: '*',
     sql,
     params,
     notices: notices && !notices.returned ? { client: 'off' } : undefined,
   });
-  const clients = crowd
-    ? await Promise.all(Array.from({ length: crowd.callers }, () => HttpClient.open(service.port, MB)))
+  const clients = concurrent
+    ? await Promise.all(Array.from({ length: concurrent.callers }, () => HttpClient.open(service.port, MB)))
     : [service.client];
   const rows = Buffer.from(expectedRows);
-  const replies: Reply[] = [];
+  const replies: HttpReply[] = [];
 
   async function call(client: HttpClient) {
-    for (let left = crowd?.requestsEach ?? 1; left > 0; left--)
+    for (let left = concurrent?.requestsEach ?? 1; left > 0; left--)
       replies.push(await client.send(request, left > 1));
   }
   return {
@@ -61,10 +61,10 @@ export async function overHttp(
 }
 
 /** The JIT compiles the path of a request only after some thousands of them. */
-async function warmUp(stage: Stage, { client }: Service, workload: Workload) {
+async function warmUp(context: BenchContext, { client }: ServerProcess, workload: Workload) {
   const body = { targets: targetNames(workload).slice(0, 2), sql: 'select 1' };
   const request = client.prepare('POST', '/v1/query', body);
-  for (let left = stage.size(2000, 50); left > 0; left--) successOf(await client.send(request));
+  for (let left = context.size(2000, 50); left > 0; left--) successOf(await client.send(request));
 }
 
 /** Parses an answer with `true` in place of rows that are the expected bytes, which is far quicker. */

@@ -1,39 +1,39 @@
 import assert from 'node:assert/strict';
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
-import { targetNames, type Peer } from '../peer.js';
-import { startService, type Service } from '../service.js';
-import type { Stage } from '../stage.js';
+import { targetNames, type BenchPeer } from '../peer.js';
+import { startServerProcess, type ServerProcess } from '../server-process.js';
+import type { BenchContext } from '../context.js';
 import type { Workload } from '../workloads.js';
 import { overHttp } from './over-http.js';
 
 export const PROGRAM = fileURLToPath(new URL('../../../dist/src/cli/main.js', import.meta.url));
 
-export interface PgfanPeer extends Peer {
-  service: Service;
+export interface PgfanPeer extends BenchPeer {
+  service: ServerProcess;
 }
 
 /** The built `pgfan serve`, as its users run it, with a file sink. Every row is delivered, as JSON. */
 export async function openPgfan(
-  stage: Stage,
+  context: BenchContext,
   workload: Workload,
-  { logFile = stage.newPath('pgfan.ndjson'), nodeFlags = [] as string[] } = {},
+  { logFile = context.newPath('pgfan.ndjson'), nodeFlags = [] as string[] } = {},
 ): Promise<PgfanPeer> {
-  const service = await startService(stage, (port) => {
-    const configFile = stage.newPath('pgfan.json');
+  const service = await startServerProcess(context, (port) => {
+    const configFile = context.newPath('pgfan.json');
     const settings = {
       http: { port },
-      connections: targetNames(workload).map((name) => ({ name, dsn: stage.dsn })),
+      connections: targetNames(workload).map((name) => ({ name, dsn: context.dsn })),
       notices: { sinks: [{ type: 'file', path: logFile }] },
       ...workload.settings,
     };
     writeFileSync(configFile, JSON.stringify(settings));
-    return [...nodeFlags, ...profilerFlags(stage), PROGRAM, 'serve', '--config', configFile];
+    return [...nodeFlags, ...profilerFlags(context), PROGRAM, 'serve', '--config', configFile];
   });
 
   const { notices, expectedRows } = workload;
   const returned = notices?.returned ? Array(notices.count).fill(notices.message) : [];
-  const peer = await overHttp(stage, service, workload, {
+  const peer = await overHttp(context, service, workload, {
     expectedRows: JSON.stringify(expectedRows),
     checkResult: (result) =>
       assert.deepEqual(
@@ -44,7 +44,7 @@ export async function openPgfan(
   return { ...peer, name: 'pgfan', logFile, service };
 }
 
-export function profilerFlags({ options: { cpuProf } }: Stage) {
+export function profilerFlags({ options: { cpuProf } }: BenchContext) {
   if (!cpuProf) return [];
   mkdirSync(cpuProf, { recursive: true });
   return ['--cpu-prof', `--cpu-prof-dir=${cpuProf}`];

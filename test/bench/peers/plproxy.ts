@@ -3,23 +3,24 @@ import { join } from 'node:path';
 import { inspectInstallation } from '../../../src/local-postgres/installation.js';
 import { likelyBinDirs } from '../../../src/local-postgres/places.js';
 import { PeerMissing, targetNames, type OpenPeer } from '../peer.js';
-import type { Stage } from '../stage.js';
+import type { BenchContext } from '../context.js';
 import type { Workload } from '../workloads.js';
 import { inServer } from './in-server.js';
 
 const INSTALL_COMMAND = 'apt-get install postgresql-15-plproxy (or that of your Postgres version)';
 
 /** PL/Proxy with RUN ON ALL, in whichever installed Postgres has it. */
-export const openPlproxy: OpenPeer = async (stage, workload) => {
+export const openPlproxy: OpenPeer = async (context, workload) => {
   const params = workload.params ?? [];
   return inServer(
     {
       name: 'plproxy',
       installation: await findPlproxy(),
       installCommand: INSTALL_COMMAND,
-      // It raises remote notices again as its own: these send them to the log, and not to the client.
+      // PL/Proxy raises remote notices again as its own. These settings send them to the log and not to the
+      // client.
       settings: { log_min_messages: 'notice', client_min_messages: 'warning' },
-      setUp: (client) => client.query(setUpSql(stage, workload)),
+      setUp: (client) => client.query(setUpSql(context, workload)),
       call: {
         text: `select count(*) as total from fan_out(${params.map((_, index) => `$${index + 1}`)})`,
         values: params,
@@ -37,7 +38,7 @@ async function findPlproxy() {
   throw new PeerMissing(INSTALL_COMMAND);
 }
 
-function setUpSql({ remote }: Stage, workload: Workload) {
+function setUpSql({ remote }: BenchContext, workload: Workload) {
   // Partitions with the same connect string would share one connection.
   const partitions = targetNames(workload).map(
     (name, index) =>

@@ -15,7 +15,7 @@ const readBuffer = Buffer.allocUnsafeSlow(65_536);
 const idle = [];
 const waiting = [];
 /** What the server said at a login, which every client is told. */
-let welcome;
+let loginResponse;
 
 function startupPacket() {
   const packet = Buffer.from('........user\0postgres\0\0');
@@ -32,7 +32,7 @@ function openBackend(onReady) {
     if (backend.client) backend.client.write(bytes);
     else greeting = Buffer.concat([greeting, bytes]);
     if (bytes[length - READY_BYTES] !== READY) return;
-    welcome ??= greeting;
+    loginResponse ??= greeting;
     if (!backend.client) onReady();
     if (waiting.length > 0) run(backend, ...waiting.shift());
     else idle.push(backend);
@@ -54,7 +54,7 @@ function greet(client) {
       client.write('S');
       return greet(new TLSSocket(client, { isServer: true, secureContext }));
     }
-    client.write(welcome);
+    client.write(loginResponse);
     client.on('data', (query) => {
       if (query[0] === TERMINATE) return;
       if (idle.length > 0) run(idle.pop(), client, query);

@@ -4,13 +4,13 @@ import pino from 'pino';
 
 const { port, dsn, names, driver, logFile } = JSON.parse(process.argv[2]);
 
-// Both drivers would make a Date of each, which is slower and loses the microseconds.
+// Both drivers would make a Date of each timestamp, which is slower and loses the microseconds.
 const TIMESTAMPTZ = 1184;
 const asText = (text) => text;
 const tls = dsn.endsWith('sslmode=require') && { rejectUnauthorized: false };
 const url = dsn.split('?')[0];
 
-/** Each gives a function that opens a pool, which in turn gives a function that runs a query for its rows. */
+/** Each driver returns a function that opens a pool. A pool is a function that runs a query and returns its rows. */
 const DRIVERS = {
   async pg() {
     const { default: pg } = await import('pg');

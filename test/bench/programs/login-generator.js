@@ -1,5 +1,6 @@
-// Logs in to a port on loopback, over and over, as each message orders, and replies with the outcome.
-// It closes with RST: sockets left in TIME_WAIT would use up the ports, and cap the rate at about 500 a second.
+// Logs in to a port on loopback, over and over, in a batch for each IPC message, and replies with the batch's
+// result. It closes with RST: sockets left in TIME_WAIT would use up the ports, and cap the rate at about 500 a
+// second.
 import { createHash, createHmac, pbkdf2Sync, randomUUID } from 'node:crypto';
 import { connect } from 'node:net';
 

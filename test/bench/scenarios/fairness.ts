@@ -24,12 +24,12 @@ const APART = 'with 49 of them on other cores than pgfan';
 export const fairness: Scenario = {
   name: 'fairness',
   title: `\`select 1\` on one target every ${INTERVAL_MS} ms, while 50 connections return many rows`,
-  async run(stage, report) {
-    const workload = await readRows(stage, stage.size(10_000, 1000));
-    const pgfan = await openPgfan(stage, workload);
+  async run(context, report) {
+    const workload = await readRows(context, context.size(10_000, 1000));
+    const pgfan = await openPgfan(context, workload);
     const [probed] = targetNames(workload);
     const prober = await openProber(pgfan.service.port, probed);
-    const direct = await openDirectProber(stage.dsn);
+    const direct = await openDirectProber(context.dsn);
 
     async function besideLargeResult({ probe }: Prober) {
       const times = await sampleDuring(pgfan.fanOut(), probe);
@@ -38,20 +38,20 @@ export const fairness: Scenario = {
     }
     async function sample(by: Prober) {
       const times: number[] = [];
-      while (times.length < stage.size(1000, 30)) times.push(...(await besideLargeResult(by)));
+      while (times.length < context.size(1000, 30)) times.push(...(await besideLargeResult(by)));
       return times;
     }
     const backends = await openBackends(pgfan.service.port, probed);
     await besideLargeResult(prober);
     const trials = new Map([
-      [ALONE, await sampleDuring(delay(stage.size(1000, 200)), prober.probe)],
+      [ALONE, await sampleDuring(delay(context.size(1000, 200)), prober.probe)],
       [SHARED, await sample(prober)],
       [DIRECT, await sample(direct)],
     ]);
     const pidsOf = (wanted: boolean) =>
       backends.filter(({ target }) => (target === probed) === wanted).map(({ pid }) => pid);
-    const rejoin = divideCores([process.pid, pgfan.pid, ...pidsOf(true)], pidsOf(false));
-    if (rejoin) trials.set(APART, await sample(prober).finally(rejoin));
+    const restoreCores = divideCores([process.pid, pgfan.pid, ...pidsOf(true)], pidsOf(false));
+    if (restoreCores) trials.set(APART, await sample(prober).finally(restoreCores));
     else report.note(`Skipped, for want of \`taskset\` or a second core: ${APART}`);
     await Promise.all([prober.close(), direct.close()]);
     await pgfan.close();
@@ -73,27 +73,28 @@ export const fairness: Scenario = {
   },
 };
 
-interface Backend {
+interface TargetBackend {
   target: string;
   pid: number;
 }
 
 /**
- * Tells waiting for pgfan's loop from waiting for a core: `near` get the first core and `far` the others, as if
- * they were on other machines. Gives the function that undoes it, or nothing if it cannot be done.
+ * Separates waiting for pgfan's event loop from waiting for a core: `near` get the first core and `far` the
+ * others, as if they were on other machines. Returns the function that undoes this, or undefined if it cannot be
+ * done.
  */
 function divideCores(near: number[], far: number[]) {
   const last = availableParallelism() - 1;
   const confine = (pids: number[], cores: string) =>
     pids.every((pid) => spawnSync('taskset', ['-acp', cores, String(pid)]).status === 0);
-  const rejoin = () => void confine(near, `0-${last}`);
-  if (last > 0 && confine(far, `1-${last}`) && confine(near, '0')) return rejoin;
-  rejoin();
+  const restoreCores = () => void confine(near, `0-${last}`);
+  if (last > 0 && confine(far, `1-${last}`) && confine(near, '0')) return restoreCores;
+  restoreCores();
   return undefined;
 }
 
-/** One for each target and a full pool for the probed one, so that no backend is born during a trial. */
-async function openBackends(port: number, probed: string): Promise<Backend[]> {
+/** Opens a backend for each target and a full pool for the probed one, so that no login happens during a trial. */
+async function openBackends(port: number, probed: string): Promise<TargetBackend[]> {
   async function occupy(targets: string) {
     const client = await HttpClient.open(port, MB);
     const answer = await client.text('POST', '/v1/query', { targets, sql: 'select pg_sleep(0.5)' });
@@ -109,7 +110,7 @@ interface Prober {
   close(): Promise<void> | void;
 }
 
-/** Sends by the clock. Waiting for each answer would take few samples of just the slow moments. */
+/** Probes at a fixed interval. Waiting for each answer would take few samples of precisely the slow moments. */
 async function sampleDuring(work: Promise<unknown>, probe: Prober['probe']): Promise<number[]> {
   const probes = [probe()];
   const timer = setInterval(() => probes.push(probe()), INTERVAL_MS);
@@ -134,7 +135,7 @@ async function openProber(port: number, target: string): Promise<Prober> {
   };
 }
 
-/** What the machine alone does to a small query under the same load. */
+/** Probes Postgres directly, to show what the same load does to a small query without pgfan. */
 async function openDirectProber(dsn: string): Promise<Prober> {
   const pool = new pg.Pool({ connectionString: dsn, max: POOL_SIZE, idleTimeoutMillis: 0 });
   await Promise.all(Array.from({ length: POOL_SIZE }, () => pool.query('select pg_sleep(0.1)')));

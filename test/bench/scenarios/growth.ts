@@ -1,9 +1,9 @@
 // Ten times the work may cost at most twelve times the time.
 import { openPgfan } from '../peers/pgfan.js';
-import { PACES, race, type Pace } from '../race.js';
-import type { Report } from '../report.js';
+import { SCHEDULES, timePeers, type RoundSchedule } from '../timing.js';
+import type { BenchReport } from '../report.js';
 import type { Scenario } from '../scenario.js';
-import type { Stage } from '../stage.js';
+import type { BenchContext } from '../context.js';
 import { median } from '../statistics.js';
 import { NO_RESET, raiseNotices, readRows, selectOne, type Workload } from '../workloads.js';
 
@@ -11,30 +11,30 @@ interface Dimension {
   what: string;
   smaller: number;
   workloadOf(size: number): Workload | Promise<Workload>;
-  pace: Pace;
+  schedule: RoundSchedule;
 }
 
 export const targets: Scenario = {
   name: 'targets',
   title: '`select 1` on ten times the targets, with `reset: none`',
   cluster: () => ({ settings: { max_connections: '4100' } }),
-  run(stage, report) {
-    const smaller = stage.size(200, 20);
-    const { host, port } = stage.remote;
+  run(context, report) {
+    const smaller = context.size(200, 20);
+    const { host, port } = context.remote;
     const maxConnections = smaller / 4;
     const settings = { ...NO_RESET, servers: [{ host, port, maxConnections }] };
-    return measureGrowth(stage, report, [
+    return measureGrowth(context, report, [
       {
         what: 'targets, each with an open backend',
         smaller,
         workloadOf: (connections) => ({ ...selectOne, connections }),
-        pace: PACES.tensOfMilliseconds,
+        schedule: SCHEDULES.tensOfMilliseconds,
       },
       {
         what: `targets, logging in within a budget of ${maxConnections}`,
         smaller,
         workloadOf: (connections) => ({ ...selectOne, connections, settings }),
-        pace: { ...PACES.seconds, rounds: 3 },
+        schedule: { ...SCHEDULES.seconds, rounds: 3 },
       },
     ]);
   },
@@ -43,41 +43,41 @@ export const targets: Scenario = {
 export const growth: Scenario = {
   name: 'growth',
   title: 'ten times the rows, notices and callers, on 50 connections',
-  run(stage, report) {
-    const pace = { ...PACES.seconds, rounds: 5 };
-    return measureGrowth(stage, report, [
+  run(context, report) {
+    const schedule = { ...SCHEDULES.seconds, rounds: 5 };
+    return measureGrowth(context, report, [
       {
         what: 'rows each',
-        smaller: stage.size(1000, 50),
-        workloadOf: (count) => readRows(stage, count),
-        pace,
+        smaller: context.size(1000, 50),
+        workloadOf: (count) => readRows(context, count),
+        schedule,
       },
       {
         what: 'notices each, until all is written',
-        smaller: stage.size(200, 20),
-        workloadOf: (count) => raiseNotices(stage, count, 50),
-        pace,
+        smaller: context.size(200, 20),
+        workloadOf: (count) => raiseNotices(context, count, 50),
+        schedule,
       },
       {
         what: 'callers of 4 requests each',
-        smaller: stage.size(10, 1),
-        workloadOf: (callers) => ({ ...selectOne, crowd: { callers, requestsEach: 4 } }),
-        pace,
+        smaller: context.size(10, 1),
+        workloadOf: (callers) => ({ ...selectOne, concurrent: { callers, requestsEach: 4 } }),
+        schedule,
       },
     ]);
   },
 };
 
-async function measureGrowth(stage: Stage, report: Report, dimensions: Dimension[]) {
+async function measureGrowth(context: BenchContext, report: BenchReport, dimensions: Dimension[]) {
   const found = [];
-  for (const { what, smaller, workloadOf, pace } of dimensions) {
-    const entrants = [];
+  for (const { what, smaller, workloadOf, schedule } of dimensions) {
+    const timedPeers = [];
     for (const size of [smaller, smaller * 10]) {
       const workload = await workloadOf(size);
-      entrants.push({ peer: await openPgfan(stage, workload), workload });
+      timedPeers.push({ peer: await openPgfan(context, workload), workload });
     }
-    const timings = await race(stage, entrants, pace);
-    const [smallMs, largeMs] = timings.map(({ laps }) => median(laps('writtenMs')));
+    const timings = await timePeers(context, timedPeers, schedule);
+    const [smallMs, largeMs] = timings.map(({ measurements }) => median(measurements('writtenMs')));
     found.push({
       what,
       ratio: largeMs / smallMs,

@@ -4,7 +4,7 @@ import { INSPECTOR_FLAGS, liveMemory } from '../live-memory.js';
 import { targetNames } from '../peer.js';
 import { openPgfan } from '../peers/pgfan.js';
 import type { Scenario } from '../scenario.js';
-import type { Service } from '../service.js';
+import type { ServerProcess } from '../server-process.js';
 import { figure, median, quantile, worst } from '../statistics.js';
 import { until } from '../until.js';
 import { MB, peakRssMb } from '../usage.js';
@@ -17,11 +17,12 @@ const TIMED_JOB = 'select pg_sleep(0.01); select extract(epoch from clock_timest
 export const wake: Scenario = {
   name: 'wake',
   title: "from a job's last statement, by the database's clock, until its waiter has the answer",
-  async run(stage, report) {
-    const pgfan = await openPgfan(stage, { ...selectOne, settings: {} });
-    const warmUp = stage.size(50, 5);
+  async run(context, report) {
+    const pgfan = await openPgfan(context, { ...selectOne, settings: {} });
+    const warmUp = context.size(50, 5);
     const delays: number[] = [];
-    while (delays.length < warmUp + stage.size(201, 21)) delays.push(await timeWakeUp(pgfan.service.client));
+    while (delays.length < warmUp + context.size(201, 21))
+      delays.push(await timeWakeUp(pgfan.service.client));
     await pgfan.close();
 
     const times = delays.slice(warmUp);
@@ -53,18 +54,18 @@ function wallClockOffset() {
 export const jobs: Scenario = {
   name: 'jobs',
   title: 'many short jobs over 50 connections, and the memory that they leave',
-  async run(stage, report) {
-    const count = stage.size(10_000, 500);
-    const keepMs = stage.size(12_000, 5000);
-    await stage.query('create table job_runs (job int)');
+  async run(context, report) {
+    const count = context.size(10_000, 500);
+    const keepMs = context.size(12_000, 5000);
+    await context.query('create table job_runs (job int)');
     const settings = { defaults: { pool: { max: 1 } }, jobs: { keepMs } };
-    const pgfan = await openPgfan(stage, { ...selectOne, settings }, { nodeFlags: INSPECTOR_FLAGS });
+    const pgfan = await openPgfan(context, { ...selectOne, settings }, { nodeFlags: INSPECTOR_FLAGS });
     const { service } = pgfan;
     const kept = async () => (await service.client.json('GET', '/v1/jobs?limit=1')).total;
 
-    // Compiled code and open backends belong to the level before.
+    // A warm-up puts compiled code and open backends into the baseline.
     for (const id of await runJobs(service, count / 5)) await service.client.text('DELETE', `/v1/jobs/${id}`);
-    await stage.query('truncate job_runs');
+    await context.query('truncate job_runs');
     const before = await liveMemory(service);
 
     const start = performance.now();
@@ -92,7 +93,7 @@ export const jobs: Scenario = {
     report.note(`${figure(count)} jobs took ${figure(seconds)} s, from ${SUBMITTERS} callers`);
     await pgfan.close();
 
-    const [[runs, distinct]] = await stage.query(
+    const [[runs, distinct]] = await context.query(
       'select count(*)::int, count(distinct job)::int from job_runs',
     );
     report.check(
@@ -105,8 +106,8 @@ export const jobs: Scenario = {
   },
 };
 
-/** Submits them all, then waits for all. */
-async function runJobs(service: Service, count: number) {
+/** Submits all the jobs, then waits for all. */
+async function runJobs(service: ServerProcess, count: number) {
   const targets = targetNames(selectOne);
   const ids: string[] = [];
   let next = 0;

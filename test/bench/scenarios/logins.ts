@@ -1,13 +1,13 @@
 import { program, startNode } from '../child.js';
-import { DATABASE, openEndpoints, type Endpoint, type Setup } from '../listener/endpoints.js';
-import { judgeRates, reportRates, takeTurns, type Round } from '../listener/rates.js';
-import { createRole, newPassword, SCRAM_HBA, type Role } from '../listener/roles.js';
-import type { Report } from '../report.js';
+import { DATABASE, openEndpoints, type Endpoint, type EndpointSetup } from '../listener/endpoints.js';
+import { reportRateGoal, reportRates, alternateRounds, type RateSample } from '../listener/rates.js';
+import { createRole, newPassword, SCRAM_HBA, type BenchRole } from '../listener/roles.js';
+import type { BenchReport } from '../report.js';
 import type { Scenario } from '../scenario.js';
-import type { Stage } from '../stage.js';
+import type { BenchContext } from '../context.js';
 import { figure } from '../statistics.js';
 
-const CROWDS = [
+const LOADS = [
   { clients: 64, rounds: 5, forMs: 700 },
   { clients: 1024, rounds: 3, forMs: 1200 },
 ];
@@ -15,28 +15,28 @@ const CROWDS = [
 const WARM_UP = { clients: 64, forMs: 1500 };
 const MOST_IN_A_ROUND = 20_000;
 
-interface Order {
+interface LoginBatch {
   port: number;
-  roles: Role[];
+  roles: BenchRole[];
   atOnce: number;
   most: number;
   forMs: number;
 }
 
-interface Outcome {
+interface LoginBatchResult {
   logins: number;
   ms: number;
   failure?: string;
 }
 
-interface Trial {
+interface LoginTrial {
   label: string;
-  setup: Setup;
-  /** Who logs in, in turn, during the next round. */
-  nextRoles(): Promise<Role[]>;
-  /** Whom every endpoint must refuse, once the rounds are over. */
-  stranger(): Role;
-  strangerLabel: string;
+  setup: EndpointSetup;
+  /** The roles that log in, in turn, during the next round. */
+  nextRoles(): Promise<BenchRole[]>;
+  /** The credentials that every endpoint must refuse once the rounds are over. */
+  refusedRole(): BenchRole;
+  refusedLabel: string;
 }
 
 export const logins: Scenario = {
@@ -44,14 +44,14 @@ export const logins: Scenario = {
   title: 'whole logins without TLS, each closed with RST, to the listener, to PgBouncer and directly',
   // Direct logins overlap with the backends of earlier ones, which are still exiting.
   cluster: () => ({ hba: SCRAM_HBA, settings: { max_connections: '2200' } }),
-  async run(stage, report) {
+  async run(context, report) {
     const generator = startGenerator();
-    await runTrial(stage, report, generator, await oneVerifier(stage));
+    await runTrial(context, report, generator, await oneVerifier(context));
     report.note(
       'SCRAM: both proxies hold the same verifier as the server, and no one derives a key per login',
     );
 
-    await runTrial(stage, report, generator, await alternatingPasswords(stage));
+    await runTrial(context, report, generator, await alternatingPasswords(context));
     report.note(
       'Alternating: two roles with different passwords log in by turns. Just before each round, ' +
         'ALTER ROLE gives one of them a new password, of which the running proxies are not told',
@@ -65,40 +65,45 @@ export const logins: Scenario = {
   },
 };
 
-async function oneVerifier(stage: Stage): Promise<Trial> {
-  const role = await createRole(stage, 'app');
+async function oneVerifier(context: BenchContext): Promise<LoginTrial> {
+  const role = await createRole(context, 'app');
   return {
     label: 'SCRAM',
     setup: { role },
     nextRoles: async () => [role],
-    stranger: () => ({ ...role, password: 'wrong' }),
-    strangerLabel: 'a wrong password',
+    refusedRole: () => ({ ...role, password: 'wrong' }),
+    refusedLabel: 'a wrong password',
   };
 }
 
-async function alternatingPasswords(stage: Stage): Promise<Trial> {
-  const steady = await createRole(stage, 'steady');
-  let rotating = await createRole(stage, 'rotating');
+async function alternatingPasswords(context: BenchContext): Promise<LoginTrial> {
+  const steady = await createRole(context, 'steady');
+  let rotating = await createRole(context, 'rotating');
   let retired = rotating;
   return {
     label: 'alternating',
     setup: {},
     async nextRoles() {
-      [retired, rotating] = [rotating, await newPassword(stage, rotating.user)];
+      [retired, rotating] = [rotating, await newPassword(context, rotating.user)];
       return [steady, rotating];
     },
-    stranger: () => retired,
-    strangerLabel: 'a password that was replaced',
+    refusedRole: () => retired,
+    refusedLabel: 'a password that was replaced',
   };
 }
 
-async function runTrial(stage: Stage, report: Report, generator: Generator, trial: Trial) {
-  const endpoints = await openEndpoints(stage, report, trial.setup);
+async function runTrial(
+  context: BenchContext,
+  report: BenchReport,
+  generator: LoginGenerator,
+  trial: LoginTrial,
+) {
+  const endpoints = await openEndpoints(context, report, trial.setup);
   const [pgfan] = endpoints;
   const countBefore = await pgfan.loginCount();
   let generated = 0;
 
-  async function runRound(endpoint: Endpoint, { clients, forMs }: typeof WARM_UP): Promise<Round> {
+  async function runRound(endpoint: Endpoint, { clients, forMs }: typeof WARM_UP): Promise<RateSample> {
     const roles = await trial.nextRoles();
     const cpuBefore = endpoint.cpuMs();
     const { logins, ms, failure } = await generator.run({
@@ -106,7 +111,7 @@ async function runTrial(stage: Stage, report: Report, generator: Generator, tria
       roles,
       atOnce: clients,
       most: MOST_IN_A_ROUND,
-      forMs: stage.size(forMs, forMs / 5),
+      forMs: context.size(forMs, forMs / 5),
     });
     if (failure) throw new Error(`a login to ${endpoint.name} failed, after ${logins} good ones: ${failure}`);
     if (endpoint === pgfan) generated += logins;
@@ -117,22 +122,22 @@ async function runTrial(stage: Stage, report: Report, generator: Generator, tria
   }
 
   /** Two rounds come first, so that a replaced password is one that this endpoint has just accepted. */
-  async function refusesStranger(endpoint: Endpoint) {
+  async function refusesBadLogin(endpoint: Endpoint) {
     await runRound(endpoint, { clients: 2, forMs: 0 });
     await runRound(endpoint, { clients: 2, forMs: 0 });
-    const order = { port: endpoint.port, roles: [trial.stranger()], atOnce: 1, most: 1, forMs: 0 };
-    return /authentication failed/.test((await generator.run(order)).failure ?? '');
+    const batch = { port: endpoint.port, roles: [trial.refusedRole()], atOnce: 1, most: 1, forMs: 0 };
+    return /authentication failed/.test((await generator.run(batch)).failure ?? '');
   }
 
   for (const endpoint of endpoints) if (endpoint.name !== 'direct') await runRound(endpoint, WARM_UP);
-  for (const crowd of CROWDS) {
-    const rates = await takeTurns(stage, endpoints, crowd, (endpoint) => runRound(endpoint, crowd));
-    const label = `${trial.label}, ${figure(crowd.clients)} at once`;
+  for (const load of LOADS) {
+    const rates = await alternateRounds(context, endpoints, load, (endpoint) => runRound(endpoint, load));
+    const label = `${trial.label}, ${figure(load.clients)} at once`;
     reportRates(report, label, 'login', rates);
-    judgeRates(report, label, rates);
+    reportRateGoal(report, label, rates);
   }
   for (const endpoint of endpoints) {
-    report.check(`${endpoint.name} refuses ${trial.strangerLabel}`, await refusesStranger(endpoint));
+    report.check(`${endpoint.name} refuses ${trial.refusedLabel}`, await refusesBadLogin(endpoint));
   }
   const counted = (await pgfan.loginCount()) - countBefore;
   report.check(
@@ -142,19 +147,19 @@ async function runTrial(stage: Stage, report: Report, generator: Generator, tria
   await Promise.all(endpoints.map((endpoint) => endpoint.close()));
 }
 
-type Generator = ReturnType<typeof startGenerator>;
+type LoginGenerator = ReturnType<typeof startGenerator>;
 
 function startGenerator() {
   const { child, stop } = startNode([program('login-generator')], ['ignore', 'inherit', 'inherit', 'ipc']);
-  let waiting: { resolve(outcome: Outcome): void; reject(error: Error): void } | undefined;
-  child.on('message', (outcome: Outcome) => waiting?.resolve(outcome));
+  let waiting: { resolve(result: LoginBatchResult): void; reject(error: Error): void } | undefined;
+  child.on('message', (result: LoginBatchResult) => waiting?.resolve(result));
   child.on('exit', () => waiting?.reject(new Error('the login generator has exited')));
   return {
     stop,
-    run: (order: Order) =>
-      new Promise<Outcome>((resolve, reject) => {
+    run: (batch: LoginBatch) =>
+      new Promise<LoginBatchResult>((resolve, reject) => {
         waiting = { resolve, reject };
-        child.send({ ...order, database: DATABASE });
+        child.send({ ...batch, database: DATABASE });
       }),
   };
 }

@@ -5,13 +5,13 @@ import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { setTimeout as delay } from 'node:timers/promises';
 import { SetupError } from '../../../src/errors.js';
-import { adopt } from '../child.js';
-import { tryPeer } from '../contest.js';
+import { killOnExit } from '../child.js';
+import { tryPeer } from '../compare-peers.js';
 import { DATABASE, openBarePooler, openEndpoints, POOL_SIZE, type Endpoint } from '../listener/endpoints.js';
-import { judgeRates, reportRates, takeTurns, type Round } from '../listener/rates.js';
-import { createRole, SCRAM_HBA, type Role } from '../listener/roles.js';
+import { reportRateGoal, reportRates, alternateRounds, type RateSample } from '../listener/rates.js';
+import { createRole, SCRAM_HBA, type BenchRole } from '../listener/roles.js';
 import type { Scenario } from '../scenario.js';
-import type { Stage } from '../stage.js';
+import type { BenchContext } from '../context.js';
 import { figure } from '../statistics.js';
 import { newIdentity, tlsCluster } from '../tls.js';
 
@@ -20,7 +20,7 @@ const ITERATIONS = 16;
 const TIMEOUT_MS = 180_000;
 const POLL_MS = 2;
 
-/** By count, since the time to connect would come out of a duration. */
+/** Rounds are sized by transactions, since the time to connect would come out of a duration. */
 const SIZES = [
   { clients: 1, each: 3000, rounds: 5 },
   { clients: 10, each: 1000, rounds: 9 },
@@ -28,7 +28,7 @@ const SIZES = [
 ];
 const WARM_UP = { clients: 10, each: 1500 };
 
-interface Load {
+interface PgbenchLoad {
   clients: number;
   /** Transactions of each client. */
   each: number;
@@ -39,27 +39,27 @@ export const pgbench: Scenario = {
   name: 'pgbench',
   title: `\`pgbench -S\` through the listener and PgBouncer, with pools of ${POOL_SIZE}, and directly`,
   cluster: () => tlsCluster(SCRAM_HBA),
-  async run(stage, report) {
-    const role = await createRole(stage, 'app', ITERATIONS);
-    await stage.query(`grant create on schema public to ${role.user}`);
-    await startPgbench(stage, role, stage.remote.port, false, ['--initialize', '--quiet']).output;
+  async run(context, report) {
+    const role = await createRole(context, 'app', ITERATIONS);
+    await context.query(`grant create on schema public to ${role.user}`);
+    await startPgbench(context, role, context.remote.port, false, ['--initialize', '--quiet']).output;
     const setup = { role, tls: newIdentity() };
-    const endpoints = await openEndpoints(stage, report, setup);
-    const floor = await tryPeer(stage, report, 'floor', () => openBarePooler(stage, setup));
+    const endpoints = await openEndpoints(context, report, setup);
+    const floor = await tryPeer(context, report, 'floor', () => openBarePooler(context, setup));
     if (floor) endpoints.push(floor);
-    const shrink = (each: number) => stage.size(each, each / 10);
+    const shrink = (each: number) => context.size(each, each / 10);
 
     for (const tls of [false, true]) {
       for (const endpoint of endpoints) {
-        await runRound(stage, role, endpoint, { ...WARM_UP, each: shrink(WARM_UP.each), tls });
+        await runRound(context, role, endpoint, { ...WARM_UP, each: shrink(WARM_UP.each), tls });
       }
       for (const { clients, each, rounds } of SIZES) {
-        const rates = await takeTurns(stage, endpoints, { clients, rounds }, (endpoint) =>
-          runRound(stage, role, endpoint, { clients, each: shrink(each), tls }),
+        const rates = await alternateRounds(context, endpoints, { clients, rounds }, (endpoint) =>
+          runRound(context, role, endpoint, { clients, each: shrink(each), tls }),
         );
         const label = `${figure(clients)} ${clients === 1 ? 'client' : 'clients'}, ${tls ? 'TLS' : 'no TLS'}`;
         reportRates(report, label, 'transaction', rates);
-        if (clients > 1) judgeRates(report, label, rates);
+        if (clients > 1) reportRateGoal(report, label, rates);
       }
     }
     await Promise.all(endpoints.map((endpoint) => endpoint.close()));
@@ -76,10 +76,15 @@ export const pgbench: Scenario = {
   },
 };
 
-async function runRound(stage: Stage, role: Role, endpoint: Endpoint, load: Load): Promise<Round> {
+async function runRound(
+  context: BenchContext,
+  role: BenchRole,
+  endpoint: Endpoint,
+  load: PgbenchLoad,
+): Promise<RateSample> {
   const { clients, each, tls } = load;
   const args = ['--select-only', '--no-vacuum', `--client=${clients}`, `--transactions=${each}`];
-  const { child, output } = startPgbench(stage, role, endpoint.port, tls, args);
+  const { child, output } = startPgbench(context, role, endpoint.port, tls, args);
   async function cpuOnceConnected() {
     while (child.exitCode === null && child.signalCode === null && !hasSockets(child.pid!, clients)) {
       await delay(POLL_MS);
@@ -107,7 +112,7 @@ function hasSockets(pid: number, count: number) {
   }
 }
 
-function startPgbench({ remote }: Stage, role: Role, port: number, tls: boolean, args: string[]) {
+function startPgbench({ remote }: BenchContext, role: BenchRole, port: number, tls: boolean, args: string[]) {
   const program = join(remote.binDir, 'pgbench');
   if (!existsSync(program)) throw new SetupError(`${remote.binDir} has no "pgbench" program`);
   const child = spawn(program, [...args, DATABASE], {
@@ -124,7 +129,7 @@ function startPgbench({ remote }: Stage, role: Role, port: number, tls: boolean,
     stdio: ['ignore', 'pipe', 'pipe'],
     timeout: TIMEOUT_MS,
   });
-  adopt(child);
+  killOnExit(child);
   const output = Promise.all([text(child.stdout), text(child.stderr), once(child, 'exit')]).then(
     ([stdout, stderr, [code, signal]]) => {
       if (code === 0) return stdout;

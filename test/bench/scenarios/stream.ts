@@ -16,11 +16,11 @@ const NEWLINE = 10;
 export const stream: Scenario = {
   name: 'stream',
   title: `rows of 1 kB from 50 connections, as NDJSON, to a reader that stalls and then takes ${READ_MB_PER_S} MB/s`,
-  async run(stage, report) {
+  async run(context, report) {
     const { connections } = selectOne;
-    const pgfan = await openPgfan(stage, { ...selectOne, settings: {} });
+    const pgfan = await openPgfan(context, { ...selectOne, settings: {} });
     const streams = [];
-    for (const megabytes of stage.size([102.4, 1024], [5, 50])) {
+    for (const megabytes of context.size([102.4, 1024], [5, 50])) {
       const rowsEach = Math.ceil((megabytes * MB) / ROW_BYTES / connections);
       const sql = `select generate_series(1, ${rowsEach}) as n, repeat('x', ${ROW_BYTES}) as filler`;
       const read = await readSlowly(pgfan.service.port, sql);

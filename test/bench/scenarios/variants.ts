@@ -1,6 +1,6 @@
 // Other ways to use pgfan, reported beside the headline figures.
-import { contest, timeRatio } from '../contest.js';
-import { PACES } from '../race.js';
+import { comparePeers, timeRatio } from '../compare-peers.js';
+import { SCHEDULES } from '../timing.js';
 import type { Scenario } from '../scenario.js';
 import { figure, median } from '../statistics.js';
 import { tlsCluster } from '../tls.js';
@@ -11,12 +11,12 @@ const PAIR = ['pgfan', 'dblink'] as const;
 export const defaults: Scenario = {
   name: 'defaults',
   title: 'default settings: notices are also returned to the caller, and backends are reset',
-  async run(stage, report) {
-    const storm = await noticeStorm(stage);
+  async run(context, report) {
+    const storm = await noticeStorm(context);
     const returned = { ...storm, notices: { ...storm.notices!, returned: true } };
-    await contest(stage, report, returned, PACES.tensOfMilliseconds, PAIR);
-    const longerPause = { ...PACES.milliseconds, pauseMs: 8 };
-    await contest(stage, report, { ...selectOne, settings: {} }, longerPause, PAIR);
+    await comparePeers(context, report, returned, SCHEDULES.tensOfMilliseconds, PAIR);
+    const longerPause = { ...SCHEDULES.milliseconds, pauseMs: 8 };
+    await comparePeers(context, report, { ...selectOne, settings: {} }, longerPause, PAIR);
     report.note(
       'Resets follow the answer, so they show in CPU time, and a pause between rounds lets them end',
     );
@@ -26,8 +26,8 @@ export const defaults: Scenario = {
 export const params: Scenario = {
   name: 'params',
   title: '50 connections, a query with a parameter, with `reset: none`',
-  async run(stage, report) {
-    await contest(stage, report, await lookUpRow(stage), PACES.milliseconds);
+  async run(context, report) {
+    await comparePeers(context, report, await lookUpRow(context), SCHEDULES.milliseconds);
     report.note('pg and postgres keep a prepared statement; dblink has the value written into its SQL');
   },
 };
@@ -36,28 +36,36 @@ export const tls: Scenario = {
   name: 'tls',
   title: '50 connections with `sslmode=require`',
   cluster: () => tlsCluster(TLS_ONLY),
-  async run(stage, report) {
-    await contest(stage, report, await noticeStorm(stage), PACES.tensOfMilliseconds, PAIR);
-    const rows = await readRows(stage, stage.size(10_000, 500));
-    await contest(stage, report, rows, { ...PACES.seconds, rounds: 5 }, PAIR);
-    await contest(stage, report, selectOne, PACES.milliseconds, PAIR);
+  async run(context, report) {
+    await comparePeers(context, report, await noticeStorm(context), SCHEDULES.tensOfMilliseconds, PAIR);
+    const rows = await readRows(context, context.size(10_000, 500));
+    await comparePeers(context, report, rows, { ...SCHEDULES.seconds, rounds: 5 }, PAIR);
+    await comparePeers(context, report, selectOne, SCHEDULES.milliseconds, PAIR);
   },
 };
 
-/** So that no peer can do without TLS unnoticed. The benchmark's own queries use the socket. */
+/**
+ * The server refuses TCP without TLS, so that no peer can skip TLS unnoticed. The benchmark's own queries use
+ * the socket.
+ */
 const TLS_ONLY = 'local all all trust\nhostssl all all 127.0.0.1/32 trust\n';
 
 export const callers: Scenario = {
   name: 'callers',
   title: '64 callers at once, each fanning out to 50 pools of 10, with `reset: none`',
-  async run(stage, report) {
-    const crowd = { callers: 64, requestsEach: stage.size(4, 2) };
-    const requests = crowd.callers * crowd.requestsEach;
-    const workload = { ...selectOne, label: `${requests} × select 1`, connections: stage.size(50, 5), crowd };
-    const pace = { ...PACES.seconds, warmUp: 2 };
-    const timings = await contest(stage, report, workload, pace, ['pgfan', 'pg']);
+  async run(context, report) {
+    const concurrent = { callers: 64, requestsEach: context.size(4, 2) };
+    const requests = concurrent.callers * concurrent.requestsEach;
+    const workload = {
+      ...selectOne,
+      label: `${requests} × select 1`,
+      connections: context.size(50, 5),
+      concurrent,
+    };
+    const schedule = { ...SCHEDULES.seconds, warmUp: 2 };
+    const timings = await comparePeers(context, report, workload, schedule, ['pgfan', 'pg']);
     const rates = timings.map(
-      ({ name, laps }) => `${name} ${figure((requests * 1000) / median(laps('answerMs')))}`,
+      ({ name, measurements }) => `${name} ${figure((requests * 1000) / median(measurements('answerMs')))}`,
     );
     report.note(`Requests a second: ${rates.join(', ')}`);
     report.goal({

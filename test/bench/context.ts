@@ -7,20 +7,20 @@ import { Cluster, type ClusterOptions } from '../../src/local-postgres/cluster.j
 import { condaPostgres } from '../../src/local-postgres/conda.js';
 import { findPostgres } from '../../src/local-postgres/find.js';
 import type { Installation } from '../../src/local-postgres/installation.js';
-import type { Options } from './options.js';
+import type { BenchOptions } from './options.js';
 
 const PREFERRED_MAJOR = 18;
-/** pgfan takes at most half, which must hold 50 full pools. */
+/** pgfan uses at most half of max_connections, and that half must hold 50 full pools. */
 const MAX_CONNECTIONS = '1200';
 
-/** The server that every peer fans out to, and what else a scenario stands on. */
-export class Stage {
+/** What a scenario runs against: the server that every peer fans out to, the options, and a temporary folder. */
+export class BenchContext {
   /** Runs `use` on a new server, which is gone afterwards. */
   static async with(
     installation: Installation,
-    options: Options,
+    options: BenchOptions,
     cluster: ClusterOptions,
-    use: (stage: Stage) => Promise<void>,
+    use: (context: BenchContext) => Promise<void>,
   ) {
     const settings = { max_connections: MAX_CONNECTIONS, ...cluster.settings };
     const remote = await Cluster.start(installation, { ...cluster, settings });
@@ -31,7 +31,7 @@ export class Stage {
       // A server that runs as another user must reach its log in there.
       chmodSync(folder, 0o711);
       const sslmode = cluster.settings?.ssl === 'on' ? 'require' : 'disable';
-      await use(new Stage(options, remote, `${remote.dsn()}?sslmode=${sslmode}`, folder));
+      await use(new BenchContext(options, remote, `${remote.dsn()}?sslmode=${sslmode}`, folder));
     } finally {
       await remote.destroy();
       removeFolder();
@@ -42,7 +42,7 @@ export class Stage {
   private files = 0;
 
   private constructor(
-    readonly options: Options,
+    readonly options: BenchOptions,
     readonly remote: Cluster,
     readonly dsn: string,
     private readonly folder: string,
@@ -52,7 +52,7 @@ export class Stage {
     return this.options.quick ? quick : full;
   }
 
-  /** An unused path, removed with the stage. */
+  /** Returns an unused path in the scenario's temporary folder. */
   newPath(name: string): string {
     return join(this.folder, `${++this.files}-${name}`);
   }

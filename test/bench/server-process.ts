@@ -3,12 +3,12 @@ import { setTimeout as delay } from 'node:timers/promises';
 import { freePort } from '../../src/local-postgres/free-port.js';
 import { startNode } from './child.js';
 import { HttpClient } from './http-client.js';
-import type { Stage } from './stage.js';
+import type { BenchContext } from './context.js';
 
 const START_TIMEOUT_MS = 60_000;
 
 /** An HTTP server in a process of its own. */
-export interface Service {
+export interface ServerProcess {
   pid: number;
   port: number;
   client: HttpClient;
@@ -17,9 +17,12 @@ export interface Service {
   stop(): Promise<void>;
 }
 
-export async function startService(stage: Stage, nodeArgs: (port: number) => string[]): Promise<Service> {
+export async function startServerProcess(
+  context: BenchContext,
+  nodeArgs: (port: number) => string[],
+): Promise<ServerProcess> {
   const port = await freePort();
-  const outputFile = stage.newPath('output.log');
+  const outputFile = context.newPath('output.log');
   const output = openSync(outputFile, 'w');
   const { child, stop } = startNode(nodeArgs(port), ['ignore', output, output]);
   closeSync(output);
