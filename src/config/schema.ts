@@ -29,7 +29,7 @@ const connectionDefaults = {
     client: setting(
       noticeLevel,
       'notice',
-      'The least severity returned to the caller. The server is told not to send what neither this nor `log` wants.',
+      'The least severity returned to the caller. The server sends only the notices that this setting or `log` asks for.',
     ),
     verbosity: setting(
       oneOf(VERBOSITIES),
@@ -60,7 +60,7 @@ const connectionDefaults = {
 export const rootSchema = withVariables({
   instance: optional(
     instanceName,
-    'What job and session ids start with, for a load balancer to route by. Unset: random at each start.',
+    'The prefix of job and session ids, by which a load balancer can route. Unset: a random prefix at each start.',
   ),
   http: {
     host: setting(host, '127.0.0.1', 'The address to listen on.'),
@@ -71,7 +71,7 @@ export const rootSchema = withVariables({
       'Clients that may wait to be accepted. The kernel turns away more, and may cap this number.',
     ),
     allowedHosts: compound(
-      'Without tokens: more names that a Host header may have, beside those of this machine.',
+      'Further host names that pgfan accepts in a Host header, besides the names of this machine. It applies only when there are no tokens.',
     ),
     tls: {
       cert: optional(
@@ -100,7 +100,7 @@ export const rootSchema = withVariables({
     bufferBytes: setting(
       size('64kB', '1024GB'),
       '64MB',
-      'All notices not yet written, in every thread together. Past it they are spooled, or dropped and counted.',
+      'The memory for notices that are not yet written, over all threads. Further notices are spooled, or else dropped and counted.',
     ),
     spool: {
       dir: optional(
@@ -125,11 +125,11 @@ export const rootSchema = withVariables({
     ),
     totalRequestBytes: optional(
       size('1B', '1024GB'),
-      'The bodies of all unfinished queries and jobs together. Past it, a request gets a 429. Unset: 16 times `requestBytes`, and at least 256MB.',
+      'The total size of the request bodies of all unfinished queries and jobs. Past it, a request gets a 429. Unset: 16 times `requestBytes`, and at least 256MB.',
     ),
     totalResponseBytes: optional(
       size('1B', '1024GB'),
-      'All answers not yet read, together. Past it, the largest unfinished result fails with 54000. Unset: twice `responseBytes`, and at least 64MB.',
+      'The total size of the answers that callers have not yet read. Past it, the largest unfinished result fails with 54000. Unset: twice `responseBytes`, and at least 64MB.',
     ),
     messageBytes: setting(
       size('1B', '2GB'),
@@ -157,7 +157,7 @@ export const rootSchema = withVariables({
     keepBytes: setting(
       size('1B', '1024GB'),
       '512MB',
-      'The most kept for finished jobs. Past it, the oldest results are evicted, and then the oldest jobs.',
+      'The memory for finished jobs. Past it, pgfan drops the results of the oldest jobs, and then the oldest jobs themselves.',
     ),
   },
   wire: {
@@ -175,7 +175,7 @@ export const rootSchema = withVariables({
     auth: setting(
       oneOf(['scram-sha-256', 'passthrough', 'trust']),
       'scram-sha-256',
-      'Who checks a password: pgfan, the server, or on loopback no one.',
+      'How clients log in. With `scram-sha-256` pgfan checks the password, and with `passthrough` the server does. `trust` checks none, and is allowed only on loopback.',
     ),
     users: compound('Who may log in; see [Listener users](#listener-users).'),
     tls: {
@@ -200,7 +200,7 @@ export const rootSchema = withVariables({
     recheckMs: setting(
       duration('0ms'),
       '1s',
-      'With `passthrough`, how long a password that a server accepted is taken without asking it again.',
+      'With `passthrough`, how long pgfan accepts a password after a server has accepted it, before it asks the server again.',
     ),
   },
 });
@@ -221,7 +221,7 @@ export const connectionSchema = {
   pooler: setting(
     oneOf(['none', 'transaction']),
     'none',
-    '`transaction` is for a database behind PgBouncer in that mode: no verbosity pushed to the server, no reset, no sessions.',
+    'Use `transaction` for a database behind PgBouncer in transaction mode. pgfan then does not set the notice level on the server, does not reset backends, and refuses sessions.',
   ),
   discover: {
     sql: optional(
@@ -243,13 +243,16 @@ export const serverSchema = {
 };
 
 export const tokenSchema = {
-  name: required(name, 'Who it is in the audit log, and who owns its jobs and sessions.'),
+  name: required(
+    name,
+    'The name that the audit log shows for this token, and that owns its jobs and sessions.',
+  ),
   token: required(token, 'The secret, sent as `Authorization: Bearer`.'),
   targets: compound('The names, groups and globs that it may use. Left out: every target.'),
   access: setting(
     oneOf(ACCESS_LEVELS),
     'read',
-    '`read` forces `readOnly`; `admin` may also change connections and quieten the log.',
+    '`read` forces `readOnly`; `write` may run any SQL; `admin` may also change connections, and make `notices.log` quieter.',
   ),
 };
 
