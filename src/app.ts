@@ -70,7 +70,7 @@ export async function startService(config: Config, { listen = true } = {}): Prom
     exposeListenOverflows(metrics);
     const wireMetrics = new WireMetrics(metrics);
     if (listen && config.wire) listener = await startListener(config.wire, gateway, wireMetrics);
-    server = await startHttpServer(gateway, metrics, listen);
+    server = await startHttpServer(config, gateway, metrics, listen);
   } catch (error) {
     await stop(0);
     throw error;

@@ -27,7 +27,7 @@ export function audit(log: Logger, fanOut: FanOut): void {
       once,
       readOnly,
       dryRun,
-      reduce: fanOut.reduction,
+      ...fanOut.phases.reduce((fields, phase) => ({ ...fields, ...phase.audit }), {}),
       status,
       durationMs,
       counts,

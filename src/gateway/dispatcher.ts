@@ -1,23 +1,24 @@
 import type { Limits } from '../config/types.js';
 import { Refusal } from '../errors.js';
 import type { NoticePipeline } from '../notices/pipeline.js';
-import { assign, selectTargets, type Task } from './assign.js';
-import { confine, type Caller } from './caller.js';
-import { FanOut } from './fan-out.js';
+import { Semaphore } from '../pool/semaphore.js';
+import { restrictToCaller, type Caller } from './caller.js';
+import { FanOut, RUN_ALL_TARGETS, type Phase } from './fan-out.js';
 import type { Ids } from './ids.js';
-import { NamedQueues } from './named-queues.js';
 import type { AnswerBudget } from './output/answer-budget.js';
-import { Comparing } from './output/compare.js';
-import type { AnswerOutput, FanOutput } from './output/output.js';
-import { Reducing } from './reduce/reducing.js';
-import { SpoolSpace } from './reduce/spool.js';
+import type { AnswerOutput } from './output/output.js';
+import { ComparePhase } from './phases/compare.js';
+import { ReducePhase } from './phases/reduce.js';
+import { DiskBudget } from './phases/row-file.js';
+import { planTargets, selectTargets, type TargetPlan } from './plan/target-plan.js';
 import type { QueryRequest } from './request.js';
 import type { Sessions } from './sessions/sessions.js';
 import type { Fleet } from './targets/fleet.js';
 import type { TargetIndex } from './targets/selection.js';
 import type { Target } from './targets/target.js';
 
-export interface Order {
+/** A request, with who sent it. */
+export interface Submission {
   caller: Caller;
   request: QueryRequest;
   /** The size of the request as it arrived, which is held until the fan-out ends. */
@@ -25,7 +26,7 @@ export interface Order {
   /** Chooses the targets in place of the request's own fields. */
   choose?: (index: TargetIndex) => Target[];
   /** For a retry: the targets of the first job, all of which a `reduce` needs. */
-  whole?: string[];
+  originalTargets?: string[];
 }
 
 export interface DispatcherParts {
@@ -44,57 +45,48 @@ export interface DispatcherParts {
 export class Dispatcher {
   readonly running = new Set<FanOut>();
   readonly queues = new NamedQueues();
-  readonly spoolSpace: SpoolSpace;
+  readonly reduceDisk: DiskBudget;
   /** Targets that have no backend yet. */
   queuedTargets = 0;
-  closing = false;
+  private admits = true;
   private heldRequestBytes = 0;
 
   constructor(private readonly parts: DispatcherParts) {
-    this.spoolSpace = new SpoolSpace(parts.limits.reduceBytes);
+    this.reduceDisk = new DiskBudget(parts.limits.reduceBytes);
   }
 
-  /** Starts a fan-out, or throws a Refusal with nothing run and nothing written to `answer`. */
-  start(order: Order, answer: AnswerOutput, background: boolean): FanOut {
+  get closing(): boolean {
+    return !this.admits;
+  }
+
+  /** Plans a request and starts its fan-out, or throws a Refusal with nothing run and nothing written to `output`. */
+  start(submission: Submission, output: AnswerOutput, background: boolean): FanOut {
     const { fleet, sessions, ids, pipeline, onDone, onInternalError } = this.parts;
-    const { caller, requestBytes = 0 } = order;
-    const session =
-      order.request.session === undefined ? undefined : sessions.get(caller, order.request.session);
+    const { caller, request: asked, requestBytes = 0 } = submission;
+    const session = asked.session === undefined ? undefined : sessions.get(caller, asked.session);
     // During the drain a session may still finish its transaction.
     if (!session) this.refuseIfClosing();
 
-    const request = confine(session?.readOnly ? { ...order.request, readOnly: true } : order.request, caller);
+    const request = restrictToCaller(session?.readOnly ? { ...asked, readOnly: true } : asked, caller);
     const index = session?.indexFor(caller) ?? fleet.visibleTo(caller);
-    const tasks = assign(request, order.choose?.(index) ?? selectTargets(request, index), caller);
-    const gathering = this.withReduce(order, tasks, session ? index.all : [], answer);
-    const output = request.compare ? new Comparing(gathering, answer) : gathering;
-    if (session) session.lend(tasks);
-    else this.refuseIfFull(tasks.length, requestBytes);
+    const plans = planTargets(request, submission.choose?.(index) ?? selectTargets(request, index), caller);
+    const phases = this.phasesOf(submission, plans, session ? index.all : [], output);
+    const sourceOf = session?.sources();
+    if (!session) this.refuseIfFull(plans.length, requestBytes);
 
-    this.queuedTargets += tasks.length;
+    this.queuedTargets += plans.length;
     this.heldRequestBytes += requestBytes;
     const queue = request.queue && this.queues.join(request.queue.name, request.queue.concurrency);
     const release = (): void => {
       this.heldRequestBytes -= requestBytes;
       if (request.queue) this.queues.leave(request.queue.name, request.queue.concurrency);
     };
-    const { dequeued } = this;
+    const work = { id: ids.next(), caller, request, plans, phases, output, background, queue, sourceOf };
     let fanOut: FanOut;
     try {
-      fanOut = new FanOut({
-        id: ids.next(),
-        caller,
-        request,
-        tasks,
-        output,
-        pipeline,
-        background,
-        queue,
-        dequeued,
-        onInternalError,
-      });
+      fanOut = new FanOut({ ...work, pipeline, onDequeued: this.onDequeued, onInternalError });
     } catch (error) {
-      this.queuedTargets -= tasks.length;
+      this.queuedTargets -= plans.length;
       release();
       throw error;
     }
@@ -110,35 +102,54 @@ export class Dispatcher {
     return fanOut;
   }
 
+  /** Cancels one of the caller's own fan-outs, or throws a Refusal. */
+  cancel(caller: Caller, id: string): void {
+    const fanOut = [...this.running].find((each) => each.id === id);
+    if (fanOut?.caller.name !== caller.name)
+      throw new Refusal('unknown_query', `no query ${JSON.stringify(id)} is running; it may have finished`);
+    fanOut.cancel('the query was canceled');
+  }
+
+  /** Takes no more work, except from sessions that are finishing a transaction. */
+  stopAdmitting(): void {
+    this.admits = false;
+  }
+
   refuseIfClosing(): void {
     if (this.closing) throw new Refusal('shutting_down', 'pgfan is shutting down and takes no new work');
   }
 
-  private readonly dequeued = (): void => {
+  private readonly onDequeued = (): void => {
     this.queuedTargets--;
   };
 
-  /** `pinned` are the targets of the request's session. */
-  private withReduce(
-    { caller, request, whole = [] }: Order,
-    tasks: Task[],
-    pinned: readonly Target[],
-    answer: AnswerOutput,
-  ): FanOutput {
-    const { reduce } = request;
-    if (!reduce) return answer;
-    const on = this.parts.fleet.visibleTo(caller).named(reduce.on, 'reduce.on');
-    const running = new Set(tasks.map(({ target }) => target.name));
-    return new Reducing(answer, {
-      caller,
-      request,
-      reduce,
-      on,
-      needsSpare: pinned.some(({ pool }) => pool.server === on.pool.server),
-      leftOut: whole.filter((name) => !running.has(name)),
-      space: this.spoolSpace,
-      budget: this.parts.streamBudget(),
-    });
+  /** The phases of a request, in the order in which they run. `ofSession` are the targets of its session. */
+  private phasesOf(
+    { caller, request, originalTargets = [] }: Submission,
+    plans: TargetPlan[],
+    ofSession: readonly Target[],
+    output: AnswerOutput,
+  ): Phase[] {
+    const phases = [RUN_ALL_TARGETS];
+    const { reduce, compare } = request;
+    if (reduce) {
+      const on = this.parts.fleet.visibleTo(caller).named(reduce.on, 'reduce.on');
+      const planned = new Set(plans.map(({ target }) => target.name));
+      phases.push(
+        new ReducePhase(output, {
+          caller,
+          request,
+          reduce,
+          on,
+          needsSpare: ofSession.some(({ pool }) => pool.server === on.pool.server),
+          leftOut: originalTargets.filter((name) => !planned.has(name)),
+          disk: this.reduceDisk,
+          budget: this.parts.streamBudget(),
+        }),
+      );
+    }
+    if (compare) phases.push(new ComparePhase(output));
+    return phases;
   }
 
   private refuseIfFull(targets: number, requestBytes: number): void {
@@ -156,5 +167,41 @@ export class Dispatcher {
       const limit = `limits.totalRequestBytes (${totalRequestBytes} bytes)`;
       throw new Refusal('queue_full', `with this one, the unfinished requests would be over ${limit}`);
     }
+  }
+}
+
+interface NamedQueue {
+  slots: Semaphore;
+  /** How many unfinished requests ask for each concurrency. */
+  requested: Map<number, number>;
+}
+
+/** Limits shared by name. Where requests disagree, the lowest holds, so that none runs beside more than it allowed. */
+class NamedQueues {
+  private readonly queues = new Map<string, NamedQueue>();
+
+  get size(): number {
+    return this.queues.size;
+  }
+
+  join(name: string, concurrency: number): Semaphore {
+    const queue = this.queues.get(name) ?? {
+      slots: new Semaphore(concurrency),
+      requested: new Map<number, number>(),
+    };
+    this.queues.set(name, queue);
+    queue.requested.set(concurrency, (queue.requested.get(concurrency) ?? 0) + 1);
+    if (concurrency < queue.slots.limit) queue.slots.limit = concurrency;
+    return queue.slots;
+  }
+
+  leave(name: string, concurrency: number): void {
+    const { slots, requested } = this.queues.get(name)!;
+    const left = requested.get(concurrency)! - 1;
+    if (left > 0) return void requested.set(concurrency, left);
+    requested.delete(concurrency);
+    if (requested.size === 0) this.queues.delete(name);
+    else if (concurrency === slots.limit)
+      slots.limit = [...requested.keys()].reduce((a, b) => Math.min(a, b));
   }
 }

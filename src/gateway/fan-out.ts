@@ -1,86 +1,125 @@
 import { SqlError, SqlState } from '../errors.js';
 import type { NoticePipeline } from '../notices/pipeline.js';
-import { Postponement } from '../pool/postponement.js';
-import { Slots } from '../pool/slots.js';
-import type { Task } from './assign.js';
+import { newAcquireContext } from '../pool/acquire-context.js';
+import { Semaphore } from '../pool/semaphore.js';
 import type { Caller } from './caller.js';
-import { roundMs, Stop, type FanOutStatus } from './outcome.js';
-import type { FanOutput, Reduction } from './output/output.js';
+import { roundMs, Stop, type FanOutStatus, type Outcome } from './outcome.js';
+import type { AnswerOutput, RowProducer, TargetOutput } from './output/output.js';
+import type { TargetPlan } from './plan/target-plan.js';
 import type { QueryRequest } from './request.js';
+import { PoolSource, type BackendSource } from './run/backend-source.js';
 import { TargetRun, type RunContext } from './run/target-run.js';
-import { startInTurns } from './start-turns.js';
+import type { Target } from './targets/target.js';
 import { WaitSet } from './wait-set.js';
+/** A fan-out starts this many of its targets in each turn of the event loop. */
+const STARTS_PER_TURN = 64;
+
+/** A fan-out this small starts at once, without waiting for a turn. */
+const FEW_TARGETS = 8;
+
+/** The right to start targets in this turn. The event loop is one for all gateways of a process, and so is this. */
+const startTurn = new Semaphore(1);
+
+/** One stage of a fan-out, such as running the targets, `reduce` or `compare`. The stages run one after another. */
+export interface Phase {
+  /** Lets the phase see a target's rows and outcome on their way to `next`. It is called once for each target, in order. */
+  intercept?(producer: RowProducer, next: TargetOutput): TargetOutput;
+  /** Resolves to whether the phase gave all that was asked of it. If it did not, the fan-out is not `ok`. */
+  run(fanOut: FanOut): Promise<boolean>;
+  /** Fields for the fan-out's audit line. */
+  readonly audit?: object;
+}
+
+/** The phase that runs every target at once, within the limits. */
+export const RUN_ALL_TARGETS: Phase = { run: (fanOut) => fanOut.runTargets(fanOut.runs) };
 
 export interface FanOutOptions {
   id: string;
   caller: Caller;
   request: QueryRequest;
-  tasks: Task[];
-  output: FanOutput;
+  plans: TargetPlan[];
+  phases: Phase[];
+  output: AnswerOutput;
   pipeline: NoticePipeline;
-  /** No caller is waiting on it: it is a job. */
+  /** The fan-out is a job, so no caller is waiting for it. */
   background: boolean;
-  /** The named queue's limit. */
-  queue: Slots | undefined;
-  dequeued: () => void;
+  /** The limit of the request's named queue. */
+  queue: Semaphore | undefined;
+  /** Gives each target the backend of the request's session. Without it, backends come from the pools. */
+  sourceOf: ((target: Target) => BackendSource) | undefined;
+  /** Called once for each target, when it gets a backend or ends without one. */
+  onDequeued: () => void;
   onInternalError: (error: unknown, queryId: string) => void;
 }
 
 /** One request's SQL on all its targets. A query and a job differ only in who keeps the output. */
-export class FanOut implements RunContext {
+export class FanOut {
   readonly id: string;
   readonly caller: Caller;
   readonly request: QueryRequest;
-  readonly pipeline: NoticePipeline;
+  readonly phases: readonly Phase[];
   readonly background: boolean;
-  readonly dequeued: () => void;
   readonly startedAt = performance.now();
-  readonly gates: Slots[] = [];
-  readonly resets = new Postponement();
-  /** In the order of the request's targets. */
-  readonly runs: TargetRun[];
+  /** One run for each target, in the order of the request. */
+  readonly runs: readonly TargetRun[];
   readonly waitSet: WaitSet<TargetRun>;
-  /** Resolves when every target has finished and the output has concluded. Never rejects. */
+  /** Resolves when the last phase has ended. Never rejects. */
   readonly done: Promise<void>;
-  /** Set when it is done. */
+  /** Set when the fan-out is done. */
   durationMs: number | undefined;
-  /** Why it was stopped as a whole, if it was. */
+  /** Why the fan-out was stopped as a whole, if it was. */
   stopped: Stop | undefined;
-  /** How its `reduce` ended, once it has. */
-  reduction: Reduction | undefined;
 
-  private readonly output: FanOutput;
-  private readonly onInternalError: FanOutOptions['onInternalError'];
+  private readonly runContext: RunContext;
+  private readonly pools = new PoolSource();
+  private readonly extraRuns: TargetRun[] = [];
+  private started = 0;
   private succeeded = 0;
-  private concluded = true;
+  private phasesSucceeded = true;
   private skipping = false;
 
   constructor(options: FanOutOptions) {
-    const { id, request, tasks, output, queue } = options;
+    const { id, caller, request, plans, phases, output, background, queue } = options;
     this.id = id;
+    this.caller = caller;
     this.request = request;
-    this.output = output;
-    this.caller = options.caller;
-    this.pipeline = options.pipeline;
-    this.background = options.background;
-    this.dequeued = options.dequeued;
-    this.onInternalError = options.onInternalError;
+    this.phases = phases;
+    this.background = background;
+    this.waitSet = new WaitSet(plans.length);
+
     const { concurrency = Infinity } = request;
-    if (concurrency < tasks.length) this.gates.push(new Slots(concurrency));
-    if (queue) this.gates.push(queue);
-    this.waitSet = new WaitSet(tasks.length);
+    this.runContext = {
+      queryId: id,
+      caller,
+      background,
+      startedAt: this.startedAt,
+      limits: [
+        ...(concurrency < plans.length ? [new Semaphore(concurrency)] : []),
+        ...(queue ? [queue] : []),
+      ],
+      runCount: plans.length,
+      pipeline: options.pipeline,
+      dequeued: options.onDequeued,
+      finished: (run) => this.finished(run),
+      internalError: (error) => options.onInternalError(error, id),
+    };
     output.begin?.({
       id,
-      targets: tasks.map(({ target }) => target.name),
+      targets: plans.map(({ target }) => target.name),
       readOnly: request.readOnly === true,
     });
-    this.runs = tasks.map((task, index) => new TargetRun(index, task, output, this));
-    this.done = this.runAll();
+    const openOutput = (producer: RowProducer): TargetOutput =>
+      phases.reduce((next, phase) => phase.intercept?.(producer, next) ?? next, output.open(producer));
+    this.runs = plans.map((plan, index) => {
+      const source = options.sourceOf?.(plan.target) ?? this.pools;
+      return new TargetRun(index, plan, source, openOutput, this.runContext);
+    });
+    this.done = this.runPhases();
   }
 
-  /** Of a fan-out that is done. One whose `reduce` gave no whole answer is never `ok`. */
+  /** The status of a fan-out that is done. */
   get status(): FanOutStatus {
-    const whole = this.succeeded === this.runs.length && this.concluded && (this.reduction?.whole ?? true);
+    const whole = this.succeeded === this.runs.length && this.phasesSucceeded;
     return whole ? 'ok' : this.succeeded === 0 ? 'error' : 'partial';
   }
 
@@ -89,38 +128,71 @@ export class FanOut implements RunContext {
     this.stopAll('canceled', why);
   }
 
-  finished(run: TargetRun): void {
-    if (run.status === 'ok') this.succeeded++;
-    else if (this.request.onError === 'stop') this.skipUnsent(run);
-    this.waitSet.finish(run);
-  }
-
   internalError(error: unknown): void {
-    this.onInternalError(error, this.id);
+    this.runContext.internalError(error);
   }
 
-  private async runAll(): Promise<void> {
+  /** For phases: runs some of the targets, each of which must be run once. Resolves to whether all so far are `ok`. */
+  async runTargets(runs: readonly TargetRun[]): Promise<boolean> {
+    void this.startInTurns(runs);
+    await this.waitSet.whenFinished((this.started += runs.length));
+    this.pools.resets.startAll();
+    return this.succeeded === this.started;
+  }
+
+  /** For phases: runs SQL that is no target's, outside the request's limits. It is stopped with the fan-out. */
+  async runExtra(
+    plan: TargetPlan,
+    source: BackendSource,
+    openOutput: (producer: RowProducer) => TargetOutput,
+  ): Promise<Outcome> {
+    const alone = { startedAt: performance.now(), limits: [], runCount: 1, dequeued() {}, finished() {} };
+    const run = new TargetRun(0, plan, source, openOutput, { ...this.runContext, ...alone });
+    this.extraRuns.push(run);
+    if (this.stopped) run.stop(this.stopped);
+    await run.start();
+    return run.outcome!;
+  }
+
+  private async runPhases(): Promise<void> {
     const { timeoutMs } = this.request;
     const timeOut = (): void => this.stopAll('timeout', `timeoutMs (${timeoutMs} ms) ran out`);
     const deadline = timeoutMs === undefined ? undefined : setTimeout(timeOut, timeoutMs);
-    void startInTurns(this.runs, this, { priority: this.request.priority, background: this.background });
-    await this.waitSet.allFinished;
     try {
-      this.resets.end();
-      if (this.output.conclude) this.reduction = await this.output.conclude(this);
+      for (const phase of this.phases) if (!(await phase.run(this))) this.phasesSucceeded = false;
     } catch (error) {
-      this.concluded = false;
+      this.phasesSucceeded = false;
       this.internalError(error);
     }
     clearTimeout(deadline);
     this.durationMs = roundMs(performance.now() - this.startedAt);
   }
 
+  /**
+   * Starts a slice of the runs in each turn of the event loop, one fan-out at a time. Answers are read between slices,
+   * so a huge fan-out holds up no one, and a crowd of callers reuses a few warm backends instead of waking them all.
+   */
+  private async startInTurns(runs: readonly TargetRun[]): Promise<void> {
+    const standing = { priority: this.request.priority, background: this.background };
+    for (let first = 0; first < runs.length; first += STARTS_PER_TURN) {
+      if (runs.length > FEW_TARGETS)
+        setImmediate(
+          startTurn.hasRoom ? startTurn.take() : await startTurn.acquire(newAcquireContext(this, standing)),
+        );
+      for (const run of runs.slice(first, first + STARTS_PER_TURN)) void run.start();
+    }
+  }
+
+  private finished(run: TargetRun): void {
+    if (run.status === 'ok') this.succeeded++;
+    else if (this.request.onError === 'stop') this.skipUnsent(run);
+    this.waitSet.finish(run);
+  }
+
   private stopAll(status: 'timeout' | 'canceled', why: string): void {
     if (this.durationMs !== undefined || this.stopped) return;
     const stop = (this.stopped = new Stop(status, new SqlError(SqlState.queryCanceled, why)));
-    for (const run of this.runs) run.stop(stop);
-    this.output.stop?.(stop);
+    for (const run of [...this.runs, ...this.extraRuns]) run.stop(stop);
   }
 
   private skipUnsent(failed: TargetRun): void {

@@ -1,27 +1,34 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Logger } from 'pino';
-import type { Config } from '../config/types.js';
+import type { Config, Limits } from '../config/types.js';
+import type { Conninfo } from '../conninfo/conninfo.js';
+import { Refusal } from '../errors.js';
 import type { NoticePipeline } from '../notices/pipeline.js';
-import { Servers } from '../pool/servers.js';
+import { Servers } from '../pool/server.js';
+import type { HttpApi, ListenerApi, RunningQuery } from './api.js';
 import { audit } from './audit.js';
-import { ANYONE } from './caller.js';
-import { Dispatcher, type Order } from './dispatcher.js';
+import { ANYONE, type Caller } from './caller.js';
+import { Dispatcher, type Submission } from './dispatcher.js';
 import type { FanOut } from './fan-out.js';
 import { Ids } from './ids.js';
 import { Jobs } from './jobs/jobs.js';
 import { AnswerBudget, AnswerMemory } from './output/answer-budget.js';
-import { CollectedOutput, type NoticeListener } from './output/collected.js';
 import type { AnswerOutput } from './output/output.js';
 import { Sessions } from './sessions/sessions.js';
+import { ConnectionAdmin } from './targets/admin.js';
 import { Fleet } from './targets/fleet.js';
+import type { TargetIndex } from './targets/selection.js';
+import { Target } from './targets/target.js';
 
-/** All that pgfan does, behind whichever front door. */
-export class Gateway {
+/** Builds the parts that do pgfan's work, and offers them to the front doors through the interfaces of api.ts. */
+export class Gateway implements HttpApi, ListenerApi {
   readonly servers = new Servers();
   readonly fleet: Fleet;
   readonly sessions: Sessions;
   readonly dispatcher: Dispatcher;
   readonly jobs: Jobs;
+  readonly connections: ConnectionAdmin;
+  readonly limits: Limits;
   readonly answerMemory: AnswerMemory;
   /** Told of every fan-out when it is done. */
   readonly observers: ((fanOut: FanOut) => void)[];
@@ -32,12 +39,14 @@ export class Gateway {
     readonly log: Logger,
   ) {
     const { limits } = config;
+    this.limits = limits;
     const ids = new Ids(config.instance);
     this.observers = [(fanOut) => audit(log, fanOut)];
     this.answerMemory = new AnswerMemory(limits.totalResponseBytes);
     this.fleet = new Fleet({ pipeline, servers: this.servers, limits, log });
+    this.connections = new ConnectionAdmin(this.fleet, log, () => this.config.defaults);
     this.sessions = new Sessions(ids, this.fleet, log);
-    // After the answer has been written.
+    // Observers are told after the answer has been written.
     const onDone = (fanOut: FanOut): void => void setImmediate(() => this.tellObservers(fanOut));
     this.dispatcher = new Dispatcher({
       limits,
@@ -49,27 +58,41 @@ export class Gateway {
       streamBudget: () => this.streamBudget(),
       onInternalError: (err, queryId) => log.error({ err, queryId }, 'internal error in a fan-out'),
     });
-    this.jobs = new Jobs(config.jobs, this.dispatcher, (order, onNotice) => this.collector(order, onNotice));
+    this.jobs = new Jobs(config.jobs, this.dispatcher, () => this.answerBudget());
     this.reconfigure(config);
   }
 
-  /** Starts a fan-out that its caller waits for, or throws a Refusal with nothing written to `output`. */
-  query(order: Order, output: AnswerOutput): FanOut {
-    return this.dispatcher.start(order, output, false);
+  targetsOf(caller: Caller): TargetIndex {
+    return this.fleet.visibleTo(caller);
   }
 
-  /** An output that holds the whole answer. Close its budget once the answer has been read. */
-  collector({ request }: Order, onNotice?: NoticeListener): CollectedOutput {
-    return new CollectedOutput(
-      request,
-      new AnswerBudget(this.config.limits.responseBytes, this.answerMemory),
-      onNotice,
-    );
+  query(submission: Submission, output: AnswerOutput): RunningQuery {
+    return this.dispatcher.start(submission, output, false);
   }
 
-  /** A stream's budget: it has no limit of its own, but shares the memory of all answers. */
+  cancelQuery(caller: Caller, id: string): void {
+    this.dispatcher.cancel(caller, id);
+  }
+
+  answerBudget(): AnswerBudget {
+    return new AnswerBudget(this.limits.responseBytes, this.answerMemory);
+  }
+
   streamBudget(): AnswerBudget {
     return new AnswerBudget(Infinity, this.answerMemory);
+  }
+
+  refuseUnlessReady(): void {
+    this.dispatcher.refuseIfClosing();
+    if (!this.fleet.ready) throw new Refusal('not_ready', 'discovery has not finished its first attempt');
+  }
+
+  readonly followNotices: NoticePipeline['follow'] = (...args) => this.pipeline.follow(...args);
+  readonly openNoticeWriter: NoticePipeline['open'] = (source) => this.pipeline.open(source);
+
+  targetWithLogin({ name, config }: Target, conninfo: Conninfo): Target {
+    const { pipeline, servers, limits } = this;
+    return new Target(name, config, conninfo, { pipeline, servers, limits });
   }
 
   /** Takes on new connections, server budgets and tokens without disturbing running work. */
@@ -90,7 +113,7 @@ export class Gateway {
   /** Takes no more work, gives what is under way `drainMs` to finish, cancels the rest, and closes every backend. */
   async close(drainMs: number): Promise<void> {
     const { dispatcher, sessions } = this;
-    dispatcher.closing = true;
+    dispatcher.stopAdmitting();
     const timer = setTimeout(() => this.cancelAll(), drainMs);
     // Sessions first: a job may be waiting for a backend that an idle one holds.
     await sessions.drain();

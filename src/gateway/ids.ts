@@ -18,3 +18,20 @@ export class Ids {
     return `${this.instance}-${this.entropy.toString('base64url', this.used, (this.used += SECRET_BYTES))}`;
   }
 }
+
+const MAX_REMEMBERED = 10_000;
+
+/** Remembers what became of the latest ids to go, so that asking for one gets the reason. */
+export class Tombstones<Reason> {
+  private readonly reasons = new Map<string, { owner: string; reason: Reason }>();
+
+  add(id: string, owner: string, reason: Reason): void {
+    this.reasons.set(id, { owner, reason });
+    if (this.reasons.size > MAX_REMEMBERED) this.reasons.delete(this.reasons.keys().next().value!);
+  }
+
+  of(id: string, owner: string): Reason | undefined {
+    const entry = this.reasons.get(id);
+    return entry?.owner === owner ? entry.reason : undefined;
+  }
+}

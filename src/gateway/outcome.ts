@@ -3,7 +3,7 @@ import type { SqlError } from '../errors.js';
 export const TARGET_STATUSES = ['ok', 'error', 'timeout', 'canceled', 'skipped', 'unknown'] as const;
 export type TargetStatus = (typeof TARGET_STATUSES)[number];
 export type FailedStatus = Exclude<TargetStatus, 'ok'>;
-export type Progress = TargetStatus | 'queued' | 'running';
+export type TargetProgress = TargetStatus | 'queued' | 'running';
 export type TransactionState = 'idle' | 'open' | 'failed' | 'lost';
 export type FanOutStatus = 'ok' | 'partial' | 'error';
 

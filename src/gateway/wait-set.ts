@@ -20,41 +20,44 @@ export class Wakeup {
 
 /**
  * The members of one fan-out, to be awaited all together or in finishing order.
- * The event loop does the waiting on their sockets; this keeps the score.
+ * The event loop does the waiting on their sockets; this records which have finished.
  */
 export class WaitSet<Member> {
-  /** In finishing order. */
+  /** The members that have finished, in finishing order. */
   readonly finished: Member[] = [];
   /** Fires whenever a member finishes. */
   readonly anyFinished = new Wakeup();
-  readonly allFinished: Promise<void>;
-  private resolveAll!: () => void;
+  private awaited: { count: number; resolve: () => void } | undefined;
 
-  constructor(readonly size: number) {
-    this.allFinished = new Promise((resolve) => (this.resolveAll = resolve));
-  }
+  constructor(readonly size: number) {}
 
   get done(): boolean {
     return this.finished.length === this.size;
   }
 
+  /** Resolves once `count` members have finished. Only the fan-out calls it, and for one count at a time. */
+  whenFinished(count: number): Promise<void> {
+    if (this.finished.length >= count) return Promise.resolve();
+    return new Promise((resolve) => (this.awaited = { count, resolve }));
+  }
+
   finish(member: Member): void {
     this.finished.push(member);
-    if (this.done) this.resolveAll();
+    if (this.finished.length === this.awaited?.count) this.awaited.resolve();
     this.anyFinished.fire();
   }
 }
 
 /** How long a caller will wait, and the signal of its leaving. */
-export interface Patience {
+export interface WaitLimit {
   waitMs: number;
   signal?: AbortSignal;
 }
 
-/** Resolves when `subscribe`'s listener is called or patience ends, and leaves no listener or timer behind. */
+/** Resolves when `subscribe`'s listener is called or the limit is reached, and leaves no listener or timer behind. */
 export function waitFor(
   subscribe: (wake: () => void) => () => void,
-  { waitMs, signal }: Patience,
+  { waitMs, signal }: WaitLimit,
 ): Promise<void> {
   if (waitMs <= 0 || signal?.aborted) return Promise.resolve();
   return new Promise((resolve) => {
@@ -71,6 +74,6 @@ export function waitFor(
 }
 
 /** Waits until `holds`, asking again each time `wakeup` fires. */
-export function waitUntil(holds: () => boolean, wakeup: Wakeup, patience: Patience): Promise<void> {
-  return holds() ? Promise.resolve() : waitFor((wake) => wakeup.listen(() => holds() && wake()), patience);
+export function waitUntil(holds: () => boolean, wakeup: Wakeup, limit: WaitLimit): Promise<void> {
+  return holds() ? Promise.resolve() : waitFor((wake) => wakeup.listen(() => holds() && wake()), limit);
 }

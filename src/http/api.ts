@@ -1,7 +1,7 @@
 import type { FastifyBaseLogger, FastifyInstance, FastifyRequest, FastifyTypeProvider } from 'fastify';
 import type { IncomingMessage, Server, ServerResponse } from 'node:http';
 import type { Static, TSchema } from 'typebox';
-import type { Order } from '../gateway/dispatcher.js';
+import type { Submission } from '../gateway/dispatcher.js';
 import type { QueryRequest } from '../gateway/request.js';
 
 /** Gives a handler the types of the schemas that validated its request. */
@@ -12,10 +12,10 @@ export interface SchemaTypes extends FastifyTypeProvider {
 
 export type Api = FastifyInstance<Server, IncomingMessage, ServerResponse, FastifyBaseLogger, SchemaTypes>;
 
-export function orderOf({
+export function submissionOf({
   caller,
   body,
   bodyBytes,
-}: Pick<FastifyRequest, 'caller' | 'bodyBytes'> & { body: QueryRequest }): Order {
+}: Pick<FastifyRequest, 'caller' | 'bodyBytes'> & { body: QueryRequest }): Submission {
   return { caller, request: body, requestBytes: bodyBytes };
 }

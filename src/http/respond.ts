@@ -1,8 +1,8 @@
 // Answers made of bytes go straight to the socket, past Fastify's serializer.
-import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import type { FastifyReply } from 'fastify';
 import Negotiator from 'negotiator';
-import { toChunks, type JsonParts } from '../gateway/output/json-parts.js';
+import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import { toChunks, type JsonParts } from '../gateway/output/json.js';
 
 export const JSON_TYPE = 'application/json; charset=utf-8';
 export const NDJSON_TYPE = 'application/x-ndjson';

@@ -1,17 +1,17 @@
-import { createServer as createHttpServer, type RequestListener, type Server } from 'node:http';
-import { createServer as createHttpsServer, Server as HttpsServer } from 'node:https';
-import type { AddressInfo, Socket } from 'node:net';
-import type { Duplex } from 'node:stream';
 import Fastify, {
   type FastifyError,
   type FastifyInstance,
   type FastifyReply,
   type HTTPMethods,
 } from 'fastify';
+import { createServer as createHttpServer, type RequestListener, type Server } from 'node:http';
+import { createServer as createHttpsServer, Server as HttpsServer } from 'node:https';
+import type { AddressInfo, Socket } from 'node:net';
+import type { Duplex } from 'node:stream';
 import { readCredentials, type Credentials } from '../config/credentials.js';
-import type { AuthConfig } from '../config/types.js';
+import type { AuthConfig, Config } from '../config/types.js';
 import { cannotListen, Refusal } from '../errors.js';
-import type { Gateway } from '../gateway/gateway.js';
+import type { HttpApi } from '../gateway/api.js';
 import type { Metrics } from '../telemetry/metrics.js';
 import type { SchemaTypes } from './api.js';
 import { parseQuery, readBodiesAsJson } from './body.js';
@@ -55,11 +55,11 @@ export interface HttpServer {
 }
 
 export async function startHttpServer(
-  gateway: Gateway,
+  { http, limits, auth }: Config,
+  gateway: HttpApi,
   metrics: Metrics,
   listen: boolean,
 ): Promise<HttpServer> {
-  const { http, limits, auth } = gateway.config;
   const credentials = http.tls && readCredentials(http.tls, 'http.tls');
   const refuse = (reply: FastifyReply, refusal: Refusal): void =>
     sendProblem(reply, refusal, limits, countAnswer);

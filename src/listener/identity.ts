@@ -1,6 +1,6 @@
 import type { Caller } from '../gateway/caller.js';
 import type { Target } from '../gateway/targets/target.js';
-import type { Claim } from '../pool/claim.js';
+import type { AcquireContext } from '../pool/acquire-context.js';
 import type { Pass } from './login/pass.js';
 import { notListed, type Users } from './login/users.js';
 
@@ -26,7 +26,7 @@ export class Identity {
   }
 
   /** Rejects unless the client may use these targets' servers. */
-  admit(targets: readonly Target[], claim: Claim): Promise<void> | undefined {
+  admit(targets: readonly Target[], claim: AcquireContext): Promise<void> | undefined {
     return this.pass?.admit(targets, claim);
   }
 

@@ -7,7 +7,7 @@ import { readCredentials, type Credentials } from '../config/credentials.js';
 import type { WireConfig } from '../config/types.js';
 import { endPointHash } from '../connection/certificate.js';
 import { cannotListen } from '../errors.js';
-import type { Gateway } from '../gateway/gateway.js';
+import type { ListenerApi } from '../gateway/api.js';
 import { shuttingDown } from './client.js';
 import type { ListenerTls } from './login/login.js';
 import { Reception } from './reception.js';
@@ -28,7 +28,7 @@ export interface Listener {
 
 export async function startListener(
   config: WireConfig,
-  gateway: Gateway,
+  gateway: ListenerApi,
   metrics: WireMetrics,
 ): Promise<Listener> {
   const { host, port, backlog } = config;

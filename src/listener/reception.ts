@@ -2,9 +2,9 @@ import { randomInt } from 'node:crypto';
 import type { Socket } from 'node:net';
 import type { WireConfig } from '../config/types.js';
 import { SqlError, SqlState, toSqlError } from '../errors.js';
+import type { ListenerApi } from '../gateway/api.js';
 import type { Caller } from '../gateway/caller.js';
-import type { Gateway } from '../gateway/gateway.js';
-import { newClaim, type Claim } from '../pool/claim.js';
+import { newAcquireContext, type AcquireContext } from '../pool/acquire-context.js';
 import { replies } from '../wire/replies.js';
 import { ClientSettings } from './client-settings.js';
 import { Client } from './client.js';
@@ -47,7 +47,7 @@ export class Reception {
 
   constructor(
     private readonly config: WireConfig,
-    private readonly gateway: Gateway,
+    private readonly gateway: ListenerApi,
     private readonly metrics: WireMetrics,
   ) {
     this.passthrough = new Passthrough(gateway, config.recheckMs);
@@ -56,14 +56,14 @@ export class Reception {
 
   /** Ends the clients of a user that is gone or has lost their target, since they may be holding a backend. */
   setUsers(users: WireConfig['users']): void {
-    const { fleet } = this.gateway;
+    const { gateway } = this;
     this.users.configure(users);
     for (const [client, guest] of this.clients) {
       if (!guest) continue;
       const { user, database } = guest;
       const caller = this.users.callerOf(user);
       if (!caller) client.end(notListed(user));
-      else if (fleet.visibleTo(EVERY_TARGET).find(database) && !fleet.visibleTo(caller).find(database))
+      else if (gateway.targetsOf(EVERY_TARGET).find(database) && !gateway.targetsOf(caller).find(database))
         client.end(new SqlError('3D000', `database "${database}" is no longer served`));
     }
   }
@@ -98,7 +98,7 @@ export class Reception {
 
   private async logIn(client: Client, login: Login): Promise<void> {
     const { metrics, config } = this;
-    const claim = newClaim(client);
+    const claim = newAcquireContext(client);
     const timer = setTimeout(() => {
       client.end(
         new SqlError(
@@ -160,7 +160,7 @@ export class Reception {
     login: Login,
     greeting: Greeting & { kind: 'login' },
     pass: Pass | undefined,
-    claim: Claim,
+    claim: AcquireContext,
   ): Promise<void> {
     const { gateway, metrics, config } = this;
     const { user, parameters, lastWords } = greeting;

@@ -1,9 +1,9 @@
 // The ParameterStatus values that a client is told at its login. Asking a backend each time would make logins queue.
 import type { Target } from '../gateway/targets/target.js';
-import type { Claim } from '../pool/claim.js';
+import type { AcquireContext } from '../pool/acquire-context.js';
 import { ClientSettings } from './client-settings.js';
 import { planFor, settingsToSet } from './relay/login-settings.js';
-import { dress, WIRE_USE } from './relay/residue.js';
+import { dress } from './relay/residue.js';
 
 type Parameters = ReadonlyMap<string, string>;
 
@@ -16,7 +16,7 @@ const answers = new WeakMap<Parameters, Map<string, Parameters>>();
 export async function parametersFor(
   target: Target,
   settings: ClientSettings,
-  claim: Claim,
+  claim: AcquireContext,
 ): Promise<Map<string, string>> {
   // Every client has a name, and any name is valid.
   const named = settings.values.get('application_name');
@@ -27,7 +27,11 @@ export async function parametersFor(
   return parameters;
 }
 
-async function answerFor(target: Target, settings: ClientSettings, claim: Claim): Promise<Parameters> {
+async function answerFor(
+  target: Target,
+  settings: ClientSettings,
+  claim: AcquireContext,
+): Promise<Parameters> {
   const { pool } = target;
   const atLogin = pool.loginParameters;
   if (atLogin) {
@@ -40,7 +44,7 @@ async function answerFor(target: Target, settings: ClientSettings, claim: Claim)
   if (target.unavailable) throw target.unavailable;
   // Only a login without a client's settings tells the pool what the server reports by itself.
   const plan = atLogin && planFor(settings, pool);
-  const lease = await pool.acquire(claim, { ...WIRE_USE, loginSettings: plan?.atLogin });
+  const lease = await pool.acquire(claim, { sharesSession: true, loginSettings: plan?.atLogin });
   try {
     await dress(
       lease.pooled,
@@ -51,13 +55,13 @@ async function answerFor(target: Target, settings: ClientSettings, claim: Claim)
     const parameters = new Map(lease.pooled.backend.parameters);
     const latest = pool.loginParameters;
     // The server's defaults have changed meanwhile.
-    if (!latest || lease.pooled.mustClose) return parameters;
+    if (!latest || lease.pooled.retired) return parameters;
     const known = answers.get(latest) ?? new Map<string, Parameters>();
     if (known.size >= MAX_SIGNATURES) known.clear();
     answers.set(latest, known.set(settings.signature, parameters));
     return parameters;
   } finally {
-    lease.putBack();
+    lease.release({ reset: 'skip' });
   }
 }
 

@@ -1,4 +1,4 @@
-import type { Gateway } from '../gateway/gateway.js';
+import type { ListenerApi } from '../gateway/api.js';
 import type { ClientSettings } from './client-settings.js';
 import type { Client } from './client.js';
 import type { Identity } from './identity.js';
@@ -13,7 +13,7 @@ export interface Visit {
   settings: ClientSettings;
   /** The ParameterStatus values that it has been told. */
   told: Map<string, string>;
-  gateway: Gateway;
+  gateway: ListenerApi;
   metrics: WireMetrics;
   waitTimeoutMs: number;
 }

@@ -1,8 +1,8 @@
 // From a proven name to a conversation with a database or a group.
 import { Refusal, SqlError, SqlState } from '../errors.js';
-import type { Gateway } from '../gateway/gateway.js';
+import type { ListenerApi } from '../gateway/api.js';
 import type { Target } from '../gateway/targets/target.js';
-import type { Claim } from '../pool/claim.js';
+import type { AcquireContext } from '../pool/acquire-context.js';
 import type { Server } from '../pool/server.js';
 import { NO_SETTINGS, type ClientSettings } from './client-settings.js';
 import { refuseUnreadableEncoding } from './group/group-sql.js';
@@ -20,13 +20,13 @@ export interface Destination {
 
 /** Rejects with the error that the client is to get. */
 export async function reach(
-  gateway: Gateway,
+  gateway: ListenerApi,
   identity: Identity,
   database: string,
   settings: ClientSettings,
-  claim: Claim,
+  claim: AcquireContext,
 ): Promise<Destination> {
-  const index = gateway.fleet.visibleTo(identity.caller);
+  const index = gateway.targetsOf(identity.caller);
   const parametersOf = async (target: Target, wanted: ClientSettings): Promise<Map<string, string>> => {
     await identity.admit([target], claim);
     return parametersFor(identity.own(target), wanted, claim);

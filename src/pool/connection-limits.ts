@@ -1,13 +1,13 @@
 // A 53300 at login means closing pgfan's own idle backends there, or waiting while it has some that will come free,
 // and otherwise trying for at most connectTimeoutMs. Only then does it fail the target.
+import type { Conninfo } from '../conninfo/conninfo.js';
 import { SqlError } from '../errors.js';
-import { interruptible, type Claim } from './claim.js';
-import type { Pool } from './pool.js';
+import { interruptible, type AcquireContext } from './acquire-context.js';
 import type { PooledBackend } from './pooled-backend.js';
 
 const TOO_MANY_CONNECTIONS = '53300';
 
-/** Between logins that only test whether others have left. One such login stands for all who wait. */
+/** The pauses between logins that only test whether others have left. One such login stands for all who wait. */
 const PAUSES_MS = [25, 50, 100, 200, 400, 800];
 
 /** For this long after a refusal, a new login queues without being refused first. */
@@ -15,17 +15,39 @@ const REMEMBER_MS = 1000;
 
 const CHECK_DEADLINES_MS = 50;
 
-/** Refused this often in the place of a closed backend, a login stops counting on pgfan's own. */
+/** A login that is refused this often after pgfan closed a backend for it stops waiting for pgfan's own backends. */
 const MAX_REFUSALS = 20;
 
 /** Whose connections count against a limit. */
-type Scope = 'role' | 'database' | 'server';
+type LimitScope = 'role' | 'database' | 'server';
+
+/** What a connection limit needs of a pool whose backends may count against it. */
+export interface LimitedPool {
+  readonly conninfo: Conninfo;
+  readonly server: { readonly address: string };
+  /** Tells one running server from another, however their addresses are spelled. Undefined while unknown. */
+  readonly serverStartedAt: string | undefined;
+  readonly hasBackends: boolean;
+  /** Whether it has a backend that no caller holds indefinitely. */
+  readonly willFreeBackend: boolean;
+  /** Since when the backend that has been idle longest has been so. Undefined if none is idle. */
+  readonly idleSince: number | undefined;
+  /** Takes that backend out of the idle list. The caller uses or closes it. */
+  takeOldestIdle(): PooledBackend;
+}
+
+/** Whether two pools reach the same server. Undefined if there is no telling. */
+export function shareServer(one: LimitedPool, other: LimitedPool): boolean | undefined {
+  if (one.server === other.server) return true;
+  if (one.serverStartedAt === undefined || other.serverStartedAt === undefined) return undefined;
+  return one.serverStartedAt === other.serverStartedAt;
+}
 
 export interface LoginRequest {
-  pool: Pool;
-  claim: Claim;
+  pool: LimitedPool;
+  context: AcquireContext;
   timeoutMs: number;
-  /** Its caller holds a backend, which may be the one that it would wait for. */
+  /** The caller holds a backend, which may be the one that it would wait for. */
   holdsBackend: boolean;
   /** Whether a backend of its own pool can stand in for a new one. */
   accepts: (pooled: PooledBackend) => boolean;
@@ -33,14 +55,14 @@ export interface LoginRequest {
 }
 
 /** What a waiter is given: a backend, the place of one that is closing, or a turn to test the limit. */
-type Grant = { pooled: PooledBackend } | { gone: Promise<void> } | 'test';
+type LoginGrant = { pooled: PooledBackend } | { gone: Promise<void> } | 'test';
 
-interface Waiter {
+interface LoginWaiter {
   request: LoginRequest;
   since: number;
-  /** It waits for as long as pgfan has backends that will come free. */
-  patient: boolean;
-  resolve(grant: Grant): void;
+  /** The login waits for as long as pgfan has backends that will come free. */
+  waitsForOwn: boolean;
+  resolve(grant: LoginGrant): void;
   reject(error: Error): void;
 }
 
@@ -48,7 +70,7 @@ interface Waiter {
 export class ConnectionLimits {
   private readonly limits = new Set<ConnectionLimit>();
 
-  constructor(private readonly pools: ReadonlySet<Pool>) {}
+  constructor(private readonly pools: ReadonlySet<LimitedPool>) {}
 
   get waiting(): number {
     return [...this.limits].reduce((sum, { waiters }) => sum + waiters.length, 0);
@@ -56,22 +78,22 @@ export class ConnectionLimits {
 
   /** Resolves to a new backend, or to one that the request's pool has freed meanwhile. */
   async logIn(request: LoginRequest): Promise<PooledBackend> {
-    const { pool, claim } = request;
+    const { pool, context } = request;
     const since = performance.now();
     let limit = this.current().find((each) => each.refuses(pool));
     for (let refusals = 0; ;) {
-      const patient = !request.holdsBackend && refusals < MAX_REFUSALS;
-      const grant = limit && (await limit.wait(request, since, patient));
+      const waitsForOwn = !request.holdsBackend && refusals < MAX_REFUSALS;
+      const grant = limit && (await limit.wait(request, since, waitsForOwn));
       if (typeof grant === 'object') {
         if ('pooled' in grant) return grant.pooled;
-        await interruptible(claim, grant.gone);
+        await interruptible(context, grant.gone);
       }
       try {
         const pooled = await request.logIn();
         limit?.admitted(grant === 'test');
         return pooled;
       } catch (error) {
-        if (claim.interrupt.reason || !(error instanceof SqlError) || error.code !== TOO_MANY_CONNECTIONS)
+        if (context.interrupt.reason || !(error instanceof SqlError) || error.code !== TOO_MANY_CONNECTIONS)
           throw error;
         if (typeof grant === 'object') refusals++;
         limit = this.limitOf(pool, scopeOf(error));
@@ -81,7 +103,7 @@ export class ConnectionLimits {
   }
 
   /** Gives a backend that has come free, or its place, to the longest waiter. False if no one needs it. */
-  offer(pool: Pool, pooled: PooledBackend): boolean {
+  offer(pool: LimitedPool, pooled: PooledBackend): boolean {
     if (this.limits.size === 0) return false;
     const [limit] = this.current()
       .filter((each) => each.waiters.length > 0 && each.counts(pool))
@@ -95,14 +117,14 @@ export class ConnectionLimits {
     return [...this.limits];
   }
 
-  private limitOf(pool: Pool, scope: Scope): ConnectionLimit {
+  private limitOf(pool: LimitedPool, scope: LimitScope): ConnectionLimit {
     const known = this.current().find((each) => each.scope === scope && each.refuses(pool));
     return known ?? new ConnectionLimit(pool, scope, this.pools, this.limits);
   }
 }
 
 /** The routine names the limit in whatever language the server speaks. */
-function scopeOf({ fields }: SqlError): Scope {
+function scopeOf({ fields }: SqlError): LimitScope {
   if (fields.routine === 'InitializeSessionUserId') return 'role';
   return fields.routine === 'CheckMyDatabase' ? 'database' : 'server';
 }
@@ -110,7 +132,7 @@ function scopeOf({ fields }: SqlError): Scope {
 /** One limit as one role meets it, since superusers and reserved slots make it differ between roles. */
 class ConnectionLimit {
   /** The longest waiting first. */
-  readonly waiters: Waiter[] = [];
+  readonly waiters: LoginWaiter[] = [];
   private error!: SqlError;
   private refusedAt = 0;
   private refusalsInRow = 0;
@@ -120,9 +142,9 @@ class ConnectionLimit {
   private timer: NodeJS.Timeout | undefined;
 
   constructor(
-    private readonly origin: Pool,
-    readonly scope: Scope,
-    private readonly pools: ReadonlySet<Pool>,
+    private readonly origin: LimitedPool,
+    readonly scope: LimitScope,
+    private readonly pools: ReadonlySet<LimitedPool>,
     private readonly limits: Set<ConnectionLimit>,
   ) {}
 
@@ -131,14 +153,14 @@ class ConnectionLimit {
   }
 
   /** Whether the pool's backends count against it. */
-  counts(pool: Pool): boolean {
+  counts(pool: LimitedPool): boolean {
     const { conninfo } = this.origin;
     if (this.scope === 'role' && pool.conninfo.user !== conninfo.user) return false;
     if (this.scope === 'database' && pool.conninfo.database !== conninfo.database) return false;
-    return pool.sharesServerWith(this.origin) === true;
+    return shareServer(pool, this.origin) === true;
   }
 
-  refuses(pool: Pool): boolean {
+  refuses(pool: LimitedPool): boolean {
     return pool.conninfo.user === this.origin.conninfo.user && this.counts(pool);
   }
 
@@ -157,28 +179,29 @@ class ConnectionLimit {
     else this.serve();
   }
 
-  async wait(request: LoginRequest, since: number, patient: boolean): Promise<Grant> {
-    const { interrupt } = request.claim;
+  async wait(request: LoginRequest, since: number, waitsForOwn: boolean): Promise<LoginGrant> {
+    const { interrupt } = request.context;
     const { waiters } = this;
     interrupt.throwIfTriggered();
     this.limits.add(this);
+    let stopListening: (() => void) | undefined;
     try {
-      return await new Promise<Grant>((resolve, reject) => {
-        const waiter = { request, since, patient, resolve, reject };
+      return await new Promise<LoginGrant>((resolve, reject) => {
+        const waiter = { request, since, waitsForOwn, resolve, reject };
         waiters.splice(waiters.findLastIndex((other) => other.since <= since) + 1, 0, waiter);
-        interrupt.listen((reason) => this.fail(waiter, reason));
+        stopListening = interrupt.listen((reason) => this.fail(waiter, reason));
         this.serve();
       });
     } finally {
-      interrupt.listen(undefined);
+      stopListening?.();
     }
   }
 
   /** `pooled` is in no one's use, and someone waits. */
-  give(pool: Pool, pooled: PooledBackend): void {
+  give(pool: LimitedPool, pooled: PooledBackend): void {
     const waiter = this.waiters.shift()!;
     const { request } = waiter;
-    if (waiter.patient) this.progressAt = performance.now();
+    if (waiter.waitsForOwn) this.progressAt = performance.now();
     const suits = request.pool === pool && request.accepts(pooled);
     waiter.resolve(suits ? { pooled } : { gone: pooled.backend.close() });
   }
@@ -192,8 +215,8 @@ class ConnectionLimit {
     const now = performance.now();
     if (pools.some((pool) => pool.willFreeBackend)) this.progressAt = now;
     for (const waiter of [...waiters]) {
-      const { claim, timeoutMs } = waiter.request;
-      const from = waiter.patient ? Math.max(claim.since, this.progressAt) : waiter.since;
+      const { context, timeoutMs } = waiter.request;
+      const from = waiter.waitsForOwn ? Math.max(context.since, this.progressAt) : waiter.since;
       if (now - from >= timeoutMs) this.fail(waiter, this.failure(timeoutMs));
     }
     if (waiters.length > 0 && now >= this.testAt) {
@@ -205,9 +228,9 @@ class ConnectionLimit {
   }
 
   /** Takes from the first waiter's own pool if it can, and otherwise the backend that has been idle longest. */
-  private giveIdle(pools: Pool[]): boolean {
+  private giveIdle(pools: LimitedPool[]): boolean {
     const own = this.waiters[0]!.request.pool;
-    const rank = (pool: Pool): number => (pool === own ? -1 : pool.idleSince!);
+    const rank = (pool: LimitedPool): number => (pool === own ? -1 : pool.idleSince!);
     const idle = pools.filter((pool) => pool.idleSince !== undefined);
     if (idle.length === 0) return false;
     const pool = idle.reduce((best, each) => (rank(each) < rank(best) ? each : best));
@@ -215,7 +238,7 @@ class ConnectionLimit {
     return true;
   }
 
-  private fail(waiter: Waiter, error: Error): void {
+  private fail(waiter: LoginWaiter, error: Error): void {
     const index = this.waiters.indexOf(waiter);
     if (index < 0) return;
     this.waiters.splice(index, 1);

@@ -1,21 +1,21 @@
-export interface Link<Item> {
+export interface ListNode<Item> {
   readonly item: Item;
-  previous: Link<Item> | undefined;
-  next: Link<Item> | undefined;
+  previous: ListNode<Item> | undefined;
+  next: ListNode<Item> | undefined;
 }
 
 /** A queue that anyone can leave in constant time. A Set slows down when its front is deleted again and again. */
 export class LinkedList<Item> {
   size = 0;
-  private head: Link<Item> | undefined;
-  private tail: Link<Item> | undefined;
+  private head: ListNode<Item> | undefined;
+  private tail: ListNode<Item> | undefined;
 
   get first(): Item | undefined {
     return this.head?.item;
   }
 
-  push(item: Item): Link<Item> {
-    const link: Link<Item> = { item, previous: this.tail, next: undefined };
+  push(item: Item): ListNode<Item> {
+    const link: ListNode<Item> = { item, previous: this.tail, next: undefined };
     if (this.tail) this.tail.next = link;
     else this.head = link;
     this.tail = link;
@@ -29,7 +29,7 @@ export class LinkedList<Item> {
     return head?.item;
   }
 
-  remove(link: Link<Item>): void {
+  remove(link: ListNode<Item>): void {
     if (link.previous) link.previous.next = link.next;
     else this.head = link.next;
     if (link.next) link.next.previous = link.previous;

@@ -2,10 +2,10 @@ import { setMaxListeners } from 'node:events';
 import type { PoolSettings } from '../config/types.js';
 import type { BodyListener } from '../connection/backend.js';
 import type { Conninfo } from '../conninfo/conninfo.js';
-import { interruptible, type Claim } from './claim.js';
-import { dial, type Login } from './dial.js';
-import type { Outage, TryLogin } from './outage.js';
-import { PooledBackend } from './pooled-backend.js';
+import { interruptible, type AcquireContext } from './acquire-context.js';
+import type { CircuitBreaker, TryLogin } from './circuit-breaker.js';
+import { logInAndCheck, type Login } from './login-check.js';
+import { PooledBackend, type DatabaseFacts } from './pooled-backend.js';
 import type { Server } from './server.js';
 import type { LoginSettings } from './startup.js';
 
@@ -13,6 +13,7 @@ export interface PoolOptions {
   conninfo: Conninfo;
   server: Server;
   settings: PoolSettings;
+  /** The connection has `pooler: transaction`. */
   behindPooler: boolean;
   maxMessageBytes: number;
   /** The client_min_messages for a backend that logs in now. */
@@ -22,17 +23,18 @@ export interface PoolOptions {
 
 /** Opens a pool's backends, within what its server allows. */
 export class Opener {
-  private readonly outage: Outage;
+  private readonly breaker: CircuitBreaker;
   private readonly shutdown = new AbortController();
   private readonly tryLogin: TryLogin = (database) => this.probe(database);
 
   /** `onClosed` is told of each backend that was opened, when it becomes unusable. */
   constructor(
     private readonly options: PoolOptions,
+    private readonly facts: DatabaseFacts,
     private readonly onClosed: (pooled: PooledBackend) => void,
   ) {
-    this.outage = options.server.outageOf(options.conninfo);
-    this.outage.logins.add(this.tryLogin);
+    this.breaker = options.server.circuitBreakerOf(options.conninfo);
+    this.breaker.logins.add(this.tryLogin);
     setMaxListeners(0, this.shutdown.signal);
   }
 
@@ -41,36 +43,36 @@ export class Opener {
    * deadlines would keep a silent server from being marked down, and a slow one from ever giving a backend.
    */
   async open(
-    claim: Claim,
+    context: AcquireContext,
     beyondLimit: boolean,
     adopt: (login: Promise<PooledBackend>) => void,
     loginSettings?: LoginSettings,
   ): Promise<PooledBackend> {
     const { server } = this.options;
-    const endLogin = await server.beginLogin(claim);
+    const endLogin = await server.beginLogin(context);
     const startedAt = performance.now();
     const abort = new AbortController();
     let login: Promise<PooledBackend> | undefined;
     try {
-      await this.outage.pass(claim, this.tryLogin);
-      claim.interrupt.throwIfTriggered();
-      await server.occupy(claim, beyondLimit);
+      await this.breaker.pass(context, this.tryLogin);
+      context.interrupt.throwIfTriggered();
+      await server.occupy(context, beyondLimit);
       login = this.logIn(abort, loginSettings)
         .then((pooled) => (server.limitIsKnown ? pooled : this.askLimit(pooled, abort.signal)))
         .finally(endLogin);
-      return await interruptible(claim, login);
+      return await interruptible(context, login);
     } catch (error) {
       if (!login) endLogin();
-      else if (error === claim.interrupt.reason) adopt(this.untilStopped(login, abort));
+      else if (error === context.interrupt.reason) adopt(this.untilStopped(login, abort));
       throw error;
     } finally {
-      claim.connectMs += performance.now() - startedAt;
+      context.connectMs += performance.now() - startedAt;
     }
   }
 
   /** Ends the probes and logins that no caller is waiting for. */
   stop(): void {
-    this.outage.logins.delete(this.tryLogin);
+    this.breaker.logins.delete(this.tryLogin);
     this.shutdown.abort();
   }
 
@@ -86,10 +88,12 @@ export class Opener {
     const { server, conninfo } = this.options;
     try {
       const messageLevel = this.options.messageLevel();
-      const login = await this.outage.watch(this.dial(conninfo, abort.signal, messageLevel, loginSettings));
+      const login = await this.breaker.watch(
+        this.connect(conninfo, abort.signal, messageLevel, loginSettings),
+      );
       const { backend } = login;
       if (backend.closedBy) throw backend.closedBy;
-      const pooled = new PooledBackend(login, messageLevel);
+      const pooled = new PooledBackend(login, messageLevel, this.facts);
       backend.onClosed = () => {
         server.retire(pooled);
         this.onClosed(pooled);
@@ -115,7 +119,7 @@ export class Opener {
 
   private async probe(database: string | undefined): Promise<void> {
     const { conninfo } = this.options;
-    const { backend } = await this.dial(
+    const { backend } = await this.connect(
       database ? { ...conninfo, database } : conninfo,
       this.shutdown.signal,
       'error',
@@ -123,7 +127,7 @@ export class Opener {
     await backend.close();
   }
 
-  private dial(
+  private connect(
     conninfo: Conninfo,
     signal: AbortSignal,
     messageLevel: string,
@@ -131,7 +135,7 @@ export class Opener {
   ): Promise<Login> {
     const { behindPooler, settings, maxMessageBytes, onStrayNotice: onNotice } = this.options;
     const timeoutMs = settings.connectTimeoutMs;
-    return dial({
+    return logInAndCheck({
       conninfo,
       behindPooler,
       messageLevel,

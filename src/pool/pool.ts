@@ -1,45 +1,64 @@
+// The backends of one database. A caller takes one with `acquire`, and gives it back with its lease's `release`.
 import { isDeepStrictEqual } from 'node:util';
 import type { PoolSettings } from '../config/types.js';
 import type { Conninfo } from '../conninfo/conninfo.js';
 import type { BackendEffects } from '../sql/backend-effects.js';
+import type { AcquireContext } from './acquire-context.js';
 import { Admission } from './admission.js';
-import type { Claim } from './claim.js';
-import { CommandWatcher } from './command-watcher.js';
-import { DatabaseFacts } from './database-facts.js';
-import { Lobby } from './lobby.js';
 import { Opener, type PoolOptions } from './opener.js';
-import { DISCARD_ALL, type PooledBackend } from './pooled-backend.js';
-import type { Postponement } from './postponement.js';
-import type { PoolRegistry } from './registry.js';
+import { DatabaseFacts, DISCARD_ALL, type PooledBackend } from './pooled-backend.js';
+import { CommandWatcher, type PoolRegistry, type RegisteredPool } from './registry.js';
+import type { Release } from './semaphore.js';
 import type { Server } from './server.js';
-import type { Release } from './slots.js';
 import type { LoginSettings } from './startup.js';
 
-/** A reset takes a round trip and a login several, so a caller waits this long for a reset under way. */
-const RESET_PATIENCE_MS = 50;
+/** A reset takes one round trip and a login several, so a caller waits this long for a reset that is under way. */
+const RESET_WAIT_MS = 50;
 
-/** The use of one backend. It ends with one call of any of its methods, and none makes the caller wait. */
+/** Session locks and temporary tables stay until the reset, so it is never deferred for longer than this. */
+const MAX_DEFERRAL_MS = 50;
+
+export type BackendFilter = (pooled: PooledBackend) => boolean;
+
+/** What a caller needs of its backend, and how it waits for one. */
+export interface AcquireOptions {
+  /** Says whether a used backend will do. By default, only one that has inherited nothing does. A new one always does. */
+  accepts?: BackendFilter;
+  /** Makes the backend ready before the caller gets it. If this rejects, the backend is released. */
+  prepare?: (lease: Lease) => Promise<void> | undefined;
+  /** The caller takes a backend that was released with `reset: 'skip'` as it is. For others it is reset first. */
+  sharesSession?: boolean;
+  /** The backend logs in with these settings, and goes only to callers who ask for the same. */
+  loginSettings?: LoginSettings;
+  /**
+   * `fair` is by the context's priority and owner. `fifo` is cheaper, for a crowd of short transactions. `spare` is for a
+   * caller who holds a lease and would deadlock waiting for a second: it may exceed the limits by one backend a server.
+   */
+  queue?: 'fair' | 'fifo' | 'spare';
+}
+
+export interface ReleaseOptions {
+  /**
+   * `configured` rolls back, and then resets as `pool.reset` says. `discard` resets whatever that says. `skip` leaves
+   * the session as it is, which must be in no transaction. `close` closes the backend.
+   */
+  reset?: 'configured' | 'discard' | 'skip' | 'close';
+  /** SQL that runs in place of the reset where the pool is set not to reset. */
+  cleanUp?: string;
+  /** The reset waits for these, unless another caller needs the backend sooner. */
+  deferTo?: DeferredResets;
+}
+
+/** The use of one backend, from `acquire` to one call of `release`. */
 export interface Lease {
   readonly pooled: PooledBackend;
-  /** Rolls back, then resets as the pool is set to. Where it is set not to, `cleanUp` runs instead. */
-  release(cleanUp?: string, postponement?: Postponement): void;
-  /** Returns it as it is, with its residue. It must be in no transaction. */
-  putBack(): void;
-  destroy(): void;
+  /** Call it before SQL with these effects is sent. */
+  willRun(effects: BackendEffects): void;
+  /** Tells the pool that the backend may be kept indefinitely, so that no login waits for it to come free. */
+  holdIndefinitely(): void;
+  /** Never makes the caller wait. */
+  release(options?: ReleaseOptions): void;
 }
-
-type Accepts = (pooled: PooledBackend) => boolean;
-
-export interface BackendUse {
-  keepsResidue?: boolean;
-  /** The backend logs in with these, and goes only to callers who ask for the same. */
-  loginSettings?: LoginSettings;
-  /** Whether a used backend will do. By default, only one that has inherited nothing. A new one always does. */
-  accepts?: Accepts;
-}
-
-const inheritedNothing: Accepts = ({ inherited }) =>
-  !inherited || (!inherited.usedTempTables && inherited.placeholders.size === 0);
 
 export interface PoolStats {
   open: number;
@@ -47,25 +66,29 @@ export interface PoolStats {
   waiting: number;
 }
 
-/** The backends of one target. A slot is held from the request for a backend until the end of its reset. */
-export class Pool {
+export const inheritedNothing: BackendFilter = ({ inherited }) =>
+  !inherited || (!inherited.usedTempTables && inherited.placeholders.size === 0);
+
+/** A caller holds a slot from its admission until the end of its backend's reset. */
+export class Pool implements RegisteredPool {
   readonly server: Server;
-  readonly lobby: Lobby;
   private readonly registry: PoolRegistry;
-  private readonly facts = new DatabaseFacts();
-  private latestLogin: { parameters: ReadonlyMap<string, string>; defaultsVersion: number } | undefined;
-  /** Rises whenever the settings that a login gets may have changed. */
-  private defaultsVersion = 0;
-  private logins = 0;
   private readonly admission: Admission;
   private readonly opener: Opener;
+  private readonly facts = new DatabaseFacts();
+
   private readonly open = new Set<PooledBackend>();
-  /** The most recently used last, so that a surplus grows old and expires. */
+  /** The most recently used is last, so that a surplus grows old and expires. */
   private readonly idle: PooledBackend[] = [];
+  private readonly heldIndefinitely = new Set<PooledBackend>();
+  private loggingIn = 0;
   private resetting = 0;
-  /** Starts a reset that is being put off. */
-  private startPostponed: (() => void) | undefined;
-  private readonly awaitingReset = new Map<(pooled: PooledBackend | undefined) => void, Accepts>();
+  private startDeferredReset: (() => void) | undefined;
+  private readonly awaitingReset = new Map<(pooled: PooledBackend | undefined) => void, BackendFilter>();
+
+  /** Rises whenever the settings that a login gets may have changed. */
+  private defaultsVersion = 0;
+  private latestLogin: { parameters: ReadonlyMap<string, string>; defaultsVersion: number } | undefined;
   private expiry: NodeJS.Timeout | undefined;
   private closing = false;
 
@@ -74,13 +97,11 @@ export class Pool {
     this.registry = options.server.registry;
     this.registry.pools.add(this);
     this.admission = new Admission(options.settings.max, options.server);
-    this.lobby = new Lobby(this.admission, () => this.startPostponed?.());
-    this.opener = new Opener(options, (pooled) => this.forget(pooled));
+    this.opener = new Opener(options, this.facts, (pooled) => this.forget(pooled));
   }
 
   get stats(): PoolStats {
-    const waiting = this.admission.waiting - this.lobby.claims.size + this.lobby.size;
-    return { open: this.open.size, idle: this.idle.length, waiting };
+    return { open: this.open.size, idle: this.idle.length, waiting: this.admission.waiting };
   }
 
   get hasRoom(): boolean {
@@ -92,7 +113,7 @@ export class Pool {
   }
 
   /**
-   * What the server reported at the latest login. It is the same map for as long as the values are.
+   * What the server reported at the latest login. It is the same map for as long as the values are the same.
    * Outdated values are given only while asking for new ones would mean waiting for another caller.
    */
   get loginParameters(): ReadonlyMap<string, string> | undefined {
@@ -103,51 +124,27 @@ export class Pool {
       : latestLogin?.parameters;
   }
 
-  get hasBackends(): boolean {
-    return this.open.size > 0;
-  }
-
-  get willFreeBackend(): boolean {
-    return [...this.open].some(({ pinned }) => !pinned);
-  }
-
-  /** Of the backend that has been idle longest. */
-  get idleSince(): number | undefined {
-    return this.idle[0]?.idleSince;
-  }
-
-  /** Undefined if there is no telling. */
-  sharesServerWith(other: Pool): boolean | undefined {
-    if (this.server === other.server) return true;
-    const [mine, theirs] = [this, other].map(({ conninfo, facts }) =>
-      conninfo.hosts.length === 1 ? facts.serverStartedAt : undefined,
-    );
-    return mine === undefined || theirs === undefined ? undefined : mine === theirs;
-  }
-
-  /** Call it before SQL with these effects is sent on a leased backend. */
-  willRun(pooled: PooledBackend, effects: BackendEffects): void {
-    pooled.record(effects);
-    for (const command of effects.commands) {
-      pooled.backend.observer = pooled.watcher ??= new CommandWatcher(this, this.registry);
-      pooled.watcher.expect(command);
+  /** Rejects with a SqlError if no backend can be opened, with the error of `prepare`, or with the context's interrupt. */
+  async acquire(context: AcquireContext, options: AcquireOptions = {}): Promise<Lease> {
+    context.interrupt.throwIfTriggered();
+    let lease = context.background || options.queue === 'spare' ? undefined : this.tryAcquire(options);
+    if (!lease) {
+      const slot = await this.admit(context, options);
+      lease = this.leaseIdle(options, slot) ?? (await this.leaseAny(context, options, slot));
+    }
+    try {
+      const preparing = options.prepare?.(lease);
+      if (preparing) await preparing;
+      return lease;
+    } catch (error) {
+      lease.release({ reset: options.sharesSession ? 'skip' : 'configured' });
+      throw error;
     }
   }
 
-  /** The server's defaults have changed, so no backend that is open or opening is handed out again. */
-  outdateBackends(): void {
-    this.defaultsVersion++;
-    for (const pooled of this.open) pooled.mustClose = true;
-    this.closeIdle();
-  }
-
-  closeIdle(): void {
-    for (const { backend } of [...this.idle]) void backend.close();
-  }
-
-  /** For a pool that has an idle backend. The caller uses or closes it. */
-  takeOldestIdle(): PooledBackend {
-    return this.takeIdleAt(0);
+  /** The first step of `acquire` by itself: a lease if there is nothing to wait for. It does not call `prepare`. */
+  tryAcquire(options: AcquireOptions): Lease | undefined {
+    return this.admission.hasRoom ? this.leaseIdle(options) : undefined;
   }
 
   /** Work under way is not disturbed: a smaller pool shrinks as backends come back. */
@@ -159,38 +156,7 @@ export class Pool {
     this.expire();
   }
 
-  /** Rejects with a SqlError if no backend can be opened, or with the claim's interrupt. */
-  async acquire(claim: Claim, use?: BackendUse): Promise<Lease> {
-    this.startPostponed?.();
-    this.lobby.makeWay();
-    return this.acquireWith(await this.admission.admit(claim), claim, use);
-  }
-
-  /** The rest of `acquire`, for a guest whom the lobby has given a slot. */
-  acquireWith(slot: Release, claim: Claim, use: BackendUse = {}): Promise<Lease> {
-    return this.lease(claim, slot, use, false);
-  }
-
-  /** The usual case of `acquire` without its promises: nothing to wait for, and an idle backend that `suits`. */
-  tryAcquire(
-    suits: (pooled: PooledBackend) => boolean = (pooled) => !pooled.residue && pooled.loggedInWith(undefined),
-    slot?: Release,
-    accepts: Accepts = inheritedNothing,
-  ): Lease | undefined {
-    const pooled = this.idle.at(-1);
-    if (!pooled || !(slot || this.admission.hasRoom) || !accepts(pooled) || !suits(pooled)) return undefined;
-    return this.leaseOf(this.takeIdleAt(this.idle.length - 1), slot ?? this.admission.take());
-  }
-
-  /**
-   * For a caller that holds a lease and would deadlock waiting for a second.
-   * It may go over the pool's and the server's limits, by one backend for the whole server.
-   */
-  async acquireSpare(claim: Claim, accepts: Accepts = () => true): Promise<Lease> {
-    return this.lease(claim, await this.server.spareSlot.acquire(claim), { accepts }, true);
-  }
-
-  /** Closes idle backends now, and the others as they are released. Claims already made are still served. */
+  /** Closes idle backends now, and the others as they are released. Callers who already wait are still served. */
   async close(): Promise<void> {
     const gone = [...this.open].map(({ backend }) => backend.gone);
     this.closing = true;
@@ -201,64 +167,109 @@ export class Pool {
     await Promise.all(gone);
   }
 
-  private async lease(claim: Claim, freeSlot: Release, use: BackendUse, spare: boolean): Promise<Lease> {
-    const { keepsResidue = false, accepts: acceptsState = inheritedNothing, loginSettings } = use;
-    const accepts: Accepts = (pooled) => pooled.loggedInWith(loginSettings) && acceptsState(pooled);
-    const isReady: Accepts = (pooled) =>
-      !pooled.backend.closedBy && !pooled.mustClose && (keepsResidue || !pooled.residue) && accepts(pooled);
-    let adopted: Promise<unknown> | undefined;
+  // What the registry asks of a pool on behalf of the others.
+
+  get hasBackends(): boolean {
+    return this.open.size > 0;
+  }
+
+  get willFreeBackend(): boolean {
+    return this.open.size > this.heldIndefinitely.size;
+  }
+
+  get idleSince(): number | undefined {
+    return this.idle[0]?.idleSince;
+  }
+
+  get serverStartedAt(): string | undefined {
+    return this.conninfo.hosts.length === 1 ? this.facts.serverStartedAt : undefined;
+  }
+
+  takeOldestIdle(): PooledBackend {
+    return this.takeIdleAt(0);
+  }
+
+  closeIdle(): void {
+    for (const { backend } of [...this.idle]) void backend.close();
+  }
+
+  retireBackends(): void {
+    this.defaultsVersion++;
+    for (const pooled of this.open) pooled.retire();
+    this.closeIdle();
+  }
+
+  // The way out of the pool.
+
+  private admit(context: AcquireContext, { queue }: AcquireOptions): Promise<Release> {
+    if (queue === 'spare') return this.server.spareSlot.acquire(context);
+    this.startDeferredReset?.();
+    return queue === 'fifo' ? this.admission.admitInOrder(context) : this.admission.admit(context);
+  }
+
+  /** Leases the most recently used idle backend if it is ready for this caller. Without `slot`, it takes a free one. */
+  private leaseIdle(options: AcquireOptions, slot?: Release): Lease | undefined {
+    const pooled = this.idle.at(-1);
+    if (!pooled || !isReadyFor(pooled, options)) return undefined;
+    return this.leaseOf(this.takeIdleAt(this.idle.length - 1), slot ?? this.admission.take());
+  }
+
+  /** Tries an idle backend, then one that is being reset, and then a login. */
+  private async leaseAny(context: AcquireContext, options: AcquireOptions, slot: Release): Promise<Lease> {
+    const { connectTimeoutMs } = this.options.settings;
+    const suits: BackendFilter = (pooled) => suitsCaller(pooled, options);
+    let abandonedLogin: Promise<void> | undefined;
     try {
-      let pooled = this.takeIdle(accepts);
-      if (!pooled && this.resetting > this.awaitingReset.size) pooled = await this.nextReset(accepts);
-      if (pooled?.residue && !keepsResidue)
-        await pooled.reset([DISCARD_ALL], this.options.settings.connectTimeoutMs);
-      if (pooled && isReady(pooled)) return this.leaseOf(pooled, freeSlot);
+      const index = this.idle.findLastIndex(suits);
+      let pooled = index < 0 ? undefined : this.takeIdleAt(index);
+      if (!pooled && this.resetting > this.awaitingReset.size) pooled = await this.nextReset(suits);
+      if (pooled?.needsReset && !options.sharesSession) await pooled.reset([DISCARD_ALL], connectTimeoutMs);
+      if (pooled && isReadyFor(pooled, options)) return this.leaseOf(pooled, slot);
       if (pooled) void pooled.backend.close();
       pooled = await this.registry.connectionLimits.logIn({
         pool: this,
-        claim,
-        timeoutMs: this.conninfo.connectTimeoutMs ?? this.options.settings.connectTimeoutMs,
-        holdsBackend: spare,
-        accepts: isReady,
-        logIn: () => this.openAnother(claim, spare, (shelved) => void (adopted = shelved), loginSettings),
+        context,
+        timeoutMs: this.conninfo.connectTimeoutMs ?? connectTimeoutMs,
+        holdsBackend: options.queue === 'spare',
+        accepts: (freed) => isReadyFor(freed, options),
+        logIn: () => this.openAnother(context, options, (login) => void (abandonedLogin = login)),
       });
-      return this.leaseOf(pooled, freeSlot);
+      return this.leaseOf(pooled, slot);
     } catch (error) {
       // A login that goes on without its caller keeps the slot, so that the limits still hold.
-      if (adopted) void adopted.then(freeSlot, freeSlot);
-      else freeSlot();
+      if (abandonedLogin) void abandonedLogin.then(slot, slot);
+      else slot();
       throw error;
     }
   }
 
   private async openAnother(
-    claim: Claim,
-    spare: boolean,
-    onAdopted: (shelved: Promise<void>) => void,
-    loginSettings: LoginSettings | undefined,
+    context: AcquireContext,
+    { queue, loginSettings }: AcquireOptions,
+    onAbandoned: (login: Promise<void>) => void,
   ): Promise<PooledBackend> {
     const { defaultsVersion } = this;
-    // Any idle backend is one that this caller cannot use.
-    if (!spare && this.open.size + this.logins >= this.options.settings.max)
+    const spare = queue === 'spare';
+    // Any idle backend is one that this caller cannot use, so it makes room.
+    if (!spare && this.open.size + this.loggingIn >= this.options.settings.max)
       void this.idle[0]?.backend.close();
     const adopt = (login: Promise<PooledBackend>): void =>
-      onAdopted(login.then((pooled) => this.shelve(this.enlist(pooled, defaultsVersion))));
-    this.logins++;
+      onAbandoned(login.then((pooled) => this.makeIdle(this.add(pooled, defaultsVersion))));
+    this.loggingIn++;
     try {
-      return this.enlist(await this.opener.open(claim, spare, adopt, loginSettings), defaultsVersion);
+      return this.add(await this.opener.open(context, spare, adopt, loginSettings), defaultsVersion);
     } finally {
-      this.logins--;
+      this.loggingIn--;
     }
   }
 
-  /** `defaultsVersion` is that of the time before its login. */
-  private enlist(pooled: PooledBackend, defaultsVersion: number): PooledBackend {
+  /** `defaultsVersion` is the pool's from before the backend's login. */
+  private add(pooled: PooledBackend, defaultsVersion: number): PooledBackend {
     const { closedBy, parameters } = pooled.backend;
     if (closedBy) return pooled;
     this.open.add(pooled);
     this.registry.pools.add(this);
-    pooled.facts = this.facts;
-    pooled.mustClose = defaultsVersion !== this.defaultsVersion;
+    if (defaultsVersion !== this.defaultsVersion) pooled.retire();
     if (pooled.login.settingsSignature !== undefined) return pooled;
     const known = this.latestLogin;
     if (known && known.defaultsVersion > defaultsVersion) return pooled;
@@ -267,107 +278,106 @@ export class Pool {
     return pooled;
   }
 
-  private leaseOf(pooled: PooledBackend, freeSlot: Release): Lease {
-    pooled.leases++;
-    return {
-      pooled,
-      release: (cleanUp, postponement) => this.recycle(pooled, cleanUp, freeSlot, postponement),
-      putBack: () => {
-        if (pooled.mayHaveLostRole) return this.recycle(pooled, DISCARD_ALL, freeSlot);
-        this.shelve(pooled);
-        this.lobby.passOn(freeSlot);
-      },
-      // The server counts a backend until its socket has closed.
-      destroy: () => void pooled.backend.close().then(freeSlot),
-    };
-  }
-
-  private takeIdle(accepts: Accepts): PooledBackend | undefined {
-    const index = this.idle.findLastIndex(accepts);
-    return index < 0 ? undefined : this.takeIdleAt(index);
-  }
-
   private takeIdleAt(index: number): PooledBackend {
     const pooled = index === this.idle.length - 1 ? this.idle.pop()! : this.idle.splice(index, 1)[0]!;
     this.server.markBusy(pooled);
     return pooled;
   }
 
-  private nextReset(accepts: Accepts): Promise<PooledBackend | undefined> {
+  private nextReset(suits: BackendFilter): Promise<PooledBackend | undefined> {
     return new Promise((resolve) => {
       const take = (pooled: PooledBackend | undefined): void => {
         clearTimeout(timer);
         this.awaitingReset.delete(take);
         resolve(pooled);
       };
-      // After a busy spell timers run before sockets are read, and the answer may be waiting there.
-      const timer = setTimeout(() => setImmediate(take, undefined), RESET_PATIENCE_MS);
-      this.awaitingReset.set(take, accepts);
+      // After a busy spell timers run before sockets are read, and the reset's answer may be waiting in one.
+      const timer = setTimeout(() => setImmediate(take, undefined), RESET_WAIT_MS);
+      this.awaitingReset.set(take, suits);
     });
   }
 
-  private forget(pooled: PooledBackend): void {
-    this.open.delete(pooled);
-    const index = this.idle.indexOf(pooled);
-    if (index >= 0) this.idle.splice(index, 1);
-    pooled.watcher?.lost();
-    // With no backend open, a restart of the server would go unseen.
-    if (this.open.size === 0) this.facts.serverStartedAt = undefined;
-    this.leaveRegistryIfDone();
-  }
-
-  private leaveRegistryIfDone(): void {
-    if (this.closing && this.open.size === 0) this.registry.pools.delete(this);
-  }
-
-  private recycle(
-    pooled: PooledBackend,
-    cleanUp: string | undefined,
-    freeSlot: Release,
-    postponement?: Postponement,
-  ): void {
-    const { settings, behindPooler } = this.options;
-    pooled.pinned = false;
-    const statements = pooled.backend.transaction === 'I' ? [] : ['ROLLBACK'];
-    const reset = settings.reset === 'discard' && !behindPooler ? DISCARD_ALL : cleanUp;
-    if (reset) statements.push(reset);
-    if (statements.length === 0 || pooled.backend.closedBy || pooled.mustClose) {
-      this.shelve(pooled);
-      freeSlot();
-      return;
-    }
-    this.resetting++;
-    const resetAndShelve = async (): Promise<void> => {
-      await pooled.reset(statements, settings.connectTimeoutMs);
-      this.resetting--;
-      this.shelve(pooled);
-      freeSlot();
+  private leaseOf(pooled: PooledBackend, slot: Release): Lease {
+    pooled.leases++;
+    return {
+      pooled,
+      willRun: (effects) => this.willRun(pooled, effects),
+      holdIndefinitely: () => void (this.open.has(pooled) && this.heldIndefinitely.add(pooled)),
+      release: (options = {}) => this.release(pooled, slot, options),
     };
-    // By the next turn of the loop, an answer that waited for this backend has been written.
-    const start = (): void => void setImmediate(() => void resetAndShelve());
+  }
+
+  private willRun(pooled: PooledBackend, effects: BackendEffects): void {
+    pooled.record(effects);
+    for (const command of effects.commands) {
+      const watcher = watcherOf(pooled) ?? new CommandWatcher(this, this.registry);
+      pooled.backend.observer = watcher;
+      watcher.expect(command);
+    }
+  }
+
+  // The way back into the pool.
+
+  private release(pooled: PooledBackend, slot: Release, options: ReleaseOptions): void {
+    const { reset = 'configured', cleanUp, deferTo } = options;
+    const { backend } = pooled;
+    if (this.heldIndefinitely.size > 0) this.heldIndefinitely.delete(pooled);
+    // The server counts a backend until its socket has closed.
+    if (reset === 'close') return void backend.close().then(slot);
+    if (reset === 'skip' && !pooled.mayHaveLostRole) {
+      pooled.skipReset();
+      this.makeIdle(pooled);
+      return this.admission.passOn(slot);
+    }
+
+    const { settings, behindPooler } = this.options;
+    const discards = reset !== 'configured' || (settings.reset === 'discard' && !behindPooler);
+    const statements = backend.transaction === 'I' ? [] : ['ROLLBACK'];
+    if (discards || cleanUp) statements.push(discards ? DISCARD_ALL : cleanUp!);
+    if (statements.length > 0 && !backend.closedBy && !pooled.retired)
+      return this.resetSoon(pooled, slot, statements, deferTo);
+    this.makeIdle(pooled);
+    slot();
+  }
+
+  private resetSoon(
+    pooled: PooledBackend,
+    slot: Release,
+    statements: string[],
+    deferTo?: DeferredResets,
+  ): void {
+    this.resetting++;
+    const reset = async (): Promise<void> => {
+      await pooled.reset(statements, this.options.settings.connectTimeoutMs);
+      this.resetting--;
+      this.makeIdle(pooled);
+      slot();
+    };
+    // By the next turn of the event loop, an answer that waited for this backend has been written.
+    const start = (): void => void setImmediate(() => void reset());
     const isWanted = this.admission.waiting > 0 || !this.server.slots.hasRoom || this.resetting > 1;
-    if (!postponement || isWanted || pooled.backend.transaction !== 'I') return start();
+    if (!deferTo || isWanted || pooled.backend.transaction !== 'I') return start();
 
     const startOnce = (): void => {
-      if (this.startPostponed !== startOnce) return;
-      this.startPostponed = undefined;
+      if (this.startDeferredReset !== startOnce) return;
+      this.startDeferredReset = undefined;
       start();
     };
-    this.startPostponed = startOnce;
-    postponement.add(startOnce);
+    this.startDeferredReset = startOnce;
+    deferTo.add(startOnce);
   }
 
-  private shelve(pooled: PooledBackend): void {
+  /** Closes a backend that is not to be kept. Otherwise it goes to a caller who waits for one, or to the idle list. */
+  private makeIdle(pooled: PooledBackend): void {
     const { backend } = pooled;
-    pooled.pinned = false;
-    pooled.watcher?.end();
-    pooled.watcher = backend.observer = undefined;
+    watcherOf(pooled)?.end();
+    backend.observer = undefined;
     const isSurplus = this.closing || this.open.size > this.options.settings.max;
-    if (isSurplus || pooled.mustClose || this.registry.mustVacate(this)) void backend.close();
+    if (isSurplus || pooled.retired || this.registry.mustVacate(this)) void backend.close();
     const isFree = !backend.closedBy && !this.registry.connectionLimits.offer(this, pooled);
     if (this.awaitingReset.size > 0) {
-      const [take, accepts] = this.awaitingReset.entries().next().value!;
-      if (isFree && accepts(pooled)) return take(pooled);
+      const [take, suits] = this.awaitingReset.entries().next().value!;
+      if (isFree && suits(pooled)) return take(pooled);
       take(undefined);
     }
     if (!isFree) return;
@@ -388,5 +398,57 @@ export class Pool {
       }
       void oldest.backend.close();
     }
+  }
+
+  private forget(pooled: PooledBackend): void {
+    this.open.delete(pooled);
+    this.heldIndefinitely.delete(pooled);
+    const index = this.idle.indexOf(pooled);
+    if (index >= 0) this.idle.splice(index, 1);
+    watcherOf(pooled)?.lost();
+    // With no backend open, a restart of the server would go unseen.
+    if (this.open.size === 0) this.facts.forgetServer();
+    this.leaveRegistryIfDone();
+  }
+
+  private leaveRegistryIfDone(): void {
+    if (this.closing && this.open.size === 0) this.registry.pools.delete(this);
+  }
+}
+
+/** Whether the backend would do for this caller, after a reset if it needs one. */
+function suitsCaller(
+  pooled: PooledBackend,
+  { accepts = inheritedNothing, loginSettings }: AcquireOptions,
+): boolean {
+  return pooled.loggedInWith(loginSettings) && accepts(pooled);
+}
+
+function isReadyFor(pooled: PooledBackend, options: AcquireOptions): boolean {
+  const isUsable = !pooled.backend.closedBy && !pooled.retired;
+  return isUsable && (options.sharesSession === true || !pooled.needsReset) && suitsCaller(pooled, options);
+}
+
+function watcherOf({ backend }: PooledBackend): CommandWatcher | undefined {
+  return backend.observer instanceof CommandWatcher ? backend.observer : undefined;
+}
+
+/** Resets that wait until their caller has finished with all its backends, so that they take no time from its work. */
+export class DeferredResets {
+  private starts: (() => void)[] = [];
+  private timer: NodeJS.Timeout | undefined;
+
+  /** `start` must do nothing if its pool has needed the backend and called it already. */
+  add(start: () => void): void {
+    this.starts.push(start);
+    this.timer ??= setTimeout(() => this.startAll(), MAX_DEFERRAL_MS);
+  }
+
+  startAll(): void {
+    clearTimeout(this.timer);
+    this.timer = undefined;
+    const { starts } = this;
+    this.starts = [];
+    for (const start of starts) start();
   }
 }

@@ -1,12 +1,14 @@
 import type { Backend } from '../connection/backend.js';
 import { command } from '../connection/command.js';
 import { messageOf, SqlError, SqlState } from '../errors.js';
-import { asSetStatements, backendEffectsOfAll, type BackendEffects } from '../sql/backend-effects.js';
-import type { CommandWatcher } from './command-watcher.js';
-import type { DatabaseFacts } from './database-facts.js';
-import type { Login } from './dial.js';
-import { LastingState } from './lasting-state.js';
-import type { Link } from './linked-list.js';
+import {
+  asSetStatements,
+  backendEffectsOfAll,
+  UNKNOWN_PLACEHOLDER,
+  type BackendEffects,
+} from '../sql/backend-effects.js';
+import type { ListNode } from './linked-list.js';
+import type { Login } from './login-check.js';
 import type { LoginSettings } from './startup.js';
 
 export const DISCARD_ALL = 'DISCARD ALL';
@@ -14,29 +16,24 @@ export const DISCARD_ALL = 'DISCARD ALL';
 /** By major version, the first minor one whose DISCARD ALL returns to the role that the login had. */
 const KEEPS_DEFAULT_ROLE_FROM: Record<string, number> = { 12: 22, 13: 18, 14: 15, 15: 10, 16: 6, 17: 2 };
 
-/** A backend, with what its pool remembers of it between callers. */
+/** A backend, and all that pgfan knows of its session from one caller to the next. */
 export class PooledBackend {
   readonly backend: Backend;
-  /** Its client_min_messages, unless SQL may have changed that. */
-  messageLevel: string | undefined;
-  /** What a caller left on it on purpose, for others of its kind. It is wiped before anyone else gets it. */
-  residue: object | undefined;
-  idleSince = 0;
-  /** Its place among its server's idle backends. */
-  idleLink: Link<PooledBackend> | undefined;
-  /** How often it has been handed out. */
-  leases = 0;
-  /** Its holder keeps it for as long as it likes, so no login may wait for it. The end of the lease clears this. */
-  pinned = false;
-  /** It must not be handed out again. */
-  mustClose = false;
+  /** Stands for the session between two DISCARD ALLs. Callers key what they know of the session by it. */
+  session: object = {};
   /** What earlier callers left that DISCARD ALL did not clear. */
   inherited: LastingState | undefined;
-  /** Set while its holder's SQL has commands that concern other backends. */
-  watcher: CommandWatcher | undefined;
-  /** Its pool's. */
-  facts: DatabaseFacts | undefined;
+  /** The pool's count of how often it has handed this backend out. */
+  leases = 0;
+  /** When the pool last made it idle, by `performance.now`. */
+  idleSince = 0;
+  /** The server's note of its place among the idle backends. */
+  idleNode: ListNode<PooledBackend> | undefined;
 
+  /** The session's client_min_messages, unless SQL may have changed that. */
+  private messageLevel: string | undefined;
+  private skippedReset = false;
+  private mustClose = false;
   /** What SQL has left since the last DISCARD ALL, and will outlast the next. */
   private made: LastingState | undefined;
   private changedExtensions = false;
@@ -47,6 +44,7 @@ export class PooledBackend {
   constructor(
     readonly login: Login,
     private readonly loginMessageLevel: string,
+    private readonly facts: DatabaseFacts,
   ) {
     this.backend = login.backend;
     this.messageLevel = loginMessageLevel;
@@ -55,9 +53,51 @@ export class PooledBackend {
     this.losesRole = Number(minor) < (KEEPS_DEFAULT_ROLE_FROM[major] ?? 0);
   }
 
+  /** The backend must not be handed out again. */
+  get retired(): boolean {
+    return this.mustClose;
+  }
+
+  /** A caller released the backend without a reset, so only callers who share sessions may have it as it is. */
+  get needsReset(): boolean {
+    return this.skippedReset;
+  }
+
   /** A caller's own SQL may have taken away the role that the login had. */
   get mayHaveLostRole(): boolean {
     return this.resetAuthorization && this.losesRole;
+  }
+
+  retire(): void {
+    this.mustClose = true;
+  }
+
+  skipReset(): void {
+    this.skippedReset = true;
+  }
+
+  hasMessageLevel(level: string): boolean {
+    return this.messageLevel === level;
+  }
+
+  /** Call it after SQL that may have changed client_min_messages. */
+  forgetMessageLevel(): void {
+    this.messageLevel = undefined;
+  }
+
+  /** Sends one query that sets client_min_messages, if a level is given, and then runs `statements`. */
+  async configure(messageLevel: string | undefined, statements: string[]): Promise<void> {
+    const { backend } = this;
+    const setLevel = messageLevel === undefined ? [] : [`SET client_min_messages = ${messageLevel}`];
+    // Inside a transaction, a rollback would undo the SET.
+    if (messageLevel !== undefined)
+      this.messageLevel = backend.transaction === 'I' ? messageLevel : undefined;
+    try {
+      await command(backend, [...setLevel, ...statements].join('; '));
+    } catch (error) {
+      this.forgetMessageLevel();
+      throw error;
+    }
   }
 
   /** Whether its defaults are the ones asked for, or a proxy allows no others. */
@@ -72,7 +112,7 @@ export class PooledBackend {
     this.resetAuthorization ||= effects.resetsAuthorization;
   }
 
-  /** The same for settings that pgfan gives it on a caller's behalf. */
+  /** Notes what settings leave behind that pgfan is about to make on a caller's behalf. */
   recordSettings(names: Iterable<string>): void {
     const effects = backendEffectsOfAll(asSetStatements(names), { standardStrings: true });
     if (effects) this.record(effects);
@@ -111,13 +151,14 @@ export class PooledBackend {
       if (restore) this.messageLevel = this.loginMessageLevel;
       if (!statements.includes(DISCARD_ALL)) return;
       this.messageLevel = this.loginMessageLevel;
-      this.residue = undefined;
+      this.session = {};
+      this.skippedReset = false;
     } catch (error) {
       this.giveUp(`pgfan could not reset the backend: ${messageOf(error)}`);
     }
   }
 
-  /** Sees to what DISCARD ALL leaves. As a rule it sends nothing. */
+  /** Clears or notes the state that DISCARD ALL leaves. Usually there is none, and nothing is sent. */
   private completeDiscard(): Promise<unknown>[] {
     const { backend, made } = this;
     const answers: Promise<unknown>[] = [];
@@ -127,7 +168,7 @@ export class PooledBackend {
       const restored = command(backend, '/* pgfan reset */ RESET ROLE; SHOW role');
       answers.push(restored.then(([row]) => (this.losesRole = row !== undefined && row[0] !== 'none')));
     }
-    const disconnected = this.facts?.disconnectRemotes(backend, this.changedExtensions);
+    const disconnected = this.facts.disconnectRemotes(backend, this.changedExtensions);
     if (disconnected) answers.push(disconnected.then((all) => (this.mustClose ||= !all)));
     this.made = undefined;
     this.changedExtensions = this.resetAuthorization = false;
@@ -136,5 +177,84 @@ export class PooledBackend {
 
   private giveUp(why: string): void {
     this.backend.destroy(new SqlError(SqlState.connectionLost, why));
+  }
+}
+
+const MAX_PLACEHOLDERS = 64;
+
+/** State on a backend that DISCARD ALL does not clear. */
+class LastingState {
+  /** The state could affect any later caller, so the backend must be closed. */
+  concernsAll = false;
+  /** temp_buffers can no longer be changed. */
+  usedTempTables = false;
+  /** Custom settings that read as empty, where a new backend has none. */
+  readonly placeholders = new Set<string>();
+
+  add({ outlastsDiscard, usesTempTables, placeholders }: BackendEffects): void {
+    this.merge({ concernsAll: outlastsDiscard, usedTempTables: usesTempTables, placeholders });
+  }
+
+  merge(other: Pick<LastingState, 'concernsAll' | 'usedTempTables' | 'placeholders'>): void {
+    this.concernsAll ||= other.concernsAll;
+    this.usedTempTables ||= other.usedTempTables;
+    for (const name of other.placeholders)
+      this.placeholders.add(this.placeholders.size < MAX_PLACEHOLDERS ? name : UNKNOWN_PLACEHOLDER);
+  }
+}
+
+const KEEP_FACTS_MS = 60_000;
+
+const DBLINK_LIST = 'dblink_get_connections';
+const FDW_DISCONNECT = 'postgres_fdw_disconnect_all';
+
+/** Only a superuser can create a function in C (language 13), so no one else's can pass for these. */
+const FACTS_SQL = `/* pgfan reset */ SELECT 'started', pg_catalog.encode(pg_catalog.timestamptz_send(pg_catalog.pg_postmaster_start_time()), 'hex');
+SELECT proname, pronamespace::pg_catalog.regnamespace FROM pg_catalog.pg_proc
+WHERE proname IN ('${DBLINK_LIST}', '${FDW_DISCONNECT}') AND pronargs = 0 AND prolang = 13
+AND pg_catalog.has_function_privilege(oid, 'execute') AND pg_catalog.has_schema_privilege(pronamespace, 'usage')`;
+
+/** What a pool knows of its database. It is asked in the same write as a reset, at most once a minute. */
+export class DatabaseFacts {
+  /** Tells one running server from another, however their addresses are spelled. */
+  serverStartedAt: string | undefined;
+  /** Set if the database has dblink or postgres_fdw. Its first column is null unless a connection stays open. */
+  private disconnectSql: string | undefined;
+  private askedAt = -Infinity;
+
+  forgetServer(): void {
+    this.serverStartedAt = undefined;
+  }
+
+  /**
+   * Ends a backend's connections to other servers, which a function may have opened unseen. Resolves to false if one
+   * stays open. Undefined if there is nothing to send, as is usual.
+   */
+  disconnectRemotes(backend: Backend, mayHaveChanged: boolean): Promise<boolean> | undefined {
+    const now = performance.now();
+    if (!mayHaveChanged && now - this.askedAt < KEEP_FACTS_MS) return this.disconnect(backend);
+    return this.lookUp(backend).then(() => this.disconnect(backend) ?? true);
+  }
+
+  private disconnect(backend: Backend): Promise<boolean> | undefined {
+    if (this.disconnectSql === undefined) return undefined;
+    return command(backend, this.disconnectSql).then(
+      ([row]) => row?.[0] === null,
+      () => {
+        this.askedAt = -Infinity;
+        return false;
+      },
+    );
+  }
+
+  private async lookUp(backend: Backend): Promise<void> {
+    const rows = await command(backend, FACTS_SQL).catch(() => []);
+    if (backend.closedBy) return;
+    const found = new Map(rows.map(([name, value]) => [name, value ?? undefined]));
+    const call = (name: string): string | undefined => found.get(name) && `${found.get(name)}.${name}()`;
+    const [dblink, fdw] = [call(DBLINK_LIST), call(FDW_DISCONNECT)];
+    this.askedAt = performance.now();
+    this.serverStartedAt = found.get('started');
+    this.disconnectSql = (dblink ?? fdw) && `/* pgfan reset */ SELECT ${dblink ?? 'NULL'}, ${fdw ?? 'NULL'}`;
   }
 }

@@ -1,13 +1,14 @@
+import type { ServerConfig } from '../config/types.js';
 import { command } from '../connection/command.js';
 import type { Conninfo } from '../conninfo/conninfo.js';
-import { interruptible, type Claim } from './claim.js';
+import { interruptible, type AcquireContext } from './acquire-context.js';
+import { CircuitBreaker } from './circuit-breaker.js';
 import { LinkedList } from './linked-list.js';
-import { Outage } from './outage.js';
 import type { PooledBackend } from './pooled-backend.js';
-import type { PoolRegistry } from './registry.js';
-import { Slots, type Release } from './slots.js';
+import { PoolRegistry } from './registry.js';
+import { Semaphore, type Release } from './semaphore.js';
 
-/** Until a backend has reported max_connections. It grows, up to the second figure, only while logins hang. */
+/** The budget until a backend has reported max_connections. It grows, up to the second figure, only while logins hang. */
 const FIRST_LIMIT = 4;
 const LARGEST_GUESS = 50;
 
@@ -22,14 +23,14 @@ const RESERVED_PART = 0.2;
 
 /** One budget of backends over all the pools at one host and port. */
 export class Server {
-  /** One for each backend in use. Whoever holds one is sure to get a backend, since the others are idle. */
-  readonly slots = new Slots(FIRST_LIMIT);
-  /** What jobs and sessions take first. */
-  readonly backgroundSlots = new Slots(1);
-  /** The one backend that may be open beyond the limit; see Pool.acquireSpare. */
-  readonly spareSlot = new Slots(1);
+  /** One slot for each backend in use. Whoever holds one is sure to get a backend, since the others are idle. */
+  readonly slots = new Semaphore(FIRST_LIMIT);
+  /** Background work takes one of these too, which leaves the rest of the budget to foreground callers. */
+  readonly backgroundSlots = new Semaphore(1);
+  /** The one backend that may be open beyond the limit; see the `spare` queue of AcquireOptions. */
+  readonly spareSlot = new Semaphore(1);
   /** Backends that sessions hold or are waiting for. */
-  promisedToSessions = 0;
+  reservedForSessions = 0;
   /** Backends that the server counts: from before the login until the socket has closed. */
   open = 0;
 
@@ -37,11 +38,11 @@ export class Server {
   private reportedLimit: number | undefined;
   private guessedLimit = FIRST_LIMIT;
   private closing = 0;
-  private readonly logins = new Slots(LOGINS_AT_ONCE);
-  /** The longest unused first. */
+  private readonly logins = new Semaphore(LOGINS_AT_ONCE);
+  /** The idle backends of all its pools, the longest unused first. */
   private readonly idle = new LinkedList<PooledBackend>();
   private readonly awaitingRoom = new Set<() => void>();
-  private readonly outages = new Map<string, Outage>();
+  private readonly breakers = new Map<string, CircuitBreaker>();
 
   constructor(
     readonly address: string,
@@ -56,9 +57,9 @@ export class Server {
 
   /** Whether the latest login of any DSN that is still in use got no answer. */
   get down(): boolean {
-    const outages = [...this.outages.values()];
-    const answeredAt = Math.max(...outages.map((outage) => outage.answeredAt));
-    return outages.some((outage) => outage.failedSince(answeredAt));
+    const breakers = [...this.breakers.values()];
+    const answeredAt = Math.max(...breakers.map((breaker) => breaker.answeredAt));
+    return breakers.some((breaker) => breaker.failedSince(answeredAt));
   }
 
   configure(maxConnections: number | undefined): void {
@@ -66,17 +67,17 @@ export class Server {
     this.applyLimit();
   }
 
-  /** DSNs that share their hosts and their way of reaching them share an outage. */
-  outageOf({ hosts, tls, connectTimeoutMs }: Conninfo): Outage {
+  /** DSNs that share their hosts and their way of reaching them share a circuit breaker. */
+  circuitBreakerOf({ hosts, tls, connectTimeoutMs }: Conninfo): CircuitBreaker {
     const key = JSON.stringify([hosts, tls.mode, tls.direct, connectTimeoutMs]);
-    const outage = this.outages.get(key) ?? new Outage();
-    this.outages.set(key, outage);
-    return outage;
+    const breaker = this.breakers.get(key) ?? new CircuitBreaker();
+    this.breakers.set(key, breaker);
+    return breaker;
   }
 
   /** Waits for a turn to log in. */
-  async beginLogin(claim: Claim): Promise<Release> {
-    const release = await this.logins.acquire(claim);
+  async beginLogin(context: AcquireContext): Promise<Release> {
+    const release = await this.logins.acquire(context);
     const timer = setTimeout(() => {
       release();
       this.guessedLimit = Math.min(this.guessedLimit + 1, LARGEST_GUESS);
@@ -89,16 +90,16 @@ export class Server {
   }
 
   /** Counts one more backend, first closing an idle one if there is no room. `vacate` ends that. */
-  async occupy(claim: Claim, beyondLimit: boolean): Promise<void> {
+  async occupy(context: AcquireContext, beyondLimit: boolean): Promise<void> {
     if (beyondLimit || (this.open < this.slots.limit && this.awaitingRoom.size === 0)) {
       this.open++;
-      return this.settle();
+      return this.balance();
     }
     let grant!: () => void;
     const granted = new Promise<void>((resolve) => this.awaitingRoom.add((grant = resolve)));
-    this.settle();
+    this.balance();
     try {
-      await interruptible(claim, granted);
+      await interruptible(context, granted);
     } catch (error) {
       if (!this.awaitingRoom.delete(grant)) this.vacate();
       throw error;
@@ -107,7 +108,7 @@ export class Server {
 
   vacate(): void {
     this.open--;
-    this.settle();
+    this.balance();
   }
 
   /** A backend that is no longer usable keeps its place until its socket has closed. */
@@ -121,13 +122,13 @@ export class Server {
   }
 
   markIdle(pooled: PooledBackend): void {
-    pooled.idleLink = this.idle.push(pooled);
-    this.settle();
+    pooled.idleNode = this.idle.push(pooled);
+    this.balance();
   }
 
   markBusy(pooled: PooledBackend): void {
-    if (pooled.idleLink) this.idle.remove(pooled.idleLink);
-    pooled.idleLink = undefined;
+    if (pooled.idleNode) this.idle.remove(pooled.idleNode);
+    pooled.idleNode = undefined;
   }
 
   /** Rejects only if the backend is lost. */
@@ -143,10 +144,10 @@ export class Server {
     const limit = this.configuredLimit ?? this.reportedLimit ?? this.guessedLimit;
     this.slots.limit = limit;
     this.backgroundSlots.limit = Math.max(1, limit - Math.ceil(limit * RESERVED_PART));
-    this.settle();
+    this.balance();
   }
 
-  private settle(): void {
+  private balance(): void {
     const { limit } = this.slots;
     for (const grant of this.awaitingRoom) {
       if (this.open >= limit) break;
@@ -156,6 +157,44 @@ export class Server {
     }
     while (this.idle.first && this.open - this.closing + this.awaitingRoom.size > limit) {
       void this.idle.first.backend.close();
+    }
+  }
+}
+
+function addressOf({ host, port }: { host: string; port: number }): string {
+  return `${host.toLowerCase()}:${port}`;
+}
+
+/** The budget of every server in use. */
+export class Servers {
+  readonly registry = new PoolRegistry();
+  private readonly byAddress = new Map<string, Server>();
+  private limits = new Map<string, number>();
+
+  get all(): Server[] {
+    return [...this.byAddress.values()];
+  }
+
+  configure(servers: ServerConfig[]): void {
+    this.limits = new Map(servers.map((server) => [addressOf(server), server.maxConnections]));
+    for (const server of this.all) server.configure(this.limits.get(server.address));
+  }
+
+  /** A DSN with several hosts counts against its first. */
+  of(conninfo: Conninfo): Server {
+    const address = addressOf(conninfo.hosts[0]!);
+    let server = this.byAddress.get(address);
+    if (!server) {
+      server = new Server(address, this.registry);
+      server.configure(this.limits.get(address));
+      this.byAddress.set(address, server);
+    }
+    return server;
+  }
+
+  forgetAllBut(used: Set<Server>): void {
+    for (const server of this.all) {
+      if (!used.has(server) && server.open === 0) this.byAddress.delete(server.address);
     }
   }
 }

@@ -13,7 +13,7 @@ export interface LoginSettings {
   readonly signature: string;
 }
 
-export interface DialOptions {
+export interface LoginOptions {
   loginSettings?: LoginSettings;
   conninfo: Conninfo;
   /** The connection has `pooler: transaction`. */
@@ -26,7 +26,7 @@ export interface DialOptions {
   onNotice?: BodyListener;
 }
 
-export interface Startup {
+export interface StartedBackend {
   backend: Backend;
   /** The value that `OPTIONS_DIGEST` has on the server if every option arrived. Undefined if not all were sent. */
   digest: string | undefined;
@@ -42,17 +42,17 @@ export const CONNECTION_CHECK = ['client_connection_check_interval', '1000'] as 
 export const EXACT_FLOATS = ['extra_float_digits', '1'] as const;
 
 /** What a login sends as `options`, from the most to the least. */
-type Level = 'all' | 'withoutConnectionCheck' | 'dsnOnly' | 'none';
+type OptionsLevel = 'all' | 'withoutConnectionCheck' | 'dsnOnly' | 'none';
 
 /** The level that worked where a higher one was refused, so that a server logs one refusal and not one for each login. */
-const acceptedLevels = new Map<string, Level>();
+const acceptedLevels = new Map<string, OptionsLevel>();
 const MAX_ACCEPTED_LEVELS = 10_000;
 
 /** `parameters` are further startup parameters. */
 export async function startUp(
-  options: DialOptions,
+  options: LoginOptions,
   parameters: Record<string, string> = {},
-): Promise<Startup> {
+): Promise<StartedBackend> {
   const { conninfo, behindPooler } = options;
   const key = JSON.stringify([conninfo.hosts, conninfo.options, behindPooler]);
   const first = acceptedLevels.get(key) ?? (behindPooler && !conninfo.options ? 'none' : 'all');
@@ -73,10 +73,10 @@ export async function startUp(
 }
 
 async function startUpAt(
-  level: Level,
-  options: DialOptions,
+  level: OptionsLevel,
+  options: LoginOptions,
   startup: Record<string, string>,
-): Promise<Startup> {
+): Promise<StartedBackend> {
   const { conninfo } = options;
   const switches = switchesAt(level, options);
   const isWhole = level === 'all' || level === 'withoutConnectionCheck';
@@ -95,7 +95,7 @@ async function startUpAt(
 }
 
 /** DISCARD ALL returns to the startup options, so what pgfan needs of a backend costs nothing for each query. */
-function switchesAt(level: Level, options: DialOptions): string[] {
+function switchesAt(level: OptionsLevel, options: LoginOptions): string[] {
   const { conninfo, behindPooler, messageLevel, loginSettings } = options;
   const ofDsn = conninfo.options ? [conninfo.options] : [];
   if (level === 'none') return [];
@@ -116,7 +116,11 @@ function switchOf([name, value]: readonly [string, string]): string {
 }
 
 /** The level to try after `error`, if the error is about the options and leaving some out can help. */
-function levelAfter(level: Level, error: SqlError, { options = '' }: Conninfo): Level | undefined {
+function levelAfter(
+  level: OptionsLevel,
+  error: SqlError,
+  { options = '' }: Conninfo,
+): OptionsLevel | undefined {
   const isFromServer = error.fields.severity !== undefined;
   if (!isFromServer || level === 'none') return undefined;
   if (level === 'all' && error.message.includes(CONNECTION_CHECK[0])) return 'withoutConnectionCheck';

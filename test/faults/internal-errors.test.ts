@@ -1,10 +1,10 @@
 // A bug in pgfan is simulated by making one of its own methods throw.
 import { afterEach, expect, test, vi } from 'vitest';
-import { NoticeRing } from '../../src/gateway/jobs/notice-ring.js';
+import { JobNotices } from '../../src/gateway/jobs/job-notices.js';
 import { CollectedOutput, CollectedResult } from '../../src/gateway/output/collected.js';
 import { EventStream } from '../../src/gateway/output/event-stream.js';
-import { Flow } from '../../src/gateway/run/flow.js';
-import { Pin } from '../../src/gateway/sessions/pin.js';
+import { FlowControl } from '../../src/gateway/run/result-router.js';
+import { SessionBackend } from '../../src/gateway/sessions/session-backend.js';
 import { eventually, serveDatabase } from '../support/service.js';
 import { nothingHeld } from './support.js';
 
@@ -22,7 +22,12 @@ function breakOnce(prototype: any, method: string) {
 
 test.each([
   ['settling the output', CollectedResult.prototype, 'settle', { status: 'ok' }],
-  ['ending the execution', Flow.prototype, 'end', { status: 'unknown', safeToRetry: false, error: internal }],
+  [
+    'ending the execution',
+    FlowControl.prototype,
+    'end',
+    { status: 'unknown', safeToRetry: false, error: internal },
+  ],
   [
     'writing the result',
     CollectedResult.prototype,
@@ -62,7 +67,7 @@ test.each([
   const pgfan = await start();
   breakOnce(CollectedOutput.prototype, method);
   expect(await pgfan.query({ sql: 'select 1', ...more })).toMatchObject({ status: 'partial' });
-  expect(pgfan.service.gateway.dispatcher.spoolSpace.used).toBe(0);
+  expect(pgfan.service.gateway.dispatcher.reduceDisk.used).toBe(0);
   await nothingHeld(pgfan);
 });
 
@@ -77,7 +82,7 @@ test('a fan-out that cannot begin keeps no place in the queues', async () => {
 
 test('a deadline still ends a fan-out when the cancel throws', async () => {
   const pgfan = await start();
-  breakOnce(Flow.prototype, 'beginCancel');
+  breakOnce(FlowControl.prototype, 'beginCancel');
   expect(await pgfan.run('select pg_sleep(60)', { timeoutMs: 500 })).toMatchObject({ status: 'timeout' });
   await nothingHeld(pgfan);
 });
@@ -96,7 +101,7 @@ test('an observer that throws is logged, and the others are still told', async (
 
 test('a job whose results cannot be kept still ends, with its statuses', async () => {
   const pgfan = await start();
-  breakOnce(NoticeRing.prototype, 'finish');
+  breakOnce(JobNotices.prototype, 'finish');
   const { id } = (await pgfan.call('POST', '/v1/jobs', { targets: 'db', sql: INSERT })).body;
   await eventually(async () =>
     expect((await pgfan.call('GET', `/v1/jobs/${id}`)).body).toMatchObject({
@@ -109,8 +114,8 @@ test('a job whose results cannot be kept still ends, with its statuses', async (
 
 test('a session whose expiry throws does not stop the process or its shutdown', async () => {
   const pgfan = await start();
-  const release = Pin.prototype.release;
-  vi.spyOn(Pin.prototype, 'release').mockImplementationOnce(async function (this: Pin) {
+  const release = SessionBackend.prototype.close;
+  vi.spyOn(SessionBackend.prototype, 'close').mockImplementationOnce(async function (this: SessionBackend) {
     await release.call(this);
     throw new Error('a bug');
   });

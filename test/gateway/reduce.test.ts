@@ -3,7 +3,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import fc from 'fast-check';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { Spool, SpoolSpace } from '../../src/gateway/reduce/spool.js';
+import { RowFile, DiskBudget } from '../../src/gateway/phases/row-file.js';
 import { BUILTIN_TYPES } from '../../src/values/builtin-types.js';
 import { apiAt } from '../support/api.js';
 import { testExamples } from '../support/doc-examples.js';
@@ -233,7 +233,7 @@ describe('deadlines and hang-ups', () => {
     eventually(async () => {
       const busy = `select from pg_stat_activity where datname = $1 and state <> 'idle'`;
       expect(await db.query(busy, [other.name])).toEqual([]);
-      expect(api.service.gateway.dispatcher.spoolSpace.used).toBe(0);
+      expect(api.service.gateway.dispatcher.reduceDisk.used).toBe(0);
     });
 
   test('timeoutMs covers the reduce', async () => {
@@ -343,7 +343,7 @@ describe('many rows', () => {
       connections: [{ name: 'hub', dsn: db.dsn }],
       limits: { reduceBytes: 3_000_000 },
     });
-    const { spoolSpace } = own.service.gateway.dispatcher;
+    const { reduceDisk } = own.service.gateway.dispatcher;
     const failure = async (rows: number) =>
       (await own.query(body(large(rows), SUM, { targets: 'hub', ...partial }))).reduced.error;
     expect(await failure(1e9)).toMatchObject({ code: '54000' });
@@ -351,19 +351,19 @@ describe('many rows', () => {
     useTmpdir(join(tmpdir(), 'pgfan-test-absent'));
     expect(await failure(2000)).toMatchObject({ code: '58030', message: expect.stringContaining('ENOENT') });
     expect(await failure(1)).toBeUndefined();
-    expect(spoolSpace.used).toBe(0);
+    expect(reduceDisk.used).toBe(0);
   });
 
   test('targets wait while the disk is behind', async () => {
-    const spool = new Spool(new SpoolSpace(Infinity));
-    onTestFinished(() => spool.close());
+    const file = new RowFile(new DiskBudget(Infinity));
+    onTestFinished(() => file.close());
     const producer = { target: { name: 't' }, pause: vi.fn(), resume: vi.fn(), overflow: vi.fn() };
-    const append = () => spool.append([Buffer.alloc(2 * 1024 * 1024)], producer);
+    const append = () => file.append([Buffer.alloc(2 * 1024 * 1024)], producer);
     append();
     expect(producer.pause).not.toHaveBeenCalled();
     append();
     expect(producer.pause).toHaveBeenCalled();
-    await spool.settled();
+    await file.settled();
     expect(producer.resume).toHaveBeenCalled();
   });
 });

@@ -124,7 +124,7 @@ test('opening is all or nothing', async () => {
     expect(await api.run('select 1', { targets: 'a' })).toMatchObject({ status: 'ok' });
   }
   expect(await api.metric('pgfan_sessions')).toBe(1);
-  expect(api.service.gateway.servers.all[0]!.promisedToSessions).toBe(1);
+  expect(api.service.gateway.servers.all[0]!.reservedForSessions).toBe(1);
 });
 
 test('a caller that hangs up while opening holds nothing', async () => {

@@ -3,7 +3,7 @@ import { nothingHeld, notSent, proxyTo } from '../faults/support.js';
 import { servePooler } from '../support/pooler.js';
 import { createDatabase } from '../support/postgres.js';
 import { eventually, serve } from '../support/service.js';
-import { newClaim } from '../../src/pool/claim.js';
+import { newAcquireContext } from '../../src/pool/acquire-context.js';
 import { SqlError } from '../../src/errors.js';
 import { Target } from '../../src/gateway/targets/target.js';
 
@@ -46,11 +46,11 @@ test('closing a pool ends a login that no caller waits for', async () => {
 test("a client's cancel during a login is no answer from the server", async () => {
   const { proxy, pgfan, untilDown } = await behindProxy({ connectTimeoutMs: 700 });
   const { pool } = pgfan.service.gateway.fleet.targets[0]!;
-  const claim = newClaim({});
-  const canceled = pool.acquire(claim).catch((error) => error.code);
+  const context = newAcquireContext({});
+  const canceled = pool.acquire(context).catch((error) => error.code);
   const waiting = pgfan.run('select 1');
   await eventually(() => expect(proxy.totalConnections).toBe(2));
-  claim.interrupt.trigger(new SqlError('57014', 'canceling statement due to user request'));
+  context.interrupt.trigger(new SqlError('57014', 'canceling statement due to user request'));
   expect(await canceled).toBe('57014');
   expect(await waiting).toMatchObject(notSent('08001'));
   await untilDown(1);
@@ -83,11 +83,11 @@ test("the gauges count pools that are no target's, as a passthrough user's are",
     servers,
     limits: config.limits,
   });
-  const lease = await pool.acquire(newClaim({}));
-  const next = pool.acquire(newClaim({}));
+  const lease = await pool.acquire(newAcquireContext({}));
+  const next = pool.acquire(newAcquireContext({}));
   expect(await pgfan.metric('pgfan_pool_waiting')).toBe(1);
-  lease.putBack();
-  (await next).putBack();
+  lease.release({ reset: 'skip' });
+  (await next).release({ reset: 'skip' });
   expect(await pgfan.metric('pgfan_pool_idle_backends')).toBe(1);
   await pool.close();
   expect(await pgfan.metric('pgfan_pool_idle_backends')).toBe(0);

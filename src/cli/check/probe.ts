@@ -5,7 +5,7 @@ import { command } from '../../connection/command.js';
 import { connect } from '../../connection/connect.js';
 import type { Conninfo } from '../../conninfo/conninfo.js';
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
-import { dial, withDsnSettings } from '../../pool/dial.js';
+import { logInAndCheck, withDsnSettings } from '../../pool/login-check.js';
 
 const MAX_MESSAGE_BYTES = 16 * 1024 * 1024;
 
@@ -46,7 +46,12 @@ export async function probe({
     const limits = { timeoutMs, maxMessageBytes: MAX_MESSAGE_BYTES };
     const login =
       pooler &&
-      (await dial({ conninfo, behindPooler: pooler === 'transaction', messageLevel: 'error', ...limits }));
+      (await logInAndCheck({
+        conninfo,
+        behindPooler: pooler === 'transaction',
+        messageLevel: 'error',
+        ...limits,
+      }));
     backend = login ? login.backend : await connect(conninfo, limits);
     const loggedInAt = performance.now();
     const late = new SqlError(SqlState.queryCanceled, `a query timed out after ${timeoutMs} ms`);

@@ -1,18 +1,18 @@
 import { Refusal } from '../../errors.js';
-import type { Order } from '../dispatcher.js';
+import type { Submission } from '../dispatcher.js';
 import type { FanOut } from '../fan-out.js';
-import type { FanOutStatus, Progress } from '../outcome.js';
+import type { FanOutStatus, TargetProgress } from '../outcome.js';
 import type { CollectedOutput, NoticeListener } from '../output/collected.js';
-import { byteLengthOf, toChunks, type JsonParts } from '../output/json-parts.js';
+import { byteLengthOf, toChunks, type JsonParts } from '../output/json.js';
 import type { TargetRun } from '../run/target-run.js';
-import { Wakeup, waitUntil, type Patience } from '../wait-set.js';
-import { NoticeRing, ownCopy, type NoticePage } from './notice-ring.js';
+import { Wakeup, waitUntil, type WaitLimit } from '../wait-set.js';
+import { JobNotices, ownCopy, type NoticePage } from './job-notices.js';
 
 export type JobStatus = FanOutStatus | 'queued' | 'running' | 'canceled';
 
 interface JobTarget {
   target: string;
-  status: Progress;
+  status: TargetProgress;
   safeToRetry?: boolean;
 }
 
@@ -41,13 +41,13 @@ const TARGET_BYTES = 96;
 /** Larger results already sit in large chunks, and copying them would hold up the event loop. */
 const WORTH_COMPACTING_BYTES = 16 * 1024 * 1024;
 
-interface Running {
+interface RunningJob {
   kind: 'running';
   fanOut: FanOut;
   output: CollectedOutput;
 }
 
-interface Finished {
+interface FinishedJob {
   kind: 'finished';
   status: JobStatus;
   durationMs: number;
@@ -60,25 +60,25 @@ interface Finished {
 /** A fan-out whose results are kept for whoever asks later. */
 export class Job {
   readonly id: string;
-  /** Fires when it finishes, is deleted or is evicted, and for nothing less. */
+  /** Fires when the job finishes, is deleted or is evicted, and for nothing less. */
   readonly ended = new Wakeup();
-  /** Resolves once it has finished. */
+  /** Resolves once the job has finished. */
   readonly done: Promise<void>;
   /** The ids of its retries, by the targets they were asked for. */
   retries: Map<string, string> | undefined;
   deleted = false;
-  /** What a finished job's results and notices take. */
+  /** The bytes that a finished job's results and notices take. */
   resultBytes = 0;
 
   private readonly createdAt = Date.now();
   private readonly gotResult = new Wakeup();
   private readonly gotNotice = new Wakeup();
-  private notices: NoticeRing | undefined = new NoticeRing();
-  private state: Running | Finished;
+  private notices: JobNotices | undefined = new JobNotices();
+  private state: RunningJob | FinishedJob;
 
   constructor(
-    readonly order: Order,
-    start: (onNotice: NoticeListener) => Pick<Running, 'fanOut' | 'output'>,
+    readonly submission: Submission,
+    start: (onNotice: NoticeListener) => Pick<RunningJob, 'fanOut' | 'output'>,
   ) {
     const { fanOut, output } = start((target, bytes, from, to, severity, verbosity) => {
       this.notices!.add(target, bytes, from, to, severity, verbosity);
@@ -109,9 +109,9 @@ export class Job {
     return this.state.kind === 'finished' ? this.state.targets : this.state.fanOut.runs.map(toJobTarget);
   }
 
-  /** What it takes without its results. */
+  /** The bytes that the job takes without its results. */
   get recordBytes(): number {
-    return JOB_BYTES + (this.order.requestBytes ?? 0) + this.targets.length * TARGET_BYTES;
+    return JOB_BYTES + (this.submission.requestBytes ?? 0) + this.targets.length * TARGET_BYTES;
   }
 
   view(): JobView {
@@ -119,7 +119,7 @@ export class Job {
     return {
       id,
       status,
-      label: this.order.request.label,
+      label: this.submission.request.label,
       createdAt: new Date(this.createdAt).toISOString(),
       durationMs: state.kind === 'finished' ? state.durationMs : undefined,
       resultsEvicted: this.resultsEvicted || undefined,
@@ -133,10 +133,10 @@ export class Job {
     return this.done;
   }
 
-  async results(after: number, patience: Patience): Promise<ResultPage> {
+  async results(after: number, limit: WaitLimit): Promise<ResultPage> {
     const hasMore = (): boolean =>
       this.state.kind === 'finished' || this.state.fanOut.waitSet.finished.length > after;
-    await waitUntil(hasMore, this.gotResult, patience);
+    await waitUntil(hasMore, this.gotResult, limit);
     const { state, status } = this;
     const results = state.kind === 'running' ? resultsOf(state, after) : state.results?.slice(after);
     if (!results) throw this.evicted();
@@ -148,13 +148,13 @@ export class Job {
     };
   }
 
-  async noticesAfter(after: number, patience: Patience): Promise<NoticePage> {
-    await waitUntil(() => this.finished || this.notices!.next > after, this.gotNotice, patience);
+  async noticesAfter(after: number, limit: WaitLimit): Promise<NoticePage> {
+    await waitUntil(() => this.finished || this.notices!.next > after, this.gotNotice, limit);
     if (!this.notices) throw this.evicted();
     return this.notices.read(after);
   }
 
-  /** Its targets' statuses stay, since they tell what committed. */
+  /** The targets' statuses stay, since they tell what committed. */
   evictResults(): void {
     if (this.state.kind === 'finished') this.state = { ...this.state, results: undefined, extras: [] };
     this.notices = undefined;
@@ -170,10 +170,10 @@ export class Job {
   }
 
   private finish(): void {
-    const running = this.state as Running;
+    const running = this.state as RunningJob;
     const { fanOut, output } = running;
     const canceled = fanOut.stopped?.status === 'canceled' && fanOut.status !== 'ok';
-    const finished: Finished = {
+    const finished: FinishedJob = {
       kind: 'finished',
       status: canceled ? 'canceled' : fanOut.status,
       durationMs: fanOut.durationMs!,
@@ -199,7 +199,7 @@ export class Job {
   }
 }
 
-function resultsOf({ fanOut, output }: Running, after: number): JsonParts[] {
+function resultsOf({ fanOut, output }: RunningJob, after: number): JsonParts[] {
   return fanOut.waitSet.finished.slice(after).map(({ index }) => output.results[index]!.json);
 }
 
@@ -209,7 +209,7 @@ function toJobTarget({ target, status, outcome }: TargetRun): JobTarget {
   return { target: target.name, status, safeToRetry: verdict.safeToRetry };
 }
 
-/** All in one block of their own, so that what is counted is what is held. */
+/** Copies the results into one block of their own, so that what is counted is what is held. */
 function compact(results: JsonParts[]): JsonParts[] {
   const block = ownCopy(toChunks(results.flat()));
   let at = 0;

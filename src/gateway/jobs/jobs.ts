@@ -1,15 +1,18 @@
+import { createHash } from 'node:crypto';
 import type { JobsConfig } from '../../config/types.js';
 import { Refusal } from '../../errors.js';
+import { ExactNumber } from '../../values/json-text.js';
 import type { Caller } from '../caller.js';
-import type { Dispatcher, Order } from '../dispatcher.js';
-import type { CollectedOutput, NoticeListener } from '../output/collected.js';
-import type { Selectors } from '../targets/selection.js';
-import { Tombstones } from '../tombstones.js';
-import { waitFor, type Patience } from '../wait-set.js';
-import { IdempotencyKeys } from './idempotency.js';
+import type { Dispatcher, Submission } from '../dispatcher.js';
+import { Tombstones } from '../ids.js';
+import type { AnswerBudget } from '../output/answer-budget.js';
+import { CollectedOutput } from '../output/collected.js';
+import { selectTargets } from '../plan/target-plan.js';
+import { TargetIndex, type Selectors } from '../targets/selection.js';
+import type { Target } from '../targets/target.js';
+import { waitFor, type WaitLimit } from '../wait-set.js';
 import { Job } from './job.js';
 import { Retention, type EvictionCause } from './retention.js';
-import { retryOf } from './retry.js';
 
 export interface WaitResult {
   done: string[];
@@ -27,11 +30,11 @@ export class Jobs {
   constructor(
     settings: JobsConfig,
     private readonly dispatcher: Dispatcher,
-    private readonly collector: (order: Order, onNotice: NoticeListener) => CollectedOutput,
+    private readonly newBudget: () => AnswerBudget,
   ) {
     this.retention = new Retention(settings, (job, cause) => {
       this.forget(job);
-      this.evicted.add(job.id, job.order.caller.name, cause);
+      this.evicted.add(job.id, job.submission.caller.name, cause);
     });
   }
 
@@ -39,15 +42,15 @@ export class Jobs {
     return this.byId.size;
   }
 
-  submit(order: Order, idempotencyKey?: string): Job {
+  submit(submission: Submission, idempotencyKey?: string): Job {
     return idempotencyKey === undefined
-      ? this.start(order)
-      : this.keys.once(order, idempotencyKey, () => this.start(order));
+      ? this.start(submission)
+      : this.keys.once(submission, idempotencyKey, () => this.start(submission));
   }
 
   /** The newest first. */
   list(caller: Caller): Job[] {
-    return [...this.byId.values()].filter((job) => job.order.caller.name === caller.name).reverse();
+    return [...this.byId.values()].filter((job) => job.submission.caller.name === caller.name).reverse();
   }
 
   get(caller: Caller, id: string): Job {
@@ -69,15 +72,15 @@ export class Jobs {
 
   retry(caller: Caller, id: string, targets: Selectors | undefined): Job {
     const job = this.get(caller, id);
-    const { key, order } = retryOf(job, caller, targets);
+    const { key, submission } = retryOf(job, caller, targets);
     const earlier = job.retries?.get(key);
     if (earlier) return this.get(caller, earlier);
-    const retry = this.start(order);
+    const retry = this.start(submission);
     (job.retries ??= new Map()).set(key, retry.id);
     return retry;
   }
 
-  async wait(caller: Caller, ids: string[], mode: 'any' | 'all', patience: Patience): Promise<WaitResult> {
+  async wait(caller: Caller, ids: string[], mode: 'any' | 'all', limit: WaitLimit): Promise<WaitResult> {
     const jobs = [...new Set(ids)].map((id) => ({ id, job: this.find(caller, id) }));
     const tally = (): WaitResult => {
       const result: WaitResult = { done: [], pending: [], gone: [] };
@@ -95,19 +98,19 @@ export class Jobs {
         job!.ended.listen(() => (mode === 'any' || job!.deleted || --left === 0) && wake()),
       );
       return () => stops.forEach((stop) => stop());
-    }, patience);
+    }, limit);
     return tally();
   }
 
   private find(caller: Caller, id: string): Job | undefined {
     const job = this.byId.get(id);
-    return job?.order.caller.name === caller.name ? job : undefined;
+    return job?.submission.caller.name === caller.name ? job : undefined;
   }
 
-  private start(order: Order): Job {
-    const job = new Job(order, (onNotice) => {
-      const output = this.collector(order, onNotice);
-      return { output, fanOut: this.dispatcher.start(order, output, true) };
+  private start(submission: Submission): Job {
+    const job = new Job(submission, (onNotice) => {
+      const output = new CollectedOutput(submission.request, this.newBudget(), onNotice);
+      return { output, fanOut: this.dispatcher.start(submission, output, true) };
     });
     this.byId.set(job.id, job);
     // Only a finished job is retained, and so only a finished one can be evicted.
@@ -124,4 +127,81 @@ export class Jobs {
     this.keys.forget(job);
     job.ended.fire();
   }
+}
+
+/** Which job each caller's Idempotency-Key made. A key lasts as long as its job. */
+class IdempotencyKeys {
+  private readonly byKey = new Map<string, { job: Job; fingerprint: string }>();
+  private readonly keyOf = new Map<Job, string>();
+
+  /** No await lies between the lookup and the record, so simultaneous repeats cannot both start. */
+  once(submission: Submission, key: string, start: () => Job): Job {
+    const scopedKey = JSON.stringify([submission.caller.name, key]);
+    const fingerprint = createHash('sha256').update(canonical(submission.request)).digest('base64');
+    const known = this.byKey.get(scopedKey);
+    if (known?.fingerprint === fingerprint) return known.job;
+    if (known) {
+      throw new Refusal(
+        'idempotency_mismatch',
+        `this Idempotency-Key made job ${known.job.id} from a different body`,
+      );
+    }
+    const job = start();
+    this.byKey.set(scopedKey, { job, fingerprint });
+    this.keyOf.set(job, scopedKey);
+    return job;
+  }
+
+  forget(job: Job): void {
+    this.byKey.delete(this.keyOf.get(job) ?? '');
+    this.keyOf.delete(job);
+  }
+}
+
+/** The same text for bodies that differ only in spacing and in the order of keys. */
+function canonical(value: unknown): string {
+  if (value instanceof ExactNumber) return value.text;
+  if (Array.isArray(value)) return `[${value.map(canonical).join()}]`;
+  if (typeof value !== 'object' || value === null)
+    return typeof value === 'bigint' ? `${value}` : JSON.stringify(value);
+  const members = Object.entries(value).map(([key, member]) => `${JSON.stringify(key)}:${canonical(member)}`);
+  return `{${members.sort().join()}}`;
+}
+
+/** The submission for a job's retry, and a key that is the same whenever the same retry is asked for. */
+function retryOf(
+  job: Job,
+  caller: Caller,
+  selectors: Selectors | undefined,
+): { key: string; submission: Submission } {
+  if (!job.finished)
+    throw new Refusal('job_running', 'the job has not finished: wait for it, or cancel it first');
+  const wanted = job.targets.filter(({ safeToRetry }) => selectors !== undefined || safeToRetry);
+  if (wanted.length === 0) {
+    throw new Refusal(
+      'nothing_to_retry',
+      'no target of the job is safeToRetry; name others in "targets" to run them anyway',
+    );
+  }
+
+  const { request, requestBytes } = job.submission;
+  const choose = (index: TargetIndex): Target[] => {
+    const targets = wanted.flatMap(({ target: name }) => {
+      const target = index.find(name);
+      if (target) return [target];
+      // The name may have stood in for a `discover` list that has loaded since.
+      const isList = index.all.some(({ config }) => config.name === name);
+      if (isList) return selectTargets(request, index).filter(({ config }) => config.name === name);
+      return selectors === undefined ? [index.named(name, 'the retry')] : [];
+    });
+    if (targets.length === 0)
+      throw new Refusal('unknown_target', "none of the job's targets exists any more");
+    return selectors === undefined ? targets : new TargetIndex(targets).select(selectors, 'targets');
+  };
+  const originalTargets = job.submission.originalTargets ?? job.targets.map(({ target }) => target);
+  const asked = selectors === undefined ? '' : JSON.stringify([...new Set([selectors].flat())].sort());
+  return {
+    key: createHash('sha256').update(asked).digest('base64'),
+    submission: { caller, request, requestBytes, choose, originalTargets },
+  };
 }

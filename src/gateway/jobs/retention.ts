@@ -1,12 +1,12 @@
 import type { JobsConfig } from '../../config/types.js';
-import { LinkedList, type Link } from '../../pool/linked-list.js';
+import { LinkedList, type ListNode } from '../../pool/linked-list.js';
 import type { Job } from './job.js';
 
-interface Kept {
+interface RetainedJob {
   job: Job;
   expiresAt: number;
-  inAll?: Link<Kept>;
-  inWithResults?: Link<Kept>;
+  inAll?: ListNode<RetainedJob>;
+  inWithResults?: ListNode<RetainedJob>;
 }
 
 export type EvictionCause = 'jobs.keepMs' | 'jobs.keepBytes';
@@ -18,10 +18,10 @@ const RECORD_SHARE = 0.5;
 export class Retention {
   bytes = 0;
   private recordBytes = 0;
-  private readonly kept = new Map<Job, Kept>();
+  private readonly kept = new Map<Job, RetainedJob>();
   /** Both in finishing order. */
-  private readonly all = new LinkedList<Kept>();
-  private readonly withResults = new LinkedList<Kept>();
+  private readonly all = new LinkedList<RetainedJob>();
+  private readonly withResults = new LinkedList<RetainedJob>();
   private timer: NodeJS.Timeout | undefined;
 
   constructor(
@@ -35,7 +35,7 @@ export class Retention {
     if (job.recordBytes + job.resultBytes > keepBytes) job.evictResults();
     if (job.recordBytes > keepBytes) return this.evict(job, 'jobs.keepBytes');
 
-    const kept: Kept = { job, expiresAt: performance.now() + keepMs };
+    const kept: RetainedJob = { job, expiresAt: performance.now() + keepMs };
     kept.inAll = this.all.push(kept);
     if (!job.resultsEvicted) kept.inWithResults = this.withResults.push(kept);
     this.kept.set(job, kept);
@@ -69,7 +69,7 @@ export class Retention {
     this.evict(job, cause);
   }
 
-  private dropResults(kept: Kept): void {
+  private dropResults(kept: RetainedJob): void {
     if (!kept.inWithResults) return;
     this.withResults.remove(kept.inWithResults);
     kept.inWithResults = undefined;

@@ -1,12 +1,7 @@
+// The bounds on what answers hold in memory: all answers together, each answer, and each target's share of one.
 import { SqlError, SqlState } from '../../errors.js';
-import type { Severity } from '../../wire/notice-fields.js';
-import { SHARE_BY_SEVERITY } from './notice-allowance.js';
-
-export interface RowHolder {
-  readonly rowBytes: number;
-  /** Must give back all its row bytes and leave the budget. */
-  overflow(error: SqlError): void;
-}
+import { SEVERITY_NAMES, type Severity } from '../../wire/notice-fields.js';
+import type { RowProducer } from './output.js';
 
 /** Notices may take this much of an answer, so that they cannot crowd out its rows. */
 const NOTICE_SHARE = 0.5;
@@ -34,7 +29,7 @@ export class AnswerMemory {
 
 /** The bytes that one answer holds. Past a limit the largest unfinished result fails, not the latest to grow. */
 export class AnswerBudget {
-  readonly unfinished = new Set<RowHolder>();
+  readonly unfinished = new Set<BudgetShare>();
   used = 0;
   private noticeBytes = 0;
   private closed = false;
@@ -90,8 +85,67 @@ export class AnswerBudget {
   }
 }
 
-function largestOf(holders: Iterable<RowHolder>): RowHolder | undefined {
-  let largest: RowHolder | undefined;
-  for (const holder of holders) if (holder.rowBytes > (largest?.rowBytes ?? 0)) largest = holder;
+function largestOf(shares: Iterable<BudgetShare>): BudgetShare | undefined {
+  let largest: BudgetShare | undefined;
+  for (const share of shares) if (share.rowBytes > (largest?.rowBytes ?? 0)) largest = share;
   return largest;
 }
+
+/** One target's part of an answer's budget. */
+export class BudgetShare {
+  rowBytes = 0;
+  private givenBack = false;
+
+  /** `onOverflow` lets go of the rows that were counted here. */
+  constructor(
+    private readonly budget: AnswerBudget,
+    private readonly producer: RowProducer,
+    private readonly onOverflow?: () => void,
+  ) {
+    budget.unfinished.add(this);
+  }
+
+  charge(bytes: number): void {
+    if (this.givenBack) return;
+    this.rowBytes += bytes;
+    this.budget.addRows(bytes);
+  }
+
+  /** Makes the share's rows final, so that no overflow takes them. */
+  settle(): void {
+    this.budget.unfinished.delete(this);
+  }
+
+  giveBack(): void {
+    this.charge(-this.rowBytes);
+    this.givenBack = true;
+    this.settle();
+  }
+
+  overflow(error: SqlError): void {
+    this.giveBack();
+    this.onOverflow?.();
+    this.producer.overflow(error);
+  }
+}
+
+/** Lets through the first `max` notices of each severity, so that chatter never hides a warning. */
+export class NoticeAllowance {
+  omitted = 0;
+  private admitted: number[] | undefined;
+
+  constructor(private readonly max: number) {}
+
+  admit(severity: Severity, hasRoom: boolean): boolean {
+    const admitted = (this.admitted ??= SEVERITY_NAMES.map(() => 0));
+    if (!hasRoom || admitted[severity]! >= this.max) {
+      this.omitted++;
+      return false;
+    }
+    admitted[severity]!++;
+    return true;
+  }
+}
+
+/** How much of a buffer may be full when a notice of each severity still gets in: the least severe go first. */
+export const SHARE_BY_SEVERITY = [0.25, 0.5, 0.75, 0.75, 1] as const;

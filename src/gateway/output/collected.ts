@@ -6,19 +6,25 @@ import type { Column, RowEncoder } from '../../values/row-encoder.js';
 import type { Severity } from '../../wire/notice-fields.js';
 import { hasResults, type Outcome } from '../outcome.js';
 import { valueFormatOf, type QueryRequest } from '../request.js';
-import type { AnswerBudget } from './answer-budget.js';
-import { HeldShare } from './held-share.js';
-import { pushArray, type JsonParts } from './json-parts.js';
-import { Layouts } from './layouts.js';
-import { NoticeAllowance } from './notice-allowance.js';
-import type { AnswerOutput, Completion, Coverage, Group, Producer, TargetOutput } from './output.js';
+import { BudgetShare, NoticeAllowance, type AnswerBudget } from './answer-budget.js';
 import {
   closingFields,
   completionFields,
   coverageFields,
   lastCompletion,
+  Layouts,
+  pushArray,
   statusFields,
-} from './result-json.js';
+  type JsonParts,
+} from './json.js';
+import type {
+  AnswerOutput,
+  ComparisonGroup,
+  Completion,
+  Coverage,
+  RowProducer,
+  TargetOutput,
+} from './output.js';
 
 const DEFAULT_MAX_NOTICES = 100;
 const COMMA = 0x2c;
@@ -63,13 +69,13 @@ export class CollectedOutput implements AnswerOutput {
     this.targetOptions = { withoutRows: request.reduce !== undefined };
   }
 
-  open(producer: Producer): CollectedResult {
+  open(producer: RowProducer): CollectedResult {
     const result = new CollectedResult(producer, this, this.targetOptions);
     this.results.push(result);
     return result;
   }
 
-  openReduced(producer: Producer, coverage: Coverage): TargetOutput {
+  openReduced(producer: RowProducer, coverage: Coverage): TargetOutput {
     const onFinish = (json: JsonParts): void => {
       this.extras.push(',"reduced":');
       for (const part of json) this.extras.push(part);
@@ -77,7 +83,7 @@ export class CollectedOutput implements AnswerOutput {
     return new CollectedResult(producer, this, { lead: coverageFields(coverage), onFinish });
   }
 
-  groups(groups: Group[]): void {
+  groups(groups: ComparisonGroup[]): void {
     this.extras.push(`,"groups":${JSON.stringify(groups)}`);
   }
 }
@@ -87,7 +93,7 @@ export class CollectedResult implements TargetOutput {
   /** The whole result, once it has finished. */
   json: JsonParts = [];
 
-  private readonly share: HeldShare;
+  private readonly share: BudgetShare;
   private readonly allowance: NoticeAllowance;
   private statements: StatementResult[] = [];
   private currentColumns = '[]';
@@ -96,11 +102,11 @@ export class CollectedResult implements TargetOutput {
   private notices: ByteWriter | undefined;
 
   constructor(
-    private readonly producer: Producer,
+    private readonly producer: RowProducer,
     private readonly answer: CollectedOutput,
     private readonly options: ResultOptions,
   ) {
-    this.share = new HeldShare(answer.budget, producer, () => this.dropRows());
+    this.share = new BudgetShare(answer.budget, producer, () => this.dropRows());
     this.allowance = new NoticeAllowance(answer.maxNotices);
   }
 

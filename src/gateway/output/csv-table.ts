@@ -7,24 +7,23 @@ import type { LineEncoder } from '../../values/delimited.js';
 import type { Column } from '../../values/row-encoder.js';
 import type { Outcome } from '../outcome.js';
 import type { QueryRequest } from '../request.js';
-import type { AnswerBudget } from './answer-budget.js';
-import { HeldShare } from './held-share.js';
-import { Outflow } from './outflow.js';
+import { BudgetShare, type AnswerBudget } from './answer-budget.js';
+import {
+  causeOfMissingRows,
+  columnDifference,
+  columnSignatures,
+  listMissingRows,
+  type MissingRows,
+} from './missing-rows.js';
 import {
   TARGET_COLUMN,
   type AnswerOutput,
   type Completion,
   type Coverage,
-  type Producer,
+  type RowProducer,
   type TargetOutput,
 } from './output.js';
-import {
-  causeOfShortfall,
-  columnDifference,
-  columnSignatures,
-  listShortfalls,
-  type Shortfall,
-} from './shortfall.js';
+import { StreamWriter } from './stream-writer.js';
 
 /** Nothing is written until the table is whole or this large, so that most failures can still be refused. */
 const HOLD_BYTES = 1024 * 1024;
@@ -56,7 +55,7 @@ export class CsvTable implements AnswerOutput {
   private header: { target: string; names: string[]; signatures: string[] } | undefined;
   private coverage: Coverage | undefined;
   private heldBytes = 0;
-  private outflow: Outflow | undefined;
+  private writer: StreamWriter | undefined;
   private failed = false;
 
   /** Throws a Refusal for a request that CSV cannot answer. */
@@ -72,27 +71,25 @@ export class CsvTable implements AnswerOutput {
     this.reduces = request.reduce !== undefined;
   }
 
-  open(producer: Producer): TargetOutput {
+  open(producer: RowProducer): TargetOutput {
     return this.reduces ? IGNORED : this.addSource(producer, producer.target.name);
   }
 
-  openReduced(producer: Producer, coverage: Coverage): TargetOutput {
+  openReduced(producer: RowProducer, coverage: Coverage): TargetOutput {
     this.coverage = coverage;
     return this.addSource(producer, undefined);
   }
 
   /** Call it once the fan-out is done. Ends the table, or gives the reason why there is no whole one. */
   end(): Refusal | undefined {
-    if (!this.failed) return void (this.outflow ?? this.beginWriting()).end();
-    const shortfalls = this.sources.flatMap(({ target, cause }): Shortfall[] =>
+    if (!this.failed) return void (this.writer ?? this.beginWriting()).end();
+    const missing = this.sources.flatMap(({ target, cause }): MissingRows[] =>
       cause === undefined ? [] : [{ target, cause }],
     );
-    const subject = this.reduces
-      ? 'the reduce on'
-      : `${shortfalls.length} of ${this.sources.length} targets:`;
+    const subject = this.reduces ? 'the reduce on' : `${missing.length} of ${this.sources.length} targets:`;
     return new Refusal(
       'incomplete_table',
-      `there is no whole table, because of ${subject} ${listShortfalls(shortfalls)}`,
+      `there is no whole table, because of ${subject} ${listMissingRows(missing)}`,
     );
   }
 
@@ -106,12 +103,12 @@ export class CsvTable implements AnswerOutput {
 
   write(source: CsvSource, encoder: LineEncoder, bytes: Buffer, start: number, end: number): void {
     if (this.failed) return;
-    const { outflow } = this;
-    const out = outflow?.out ?? (source.held ??= new ByteWriter());
+    const { writer } = this;
+    const out = writer?.out ?? (source.held ??= new ByteWriter());
     const before = out.length;
     encoder.write(out, bytes, start, end);
     const added = out.length - before;
-    if (outflow) return outflow.wroteRow(source.producer, added);
+    if (writer) return writer.wroteRow(source.producer, added);
     this.heldBytes += added;
     this.budget.track(added);
     if (this.heldBytes > HOLD_BYTES) this.beginWriting();
@@ -121,24 +118,24 @@ export class CsvTable implements AnswerOutput {
     if (this.failed) return;
     this.failed = true;
     this.takeHeld();
-    this.outflow?.breakOff(CUT_MARK, () => this.destination.cut());
+    this.writer?.breakOff(CUT_MARK, () => this.destination.cut());
   }
 
-  private addSource(producer: Producer, lead: string | undefined): CsvSource {
+  private addSource(producer: RowProducer, lead: string | undefined): CsvSource {
     const source = new CsvSource(producer, lead, this);
     this.sources.push(source);
     return source;
   }
 
-  private beginWriting(): Outflow {
-    const outflow = (this.outflow = new Outflow(this.destination.open(this.coverage), this.budget));
+  private beginWriting(): StreamWriter {
+    const writer = (this.writer = new StreamWriter(this.destination.open(this.coverage), this.budget));
     const names = [...(this.reduces ? [] : [TARGET_COLUMN]), ...(this.header?.names ?? [])];
-    if (names.length > 0) outflow.text(csvHeader(names, this.escapeFormulas));
-    outflow.parts(this.takeHeld());
-    return outflow;
+    if (names.length > 0) writer.text(csvHeader(names, this.escapeFormulas));
+    writer.parts(this.takeHeld());
+    return writer;
   }
 
-  /** In the order of the targets. */
+  /** Returns the held lines in the order of the targets. */
   private takeHeld(): Buffer[] {
     const chunks = this.sources.flatMap(({ held }) => held?.take() ?? []);
     for (const source of this.sources) source.held = undefined;
@@ -152,21 +149,21 @@ export class CsvTable implements AnswerOutput {
 class CsvSource implements TargetOutput {
   readonly streams = true;
   readonly target: string;
-  /** Its lines, until the table begins. */
+  /** The target's lines, until the table begins. */
   held: ByteWriter | undefined;
-  /** How it spoils the table, if it does. */
+  /** Why this target keeps the table from being whole, if it does. */
   cause: string | undefined;
   private encoder: LineEncoder | undefined;
   private truncated = false;
-  private readonly share: HeldShare;
+  private readonly share: BudgetShare;
 
   constructor(
-    readonly producer: Producer,
+    readonly producer: RowProducer,
     private readonly lead: string | undefined,
     private readonly table: CsvTable,
   ) {
     this.target = producer.target.name;
-    this.share = new HeldShare(table.budget, producer);
+    this.share = new BudgetShare(table.budget, producer);
   }
 
   columns(columns: Column[]): void {
@@ -182,7 +179,7 @@ class CsvSource implements TargetOutput {
     this.truncated ||= truncated;
   }
 
-  /** CSV has no place for them. The log has. */
+  /** CSV has no place for notices, so they reach only the log. */
   notice(): void {}
 
   holdBack(bytes: number): void {
@@ -192,7 +189,7 @@ class CsvSource implements TargetOutput {
   finish({ verdict }: Outcome): void {
     this.share.giveBack();
     this.encoder = undefined;
-    this.failFor(causeOfShortfall(verdict, this.truncated));
+    this.failFor(causeOfMissingRows(verdict, this.truncated));
   }
 
   private failFor(cause: string | undefined): void {

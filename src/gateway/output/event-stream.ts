@@ -6,33 +6,31 @@ import type { Column, RowEncoder } from '../../values/row-encoder.js';
 import type { Severity } from '../../wire/notice-fields.js';
 import { hasResults, type FanOutStatus, type Outcome } from '../outcome.js';
 import { valueFormatOf, type QueryRequest } from '../request.js';
-import type { AnswerBudget } from './answer-budget.js';
+import { BudgetShare, NoticeAllowance, type AnswerBudget } from './answer-budget.js';
 import { CollectedOutput, CollectedResult } from './collected.js';
-import { HeldShare } from './held-share.js';
-import { Layouts } from './layouts.js';
-import { NoticeAllowance } from './notice-allowance.js';
-import { Outflow } from './outflow.js';
-import type {
-  AnswerOutput,
-  Completion,
-  Coverage,
-  FanStart,
-  Group,
-  Producer,
-  TargetOutput,
-} from './output.js';
 import {
   closingFields,
   completionFields,
   coverageFields,
   lastCompletion,
+  Layouts,
   statusFields,
-} from './result-json.js';
+} from './json.js';
+import type {
+  AnswerOutput,
+  ComparisonGroup,
+  Completion,
+  Coverage,
+  FanOutStart,
+  RowProducer,
+  TargetOutput,
+} from './output.js';
+import { StreamWriter } from './stream-writer.js';
 
 const EVENT_END = Buffer.from('}\n');
 
 export class EventStream implements AnswerOutput {
-  private outflow!: Outflow;
+  private writer!: StreamWriter;
   private readonly layouts: Layouts;
   private readonly maxNotices: number;
 
@@ -46,37 +44,37 @@ export class EventStream implements AnswerOutput {
     this.maxNotices = request.notices?.max ?? Infinity;
   }
 
-  begin({ id, targets, readOnly }: FanStart): void {
-    this.outflow = new Outflow(this.openDestination(), this.budget);
-    this.outflow.text(`${JSON.stringify({ type: 'start', id, targets, ...(readOnly && { readOnly }) })}\n`);
+  begin({ id, targets, readOnly }: FanOutStart): void {
+    this.writer = new StreamWriter(this.openDestination(), this.budget);
+    this.writer.text(`${JSON.stringify({ type: 'start', id, targets, ...(readOnly && { readOnly }) })}\n`);
   }
 
-  open(producer: Producer): TargetOutput {
+  open(producer: RowProducer): TargetOutput {
     return new TargetEvents(
       producer,
-      this.outflow,
+      this.writer,
       this.layouts,
       new NoticeAllowance(this.maxNotices),
-      new HeldShare(this.budget, producer),
+      new BudgetShare(this.budget, producer),
       this.request.progress === true,
     );
   }
 
-  /** It is one event, so it is held until it is whole. */
-  openReduced(producer: Producer, coverage: Coverage): TargetOutput {
+  /** The result of `reduce` is one event, so it is held until it is whole. */
+  openReduced(producer: RowProducer, coverage: Coverage): TargetOutput {
     return new CollectedResult(producer, new CollectedOutput(this.request, this.budget), {
       lead: `"type":"reduced",${coverageFields(coverage)}`,
-      onFinish: (json) => this.outflow.parts([...json, '\n']),
+      onFinish: (json) => this.writer.parts([...json, '\n']),
     });
   }
 
-  groups(groups: Group[]): void {
-    this.outflow.text(`${JSON.stringify({ type: 'groups', groups })}\n`);
+  groups(groups: ComparisonGroup[]): void {
+    this.writer.text(`${JSON.stringify({ type: 'groups', groups })}\n`);
   }
 
   end(status: FanOutStatus, durationMs: number): void {
-    this.outflow.text(`${JSON.stringify({ type: 'end', status, durationMs })}\n`);
-    this.outflow.end();
+    this.writer.text(`${JSON.stringify({ type: 'end', status, durationMs })}\n`);
+    this.writer.end();
   }
 }
 
@@ -88,47 +86,46 @@ class TargetEvents implements TargetOutput {
   private noticePrefix: Buffer | undefined;
 
   constructor(
-    private readonly producer: Producer,
-    private readonly outflow: Outflow,
+    private readonly producer: RowProducer,
+    private readonly writer: StreamWriter,
     private readonly layouts: Layouts,
     private readonly allowance: NoticeAllowance,
-    private readonly share: HeldShare,
+    private readonly share: BudgetShare,
     private readonly tellsProgress: boolean,
   ) {}
 
   running(): void {
-    if (this.tellsProgress) this.outflow.text(`${this.opening('running').slice(0, -1)}}\n`);
+    if (this.tellsProgress) this.writer.text(`${this.opening('running').slice(0, -1)}}\n`);
   }
 
   columns(columns: Column[], isoDates: boolean): void {
     const { encoder, json } = this.layouts.of(columns, isoDates);
     this.encoder = encoder;
     this.rowPrefix ??= Buffer.from(`${this.opening('row')}"row":`);
-    this.outflow.text(`${this.opening('columns')}"columns":${json}}\n`);
+    this.writer.text(`${this.opening('columns')}"columns":${json}}\n`);
   }
 
   row(bytes: Buffer, start: number, end: number): void {
-    const { out } = this.outflow;
+    const { out } = this.writer;
     const before = out.length;
     this.encoder!.write(out, bytes, start, end, this.rowPrefix);
     out.copy(EVENT_END);
-    this.outflow.wroteRow(this.producer, out.length - before);
+    this.writer.wroteRow(this.producer, out.length - before);
   }
 
   complete(completion: Completion): void {
     this.completions.push(completion);
-    if (this.tellsProgress)
-      this.outflow.text(`${this.opening('complete')}${completionFields(completion)}}\n`);
+    if (this.tellsProgress) this.writer.text(`${this.opening('complete')}${completionFields(completion)}}\n`);
   }
 
   notice(bytes: Buffer, start: number, end: number, severity: Severity, verbosity: Verbosity): void {
-    if (!this.allowance.admit(severity, this.outflow.hasRoomForNotice(severity))) return;
-    const { out } = this.outflow;
+    if (!this.allowance.admit(severity, this.writer.hasRoomForNotice(severity))) return;
+    const { out } = this.writer;
     const before = out.length;
     out.copy((this.noticePrefix ??= Buffer.from(this.opening('notice'))));
     writeNoticeFields(out, bytes, start, end, severity, verbosity);
     out.copy(EVENT_END);
-    this.outflow.wroteNotice(out.length - before);
+    this.writer.wroteNotice(out.length - before);
   }
 
   holdBack(bytes: number): void {
@@ -146,7 +143,7 @@ class TargetEvents implements TargetOutput {
       ...(earlier.length > 0 ? [`"earlier":[${earlier.join(',')}]`] : []),
       closingFields(outcome, this.allowance.omitted),
     ];
-    this.outflow.text(`{"type":"result",${fields.join(',')}}\n`);
+    this.writer.text(`{"type":"result",${fields.join(',')}}\n`);
   }
 
   private opening(type: string): string {

@@ -3,10 +3,9 @@ import type { Verbosity } from '../../config/types.js';
 import type { SqlError } from '../../errors.js';
 import type { Column } from '../../values/row-encoder.js';
 import type { Severity } from '../../wire/notice-fields.js';
-import type { FanOut } from '../fan-out.js';
-import type { Outcome, Stop, TargetStatus } from '../outcome.js';
+import type { Outcome } from '../outcome.js';
 
-/** Says whose row it is, where the rows of many targets are in one table. */
+/** The column that names each row's target, where the rows of many targets are in one table. */
 export const TARGET_COLUMN = 'pgfan_target';
 
 /** How a statement ended. */
@@ -16,8 +15,8 @@ export interface Completion {
   truncated: boolean;
 }
 
-/** An output's hold on the target that feeds it. */
-export interface Producer {
+/** An output's control over the target whose rows it gets. */
+export interface RowProducer {
   readonly target: { readonly name: string };
   /** Makes the server wait. The rest of the current read still arrives. */
   pause(): void;
@@ -26,8 +25,9 @@ export interface Producer {
   overflow(error: SqlError): void;
 }
 
+/** Takes one target's part of an answer. */
 export interface TargetOutput {
-  /** It wants its rows promptly, so unknown types are looked up on a second backend instead of after the last row. */
+  /** The output wants its rows promptly, so unknown types are looked up on a second backend instead of after the last row. */
   readonly streams: boolean;
   /** The target has got a backend. */
   running?(): void;
@@ -43,27 +43,10 @@ export interface TargetOutput {
   finish(outcome: Outcome): void;
 }
 
-export interface FanStart {
+export interface FanOutStart {
   id: string;
   targets: string[];
   readOnly: boolean;
-}
-
-export interface FanOutput {
-  begin?(start: FanStart): void;
-  /** Called once for each target, in order. */
-  open(producer: Producer): TargetOutput;
-  /** Work that follows the last target, and that the fan-out's end waits for. */
-  conclude?(fanOut: FanOut): Promise<Reduction | undefined>;
-  /** The fan-out was canceled or timed out, perhaps during `conclude`. */
-  stop?(stop: Stop): void;
-}
-
-export interface Reduction {
-  on: string;
-  status: TargetStatus;
-  /** It gave an answer, over every row of every target. */
-  whole: boolean;
 }
 
 /** The targets whose rows a reduce lacks, wholly or in part. */
@@ -72,14 +55,58 @@ export interface Coverage {
   truncatedTargets: string[];
 }
 
-export interface Group {
+export interface ComparisonGroup {
   targets: string[];
 }
 
-/** An output in one of the forms that a caller can ask for. */
-export interface AnswerOutput extends Pick<FanOutput, 'begin' | 'open'> {
+/** A fan-out's answer in one form, such as JSON, NDJSON or CSV. To add a form, implement this. */
+export interface AnswerOutput {
+  /** Called once the request has been accepted, before any target is opened. */
+  begin?(start: FanOutStart): void;
+  /** Called once for each target, in order. */
+  open(producer: RowProducer): TargetOutput;
   /** Takes the result of `reduce`, after the last target's. */
-  openReduced(producer: Producer, coverage: Coverage): TargetOutput;
+  openReduced(producer: RowProducer, coverage: Coverage): TargetOutput;
   /** Takes the result of `compare`, last of all. A form that lacks this refuses such a request. */
-  groups?(groups: Group[]): void;
+  groups?(groups: ComparisonGroup[]): void;
+}
+
+/** Passes everything on. An output that stands in front of another overrides what it wants to see. */
+export class ForwardingOutput implements TargetOutput {
+  constructor(
+    private readonly next: TargetOutput,
+    readonly streams: boolean = next.streams,
+  ) {}
+
+  running(): void {
+    this.next.running?.();
+  }
+
+  columns(columns: Column[], isoDates: boolean): void {
+    this.next.columns(columns, isoDates);
+  }
+
+  row(bytes: Buffer, start: number, end: number): void {
+    this.next.row(bytes, start, end);
+  }
+
+  complete(completion: Completion): void {
+    this.next.complete(completion);
+  }
+
+  notice(bytes: Buffer, start: number, end: number, severity: Severity, verbosity: Verbosity): void {
+    this.next.notice(bytes, start, end, severity, verbosity);
+  }
+
+  holdBack(bytes: number): void {
+    this.next.holdBack(bytes);
+  }
+
+  settle(): void {
+    this.next.settle?.();
+  }
+
+  finish(outcome: Outcome): void {
+    this.next.finish(outcome);
+  }
 }

@@ -1,77 +1,64 @@
 import type { Backend } from '../../connection/backend.js';
-import { command } from '../../connection/command.js';
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
 import type { NoticeTap } from '../../notices/pipeline.js';
-import { newClaim, type Claim } from '../../pool/claim.js';
-import type { PooledBackend } from '../../pool/pooled-backend.js';
+import { newAcquireContext, type AcquireContext } from '../../pool/acquire-context.js';
+import type { Lease } from '../../pool/pool.js';
 import type { PgType } from '../../values/types.js';
-import type { NoticeChoice } from '../caller.js';
+import { Once } from '../once/once.js';
 import { Stop } from '../outcome.js';
 import type { TargetOutput } from '../output/output.js';
-import { alwaysRollsBack, type QueryRequest } from '../request.js';
-import { messageLevelOf, type Target } from '../targets/target.js';
-import type { BackendSource } from './backend-source.js';
-import { Cancellation } from './cancellation.js';
-import { Flow } from './flow.js';
-import { NoticeRouter } from './notice-router.js';
-import { Once } from './once.js';
-import type { Plan, Round, Work } from './plan.js';
-import { ResultRelay, type SideLookup, type Types } from './result-relay.js';
-import { describeParams, encodeRound, stepToDescribe } from './round-bytes.js';
-import { runRound, type RoundListeners } from './round-reader.js';
-import { refuseResetOfDropped, settingSteps } from './settings.js';
-import { refuseMisreadStrings, restoreEncoding, withEncodingKept } from './text-settings.js';
+import type { Plan } from '../plan/planner.js';
+import { describeParams, effectsOf, encodeRound, stepToDescribe, type Round } from '../plan/round.js';
+import { refuseResetOfDropped, settingSteps } from '../plan/settings.js';
+import type { TargetPlan } from '../plan/target-plan.js';
+import {
+  formatCorrections,
+  refuseMisreadStrings,
+  restoreEncoding,
+  withEncodingKept,
+} from '../plan/text-settings.js';
+import { alwaysRollsBack } from '../request.js';
+import { messageLevelOf } from '../targets/target.js';
+import type { BackendSource, Leftovers } from './backend-source.js';
+import { FlowControl, ResultRouter, type SideLookup, type TypesByOid } from './result-router.js';
+import { NoticeRouter, runRound, type RoundReport, type RoundListeners } from './round-reader.js';
 import { mayHaveCommitted, noFacts, type Facts } from './verdict.js';
-import { formatCorrections } from './wire-formats.js';
 
-export interface Assignment {
-  id: string;
-  target: Target;
-  request: QueryRequest;
-  work: Work;
-  output: TargetOutput;
-  claim: Claim<Stop>;
-  notices: NoticeChoice;
-  openTap: () => NoticeTap;
-  /** Where the backend comes from, if not from the target's pool. */
-  source: BackendSource | undefined;
+/** The run that an execution belongs to. */
+export interface ExecutionOwner {
+  readonly queryId: string;
+  readonly plan: TargetPlan;
+  readonly source: BackendSource;
+  readonly output: TargetOutput;
+  readonly context: AcquireContext<Stop>;
+  openNoticeWriter(): NoticeTap;
 }
 
 /** One target's SQL on one backend, from the first byte sent to the last read. */
 export class Execution implements RoundListeners, SideLookup {
-  readonly results: ResultRelay;
+  readonly results: ResultRouter;
   readonly notices: NoticeRouter;
-  readonly flow: Flow;
-  readonly once: Once | undefined;
-  /** Set once a cancel was sent. Resolves to whether it is known to have landed. */
-  cancelLanded: Promise<boolean> | undefined;
-  /** SQL that leaves a transaction of pgfan's own, while one may be open. */
-  undo: string | undefined;
-  /** The request's `settings` are in force, and outlast it unless they are put back. */
-  appliedSettings = false;
+  readonly flow: FlowControl;
+  readonly leftovers: Leftovers = {};
 
   private readonly backend: Backend;
+  private readonly once: Once | undefined;
   private readonly facts: Facts;
   private cancellation: Cancellation | undefined;
-  private sideClaim: Claim | undefined;
+  private lookupContext: AcquireContext | undefined;
 
   constructor(
-    private readonly job: Assignment,
-    readonly pooled: PooledBackend,
+    private readonly owner: ExecutionOwner,
+    private readonly lease: Lease,
   ) {
-    const { request, output } = job;
-    this.backend = pooled.backend;
-    this.results = new ResultRelay(output, request.maxRows ?? Infinity, job.target.types, this);
-    this.notices = new NoticeRouter(job.notices, job.openTap, output);
-    this.flow = new Flow(this.backend, () => (this.results.dropping = true));
+    const { plan, output, queryId } = owner;
+    const { request, target } = plan;
+    this.backend = lease.pooled.backend;
+    this.results = new ResultRouter(output, request.maxRows ?? Infinity, target.types, this);
+    this.notices = new NoticeRouter(plan.notices, () => owner.openNoticeWriter(), output);
+    this.flow = new FlowControl(this.backend, () => this.results.dropRows());
     this.facts = noFacts(alwaysRollsBack(request));
-    if (request.once !== undefined) {
-      this.once = new Once(this.backend, job.target.conninfo, request, job.id);
-    }
-  }
-
-  get target(): Target {
-    return this.job.target;
+    if (request.once !== undefined) this.once = new Once(this.backend, target.conninfo, request, queryId);
   }
 
   get sent(): boolean {
@@ -81,36 +68,37 @@ export class Execution implements RoundListeners, SideLookup {
   /** Never rejects. */
   async run(): Promise<Facts> {
     const { facts, backend } = this;
-    const { interrupt } = this.job.claim;
-    interrupt.listen((stop) => {
+    const { interrupt } = this.owner.context;
+    const stopListening = interrupt.listen((stop) => {
       this.cancellation = new Cancellation(backend, stop.error);
       this.flow.beginCancel();
     });
     const deadline = this.startDeadline();
     try {
       await this.sendAll();
-      this.undo = undefined;
+      this.leftovers.undo = undefined;
       facts.finished = true;
     } catch (error) {
       if (!(error instanceof Stop)) facts.error = toSqlError(error);
       facts.lost = backend.closedBy !== undefined && !(error instanceof Stop);
     }
-    interrupt.listen(undefined);
+    stopListening();
     clearTimeout(deadline);
     this.results.abandon();
-    this.sideClaim?.interrupt.trigger(new Error('the lookup is no longer needed'));
-    this.cancelLanded = this.cancellation?.end();
+    this.lookupContext?.interrupt.trigger(new Error('the lookup is no longer needed'));
+    this.leftovers.cancelLanded = this.cancellation?.end();
+    this.leftovers.unlock = this.once?.unlock;
     this.flow.end();
 
     facts.stop = interrupt.reason;
     facts.rowsDropped = this.results.dropping;
-    facts.leftTransactionOpen = !this.job.source && backend.transaction !== 'I';
+    facts.leftTransactionOpen = !this.owner.source.transaction && backend.transaction !== 'I';
     return facts;
   }
 
   dropRows(error: SqlError): void {
-    this.results.dropping = true;
-    this.job.claim.interrupt.trigger(new Stop('error', error));
+    this.results.dropRows();
+    this.owner.context.interrupt.trigger(new Stop('error', error));
   }
 
   oversizedRow(bodyBytes: number): void {
@@ -119,30 +107,33 @@ export class Execution implements RoundListeners, SideLookup {
     );
   }
 
-  lookUp(oids: number[]): Promise<Types> {
-    this.sideClaim ??= newClaim(this.job.claim.owner, this.job.request);
-    return this.job.target.lookUpTypesAside(oids, this.sideClaim).catch((): Types => new Map());
+  lookUp(oids: number[]): Promise<TypesByOid> {
+    this.lookupContext ??= newAcquireContext(this.owner.context.owner, this.owner.plan.request);
+    return this.owner.plan.target
+      .lookUpTypesAside(oids, this.lookupContext)
+      .catch((): TypesByOid => new Map());
   }
 
   fail(error: unknown): void {
     this.backend.destroy(toSqlError(error));
   }
 
-  /** It also covers pgfan's own queries before the caller's, which can hang just as well. */
+  /** The deadline also covers pgfan's own queries before the caller's, which can hang just as well. */
   private startDeadline(): NodeJS.Timeout | undefined {
-    const { request, claim } = this.job;
+    const { context, plan } = this.owner;
+    const { request } = plan;
     if (request.targetTimeoutMs === undefined) return undefined;
     return setTimeout(() => {
       const message = `targetTimeoutMs (${request.targetTimeoutMs} ms) ran out`;
-      claim.interrupt.trigger(new Stop('timeout', new SqlError(SqlState.queryCanceled, message)));
+      context.interrupt.trigger(new Stop('timeout', new SqlError(SqlState.queryCanceled, message)));
     }, request.targetTimeoutMs);
   }
 
   private async sendAll(): Promise<void> {
     const { backend, facts, once } = this;
-    const { target, request, source } = this.job;
-    const guarded = source?.guarded ?? false;
-    const localSettings = target.behindPooler || guarded;
+    const { target, request, planner: ownPlanner } = this.owner.plan;
+    const { transaction, inReadOnlyTransaction = false } = this.owner.source;
+    const localSettings = target.behindPooler || inReadOnlyTransaction;
     const locksKey = request.transaction === false && !facts.alwaysRollsBack;
     if (once && locksKey && target.behindPooler) {
       throw new SqlError(
@@ -152,15 +143,15 @@ export class Execution implements RoundListeners, SideLookup {
     }
 
     this.correctSession();
-    const { login } = this.pooled;
-    // A source has begun its transaction, and set what that needs.
-    const work = target.behindPooler && !source ? this.job.work.behindPooler(login) : this.job.work;
+    const { login } = this.lease.pooled;
+    // A source that began the transaction has already made the settings that it needs.
+    const planner = target.behindPooler && !transaction ? ownPlanner.behindPooler(login) : ownPlanner;
     const planNow = (): Plan =>
-      work.plan({
+      planner.plan({
         standardStrings: backend.parameters.get('standard_conforming_strings') !== 'off',
         inTransaction: backend.transaction !== 'I',
         localSettings,
-        guarded,
+        inReadOnlyTransaction,
       });
     if (once) await once.prepare(planNow().tableEffects!);
     // A failed transaction refuses settings, which must not keep a session from rolling it back.
@@ -177,7 +168,7 @@ export class Execution implements RoundListeners, SideLookup {
 
     if (once && locksKey) {
       this.markSent();
-      facts.alreadyApplied = !(await once.lock(this.job.claim.interrupt));
+      facts.alreadyApplied = !(await once.lock(this.owner.context.interrupt));
     }
     try {
       for (const round of plan.rounds) if (!facts.alreadyApplied) await this.sendRound(plan, round);
@@ -186,7 +177,7 @@ export class Execution implements RoundListeners, SideLookup {
       throw error;
     }
     if (once && locksKey && !facts.alreadyApplied && backend.transaction === 'I') await once.record();
-    this.appliedSettings ||= guarded;
+    this.leftovers.appliedSettings ||= inReadOnlyTransaction;
   }
 
   private async sendRound(plan: Plan, round: Round): Promise<void> {
@@ -200,10 +191,10 @@ export class Execution implements RoundListeners, SideLookup {
       : encodeRound(round);
     this.markSent();
     // In a transaction that has already failed, not even pgfan's savepoint will be made.
-    if (backend.transaction !== 'E') this.undo = plan.undo;
-    const report = await runRound(backend, round, bytes, this);
-    if (report.changedSettings || plan.maySetMessageLevel) this.pooled.messageLevel = undefined;
-    if (report.renamedTypes) this.job.target.types.forget();
+    if (backend.transaction !== 'E') this.leftovers.undo = plan.undo;
+    const report = await this.runRound(round, bytes);
+    if (report.changedSettings || plan.maySetMessageLevel) this.lease.pooled.forgetMessageLevel();
+    if (report.renamedTypes) this.owner.plan.target.types.forget();
     facts.mayHaveCommitted ||= mayHaveCommitted(plan, round, report, backend.transaction);
     if (report.error) throw report.error;
     if (standardStrings !== backend.parameters.get('standard_conforming_strings'))
@@ -213,57 +204,106 @@ export class Execution implements RoundListeners, SideLookup {
     if (round.opensOnce) facts.alreadyApplied = !(await this.once!.claimOrRollBack());
   }
 
-  /** Sent ahead without waiting, and as a query of its own: in the caller's, it would make one transaction of both. */
-  private correctSession(): void {
-    const { backend, pooled } = this;
-    const { target, notices, source } = this.job;
-    if (backend.transaction === 'E') return;
-    const statements = source ? [] : formatCorrections(backend);
-    const level = messageLevelOf(notices);
-    if (!target.behindPooler && pooled.messageLevel !== level) {
-      statements.push(`SET client_min_messages = ${level}`);
-      // A rollback would undo it.
-      pooled.messageLevel = backend.transaction === 'I' ? level : undefined;
-    }
-    if (statements.length > 0)
-      command(backend, statements.join('; ')).catch(() => (pooled.messageLevel = undefined));
+  private runRound(round: Round, bytes: Buffer): Promise<RoundReport> {
+    const standardStrings = this.backend.parameters.get('standard_conforming_strings') !== 'off';
+    const effects = effectsOf(round, { standardStrings });
+    if (effects) this.lease.willRun(effects);
+    return runRound(this.backend, round, bytes, this);
   }
 
-  /** Awaited, because the SQL must not run without them. */
+  /**
+   * Sets the notice level and the formats that pgfan reads, without waiting for the answer. They take a query of their own:
+   * in the caller's they would make one transaction of both, which breaks CALL and CONCURRENTLY.
+   */
+  private correctSession(): void {
+    const { backend, lease, owner } = this;
+    if (backend.transaction === 'E') return;
+    const formats = owner.source.transaction ? [] : formatCorrections(backend);
+    const level = messageLevelOf(owner.plan.notices);
+    const setsLevel = !owner.plan.target.behindPooler && !lease.pooled.hasMessageLevel(level);
+    if (setsLevel || formats.length > 0)
+      lease.pooled.configure(setsLevel ? level : undefined, formats).catch(() => undefined);
+  }
+
+  /** The settings are awaited, because the SQL must not run without them. */
   private async applySettings(): Promise<void> {
     const scope = this.backend.transaction === 'I' ? 'session' : 'openTransaction';
-    const round = withEncodingKept({ steps: settingSteps(this.job.request, scope) });
+    const round = withEncodingKept({ steps: settingSteps(this.owner.plan.request, scope) });
     if (round.steps.length === 0) return;
     await restoreEncoding(this.backend, round);
-    this.job.claim.interrupt.throwIfTriggered();
-    this.pooled.messageLevel = undefined;
-    const { error } = await runRound(this.backend, round, encodeRound(round), this);
+    this.owner.context.interrupt.throwIfTriggered();
+    this.lease.pooled.forgetMessageLevel();
+    const { error } = await this.runRound(round, encodeRound(round));
     if (error) throw error;
-    this.appliedSettings = true;
+    this.leftovers.appliedSettings = true;
   }
 
   private async paramTypes(round: Round): Promise<PgType[]> {
     this.markSent();
     const oids = await describeParams(this.backend, round.steps[0]!);
-    const types = await this.job.target.types.resolve(this.backend, oids);
+    const types = await this.owner.plan.target.types.resolve(this.backend, oids);
     return oids.map((oid) => types.get(oid)!);
   }
 
-  /** Comes just before each write of the caller's SQL, and throws if that must not happen. */
+  /** Call it just before each write of the caller's SQL, and throws if that must not happen. */
   private markSent(): void {
-    this.job.claim.interrupt.throwIfTriggered();
+    this.owner.context.interrupt.throwIfTriggered();
     if (this.backend.closedBy) throw this.backend.closedBy;
     this.facts.sent = true;
   }
 
   private async releaseHeldResults(oids: Iterable<number>): Promise<void> {
     // The SQL has run: a lookup that fails costs the types, not the result.
-    const types = await this.job.target.types.resolve(this.backend, oids).catch((): Types => new Map());
+    const types = await this.owner.plan.target.types
+      .resolve(this.backend, oids)
+      .catch((): TypesByOid => new Map());
     try {
       this.results.release(types);
     } catch (error) {
       this.fail(error);
       throw error;
     }
+  }
+}
+
+const CONFIRM_WITHIN_MS = 2000;
+
+/** A server ignores a cancel that arrives before its statement has begun, or between two. */
+const REPEAT_AFTER_MS = 200;
+
+/** Cancels what a backend runs until told that it has stopped, and destroys it if that takes too long. */
+class Cancellation {
+  private readonly deadline: NodeJS.Timeout;
+  private repeat: NodeJS.Timeout | undefined;
+  private delivered: Promise<boolean> = Promise.resolve(true);
+  private ended = false;
+
+  constructor(
+    private readonly backend: Backend,
+    reason: SqlError,
+  ) {
+    const message = `${reason.message}, and the server did not confirm the cancel within ${CONFIRM_WITHIN_MS / 1000} s`;
+    const giveUp = (): void => backend.destroy(new SqlError(SqlState.connectionLost, message));
+    this.deadline = setTimeout(giveUp, CONFIRM_WITHIN_MS);
+    this.send();
+  }
+
+  /** Resolves to whether every cancel is known to have landed, so that none can hit a later statement. */
+  end(): Promise<boolean> {
+    this.ended = true;
+    clearTimeout(this.deadline);
+    clearTimeout(this.repeat);
+    return this.delivered;
+  }
+
+  private send(): void {
+    const attempt = this.backend.cancel(CONFIRM_WITHIN_MS).then(
+      () => true,
+      () => false,
+    );
+    this.delivered = Promise.all([this.delivered, attempt]).then(([earlier, latest]) => earlier && latest);
+    void attempt.then(() => {
+      if (!this.ended) this.repeat = setTimeout(() => this.send(), REPEAT_AFTER_MS);
+    });
   }
 }

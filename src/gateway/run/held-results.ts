@@ -2,7 +2,6 @@ import { ByteWriter } from '../../values/byte-writer.js';
 import type { Column } from '../../values/row-encoder.js';
 import type { PgType } from '../../values/types.js';
 import type { Completion } from '../output/output.js';
-
 /** A column as the server describes it, before its type is known. */
 export interface ColumnShape {
   name: string;

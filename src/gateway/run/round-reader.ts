@@ -1,18 +1,16 @@
 import { serialize } from 'pg-protocol';
+import type { NoticeSettings } from '../../config/types.js';
 import type { Backend, Exchange } from '../../connection/backend.js';
 import { protocolViolation, SqlError, SqlState } from '../../errors.js';
-import type { PooledBackend } from '../../pool/pooled-backend.js';
-import { backendEffectsOfAll, type BackendEffects } from '../../sql/backend-effects.js';
+import type { NoticeTap } from '../../notices/pipeline.js';
 import { copyColumn, copyDataAsRow } from '../../values/copy-row.js';
 import type { ServerMessage } from '../../wire/messages.js';
-import { warningBody } from '../../wire/notice-fields.js';
-import type { Target } from '../targets/target.js';
-import type { NoticeRouter } from './notice-router.js';
-import type { Round } from './plan.js';
-import { copyFromClientRefusal } from './refusals.js';
-import type { ResultRelay } from './result-relay.js';
-import type { Step } from './steps.js';
-import { formatWarning, hasIsoDates } from './wire-formats.js';
+import { severityOf, thresholdOf, warningBody } from '../../wire/notice-fields.js';
+import type { TargetOutput } from '../output/output.js';
+import { copyFromClientRefusal } from '../plan/planner.js';
+import type { Round, Step } from '../plan/round.js';
+import { formatWarning, hasIsoDates } from '../plan/text-settings.js';
+import type { ResultRouter } from './result-router.js';
 
 /** What the server made of a round. */
 export interface RoundReport {
@@ -27,18 +25,13 @@ export interface RoundReport {
 }
 
 export interface RoundListeners {
-  target: Target;
-  pooled: PooledBackend;
-  results: ResultRelay;
+  results: ResultRouter;
   notices: NoticeRouter;
   oversizedRow(bodyBytes: number): void;
 }
 
 const COMMIT_TAGS = new Set(['COMMIT', 'COMMIT PREPARED', 'PREPARE TRANSACTION']);
 const SETTING_TAGS = new Set(['SET', 'RESET', 'DISCARD ALL']);
-
-/** Null for a round that has none. A round is scanned once, however many targets run it. */
-const effectsByRound = new WeakMap<Round, BackendEffects | null>();
 
 /** Sends a round and passes its answer on as it arrives. Never rejects. */
 export function runRound(
@@ -47,12 +40,6 @@ export function runRound(
   request: Buffer,
   to: RoundListeners,
 ): Promise<RoundReport> {
-  let effects = effectsByRound.get(round);
-  if (effects === undefined) {
-    const standardStrings = backend.parameters.get('standard_conforming_strings') !== 'off';
-    effectsByRound.set(round, (effects = backendEffectsOfAll(round.steps, { standardStrings }) ?? null));
-  }
-  if (effects) to.target.pool.willRun(to.pooled, effects);
   return new Promise((resolve) => backend.send(request, new RoundReader(backend, round, to, resolve)));
 }
 
@@ -145,8 +132,8 @@ class RoundReader implements Exchange {
   }
 
   lost(reason: SqlError): void {
-    const farewell = this.report.error?.fields.severity;
-    if (farewell !== 'FATAL' && farewell !== 'PANIC')
+    const severity = this.report.error?.fields.severity;
+    if (severity !== 'FATAL' && severity !== 'PANIC')
       this.report.error = reason.with({ statement: this.step?.index });
     this.finish(this.report);
   }
@@ -211,5 +198,26 @@ class RoundReader implements Exchange {
     this.backend.write(serialize.copyFail(refusal.message));
     // The server ignored the round's Sync while it waited for data.
     if (this.round.script === undefined) this.backend.write(serialize.sync());
+  }
+}
+
+/** Gives each notice of one target to the log, which filters for itself, and to the caller. Neither can make it wait. */
+export class NoticeRouter {
+  private readonly clientThreshold: number;
+  private writer: NoticeTap | undefined;
+
+  constructor(
+    private readonly settings: NoticeSettings,
+    private readonly openWriter: () => NoticeTap,
+    private readonly output: TargetOutput,
+  ) {
+    this.clientThreshold = thresholdOf(settings.client);
+  }
+
+  route(bytes: Buffer, start: number, end: number): void {
+    const severity = severityOf(bytes, start, end);
+    (this.writer ??= this.openWriter()).push(bytes, start, end, severity);
+    if (severity >= this.clientThreshold)
+      this.output.notice(bytes, start, end, severity, this.settings.verbosity);
   }
 }

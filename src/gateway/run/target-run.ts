@@ -1,105 +1,91 @@
 import { SqlError, toSqlError } from '../../errors.js';
 import type { NoticePipeline } from '../../notices/pipeline.js';
-import { newClaim } from '../../pool/claim.js';
-import type { Postponement } from '../../pool/postponement.js';
-import type { Release, Slots } from '../../pool/slots.js';
-import type { Task } from '../assign.js';
+import type { NoticeTap } from '../../notices/tap.js';
+import { newAcquireContext, type AcquireContext } from '../../pool/acquire-context.js';
+import type { Lease } from '../../pool/pool.js';
+import type { Release, Semaphore } from '../../pool/semaphore.js';
 import type { Caller } from '../caller.js';
-import { roundMs, Stop, type Outcome, type Progress, type Verdict } from '../outcome.js';
-import type { FanOutput, Producer } from '../output/output.js';
-import { alwaysRollsBack, type QueryRequest } from '../request.js';
+import { roundMs, Stop, type Outcome, type TargetProgress, type Verdict } from '../outcome.js';
+import type { RowProducer, TargetOutput } from '../output/output.js';
+import type { TargetPlan } from '../plan/target-plan.js';
+import { alwaysRollsBack } from '../request.js';
 import type { Target } from '../targets/target.js';
-import { borrowFromPool, type Loan } from './backend-source.js';
-import { Execution, type Assignment } from './execution.js';
-import { fitError } from './error-size.js';
-import { judge, type Facts } from './verdict.js';
-
-/** What the targets of one fan-out share. */
+import type { BackendSource } from './backend-source.js';
+import { Execution, type ExecutionOwner } from './execution.js';
+import { fitError, judge, withoutResult, type Facts } from './verdict.js';
+/** What a run knows of its fan-out, and tells it. */
 export interface RunContext {
-  readonly id: string;
+  readonly queryId: string;
   readonly caller: Caller;
-  readonly request: QueryRequest;
   readonly background: boolean;
   readonly startedAt: number;
-  /** Limits to pass before asking for a backend. */
-  readonly gates: readonly Slots[];
+  /** The limits that a run must pass before it asks for a backend. */
+  readonly limits: readonly Semaphore[];
+  /** The number of runs that share the room for errors. */
+  readonly runCount: number;
   readonly pipeline: NoticePipeline;
-  readonly resets: Postponement;
-  /** Only their number counts here: they share the room for errors. */
-  readonly runs: readonly unknown[];
-  /** Called once for each target, when it gets a backend or ends without one. */
+  /** Called once for each run, when it gets a backend or ends without one. */
   dequeued(): void;
   finished(run: TargetRun): void;
   /** Logs an exception that is a bug in pgfan. */
   internalError(error: unknown): void;
 }
 
-/** One target's way through a fan-out: it queues, borrows a backend, runs, and reports. */
-export class TargetRun implements Producer {
+/** One target's way through a fan-out: it queues, acquires a backend, executes its plan, and reports. */
+export class TargetRun implements RowProducer, ExecutionOwner {
   readonly target: Target;
+  readonly output: TargetOutput;
+  readonly context: AcquireContext<Stop>;
   outcome: Outcome | undefined;
 
-  private readonly assignment: Assignment;
   private execution: Execution | undefined;
   private wasSent = false;
   private pid: number | undefined;
-  private borrowedAt: number | undefined;
+  private acquiredAt: number | undefined;
 
   constructor(
-    /** Its place among the fan-out's targets. */
+    /** The run's place among the fan-out's targets. */
     readonly index: number,
-    { target, work, notices, source }: Task,
-    output: FanOutput,
-    private readonly context: RunContext,
+    readonly plan: TargetPlan,
+    readonly source: BackendSource,
+    openOutput: (producer: RowProducer) => TargetOutput,
+    private readonly fanOut: RunContext,
   ) {
-    const { id, request, caller, background } = context;
-    this.target = target;
-    this.assignment = {
-      id,
-      target,
-      request,
-      work,
-      notices,
-      source,
-      output: output.open(this),
-      claim: newClaim(context, { priority: request.priority, background }, context.startedAt),
-      openTap: () =>
-        context.pipeline.open({
-          target: target.name,
-          queryId: id,
-          label: request.label,
-          owner: caller.name,
-          log: notices.log,
-          verbosity: notices.logVerbosity,
-        }),
-    };
+    const { background, startedAt } = fanOut;
+    this.target = plan.target;
+    this.context = newAcquireContext(fanOut, { priority: plan.request.priority, background }, startedAt);
+    this.output = openOutput(this);
   }
 
-  get status(): Progress {
-    return this.outcome?.verdict.status ?? (this.borrowedAt === undefined ? 'queued' : 'running');
+  get queryId(): string {
+    return this.fanOut.queryId;
+  }
+
+  get status(): TargetProgress {
+    return this.outcome?.verdict.status ?? (this.acquiredAt === undefined ? 'queued' : 'running');
   }
 
   get sent(): boolean {
     return this.execution?.sent ?? this.wasSent;
   }
 
-  /** Never rejects. */
+  /** Resolves when the run has its outcome. Never rejects. */
   async start(): Promise<void> {
     const slots: Release[] = [];
     let verdict: Verdict;
     try {
-      for (const gate of this.context.gates) slots.push(await gate.acquire(this.assignment.claim));
-      verdict = await this.borrowAndRun();
+      for (const limit of this.fanOut.limits) slots.push(await limit.acquire(this.context));
+      verdict = await this.acquireAndExecute();
     } catch (reason) {
       verdict = this.verdictOf(reason);
     }
     this.finish(verdict);
-    // Only now, so that `onError: stop` has acted before the next target starts.
+    // The slots are freed last, so that `onError: stop` has acted before the next target starts.
     for (const release of slots) release();
   }
 
   stop(stop: Stop): void {
-    this.guard(() => this.assignment.claim.interrupt.trigger(stop));
+    this.logIfThrows(() => this.context.interrupt.trigger(stop));
   }
 
   pause(): void {
@@ -114,98 +100,102 @@ export class TargetRun implements Producer {
     this.execution?.dropRows(error);
   }
 
-  private async borrowAndRun(): Promise<Verdict> {
-    const { assignment } = this;
-    const { claim, source, request } = assignment;
-    for (let mayRetry = !source; ; mayRetry = false) {
-      const loan = await (source
-        ? source.borrow(claim, request)
-        : borrowFromPool(this.target, claim, request, this.context.resets));
-      const facts = await this.runOn(loan);
+  openNoticeWriter(): NoticeTap {
+    const { pipeline, queryId, caller } = this.fanOut;
+    const { request, notices } = this.plan;
+    return pipeline.open({
+      target: this.target.name,
+      queryId,
+      label: request.label,
+      owner: caller.name,
+      log: notices.log,
+      verbosity: notices.logVerbosity,
+    });
+  }
+
+  private async acquireAndExecute(): Promise<Verdict> {
+    const { source } = this;
+    // Another backend would lack the transaction or the state that the source keeps.
+    for (let mayRetry = !source.transaction; ; mayRetry = false) {
+      const facts = await this.execute(await source.acquire(this.context, this.plan));
       // A backend that died before any of the SQL was written is the one case that pgfan retries itself.
       if (!(mayRetry && facts.lost && !facts.sent && !facts.stop)) return judge(facts);
     }
   }
 
-  /** Gives the loan back, whatever happens. */
-  private async runOn(loan: Loan): Promise<Facts> {
-    const { assignment, context } = this;
-    const { backend } = loan.pooled;
+  /** Releases the lease, whatever happens. */
+  private async execute(lease: Lease): Promise<Facts> {
+    const { fanOut, output } = this;
+    const { backend, login } = lease.pooled;
     try {
-      assignment.claim.interrupt.throwIfTriggered();
-      const isFirst = this.borrowedAt === undefined;
-      this.borrowedAt = performance.now();
-      this.pid = loan.pooled.login.pid;
+      this.context.interrupt.throwIfTriggered();
+      const isFirst = this.acquiredAt === undefined;
+      this.acquiredAt = performance.now();
+      this.pid = login.pid;
       if (isFirst) {
-        context.dequeued();
-        assignment.output.running?.();
+        fanOut.dequeued();
+        output.running?.();
       }
-      this.execution = new Execution(assignment, loan.pooled);
+      this.execution = new Execution(this, lease);
       return await this.execution.run();
     } catch (error) {
-      // No one knows what an execution that threw has left under way.
+      // An execution that threw may have left anything under way on its backend.
       if (this.execution) backend.destroy(toSqlError(error));
       throw error;
     } finally {
       const { execution } = this;
       this.wasSent = this.sent;
       this.execution = undefined;
-      if (execution) this.guard(() => assignment.output.settle?.());
+      if (execution) this.logIfThrows(() => output.settle?.());
       try {
-        const tidying = loan.giveBack(execution);
-        if (tidying) await tidying;
+        const releasing = this.source.release(lease, execution?.leftovers ?? {}, this.plan);
+        if (releasing) await releasing;
       } catch (error) {
-        context.internalError(error);
+        fanOut.internalError(error);
         backend.destroy(toSqlError(error));
       }
     }
   }
 
-  /** For a run that ended with no facts to judge. */
+  /** The verdict for a run that ended with no facts to judge. */
   private verdictOf(reason: unknown): Verdict {
     const { sent } = this;
-    if (!(reason instanceof Stop || reason instanceof SqlError)) this.context.internalError(reason);
+    if (!(reason instanceof Stop || reason instanceof SqlError)) this.fanOut.internalError(reason);
     const { status, error } =
       reason instanceof Stop ? reason : { status: 'error' as const, error: toSqlError(reason) };
-    const safeToRetry = !sent || alwaysRollsBack(this.assignment.request);
+    const safeToRetry = !sent || alwaysRollsBack(this.plan.request);
     return { status: safeToRetry ? status : 'unknown', sent, safeToRetry, error };
   }
 
   private finish(verdict: Verdict): void {
-    const { claim, source, output } = this.assignment;
-    if (this.borrowedAt === undefined) this.context.dequeued();
-    if (verdict.status !== 'ok') verdict.error = fitError(verdict.error, this.context.runs.length);
+    const { fanOut, output } = this;
+    const { connectMs } = this.context;
+    if (this.acquiredAt === undefined) fanOut.dequeued();
+    if (verdict.status !== 'ok') verdict.error = fitError(verdict.error, fanOut.runCount);
     const now = performance.now();
-    const borrowedAt = this.borrowedAt ?? now;
+    const acquiredAt = this.acquiredAt ?? now;
     const timing = {
-      queueMs: roundMs(Math.max(0, borrowedAt - this.context.startedAt - claim.connectMs)),
-      connectMs: roundMs(claim.connectMs),
-      runMs: roundMs(now - borrowedAt),
+      queueMs: roundMs(Math.max(0, acquiredAt - fanOut.startedAt - connectMs)),
+      connectMs: roundMs(connectMs),
+      runMs: roundMs(now - acquiredAt),
     };
-    this.outcome = { verdict, pid: this.pid, timing, transaction: source?.transaction };
+    this.outcome = { verdict, pid: this.pid, timing, transaction: this.source.transaction };
     try {
       output.finish(this.outcome);
     } catch (error) {
-      this.context.internalError(error);
+      fanOut.internalError(error);
       const outcome = (this.outcome = { ...this.outcome, verdict: withoutResult(verdict, error) });
-      this.guard(() => output.finish(outcome));
+      this.logIfThrows(() => output.finish(outcome));
     }
-    this.guard(() => this.context.finished(this));
+    this.logIfThrows(() => fanOut.finished(this));
   }
 
-  /** For a step whose exception must change no verdict, and keep no later step from running. */
-  private guard(step: () => void): void {
+  /** Runs a step whose exception must change no verdict, and keep no later step from running. */
+  private logIfThrows(step: () => void): void {
     try {
       step();
     } catch (error) {
-      this.context.internalError(error);
+      this.fanOut.internalError(error);
     }
   }
-}
-
-/** The verdict for a target whose result could not be written. What it says of the SQL stays true. */
-function withoutResult(verdict: Verdict, cause: unknown): Verdict {
-  if (verdict.status !== 'ok') return verdict;
-  const error = toSqlError(cause).with({ detail: 'The SQL succeeded, but its result was lost.' });
-  return { status: 'error', sent: verdict.sent, safeToRetry: !verdict.sent, error };
 }

@@ -1,8 +1,9 @@
 // From what happened on a backend to what may be said of it.
-import { SqlError, SqlState } from '../../errors.js';
+import { SqlError, SqlState, toSqlError } from '../../errors.js';
 import type { TransactionStatus } from '../../wire/messages.js';
 import type { Stop, Verdict } from '../outcome.js';
-import type { Plan, Round } from './plan.js';
+import type { Plan } from '../plan/planner.js';
+import type { Round } from '../plan/round.js';
 import type { RoundReport } from './round-reader.js';
 
 export interface Facts {
@@ -89,4 +90,29 @@ export function judge(facts: Facts): Verdict {
     return { status: stop.status, sent, safeToRetry, error: stop.error };
   }
   return { status: 'ok', sent, rowsDropped: facts.rowsDropped, alreadyApplied: facts.alreadyApplied };
+}
+
+/** What one field may take in all the errors of a fan-out together. */
+const SHARED_CHARACTERS = 16 * 1024 * 1024;
+const LEAST_CHARACTERS = 4096;
+
+/** Cuts each text of `error` to its target's share: an error can quote a huge value, and every target can fail with one. */
+export function fitError(error: SqlError, targets: number): SqlError {
+  const limit = Math.max(LEAST_CHARACTERS, Math.floor(SHARED_CHARACTERS / targets));
+  const isLong = (value: unknown): value is string => typeof value === 'string' && value.length > limit;
+  const long = Object.entries(error.fields).filter((field): field is [string, string] => isLong(field[1]));
+  if (long.length === 0 && !isLong(error.message)) return error;
+
+  // Copied through a Buffer, since a slice would keep the whole string alive.
+  const cut = (text: string): string =>
+    isLong(text) ? `${Buffer.from(text.slice(0, limit)).toString()}... (cut by pgfan)` : text;
+  const fields = Object.fromEntries(long.map(([name, text]) => [name, cut(text)]));
+  return new SqlError(error.code, cut(error.message), { ...error.fields, ...fields });
+}
+
+/** The verdict for a target whose result could not be written. What it says of the SQL stays true. */
+export function withoutResult(verdict: Verdict, cause: unknown): Verdict {
+  if (verdict.status !== 'ok') return verdict;
+  const error = toSqlError(cause).with({ detail: 'The SQL succeeded, but its result was lost.' });
+  return { status: 'error', sent: verdict.sent, safeToRetry: !verdict.sent, error };
 }

@@ -1,18 +1,19 @@
+import type { Notification } from '../../connection/backend.js';
 import { Refusal } from '../../errors.js';
-import type { Task } from '../assign.js';
+import { LinkedList } from '../../pool/linked-list.js';
 import type { Caller } from '../caller.js';
 import type { FanOut } from '../fan-out.js';
 import type { TransactionState } from '../outcome.js';
+import type { BackendSource } from '../run/backend-source.js';
 import { TargetIndex } from '../targets/selection.js';
 import type { Target } from '../targets/target.js';
-import { Wakeup, waitUntil, type Patience } from '../wait-set.js';
-import { Inbox, type TargetNotification } from './inbox.js';
-import type { Pin } from './pin.js';
+import { Wakeup, waitUntil, type WaitLimit } from '../wait-set.js';
+import type { SessionBackend } from './session-backend.js';
 
 export interface SessionOptions {
   id: string;
   owner: string;
-  pins: Pin[];
+  backends: SessionBackend[];
   readOnly: boolean;
   idleTimeoutMs: number;
   onIdle: () => void;
@@ -37,13 +38,13 @@ export interface NotificationPage {
   lost: string[];
 }
 
-/** Pinned backends, one for each target, that run one fan-out at a time. */
+/** One backend for each target, kept across requests. A session runs one fan-out at a time. */
 export class Session {
   readonly id: string;
   readonly owner: string;
   readonly readOnly: boolean;
-  private readonly pins: Map<Target, Pin>;
-  private readonly inbox = new Inbox();
+  private readonly backends: Map<Target, SessionBackend>;
+  private readonly unread = new NotificationQueue();
   private readonly news = new Wakeup();
   private readonly idleTimer: NodeJS.Timeout;
   private running: FanOut | undefined;
@@ -54,35 +55,35 @@ export class Session {
     this.id = options.id;
     this.owner = options.owner;
     this.readOnly = options.readOnly;
-    this.pins = new Map(options.pins.map((pin) => [pin.target, pin]));
+    this.backends = new Map(options.backends.map((backend) => [backend.target, backend]));
     // A query or a long poll restarts the timer when it ends.
     const expire = (): void => {
       if (!this.running && this.news.waiters === 0) options.onIdle();
     };
     this.idleTimer = setTimeout(expire, options.idleTimeoutMs).unref();
-    for (const pin of options.pins) {
-      pin.pooled.backend.onNotification = (notification) => {
-        options.onDropped(this.inbox.add({ target: pin.target.name, ...notification }));
+    for (const backend of options.backends) {
+      backend.pooled.backend.onNotification = (notification) => {
+        options.onDropped(this.unread.add({ target: backend.target.name, ...notification }));
         this.news.fire();
       };
-      pin.onLost = () => {
+      backend.onLost = () => {
         this.news.fire();
         options.onFree();
       };
     }
   }
 
-  /** Whether closing it now would cost its caller any work. */
+  /** Whether closing the session now would cost its caller any work. */
   get hasWork(): boolean {
     return (
       this.running !== undefined ||
-      (!this.readOnly && this.options.pins.some((pin) => pin.transaction === 'open'))
+      (!this.readOnly && this.options.backends.some((backend) => backend.transaction === 'open'))
     );
   }
 
   view(): SessionView {
     const { id, readOnly, options } = this;
-    const backends = options.pins.map(({ target, pooled, transaction }) => {
+    const backends = options.backends.map(({ target, pooled, transaction }) => {
       return { target: target.name, pid: pooled.login.pid, transaction };
     });
     const targets = backends.map(({ target }) => target);
@@ -96,15 +97,15 @@ export class Session {
     };
   }
 
-  /** Its targets that the caller may still use: a reload can have narrowed the token since. */
+  /** The session's targets that the caller may still use: a reload can have narrowed the token since. */
   indexFor(caller: Caller): TargetIndex {
-    return new TargetIndex([...this.pins.keys()]).within(caller.targets);
+    return new TargetIndex([...this.backends.keys()]).within(caller.targets);
   }
 
-  /** Gives each task its backend, or refuses if another fan-out has them. */
-  lend(tasks: Task[]): void {
+  /** Gives a fan-out the source of each target's backend, or refuses if another fan-out is using them. */
+  sources(): (target: Target) => BackendSource {
     if (this.running) throw new Refusal('session_busy', `the session is still running ${this.running.id}`);
-    for (const task of tasks) task.source = this.pins.get(task.target);
+    return (target) => this.backends.get(target)!;
   }
 
   occupy(fanOut: FanOut): void {
@@ -118,16 +119,16 @@ export class Session {
       .catch((error: unknown) => fanOut.internalError(error));
   }
 
-  /** Each is handed out once. A caller that has hung up takes none. */
-  async notifications(patience: Patience): Promise<NotificationPage> {
+  /** Each notification is handed out once. A caller that has hung up takes none. */
+  async notifications(limit: WaitLimit): Promise<NotificationPage> {
     const hasNews = (): boolean =>
-      !this.inbox.empty || this.closed !== undefined || this.lost().length > this.lossesReported;
-    await waitUntil(hasNews, this.news, patience);
+      !this.unread.empty || this.closed !== undefined || this.lost().length > this.lossesReported;
+    await waitUntil(hasNews, this.news, limit);
     this.touch();
     const lost = this.lost();
-    if (patience.signal?.aborted) return { notifications: [], dropped: 0, lost };
+    if (limit.signal?.aborted) return { notifications: [], dropped: 0, lost };
     this.lossesReported = lost.length;
-    return { ...this.inbox.take(), lost };
+    return { ...this.unread.take(), lost };
   }
 
   /** Cancels what runs, rolls back, and gives the backends to their pools. */
@@ -141,14 +142,59 @@ export class Session {
     clearTimeout(this.idleTimer);
     this.running?.cancel(why);
     await this.running?.done;
-    await Promise.all(this.options.pins.map((pin) => pin.release()));
+    await Promise.all(this.options.backends.map((backend) => backend.close()));
   }
 
   private lost(): string[] {
-    return this.options.pins.filter((pin) => pin.transaction === 'lost').map(({ target }) => target.name);
+    return this.options.backends
+      .filter((backend) => backend.transaction === 'lost')
+      .map(({ target }) => target.name);
   }
 
   private touch(): void {
     if (!this.closed) this.idleTimer.refresh();
+  }
+}
+
+type TargetNotification = { target: string } & Notification;
+
+const MAX_COUNT = 10_000;
+const MAX_BYTES = 8 * 1024 * 1024;
+
+const sizeOf = ({ channel, payload }: Notification): number => channel.length + payload.length;
+
+/** A session's unread notifications, in order. When it is full the oldest go, and are counted. */
+class NotificationQueue {
+  private queue = new LinkedList<TargetNotification>();
+  private bytes = 0;
+  private dropped = 0;
+
+  get empty(): boolean {
+    return this.queue.size === 0;
+  }
+
+  /** Returns how many it dropped to make room. */
+  add(notification: TargetNotification): number {
+    const before = this.dropped;
+    this.queue.push(notification);
+    this.bytes += sizeOf(notification);
+    for (; this.queue.size > MAX_COUNT || this.bytes > MAX_BYTES; this.dropped++) this.shift();
+    return this.dropped - before;
+  }
+
+  /** Everything unread, and how many were dropped since the last call. */
+  take(): { notifications: TargetNotification[]; dropped: number } {
+    const taken = {
+      notifications: Array.from({ length: this.queue.size }, () => this.shift()),
+      dropped: this.dropped,
+    };
+    this.dropped = 0;
+    return taken;
+  }
+
+  private shift(): TargetNotification {
+    const oldest = this.queue.shift()!;
+    this.bytes -= sizeOf(oldest);
+    return oldest;
   }
 }

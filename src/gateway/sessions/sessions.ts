@@ -1,13 +1,12 @@
 import type { Logger } from 'pino';
 import { Refusal } from '../../errors.js';
-import { newClaim, type Claim } from '../../pool/claim.js';
-import { selectTargets } from '../assign.js';
+import { newAcquireContext, type AcquireContext } from '../../pool/acquire-context.js';
 import type { Caller } from '../caller.js';
-import type { Ids } from '../ids.js';
+import { Tombstones, type Ids } from '../ids.js';
+import { selectTargets } from '../plan/target-plan.js';
 import type { Fleet } from '../targets/fleet.js';
-import { Tombstones } from '../tombstones.js';
 import { Wakeup } from '../wait-set.js';
-import { pinAll } from './pinning.js';
+import { acquireAll } from './acquire-all.js';
 import { Session } from './session.js';
 
 const DEFAULT_IDLE_TIMEOUT_MS = 60_000;
@@ -26,7 +25,7 @@ export interface SessionRequest {
 export class Sessions {
   droppedNotifications = 0;
   private readonly byId = new Map<string, Session>();
-  private readonly opening = new Set<Claim>();
+  private readonly opening = new Set<AcquireContext>();
   private readonly closing = new Set<Promise<void>>();
   private readonly expired = new Tombstones<number>();
   private readonly changed = new Wakeup();
@@ -52,16 +51,16 @@ export class Sessions {
     } = request;
     const targets = selectTargets(request, this.fleet.visibleTo(caller));
     const readOnly = caller.access === 'read';
-    const claim = newClaim(request, { priority, background: true });
-    const giveUp = (why: string) => (): void => claim.interrupt.trigger(new Error(why));
+    const context = newAcquireContext(request, { priority, background: true });
+    const giveUp = (why: string) => (): void => context.interrupt.trigger(new Error(why));
     const timer = setTimeout(giveUp(`no backend was free within timeoutMs (${timeoutMs} ms)`), timeoutMs);
     const hangUp = giveUp('the caller hung up');
     if (signal?.aborted) hangUp();
     signal?.addEventListener('abort', hangUp);
-    this.opening.add(claim);
+    this.opening.add(context);
     try {
       const session: Session = new Session({
-        pins: await pinAll(targets, readOnly, claim),
+        backends: await acquireAll(targets, readOnly, context),
         id: this.ids.next(),
         owner: caller.name,
         readOnly,
@@ -74,7 +73,7 @@ export class Sessions {
       return session;
     } finally {
       clearTimeout(timer);
-      this.opening.delete(claim);
+      this.opening.delete(context);
       this.changed.fire();
     }
   }

@@ -7,7 +7,7 @@ import { Target, type TargetServices } from './target.js';
 
 export type ConnectionServices = TargetServices & { log: Logger };
 
-export interface Definition {
+export interface ConnectionDefinition {
   config: ConnectionConfig;
   conninfo: Conninfo;
 }
@@ -18,29 +18,33 @@ export class Connection {
   readonly own: Target;
   readonly discovery: Discovery | undefined;
 
-  constructor({ config, conninfo }: Definition, services: ConnectionServices, onChange: () => void) {
+  constructor(
+    { config, conninfo }: ConnectionDefinition,
+    services: ConnectionServices,
+    onChange: () => void,
+  ) {
     this.own = new Target(config.name, config, conninfo, services);
     this.discovery = config.discover && new Discovery(this.own, services, onChange);
   }
 
-  /** What requests can select. */
+  /** The targets that requests can select. */
   get targets(): Target[] {
     return this.discovery?.targets ?? [this.own];
   }
 
-  /** Those, and the database that discovery asks. */
+  /** The selectable targets, and the database that discovery asks. */
   get everyTarget(): Target[] {
     return [...new Set([this.own, ...this.targets])];
   }
 
   /** Takes on a new definition if its backends and its list still serve for that, and says whether they do. */
-  adopt({ config, conninfo }: Definition): boolean {
+  adopt({ config, conninfo }: ConnectionDefinition): boolean {
     const { own } = this;
-    const sameWayIn = config.pooler === own.config.pooler && isDeepStrictEqual(conninfo, own.conninfo);
-    if (!sameWayIn || Boolean(config.discover) !== Boolean(this.discovery)) return false;
+    const sameLogin = config.pooler === own.config.pooler && isDeepStrictEqual(conninfo, own.conninfo);
+    if (!sameLogin || Boolean(config.discover) !== Boolean(this.discovery)) return false;
     if (config === own.config) return true;
     for (const target of this.everyTarget) target.reconfigure(config);
-    this.discovery?.hurry();
+    this.discovery?.refreshNow();
     return true;
   }
 

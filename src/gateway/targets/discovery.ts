@@ -1,8 +1,8 @@
 import type { Logger } from 'pino';
 import { command } from '../../connection/command.js';
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
-import { newClaim, type Claim } from '../../pool/claim.js';
-import { withDsnSettings } from '../../pool/dial.js';
+import { newAcquireContext, type AcquireContext } from '../../pool/acquire-context.js';
+import { withDsnSettings } from '../../pool/login-check.js';
 import { Target, type TargetServices } from './target.js';
 
 /** After a failure the next try comes this soon, then twice as late each time, up to `everyMs`. */
@@ -26,7 +26,7 @@ export class Discovery {
   private found = new Map<string, Target>();
   private failures = 0;
   private timer: NodeJS.Timeout | undefined;
-  private claim: Claim | undefined;
+  private context: AcquireContext | undefined;
   private stopped = false;
 
   /** `source` is the database that is asked. `onChange` is called when `targets` has changed. */
@@ -47,14 +47,14 @@ export class Discovery {
   }
 
   /** Refreshes now, unless that is under way. */
-  hurry(): void {
-    if (!this.claim) void this.refresh();
+  refreshNow(): void {
+    if (!this.context) void this.refresh();
   }
 
   stop(): void {
     this.stopped = true;
     clearTimeout(this.timer);
-    this.claim?.interrupt.trigger(new Error('discovery has stopped'));
+    this.context?.interrupt.trigger(new Error('discovery has stopped'));
   }
 
   private get loaded(): boolean {
@@ -69,7 +69,7 @@ export class Discovery {
     } catch (error) {
       if (!this.stopped) this.fail(toSqlError(error));
     }
-    this.claim = undefined;
+    this.context = undefined;
     this.attempted = true;
     if (this.stopped) return;
     const { everyMs } = this.source.config.discover!;
@@ -80,10 +80,10 @@ export class Discovery {
 
   private async listDatabases(): Promise<string[]> {
     const { pool, config } = this.source;
-    const claim = (this.claim = newClaim(this));
-    const lease = await pool.acquire(claim);
+    const context = (this.context = newAcquireContext(this));
+    const lease = await pool.acquire(context);
     const { backend } = lease.pooled;
-    claim.interrupt.listen(() => void backend.close());
+    const stopListening = context.interrupt.listen(() => void backend.close());
     try {
       const rows = await lease.pooled.within(
         config.pool.connectTimeoutMs,
@@ -91,6 +91,7 @@ export class Discovery {
       );
       return rows.flatMap(([name]) => (name ? [name] : []));
     } finally {
+      stopListening();
       lease.release();
     }
   }

@@ -2,9 +2,8 @@ import type { ConnectionConfig, NoticeSettings } from '../../config/types.js';
 import { parseConninfo } from '../../conninfo/conninfo.js';
 import { Refusal } from '../../errors.js';
 import { requireAdmin, type Caller } from '../caller.js';
-import { Connection, type ConnectionServices, type Definition } from './connection.js';
-import { matchesAllAfter, matchesGlob } from './glob.js';
-import { TargetIndex } from './selection.js';
+import { Connection, type ConnectionDefinition, type ConnectionServices } from './connection.js';
+import { matchesAllAfter, matchesGlob, TargetIndex } from './selection.js';
 import type { Target } from './target.js';
 
 /** Connections added or dropped since the start. */
@@ -13,9 +12,9 @@ const MAX_LIVE_CHANGES = 10_000;
 /** Every connection and target, as the file, discovery and admins change them. */
 export class Fleet {
   private connections = new Map<string, Connection>();
-  private fromFile: Definition[] = [];
+  private fromFile: ConnectionDefinition[] = [];
   /** What admins added, or with null dropped. It overrides the file until restart. */
-  private readonly liveChanges = new Map<string, Definition | null>();
+  private readonly liveChanges = new Map<string, ConnectionDefinition | null>();
   private index = new TargetIndex([]);
   private indexByCaller = new WeakMap<Caller, TargetIndex>();
   private wasReady = false;
@@ -126,7 +125,7 @@ export class Fleet {
     await Promise.all(this.all.map((connection) => connection.close()));
   }
 
-  private changeLive(name: string, definition: Definition | null | undefined): void {
+  private changeLive(name: string, definition: ConnectionDefinition | null | undefined): void {
     if (definition && this.liveChanges.size >= MAX_LIVE_CHANGES && !this.liveChanges.has(name)) {
       throw new Refusal('queue_full', `at most ${MAX_LIVE_CHANGES} connections can be added while running`);
     }
@@ -137,7 +136,9 @@ export class Fleet {
 
   private reconcile(): void {
     const before = this.connections;
-    const wanted = new Map<string, Definition | null>(this.fromFile.map((each) => [each.config.name, each]));
+    const wanted = new Map<string, ConnectionDefinition | null>(
+      this.fromFile.map((each) => [each.config.name, each]),
+    );
     for (const [name, definition] of this.liveChanges) wanted.set(name, definition);
 
     this.connections = new Map();

@@ -1,5 +1,4 @@
 import { Refusal } from '../../errors.js';
-import { isGlob, matchesAllAfter, matchesGlob, mayMatchAfter } from './glob.js';
 import type { Target } from './target.js';
 
 export type Selectors = string | readonly string[];
@@ -8,7 +7,7 @@ export type Selectors = string | readonly string[];
 const MAX_GLOBS = 100;
 
 /** How a selector must relate to the names that an unloaded `discover` list might hold. */
-type Reach = (selector: string, prefix: string) => boolean;
+type PrefixMatch = (selector: string, prefix: string) => boolean;
 
 /** A fixed list of targets, searchable by name, group and glob. */
 export class TargetIndex {
@@ -79,7 +78,7 @@ export class TargetIndex {
     return distinct;
   }
 
-  private matching(selector: string, reaches: Reach): readonly Target[] {
+  private matching(selector: string, reaches: PrefixMatch): readonly Target[] {
     if (selector === '*') return this.all;
     const target = this.byName.get(selector);
     const named = target ? [target] : this.byGroup.get(selector);
@@ -92,4 +91,47 @@ export class TargetIndex {
 
 function matchesNothing(field: string, selector: string): Refusal {
   return new Refusal('unknown_target', `${field}: ${JSON.stringify(selector)} matches no target or group`);
+}
+
+export function isGlob(pattern: string): boolean {
+  return pattern.includes('*') || pattern.includes('?');
+}
+
+/** `*` is any run of characters and `?` any one. No regular expression: a caller's pattern must not backtrack for ever. */
+export function matchesGlob(pattern: string, name: string): boolean {
+  let inPattern = 0;
+  let inName = 0;
+  let afterStar = -1;
+  let starCoversTo = 0;
+  while (inName < name.length) {
+    const wanted = pattern[inPattern];
+    if (wanted === '*') {
+      afterStar = ++inPattern;
+      starCoversTo = inName;
+    } else if (wanted === '?' || wanted === name[inName]) {
+      inName += wanted === '?' && name.codePointAt(inName)! > 0xffff ? 2 : 1;
+      inPattern++;
+    } else if (afterStar >= 0) {
+      inPattern = afterStar;
+      inName = ++starCoversTo;
+    } else {
+      return false;
+    }
+  }
+  while (pattern[inPattern] === '*') inPattern++;
+  return inPattern === pattern.length;
+}
+
+/** Whether some name that is longer than `prefix` and starts with it would match. */
+export function mayMatchAfter(pattern: string, prefix: string): boolean {
+  for (let at = 0; at < prefix.length; at++) {
+    if (pattern[at] === '*') return true;
+    if (pattern[at] !== '?' && pattern[at] !== prefix[at]) return false;
+  }
+  return pattern.length > prefix.length;
+}
+
+/** Whether every name that starts with `prefix` matches. */
+export function matchesAllAfter(pattern: string, prefix: string): boolean {
+  return pattern.endsWith('*') && matchesGlob(pattern, prefix);
 }

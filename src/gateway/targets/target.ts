@@ -1,20 +1,29 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { ConnectionConfig, Limits, NoticeSettings } from '../../config/types.js';
+import {
+  NOTICE_LEVELS,
+  type ConnectionConfig,
+  type Limits,
+  type NoticeLevel,
+  type NoticeSettings,
+} from '../../config/types.js';
 import type { Conninfo } from '../../conninfo/conninfo.js';
 import type { SqlError } from '../../errors.js';
 import type { NoticePipeline } from '../../notices/pipeline.js';
-import type { Claim } from '../../pool/claim.js';
+import type { AcquireContext } from '../../pool/acquire-context.js';
 import { Pool } from '../../pool/pool.js';
-import type { Servers } from '../../pool/servers.js';
+import type { Servers } from '../../pool/server.js';
 import type { PgType } from '../../values/types.js';
 import { severityOf } from '../../wire/notice-fields.js';
-import { isQuieter } from '../caller.js';
 import { TypeCatalog } from './type-catalog.js';
 
 export interface TargetServices {
   pipeline: NoticePipeline;
   servers: Servers;
   limits: Limits;
+}
+
+export function isQuieter(level: NoticeLevel, than: NoticeLevel): boolean {
+  return NOTICE_LEVELS.indexOf(level) > NOTICE_LEVELS.indexOf(than);
 }
 
 /** The client_min_messages that makes a server send what either the log or the caller wants, and no more. */
@@ -71,8 +80,8 @@ export class Target {
   }
 
   /** Looks types up on a second backend. Rejects if that fails. */
-  async lookUpTypesAside(oids: number[], claim: Claim): Promise<Map<number, PgType>> {
-    const lease = await this.pool.acquireSpare(claim);
+  async lookUpTypesAside(oids: number[], context: AcquireContext): Promise<Map<number, PgType>> {
+    const lease = await this.pool.acquire(context, { queue: 'spare', accepts: () => true });
     const { pooled } = lease;
     try {
       return await pooled.within(this.config.pool.connectTimeoutMs, this.types.resolve(pooled.backend, oids));

@@ -1,8 +1,8 @@
 import type { FastifyReply } from 'fastify';
-import type { Gateway } from '../../gateway/gateway.js';
+import type { HttpApi } from '../../gateway/api.js';
 import type { Job } from '../../gateway/jobs/job.js';
-import { pushArray, type JsonParts } from '../../gateway/output/json-parts.js';
-import { orderOf, type Api } from '../api.js';
+import { pushArray, type JsonParts } from '../../gateway/output/json.js';
+import { submissionOf, type Api } from '../api.js';
 import { hangUpSignal, sendJsonParts } from '../respond.js';
 import { idParams as params } from '../schemas/common.js';
 import { listQuery, pageQuery, retryBody, submitHeaders, waitBody } from '../schemas/jobs.js';
@@ -17,9 +17,9 @@ function accepted(reply: FastifyReply, { id, status }: Job): FastifyReply {
   return reply.code(202).header('location', `/v1/jobs/${id}`).send({ id, status });
 }
 
-export function jobRoutes(app: Api, { jobs }: Gateway): void {
+export function jobRoutes(app: Api, { jobs }: HttpApi): void {
   app.post('/v1/jobs', { schema: { body: queryBody, headers: submitHeaders } }, (request, reply) =>
-    accepted(reply, jobs.submit(orderOf(request), request.headers['idempotency-key'])),
+    accepted(reply, jobs.submit(submissionOf(request), request.headers['idempotency-key'])),
   );
 
   app.get('/v1/jobs', { schema: { querystring: listQuery } }, ({ caller, query }) => {

@@ -1,6 +1,6 @@
 import { Refusal } from '../../errors.js';
+import type { HttpApi } from '../../gateway/api.js';
 import type { Caller } from '../../gateway/caller.js';
-import type { Gateway } from '../../gateway/gateway.js';
 import type { TargetIndex } from '../../gateway/targets/selection.js';
 import type { Api } from '../api.js';
 import type { Guard } from '../guard.js';
@@ -11,7 +11,7 @@ import { tailQuery } from '../schemas/connections.js';
 const MAX_FOLLOWERS = 32;
 
 /** The live tail. Returns a function that checks every follower's token again. */
-export function noticeRoute(app: Api, { fleet, pipeline }: Gateway, guard: Guard): () => void {
+export function noticeRoute(app: Api, gateway: HttpApi, guard: Guard): () => void {
   const followers = new Set<{ owner: string; recheck(): void; end(): void }>();
 
   app.get('/v1/notices', { schema: { querystring: tailQuery }, exposeHeadRoute: false }, (request, reply) => {
@@ -23,20 +23,20 @@ export function noticeRoute(app: Api, { fleet, pipeline }: Gateway, guard: Guard
       .flatMap((list) => list.split(','))
       .filter(Boolean);
     const selectors = named.length > 0 ? named : ['*'];
-    if (named.length > 0) fleet.visibleTo(caller).select(named, 'targets');
+    if (named.length > 0) gateway.targetsOf(caller).select(named, 'targets');
 
     // Chosen again whenever the fleet changes, so that targets found later are followed too.
     let chosen: { from: TargetIndex; index: TargetIndex } | undefined;
     const accepts = (target: string, owner: string | undefined): boolean => {
       if (caller.access !== 'admin' && owner !== caller.name) return false;
-      const from = fleet.visibleTo(caller);
+      const from = gateway.targetsOf(caller);
       if (chosen?.from !== from) chosen = { from, index: from.within(selectors) };
       return chosen.index.find(target) !== undefined;
     };
 
     const response = beginStream(reply, NDJSON_TYPE);
     response.flushHeaders();
-    const unfollow = pipeline.follow({ accepts, min: request.query.min ?? 'debug' }, response);
+    const unfollow = gateway.followNotices({ accepts, min: request.query.min ?? 'debug' }, response);
     const follower = {
       owner: caller.name,
       recheck(): void {

@@ -1,10 +1,10 @@
-import type { Gateway } from '../../gateway/gateway.js';
+import type { HttpApi } from '../../gateway/api.js';
 import type { Api } from '../api.js';
 import { hangUpSignal } from '../respond.js';
 import { idParams as params } from '../schemas/common.js';
 import { notificationsQuery, sessionBody } from '../schemas/sessions.js';
 
-export function sessionRoutes(app: Api, { sessions }: Gateway): void {
+export function sessionRoutes(app: Api, { sessions }: HttpApi): void {
   app.post('/v1/sessions', { schema: { body: sessionBody } }, async ({ caller, body }, reply) => {
     const session = await sessions.open(caller, body, hangUpSignal(reply));
     return reply.code(201).header('location', `/v1/sessions/${session.id}`).send(session.view());

@@ -1,14 +1,12 @@
-import { Refusal } from '../../errors.js';
-import type { Gateway } from '../../gateway/gateway.js';
+import type { HttpApi } from '../../gateway/api.js';
 import type { Metrics } from '../../telemetry/metrics.js';
 import type { Api } from '../api.js';
 
-export function statusRoutes(app: Api, { dispatcher, fleet }: Gateway, metrics: Metrics): void {
+export function statusRoutes(app: Api, gateway: HttpApi, metrics: Metrics): void {
   app.get('/healthz', { config: { open: true } }, () => ({ status: 'ok' }));
 
   app.get('/readyz', { config: { open: true } }, () => {
-    dispatcher.refuseIfClosing();
-    if (!fleet.ready) throw new Refusal('not_ready', 'discovery has not finished its first attempt');
+    gateway.refuseUnlessReady();
     return { status: 'ready' };
   });
 

@@ -3,10 +3,10 @@ import type { Backend } from '../../connection/backend.js';
 import { command } from '../../connection/command.js';
 import { describeStatement } from '../../connection/describe.js';
 import { SqlError } from '../../errors.js';
+import { formatCorrections } from '../../gateway/plan/text-settings.js';
 import { columnOf } from '../../gateway/run/held-results.js';
-import { formatCorrections } from '../../gateway/run/wire-formats.js';
 import type { Target } from '../../gateway/targets/target.js';
-import { interruptible, type Claim } from '../../pool/claim.js';
+import { interruptible, type AcquireContext } from '../../pool/acquire-context.js';
 import { quoteLiteral } from '../../sql/quote.js';
 import type { Column } from '../../values/row-encoder.js';
 import type { PgType } from '../../values/types.js';
@@ -29,7 +29,7 @@ export interface GroupDescription {
 export async function describeOn(
   target: Target,
   question: Question,
-  claim: Claim,
+  claim: AcquireContext,
   onLeased: () => void,
 ): Promise<GroupDescription> {
   try {
@@ -41,7 +41,7 @@ export async function describeOn(
       lease.release();
       return description;
     } catch (error) {
-      if (claim.interrupt.reason) lease.destroy();
+      if (claim.interrupt.reason) lease.release({ reset: 'close' });
       else lease.release();
       throw error;
     }

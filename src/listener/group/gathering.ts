@@ -1,11 +1,10 @@
 // One statement's rows and notices from every target of a group, as one result in the Postgres protocol.
 import type { Verbosity } from '../../config/types.js';
 import { protocolViolation, SqlError, toSqlError } from '../../errors.js';
-import type { FanOut } from '../../gateway/fan-out.js';
-import type { AnswerBudget } from '../../gateway/output/answer-budget.js';
-import { HeldShare } from '../../gateway/output/held-share.js';
-import type { Outflow } from '../../gateway/output/outflow.js';
-import type { AnswerOutput, Completion, Producer, TargetOutput } from '../../gateway/output/output.js';
+import type { RunningQuery } from '../../gateway/api.js';
+import { BudgetShare, type AnswerBudget } from '../../gateway/output/answer-budget.js';
+import type { AnswerOutput, Completion, RowProducer, TargetOutput } from '../../gateway/output/output.js';
+import type { StreamWriter } from '../../gateway/output/stream-writer.js';
 import { HeldResults } from '../../gateway/run/held-results.js';
 import { ByteWriter } from '../../values/byte-writer.js';
 import type { Column } from '../../values/row-encoder.js';
@@ -32,7 +31,7 @@ const HELD_BYTES = 1024 * 1024;
 const QUEUED_WAIT_MS = 1000;
 
 export interface GatheringOptions {
-  outflow: Outflow;
+  outflow: StreamWriter;
   budget: AnswerBudget;
   /** Rows are kept in `rows` instead of being sent, for a client that fetches a few at a time. */
   keepRows: boolean;
@@ -62,7 +61,7 @@ export class Gathering implements AnswerOutput {
 
   constructor(readonly options: GatheringOptions) {}
 
-  open(producer: Producer): TargetOutput {
+  open(producer: RowProducer): TargetOutput {
     const part = new Part(producer, this);
     this.parts.push(part);
     this.awaited.add(part);
@@ -118,7 +117,7 @@ export class Gathering implements AnswerOutput {
   }
 
   /** The command tag of the whole. Throws an error that names every target's outcome, unless all are sound. */
-  tagOf(fanOut: FanOut): string {
+  tagOf(fanOut: RunningQuery): string {
     if (this.omittedNotices > 0) {
       const body = warningBody(
         `pgfan: ${this.omittedNotices} notices were left out, because this client read too slowly`,
@@ -138,7 +137,7 @@ export class Gathering implements AnswerOutput {
     return rowCount === null ? (command ?? '') : `${command}${command === 'INSERT' ? ' 0' : ''} ${total}`;
   }
 
-  private failure({ runs }: FanOut, first: SqlError | undefined, differ: boolean): SqlError {
+  private failure({ runs }: RunningQuery, first: SqlError | undefined, differ: boolean): SqlError {
     const byOutcome = new Map<string, string[]>();
     let failed = 0;
     runs.forEach(({ target, outcome }, index) => {
@@ -167,17 +166,17 @@ class Part implements TargetOutput {
   private completed = 0;
   private held: HeldResults | undefined;
   private translate: ((fields: Buffer) => void) | undefined;
-  private readonly share: HeldShare;
+  private readonly share: BudgetShare;
   /** The last field of each of its rows. Text is the same in both formats. */
   private readonly nameField: Buffer;
 
   constructor(
-    private readonly producer: Producer,
+    private readonly producer: RowProducer,
     private readonly whole: Gathering,
   ) {
     const name = Buffer.from(producer.target.name);
     this.nameField = Buffer.concat([int32(name.length), name]);
-    this.share = new HeldShare(whole.options.budget, producer, () => (this.held = undefined));
+    this.share = new BudgetShare(whole.options.budget, producer, () => (this.held = undefined));
     this.streams = !whole.options.keepRows;
   }
 

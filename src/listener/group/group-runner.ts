@@ -1,11 +1,10 @@
 import { Refusal, SqlError, SqlState } from '../../errors.js';
-import type { FanOut } from '../../gateway/fan-out.js';
+import type { RunningQuery } from '../../gateway/api.js';
 import { Stop } from '../../gateway/outcome.js';
-import { AnswerBudget } from '../../gateway/output/answer-budget.js';
-import { Outflow } from '../../gateway/output/outflow.js';
+import { StreamWriter } from '../../gateway/output/stream-writer.js';
 import type { BoundValues } from '../../gateway/request.js';
 import type { Target } from '../../gateway/targets/target.js';
-import { newClaim, type Claim } from '../../pool/claim.js';
+import { newAcquireContext, type AcquireContext } from '../../pool/acquire-context.js';
 import type { Statement } from '../../sql/statements.js';
 import type { Column } from '../../values/row-encoder.js';
 import { builtinType, unknownType } from '../../values/types.js';
@@ -55,10 +54,10 @@ export class GroupRunner {
   /** From its startup packet. */
   private readonly settings: Record<string, string>;
   /** Of the statement that is running. */
-  private readonly claims = new Set<Claim>();
+  private readonly claims = new Set<AcquireContext>();
   private canceled: SqlError | undefined;
   private knowsFormats = false;
-  private fanOut: FanOut | undefined;
+  private fanOut: RunningQuery | undefined;
 
   constructor(
     private readonly visit: Visit,
@@ -198,11 +197,11 @@ export class GroupRunner {
 
   /** Fails whatever still waits for a backend after `wire.waitTimeoutMs`. */
   private async withinWait<Result>(
-    work: (claim: Claim, endWait: () => void) => Promise<Result>,
+    work: (claim: AcquireContext, endWait: () => void) => Promise<Result>,
   ): Promise<Result> {
     if (this.canceled) throw this.canceled;
     const { waitTimeoutMs } = this.visit;
-    const claim = newClaim(this);
+    const claim = newAcquireContext(this);
     this.claims.add(claim);
     const timer = setTimeout(() => {
       const error = new SqlError(NO_BACKEND, `no backend within wire.waitTimeoutMs (${waitTimeoutMs} ms)`);
@@ -222,7 +221,7 @@ export class GroupRunner {
   private async prepare(): Promise<Target[]> {
     const { gateway, identity, database } = this.visit;
     this.canceled = undefined;
-    const shared = asSqlError(() => gateway.fleet.visibleTo(identity.caller).select(database, 'dbname'));
+    const shared = asSqlError(() => gateway.targetsOf(identity.caller).select(database, 'dbname'));
     await this.withinWait(async (claim) => identity.admit(shared, claim));
     const targets = shared.map((target) => identity.own(target));
     if (!this.knowsFormats) await this.learnFormats(targets[0]!);
@@ -268,11 +267,8 @@ export class GroupRunner {
   private async gather(targets: Target[], sql: string[], options: ResultOptions): Promise<Ran> {
     const { gateway, identity, client, settings } = this.visit;
     const { keepRows = false, bound, described } = options;
-    const budget = new AnswerBudget(
-      keepRows ? gateway.config.limits.responseBytes : Infinity,
-      gateway.answerMemory,
-    );
-    const outflow = new Outflow(client.socket, budget);
+    const budget = keepRows ? gateway.answerBudget() : gateway.streamBudget();
+    const outflow = new StreamWriter(client.socket, budget);
     const gathering = new Gathering({
       outflow,
       budget,

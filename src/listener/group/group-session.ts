@@ -51,7 +51,7 @@ export class GroupSession implements Conversation {
       this.unanswered.push({ type, body: bytes.subarray(start, end) });
       this.unansweredBytes += end - start + MESSAGE_BYTES;
     };
-    this.scanner = clientScanner({ frame }, visit.gateway.config.limits.requestBytes);
+    this.scanner = clientScanner({ frame }, visit.gateway.limits.requestBytes);
   }
 
   /** A group's transaction holds nothing, so it need not be waited for. */

@@ -1,6 +1,7 @@
 import type { Conninfo } from '../../conninfo/conninfo.js';
-import { Target, type TargetServices } from '../../gateway/targets/target.js';
-import type { Claim } from '../../pool/claim.js';
+import type { ListenerApi } from '../../gateway/api.js';
+import { Target } from '../../gateway/targets/target.js';
+import type { AcquireContext } from '../../pool/acquire-context.js';
 import type { PasswordChecks } from './password-checks.js';
 
 /** Short-lived tokens overlap, so one user can have several that are valid. */
@@ -12,7 +13,8 @@ export interface Password {
   digest: string;
 }
 
-export interface AccountServices extends TargetServices {
+export interface AccountServices {
+  gateway: ListenerApi;
   checks: PasswordChecks;
   recheckMs: number;
 }
@@ -27,7 +29,7 @@ export class Account {
   /** When each password was last accepted. */
   private readonly accepted = new Map<string, number>();
   /** Under way, and shared by the clients that bring the same password. */
-  private readonly checks = new Map<string, { claim: Claim; done: Promise<void> }>();
+  private readonly checks = new Map<string, { claim: AcquireContext; done: Promise<void> }>();
   private own: Target | undefined;
 
   constructor(
@@ -90,7 +92,7 @@ export class Account {
     if (!accepted.delete(digest)) for (const other of accepted.keys()) accepted.set(other, -Infinity);
     accepted.set(digest, performance.now());
     if (accepted.size > PASSWORDS_KEPT) accepted.delete(accepted.keys().next().value!);
-    this.own ??= new Target(shared.name, shared.config, conninfo, this.services);
+    this.own ??= this.services.gateway.targetWithLogin(shared, conninfo);
     this.own.conninfo.password = text;
   }
 

@@ -1,6 +1,6 @@
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
 import type { Target } from '../../gateway/targets/target.js';
-import { interruptible, type Claim } from '../../pool/claim.js';
+import { interruptible, type AcquireContext } from '../../pool/acquire-context.js';
 import type { Account, Password } from './account.js';
 import { wrongPassword } from './users.js';
 
@@ -21,7 +21,7 @@ export class Pass {
   ) {}
 
   /** Rejects with the first refusal, which names its target. */
-  admit(targets: readonly Target[], claim: Claim): Promise<void> | undefined {
+  admit(targets: readonly Target[], claim: AcquireContext): Promise<void> | undefined {
     if (this.left) throw new SqlError('08003', 'the client has left');
     const checks = targets.flatMap((target) => this.admitTo(target) ?? []);
     return checks.length === 0 ? undefined : interruptible(claim, Promise.all(checks)).then(() => undefined);

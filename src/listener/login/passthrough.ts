@@ -1,6 +1,6 @@
 // Lets each target's server check a client's own password, and gives each user pools of their own.
 import { randomBytes } from 'node:crypto';
-import type { Gateway } from '../../gateway/gateway.js';
+import type { ListenerApi } from '../../gateway/api.js';
 import type { Target } from '../../gateway/targets/target.js';
 import { hmac } from '../../wire/scram.js';
 import { Account, type AccountServices } from './account.js';
@@ -16,8 +16,8 @@ export class Passthrough {
   private readonly secret = randomBytes(32);
   private readonly sweeper = setInterval(() => this.sweep(), SWEEP_MS).unref();
 
-  constructor({ pipeline, servers, config }: Gateway, recheckMs: number) {
-    this.services = { pipeline, servers, limits: config.limits, recheckMs, checks: new PasswordChecks() };
+  constructor(gateway: ListenerApi, recheckMs: number) {
+    this.services = { gateway, recheckMs, checks: new PasswordChecks() };
   }
 
   passFor(user: string, text: string): Pass {

@@ -3,8 +3,8 @@ import { connect } from '../../connection/connect.js';
 import type { Conninfo } from '../../conninfo/conninfo.js';
 import { SqlError } from '../../errors.js';
 import type { Target } from '../../gateway/targets/target.js';
-import { newClaim, type Claim } from '../../pool/claim.js';
-import { Slots, type Release } from '../../pool/slots.js';
+import { newAcquireContext, type AcquireContext } from '../../pool/acquire-context.js';
+import { Semaphore, type Release } from '../../pool/semaphore.js';
 
 const CHECKS_PER_SERVER = 8;
 
@@ -19,11 +19,15 @@ const NEW_PASSWORDS_PER_USER = 4;
  * other clients' transactions, and a wrong password would close other users' idle backends.
  */
 export class PasswordChecks {
-  private readonly gates = new Map<string, { slots: Slots; claims: number }>();
+  private readonly gates = new Map<string, { slots: Semaphore; claims: number }>();
 
   /** A password that was accepted before goes first. Triggering `claim` withdraws a check that has not begun. */
-  start(target: Target, conninfo: Conninfo, acceptedBefore: boolean): { claim: Claim; done: Promise<void> } {
-    const claim = newClaim(conninfo, { priority: +acceptedBefore });
+  start(
+    target: Target,
+    conninfo: Conninfo,
+    acceptedBefore: boolean,
+  ): { claim: AcquireContext; done: Promise<void> } {
+    const claim = newAcquireContext(conninfo, { priority: +acceptedBefore });
     const { address } = target.pool.server;
     const timeoutMs = target.config.pool.connectTimeoutMs;
     const onServer = (): Promise<void> =>
@@ -34,8 +38,13 @@ export class PasswordChecks {
     return { claim, done };
   }
 
-  private async through(key: string, limit: number, claim: Claim, work: () => Promise<void>): Promise<void> {
-    const gate = this.gates.get(key) ?? { slots: new Slots(limit), claims: 0 };
+  private async through(
+    key: string,
+    limit: number,
+    claim: AcquireContext,
+    work: () => Promise<void>,
+  ): Promise<void> {
+    const gate = this.gates.get(key) ?? { slots: new Semaphore(limit), claims: 0 };
     this.gates.set(key, gate);
     gate.claims++;
     let release: Release | undefined;

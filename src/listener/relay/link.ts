@@ -4,7 +4,6 @@ import { SqlError, SqlState } from '../../errors.js';
 import { messageLevelOf, type Target } from '../../gateway/targets/target.js';
 import type { NoticeTap } from '../../notices/pipeline.js';
 import type { Lease } from '../../pool/pool.js';
-import { DISCARD_ALL } from '../../pool/pooled-backend.js';
 import type { BackendEffects } from '../../sql/backend-effects.js';
 import type { StateKind } from '../../sql/session-state.js';
 import { bytesToCome, HEADER_BYTES } from '../../wire/frames.js';
@@ -170,31 +169,31 @@ export class Link implements Line, FrameTap {
   }
 
   willRun(effects: BackendEffects): void {
-    this.target.pool.willRun(this.lease.pooled, effects);
+    this.lease.willRun(effects);
   }
 
   /** Its client keeps the backend until it leaves. */
   keep(): void {
-    this.lease.pooled.pinned = true;
+    this.lease.holdIndefinitely();
   }
 
   putBack(): void {
     if (this.ownsUnnamed) this.residue.unnamed = this.owner.forwarder.unnamed;
     this.detach();
     // Behind a session proxy, only the pool's reset gives back all that a login should have set.
-    if (this.sawReset && this.lease.pooled.login.restore) this.lease.release(DISCARD_ALL);
-    else this.lease.putBack();
+    if (this.sawReset && this.lease.pooled.login.restore) this.lease.release({ reset: 'discard' });
+    else this.lease.release({ reset: 'skip' });
   }
 
   /** For a client that has left, in whatever state. */
   abandon(reusable: boolean): void {
     const { lease, backend, expectations } = this;
     this.detach();
-    if (reusable && expectations.settled && this.cancels === 0) return lease.release(DISCARD_ALL);
+    if (reusable && expectations.settled && this.cancels === 0) return lease.release({ reset: 'discard' });
     // Closing the socket rolls back. Without the cancel, the statement would first run to its end.
     if (expectations.size > 0 && !backend.closedBy) backend.cancel(CANCEL_TIMEOUT_MS).catch(() => undefined);
     backend.destroy(new SqlError(SqlState.connectionLost, 'its client left'));
-    lease.destroy();
+    lease.release({ reset: 'close' });
   }
 
   frame(type: number, bytes: Buffer, start: number, end: number): void {
@@ -304,7 +303,7 @@ export class Link implements Line, FrameTap {
       this.owner.forwarder.dropped(this, name);
     if (tag !== 'DISCARD ALL' && tag !== 'RESET') return;
     this.wasReset = this.sawReset = true;
-    this.lease.pooled.messageLevel = undefined;
+    this.lease.pooled.forgetMessageLevel();
   }
 
   private notice(bytes: Buffer, start: number, end: number): void {
@@ -314,7 +313,7 @@ export class Link implements Line, FrameTap {
     const severity = severityOf(bytes, start, end);
     const { client, log, verbosity } = this.target.notices;
     const { gateway, settings, identity } = this.owner.visit;
-    this.tap ??= gateway.pipeline.open({
+    this.tap ??= gateway.openNoticeWriter({
       target: this.target.name,
       label: settings.values.get('application_name') || undefined,
       owner: identity.name,

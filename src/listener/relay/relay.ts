@@ -60,7 +60,7 @@ export class Relay implements Conversation, LinkOwner, Lessee {
         headBytes: (type) =>
           type === Request.copyData ? 0 : type === Request.bind ? BIND_HEAD_BYTES : undefined,
       },
-      visit.gateway.config.limits.requestBytes,
+      visit.gateway.limits.requestBytes,
     );
   }
 

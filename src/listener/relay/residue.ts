@@ -1,11 +1,7 @@
 // What Postgres clients leave on a backend for each other: their startup settings and their prepared statements.
-import { command } from '../../connection/command.js';
 import type { PooledBackend } from '../../pool/pooled-backend.js';
 import { LABELS, NO_SETTINGS, type ClientSettings } from '../client-settings.js';
 import type { Description } from './description.js';
-
-/** Tells the pool that this caller can take a backend with a residue. All others get it wiped first. */
-export const WIRE_USE = { keepsResidue: true };
 
 /** A statement on a backend, as far as the requests sent so far will have made it. */
 export interface Preparation {
@@ -42,8 +38,16 @@ export class Residue {
   }
 }
 
+const bySession = new WeakMap<object, Residue>();
+
 export function residueOf(pooled: PooledBackend): Residue {
-  return (pooled.residue ??= new Residue(setAfterLogin(pooled), pooled.login.gotOptions === true)) as Residue;
+  let residue = bySession.get(pooled.session);
+  if (!residue)
+    bySession.set(
+      pooled.session,
+      (residue = new Residue(setAfterLogin(pooled), pooled.login.gotOptions === true)),
+    );
+  return residue;
 }
 
 /** What the pool has set, because a proxy kept it from the login. */
@@ -58,7 +62,7 @@ export function isDressed(
   messageLevel: string | undefined,
 ): boolean {
   const residue = residueOf(pooled);
-  const sameLevel = messageLevel === undefined || pooled.messageLevel === messageLevel;
+  const sameLevel = messageLevel === undefined || pooled.hasMessageLevel(messageLevel);
   return sameLevel && residue.settings.signature === settings.signature;
 }
 
@@ -75,8 +79,8 @@ export async function dress(
   const changes: [string, string | null][] = [];
   // Undone first, so that a role which is being left does not refuse the others.
   for (const name of before.keys())
-    if (!settings.values.has(name)) changes.push([name, residue.ofDsn.get(name) ?? null]);
-  if (messageLevel !== undefined) changes.push([MESSAGE_LEVEL, messageLevel]);
+    if (!settings.values.has(name) && (name !== MESSAGE_LEVEL || messageLevel === undefined))
+      changes.push([name, residue.ofDsn.get(name) ?? null]);
   for (const [name, value] of settings.values) {
     if (name === MESSAGE_LEVEL || before.get(name) !== value) changes.push([name, value]);
   }
@@ -88,10 +92,16 @@ export async function dress(
   );
   residue.unnamed = undefined;
   pooled.recordSettings(settings.values.keys());
-  await pooled.within(timeoutMs, command(pooled.backend, calls.map((call) => `SELECT ${call};`).join('')));
+  await pooled.within(
+    timeoutMs,
+    pooled.configure(
+      messageLevel,
+      calls.map((call) => `SELECT ${call}`),
+    ),
+  );
   residue.settings = settings;
-  if (messageLevel !== undefined || before.has(MESSAGE_LEVEL) || settings.values.has(MESSAGE_LEVEL))
-    pooled.messageLevel = messageLevel;
+  if (messageLevel === undefined && (before.has(MESSAGE_LEVEL) || settings.values.has(MESSAGE_LEVEL)))
+    pooled.forgetMessageLevel();
 }
 
 /** SQL without rows that gives back the LABELS that a reset took, and leaves those that were SET. */

@@ -1,0 +1,49 @@
+// What the front doors may ask of the gateway. They get these interfaces, and never the gateway's parts.
+import type { Logger } from 'pino';
+import type { Limits } from '../config/types.js';
+import type { Conninfo } from '../conninfo/conninfo.js';
+import type { NoticePipeline } from '../notices/pipeline.js';
+import type { Caller } from './caller.js';
+import type { Submission } from './dispatcher.js';
+import type { FanOut } from './fan-out.js';
+import type { Jobs } from './jobs/jobs.js';
+import type { AnswerBudget } from './output/answer-budget.js';
+import type { AnswerOutput } from './output/output.js';
+import type { Sessions } from './sessions/sessions.js';
+import type { ConnectionAdmin } from './targets/admin.js';
+import type { TargetIndex } from './targets/selection.js';
+import type { Target } from './targets/target.js';
+
+/** A fan-out, as the front door that started it sees it. */
+export type RunningQuery = Pick<FanOut, 'id' | 'done' | 'status' | 'durationMs' | 'runs' | 'cancel'>;
+
+/** What every front door needs. */
+export interface QueryApi {
+  readonly limits: Limits;
+  readonly log: Logger;
+  /** The targets that exist for this caller. */
+  targetsOf(caller: Caller): TargetIndex;
+  /** Starts a fan-out that its caller waits for, or throws a Refusal with nothing written to `output`. */
+  query(submission: Submission, output: AnswerOutput): RunningQuery;
+  /** The budget of an answer that is held whole. Close it once the answer has been read. */
+  answerBudget(): AnswerBudget;
+  /** The budget of a stream, which has no limit of its own but shares the memory of all answers. */
+  streamBudget(): AnswerBudget;
+}
+
+export interface HttpApi extends QueryApi {
+  readonly jobs: Pick<Jobs, 'submit' | 'list' | 'get' | 'wait' | 'retry' | 'delete'>;
+  readonly sessions: Pick<Sessions, 'open' | 'list' | 'get' | 'close'>;
+  readonly connections: ConnectionAdmin;
+  /** Cancels one of the caller's own queries, or throws a Refusal. */
+  cancelQuery(caller: Caller, id: string): void;
+  /** Throws a Refusal while the service is starting or stopping. */
+  refuseUnlessReady(): void;
+  followNotices: NoticePipeline['follow'];
+}
+
+export interface ListenerApi extends QueryApi {
+  openNoticeWriter: NoticePipeline['open'];
+  /** The same database with a pool of its own that logs in as `conninfo` says. The caller closes that pool. */
+  targetWithLogin(target: Target, conninfo: Conninfo): Target;
+}

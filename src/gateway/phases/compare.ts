@@ -1,0 +1,102 @@
+// Groups targets by their last statement's columns and rows, keeping a digest of each and no rows.
+import { createHash } from 'node:crypto';
+import type { Column } from '../../values/row-encoder.js';
+import type { Phase } from '../fan-out.js';
+import { hasResults, type Outcome } from '../outcome.js';
+import { columnSignatures } from '../output/missing-rows.js';
+import {
+  ForwardingOutput,
+  type AnswerOutput,
+  type ComparisonGroup,
+  type Completion,
+  type RowProducer,
+  type TargetOutput,
+} from '../output/output.js';
+
+export class ComparePhase implements Phase {
+  private readonly digests: DigestingOutput[] = [];
+
+  constructor(private readonly answer: AnswerOutput) {}
+
+  intercept(producer: RowProducer, next: TargetOutput): TargetOutput {
+    const digest = new DigestingOutput(producer.target.name, next);
+    this.digests.push(digest);
+    return digest;
+  }
+
+  run(): Promise<boolean> {
+    const groups = new Map<string, ComparisonGroup>();
+    for (const { target, fingerprint } of this.digests) {
+      if (fingerprint === undefined) continue;
+      const group = groups.get(fingerprint) ?? { targets: [] };
+      group.targets.push(target);
+      groups.set(fingerprint, group);
+    }
+    this.answer.groups?.([...groups.values()].sort((a, b) => b.targets.length - a.targets.length));
+    return Promise.resolve(true);
+  }
+}
+
+class DigestingOutput extends ForwardingOutput {
+  /** Set once the target has finished with all its rows. */
+  fingerprint: string | undefined;
+  private current: TableDigest | undefined;
+  private last: TableDigest | undefined;
+  private truncated = false;
+
+  constructor(
+    readonly target: string,
+    next: TargetOutput,
+  ) {
+    super(next);
+  }
+
+  override columns(columns: Column[], isoDates: boolean): void {
+    this.current = new TableDigest(columns);
+    super.columns(columns, isoDates);
+  }
+
+  override row(bytes: Buffer, start: number, end: number): void {
+    this.current!.add(bytes.subarray(start, end));
+    super.row(bytes, start, end);
+  }
+
+  override complete(completion: Completion): void {
+    this.last = this.current;
+    this.current = undefined;
+    this.truncated ||= completion.truncated;
+    super.complete(completion);
+  }
+
+  override finish(outcome: Outcome): void {
+    const { verdict } = outcome;
+    if (hasResults(verdict) && !verdict.rowsDropped && !this.truncated) {
+      this.fingerprint = (this.last ?? new TableDigest([])).toString();
+    }
+    this.current = this.last = undefined;
+    super.finish(outcome);
+  }
+}
+
+/** The sum of the rows' SHA-256 modulo 2^256: order does not change a sum, and a repeated row does. */
+class TableDigest {
+  private readonly sum = new Uint32Array(8);
+
+  constructor(private readonly columns: Column[]) {}
+
+  add(row: Buffer): void {
+    const { sum } = this;
+    const hash = createHash('sha256').update(row).digest();
+    let carry = 0;
+    for (let word = 0; word < sum.length; word++) {
+      const total = sum[word]! + hash.readUInt32LE(word * 4) + carry;
+      sum[word] = total;
+      carry = total > 0xffffffff ? 1 : 0;
+    }
+  }
+
+  toString(): string {
+    const columns = JSON.stringify(columnSignatures(this.columns));
+    return createHash('sha256').update(this.sum).update(columns).digest('base64');
+  }
+}

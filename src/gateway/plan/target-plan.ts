@@ -1,0 +1,98 @@
+// From a request to its targets, each with the SQL it is to run.
+import { VERBOSITIES, type NoticeSettings, type Verbosity } from '../../config/types.js';
+import { Refusal } from '../../errors.js';
+import { requireAdmin, type Caller } from '../caller.js';
+import type { QueryRequest, Sql } from '../request.js';
+import type { TargetIndex } from '../targets/selection.js';
+import { isQuieter, type Target } from '../targets/target.js';
+import { Planner } from './planner.js';
+
+/** What one target of a fan-out is to run. */
+export interface TargetPlan {
+  target: Target;
+  request: QueryRequest;
+  planner: Planner;
+  notices: NoticeChoice;
+}
+
+type Override = NonNullable<QueryRequest['perTarget']>[string];
+
+/** The request's targets. Throws a Refusal for a name that `index` lacks. */
+export function selectTargets(request: QueryRequest, index: TargetIndex): Target[] {
+  const named = Object.keys(request.perTarget ?? {}).map((name) => index.named(name, 'perTarget'));
+  const selectors =
+    request.targets ?? (named.length === 0 && request.session !== undefined ? '*' : undefined);
+  if (selectors === undefined && named.length === 0) {
+    throw new Refusal('invalid_request', 'targets: is required, such as "*" for every target');
+  }
+  const targets = selectors === undefined ? [...new Set(named)] : index.select(selectors, 'targets');
+  return request.exclude === undefined ? targets : index.without(targets, request.exclude);
+}
+
+/** Throws a Refusal before anything has run. */
+export function planTargets(request: QueryRequest, targets: Target[], caller: Caller): TargetPlan[] {
+  refuseContradictions(request);
+  const overrides = new Map(Object.entries(request.perTarget ?? {}));
+  let common: Planner | undefined;
+  const plannerFor = ({ name, unavailable }: Target): Planner => {
+    const override = overrides.get(name);
+    if (override) return plannerOf(request, override, `perTarget.${name}.`);
+    if (request.sql !== undefined || overrides.size === 0) return (common ??= plannerOf(request, {}, ''));
+    if (unavailable) return new Planner('', [], request);
+    throw new Refusal('invalid_request', `sql: is required, since perTarget has none for "${name}"`);
+  };
+  return targets.map((target) => ({
+    target,
+    request,
+    planner: plannerFor(target),
+    notices: chooseNotices(request, target, caller),
+  }));
+}
+
+function plannerOf(request: QueryRequest, override: Override, field: string): Planner {
+  const sql: Sql | undefined = override.sql ?? request.sql;
+  const params = override.params ?? (Array.isArray(override.sql) ? [] : (request.params ?? []));
+  if (sql === undefined) throw new Refusal('invalid_request', `${field}sql: is required`);
+  if (typeof sql !== 'string' && params.length > 0) {
+    throw new Refusal(
+      'invalid_request',
+      `${field}params: a list of statements takes them in each item, as {sql, params}`,
+    );
+  }
+  return new Planner(sql, params, request);
+}
+
+function refuseContradictions({ once, readOnly, session, queue }: QueryRequest): void {
+  const refuse = (message: string): never => {
+    throw new Refusal('invalid_request', message);
+  };
+  if (once !== undefined && readOnly) refuse('once: it writes its key, so it cannot go with readOnly');
+  if (once !== undefined && session !== undefined)
+    refuse("once: it needs a transaction of its own, not a session's");
+  // The session's COMMIT could wait behind the very work that waits for the session's locks.
+  if (queue && session !== undefined)
+    refuse("queue: a session's backends are its own, so its queries do not queue");
+}
+
+export interface NoticeChoice extends NoticeSettings {
+  /** `verbosity` for the log, which only an admin may lower. */
+  logVerbosity: Verbosity;
+}
+
+/** The request's levels over the target's. Refuses a quieter log to all but admins. */
+export function chooseNotices(
+  request: QueryRequest,
+  { name, notices }: Target,
+  caller: Caller,
+): NoticeChoice {
+  const { log = notices.log, client = notices.client, verbosity = notices.verbosity } = request.notices ?? {};
+  if (isQuieter(log, notices.log))
+    requireAdmin(caller, `set notices.log quieter than "${notices.log}" on ${name}`);
+  const terser = VERBOSITIES.indexOf(verbosity) < VERBOSITIES.indexOf(notices.verbosity);
+  return {
+    log,
+    client,
+    verbosity,
+    logVerbosity: terser && caller.access !== 'admin' ? notices.verbosity : verbosity,
+  };
+}

@@ -1,0 +1,203 @@
+import type { Backend } from '../../connection/backend.js';
+import { escapeGrowth } from '../../values/json-string.js';
+import { unknownType, type PgType } from '../../values/types.js';
+import type { Completion, TargetOutput } from '../output/output.js';
+import type { TypeCatalog } from '../targets/type-catalog.js';
+import { columnOf, HeldResults, type ColumnShape } from './held-results.js';
+
+/** A stream waits this long, and holds this much, in the hope that its own backend is soon free for the lookup. */
+const STREAM_HOLD_MS = 100;
+const STREAM_HOLD_BYTES = 1024 * 1024;
+
+export type TypesByOid = ReadonlyMap<number, PgType>;
+
+/** How a stream learns types while its own backend is still sending rows. */
+export interface SideLookup {
+  /** Never rejects: a type that could not be looked up is absent or has no name. */
+  lookUp(oids: number[]): Promise<TypesByOid>;
+  readonly flow: FlowControl;
+  fail(error: unknown): void;
+}
+
+/** Passes one target's results to its output: applies `maxRows`, and holds back rows of a type not yet looked up. */
+export class ResultRouter {
+  private rowsDropped = false;
+  private rowsSeen = 0;
+  private arrivingBytes = 0;
+  private held: HeldResults | undefined;
+  private holdTimer: NodeJS.Timeout | undefined;
+  private lookingAside = false;
+
+  constructor(
+    private readonly output: TargetOutput,
+    private readonly maxRows: number,
+    private readonly catalog: TypeCatalog,
+    private readonly aside: SideLookup,
+  ) {}
+
+  /** Whether rows have been given up, beyond what `maxRows` asked for. */
+  get dropping(): boolean {
+    return this.rowsDropped;
+  }
+
+  get wantsRows(): boolean {
+    return !this.dropping && this.rowsSeen < this.maxRows;
+  }
+
+  /** The types that held results are waiting for. */
+  get awaitedOids(): Iterable<number> | undefined {
+    return this.held?.oids;
+  }
+
+  /** Gives up every row that is still to come. */
+  dropRows(): void {
+    this.rowsDropped = true;
+  }
+
+  describe(shapes: ColumnShape[], isoDates: boolean): void {
+    if (!this.held) {
+      const columns = shapes.map((shape) => columnOf(shape, this.catalog.known(shape.oid)!));
+      if (columns.every(({ type }) => type)) return this.output.columns(columns, isoDates);
+      this.held = new HeldResults();
+      if (this.output.streams) this.holdTimer = setTimeout(() => this.lookAside(), STREAM_HOLD_MS);
+    }
+    this.held.describe(shapes, isoDates);
+  }
+
+  row(bytes: Buffer, start: number, end: number): void {
+    if (this.arrivingBytes > 0) this.weighArrival(bytes, start, end);
+    if (this.rowsSeen++ >= this.maxRows || this.dropping) return;
+    if (!this.held) return this.output.row(bytes, start, end);
+    this.held.row(bytes, start, end);
+    this.output.holdBack(end - start);
+    if (this.output.streams && this.held.bytes > STREAM_HOLD_BYTES) {
+      this.aside.flow.set('typeLookup', true);
+      this.lookAside();
+    }
+  }
+
+  /** Counts a large row from when it is announced, so that one that cannot be kept is never buffered. */
+  makeRoom(bodyBytes: number): boolean {
+    if (!this.wantsRows) return false;
+    this.arrivingBytes = bodyBytes;
+    this.output.holdBack(bodyBytes);
+    return this.wantsRows;
+  }
+
+  skipRow(): void {
+    this.rowsSeen++;
+  }
+
+  complete(tag: string): void {
+    const completion = completionOf(tag, this.rowsSeen > this.maxRows);
+    this.rowsSeen = 0;
+    (this.held ?? this.output).complete(completion);
+  }
+
+  /** Lets held results go on. Columns of a type missing from `types` come out as text. */
+  release(types: TypesByOid): void {
+    const { output } = this;
+    this.takeHeld()?.play({
+      describe: (shapes, isoDates) => {
+        const typed = shapes.map((shape) => {
+          const { oid } = shape;
+          return columnOf(shape, types.get(oid) ?? this.catalog.known(oid) ?? unknownType(oid));
+        });
+        output.columns(typed, isoDates);
+      },
+      row: (bytes, start, end) => (this.dropping ? undefined : output.row(bytes, start, end)),
+      complete: (completion) => output.complete(completion),
+    });
+  }
+
+  /** Forgets held results, which a failed target has no use for. */
+  abandon(): void {
+    this.endArrival();
+    this.takeHeld();
+  }
+
+  /** Escaping can make a row six times its size, so one that would then be too large fails before it is encoded. */
+  private weighArrival(bytes: Buffer, start: number, end: number): void {
+    const growth = escapeGrowth(bytes, start, end);
+    this.arrivingBytes += growth;
+    this.output.holdBack(growth);
+    this.endArrival();
+  }
+
+  private endArrival(): void {
+    this.output.holdBack(-this.arrivingBytes);
+    this.arrivingBytes = 0;
+  }
+
+  private takeHeld(): HeldResults | undefined {
+    const { held } = this;
+    if (!held) return undefined;
+    this.held = undefined;
+    clearTimeout(this.holdTimer);
+    this.output.holdBack(-held.bytes);
+    this.aside.flow.set('typeLookup', false);
+    return held;
+  }
+
+  private lookAside(): void {
+    const { held } = this;
+    if (!held || this.lookingAside) return;
+    const oids = [...held.oids];
+    this.lookingAside = true;
+    this.aside
+      .lookUp(oids)
+      .then((types) => {
+        this.lookingAside = false;
+        if (this.held !== held || held.oids.size > oids.length) return this.lookAside();
+        // A type that this very transaction made is hidden from other backends: wait for the end while there is room.
+        const allFound = oids.every((oid) => types.get(oid)?.name);
+        if (allFound || held.bytes > STREAM_HOLD_BYTES) this.release(types);
+      })
+      .catch((error: unknown) => this.aside.fail(error));
+  }
+}
+
+/** `INSERT 0 3` is the command INSERT and 3 rows. */
+function completionOf(tag: string, truncated: boolean): Completion {
+  const match = /^(.*?)(?: \d+)?? (\d{1,15})$/.exec(tag.slice(0, 100));
+  if (match) return { command: match[1]!, rowCount: Number(match[2]), truncated };
+  return { command: tag.slice(0, 100) || null, rowCount: null, truncated };
+}
+
+type PauseReason = 'slowReader' | 'typeLookup';
+
+/** Whether a backend's rows are being read. It is paused while any reason holds, except during a cancel. */
+export class FlowControl {
+  private reasons: Set<PauseReason> | undefined;
+  private canceling = false;
+
+  constructor(
+    private readonly backend: Backend,
+    private readonly dropRows: () => void,
+  ) {}
+
+  set(reason: PauseReason, holds: boolean): void {
+    if (holds) (this.reasons ??= new Set()).add(reason);
+    else if (!this.reasons?.delete(reason)) return;
+    this.update();
+  }
+
+  /** The answer to a cancel comes after the rows already on their way, so those must be read, if only to be dropped. */
+  beginCancel(): void {
+    this.canceling = true;
+    this.update();
+  }
+
+  end(): void {
+    if (!this.reasons) return;
+    this.reasons = undefined;
+    this.update();
+  }
+
+  private update(): void {
+    const wanted = Boolean(this.reasons?.size);
+    if (wanted && this.canceling) this.dropRows();
+    if (wanted && !this.canceling) this.backend.pause();
+    else this.backend.resume();
+  }
+}
