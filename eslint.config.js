@@ -1,6 +1,7 @@
 import js from '@eslint/js';
 import { defineConfig } from 'eslint/config';
 import typescript from 'typescript-eslint';
+import { noImportCycle } from './scripts/no-import-cycle.js';
 
 // A folder may import from its own line and the lines below it, never from one above.
 const layers = [
@@ -44,7 +45,9 @@ export default defineConfig(
     files: ['src/**/*.ts', 'workers/**/*.ts'],
     extends: [typescript.configs.recommendedTypeChecked],
     languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },
+    plugins: { pgfan: { rules: { 'no-import-cycle': noImportCycle } } },
     rules: {
+      'pgfan/no-import-cycle': 'error',
       '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
       '@typescript-eslint/switch-exhaustiveness-check': [
         'error',

@@ -43,7 +43,7 @@ export interface HttpApi extends QueryApi {
 }
 
 export interface ListenerApi extends QueryApi {
-  openNoticeWriter: NoticePipeline['open'];
+  openNoticeLogger: NoticePipeline['open'];
   /** The same database with a pool of its own that logs in as `conninfo` says. The caller closes that pool. */
   targetWithLogin(target: Target, conninfo: Conninfo): Target;
 }

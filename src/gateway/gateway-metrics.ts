@@ -1,19 +1,23 @@
 // No metric here is labelled by target, server or queue: their number must not grow with the fleet.
 import { Counter, Histogram } from 'prom-client';
-import { LATENCY_BUCKETS, type Metrics, type ReadMetric } from '../telemetry/metrics.js';
+import { LATENCY_BUCKETS, type Metrics, type MetricDefinition } from '../telemetry/metrics.js';
 import type { Gateway } from './gateway.js';
 import { TARGET_STATUSES } from './outcome.js';
 
 const sum = <Item>(items: readonly Item[], read: (item: Item) => number): number =>
   items.reduce((total, item) => total + read(item), 0);
 
-const metric = (name: string, help: string, read: (gateway: Gateway) => number): ReadMetric<Gateway> => ({
+const metric = (
+  name: string,
+  help: string,
+  read: (gateway: Gateway) => number,
+): MetricDefinition<Gateway> => ({
   name,
   help,
   read,
 });
 
-const STATE: ReadMetric<Gateway>[] = [
+const STATE: MetricDefinition<Gateway>[] = [
   metric('pgfan_targets', 'Targets that requests can select.', ({ fleet }) => fleet.targets.length),
   metric('pgfan_discovery_failing', 'Connections whose latest discovery failed.', ({ fleet }) =>
     sum(fleet.all, ({ discovery }) => Number(Boolean(discovery?.status.error))),

@@ -88,7 +88,7 @@ export class Gateway implements HttpApi, ListenerApi {
   }
 
   readonly followNotices: NoticePipeline['follow'] = (...args) => this.pipeline.follow(...args);
-  readonly openNoticeWriter: NoticePipeline['open'] = (source) => this.pipeline.open(source);
+  readonly openNoticeLogger: NoticePipeline['open'] = (source) => this.pipeline.open(source);
 
   targetWithLogin({ name, config }: Target, conninfo: Conninfo): Target {
     const { pipeline, servers, limits } = this;

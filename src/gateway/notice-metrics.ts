@@ -1,5 +1,5 @@
 import type { NoticePipeline } from '../notices/pipeline.js';
-import type { Metrics, ReadMetric } from '../telemetry/metrics.js';
+import type { Metrics, MetricDefinition } from '../telemetry/metrics.js';
 
 type Stats = ReturnType<NoticePipeline['stats']>;
 
@@ -7,7 +7,7 @@ function perSink(
   name: string,
   help: string,
   read: (sink: Stats['sinks'][number]) => number,
-): ReadMetric<Stats> {
+): MetricDefinition<Stats> {
   return {
     name,
     help,

@@ -55,7 +55,7 @@ interface PipelineState {
 }
 
 /** Logs the notices of one query on one target. */
-export class NoticeTap implements NoticeSource {
+export class NoticeLogger implements NoticeSource {
   readonly target: string;
   readonly owner: string | undefined;
   readonly verbosity: Verbosity;
@@ -143,8 +143,8 @@ export class NoticePipeline {
     return pipeline;
   }
 
-  open(options: NoticeLogOptions): NoticeTap {
-    return new NoticeTap(this.state, options);
+  open(options: NoticeLogOptions): NoticeLogger {
+    return new NoticeLogger(this.state, options);
   }
 
   stats(): NoticeStats {

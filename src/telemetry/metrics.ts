@@ -6,7 +6,7 @@ export const LATENCY_BUCKETS = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 600]
 /** A plain value, or one value for each set of labels. */
 export type MetricValue = number | [labels: Record<string, string>, value: number][];
 
-export interface ReadMetric<Snapshot> {
+export interface MetricDefinition<Snapshot> {
   /** A name that ends in `_total` is a counter, any other a gauge. */
   name: string;
   help: string;
@@ -24,7 +24,7 @@ export class Metrics {
   }
 
   /** All of `metrics` are read from one snapshot, so that sums across them hold on every page. */
-  expose<Snapshot>(snapshot: () => Snapshot, metrics: ReadMetric<Snapshot>[]): void {
+  expose<Snapshot>(snapshot: () => Snapshot, metrics: MetricDefinition<Snapshot>[]): void {
     const instruments = metrics.map(({ name, help, labelNames = [] }) => {
       const options = { name, help, labelNames, registers: [this.registry] };
       return name.endsWith('_total') ? new Counter(options) : new Gauge(options);

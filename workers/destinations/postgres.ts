@@ -1,7 +1,7 @@
-import { serialize } from 'pg-protocol';
 import type { Backend } from '../../src/connection/backend.js';
 import { command } from '../../src/connection/command.js';
 import { connect } from '../../src/connection/connect.js';
+import { copyIn } from '../../src/connection/copy-in.js';
 import { parseConninfo, type Conninfo } from '../../src/conninfo/conninfo.js';
 import { SqlError, SqlState } from '../../src/errors.js';
 import { LinesRefused, type SinkDestination } from './destination.js';
@@ -98,7 +98,7 @@ export class PostgresDestination implements SinkDestination {
     const isUnicode = ['UTF8', 'SQL_ASCII'].includes(backend.parameters.get('server_encoding') ?? 'UTF8');
     const text = isUnicode ? rows : await this.fitEncoding(backend, rows);
     const begin = `begin; set local statement_timeout = ${STATEMENT_MS}`;
-    await copyIn(backend, `${begin}; ${copySql(this.table)}`, Buffer.from(text));
+    await copyIn(backend, `${begin}; ${copySql(this.table)}`, [Buffer.from(text)]);
     await command(backend, 'commit');
   }
 
@@ -122,25 +122,6 @@ export class PostgresDestination implements SinkDestination {
       isEncodable.get(character) ? character : escapeCodePoint(character),
     );
   }
-}
-
-/** The data is sent after CopyInResponse, which the server sends only once it has the table's lock. */
-function copyIn(backend: Backend, sql: string, data: Buffer): Promise<void> {
-  return new Promise((resolve, reject) => {
-    let failure: SqlError | undefined;
-    backend.send(serialize.query(sql), {
-      row() {},
-      oversizedRow() {},
-      message(message) {
-        if (message.name === 'error') failure = message.error;
-        if (message.name !== 'copyInResponse') return;
-        backend.write(serialize.copyData(data));
-        backend.write(serialize.copyDone());
-      },
-      ready: () => (failure ? reject(failure) : resolve()),
-      lost: (reason) => reject(failure ?? reason),
-    });
-  });
 }
 
 async function withReplyTimeout(backend: Backend, work: Promise<unknown>): Promise<void> {

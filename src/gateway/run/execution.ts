@@ -1,6 +1,6 @@
 import type { Backend } from '../../connection/backend.js';
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
-import type { NoticeTap } from '../../notices/pipeline.js';
+import type { NoticeLogger } from '../../notices/pipeline.js';
 import { newAcquireContext, type AcquireContext } from '../../pool/acquire-context.js';
 import type { Lease } from '../../pool/pool.js';
 import type { PgType } from '../../values/types.js';
@@ -31,7 +31,7 @@ export interface ExecutionOwner {
   readonly source: BackendSource;
   readonly output: TargetOutput;
   readonly context: AcquireContext<Stop>;
-  openNoticeWriter(): NoticeTap;
+  openNoticeLogger(): NoticeLogger;
 }
 
 /** One target's SQL on one backend, from the first byte sent to the last read. */
@@ -55,7 +55,7 @@ export class Execution implements RoundListeners, SideLookup {
     const { request, target } = plan;
     this.backend = lease.pooled.backend;
     this.results = new ResultRouter(output, request.maxRows ?? Infinity, target.types, this);
-    this.notices = new NoticeRouter(plan.notices, () => owner.openNoticeWriter(), output);
+    this.notices = new NoticeRouter(plan.notices, () => owner.openNoticeLogger(), output);
     this.flow = new FlowControl(this.backend, () => this.results.dropRows());
     this.facts = noFacts(alwaysRollsBack(request));
     if (request.once !== undefined) this.once = new Once(this.backend, target.conninfo, request, queryId);

@@ -2,7 +2,7 @@ import { serialize } from 'pg-protocol';
 import type { NoticeSettings } from '../../config/types.js';
 import type { Backend, Exchange } from '../../connection/backend.js';
 import { protocolViolation, SqlError, SqlState } from '../../errors.js';
-import type { NoticeTap } from '../../notices/pipeline.js';
+import type { NoticeLogger } from '../../notices/pipeline.js';
 import { copyColumn, copyDataAsRow } from '../../values/copy-row.js';
 import type { ServerMessage } from '../../wire/messages.js';
 import { severityOf, thresholdOf, warningBody } from '../../wire/notice-fields.js';
@@ -204,11 +204,11 @@ class RoundReader implements Exchange {
 /** Gives each notice of one target to the log, which filters for itself, and to the caller. Neither can make it wait. */
 export class NoticeRouter {
   private readonly clientThreshold: number;
-  private writer: NoticeTap | undefined;
+  private logger: NoticeLogger | undefined;
 
   constructor(
     private readonly settings: NoticeSettings,
-    private readonly openWriter: () => NoticeTap,
+    private readonly openLogger: () => NoticeLogger,
     private readonly output: TargetOutput,
   ) {
     this.clientThreshold = thresholdOf(settings.client);
@@ -216,7 +216,7 @@ export class NoticeRouter {
 
   route(bytes: Buffer, start: number, end: number): void {
     const severity = severityOf(bytes, start, end);
-    (this.writer ??= this.openWriter()).push(bytes, start, end, severity);
+    (this.logger ??= this.openLogger()).push(bytes, start, end, severity);
     if (severity >= this.clientThreshold)
       this.output.notice(bytes, start, end, severity, this.settings.verbosity);
   }

@@ -1,6 +1,5 @@
 import { SqlError, toSqlError } from '../../errors.js';
-import type { NoticePipeline } from '../../notices/pipeline.js';
-import type { NoticeTap } from '../../notices/tap.js';
+import type { NoticeLogger, NoticePipeline } from '../../notices/pipeline.js';
 import { newAcquireContext, type AcquireContext } from '../../pool/acquire-context.js';
 import type { Lease } from '../../pool/pool.js';
 import type { Release, Semaphore } from '../../pool/semaphore.js';
@@ -100,7 +99,7 @@ export class TargetRun implements RowProducer, ExecutionOwner {
     this.execution?.dropRows(error);
   }
 
-  openNoticeWriter(): NoticeTap {
+  openNoticeLogger(): NoticeLogger {
     const { pipeline, queryId, caller } = this.fanOut;
     const { request, notices } = this.plan;
     return pipeline.open({

@@ -2,7 +2,7 @@ import { serialize } from 'pg-protocol';
 import type { Backend, FrameTap } from '../../connection/backend.js';
 import { SqlError, SqlState } from '../../errors.js';
 import { messageLevelOf, type Target } from '../../gateway/targets/target.js';
-import type { NoticeTap } from '../../notices/pipeline.js';
+import type { NoticeLogger } from '../../notices/pipeline.js';
 import type { Lease } from '../../pool/pool.js';
 import type { BackendEffects } from '../../sql/backend-effects.js';
 import type { StateKind } from '../../sql/session-state.js';
@@ -49,7 +49,7 @@ export class Link implements Line, FrameTap {
 
   private readonly backend: Backend;
   private readonly toClient = new Outbox();
-  private tap: NoticeTap | undefined;
+  private tap: NoticeLogger | undefined;
   /** Bytes of a row that have yet to pass. */
   private owedBytes = 0;
   private lastWasError = false;
@@ -313,7 +313,7 @@ export class Link implements Line, FrameTap {
     const severity = severityOf(bytes, start, end);
     const { client, log, verbosity } = this.target.notices;
     const { gateway, settings, identity } = this.owner.visit;
-    this.tap ??= gateway.openNoticeWriter({
+    this.tap ??= gateway.openNoticeLogger({
       target: this.target.name,
       label: settings.values.get('application_name') || undefined,
       owner: identity.name,
