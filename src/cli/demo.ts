@@ -5,7 +5,7 @@ import { startService } from '../app.js';
 import { loadConfig } from '../config/load.js';
 import type { Config } from '../config/types.js';
 import { Cluster } from '../local-postgres/cluster.js';
-import { forgetLibpqVariables } from '../local-postgres/environment.js';
+import { unsetLibpqVariables } from '../local-postgres/environment.js';
 import { findPostgres } from '../local-postgres/find.js';
 import { createShards, newPassword, type DemoConnection } from './demo-shards.js';
 import { STOP_SIGNALS } from './stop-signals.js';
@@ -27,7 +27,7 @@ export async function demo(options: { port?: number }): Promise<void> {
 }
 
 async function runUntilStopped(port: number | undefined, signal: AbortSignal): Promise<void> {
-  forgetLibpqVariables();
+  unsetLibpqVariables();
   const installation = await findPostgres({ signal, onProgress: console.log });
   console.log(`Starting a throwaway Postgres ${installation.version} ...`);
   const cluster = await Cluster.start(installation, { password: newPassword(), signal });

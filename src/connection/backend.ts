@@ -30,13 +30,13 @@ export type BodyListener = (bytes: Buffer, start: number, end: number) => void;
  * Receives the answer to one request, up to its ReadyForQuery. Exactly one of `ready` and `lost` ends it.
  * Bytes are valid only during a call. Throwing destroys the backend with that error.
  */
-export interface Exchange {
+export interface ResponseHandler {
   row(bytes: Buffer, start: number, end: number): void;
   /** Called before a large row is buffered. Returning false skips the row. */
   wantsLargeRow?(bodyBytes: number): boolean;
   /** Called for a row that was skipped, because it was over the size limit or not wanted. */
   oversizedRow(bodyBytes: number): void;
-  /** If this method is absent, notices go to the backend's `onStrayNotice`. */
+  /** If this method is absent, notices go to the backend's `onUnclaimedNotice`. */
   notice?(bytes: Buffer, start: number, end: number): void;
   message(message: ServerMessage): void;
   ready(): void;
@@ -53,7 +53,7 @@ export interface FrameTap {
   lost(reason: SqlError): void;
 }
 
-/** Is told how each statement ends, before the statement's exchange or tap is. */
+/** Is told how each statement ends, before the statement's handler or tap is. */
 export interface StatementObserver {
   completed(tag: string): void;
   failed(): void;
@@ -69,13 +69,13 @@ export interface Notification {
 
 type ProtocolState =
   | { kind: 'idle' }
-  | { kind: 'running'; exchange: Exchange; pipelined: Exchange[] }
-  | { kind: 'diverted'; tap: FrameTap }
+  | { kind: 'running'; handler: ResponseHandler; pipelined: ResponseHandler[] }
+  | { kind: 'tapped'; tap: FrameTap }
   | { kind: 'closed'; reason: SqlError };
 
 const IDLE: ProtocolState = { kind: 'idle' };
 
-/** One server process: writes requests, and hands each frame of the answers to the exchange it belongs to. */
+/** One server process: writes requests, and hands each frame of the answers to the handler it belongs to. */
 export class Backend {
   pid = 0;
   transaction: TransactionStatus = 'I';
@@ -85,7 +85,7 @@ export class Backend {
   readonly gone: Promise<void>;
 
   /** Gets notices that belong to no caller, such as those of a login or a reset. */
-  onStrayNotice: BodyListener | undefined;
+  onUnclaimedNotice: BodyListener | undefined;
   onNotification: ((notification: Notification) => void) | undefined;
   /** Called once, as soon as the backend is unusable. */
   onClosed: ((reason: SqlError) => void) | undefined;
@@ -106,8 +106,8 @@ export class Backend {
     this.scanner = new FrameScanner(
       {
         frame: (type, bytes, start, end) => this.route(type, bytes, start, end),
-        streamsAfter: (type) => (this.state.kind === 'diverted' && isRow(type) ? 0 : undefined),
-        rest: (bytes, start, end) => this.state.kind === 'diverted' && this.state.tap.rest(bytes, start, end),
+        streamsAfter: (type) => (this.state.kind === 'tapped' && isRow(type) ? 0 : undefined),
+        rest: (bytes, start, end) => this.state.kind === 'tapped' && this.state.tap.rest(bytes, start, end),
         wantsLarge: (type, bodyBytes) => this.wantsLarge(type, bodyBytes),
         oversized: (type, head, bodyBytes) => this.routeOversized(type, head, bodyBytes),
       },
@@ -130,28 +130,28 @@ export class Backend {
   }
 
   /** Writes a request that the server answers with one ReadyForQuery. Several may be under way. */
-  send(request: Buffer, exchange: Exchange): void {
+  send(request: Buffer, handler: ResponseHandler): void {
     const { state } = this;
-    if (state.kind === 'closed') return exchange.lost(state.reason);
-    if (state.kind === 'running') state.pipelined.push(exchange);
-    else this.state = { kind: 'running', exchange, pipelined: [] };
+    if (state.kind === 'closed') return handler.lost(state.reason);
+    if (state.kind === 'running') state.pipelined.push(handler);
+    else this.state = { kind: 'running', handler, pipelined: [] };
     this.transport.socket.write(request);
   }
 
-  /** Writes more of the running exchange, such as a password or COPY data. False asks to wait for 'drain'. */
+  /** Writes more of the running request, such as a password or COPY data. False asks to wait for 'drain'. */
   write(bytes: Buffer): boolean {
     return this.state.kind !== 'closed' && this.transport.socket.write(bytes);
   }
 
   /** Hands an idle backend to `tap`, which writes its own requests; or, with none, takes it back. */
-  divert(tap: FrameTap | undefined): void {
+  setTap(tap: FrameTap | undefined): void {
     const { state } = this;
     if (state.kind === 'closed') tap?.lost(state.reason);
-    else this.state = tap ? { kind: 'diverted', tap } : IDLE;
+    else this.state = tap ? { kind: 'tapped', tap } : IDLE;
   }
 
   /** Sends everything that `sendAll` writes in one system call. */
-  together(sendAll: () => void): void {
+  corked(sendAll: () => void): void {
     this.transport.socket.cork();
     sendAll();
     this.transport.socket.uncork();
@@ -175,7 +175,7 @@ export class Backend {
 
   /** Sends Terminate and lets the server close first. A backend with work under way is destroyed instead. */
   close(): Promise<void> {
-    if (this.state.kind === 'running' || this.state.kind === 'diverted')
+    if (this.state.kind === 'running' || this.state.kind === 'tapped')
       this.destroy(connectionLost('pgfan closed it'));
     if (this.state.kind === 'idle') {
       const { socket } = this.transport;
@@ -188,7 +188,7 @@ export class Backend {
     return this.gone;
   }
 
-  /** Drops the socket at once. Exchanges under way are lost with `reason`. */
+  /** Drops the socket at once. Requests under way are lost with `reason`. */
   destroy(reason: SqlError): void {
     this.transport.socket.destroy();
     this.markClosed(reason);
@@ -199,15 +199,15 @@ export class Backend {
     if (state.kind === 'closed') return;
     this.state = { kind: 'closed', reason };
     this.onClosed?.(reason);
-    if (state.kind === 'diverted') state.tap.lost(reason);
+    if (state.kind === 'tapped') state.tap.lost(reason);
     if (state.kind !== 'running') return;
-    for (const exchange of [state.exchange, ...state.pipelined]) exchange.lost(reason);
+    for (const handler of [state.handler, ...state.pipelined]) handler.lost(reason);
   }
 
   private receive(bytes: Buffer, length: number): void {
     try {
       this.scanner.push(bytes, length);
-      if (this.state.kind === 'diverted') this.state.tap.endOfRead();
+      if (this.state.kind === 'tapped') this.state.tap.endOfRead();
       if (length >= BULK_READ_BYTES) this.yieldIfTurnIsOver();
     } catch (error) {
       this.destroy(toSqlError(error));
@@ -215,7 +215,7 @@ export class Backend {
   }
 
   private yieldIfTurnIsOver(): void {
-    const isBusy = this.state.kind === 'running' || this.state.kind === 'diverted';
+    const isBusy = this.state.kind === 'running' || this.state.kind === 'tapped';
     if (!turnIsOver() || !isBusy || this.awaitsTurn) return;
     this.awaitsTurn = true;
     this.transport.socket.pause();
@@ -229,8 +229,8 @@ export class Backend {
     const { state } = this;
     if (state.kind === 'closed') return;
     if (this.observer) this.notifyObserver(this.observer, type, bytes, start, end);
-    if (state.kind === 'diverted') return this.routeDiverted(state.tap, type, bytes, start, end);
-    if (type === FrameType.dataRow && state.kind === 'running') state.exchange.row(bytes, start, end);
+    if (state.kind === 'tapped') return this.routeToTap(state.tap, type, bytes, start, end);
+    if (type === FrameType.dataRow && state.kind === 'running') state.handler.row(bytes, start, end);
     else if (type === FrameType.notice) this.routeNotice(bytes, start, end);
     else if (type === FrameType.dataRow) throw protocolViolation('a row arrived outside a query');
     else this.routeMessage(parseMessage(type, bytes, start, end));
@@ -254,7 +254,7 @@ export class Backend {
   }
 
   /** Passes a frame to the tap, parsing only what the pool must know. */
-  private routeDiverted(tap: FrameTap, type: number, bytes: Buffer, start: number, end: number): void {
+  private routeToTap(tap: FrameTap, type: number, bytes: Buffer, start: number, end: number): void {
     if (type === FrameType.ready) {
       this.transaction = readyStatusOf(bytes, start, end);
     } else if (type === FrameType.parameterStatus) {
@@ -270,8 +270,8 @@ export class Backend {
   private routeNotice(bytes: Buffer, start: number, end: number): void {
     if (!fieldsAreTerminated(bytes, start, end)) throw protocolViolation('malformed message of type "N"');
     const { state } = this;
-    if (state.kind === 'running' && state.exchange.notice) state.exchange.notice(bytes, start, end);
-    else this.onStrayNotice?.(bytes, start, end);
+    if (state.kind === 'running' && state.handler.notice) state.handler.notice(bytes, start, end);
+    else this.onUnclaimedNotice?.(bytes, start, end);
   }
 
   private routeMessage(message: ServerMessage): void {
@@ -290,15 +290,15 @@ export class Backend {
     } else if (message.name === 'readyForQuery') {
       this.transaction = message.status;
       const next = state.pipelined.shift();
-      const finished = state.exchange;
-      if (next) state.exchange = next;
+      const finished = state.handler;
+      if (next) state.handler = next;
       else this.state = IDLE;
       finished.ready();
     } else if (message.name === 'backendKeyData') {
       this.pid = message.processID;
       this.secretKey = message.secretKey;
     } else {
-      state.exchange.message(message);
+      state.handler.message(message);
     }
   }
 
@@ -310,7 +310,7 @@ export class Backend {
   private wantsLarge(type: number, bodyBytes: number): boolean {
     const { state } = this;
     if (!isRow(type)) return bodyBytes <= MAX_NON_ROW_BYTES;
-    return state.kind === 'running' && (state.exchange.wantsLargeRow?.(bodyBytes) ?? true);
+    return state.kind === 'running' && (state.handler.wantsLargeRow?.(bodyBytes) ?? true);
   }
 
   private routeOversized(type: number, head: Buffer, bodyBytes: number): void {
@@ -319,7 +319,7 @@ export class Backend {
       const frame = frameOf(type, closeCutFields(head, bodyBytes));
       this.route(type, frame, HEADER_BYTES, frame.length);
     } else if (isRow(type) && state.kind === 'running') {
-      state.exchange.oversizedRow(bodyBytes);
+      state.handler.oversizedRow(bodyBytes);
     } else {
       const what = `a message of type ${describeFrameType(type)} and ${bodyBytes} bytes`;
       throw new SqlError(SqlState.overLimit, `the server sent ${what}, which is too large`);

@@ -20,7 +20,7 @@ export interface ConnectOptions {
   /** More startup parameters. `client_encoding` is always UTF8. */
   startup?: Record<string, string>;
   signal?: AbortSignal;
-  /** Receives the notices of the login, and stays the backend's `onStrayNotice`. */
+  /** Receives the notices of the login, and stays the backend's `onUnclaimedNotice`. */
   onNotice?: BodyListener;
 }
 
@@ -191,7 +191,7 @@ class HostConnector {
   private async logIn(transport: Transport): Promise<Backend> {
     if (transport.socket.errored) throw transport.socket.errored;
     const backend = new Backend(transport, LOGIN_MESSAGE_BYTES);
-    backend.onStrayNotice = this.options.onNotice;
+    backend.onUnclaimedNotice = this.options.onNotice;
     const authenticator = new Authenticator(this.conninfo, this.host, transport.certificate);
     await this.attempt.step('logging in', () => logIn(backend, this.startup, authenticator));
     backend.maxMessageBytes = this.options.maxMessageBytes;

@@ -1,6 +1,6 @@
 import { serialize } from 'pg-protocol';
 import { protocolViolation, type SqlError } from '../errors.js';
-import type { FieldDescription } from '../wire/replies.js';
+import type { FieldDescription } from '../wire/backend-messages.js';
 import type { Backend } from './backend.js';
 
 export interface StatementDescription {

@@ -1,5 +1,5 @@
 import type { NoticeSettings } from '../config/types.js';
-import type { Param } from '../values/params.js';
+import type { BindValue } from '../values/params.js';
 import type { ValueFormat } from '../values/row-encoder.js';
 
 /** Parameters that are already encoded, as a client of the Postgres protocol sends them. */
@@ -9,7 +9,7 @@ export interface BoundValues {
   bindTail: Buffer;
 }
 
-export type Sql = string | (string | { sql: string; params?: Param[] })[];
+export type Sql = string | (string | { sql: string; params?: BindValue[] })[];
 
 export interface NoticeRequest extends Partial<NoticeSettings> {
   max?: number;
@@ -26,10 +26,10 @@ export interface QueryRequest extends Partial<ValueFormat> {
   targets?: string | string[];
   exclude?: string | string[];
   sql?: Sql;
-  params?: Param[];
+  params?: BindValue[];
   /** For the last statement, in place of `params`. Only the Postgres protocol listener gives it. */
   bound?: BoundValues;
-  perTarget?: Record<string, { sql?: Sql; params?: Param[] }>;
+  perTarget?: Record<string, { sql?: Sql; params?: BindValue[] }>;
   transaction?: boolean;
   settings?: Record<string, string | number | boolean>;
   once?: string;

@@ -4,7 +4,7 @@ import { parse as parseQueryString } from 'node:querystring';
 import type { FastifyInstance, FastifyRequest } from 'fastify';
 import type { Limits } from '../config/types.js';
 import { Refusal } from '../errors.js';
-import { parseJson } from '../values/json-text.js';
+import { parseJson } from '../values/json-parser.js';
 
 declare module 'fastify' {
   interface FastifyRequest {

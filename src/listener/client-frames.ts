@@ -1,9 +1,11 @@
 import { SqlError, SqlState } from '../errors.js';
 import { FrameScanner, type FrameHandler } from '../wire/frames.js';
 import { describeFrameType } from '../wire/messages.js';
-import { badRequest, Request } from '../wire/requests.js';
+import { clientProtocolViolation, FrontendType } from '../wire/frontend-messages.js';
 
-const KNOWN_TYPES = new Set<number>(Object.values(Request).filter((type) => type !== Request.password));
+const KNOWN_TYPES = new Set<number>(
+  Object.values(FrontendType).filter((type) => type !== FrontendType.password),
+);
 
 export interface ClientFrameHandler extends Pick<FrameHandler, 'frame' | 'rest'> {
   /** How much of a frame of this type is needed at once, if not all of it. The rest is streamed. */
@@ -13,7 +15,8 @@ export interface ClientFrameHandler extends Pick<FrameHandler, 'frame' | 'rest'>
 /** Cuts a logged-in client's bytes into frames. One that must be held whole may be at most `maxBytes`. */
 export function clientScanner(handler: ClientFrameHandler, maxBytes: number): FrameScanner {
   const checkType = (type: number): void => {
-    if (!KNOWN_TYPES.has(type)) throw badRequest(`unknown message type ${describeFrameType(type)}`);
+    if (!KNOWN_TYPES.has(type))
+      throw clientProtocolViolation(`unknown message type ${describeFrameType(type)}`);
   };
   return new FrameScanner(
     {
@@ -29,7 +32,7 @@ export function clientScanner(handler: ClientFrameHandler, maxBytes: number): Fr
       },
       rest: (bytes, start, end) => handler.rest?.(bytes, start, end),
       oversized: () => undefined,
-      impossibleLength: badRequest,
+      impossibleLength: clientProtocolViolation,
     },
     maxBytes,
   );

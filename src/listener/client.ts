@@ -1,6 +1,6 @@
 import type { Socket } from 'node:net';
 import { SqlError, toSqlError } from '../errors.js';
-import { replies } from '../wire/replies.js';
+import { replies } from '../wire/backend-messages.js';
 
 /** How long a client gets to read its last message. */
 const FAREWELL_MS = 2000;

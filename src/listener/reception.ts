@@ -5,7 +5,7 @@ import { SqlError, SqlState, toSqlError } from '../errors.js';
 import type { ListenerApi } from '../gateway/api.js';
 import type { Caller } from '../gateway/caller.js';
 import { newAcquireContext, type AcquireContext } from '../pool/acquire-context.js';
-import { replies } from '../wire/replies.js';
+import { replies } from '../wire/backend-messages.js';
 import { ClientSettings } from './client-settings.js';
 import { Client } from './client.js';
 import { GroupSession } from './group/group-session.js';

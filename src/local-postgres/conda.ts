@@ -6,7 +6,7 @@ import { basename, join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { messageOf, SetupError } from '../errors.js';
 import { inspectInstallation, type Installation } from './installation.js';
-import { cacheFolder, programsOnPath } from './places.js';
+import { cacheFolder, programsOnPath } from './search-paths.js';
 
 export interface InstallOptions {
   env?: NodeJS.ProcessEnv;

@@ -4,7 +4,7 @@ import { messageOf, SetupError } from '../errors.js';
 import { isRoot } from './account.js';
 import { condaPostgres, type InstallOptions } from './conda.js';
 import { inspectInstallation, type Installation } from './installation.js';
-import { likelyBinDirs } from './places.js';
+import { likelyBinDirs } from './search-paths.js';
 
 const MAJOR_TO_INSTALL = 18;
 

@@ -18,7 +18,7 @@ export interface PoolOptions {
   maxMessageBytes: number;
   /** The client_min_messages for a backend that logs in now. */
   messageLevel: () => string;
-  onStrayNotice: BodyListener;
+  onUnclaimedNotice: BodyListener;
 }
 
 /** Opens a pool's backends, within what its server allows. */
@@ -133,7 +133,7 @@ export class Opener {
     messageLevel: string,
     loginSettings?: LoginSettings,
   ): Promise<Login> {
-    const { behindPooler, settings, maxMessageBytes, onStrayNotice: onNotice } = this.options;
+    const { behindPooler, settings, maxMessageBytes, onUnclaimedNotice: onNotice } = this.options;
     const timeoutMs = settings.connectTimeoutMs;
     return logInAndCheck({
       conninfo,

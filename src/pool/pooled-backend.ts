@@ -141,7 +141,7 @@ export class PooledBackend {
     // One query each: DISCARD ALL cannot share one.
     let answers: Promise<unknown>[] = [];
     const restore = statements.some((sql) => /^(DISCARD|RESET) /.test(sql)) ? this.login.restore : undefined;
-    backend.together(() => {
+    backend.corked(() => {
       answers = statements.map((sql) => command(backend, sql));
       if (statements.includes(DISCARD_ALL)) answers.push(...this.completeDiscard());
       if (restore) answers.push(restore());

@@ -1,3 +1,4 @@
+// Writes and reads names and text as Postgres quotes them.
 import { SqlError, SqlState } from '../errors.js';
 
 export function quoteIdentifier(name: string): string {
@@ -14,4 +15,13 @@ function withoutNul(text: string): string {
   if (text.includes('\0'))
     throw new SqlError(SqlState.nulCharacter, 'Postgres text cannot hold a NUL character');
   return text;
+}
+
+/** The names in a value of search_path, read as Postgres reads them. `$user` is left as it is. */
+export function parseSearchPath(value: string): string[] {
+  return [...value.matchAll(/"((?:[^"]|"")*)"|[^, \t-\r]+/g)].map(([bare, quoted]) =>
+    quoted === undefined
+      ? bare.replace(/[A-Z]+/g, (letters) => letters.toLowerCase())
+      : quoted.replaceAll('""', '"'),
+  );
 }

@@ -1,6 +1,6 @@
 // Presents the output of COPY TO STDOUT as a result with one column.
 import { Ascii } from './ascii.js';
-import type { Column } from './row-encoder.js';
+import type { PgColumn } from './row-encoder.js';
 import { builtinType } from './types.js';
 
 const BYTEA_OID = 17;
@@ -9,7 +9,7 @@ const TEXT_OID = 25;
 /** The header of a one-column DataRow is the field count and one length. */
 const ROW_HEADER_BYTES = 6;
 
-export function copyColumn(binary: boolean): Column {
+export function copyColumn(binary: boolean): PgColumn {
   return { name: 'copy', type: builtinType(binary ? BYTEA_OID : TEXT_OID)!, binary };
 }
 

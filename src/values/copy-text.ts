@@ -2,7 +2,7 @@
 import { Ascii } from './ascii.js';
 import { ByteWriter, hexWriter, type ValueWriter } from './byte-writer.js';
 import { LineEncoder, type LineFormat } from './delimited.js';
-import type { Column } from './row-encoder.js';
+import type { PgColumn } from './row-encoder.js';
 import { builtinType, type PgType } from './types.js';
 
 const COPY_TEXT: LineFormat = {
@@ -25,7 +25,7 @@ const HOLDS_DATES = /^_?(date|timestamp|timestamptz|(date|ts|tstz)(multi)?range)
 const writeHex = hexWriter('\\\\x');
 
 /** The name in pg_catalog of the type that holds this column's values in any database. */
-export function portableType({ type, binary }: Column): string {
+export function portableType({ type, binary }: PgColumn): string {
   if (binary) return 'bytea';
   if (type.kind !== 'array') return portableScalar(type);
   const element = portableScalar(type.element);
@@ -42,9 +42,9 @@ function portableScalar(type: PgType): string {
  * style.
  */
 export function copyEncoder(
-  columns: Column[],
+  columns: PgColumn[],
   lead: string,
-  onOtherDateStyle: (column: Column) => void,
+  onOtherDateStyle: (column: PgColumn) => void,
 ): LineEncoder {
   const writers = columns.map((column): ValueWriter => {
     if (!HOLDS_DATES.test(portableType(column))) return column.binary ? writeHex : writeCopyText;

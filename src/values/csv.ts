@@ -3,7 +3,7 @@ import { Ascii, byteSet } from './ascii.js';
 import { ByteWriter, hexWriter, type ValueWriter } from './byte-writer.js';
 import { LineEncoder, type LineFormat } from './delimited.js';
 import { sequenceLength } from './json-string.js';
-import type { Column } from './row-encoder.js';
+import type { PgColumn } from './row-encoder.js';
 import type { PgType } from './types.js';
 
 const CSV: LineFormat = { delimiter: Ascii.comma, nullText: Buffer.alloc(0), ending: Buffer.from('\r\n') };
@@ -19,7 +19,7 @@ const writeGuarded: ValueWriter = (out, source, start, end) =>
   writeField(out, source, start, end, start < end && STARTS_FORMULA[source[start]!] === 1);
 
 /** `lead` is the text of a first field that every line has. */
-export function csvEncoder(columns: Column[], escapeFormulas: boolean, lead?: string): LineEncoder {
+export function csvEncoder(columns: PgColumn[], escapeFormulas: boolean, lead?: string): LineEncoder {
   const writers = columns.map(({ type, binary }) =>
     binary ? writeHex : escapeFormulas && !isNumeric(type) ? writeGuarded : writePlain,
   );

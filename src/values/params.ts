@@ -1,23 +1,23 @@
 // Converts a request's parameter values to the text that Bind carries.
 import { SqlError, SqlState } from '../errors.js';
-import { ExactNumber } from './json-text.js';
+import { ExactNumber } from './json-parser.js';
 import type { PgType } from './types.js';
 
 type ScalarParam = boolean | string | number | bigint | ExactNumber;
-type StructuredParam = Param[] | { [key: string]: Param };
+type StructuredParam = BindValue[] | { [key: string]: BindValue };
 
-export type Param = null | ScalarParam | StructuredParam;
+export type BindValue = null | ScalarParam | StructuredParam;
 
 /** Under the `u` flag a whole pair is one character, so only a lone half matches. */
 const LONE_SURROGATE = /\p{Surrogate}/u;
 
 /** Whether the text depends on the parameter's type, which takes a Describe to learn. */
-export function needsType(param: Param): boolean {
+export function needsType(param: BindValue): boolean {
   return isStructure(param);
 }
 
 /** `position` counts from 1, as `$1` does. */
-export function encodeParam(param: Param, type: PgType | undefined, position: number): string | null {
+export function encodeParam(param: BindValue, type: PgType | undefined, position: number): string | null {
   if (param === null) return null;
   const text = textOf(param, type);
   if (text.includes('\0')) {
@@ -35,7 +35,7 @@ export function encodeParam(param: Param, type: PgType | undefined, position: nu
   return text;
 }
 
-function isStructure(param: Param): param is StructuredParam {
+function isStructure(param: BindValue): param is StructuredParam {
   return typeof param === 'object' && param !== null && !(param instanceof ExactNumber);
 }
 
@@ -58,7 +58,7 @@ function scalarText(param: ScalarParam): string {
   return Object.is(param, -0) ? '-0' : String(param);
 }
 
-function arrayLiteral(items: Param[], element: PgType, delimiter: string): string {
+function arrayLiteral(items: BindValue[], element: PgType, delimiter: string): string {
   // Where an element can itself be written as an array, an inner array is an element and not a dimension.
   const hasDimensions = element.kind !== 'array' && element.kind !== 'vector';
   const texts = items.map((item) => {
@@ -76,7 +76,7 @@ function quoted(text: string): string {
   return `"${text.replace(/["\\]/g, '\\$&')}"`;
 }
 
-function jsonText(param: Param): string {
+function jsonText(param: BindValue): string {
   if (param === null || typeof param === 'string') return JSON.stringify(param);
   if (typeof param === 'number' && !Number.isFinite(param)) return `"${param}"`;
   if (!isStructure(param)) return scalarText(param);

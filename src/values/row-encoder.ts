@@ -16,7 +16,7 @@ import {
 } from './scalars.js';
 import type { PgType } from './types.js';
 
-export interface Column {
+export interface PgColumn {
   name: string;
   type: PgType;
   /** Whether the values are in binary format, as from a binary cursor or a binary COPY. */
@@ -50,7 +50,7 @@ export class RowEncoder {
   private readonly fields: FieldEncoding[];
   private readonly closer: number;
 
-  constructor(columns: Column[], format: ValueFormat, session: { isoDates: boolean }) {
+  constructor(columns: PgColumn[], format: ValueFormat, session: { isoDates: boolean }) {
     const names = format.rowFormat === 'object' ? uniqueNames(columns) : undefined;
     const options = { bareBigNumbers: format.bigNumbers === 'number', isoDates: session.isoDates };
     this.closer = names ? Ascii.closeBrace : Ascii.closeBracket;

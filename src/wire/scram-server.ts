@@ -1,7 +1,7 @@
 // SCRAM-SHA-256 from the server's side. It needs only a verifier, so a login derives no key.
 import { createHash, randomUUID, timingSafeEqual } from 'node:crypto';
 import { SCRAM_VERIFIER } from '../config/wire.js';
-import { badRequest } from './requests.js';
+import { clientProtocolViolation } from './frontend-messages.js';
 import { hmac, SCRAM, SCRAM_PLUS } from './scram.js';
 
 export interface ScramVerifier {
@@ -39,13 +39,13 @@ export class ScramServer {
   ) {
     const [, header, binding, bare, nonce] =
       /^((n|y|p=tls-server-end-point),,)(n=[^,]*,r=([!-+\--~]+)(?:,.*)?)$/s.exec(firstMessage) ?? [];
-    if (!header || !bare) throw badRequest('malformed SCRAM message');
+    if (!header || !bare) throw clientProtocolViolation('malformed SCRAM message');
     if (!mechanismsFor(certificateHash).includes(mechanism))
-      throw badRequest('it chose a SASL mechanism that was not offered');
+      throw clientProtocolViolation('it chose a SASL mechanism that was not offered');
     const bound = mechanism === SCRAM_PLUS;
     // "y" says that binding was not offered. If it was, an intermediary has removed the offer.
     if (bound !== binding!.startsWith('p') || (binding === 'y' && certificateHash)) {
-      throw badRequest('its SCRAM channel binding does not match what was offered');
+      throw clientProtocolViolation('its SCRAM channel binding does not match what was offered');
     }
     const bindingInput = bound ? Buffer.concat([Buffer.from(header), certificateHash!]) : Buffer.from(header);
     const bothNonces = nonce + randomUUID();
@@ -58,9 +58,9 @@ export class ScramServer {
   verify(finalMessage: string): string | undefined {
     const proofAt = finalMessage.lastIndexOf(',p=');
     const proof = Buffer.from(finalMessage.slice(proofAt + 3), 'base64');
-    if (proofAt < 0 || proof.length !== 32) throw badRequest('malformed SCRAM proof');
+    if (proofAt < 0 || proof.length !== 32) throw clientProtocolViolation('malformed SCRAM proof');
     if (!finalMessage.startsWith(this.expectedStart))
-      throw badRequest('its SCRAM nonce or channel binding is wrong');
+      throw clientProtocolViolation('its SCRAM nonce or channel binding is wrong');
 
     const { storedKey, serverKey } = this.verifier;
     const transcript = `${this.bareFirstMessage},${this.challenge},${finalMessage.slice(0, proofAt)}`;

@@ -3,7 +3,7 @@ import { availableParallelism, cpus, tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { messageOf, SetupError } from '../../src/errors.js';
-import { forgetLibpqVariables } from '../../src/local-postgres/environment.js';
+import { unsetLibpqVariables } from '../../src/local-postgres/environment.js';
 import { ratiosChart } from './charts/ratios.js';
 import { OPTIONS_HELP, readOptions, type BenchOptions } from './options.js';
 import { BenchReport } from './report.js';
@@ -67,7 +67,7 @@ async function main() {
   const { options, scenarios } = readArguments();
   if (options.help) return console.log(USAGE);
 
-  forgetLibpqVariables();
+  unsetLibpqVariables();
   const postgres = await choosePostgres();
   const report = new BenchReport(options.quick);
   // The report is saved as it grows, so that a bad path shows at once and a late failure loses nothing.

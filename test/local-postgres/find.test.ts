@@ -5,11 +5,11 @@ import { afterEach, beforeEach, describe, expect, test, vi } from 'vitest';
 import { SetupError } from '../../src/errors.js';
 import { isRoot } from '../../src/local-postgres/account.js';
 import { findPostgres, installAdvice } from '../../src/local-postgres/find.js';
-import { cacheFolder, likelyBinDirs } from '../../src/local-postgres/places.js';
+import { cacheFolder, likelyBinDirs } from '../../src/local-postgres/search-paths.js';
 import { sharedPostgres } from '../support/postgres.js';
 import { scratchFolder } from './leftovers.js';
 
-vi.mock('../../src/local-postgres/places.js', { spy: true });
+vi.mock('../../src/local-postgres/search-paths.js', { spy: true });
 
 afterEach(() => void vi.resetAllMocks());
 

@@ -1,5 +1,5 @@
 import { fileURLToPath } from 'node:url';
-import { programsOnPath } from '../../src/local-postgres/places.js';
+import { programsOnPath } from '../../src/local-postgres/search-paths.js';
 
 export const projectFile = (path: string) => fileURLToPath(new URL(`../../${path}`, import.meta.url));
 

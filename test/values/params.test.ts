@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { ExactNumber, parseJson } from '../../src/values/json-text.js';
-import { encodeParam, needsType, type Param } from '../../src/values/params.js';
+import { ExactNumber, parseJson } from '../../src/values/json-parser.js';
+import { encodeParam, needsType, type BindValue } from '../../src/values/params.js';
 import { builtinType } from '../../src/values/types.js';
 import { awkwardText, canonical, connectRaw, encodeValue, jsonText, runs, USER_TYPES } from './support.js';
 
@@ -9,10 +9,11 @@ let db: Awaited<ReturnType<typeof connectRaw>>;
 beforeAll(async () => void (db = await connectRaw(USER_TYPES)));
 afterAll(() => db.end());
 
-const paramOf = (json: string): Param => (parseJson(`{"params":${json}}`, { maxDepth: 64 }) as any).params;
+const paramOf = (json: string): BindValue =>
+  (parseJson(`{"params":${json}}`, { maxDepth: 64 }) as any).params;
 
 /** Sends `param` to Postgres, and gives the JSON that comes back. */
-async function roundTrip(typeName: string, param: Param): Promise<string> {
+async function roundTrip(typeName: string, param: BindValue): Promise<string> {
   const type = await db.typeNamed(typeName);
   const { rows } = await db.query(`select $1::${typeName}`, [encodeParam(param, type, 1)]);
   return canonical(encodeValue(type, rows[0][0], { bigNumbers: 'number' }));
@@ -52,7 +53,7 @@ test.each([
 test('any text comes back, alone, in arrays and in arrays of arrays', async () => {
   const items = fc.array(fc.option(awkwardText), { minLength: 1, maxLength: 4 });
   const property = fc.asyncProperty(awkwardText, items, async (text, list) => {
-    const cases: [string, Param][] = [
+    const cases: [string, BindValue][] = [
       ['text', text],
       ['text[]', [list, list]],
       ['shelves', [list, [text]]],

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import pg from 'pg';
 import { ByteWriter } from '../../src/values/byte-writer.js';
-import { type Column, RowEncoder, type ValueFormat } from '../../src/values/row-encoder.js';
+import { type PgColumn, RowEncoder, type ValueFormat } from '../../src/values/row-encoder.js';
 import { builtinType, type PgType, TYPE_LOOKUP_SQL, typesFromLookup } from '../../src/values/types.js';
 import { createDatabase } from '../support/postgres.js';
 
@@ -48,7 +48,7 @@ export function dataRow(values: FieldValue[]): Buffer {
   return Buffer.concat([count, ...fields]);
 }
 
-export const column = (type: PgType | number, name = 'v', binary = false): Column => ({
+export const column = (type: PgType | number, name = 'v', binary = false): PgColumn => ({
   name,
   type: typeof type === 'number' ? builtinType(type)! : type,
   binary,
@@ -56,7 +56,7 @@ export const column = (type: PgType | number, name = 'v', binary = false): Colum
 
 export type EncoderOptions = Partial<ValueFormat> & { isoDates?: boolean };
 
-export function encoderFor(columns: Column[], { isoDates = true, ...format }: EncoderOptions = {}) {
+export function encoderFor(columns: PgColumn[], { isoDates = true, ...format }: EncoderOptions = {}) {
   return new RowEncoder(
     columns,
     { rowFormat: 'array', values: 'json', bigNumbers: 'string', ...format },
@@ -69,7 +69,7 @@ export const textOf = (out: ByteWriter) =>
   new TextDecoder('utf-8', { fatal: true, ignoreBOM: true }).decode(Buffer.concat(out.take()));
 
 /** The writer starts with no spare room, so that a write past what was reserved shows. */
-export function encodeBody(columns: Column[], body: Buffer, options?: EncoderOptions, after = ''): string {
+export function encodeBody(columns: PgColumn[], body: Buffer, options?: EncoderOptions, after = ''): string {
   const bytes = Buffer.concat([Buffer.from('head'), body, Buffer.from(after)]);
   const out = new ByteWriter(0);
   encoderFor(columns, options).write(out, bytes, 4, 4 + body.length);

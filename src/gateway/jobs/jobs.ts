@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import type { JobsConfig } from '../../config/types.js';
 import { Refusal } from '../../errors.js';
-import { ExactNumber } from '../../values/json-text.js';
+import { ExactNumber } from '../../values/json-parser.js';
 import type { Caller } from '../caller.js';
 import type { Dispatcher, Submission } from '../dispatcher.js';
 import { Tombstones } from '../ids.js';

@@ -6,8 +6,7 @@ import { dsnSettings } from '../../connection/startup-options.js';
 import type { Conninfo } from '../../conninfo/conninfo.js';
 import { SqlError, toSqlError } from '../../errors.js';
 import type { Interrupt } from '../../pool/acquire-context.js';
-import { quoteLiteral } from '../../sql/quote.js';
-import { parseSearchPath } from '../../sql/search-path.js';
+import { parseSearchPath, quoteLiteral } from '../../sql/quote.js';
 import { settingOf } from '../plan/settings.js';
 import { alwaysRollsBack, type QueryRequest } from '../request.js';
 import {

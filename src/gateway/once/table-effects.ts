@@ -1,5 +1,5 @@
 // What a request's own SQL shows that it does to pgfan_applied, as a dump of a database that has used `once` does.
-import { parseSearchPath } from '../../sql/search-path.js';
+import { parseSearchPath } from '../../sql/quote.js';
 import { Tokenizer } from '../../sql/tokenizer.js';
 import type { Step } from '../plan/round.js';
 

@@ -2,7 +2,7 @@
 import type { Verbosity } from '../../config/types.js';
 import { writeNoticeFields } from '../../notices/notice-json.js';
 import { ByteWriter } from '../../values/byte-writer.js';
-import type { Column, RowEncoder } from '../../values/row-encoder.js';
+import type { PgColumn, RowEncoder } from '../../values/row-encoder.js';
 import type { Severity } from '../../wire/notice-fields.js';
 import { hasResults, type Outcome } from '../outcome.js';
 import { valueFormatOf, type QueryRequest } from '../request.js';
@@ -110,7 +110,7 @@ export class CollectedResult implements TargetOutput {
     this.allowance = new NoticeAllowance(answer.maxNotices);
   }
 
-  columns(columns: Column[], isoDates: boolean): void {
+  columns(columns: PgColumn[], isoDates: boolean): void {
     ({ encoder: this.encoder, json: this.currentColumns } = this.answer.layouts.of(columns, isoDates));
     this.share.charge(this.currentColumns.length);
   }

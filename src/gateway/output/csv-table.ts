@@ -4,7 +4,7 @@ import { Refusal } from '../../errors.js';
 import { ByteWriter } from '../../values/byte-writer.js';
 import { csvEncoder, csvHeader } from '../../values/csv.js';
 import type { LineEncoder } from '../../values/delimited.js';
-import type { Column } from '../../values/row-encoder.js';
+import type { PgColumn } from '../../values/row-encoder.js';
 import type { Outcome } from '../outcome.js';
 import type { QueryRequest } from '../request.js';
 import { BudgetShare, type AnswerBudget } from './answer-budget.js';
@@ -94,7 +94,7 @@ export class CsvTable implements AnswerOutput {
   }
 
   /** Takes the first columns as the table's, and says how any later ones differ. */
-  admit(target: string, columns: Column[]): string | undefined {
+  admit(target: string, columns: PgColumn[]): string | undefined {
     const signatures = columnSignatures(columns);
     this.header ??= { target, signatures, names: columns.map(({ name }) => name) };
     const other = this.header.target === target ? 'an earlier statement' : this.header.target;
@@ -166,7 +166,7 @@ class CsvSource implements TargetOutput {
     this.share = new BudgetShare(table.budget, producer);
   }
 
-  columns(columns: Column[]): void {
+  columns(columns: PgColumn[]): void {
     this.encoder = csvEncoder(columns, this.table.escapeFormulas, this.lead);
     this.failFor(this.table.admit(this.target, columns));
   }

@@ -2,7 +2,7 @@
 import type { Writable } from 'node:stream';
 import type { Verbosity } from '../../config/types.js';
 import { writeNoticeFields } from '../../notices/notice-json.js';
-import type { Column, RowEncoder } from '../../values/row-encoder.js';
+import type { PgColumn, RowEncoder } from '../../values/row-encoder.js';
 import type { Severity } from '../../wire/notice-fields.js';
 import { hasResults, type FanOutStatus, type Outcome } from '../outcome.js';
 import { valueFormatOf, type QueryRequest } from '../request.js';
@@ -98,7 +98,7 @@ class TargetEvents implements TargetOutput {
     if (this.tellsProgress) this.writer.text(`${this.opening('running').slice(0, -1)}}\n`);
   }
 
-  columns(columns: Column[], isoDates: boolean): void {
+  columns(columns: PgColumn[], isoDates: boolean): void {
     const { encoder, json } = this.layouts.of(columns, isoDates);
     this.encoder = encoder;
     this.rowPrefix ??= Buffer.from(`${this.opening('row')}"row":`);

@@ -1,6 +1,6 @@
 // The pieces of JSON that the collected answer and the event stream have in common. Fields are written without braces.
 import { ByteWriter } from '../../values/byte-writer.js';
-import { RowEncoder, type Column, type ValueFormat } from '../../values/row-encoder.js';
+import { RowEncoder, type PgColumn, type ValueFormat } from '../../values/row-encoder.js';
 import type { Outcome } from '../outcome.js';
 import type { Completion, Coverage } from './output.js';
 
@@ -54,11 +54,11 @@ interface Layout {
 
 /** The targets of one answer nearly always have the same columns, so the last layout is used again. */
 export class Layouts {
-  private last: (Layout & { columns: Column[]; isoDates: boolean }) | undefined;
+  private last: (Layout & { columns: PgColumn[]; isoDates: boolean }) | undefined;
 
   constructor(private readonly format: ValueFormat) {}
 
-  of(columns: Column[], isoDates: boolean): Layout {
+  of(columns: PgColumn[], isoDates: boolean): Layout {
     const { last } = this;
     if (last?.isoDates === isoDates && areSame(last.columns, columns)) return last;
     const encoder = new RowEncoder(columns, this.format, { isoDates });
@@ -68,8 +68,8 @@ export class Layouts {
   }
 }
 
-function areSame(one: Column[], other: Column[]): boolean {
-  const isSame = ({ name, type, binary }: Column, index: number): boolean =>
+function areSame(one: PgColumn[], other: PgColumn[]): boolean {
+  const isSame = ({ name, type, binary }: PgColumn, index: number): boolean =>
     name === other[index]!.name && type === other[index]!.type && binary === other[index]!.binary;
   return one.length === other.length && one.every(isSame);
 }

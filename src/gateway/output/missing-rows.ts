@@ -1,5 +1,5 @@
 // Explains why some targets' rows do not make one whole table.
-import type { Column } from '../../values/row-encoder.js';
+import type { PgColumn } from '../../values/row-encoder.js';
 import type { Verdict } from '../outcome.js';
 
 const MAX_TARGETS_NAMED = 20;
@@ -27,8 +27,8 @@ export function listMissingRows(missing: readonly MissingRows[]): string {
 
 /** One text for each column. Types go by name, since their OIDs differ from database to database. */
 export function columnSignatures(
-  columns: Column[],
-  typeOf: (column: Column) => string | null = ({ type }) => type.name,
+  columns: PgColumn[],
+  typeOf: (column: PgColumn) => string | null = ({ type }) => type.name,
 ): string[] {
   return columns.map((column) => `${JSON.stringify(column.name)} ${typeOf(column)}`);
 }

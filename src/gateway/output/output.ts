@@ -1,7 +1,7 @@
 // Where a fan-out's rows, notices and outcomes go. Rows and notices arrive as wire bytes, valid only during the call.
 import type { Verbosity } from '../../config/types.js';
 import type { SqlError } from '../../errors.js';
-import type { Column } from '../../values/row-encoder.js';
+import type { PgColumn } from '../../values/row-encoder.js';
 import type { Severity } from '../../wire/notice-fields.js';
 import type { Outcome } from '../outcome.js';
 
@@ -32,7 +32,7 @@ export interface TargetOutput {
   /** The target has got a backend. */
   running?(): void;
   /** Starts a statement that returns rows. */
-  columns(columns: Column[], isoDates: boolean): void;
+  columns(columns: PgColumn[], isoDates: boolean): void;
   row(bytes: Buffer, start: number, end: number): void;
   complete(completion: Completion): void;
   notice(bytes: Buffer, start: number, end: number, severity: Severity, verbosity: Verbosity): void;
@@ -82,7 +82,7 @@ export class ForwardingOutput implements TargetOutput {
     this.next.running?.();
   }
 
-  columns(columns: Column[], isoDates: boolean): void {
+  columns(columns: PgColumn[], isoDates: boolean): void {
     this.next.columns(columns, isoDates);
   }
 

@@ -1,6 +1,6 @@
 // Groups targets by their last statement's columns and rows, keeping a digest of each and no rows.
 import { createHash } from 'node:crypto';
-import type { Column } from '../../values/row-encoder.js';
+import type { PgColumn } from '../../values/row-encoder.js';
 import type { Phase } from '../fan-out.js';
 import { hasResults, type Outcome } from '../outcome.js';
 import { columnSignatures } from '../output/missing-rows.js';
@@ -51,7 +51,7 @@ class DigestingOutput extends ForwardingOutput {
     super(next);
   }
 
-  override columns(columns: Column[], isoDates: boolean): void {
+  override columns(columns: PgColumn[], isoDates: boolean): void {
     this.current = new TableDigest(columns);
     super.columns(columns, isoDates);
   }
@@ -82,7 +82,7 @@ class DigestingOutput extends ForwardingOutput {
 class TableDigest {
   private readonly sum = new Uint32Array(8);
 
-  constructor(private readonly columns: Column[]) {}
+  constructor(private readonly columns: PgColumn[]) {}
 
   add(row: Buffer): void {
     const { sum } = this;

@@ -4,7 +4,7 @@ import { SqlError, SqlState } from '../../errors.js';
 import { ByteWriter } from '../../values/byte-writer.js';
 import { copyEncoder, portableType } from '../../values/copy-text.js';
 import type { LineEncoder } from '../../values/delimited.js';
-import type { Column } from '../../values/row-encoder.js';
+import type { PgColumn } from '../../values/row-encoder.js';
 import type { Caller } from '../caller.js';
 import type { FanOut, Phase } from '../fan-out.js';
 import { hasResults, type Outcome, type TargetStatus } from '../outcome.js';
@@ -123,10 +123,10 @@ const EXTENT_BYTES = 64 * 1024;
 
 /** One statement's rows, as lines for COPY in the row file. */
 interface StoredRows {
-  columns: Column[];
+  columns: PgColumn[];
   extents: Extent[];
   /** A column whose dates are not in ISO style. */
-  nonIsoColumn?: Column;
+  nonIsoColumn?: PgColumn;
 }
 
 /** Takes one target's rows for a reduce, and passes the rest of its result on. */
@@ -154,7 +154,7 @@ class ReduceInput extends ForwardingOutput {
     this.share = new BudgetShare(budget, producer);
   }
 
-  override columns(columns: Column[], isoDates: boolean): void {
+  override columns(columns: PgColumn[], isoDates: boolean): void {
     const rows: StoredRows = { columns, extents: [] };
     const encoder = copyEncoder(columns, this.target, (column) => (rows.nonIsoColumn ??= column));
     this.current = { rows, encoder, lines: new ByteWriter() };
@@ -202,7 +202,7 @@ const DATATYPE_MISMATCH = '42804';
 const INVALID_DATETIME_FORMAT = '22007';
 
 interface GatheredTable {
-  columns: Column[];
+  columns: PgColumn[];
   extents: Extent[];
 }
 

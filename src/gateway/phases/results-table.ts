@@ -7,7 +7,7 @@ import type { Lease } from '../../pool/pool.js';
 import type { PooledBackend } from '../../pool/pooled-backend.js';
 import { quoteIdentifier, quoteLiteral } from '../../sql/quote.js';
 import { portableType } from '../../values/copy-text.js';
-import { uniqueNames, type Column } from '../../values/row-encoder.js';
+import { uniqueNames, type PgColumn } from '../../values/row-encoder.js';
 import { TARGET_COLUMN } from '../output/output.js';
 import type { TargetPlan } from '../plan/target-plan.js';
 import { formatCorrections } from '../plan/text-settings.js';
@@ -24,7 +24,7 @@ const TEMP_FIRST = `SELECT pg_catalog.set_config('search_path',
   pg_catalog.concat_ws(',', 'pg_temp', NULLIF(pg_catalog.current_setting('search_path'), '')), true)`;
 
 export interface TableContents {
-  columns: Column[];
+  columns: PgColumn[];
   lines: AsyncIterable<Buffer>;
 }
 
@@ -99,7 +99,7 @@ async function load(login: Login, { columns, lines }: TableContents): Promise<vo
 }
 
 /** A quoted type name has no modifier, where a bare `bit` or `char` would mean a length of one. */
-function definitions(columns: Column[]): string {
+function definitions(columns: PgColumn[]): string {
   const names = uniqueNames([...TAKEN_NAMES.map((name) => ({ name })), ...columns]).slice(TAKEN_NAMES.length);
   const gathered = columns.map(
     (column, index) =>

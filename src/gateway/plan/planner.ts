@@ -2,7 +2,7 @@
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
 import type { Login } from '../../pool/login-check.js';
 import { parseBoolean } from '../../sql/string-mode.js';
-import { needsType, type Param } from '../../values/params.js';
+import { needsType, type BindValue } from '../../values/params.js';
 import { tableEffectsOf, type TableEffects } from '../once/table-effects.js';
 import { alwaysRollsBack, type QueryRequest, type Sql } from '../request.js';
 import { isBoundary, listSteps, ownStep, scriptSteps, type Round, type Step } from './round.js';
@@ -47,7 +47,7 @@ export class Planner {
 
   constructor(
     private readonly sql: Sql,
-    private readonly params: Param[],
+    private readonly params: BindValue[],
     private readonly request: QueryRequest,
   ) {}
 

@@ -5,14 +5,14 @@ import { describeStatement } from '../../connection/describe.js';
 import { SqlError } from '../../errors.js';
 import { backendEffectsOfAll, type BackendEffects } from '../../sql/backend-effects.js';
 import { splitScript, type Statement } from '../../sql/statements.js';
-import { encodeParam, needsType, type Param } from '../../values/params.js';
+import { encodeParam, needsType, type BindValue } from '../../values/params.js';
 import type { PgType } from '../../values/types.js';
-import { message } from '../../wire/replies.js';
+import { message } from '../../wire/backend-messages.js';
 import type { BoundValues, Sql } from '../request.js';
 
 /** One statement, as it will be sent. */
 export interface Step extends Statement {
-  params: Param[];
+  params: BindValue[];
   /** Parameters that are already encoded, in place of `params`. */
   bound?: BoundValues;
   /** pgfan's own statement, whose result the caller never sees. */
@@ -54,7 +54,7 @@ export function listSteps(items: Exclude<Sql, string>, dialect: Dialect): Step[]
   });
 }
 
-export function ownStep(text: string, params: Param[] = []): Step {
+export function ownStep(text: string, params: BindValue[] = []): Step {
   const plain = { control: undefined, commitsInside: false, copiesFromClient: false, writes: false };
   return { text, offset: 0, hasEscapes: false, ...plain, params, own: true };
 }

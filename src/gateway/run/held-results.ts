@@ -1,5 +1,5 @@
 import { ByteWriter } from '../../values/byte-writer.js';
-import type { Column } from '../../values/row-encoder.js';
+import type { PgColumn } from '../../values/row-encoder.js';
 import type { PgType } from '../../values/types.js';
 import type { Completion } from '../output/output.js';
 /** A column as the server describes it, before its type is known. */
@@ -11,7 +11,7 @@ export interface ColumnShape {
   size?: number;
 }
 
-export function columnOf({ name, binary, typmod, size }: ColumnShape, type: PgType): Column {
+export function columnOf({ name, binary, typmod, size }: ColumnShape, type: PgType): PgColumn {
   return { name, type, binary, typmod, size };
 }
 

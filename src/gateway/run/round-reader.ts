@@ -1,6 +1,6 @@
 import { serialize } from 'pg-protocol';
 import type { NoticeSettings } from '../../config/types.js';
-import type { Backend, Exchange } from '../../connection/backend.js';
+import type { Backend, ResponseHandler } from '../../connection/backend.js';
 import { protocolViolation, SqlError, SqlState } from '../../errors.js';
 import type { NoticeLogger } from '../../notices/pipeline.js';
 import { copyColumn, copyDataAsRow } from '../../values/copy-row.js';
@@ -43,7 +43,7 @@ export function runRound(
   return new Promise((resolve) => backend.send(request, new RoundReader(backend, round, to, resolve)));
 }
 
-class RoundReader implements Exchange {
+class RoundReader implements ResponseHandler {
   private readonly report: RoundReport = {
     error: undefined,
     completed: 0,

@@ -59,7 +59,7 @@ export class Target {
       behindPooler: this.behindPooler,
       maxMessageBytes: limits.messageBytes,
       messageLevel: () => messageLevelOf(this.notices),
-      onStrayNotice: (bytes, start, end) => {
+      onUnclaimedNotice: (bytes, start, end) => {
         const { log, verbosity } = this.notices;
         pipeline
           .open({ target: name, log, verbosity })

@@ -1,6 +1,6 @@
 import Type from 'typebox';
 import type { Sql } from '../../gateway/request.js';
-import type { Param } from '../../values/params.js';
+import type { BindValue } from '../../values/params.js';
 import { mapOf, milliseconds, noticeLevels, oneOf, selectors, strict } from './common.js';
 
 const { Optional, Integer, Boolean: Flag } = Type;
@@ -8,7 +8,7 @@ const { Optional, Integer, Boolean: Flag } = Type;
 /** Bind counts its parameters in sixteen bits. */
 const MAX_PARAMS = 65_535;
 
-const params = Type.Unsafe<Param[]>({
+const params = Type.Unsafe<BindValue[]>({
   type: 'array',
   items: {},
   maxItems: MAX_PARAMS,
@@ -29,7 +29,7 @@ export const queryFields = {
   sql: Optional(sql),
   params: Optional(params),
   perTarget: Optional(
-    mapOf<{ sql?: Sql; params?: Param[] }>(
+    mapOf<{ sql?: Sql; params?: BindValue[] }>(
       strict({ sql: Optional(sql), params: Optional(params) }),
       'Other SQL or values for some targets, by name.',
     ),

@@ -1,9 +1,9 @@
 // The binary form of an array or a composite holds the OIDs of its parts, which for a database's own types differ
 // from the ones that the client was told.
 import { protocolViolation, SqlError, SqlState } from '../../errors.js';
-import type { Column } from '../../values/row-encoder.js';
+import type { PgColumn } from '../../values/row-encoder.js';
 import { builtinType, type PgType } from '../../values/types.js';
-import { BodyReader } from '../../wire/requests.js';
+import { MessageReader } from '../../wire/frontend-messages.js';
 
 /** Changes one value in place. */
 type Translator = (value: Buffer) => void;
@@ -12,13 +12,13 @@ type Translator = (value: Buffer) => void;
 const ELEMENT_OID_AT = 8;
 
 /** Changes the fields of a DataRow in place. Undefined if they can go as they are. */
-export function rowTranslator(columns: Column[], told: Column[]): ((fields: Buffer) => void) | undefined {
+export function rowTranslator(columns: PgColumn[], told: PgColumn[]): ((fields: Buffer) => void) | undefined {
   const translators = columns.map(({ name, type, binary }, index) =>
     binary ? translatorOf(name, type, told[index]!.type) : undefined,
   );
   if (!translators.some(Boolean)) return undefined;
   return (fields) => {
-    const reader = new BodyReader(fields);
+    const reader = new MessageReader(fields);
     try {
       for (const translate of translators) nextValue(reader, translate);
     } catch (error) {
@@ -28,7 +28,7 @@ export function rowTranslator(columns: Column[], told: Column[]): ((fields: Buff
   };
 }
 
-function nextValue(reader: BodyReader, translate: Translator | undefined): void {
+function nextValue(reader: MessageReader, translate: Translator | undefined): void {
   const length = reader.int32();
   if (length < 0) return;
   const value = reader.take(length);
@@ -45,14 +45,14 @@ function translatorOf(column: string, type: PgType, told: PgType): Translator | 
   return (value) => {
     value.writeUInt32BE(told.element.oid, ELEMENT_OID_AT);
     if (!translateElement) return;
-    const reader = new BodyReader(value, ELEMENT_OID_AT + 4 + 8 * value.readInt32BE(0));
+    const reader = new MessageReader(value, ELEMENT_OID_AT + 4 + 8 * value.readInt32BE(0));
     while (reader.rest.length > 0) nextValue(reader, translateElement);
   };
 }
 
 /** Nothing says which types a composite's fields have in the database whose OIDs the client knows. */
 function refuseOwnFields(column: string, value: Buffer): void {
-  const reader = new BodyReader(value);
+  const reader = new MessageReader(value);
   for (let left = reader.int32(); left > 0; left--) {
     const type = builtinType(reader.int32() >>> 0);
     if (!type) {

@@ -1,5 +1,5 @@
 // What the columns of a group's targets have in common.
-import type { Column } from '../../values/row-encoder.js';
+import type { PgColumn } from '../../values/row-encoder.js';
 import { builtinType, type PgType } from '../../values/types.js';
 
 /** No type modifier, or no fixed size. */
@@ -8,7 +8,7 @@ const NONE = -1;
 const MONEY_OID = 790;
 
 /** By name, since a database's own types have other OIDs in each. */
-export function shapeOf(columns: Column[]): string {
+export function shapeOf(columns: PgColumn[]): string {
   return columns.map(({ name, type }) => `${name} ${labelOf(type)}`).join(', ');
 }
 
@@ -18,7 +18,7 @@ function labelOf(type: PgType): string {
 }
 
 /** As in a UNION, a modifier holds only where both have it. The types are those of `first`. */
-export function mergeColumns(first: Column[], other: Column[]): Column[] {
+export function mergeColumns(first: PgColumn[], other: PgColumn[]): PgColumn[] {
   return first.map((column, index) => ({
     ...column,
     typmod: column.typmod === other[index]!.typmod ? column.typmod : NONE,
@@ -26,15 +26,15 @@ export function mergeColumns(first: Column[], other: Column[]): Column[] {
   }));
 }
 
-export function withoutModifiers(columns: Column[]): Column[] {
+export function withoutModifiers(columns: PgColumn[]): PgColumn[] {
   return columns.map((column) => ({ ...column, typmod: NONE }));
 }
 
-export function hasModifier({ typmod = NONE }: Column): boolean {
+export function hasModifier({ typmod = NONE }: PgColumn): boolean {
   return typmod !== NONE;
 }
 
-export function hasOwnType({ type }: Column): boolean {
+export function hasOwnType({ type }: PgColumn): boolean {
   return !builtinType(type.oid);
 }
 
@@ -43,7 +43,7 @@ export function holdsMoney(type: PgType): boolean {
 }
 
 /** Whether what a client was told is true of these columns. */
-export function fitsDescription(told: Column[] | undefined, columns: Column[]): boolean {
+export function fitsDescription(told: PgColumn[] | undefined, columns: PgColumn[]): boolean {
   if (!told || shapeOf(told) !== shapeOf(columns)) return false;
   return told.every((column, index) => !hasModifier(column) || column.typmod === columns[index]!.typmod);
 }

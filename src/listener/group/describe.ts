@@ -8,7 +8,7 @@ import { columnOf } from '../../gateway/run/held-results.js';
 import type { Target } from '../../gateway/targets/target.js';
 import { interruptible, type AcquireContext } from '../../pool/acquire-context.js';
 import { quoteLiteral } from '../../sql/quote.js';
-import type { Column } from '../../values/row-encoder.js';
+import type { PgColumn } from '../../values/row-encoder.js';
 import type { PgType } from '../../values/types.js';
 
 export interface Question {
@@ -22,7 +22,7 @@ export interface Question {
 export interface GroupDescription {
   params: PgType[];
   /** Undefined for a statement that gives no rows. */
-  columns: Column[] | undefined;
+  columns: PgColumn[] | undefined;
 }
 
 /** A server's refusal comes with the target's name. */

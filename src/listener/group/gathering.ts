@@ -7,10 +7,10 @@ import type { AnswerOutput, Completion, RowProducer, TargetOutput } from '../../
 import type { StreamWriter } from '../../gateway/output/stream-writer.js';
 import { HeldResults } from '../../gateway/run/held-results.js';
 import { ByteWriter } from '../../values/byte-writer.js';
-import type { Column } from '../../values/row-encoder.js';
+import type { PgColumn } from '../../values/row-encoder.js';
 import { FrameType } from '../../wire/messages.js';
 import { warningBody, type Severity } from '../../wire/notice-fields.js';
-import { int32 } from '../../wire/replies.js';
+import { int32 } from '../../wire/backend-messages.js';
 import { noticeFrame } from '../notice-frame.js';
 import { rowTranslator } from './binary-oids.js';
 import {
@@ -40,13 +40,13 @@ export interface GatheringOptions {
   /** What the client has been told of the statement, if anything. */
   described: GroupDescription | undefined;
   /** Told of the result's columns, before any row. */
-  describe(columns: Column[]): void;
+  describe(columns: PgColumn[]): void;
 }
 
 export class Gathering implements AnswerOutput {
   readonly rows = new ByteWriter();
   /** The result's, once they are settled. Until then, rows are held. */
-  columns: Column[] | undefined;
+  columns: PgColumn[] | undefined;
   /** Why the result cannot be given, though no target has failed. */
   refusal: SqlError | undefined;
   omittedNotices = 0;
@@ -55,7 +55,7 @@ export class Gathering implements AnswerOutput {
   private readonly awaited = new Set<Part>();
   private shape: string | undefined;
   /** What the columns so far have in common. */
-  private merged: Column[] | undefined;
+  private merged: PgColumn[] | undefined;
   private heldBytes = 0;
   private timer: NodeJS.Timeout | undefined;
 
@@ -73,7 +73,7 @@ export class Gathering implements AnswerOutput {
   }
 
   /** Whether these columns can be the result's. The first to arrive decide their names and types. */
-  accepts(part: Part, columns: Column[]): boolean {
+  accepts(part: Part, columns: PgColumn[]): boolean {
     const { described } = this.options;
     if (described && !fitsDescription(described.columns, columns)) {
       // Drivers know this routine, and prepare the statement again.
@@ -109,7 +109,7 @@ export class Gathering implements AnswerOutput {
     return false;
   }
 
-  private settle(columns: Column[]): void {
+  private settle(columns: PgColumn[]): void {
     clearInterval(this.timer);
     this.columns = columns;
     this.options.describe(columns);
@@ -162,7 +162,7 @@ class Part implements TargetOutput {
   completion: Completion | undefined;
   isRunning = false;
   /** Set if they fit the result. */
-  private accepted: Column[] | undefined;
+  private accepted: PgColumn[] | undefined;
   private completed = 0;
   private held: HeldResults | undefined;
   private translate: ((fields: Buffer) => void) | undefined;
@@ -184,7 +184,7 @@ class Part implements TargetOutput {
     this.isRunning = true;
   }
 
-  columns(columns: Column[]): void {
+  columns(columns: PgColumn[]): void {
     const { whole } = this;
     if (this.completed < whole.options.preludeLength) return;
     this.shape = shapeOf(columns);

@@ -6,10 +6,10 @@ import type { BoundValues } from '../../gateway/request.js';
 import type { Target } from '../../gateway/targets/target.js';
 import { newAcquireContext, type AcquireContext } from '../../pool/acquire-context.js';
 import type { Statement } from '../../sql/statements.js';
-import type { Column } from '../../values/row-encoder.js';
+import type { PgColumn } from '../../values/row-encoder.js';
 import { builtinType, unknownType } from '../../values/types.js';
 import { HEADER_BYTES } from '../../wire/frames.js';
-import { BodyReader } from '../../wire/requests.js';
+import { MessageReader } from '../../wire/frontend-messages.js';
 import type { Visit } from '../visit.js';
 import { hasModifier, holdsMoney, mergeColumns, shapeOf, withoutModifiers } from './columns.js';
 import { describeOn, type GroupDescription, type Question } from './describe.js';
@@ -34,7 +34,7 @@ interface ResultOptions {
   /** What the client has been told of the statement, which the result must fit. */
   described?: GroupDescription;
   /** Told of the columns, without `pgfan_target`, before any row. */
-  describe(columns: Column[]): void;
+  describe(columns: PgColumn[]): void;
 }
 
 export interface RunOptions extends ResultOptions {
@@ -44,7 +44,7 @@ export interface RunOptions extends ResultOptions {
 
 export interface Ran {
   tag: string;
-  columns?: Column[];
+  columns?: PgColumn[];
   /** With `keepRows`: whole DataRow frames, and the function that gives their memory back. */
   kept?: { chunks: Buffer[]; free(): void };
 }
@@ -251,7 +251,7 @@ export class GroupRunner {
       describe: () => undefined,
     });
     kept!.free();
-    const reader = new BodyReader(Buffer.concat(kept!.chunks));
+    const reader = new MessageReader(Buffer.concat(kept!.chunks));
     const rows: string[][] = [];
     while (reader.rest.length > 0) {
       reader.take(HEADER_BYTES);

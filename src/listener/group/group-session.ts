@@ -4,8 +4,8 @@ import { SqlError, SqlState, toSqlError } from '../../errors.js';
 import { LinkedList } from '../../pool/linked-list.js';
 import { splitStatements } from '../../sql/statements.js';
 import type { FrameScanner } from '../../wire/frames.js';
-import { replies } from '../../wire/replies.js';
-import { BodyReader, OF_STATEMENT, Request } from '../../wire/requests.js';
+import { replies } from '../../wire/backend-messages.js';
+import { MessageReader, OF_STATEMENT, FrontendType } from '../../wire/frontend-messages.js';
 import { clientScanner } from '../client-frames.js';
 import type { Client, Conversation } from '../client.js';
 import type { Visit } from '../visit.js';
@@ -101,17 +101,18 @@ export class GroupSession implements Conversation {
   }
 
   private async answer({ type, body }: Message): Promise<void> {
-    if (type === Request.terminate) return this.client.end();
+    if (type === FrontendType.terminate) return this.client.end();
     const { describing } = this;
     this.describing = undefined;
     const executesDescribed =
-      type === Request.execute && describing?.subarray(1).equals(body.subarray(0, -4)) === true;
+      type === FrontendType.execute && describing?.subarray(1).equals(body.subarray(0, -4)) === true;
     if (describing && !executesDescribed)
       this.skipping = !(await this.attempt(() => this.portals.describe(describing)));
-    if (this.client.closed || (this.skipping && type !== Request.sync)) return;
+    if (this.client.closed || (this.skipping && type !== FrontendType.sync)) return;
 
     const succeeded = await this.attempt(() => this.act(type, body, executesDescribed));
-    const endsRequest = type === Request.sync || type === Request.query || type === Request.functionCall;
+    const endsRequest =
+      type === FrontendType.sync || type === FrontendType.query || type === FrontendType.functionCall;
     this.skipping = !succeeded && !endsRequest;
     if (!endsRequest) return;
     this.state.endRequest();
@@ -144,21 +145,21 @@ export class GroupSession implements Conversation {
   private async act(type: number, body: Buffer, executesDescribed: boolean): Promise<void> {
     const { portals } = this;
     switch (type) {
-      case Request.query:
-        return this.query(new BodyReader(body).utf8());
-      case Request.parse:
+      case FrontendType.query:
+        return this.query(new MessageReader(body).utf8());
+      case FrontendType.parse:
         return portals.parse(body, this.state.dialect);
-      case Request.bind:
+      case FrontendType.bind:
         return portals.bind(body);
-      case Request.describe:
+      case FrontendType.describe:
         if (body[0] === OF_STATEMENT) return portals.describe(body);
         this.describing = body;
         return;
-      case Request.execute:
+      case FrontendType.execute:
         return portals.execute(body, executesDescribed);
-      case Request.close:
+      case FrontendType.close:
         return portals.close(body);
-      case Request.functionCall:
+      case FrontendType.functionCall:
         throw new SqlError(
           SqlState.notSupported,
           'the function call protocol is not supported on a group of databases',

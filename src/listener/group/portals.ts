@@ -1,10 +1,10 @@
 // The extended protocol on a group: pgfan itself keeps the statements and portals.
 import { SqlError, SqlState } from '../../errors.js';
 import { splitStatements, type Statement } from '../../sql/statements.js';
-import type { Column } from '../../values/row-encoder.js';
+import type { PgColumn } from '../../values/row-encoder.js';
 import { builtinType, unknownType } from '../../values/types.js';
-import { int16, replies } from '../../wire/replies.js';
-import { BodyReader, OF_STATEMENT } from '../../wire/requests.js';
+import { int16, replies } from '../../wire/backend-messages.js';
+import { MessageReader, OF_STATEMENT } from '../../wire/frontend-messages.js';
 import type { GroupDescription } from './describe.js';
 import type { GroupRunner, Ran } from './group-runner.js';
 import type { Dialect } from './group-sql.js';
@@ -33,7 +33,7 @@ interface Portal {
   bytes: number;
 }
 
-export function withTargetColumn(columns: Column[], formats: number[] = []): Buffer {
+export function withTargetColumn(columns: PgColumn[], formats: number[] = []): Buffer {
   const fields = columns.map(({ name, type, typmod, size }) => ({ name, oid: type.oid, typmod, size }));
   const all = [...fields, { name: 'pgfan_target', oid: TEXT_OID }];
   return replies.rowDescription(
@@ -52,7 +52,7 @@ export class Portals {
   ) {}
 
   parse(body: Buffer, dialect: Dialect): void {
-    const reader = new BodyReader(body);
+    const reader = new MessageReader(body);
     const [name, sql] = [reader.string(), reader.utf8()];
     const paramTypes = reader.list(() => reader.int32() >>> 0);
     if (name !== '' && this.statements.has(name))
@@ -69,7 +69,7 @@ export class Portals {
   }
 
   bind(body: Buffer): void {
-    const reader = new BodyReader(body);
+    const reader = new MessageReader(body);
     const name = reader.string();
     const prepared = this.statementNamed(reader.string());
     if (name !== '' && this.portals.has(name)) throw new SqlError('42P03', `portal "${name}" already exists`);
@@ -90,7 +90,7 @@ export class Portals {
   }
 
   async describe(body: Buffer): Promise<void> {
-    const name = new BodyReader(body, 1).string();
+    const name = new MessageReader(body, 1).string();
     const portal = body[0] === OF_STATEMENT ? undefined : this.portalNamed(name);
     const { columns } =
       portal?.ran ?? (await this.descriptionOf(portal?.prepared ?? this.statementNamed(name)));
@@ -103,7 +103,7 @@ export class Portals {
 
   /** With `describing`, the portal's Describe came just before, and is answered by the run itself. */
   async execute(body: Buffer, describing: boolean): Promise<void> {
-    const reader = new BodyReader(body);
+    const reader = new MessageReader(body);
     const portal = this.portalNamed(reader.string());
     const maxRows = reader.int32();
     const { prepared, bindTail, formats } = portal;
@@ -133,7 +133,7 @@ export class Portals {
   }
 
   close(body: Buffer): void {
-    const name = new BodyReader(body, 1).string();
+    const name = new MessageReader(body, 1).string();
     if (body[0] === OF_STATEMENT) this.deallocate(name);
     else this.closePortal(name);
     this.write(replies.closeComplete);

@@ -2,8 +2,13 @@
 import { TLSSocket, type SecureContext } from 'node:tls';
 import type { WireConfig } from '../../config/types.js';
 import { SqlError } from '../../errors.js';
-import { replies } from '../../wire/replies.js';
-import { badRequest, BodyReader, parseStartup, Request } from '../../wire/requests.js';
+import { replies } from '../../wire/backend-messages.js';
+import {
+  clientProtocolViolation,
+  MessageReader,
+  parseStartup,
+  FrontendType,
+} from '../../wire/frontend-messages.js';
 import { mechanismsFor, ScramServer } from '../../wire/scram-server.js';
 import { isProtocolOption } from '../client-settings.js';
 import type { Client, Conversation } from '../client.js';
@@ -71,7 +76,7 @@ export class Login implements Conversation {
   read(bytes: Buffer): void {
     this.unread = this.unread.length === 0 ? bytes : Buffer.concat([this.unread, bytes]);
     if (this.unread.length > MAX_EARLY_BYTES)
-      throw (this.refusal = badRequest('it sent too much before its login had ended'));
+      throw (this.refusal = clientProtocolViolation('it sent too much before its login had ended'));
     this.wake?.();
   }
 
@@ -90,10 +95,10 @@ export class Login implements Conversation {
       const startup = parseStartup(await this.startupPacket());
       // Or a client of another protocol could be led here with the same certificate.
       if (isDirect && (this.client.socket as TLSSocket).alpnProtocol !== ALPN)
-        throw badRequest(`direct TLS needs the ALPN protocol "${ALPN}"`);
+        throw clientProtocolViolation(`direct TLS needs the ALPN protocol "${ALPN}"`);
       if (startup.kind === 'cancel') return startup;
       if (startup.kind === 'login') return this.authenticate(startup.minorVersion, startup.parameters);
-      if (asked.has(startup.kind) || this.tls) throw badRequest('it asked for encryption twice');
+      if (asked.has(startup.kind) || this.tls) throw clientProtocolViolation('it asked for encryption twice');
       asked.add(startup.kind);
       if (startup.kind === 'tls' && this.options.tls) this.agreeToTls(this.options.tls);
       else this.client.write(NO);
@@ -102,14 +107,15 @@ export class Login implements Conversation {
 
   private startDirectTls(): void {
     const { tls } = this.options;
-    if (!tls) throw badRequest('it began a TLS handshake, and wire.tls is not set');
+    if (!tls) throw clientProtocolViolation('it began a TLS handshake, and wire.tls is not set');
     this.client.socket.pause().unshift(this.take(0, this.unread.length));
     this.startTls(tls);
   }
 
   private agreeToTls(tls: ListenerTls): void {
     // They would be taken as having come through TLS.
-    if (this.unread.length > 0) throw badRequest('it sent unencrypted data after asking for TLS');
+    if (this.unread.length > 0)
+      throw clientProtocolViolation('it sent unencrypted data after asking for TLS');
     this.client.write(YES);
     this.startTls(tls);
   }
@@ -147,7 +153,7 @@ export class Login implements Conversation {
     }
     if (options.auth === 'trust') return greeting;
     client.write(replies.askCleartext);
-    const password = new BodyReader(await this.passwordMessage(MAX_PASSWORD_BYTES)).string();
+    const password = new MessageReader(await this.passwordMessage(MAX_PASSWORD_BYTES)).string();
     if (password === '') throw wrongPassword(user);
     return { ...greeting, password };
   }
@@ -156,7 +162,7 @@ export class Login implements Conversation {
   private async scram(user: string): Promise<string> {
     const certificateHash = this.tls?.certificateHash;
     this.client.write(replies.askSasl(mechanismsFor(certificateHash)));
-    const first = new BodyReader(await this.passwordMessage(MAX_SCRAM_BYTES));
+    const first = new MessageReader(await this.passwordMessage(MAX_SCRAM_BYTES));
     const mechanism = first.string();
     const text = first.take(first.int32()).toString();
     const scram = new ScramServer(
@@ -175,17 +181,17 @@ export class Login implements Conversation {
     while (this.unread.length < 4) await this.more();
     const length = this.unread.readInt32BE(0);
     if (length < 8 || length > MAX_STARTUP_BYTES)
-      throw badRequest(`its startup packet claims a length of ${length >>> 0} bytes`);
+      throw clientProtocolViolation(`its startup packet claims a length of ${length >>> 0} bytes`);
     while (this.unread.length < length) await this.more();
     return this.take(4, length);
   }
 
   private async passwordMessage(maxBytes: number): Promise<Buffer> {
     while (this.unread.length < 5) await this.more();
-    if (this.unread[0] === Request.terminate) throw new ClientLeft();
+    if (this.unread[0] === FrontendType.terminate) throw new ClientLeft();
     const length = this.unread.readInt32BE(1);
-    if (this.unread[0] !== Request.password || length < 4 || length > maxBytes) {
-      throw badRequest('it did not answer the request for a password');
+    if (this.unread[0] !== FrontendType.password || length < 4 || length > maxBytes) {
+      throw clientProtocolViolation('it did not answer the request for a password');
     }
     while (this.unread.length < 1 + length) await this.more();
     return this.take(5, 1 + length);

@@ -1,4 +1,4 @@
-import { Request } from '../../wire/requests.js';
+import { FrontendType } from '../../wire/frontend-messages.js';
 import type { Link } from './link.js';
 
 /** A frame's body, or with no type more of the last one's. */
@@ -36,8 +36,8 @@ export class Backlog {
   /** It only prepares or closes statements, and ends with a Sync. */
   get isPreparation(): boolean {
     return (
-      this.pieces.at(-1)?.type === Request.sync &&
-      this.pieces.every((piece) => prepares(piece) || piece.type === Request.sync)
+      this.pieces.at(-1)?.type === FrontendType.sync &&
+      this.pieces.every((piece) => prepares(piece) || piece.type === FrontendType.sync)
     );
   }
 
@@ -67,5 +67,5 @@ function sizeOf({ start, end }: Piece): number {
 }
 
 function prepares({ type }: Piece): boolean {
-  return type === Request.parse || type === Request.close;
+  return type === FrontendType.parse || type === FrontendType.close;
 }

@@ -3,7 +3,7 @@ import { serialize } from 'pg-protocol';
 import { SqlError, SqlState } from '../../errors.js';
 import { DISCARD_ALL, RESET_ALL, type Reset, type SettingChanges } from '../../sql/setting-changes.js';
 import { FrameType } from '../../wire/messages.js';
-import { message } from '../../wire/replies.js';
+import { message } from '../../wire/backend-messages.js';
 import { LABELS } from '../client-settings.js';
 import { HIDDEN_STEP, HIDDEN_SYNC, type Expectation, type Outcome } from './expectations.js';
 import { closeOf, parseOf, refuse, SCRATCH, send, type Line } from './line.js';

@@ -9,7 +9,7 @@ import {
 } from '../../sql/session-state.js';
 import { settingChangesOf } from '../../sql/setting-changes.js';
 import { HEADER_BYTES, int32At } from '../../wire/frames.js';
-import { endOfString, OF_STATEMENT, Request } from '../../wire/requests.js';
+import { endOfString, OF_STATEMENT, FrontendType } from '../../wire/frontend-messages.js';
 import { sendExecuteWithReset, sendQueryWithResets, unrestorable } from './defaults.js';
 import {
   COPY_END,
@@ -103,7 +103,7 @@ export class Forwarder {
   /** Takes a Parse or a Close with no backend to check it. Any error comes when the statement is first used. */
   takeUnchecked(type: number, bytes: Buffer, start: number, end: number): void {
     const { statements } = this;
-    if (type === Request.close) {
+    if (type === FrontendType.close) {
       if (bytes[start] !== OF_STATEMENT) return;
       const closed = nameAt(bytes, start + 1, end);
       this.unchecked.delete(closed);
@@ -135,26 +135,26 @@ export class Forwarder {
 
   private judge(line: Line, type: number, bytes: Buffer, start: number, end: number): Verdict {
     switch (type) {
-      case Request.query:
+      case FrontendType.query:
         return this.query(line, bytes, start, end);
-      case Request.parse:
+      case FrontendType.parse:
         return this.parse(line, bytes, start, end);
-      case Request.bind:
+      case FrontendType.bind:
         return this.bind(line, bytes, start, end);
-      case Request.describe:
+      case FrontendType.describe:
         return bytes[start] === OF_STATEMENT ? this.describe(line, nameAt(bytes, start + 1, end)) : STEP;
-      case Request.close:
+      case FrontendType.close:
         return bytes[start] === OF_STATEMENT ? this.close(line, nameAt(bytes, start + 1, end)) : STEP;
-      case Request.execute:
+      case FrontendType.execute:
         return this.execute(line, bytes, start, end);
-      case Request.sync:
+      case FrontendType.sync:
         this.statements.batchStart = tick();
         return SYNC;
-      case Request.functionCall:
+      case FrontendType.functionCall:
         this.host.pin('unsure');
         return QUERY;
-      case Request.copyDone:
-      case Request.copyFail:
+      case FrontendType.copyDone:
+      case FrontendType.copyFail:
         return COPY_END;
       default:
         return 'unanswered';

@@ -2,7 +2,7 @@
 import type { SqlError } from '../../errors.js';
 import type { BackendEffects } from '../../sql/backend-effects.js';
 import { FrameType } from '../../wire/messages.js';
-import { message, replies } from '../../wire/replies.js';
+import { message, replies } from '../../wire/backend-messages.js';
 import { Description, lexingChanged, resultChanged, STALE_STATEMENT_ROUTINE } from './description.js';
 import { HIDDEN_STEP, type Expectation, type Expectations, type Outcome } from './expectations.js';
 import type { Outbox } from './outbox.js';

@@ -9,7 +9,7 @@ import type { StateKind } from '../../sql/session-state.js';
 import { bytesToCome, HEADER_BYTES } from '../../wire/frames.js';
 import { FrameType, isRow } from '../../wire/messages.js';
 import { severityOf, thresholdOf } from '../../wire/notice-fields.js';
-import { replies } from '../../wire/replies.js';
+import { replies } from '../../wire/backend-messages.js';
 import { noticeFrame } from '../notice-frame.js';
 import type { Visit } from '../visit.js';
 import { PARAMETER_DESCRIPTION } from './description.js';
@@ -92,7 +92,7 @@ export class Link implements Line, FrameTap {
     const { visit, forwarder } = this.owner;
     const { residue } = this;
     this.tellParameters((bytes) => visit.client.write(bytes));
-    this.backend.divert(this);
+    this.backend.setTap(this);
     this.ownsUnnamed = residue.unnamed !== undefined && residue.unnamed === forwarder.unnamed;
     residue.unnamed = undefined;
     forwarder.checkUnchecked(this);
@@ -227,7 +227,7 @@ export class Link implements Line, FrameTap {
 
   private detach(): void {
     this.resume();
-    this.backend.divert(undefined);
+    this.backend.setTap(undefined);
   }
 
   private tellParameters(write: (bytes: Buffer) => void): void {

@@ -4,7 +4,7 @@ import type { Target } from '../../gateway/targets/target.js';
 import type { Lease } from '../../pool/pool.js';
 import type { StateKind } from '../../sql/session-state.js';
 import { bytesToCome, type FrameScanner } from '../../wire/frames.js';
-import { Request } from '../../wire/requests.js';
+import { FrontendType } from '../../wire/frontend-messages.js';
 import { clientScanner } from '../client-frames.js';
 import type { Client, Conversation } from '../client.js';
 import type { Visit } from '../visit.js';
@@ -58,7 +58,7 @@ export class Relay implements Conversation, LinkOwner, Lessee {
           this.take(undefined, bytes, start, end);
         },
         headBytes: (type) =>
-          type === Request.copyData ? 0 : type === Request.bind ? BIND_HEAD_BYTES : undefined,
+          type === FrontendType.copyData ? 0 : type === FrontendType.bind ? BIND_HEAD_BYTES : undefined,
       },
       visit.gateway.limits.requestBytes,
     );
@@ -132,7 +132,7 @@ export class Relay implements Conversation, LinkOwner, Lessee {
   /** Takes a frame, or with no type more of the last one. */
   private take(type: number | undefined, bytes: Buffer, start: number, end: number): void {
     if (this.finishing || this.state.kind === 'gone') return;
-    if (type === Request.terminate) return void (this.finishing = true);
+    if (type === FrontendType.terminate) return void (this.finishing = true);
     if (this.standIn.skipping) return this.standIn.skip(type);
     const first = this.backlog.empty;
     if (first && this.state.kind === 'free') {

@@ -1,13 +1,13 @@
 import { SqlError } from '../../errors.js';
-import { replies } from '../../wire/replies.js';
-import { Request } from '../../wire/requests.js';
+import { replies } from '../../wire/backend-messages.js';
+import { FrontendType } from '../../wire/frontend-messages.js';
 import type { Client } from '../client.js';
 import type { Piece } from './backlog.js';
 import type { Forwarder } from './forwarder.js';
 
 /** A server outside a transaction ignores these too: a client may still be sending a COPY that has failed. */
 export function needsNoAnswer(type: number | undefined): boolean {
-  return type === undefined || type >= Request.copyDone || type === Request.flush;
+  return type === undefined || type >= FrontendType.copyDone || type === FrontendType.flush;
 }
 
 /** Answers a client in a server's place, when no backend can be had. */
@@ -24,17 +24,17 @@ export class StandIn {
   fail(pieces: Piece[], error: SqlError): void {
     const failure = replies.error(error, 'ERROR');
     for (const { type } of pieces) {
-      if (this.skipping || type === Request.sync) {
+      if (this.skipping || type === FrontendType.sync) {
         this.skip(type);
       } else if (!needsNoAnswer(type)) {
-        this.skipping = type !== Request.query && type !== Request.functionCall;
+        this.skipping = type !== FrontendType.query && type !== FrontendType.functionCall;
         this.client.write(this.skipping ? failure : Buffer.concat([failure, replies.ready('I')]));
       }
     }
   }
 
   skip(type: number | undefined): void {
-    this.skipping = type !== Request.sync;
+    this.skipping = type !== FrontendType.sync;
     if (!this.skipping) this.client.write(replies.ready('I'));
   }
 
@@ -43,11 +43,11 @@ export class StandIn {
     const answers: Buffer[] = [];
     let failed = false;
     for (const { type, bytes, start, end } of pieces) {
-      if (type === Request.sync) {
+      if (type === FrontendType.sync) {
         failed = false;
         answers.push(replies.ready('I'));
       } else if (!failed) {
-        const taken = type === Request.parse ? this.forwarder.takenName(bytes, start, end) : undefined;
+        const taken = type === FrontendType.parse ? this.forwarder.takenName(bytes, start, end) : undefined;
         failed = taken !== undefined;
         if (taken !== undefined) {
           const name = Buffer.from(taken, 'latin1').toString();
@@ -57,7 +57,7 @@ export class StandIn {
           continue;
         }
         this.forwarder.takeUnchecked(type!, bytes, start, end);
-        answers.push(type === Request.parse ? replies.parseComplete : replies.closeComplete);
+        answers.push(type === FrontendType.parse ? replies.parseComplete : replies.closeComplete);
       }
     }
     this.client.write(Buffer.concat(answers));

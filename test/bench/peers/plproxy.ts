@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { inspectInstallation } from '../../../src/local-postgres/installation.js';
-import { likelyBinDirs } from '../../../src/local-postgres/places.js';
+import { likelyBinDirs } from '../../../src/local-postgres/search-paths.js';
 import { PeerMissing, targetNames, type OpenPeer } from '../peer.js';
 import type { BenchContext } from '../context.js';
 import type { Workload } from '../workloads.js';

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { ExactNumber, parseJson } from '../../src/values/json-text.js';
+import { ExactNumber, parseJson } from '../../src/values/json-parser.js';
 import { damaged, jsonText, runs } from './support.js';
 
 const parse = (text: string, maxDepth = 64): any => parseJson(text, { maxDepth });

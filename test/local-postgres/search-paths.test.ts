@@ -1,6 +1,6 @@
 import { readdirSync } from 'node:fs';
 import { expect, test, vi } from 'vitest';
-import { likelyBinDirs } from '../../src/local-postgres/places.js';
+import { likelyBinDirs } from '../../src/local-postgres/search-paths.js';
 
 vi.mock('node:fs', async (original) => ({ ...(await original<object>()), readdirSync: vi.fn() }));
 

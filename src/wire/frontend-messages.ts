@@ -2,7 +2,7 @@
 import { isUtf8 } from 'node:buffer';
 import { SqlError, SqlState } from '../errors.js';
 
-export const Request = {
+export const FrontendType = {
   bind: 0x42,
   close: 0x43,
   describe: 0x44,
@@ -22,7 +22,7 @@ export const Request = {
 /** The first byte of a Describe or Close that names a prepared statement and not a portal. */
 export const OF_STATEMENT = 0x53;
 
-export function badRequest(cause: string): SqlError {
+export function clientProtocolViolation(cause: string): SqlError {
   return new SqlError(SqlState.protocolViolation, `the client broke the protocol: ${cause}`);
 }
 
@@ -30,12 +30,12 @@ export function badRequest(cause: string): SqlError {
 export function endOfString(bytes: Buffer, from: number, end: number): number {
   // Most strings are names of statements or portals, and most of those are empty.
   const nul = bytes[from] === 0 ? from : bytes.indexOf(0, from);
-  if (nul < 0 || nul >= end) throw badRequest('a string in a message has no end');
+  if (nul < 0 || nul >= end) throw clientProtocolViolation('a string in a message has no end');
   return nul;
 }
 
 /** Takes the parts of one body in order, and throws a 08P01 rather than read past it. */
-export class BodyReader {
+export class MessageReader {
   constructor(
     private readonly bytes: Buffer,
     private at: number = 0,
@@ -71,7 +71,7 @@ export class BodyReader {
 
   take(count: number): Buffer {
     if (count < 0 || this.at + count > this.bytes.length)
-      throw badRequest('a message is shorter than its parts');
+      throw clientProtocolViolation('a message is shorter than its parts');
     return this.bytes.subarray(this.at, (this.at += count));
   }
 
@@ -89,7 +89,7 @@ const REQUEST_CODES = { cancel: 80877102, tls: 80877103, gss: 80877104 };
 
 /** Parses a startup packet whose length word has been removed. */
 export function parseStartup(packet: Buffer): StartupPacket {
-  const reader = new BodyReader(packet);
+  const reader = new MessageReader(packet);
   const code = reader.int32();
   if (code === REQUEST_CODES.tls) return { kind: 'tls' };
   if (code === REQUEST_CODES.gss) return { kind: 'gss' };
@@ -103,7 +103,7 @@ export function parseStartup(packet: Buffer): StartupPacket {
   }
   const strings = packet.toString('utf8', 4).split('\0');
   if (strings.length % 2 !== 0 || strings.pop() !== '' || strings.pop() !== '') {
-    throw badRequest('the startup packet is not pairs of strings with a NUL after them');
+    throw clientProtocolViolation('the startup packet is not pairs of strings with a NUL after them');
   }
   const parameters = new Map<string, string>();
   for (let at = 0; at < strings.length; at += 2) parameters.set(strings[at]!, strings[at + 1]!);
