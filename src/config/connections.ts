@@ -7,7 +7,7 @@ const EXAMPLE_DSN = 'postgres://user@localhost/app';
 const EXAMPLE_LIST = `[{ name: main, dsn: "${EXAMPLE_DSN}" }]`;
 
 /** Matches NAME=DSN. The DSN must start like one, or `host=db user=app` would pass for a connection named host. */
-const NAMED_DSN = /^([^=]*)=\s*((?:postgres(?:ql)?:\/\/|\w+\s*=).*)$/s;
+const NAMED_DSN = /^([^=]*)=\s*((?:(?:jdbc:)?(?:postgres(?:ql)?|postgis|pgsql)(?:\+\w+)?:\/\/|\w+\s*=).*)$/s;
 
 /** Reads the `connections` list, followed by the NAME=DSN arguments. */
 export function readConnections(

@@ -92,6 +92,9 @@ export class Backend {
 
   observer: StatementObserver | undefined;
 
+  /** A query that `close` sends ahead of Terminate, without waiting for its answer. */
+  sqlAtClose: string | undefined;
+
   private state: ProtocolState = IDLE;
   private secretKey = 0;
   /** The socket is read only while both `paused` and `awaitsTurn` are false. */
@@ -181,6 +184,7 @@ export class Backend {
       const { socket } = this.transport;
       this.markClosed(connectionLost('pgfan closed it'));
       socket.resume();
+      if (this.sqlAtClose) socket.write(serialize.query(this.sqlAtClose));
       socket.end(serialize.end());
       const timer = setTimeout(() => socket.destroy(), TERMINATE_TIMEOUT_MS);
       socket.once('close', () => clearTimeout(timer));

@@ -25,7 +25,7 @@ export interface Login {
   pid: number;
   /** Settings of the DSN that a proxy kept from the server, so that they are not the session's defaults. */
   droppedSettings: ReadonlyMap<string, string>;
-  /** Behind a transaction pooler: the server would round floats, unless a transaction tells it not to. */
+  /** The server's default is to round floats, and no startup option overrides that. */
   roundsFloats: boolean;
   /** Behind a session proxy: must follow each DISCARD ALL or RESET. Rejects if the backend can no longer be used. */
   restore?: () => Promise<void>;
@@ -67,11 +67,11 @@ export async function logInAndCheck(options: LoginOptions): Promise<Login> {
 }
 
 /** A simple query that runs `sql` under the DSN's settings, which behind a transaction pooler must go with it. */
-export function withDsnSettings({ droppedSettings, roundsFloats, restore }: Login, sql: string): string {
+export function withDsnSettings({ droppedSettings, restore }: Login, sql: string): string {
   if (restore) return sql;
   const set = ([name, value]: readonly [string, string]): string =>
     `SELECT WHERE pg_catalog.set_config(${quoteLiteral(name)}, ${quoteLiteral(value)}, true) IS NULL;`;
-  return [...(roundsFloats ? [EXACT_FLOATS] : []), ...droppedSettings].map(set).join('') + sql;
+  return [...droppedSettings].map(set).join('') + sql;
 }
 
 /** A bare `DateStyle=ISO` at login would also replace the database's order of day and month, so that is read first. */
@@ -87,9 +87,9 @@ async function startUpWithIsoDates(options: LoginOptions): Promise<StartedBacken
 async function checkBehindPooler({ backend, digest }: StartedBackend, conninfo: Conninfo): Promise<Login> {
   let arrived = false;
   if (digest !== undefined || !floatRounding.has(conninfo)) {
-    const [, digestThere, floatDigits] = (await askServer(backend)) ?? [];
-    arrived = digest !== undefined && digestThere === digest;
-    floatRounding.set(conninfo, Number(floatDigits ?? 1) < 1 && !dsnSettings(conninfo).has(EXACT_FLOATS[0]));
+    const answer = await askServer(backend);
+    arrived = digest !== undefined && answer?.[1] === digest;
+    floatRounding.set(conninfo, roundsFloatsBy(answer, conninfo));
   }
   const droppedSettings = new Map(arrived ? [] : findDropped(conninfo));
   // A pooler that reports a setting keeps it for its client. PGTZ is sent apart from the options, so it is checked apart.
@@ -128,7 +128,11 @@ async function checkSession(
     poolingModes.delete(conninfo);
     throw new SqlError(SqlState.connectionLost, 'the proxy moved the session to another server process');
   };
-  return { ...login, pid, droppedSettings, restore };
+  return { ...login, pid, droppedSettings, restore, roundsFloats: roundsFloatsBy(answer, conninfo) };
+}
+
+function roundsFloatsBy(answer: TextRow | undefined, conninfo: Conninfo): boolean {
+  return Number(answer?.[2] ?? 1) < 1 && !dsnSettings(conninfo).has(EXACT_FLOATS[0]);
 }
 
 /** Undefined from a server that speaks the protocol but cannot answer as Postgres does. */

@@ -9,6 +9,7 @@ import {
 } from '../sql/backend-effects.js';
 import type { ListNode } from './linked-list.js';
 import type { Login } from './login-check.js';
+import { END_PROCESS } from './pooling-mode.js';
 import type { LoginSettings } from './startup.js';
 
 export const DISCARD_ALL = 'DISCARD ALL';
@@ -70,6 +71,7 @@ export class PooledBackend {
 
   retire(): void {
     this.mustClose = true;
+    this.endProcessAtClose();
   }
 
   skipReset(): void {
@@ -163,16 +165,22 @@ export class PooledBackend {
     const { backend, made } = this;
     const answers: Promise<unknown>[] = [];
     if (made) (this.inherited ??= new LastingState()).merge(made);
-    if (made?.concernsAll) this.mustClose = true;
+    if (made?.concernsAll) this.retire();
+    if (made?.usedTempTables || made?.placeholders.size) this.endProcessAtClose();
     if (this.losesRole) {
       const restored = command(backend, '/* pgfan reset */ RESET ROLE; SHOW role');
       answers.push(restored.then(([row]) => (this.losesRole = row !== undefined && row[0] !== 'none')));
     }
     const disconnected = this.facts.disconnectRemotes(backend, this.changedExtensions);
-    if (disconnected) answers.push(disconnected.then((all) => (this.mustClose ||= !all)));
+    if (disconnected) answers.push(disconnected.then((all) => all || this.retire()));
     this.made = undefined;
     this.changedExtensions = this.resetAuthorization = false;
     return answers;
+  }
+
+  /** A session proxy would keep the server process, and give its state and its old defaults to the next login. */
+  private endProcessAtClose(): void {
+    if (this.login.restore) this.backend.sqlAtClose = END_PROCESS;
   }
 
   private giveUp(why: string): void {

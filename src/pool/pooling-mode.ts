@@ -9,6 +9,9 @@ export type PoolingMode = 'session' | 'transaction';
 /** Some proxies, such as RDS Proxy, keep a server process for a client only once that client has set something. */
 export const KEEP_SESSION = `SET pgfan.session = on`;
 
+/** Closing a connection to a proxy does not end its server process, but this does. */
+export const END_PROCESS = 'SELECT pg_catalog.pg_terminate_backend(pg_catalog.pg_backend_pid())';
+
 /** Two servers behind one proxy can each have a process of the same pid. */
 const IDENTIFY = `SELECT pg_catalog.pg_backend_pid(), pg_catalog.date_part('epoch', pg_catalog.pg_postmaster_start_time())::pg_catalog.int8`;
 
@@ -16,8 +19,8 @@ const IDENTIFY = `SELECT pg_catalog.pg_backend_pid(), pg_catalog.date_part('epoc
 const TURNS = [0, 0, 1, 0, 1, 1, 0, 1, 0, 0, 1, 0] as const;
 
 /** How long a second client may be kept waiting before the first asks alone, beside a multiple of its login's time. */
-const PATIENCE_MS = 250;
-const PATIENCE_IN_LOGINS = 4;
+const SECOND_CLIENT_WAIT_MS = 250;
+const SECOND_CLIENT_WAIT_LOGINS = 4;
 
 const TOO_MANY_CONNECTIONS = '53300';
 
@@ -35,6 +38,7 @@ export async function findPoolingMode(
   const ofFirst = await identify(first);
 
   const done = new AbortController();
+  let mode: PoolingMode | undefined;
   let second: Backend | undefined;
   let ofSecond: string | undefined;
   const secondAnswered = (async (): Promise<void> => {
@@ -45,8 +49,8 @@ export async function findPoolingMode(
     if (!done.signal.aborted && !isFull(error)) throw error;
   });
   try {
-    const patienceMs = PATIENCE_MS + PATIENCE_IN_LOGINS * loginMs;
-    await Promise.race([secondAnswered, sleep(patienceMs, undefined, { signal: done.signal })]);
+    const waitMs = SECOND_CLIENT_WAIT_MS + SECOND_CLIENT_WAIT_LOGINS * loginMs;
+    await Promise.race([secondAnswered, sleep(waitMs, undefined, { signal: done.signal })]);
     for (const turn of TURNS) {
       if (ofSecond === ofFirst) return 'transaction';
       const [client, expected] = turn === 1 && ofSecond ? [second!, ofSecond] : [first, ofFirst];
@@ -55,9 +59,11 @@ export async function findPoolingMode(
         return 'transaction';
       }
     }
-    return ofSecond === ofFirst ? 'transaction' : 'session';
+    return (mode = ofSecond === ofFirst ? 'transaction' : 'session');
   } finally {
     done.abort();
+    // The proxy would keep the second client's server process, and later give pgfan its outdated defaults.
+    if (second && ofSecond && mode === 'session') second.sqlAtClose = END_PROCESS;
     await second?.close();
   }
 }

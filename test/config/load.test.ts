@@ -183,3 +183,12 @@ describe('a file as people save it', () => {
     expect(load(content)).toEqual(loadConfig({ document, env: {} }));
   });
 });
+
+test.each(['jdbc:postgresql://h/db', 'postgresql+psycopg://h/db', 'postgis://h/db'])(
+  '%s can be an argument',
+  (dsn) => {
+    expect(loadConfig({ env: {}, connections: [`a=${dsn}`] }).connections).toMatchObject([
+      { name: 'a', dsn },
+    ]);
+  },
+);

@@ -212,7 +212,18 @@ describe.each([true, false])('with transaction: %s', (transaction) => {
     });
   });
 
+  test('keys outlast their schema, and are unclear once a new one has its name', async () => {
+    expect([await send('red', '1'), await send('red', '2', { sql: 'drop schema red cascade' })]).toEqual([
+      'applied',
+      'applied',
+    ]);
+    expect([await send('red', '1'), await send('plain', '1')]).toEqual(['skipped', 'applied']);
+    await db.query('create schema red');
+    expect(await send('red', '1')).toMatchObject({ code: '55000' });
+  });
+
   test.each([
+    ['red', 'drop schema app; alter schema red rename to app; create schema red'],
     ['red', 'drop schema red cascade; create schema red'],
     ['red', 'drop table pgfan_applied'],
     ['plain', 'drop table pgfan_applied'],

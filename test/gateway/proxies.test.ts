@@ -79,15 +79,40 @@ test('SQL that resets a setting which the proxy dropped is refused, and other re
     'set search_path=default',
     `select set_config('search_path', null, false)`,
     'do $$ begin reset search_path; end $$',
+    `select set_config('search_path'::text, null, false)`,
+    `select set_config(lower('SEARCH_PATH'), null, false)`,
   ]) {
     expect(await run(`${reset}; insert into t values ('x')`, { transaction: false }), reset).toMatchObject({
       sent: false,
       error: { code: '0A000', message: expect.stringContaining('resets search_path') },
     });
   }
+  for (const sql of [`select set_config('search_path', $2, $1 = '')`, 'select set_config($1, $2, true)'])
+    expect((await run(sql, { params: ['search_path', null] })).error.code).toBe('0A000');
+  expect((await run(`select 'Please reset all passwords', set_config('work_mem', null, true)`)).status).toBe(
+    'ok',
+  );
   expect((await run(`reset work_mem; insert into t values ('y')`)).status).toBe('ok');
   expect(await db.query('table tenant1.t')).toEqual([{ owner: 'y' }]);
   expect(await db.query('table public.t')).toEqual([]);
+});
+
+test("SQL that would lose the DSN's role is refused", async () => {
+  const { run } = await serveThrough(await standIn({ forwards: BARE }), '?options=-crole%3Dpg_monitor');
+  for (const sql of ['set session authorization default', 'reset role', 'discard all'])
+    expect((await run(sql)).error.message).toContain('resets role');
+  expect((await run('reset all; select current_user')).rows).toEqual([['pg_monitor']]);
+});
+
+test.skipIf(!PGBOUNCER)('a session proxy keeps no server process that pgfan has given up', async () => {
+  const proxy = await pgBouncer({ mode: 'session', poolSize: 5 });
+  const { run, db } = await serveThrough(proxy, '', { pool: { max: 1 } });
+  await run(`alter database ${db.name} set work_mem = '9MB'`);
+  expect((await run('show work_mem')).rows).toEqual([['9MB']]);
+  await run('create temp table used as select 1');
+  expect((await run(`set temp_buffers = '20MB'`)).status).toBe('ok');
+  await run(`set app.tenant = '1'`);
+  expect((await run(`select current_setting('app.tenant', true)`)).rows).toEqual([[null]]);
 });
 
 test.each([{ forwards: BARE }, { refuses: 'options' }])(
@@ -198,6 +223,21 @@ describe.skipIf(!PGBOUNCER)('behind a transaction pooler that drops startup para
     );
     expect((await run('select 0.1::float8 + 0.2')).rows).toEqual([[0.30000000000000004]]);
     expect((await run('vacuum t')).status).toBe('ok');
+    await run(`create table f as select 0.1::float8 + 0.2 as x;
+      create procedure sum_up(inout x float8) language sql as 'table f'`);
+    for (const [sql, more] of [
+      ['-- a report\ntable f', {}],
+      ['reset all; table f', {}],
+      ['begin; rollback; table f', {}],
+      ['vacuum f; table f', { transaction: false }],
+      ['select x from f where 1 = any($1)', { params: [[1]] }],
+      ['call sum_up(null)', { readOnly: true }],
+    ] as const) {
+      expect((await run(sql, more)).rows, sql).toEqual([[0.30000000000000004]]);
+    }
+    expect((await run('call sum_up(null)')).notices).toMatchObject([
+      { message: expect.stringContaining('rounded') },
+    ]);
   });
 });
 

@@ -12,7 +12,7 @@ const FORMAT_COMMENT = /^pgfan_applied format (\d+)/;
 const TENANT_COMMENT =
   /^pgfan_applied format \d+: (created|kept) for (?:(its schema)|the database|the role (.+))$/s;
 
-/** Whom keys belong to. Only a schema is chosen by a search_path that a DSN or a request gives. */
+/** Says whom keys belong to. Only a schema is chosen by a search_path that a DSN or a request gives. */
 export type Tenant = { kind: 'schema' } | { kind: 'database' } | { kind: 'role'; role: string };
 
 /** Follows the id in `query_id`, as JSON, wherever the table's comment does not say as much. */
@@ -81,7 +81,7 @@ function literal(text: string | undefined): string {
   return text === undefined ? 'NULL' : quoteLiteral(text.replaceAll('\0', '\ufffd'));
 }
 
-/** All of them; or, given `schemas`, those in them and those of the database or a role. */
+/** Lists every pgfan_applied; or, given `schemas`, those in them and those of the database or a role. */
 export async function listTables(backend: Backend, schemas?: string[]): Promise<AppliedTable[]> {
   const wanted = schemas
     ? `nspname IN (${schemas.map(literal).join(', ')}) OR description LIKE '% for the %'`

@@ -1,4 +1,4 @@
-// Records a request's `once` key with its SQL, and keeps twins from running it too.
+// Records a request's `once` key with its SQL, and keeps a concurrent request with the same key from running it too.
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Backend } from '../../connection/backend.js';
 import { command } from '../../connection/command.js';
@@ -25,7 +25,7 @@ import {
   type AppliedTable,
 } from './applied-table.js';
 import type { TableEffects } from './table-effects.js';
-import { Tenancy, type TableSurvey } from './tenancy.js';
+import { asKeysOfMissingSchema, Tenancy, type TableSurvey } from './tenancy.js';
 
 const LOCK_RETRY_MS = 100;
 const SERIALIZATION_FAILURE = '40001';
@@ -39,7 +39,7 @@ const TABLES_PER_TRANSACTION = 100;
 const NO_TENANT = new Set(['', 'pg_catalog', 'pg_temp', 'information_schema']);
 
 /** What pgfan's queries change and put back, in the order that Postgres needs. */
-const BORROWED_SETTINGS = ['session_authorization', 'role', 'search_path', 'client_min_messages'];
+const OVERRIDDEN_SETTINGS = ['session_authorization', 'role', 'search_path', 'client_min_messages'];
 
 /** One request's key on one backend. */
 export class Once {
@@ -73,7 +73,7 @@ export class Once {
   /** Looks for the key, and creates the table unless this is a dry run or the SQL may do so itself. */
   async prepare(effects: TableEffects): Promise<void> {
     this.effects = effects;
-    await this.lookEverywhere();
+    await this.findKeyInAllTables();
     if (!alwaysRollsBack(this.request)) await this.nameTenant();
     if (this.applied) return;
     const { home, lacksSchema, survey } = this.tenancy;
@@ -89,18 +89,18 @@ export class Once {
     await this.asLogin(() => this.createHome());
   }
 
-  /** In the request's own transaction, which is ended unless the key is new. A twin makes this wait for its outcome. */
+  /** In the request's own transaction, which is ended unless the key is new. A concurrent request with the key makes this wait. */
   async claimOrRollBack(): Promise<boolean> {
     let conflict: SqlError | undefined;
     try {
       if (!this.applied && (await this.asLogin(() => this.claim()))) return true;
     } catch (error) {
-      // Above READ COMMITTED, this is how a twin that committed meanwhile shows.
+      // Above READ COMMITTED, this is how a concurrent request that committed the key shows.
       if (!(error instanceof SqlError) || error.code !== SERIALIZATION_FAILURE) throw error;
       conflict = error;
     }
     await command(this.backend, 'ROLLBACK');
-    if (!this.applied) await this.lookEverywhere();
+    if (!this.applied) await this.findKeyInAllTables();
     if (this.applied) return false;
     throw (
       conflict ??
@@ -111,19 +111,19 @@ export class Once {
     );
   }
 
-  /** For statements that commit one by one: keeps twins out until the backend is reset, and says whether the key is new. */
+  /** For statements that commit one by one: keeps other requests with the key out until the backend is reset, and says whether the key is new. */
   async lock(interrupt: Interrupt): Promise<boolean> {
     if (this.applied) return false;
     const lock = this.advisoryLock();
-    // A statement that waited for the lock would hold a snapshot, and deadlock with a twin's CREATE INDEX CONCURRENTLY.
+    // A statement that waited for the lock would hold a snapshot, and deadlock with the holder's CREATE INDEX CONCURRENTLY.
     while ((await command(this.backend, `SELECT pg_catalog.pg_try_advisory_lock(${lock})`))[0]?.[0] !== 't') {
       await sleep(LOCK_RETRY_MS);
       interrupt.throwIfTriggered();
     }
     this.unlock = `SELECT pg_catalog.pg_advisory_unlock(${lock})`;
     return this.asLogin(async () => {
-      await this.lookAtHome();
-      if (!this.applied) await this.makeWayForSql(false);
+      await this.findKeyInHomeTable();
+      if (!this.applied) await this.saveKeysFromSql(false);
       return !this.applied;
     });
   }
@@ -142,6 +142,8 @@ export class Once {
         await command(this.backend, commentSql(schema, 'created', tenant));
       if (before.table?.schema === schema && before.table.oid !== table!.oid)
         await this.restore(before.table, table!);
+      else if (this.saved && this.tenancy.lacksSchema && before.schema === this.tenancy.survey.schema)
+        await restoreRows(this.backend, schema, asKeysOfMissingSchema(this.saved, before.schema));
       this.rows = await findRows(this.backend, [this.tenancy.home.table!], this.tenancy.formsOf(this.key));
       if (!this.tenancy.isApplied(this.key, this.rows)) await this.insert();
     }, 'READ WRITE');
@@ -180,19 +182,19 @@ export class Once {
     const lock = `SELECT current_setting('transaction_isolation'), pg_advisory_xact_lock(${this.advisoryLock()})`;
     const isolation = (await command(this.backend, lock))[0]?.[0];
     // Under SERIALIZABLE, reading the table would make requests with different keys fail each other.
-    if (isolation !== 'serializable') await this.lookAtHome();
+    if (isolation !== 'serializable') await this.findKeyInHomeTable();
     if (this.applied) return false;
     const { home, lacksSchema } = this.tenancy;
     if (home.table && !lacksSchema && !this.skippedUser) {
       if (!(await this.insert())) return false;
       this.recordedIn = home.table;
     }
-    await this.makeWayForSql(true);
+    await this.saveKeysFromSql(true);
     return true;
   }
 
   /** A dump of a database that has used `once` creates the table itself. The keys are put back after it. */
-  private async makeWayForSql(inTransaction: boolean): Promise<void> {
+  private async saveKeysFromSql(inTransaction: boolean): Promise<void> {
     const { table } = this.tenancy.home;
     if (!table || !this.effects.mayReplace) return;
     this.saved = await saveRows(this.backend, table);
@@ -240,7 +242,7 @@ export class Once {
     );
   }
 
-  private async lookEverywhere(): Promise<void> {
+  private async findKeyInAllTables(): Promise<void> {
     this.rows = await this.asLogin(async () => {
       await this.survey(true);
       return this.find(this.tenancy.requiredTables);
@@ -251,8 +253,8 @@ export class Once {
     this.applied = this.tenancy.isApplied(this.key, this.rows);
   }
 
-  /** Looks where a twin would have recorded the key. */
-  private async lookAtHome(): Promise<void> {
+  /** Looks where a concurrent request would have recorded the key. */
+  private async findKeyInHomeTable(): Promise<void> {
     await this.survey(false);
     this.rows = await this.find(this.tenancy.requiredTables);
     this.applied = this.tenancy.isApplied(this.key, this.rows);
@@ -347,7 +349,7 @@ export class Once {
     const { backend } = this;
     const isOwn = backend.transaction === 'I';
     const begin = `BEGIN ISOLATION LEVEL READ COMMITTED ${mode};`;
-    const shown = BORROWED_SETTINGS.map((name) => `pg_catalog.current_setting('${name}')`).join(', ');
+    const shown = OVERRIDDEN_SETTINGS.map((name) => `pg_catalog.current_setting('${name}')`).join(', ');
     try {
       const [values = []] = await command(
         backend,
@@ -362,7 +364,7 @@ export class Once {
         SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL client_min_messages = error`,
       );
       const result = await work();
-      const restoring = BORROWED_SETTINGS.map(
+      const restoring = OVERRIDDEN_SETTINGS.map(
         (name, index) => `SELECT ${setLocal(name, values[index] ?? '')}`,
       );
       await command(backend, isOwn ? 'COMMIT' : restoring.slice(changedUser ? 0 : 1).join('; '));

@@ -4,13 +4,13 @@ import { Tokenizer } from '../../sql/tokenizer.js';
 import type { Step } from '../plan/round.js';
 
 export interface TableEffects {
-  /** It names the table, or drops what may hold it. */
+  /** The SQL names the table, or drops or renames what may hold it. */
   mayReplace: boolean;
-  /** The schemas in which it creates the table without having dropped it. */
+  /** The schemas in which the SQL creates the table without having dropped it. */
   createsIn: Set<string>;
 }
 
-const MAY_REPLACE = /pgfan_applied|\bdrop\s+(?:schema|owned)\b/i;
+const MAY_REPLACE = /pgfan_applied|\bdrop\s+(?:schema|owned)\b|\balter\s+schema\b/i;
 const TABLE_COMMAND =
   /^(?:(create)\s+table|drop\s+table(?:\s+if\s+exists)?)\s+("(?:[^"]|"")+"|[^\s."]+)\."?pgfan_applied\b/i;
 const DROP_SCHEMA = /^drop\s+schema(?:\s+if\s+exists)?\s+(.*)/is;

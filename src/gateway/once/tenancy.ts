@@ -18,7 +18,7 @@ export interface TableSurvey {
   loginPath: string[];
   /** `role` also stands for a default that leads to the role's "$user" schema. */
   pathFrom: 'dsn' | 'role' | 'database';
-  /** Of `schema`, `public` and the first of `loginPath`: those that exist, and whether tables may be created there. */
+  /** For `schema`, `public` and the first of `loginPath`: those that exist, and whether tables may be created there. */
   mayCreateIn: Map<string, boolean>;
   /** The schemas that other roles have first on a default search_path of their own. */
   otherRolesSchemas: Set<string>;
@@ -26,13 +26,13 @@ export interface TableSurvey {
 }
 
 /** Where keys are recorded. `tenant` is for the table's comment, if the table is yet to be created. */
-export interface Home {
+export interface HomeTable {
   schema: string;
   table: AppliedTable | undefined;
   tenant: Tenant;
 }
 
-type Finding = 'applied' | 'unrelated' | 'unclear';
+type KeyFinding = 'applied' | 'unrelated' | 'unclear';
 
 const SCHEMA: Tenant = { kind: 'schema' };
 const DATABASE: Tenant = { kind: 'database' };
@@ -42,10 +42,28 @@ function qualifiedKey(schema: string | undefined, key: string): string {
   return `${schema ?? ''}\x1f${key}`;
 }
 
+/**
+ * The saved rows of a schema that is gone, for the table that it now shares. They count while the schema is missing. A
+ * schema that is made again under that name may or may not have had the keys, so then they are unclear.
+ */
+export function asKeysOfMissingSchema(savedRows: string, schema: string): string {
+  const note = JSON.stringify({ kind: 'schema', ranIn: null } satisfies RowNote);
+  const rows = (JSON.parse(savedRows) as { key: string; query_id: string | null }[]).map((row) =>
+    row.key.includes('\x1f')
+      ? row
+      : {
+          ...row,
+          key: qualifiedKey(schema, row.key),
+          query_id: `${row.query_id?.split(' ')[0] ?? ''} ${note}`,
+        },
+  );
+  return JSON.stringify(rows);
+}
+
 export class Tenancy {
   /** The table that pgfan 0.1.0 would use. Its keys count whoever recorded them. */
   readonly legacyTable: AppliedTable | undefined;
-  readonly home: Home;
+  readonly home: HomeTable;
 
   private readonly onPath: AppliedTable[];
   /** The current schema, where the role has it to itself. */
@@ -84,7 +102,7 @@ export class Tenancy {
     return [table, legacy].filter((found) => found !== undefined);
   }
 
-  /** The others in which the key may have been recorded, under an earlier search_path or other rights. */
+  /** The other tables in which the key may have been recorded, under an earlier search_path or other rights. */
   get otherTables(): AppliedTable[] {
     const { schema, tables } = this.survey;
     const required = this.requiredTables;
@@ -150,7 +168,7 @@ export class Tenancy {
     return table.namedAfterRole || this.survey.otherRolesSchemas.has(table.schema);
   }
 
-  private defaultHome(): Home {
+  private defaultHome(): HomeTable {
     const { loginPath, pathFrom, mayCreateIn } = this.survey;
     const current = (pathFrom === 'dsn' ? undefined : loginPath[0]) ?? 'public';
     const table =
@@ -160,15 +178,15 @@ export class Tenancy {
   }
 
   /** A schema that is missing, or in which the role may not create a table, shares another's. */
-  private schemaHome(schema: string): Home {
+  private schemaHome(schema: string): HomeTable {
     const { mayCreateIn } = this.survey;
-    const own: Home = { schema, table: this.tableIn(schema), tenant: SCHEMA };
+    const own: HomeTable = { schema, table: this.tableIn(schema), tenant: SCHEMA };
     if (own.table || mayCreateIn.get(schema)) return own;
     const shared = this.defaultHome();
     return (shared.table ? shared.table.writable : mayCreateIn.get(shared.schema)) ? shared : own;
   }
 
-  private judge(key: string, row: AppliedRow): Finding {
+  private judge(key: string, row: AppliedRow): KeyFinding {
     const { schema, pathFrom } = this.survey;
     const { table, note } = row;
     const isLegacy = !note && table.legacy && row.key === key;
@@ -184,7 +202,7 @@ export class Tenancy {
     return mayBeOwn && table.tenant?.kind !== 'schema' ? this.judgeForDefault(row) : 'unrelated';
   }
 
-  private judgeForDefault(row: AppliedRow): Finding {
+  private judgeForDefault(row: AppliedRow): KeyFinding {
     const { role, loginPath } = this.survey;
     const { table } = row;
     const tenant = row.note ?? table.tenant;
@@ -206,7 +224,7 @@ export class Tenancy {
     const copy = `If it was applied here, insert the key into ${tableName(survey.schema ?? home.schema)}, creating that table if need be.`;
     if (note?.kind === 'schema') {
       return new SqlError(SqlState.notStarted, message, {
-        detail: 'The key was recorded while the schema did not exist.',
+        detail: 'The key was recorded while the schema did not exist, or before it was dropped.',
         hint: `${copy} If not, delete its row from ${names[0]}.`,
       });
     }

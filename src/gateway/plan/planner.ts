@@ -1,13 +1,12 @@
 // Decides how a request's SQL is sent: in which messages, and inside which transaction of pgfan's own.
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
-import type { Login } from '../../pool/login-check.js';
 import { parseBoolean } from '../../sql/string-mode.js';
 import { needsType, type BindValue } from '../../values/params.js';
 import { tableEffectsOf, type TableEffects } from '../once/table-effects.js';
 import { alwaysRollsBack, type QueryRequest, type Sql } from '../request.js';
 import { isBoundary, listSteps, ownStep, scriptSteps, type Round, type Step } from './round.js';
-import { settingOf, settingsOfLogin, settingSteps, withSettingsUnder } from './settings.js';
-import { needsSeparateParsing, withEncodingKept } from './text-settings.js';
+import { settingOf, settingSteps, withSettingsUnder } from './settings.js';
+import { FLOAT_DIGITS, needsSeparateParsing, withEncodingKept, withExactFloats } from './text-settings.js';
 
 export interface Plan {
   rounds: Round[];
@@ -29,13 +28,13 @@ export interface BackendState {
   /** `settings` go inside the transaction, since nothing set outside one would last or be safe to set. */
   localSettings: boolean;
   inTransaction: boolean;
+  /** The server's default is to round floats, and no startup option overrides that. */
+  roundsFloats: boolean;
   /** The open transaction is read-only, and outlasts the request. */
   inReadOnlyTransaction: boolean;
 }
 
 type PlanShape = Omit<Plan, 'writes' | 'maySetMessageLevel'>;
-
-const MAY_RETURN_ROWS = /\b(?:select|values|returning|copy)\b|(?:^|;)\s*table\b/i;
 
 const SAVEPOINT = 'pgfan_request';
 const BACK_TO_SAVEPOINT = [`ROLLBACK TO ${SAVEPOINT}`, `RELEASE ${SAVEPOINT}`];
@@ -53,22 +52,23 @@ export class Planner {
 
   /** Throws a SqlError for SQL that must not be sent. */
   plan(state: BackendState): Plan {
-    const { standardStrings, localSettings, inTransaction, inReadOnlyTransaction } = state;
-    const key = +standardStrings + 2 * +localSettings + 4 * +inTransaction + 8 * +inReadOnlyTransaction;
+    const { standardStrings, localSettings, inTransaction, inReadOnlyTransaction, roundsFloats } = state;
+    const key =
+      +standardStrings +
+      2 * +localSettings +
+      4 * +inTransaction +
+      8 * +inReadOnlyTransaction +
+      16 * +roundsFloats;
     const plan = (this.plans[key] ??= this.planOrRefusal(state));
     if (plan instanceof SqlError) throw plan;
     return plan;
   }
 
-  /** The planner for the same SQL behind a transaction pooler, where each transaction must set what `login` could not. */
-  behindPooler(login: Login): Planner {
-    if (login.droppedSettings.size === 0 && !login.roundsFloats) return this;
+  /** The planner for the same SQL behind a transaction pooler, where each transaction must set the DSN's `dropped` settings. */
+  behindPooler(dropped: ReadonlyMap<string, string>): Planner {
+    if (dropped.size === 0) return this;
     const { sql, params, request } = this;
-    const texts = [sql].flat().map((item) => (typeof item === 'string' ? item : item.sql));
-    const settings = settingsOfLogin(
-      login,
-      texts.some((text) => MAY_RETURN_ROWS.test(text)),
-    );
+    const settings = Object.fromEntries(dropped);
     const key = JSON.stringify(settings);
     const planner =
       (this.variants ??= new Map<string, Planner>()).get(key) ??
@@ -96,9 +96,14 @@ export class Planner {
       const settings = state.localSettings ? settingSteps(request, scope) : [];
       refuseUnsendable({ script, steps, request, hasLocalSettings: settings.length > 0 });
       const shape = this.shape(steps, settings, script, state);
+      const choosesDigits = (): boolean =>
+        settingOf(request, FLOAT_DIGITS) !== undefined ||
+        steps.some(({ text }) => text.toLowerCase().includes(FLOAT_DIGITS));
+      const rounds =
+        state.roundsFloats && !choosesDigits() ? shape.rounds.map(withExactFloats) : shape.rounds;
       return {
         ...shape,
-        rounds: shape.rounds.map(withEncodingKept),
+        rounds: rounds.map(withEncodingKept),
         tableEffects: request.once === undefined ? undefined : tableEffectsOf(steps),
         writes: steps.some((step) => step.writes),
         maySetMessageLevel: steps.some(({ text }) => /client_min_messages|set_config/i.test(text)),

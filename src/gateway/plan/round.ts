@@ -5,6 +5,7 @@ import { describeStatement } from '../../connection/describe.js';
 import { SqlError } from '../../errors.js';
 import { backendEffectsOfAll, type BackendEffects } from '../../sql/backend-effects.js';
 import { splitScript, type Statement } from '../../sql/statements.js';
+import type { ScanOptions } from '../../sql/tokenizer.js';
 import { encodeParam, needsType, type BindValue } from '../../values/params.js';
 import type { PgType } from '../../values/types.js';
 import { message } from '../../wire/backend-messages.js';
@@ -30,23 +31,21 @@ export interface Round {
   opensOnce?: boolean;
   /** The round commits that transaction. */
   closesOnce?: boolean;
+  /** Floats in its result may be rounded. */
+  mayRoundFloats?: boolean;
   /** The bytes, kept when they are the same for every target. */
   encoded?: Buffer;
   /** What its SQL leaves on a backend, kept so that it is scanned once. Null if it leaves nothing. */
   effects?: BackendEffects | null;
 }
 
-interface Dialect {
-  standardStrings: boolean;
-}
-
-export function scriptSteps(sql: string, dialect: Dialect): { script: string; steps: Step[] } {
+export function scriptSteps(sql: string, dialect: ScanOptions): { script: string; steps: Step[] } {
   const { text, statements } = splitScript(sql, dialect);
   return { script: text, steps: statements.map((statement) => ({ ...statement, params: [], own: false })) };
 }
 
 /** Each item goes to the server whole. One that holds several statements is the server's to refuse. */
-export function listSteps(items: Exclude<Sql, string>, dialect: Dialect): Step[] {
+export function listSteps(items: Exclude<Sql, string>, dialect: ScanOptions): Step[] {
   return items.map((item) => {
     const { sql, params = [] } = typeof item === 'string' ? { sql: item } : item;
     const { text, statements } = splitScript(sql, dialect);
@@ -64,25 +63,26 @@ export function isBoundary({ control }: Step): boolean {
   return control === 'begin' || control === 'commit' || control === 'rollback';
 }
 
-/** Only a round's first step can need its parameters' types. */
+/** The step whose parameters need their types. A round has at most one, and only pgfan's own steps come before it. */
 export function stepToDescribe(round: Round): Step | undefined {
-  const [first] = round.steps;
+  const first = round.steps.find(({ own }) => !own);
   return first?.params.some(needsType) ? first : undefined;
 }
 
 /** Throws a SqlError for a parameter that cannot be sent. */
-export function encodeRound(round: Round, firstStepTypes?: PgType[]): Buffer {
-  if (firstStepTypes) return encodeSteps(round.steps, firstStepTypes);
+export function encodeRound(round: Round, paramTypes?: PgType[]): Buffer {
+  if (paramTypes) return encodeSteps(round.steps, paramTypes);
   return (round.encoded ??=
     round.script === undefined ? encodeSteps(round.steps, []) : serialize.query(round.script));
 }
 
-function encodeSteps(steps: Step[], firstStepTypes: PgType[]): Buffer {
-  const messages = steps.flatMap((step, index) => [
+function encodeSteps(steps: Step[], paramTypes: PgType[]): Buffer {
+  const described = stepToDescribe({ steps });
+  const messages = steps.flatMap((step) => [
     serialize.parse({ text: step.text, types: step.bound?.paramTypes }),
     step.bound
       ? message('B', '\0\0', step.bound.bindTail)
-      : serialize.bind({ values: valuesOf(step, index === 0 ? firstStepTypes : []) }),
+      : serialize.bind({ values: valuesOf(step, step === described ? paramTypes : []) }),
     ...(step.own ? [] : [serialize.describe({ type: 'P' })]),
     serialize.execute(),
   ]);
@@ -110,7 +110,7 @@ export async function describeParams(backend: Backend, step: Step): Promise<numb
 }
 
 /** What the round's SQL does beyond its own session and transaction, if anything. */
-export function effectsOf(round: Round, dialect: Dialect): BackendEffects | undefined {
+export function effectsOf(round: Round, dialect: ScanOptions): BackendEffects | undefined {
   if (round.effects === undefined) round.effects = backendEffectsOfAll(round.steps, dialect) ?? null;
   return round.effects ?? undefined;
 }

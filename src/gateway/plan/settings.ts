@@ -1,8 +1,8 @@
 // How a request's `settings`, and those of its DSN that a proxy dropped, are put in force.
 import { SqlError, SqlState } from '../../errors.js';
-import type { Login } from '../../pool/login-check.js';
-import { EXACT_FLOATS } from '../../pool/startup.js';
 import { quoteLiteral } from '../../sql/quote.js';
+import { DISCARD_ALL, RESET_ALL, settingChangesOf } from '../../sql/setting-changes.js';
+import type { ScanOptions } from '../../sql/tokenizer.js';
 import type { QueryRequest } from '../request.js';
 import { ownStep, type Step } from './round.js';
 
@@ -52,14 +52,6 @@ export function settingSteps({ settings = {}, readOnly }: QueryRequest, scope: S
   return [...modes, ...others.map(([name, value]) => setConfig(name, value))];
 }
 
-/** What each transaction behind a transaction pooler must set before the request's own `settings`. */
-export function settingsOfLogin(
-  { droppedSettings, roundsFloats }: Login,
-  mayReturnRows: boolean,
-): RequestSettings {
-  return Object.fromEntries([...(roundsFloats && mayReturnRows ? [EXACT_FLOATS] : []), ...droppedSettings]);
-}
-
 /** `request` with `first` under its own settings. */
 export function withSettingsUnder(request: QueryRequest, first: RequestSettings): QueryRequest {
   const own = new Set(Object.keys(request.settings ?? {}).map((name) => sessionNameOf(name).toLowerCase()));
@@ -67,33 +59,45 @@ export function withSettingsUnder(request: QueryRequest, first: RequestSettings)
   return { ...request, settings: { ...Object.fromEntries(under), ...request.settings } };
 }
 
-const GAP = String.raw`(?:\s|/\*.*?\*/|--[^\n]*\n)+`;
-const NAME = String.raw`(time${GAP}zone|session${GAP}authorization|[\w$."]+)`;
-const RESETS = [
-  new RegExp(String.raw`\b(?:reset|discard)${GAP}${NAME}`, 'gis'),
-  new RegExp(
-    String.raw`\bset${GAP}(?:(?:local|session)${GAP})?${NAME}(?:\s*=\s*|${GAP}(?:to${GAP})?)default\b`,
-    'gis',
-  ),
-  /\bset_config\s*\(\s*'([^']+)'\s*,\s*null\b/gi,
-];
+const MAY_RESET = /reset|discard|default|local|set_config/i;
+const SET_CONFIG_OF_UNKNOWN_TO_NULL = /\bset_config"?\s*\(\s*(?!'[\w.]+'(?:::text)?\s*,)[^,]+,\s*null\b/i;
 
 /** A dropped setting is not the session's default, so SQL that resets it would go on under the server's value. */
-export function refuseResetOfDropped(steps: readonly Step[], dropped: ReadonlyMap<string, string>): void {
-  for (const { text, own, index } of steps) {
-    if (own) continue;
-    for (const [, written] of RESETS.flatMap((pattern) => [...text.matchAll(pattern)])) {
-      const name = written!.toLowerCase().replace(/["\s]/g, '').replace('sessionauthorization', 'role');
-      const lost = name === 'all' ? [...dropped.keys()][0] : dropped.has(name) ? name : undefined;
-      if (lost === undefined) continue;
-      throw new SqlError(
-        SqlState.notSupported,
-        `the SQL resets ${lost}, which would not return to the DSN's value, because a proxy keeps the DSN's options from the server`,
-        {
-          hint: `SET ${lost} to the value that you want, or make it the role's default with ALTER ROLE.`,
-          statement: index,
-        },
-      );
-    }
+export function refuseResetOfDropped(
+  steps: readonly Step[],
+  dropped: ReadonlyMap<string, string>,
+  scan: ScanOptions,
+): void {
+  const names = [...dropped.keys()];
+  const droppedAs = (reset: string): string | undefined => {
+    if (reset === DISCARD_ALL) return names[0];
+    if (reset === RESET_ALL) return names.find((name) => name !== 'role');
+    return names.find((name) => name === (reset === 'session_authorization' ? 'role' : reset));
+  };
+  for (const step of steps) {
+    const lost = step.own ? undefined : resetsOf(step, scan).map(droppedAs).find(Boolean);
+    if (lost === undefined) continue;
+    throw new SqlError(
+      SqlState.notSupported,
+      `the SQL resets ${lost}, which would not return to the DSN's value, because a proxy keeps the DSN's options from the server`,
+      {
+        hint: `SET ${lost} to the value that you want, or make it the role's default with ALTER ROLE.`,
+        statement: step.index,
+      },
+    );
   }
+}
+
+/** The settings that a statement resets. A parameter of set_config counts as if it were written in the text. */
+function resetsOf({ text, params }: Step, scan: ScanOptions): string[] {
+  if (!MAY_RESET.test(text)) return [];
+  const written = text.replace(/\$(\d+)/g, (placeholder, number: string) => {
+    const value = params[Number(number) - 1];
+    if (value === null) return 'null';
+    return typeof value === 'string' && /^[\w.]{1,200}$/.test(value) ? `'${value}'` : placeholder;
+  });
+  const changes = settingChangesOf(written, scan);
+  if (!changes) return [];
+  const ofUnknown = SET_CONFIG_OF_UNKNOWN_TO_NULL.test(written) ? [DISCARD_ALL] : [];
+  return [...changes.resets.map(({ name }) => name), ...changes.nestedResets, ...ofUnknown];
 }

@@ -3,6 +3,8 @@
 import type { Backend } from '../../connection/backend.js';
 import { command } from '../../connection/command.js';
 import { SqlError, SqlState } from '../../errors.js';
+import { EXACT_FLOATS } from '../../pool/startup.js';
+import { Tokenizer, type ScanOptions } from '../../sql/tokenizer.js';
 import { needsType } from '../../values/params.js';
 import { ownStep, type Round, type Step } from './round.js';
 
@@ -88,8 +90,43 @@ export function restoreEncoding(backend: Backend, { script, steps }: Round): Pro
   return command(backend, SET_UTF8);
 }
 
+export const FLOAT_DIGITS = EXACT_FLOATS[0];
+
+const RETURNS_ROWS = /^(?:select|values|table|with|fetch|execute|copy|call|\()/i;
+
+/**
+ * Asks for exact floats in the transaction of each statement that may return some. A CALL that is sent alone is left as it
+ * is, since it could not commit after another statement; the caller is warned if it returns a float.
+ */
+export function withExactFloats(round: Round): Round {
+  const verbOf = ({ text }: Step): string =>
+    text.slice(new Tokenizer(text, { standardStrings: true }).next()?.start);
+  const returnsRows = (step: Step): boolean =>
+    !step.own && (RETURNS_ROWS.test(verbOf(step)) || /\breturning\b/i.test(step.text));
+  const { steps } = round;
+  if (!steps.some(returnsRows)) return round;
+  if (steps.length === 1 && /^call\b/i.test(verbOf(steps[0]!))) return { ...round, mayRoundFloats: true };
+  const exact = ownStep('SELECT pg_catalog.set_config($1, $2, true)', [...EXACT_FLOATS]);
+  return {
+    ...round,
+    script: undefined,
+    steps: steps.flatMap((step) => (returnsRows(step) ? [exact, step] : [step])),
+  };
+}
+
+const FLOAT_OIDS = new Set([700, 701, 1021, 1022]);
+
+export function floatWarning(oids: number[]): string | undefined {
+  if (!oids.some((oid) => FLOAT_OIDS.has(oid))) return undefined;
+  return `pgfan: the server's ${FLOAT_DIGITS} may have rounded this result; give it as 1 in "settings"`;
+}
+
 const isIso = (dateStyle: string): boolean => dateStyle.startsWith('ISO');
 const isUtf8 = (encoding: string): boolean => encoding === 'UTF8' || encoding === 'UNICODE';
+
+export function scanOptionsOf({ parameters }: Backend): ScanOptions {
+  return { standardStrings: parameters.get('standard_conforming_strings') !== 'off' };
+}
 
 export function hasIsoDates(backend: Backend): boolean {
   return isIso(backend.parameters.get('DateStyle') ?? 'ISO');

@@ -15,13 +15,14 @@ import {
   formatCorrections,
   refuseMisreadStrings,
   restoreEncoding,
+  scanOptionsOf,
   withEncodingKept,
 } from '../plan/text-settings.js';
 import { alwaysRollsBack } from '../request.js';
 import { messageLevelOf } from '../targets/target.js';
 import type { BackendSource, Leftovers } from './backend-source.js';
 import { FlowControl, ResultRouter, type SideLookup, type TypesByOid } from './result-router.js';
-import { NoticeRouter, runRound, type RoundReport, type RoundListeners } from './round-reader.js';
+import { NoticeRouter, runRound, type RoundListeners, type RoundReport } from './round-reader.js';
 import { mayHaveCommitted, noFacts, type Facts } from './verdict.js';
 
 /** The run that an execution belongs to. */
@@ -145,11 +146,13 @@ export class Execution implements RoundListeners, SideLookup {
     this.correctSession();
     const { login } = this.lease.pooled;
     // A source that began the transaction has already made the settings that it needs.
-    const planner = target.behindPooler && !transaction ? ownPlanner.behindPooler(login) : ownPlanner;
+    const planner =
+      target.behindPooler && !transaction ? ownPlanner.behindPooler(login.droppedSettings) : ownPlanner;
     const planNow = (): Plan =>
       planner.plan({
-        standardStrings: backend.parameters.get('standard_conforming_strings') !== 'off',
+        ...scanOptionsOf(backend),
         inTransaction: backend.transaction !== 'I',
+        roundsFloats: login.roundsFloats,
         localSettings,
         inReadOnlyTransaction,
       });
@@ -162,7 +165,8 @@ export class Execution implements RoundListeners, SideLookup {
     const plan = planNow();
     facts.writes = plan.writes;
     if (login.droppedSettings.size > 0)
-      for (const { steps } of plan.rounds) refuseResetOfDropped(steps, login.droppedSettings);
+      for (const { steps } of plan.rounds)
+        refuseResetOfDropped(steps, login.droppedSettings, scanOptionsOf(backend));
     // A parameter that cannot be sent is better found before earlier statements have committed.
     for (const round of plan.rounds) if (!stepToDescribe(round)) encodeRound(round);
 
@@ -205,8 +209,7 @@ export class Execution implements RoundListeners, SideLookup {
   }
 
   private runRound(round: Round, bytes: Buffer): Promise<RoundReport> {
-    const standardStrings = this.backend.parameters.get('standard_conforming_strings') !== 'off';
-    const effects = effectsOf(round, { standardStrings });
+    const effects = effectsOf(round, scanOptionsOf(this.backend));
     if (effects) this.lease.willRun(effects);
     return runRound(this.backend, round, bytes, this);
   }
@@ -240,7 +243,7 @@ export class Execution implements RoundListeners, SideLookup {
 
   private async paramTypes(round: Round): Promise<PgType[]> {
     this.markSent();
-    const oids = await describeParams(this.backend, round.steps[0]!);
+    const oids = await describeParams(this.backend, stepToDescribe(round)!);
     const types = await this.owner.plan.target.types.resolve(this.backend, oids);
     return oids.map((oid) => types.get(oid)!);
   }

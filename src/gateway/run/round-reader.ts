@@ -9,7 +9,7 @@ import { severityOf, thresholdOf, warningBody } from '../../wire/notice-fields.j
 import type { TargetOutput } from '../output/output.js';
 import { copyFromClientRefusal } from '../plan/planner.js';
 import type { Round, Step } from '../plan/round.js';
-import { formatWarning, hasIsoDates } from '../plan/text-settings.js';
+import { floatWarning, formatWarning, hasIsoDates } from '../plan/text-settings.js';
 import type { ResultRouter } from './result-router.js';
 
 /** What the server made of a round. */
@@ -91,6 +91,7 @@ class RoundReader implements ResponseHandler {
           binary: field.format === 'binary',
         }));
         this.expect('rows');
+        if (this.round.mayRoundFloats) this.warn(floatWarning(shapes.map(({ oid }) => oid)));
         return this.to.results.describe(shapes, hasIsoDates(this.backend));
       }
       case 'commandComplete':
