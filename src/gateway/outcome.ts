@@ -22,7 +22,7 @@ export interface Outcome {
   verdict: Verdict;
   pid: number | undefined;
   timing: Timing;
-  /** Of a session's backend, after the request. */
+  /** The state of a session's transaction after the request. */
   transaction: TransactionState | undefined;
 }
 

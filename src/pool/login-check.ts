@@ -38,7 +38,7 @@ const CHECK_LOGIN = `SELECT pg_catalog.pg_backend_pid(), pg_catalog.current_sett
 /** A pooler's mode can be changed while it runs, so a refusal is not for ever. */
 const KEEP_REFUSAL_MS = 60_000;
 
-/** What is found out once for all the logins of a pool, which share their Conninfo. */
+/** These facts are found out once for all the logins of a pool, which share their Conninfo. */
 const poolingModes = new WeakMap<Conninfo, Promise<PoolingMode>>();
 const floatRounding = new WeakMap<Conninfo, boolean>();
 
@@ -135,7 +135,7 @@ function roundsFloatsBy(answer: TextRow | undefined, conninfo: Conninfo): boolea
   return Number(answer?.[2] ?? 1) < 1 && !dsnSettings(conninfo).has(EXACT_FLOATS[0]);
 }
 
-/** Undefined from a server that speaks the protocol but cannot answer as Postgres does. */
+/** Asks what the login got. Undefined from a server that speaks the protocol but cannot answer as Postgres does. */
 async function askServer(backend: Backend): Promise<TextRow | undefined> {
   const [row] = await command(backend, CHECK_LOGIN).catch((error: unknown) => {
     if (backend.closedBy) throw error;

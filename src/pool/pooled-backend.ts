@@ -140,7 +140,7 @@ export class PooledBackend {
   /** Runs `statements` in one round trip. If any fails, or they take too long, the backend is destroyed. */
   async reset(statements: string[], timeoutMs: number): Promise<void> {
     const { backend } = this;
-    // One query each: DISCARD ALL cannot share one.
+    // Each statement gets a query of its own, because DISCARD ALL cannot share one.
     let answers: Promise<unknown>[] = [];
     const restore = statements.some((sql) => /^(DISCARD|RESET) /.test(sql)) ? this.login.restore : undefined;
     backend.corked(() => {

@@ -9,7 +9,7 @@ import { SqlError, SqlState } from '../errors.js';
 /** Settings that a caller needs as the session's defaults. */
 export interface LoginSettings {
   readonly values: ReadonlyMap<string, string>;
-  /** The same for the same values. */
+  /** Equal values give equal signatures. */
   readonly signature: string;
 }
 

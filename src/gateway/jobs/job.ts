@@ -34,7 +34,7 @@ interface ResultPage {
   extras: JsonParts;
 }
 
-/** About what a job's own record and each of its targets' take, beside their text. */
+/** Estimates of the memory for a job's record and for each of its targets, apart from their text. */
 const JOB_BYTES = 1024;
 const TARGET_BYTES = 96;
 
@@ -52,7 +52,7 @@ interface FinishedJob {
   status: JobStatus;
   durationMs: number;
   targets: JobTarget[];
-  /** In finishing order. Undefined once they have been evicted. */
+  /** The results in finishing order. Undefined once they have been evicted. */
   results: JsonParts[] | undefined;
   extras: JsonParts;
 }

@@ -48,7 +48,7 @@ export class Jobs {
       : this.keys.once(submission, idempotencyKey, () => this.start(submission));
   }
 
-  /** The newest first. */
+  /** The caller's jobs, the newest first. */
   list(caller: Caller): Job[] {
     return [...this.byId.values()].filter((job) => job.submission.caller.name === caller.name).reverse();
   }
@@ -158,7 +158,7 @@ class IdempotencyKeys {
   }
 }
 
-/** The same text for bodies that differ only in spacing and in the order of keys. */
+/** Gives the same text for bodies that differ only in spacing and in the order of keys. */
 function canonical(value: unknown): string {
   if (value instanceof ExactNumber) return value.text;
   if (Array.isArray(value)) return `[${value.map(canonical).join()}]`;

@@ -19,7 +19,7 @@ export class Retention {
   bytes = 0;
   private recordBytes = 0;
   private readonly kept = new Map<Job, RetainedJob>();
-  /** Both in finishing order. */
+  /** Both lists are in finishing order. */
   private readonly all = new LinkedList<RetainedJob>();
   private readonly withResults = new LinkedList<RetainedJob>();
   private timer: NodeJS.Timeout | undefined;
@@ -31,7 +31,7 @@ export class Retention {
 
   keep(job: Job): void {
     const { keepMs, keepBytes } = this.settings;
-    // One that cannot fit alone must not push all the others out first.
+    // A job that cannot fit alone must not push all the others out first.
     if (job.recordBytes + job.resultBytes > keepBytes) job.evictResults();
     if (job.recordBytes > keepBytes) return this.evict(job, 'jobs.keepBytes');
 

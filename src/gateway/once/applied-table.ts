@@ -27,16 +27,16 @@ export interface AppliedTable {
   format: number;
   /** Whom the comment names. */
   tenant: Tenant | undefined;
-  /** It may hold keys from pgfan 0.1.0, which did not say whose they were. */
+  /** The table may hold keys from pgfan 0.1.0, which did not say whose they were. */
   legacy: boolean;
-  /** Its comment is one that a person wrote. */
+  /** The table's comment is one that a person wrote. */
   hasOtherComment: boolean;
   readable: boolean;
   writable: boolean;
   owned: boolean;
   /** The role owns it, or has a grant in its own name. */
   granted: boolean;
-  /** Its schema has the name of another role. */
+  /** The table's schema has the name of another role. */
   namedAfterRole: boolean;
 }
 

@@ -38,7 +38,7 @@ const TABLES_PER_TRANSACTION = 100;
 /** Entries of a search_path that can be no tenant's. */
 const NO_TENANT = new Set(['', 'pg_catalog', 'pg_temp', 'information_schema']);
 
-/** What pgfan's queries change and put back, in the order that Postgres needs. */
+/** The settings that pgfan's own queries change and put back, in the order that Postgres needs. */
 const OVERRIDDEN_SETTINGS = ['session_authorization', 'role', 'search_path', 'client_min_messages'];
 
 /** One request's key on one backend. */
@@ -89,7 +89,10 @@ export class Once {
     await this.asLogin(() => this.createHome());
   }
 
-  /** In the request's own transaction, which is ended unless the key is new. A concurrent request with the key makes this wait. */
+  /**
+   * Takes the key in the request's own transaction, and rolls that back unless the key is new.
+   * A concurrent request with the same key makes this wait for its outcome.
+   */
   async claimOrRollBack(): Promise<boolean> {
     let conflict: SqlError | undefined;
     try {
@@ -111,7 +114,7 @@ export class Once {
     );
   }
 
-  /** For statements that commit one by one: keeps other requests with the key out until the backend is reset, and says whether the key is new. */
+  /** Locks the key until the backend is reset, for statements that commit one by one. Says whether the key is new. */
   async lock(interrupt: Interrupt): Promise<boolean> {
     if (this.applied) return false;
     const lock = this.advisoryLock();
@@ -128,7 +131,7 @@ export class Once {
     });
   }
 
-  /** After the SQL, which may have created, dropped or moved the table or its schema: sees that the key is recorded. */
+  /** Makes sure that the key is recorded after the SQL, which may have created, dropped or moved the table or its schema. */
   async record(): Promise<void> {
     const before = this.tenancy.home;
     await this.asLogin(async () => {
@@ -149,7 +152,7 @@ export class Once {
     }, 'READ WRITE');
   }
 
-  /** After statements that commit one by one have failed, perhaps having dropped the table. Never rejects. */
+  /** Puts earlier keys back after statements that commit one by one have dropped the table and failed. Never rejects. */
   async keepEarlierKeys(): Promise<void> {
     const { schema, table: old } = this.tenancy.home;
     if (!this.saved || this.backend.closedBy) return;

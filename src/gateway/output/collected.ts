@@ -31,7 +31,7 @@ const COMMA = 0x2c;
 const OPEN_BRACE = 0x7b;
 const CLOSE_BRACE = 0x7d;
 
-/** About what a statement's own fields take, so that a script of many is within the budget too. */
+/** An estimate of a statement's own fields, charged so that a script of many is within the budget too. */
 const STATEMENT_BYTES = 64;
 
 interface StatementResult extends Completion {
@@ -43,15 +43,15 @@ interface StatementResult extends Completion {
 export type NoticeListener = (target: string, ...notice: Parameters<TargetOutput['notice']>) => void;
 
 interface ResultOptions {
-  /** Members that come before its own, each with a trailing comma. */
+  /** JSON members that come before the result's own, each with a trailing comma. */
   lead?: string;
-  /** Its rows go to a reduce, so it has no `rows`. */
+  /** The target's rows go to a reduce, so its result has no `rows`. */
   withoutRows?: boolean;
   onFinish?: (json: JsonParts) => void;
 }
 
 export class CollectedOutput implements AnswerOutput {
-  /** In the order of the targets. */
+  /** One result for each target, in the order of the request. */
   readonly results: CollectedResult[] = [];
   /** Further members of the answer, each with its leading comma. */
   readonly extras: JsonParts = [];

@@ -86,7 +86,7 @@ export function statusFields(target: string, { verdict, pid, transaction }: Outc
   return head + applied + retry + backend + (transaction ? `,"transaction":"${transaction}"` : '');
 }
 
-/** With a trailing comma, and empty for a reduce that has every row. */
+/** The fields that mark a partial reduce, with a trailing comma. Empty if the reduce has every row. */
 export function coverageFields(coverage: Coverage): string {
   if (coverage.missingTargets.length + coverage.truncatedTargets.length === 0) return '';
   return `"partial":true,${JSON.stringify(coverage).slice(1, -1)},`;

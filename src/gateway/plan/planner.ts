@@ -170,7 +170,7 @@ export class Planner {
   }
 }
 
-/** As few rounds as can be: a new one starts where parameter types must be asked for, after earlier statements ran. */
+/** Groups steps into as few rounds as possible. A new one starts where parameter types must be asked for, after earlier statements ran. */
 function pipelined(steps: Step[]): Round[] {
   const rounds: Round[] = [];
   for (const step of steps) {

@@ -18,11 +18,11 @@ export interface Step extends Statement {
   bound?: BoundValues;
   /** pgfan's own statement, whose result the caller never sees. */
   own: boolean;
-  /** Its place among the caller's statements, where those are sent one by one. */
+  /** The statement's place among the caller's statements, where those are sent one by one. */
   index?: number;
 }
 
-/** What is written at once and answered by one ReadyForQuery. After a round fails, no more are sent. */
+/** Steps that are written at once and answered by one ReadyForQuery. After a round fails, no more are sent. */
 export interface Round {
   steps: Step[];
   /** The text of all steps, to be sent as one simple query. Otherwise each takes the extended protocol. */

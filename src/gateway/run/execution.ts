@@ -66,7 +66,7 @@ export class Execution implements RoundListeners, SideLookup {
     return this.facts.sent;
   }
 
-  /** Never rejects. */
+  /** Sends the plan and reads the answers. Never rejects. */
   async run(): Promise<Facts> {
     const { facts, backend } = this;
     const { interrupt } = this.owner.context;

@@ -92,7 +92,7 @@ export function judge(facts: Facts): Verdict {
   return { status: 'ok', sent, rowsDropped: facts.rowsDropped, alreadyApplied: facts.alreadyApplied };
 }
 
-/** What one field may take in all the errors of a fan-out together. */
+/** The characters that one field may take in all the errors of a fan-out together. */
 const SHARED_CHARACTERS = 16 * 1024 * 1024;
 const LEAST_CHARACTERS = 4096;
 

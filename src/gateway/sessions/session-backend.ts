@@ -23,7 +23,7 @@ export class SessionBackend implements BackendSource {
   onLost: (() => void) | undefined;
   /** Puts back the settings of the request that is running. */
   private restore: SettingsRestore | undefined;
-  /** Those of earlier requests, which a rollback could still undo. The newest is first. */
+  /** The restores of earlier requests, which a rollback could still undo. The newest is first. */
   private restores: SettingsRestore[] = [];
   private closing = false;
 

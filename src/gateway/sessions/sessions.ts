@@ -92,7 +92,7 @@ export class Sessions {
     throw new Refusal('unknown_session', `there is no session ${JSON.stringify(id)}: ${causes}`);
   }
 
-  /** Never rejects. */
+  /** Ends a session and rolls it back. Never rejects. */
   close(session: Session, why: string): Promise<void> {
     this.byId.delete(session.id);
     const closed = session
@@ -108,7 +108,7 @@ export class Sessions {
     return closed;
   }
 
-  /** For a token that is gone: no one else could ever close them. */
+  /** Closes the sessions of tokens that are gone, since no one else could. */
   closeAllBut(owners: (name: string) => boolean): void {
     for (const session of this.byId.values()) {
       if (!owners(session.owner)) void this.close(session, "the session's token was revoked");

@@ -13,7 +13,7 @@ const MAX_LIVE_CHANGES = 10_000;
 export class Fleet {
   private connections = new Map<string, Connection>();
   private fromFile: ConnectionDefinition[] = [];
-  /** What admins added, or with null dropped. It overrides the file until restart. */
+  /** Connections that admins added, or dropped (null). These override the file until a restart. */
   private readonly liveChanges = new Map<string, ConnectionDefinition | null>();
   private index = new TargetIndex([]);
   private indexByCaller = new WeakMap<Caller, TargetIndex>();

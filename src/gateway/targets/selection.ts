@@ -3,7 +3,7 @@ import type { Target } from './target.js';
 
 export type Selectors = string | readonly string[];
 
-/** Each costs a pass over every target. */
+/** Each glob costs a pass over every target. */
 const MAX_GLOBS = 100;
 
 /** How a selector must relate to the names that an unloaded `discover` list might hold. */
@@ -40,7 +40,7 @@ export class TargetIndex {
     return target;
   }
 
-  /** Each target once, in the order of the selectors, and in the configuration's order within one. */
+  /** Gives each target once, in the order of the selectors and then of the configuration. */
   select(selectors: Selectors, field: string): Target[] {
     const selected = new Set<Target>();
     for (const selector of this.distinct(selectors, field)) {
@@ -62,7 +62,7 @@ export class TargetIndex {
     return [...left];
   }
 
-  /** Only the targets that any of `selectors` match. */
+  /** An index of the targets that any of `selectors` match. */
   within(selectors: readonly string[]): TargetIndex {
     if (selectors.includes('*')) return this;
     const allowed = new Set(selectors.flatMap((selector) => this.matching(selector, mayMatchAfter)));
