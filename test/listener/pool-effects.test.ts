@@ -115,3 +115,26 @@ test("a passthrough user logs in while pgfan's own backends fill the user's limi
   await expect(as('db', 'wrong')).rejects.toMatchObject({ code: '28P01' });
   await eventually(async () => expect(await metric('pgfan_pool_idle_backends')).toBe(1));
 });
+
+test.each([
+  ['pinned in a transaction', 'held1', [send.query('begin; set work_mem = 999')], 'Z'],
+  ['idle in a transaction', 'held2', [send.query('begin; select 1')], 'Z'],
+  ['idle in a failed transaction', 'held3', [send.query('begin; select 1 / 0')], 'Z'],
+  ['idle before its Sync', 'held4', [send.parse('', 'select'), send.bind(), send.execute(), send.flush], 'C'],
+])('a login at a connection limit does not wait for a client that is %s', async (_, role, messages, last) => {
+  const pgfan = await start(role, { max: 2, connectTimeoutMs: 300 });
+  await admin(`alter role ${role} connection limit 1`);
+  const client = await pgfan.login();
+  client.write(...messages);
+  await client.until(last);
+  expect(await pgfan.run('select 1')).toMatchObject(notSent('53300'));
+});
+
+test('a login at a connection limit waits for a client whose statement is running', async () => {
+  const pgfan = await start('busy', { max: 2, connectTimeoutMs: 300 });
+  await admin('alter role busy connection limit 1');
+  const client = await pgfan.login();
+  client.write(send.query('select pg_sleep(0.8)'));
+  await eventually(async () => expect(await pgfan.metric('pgfan_wire_leases_total')).toBe(1));
+  expect((await pgfan.run('select 1')).status).toBe('ok');
+});

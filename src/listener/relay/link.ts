@@ -54,6 +54,7 @@ export class Link implements Line, FrameTap {
   private owedBytes = 0;
   private lastWasError = false;
   private paused = false;
+  private isHeld = false;
   private awaitingDrain = false;
   private askedForAnswers = false;
   /** Cancels on their way. One could hit the next client, so the backend is kept until they have landed. */
@@ -172,9 +173,10 @@ export class Link implements Line, FrameTap {
     this.lease.willRun(effects);
   }
 
-  /** Its client keeps the backend until it leaves. */
-  keep(): void {
-    this.lease.holdIndefinitely();
+  /** Tells the pool that only the client can free this backend, so that no login waits for it. */
+  holdIndefinitely(): void {
+    if (!this.isHeld) this.lease.holdIndefinitely();
+    this.isHeld = true;
   }
 
   putBack(): void {

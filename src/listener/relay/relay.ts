@@ -90,6 +90,7 @@ export class Relay implements Conversation, LinkOwner, Lessee {
 
   pin(reason: StateKind): void {
     if (this.state.kind !== 'gone') this.pinning.add(reason);
+    if (this.state.kind === 'linked') this.state.link.holdIndefinitely();
   }
 
   /** Acts on what the client and the backend have sent so far. */
@@ -174,6 +175,8 @@ export class Relay implements Conversation, LinkOwner, Lessee {
     link.write();
     if (expectations.confused) this.pin('unsure');
     if (link.atRest && this.owedBytes === 0 && this.state.kind === 'linked') this.rest(link);
+    // In a transaction, a COPY or a batch without its Sync, the backend waits for the client.
+    else if (!expectations.owesAnswers || expectations.unsynced) link.holdIndefinitely();
     if (this.finishing && !expectations.owesAnswers) this.client.end();
   }
 
@@ -181,7 +184,7 @@ export class Relay implements Conversation, LinkOwner, Lessee {
     if (link.restoreSettings()) return;
     const leftBehind = link.takeStock();
     if (leftBehind) this.pin(leftBehind);
-    if (this.pinning.holds) return link.keep();
+    if (this.pinning.holds) return;
     this.state = FREE;
     link.putBack();
   }
