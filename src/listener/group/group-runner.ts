@@ -10,6 +10,7 @@ import type { PgColumn } from '../../values/row-encoder.js';
 import { builtinType, unknownType } from '../../values/types.js';
 import { HEADER_BYTES } from '../../wire/frames.js';
 import { MessageReader } from '../../wire/frontend-messages.js';
+import { parametersFor } from '../server-parameters.js';
 import type { Visit } from '../visit.js';
 import { hasModifier, holdsMoney, mergeColumns, shapeOf, withoutModifiers } from './columns.js';
 import { describeOn, type GroupDescription, type Question } from './describe.js';
@@ -231,6 +232,7 @@ export class GroupRunner {
   /** The first target gives the format settings that a login does not report, and its spelling of the rest. */
   private async learnFormats(first: Target): Promise<void> {
     try {
+      await this.completeDateStyle(first);
       const [row] = await this.ask([first], [showSql(FORMAT_SETTINGS)]);
       FORMAT_SETTINGS.forEach((name, index) => this.state.initial.set(name, row![index]!));
       this.knowsFormats = true;
@@ -238,6 +240,16 @@ export class GroupRunner {
       // Any other failure comes again with the statement, and with every target's outcome.
       if (!(error instanceof SqlError) || error.code === NO_BACKEND) throw error;
     }
+  }
+
+  /** A client that logged in while no backend was free has its DateStyle as it wrote it, which may lack the order. */
+  private async completeDateStyle(first: Target): Promise<void> {
+    const { initial } = this.state;
+    if (first.behindPooler || /, (?:MDY|DMY|YMD)$/.test(initial.get('datestyle') ?? '')) return;
+    const reported = await this.withinWait((claim) =>
+      parametersFor(first, this.visit.settings, claim, { waits: true }),
+    );
+    initial.set('datestyle', reported.get('DateStyle')!);
   }
 
   private describeOn(target: Target, question: Question): Promise<GroupDescription> {

@@ -10,20 +10,37 @@ export interface SettingsPlan {
   all: ClientSettings;
   /** What the server reported to a login without any. */
   basis: ReadonlyMap<string, string> | undefined;
+  isoChangesNothing: boolean;
 }
 
 const plans = new WeakMap<ClientSettings, SettingsPlan>();
 
+/**
+ * The login parameters under which a startup DateStyle of ISO is known to change nothing. Only a login shows that,
+ * since ISO takes the order of day and month from the server's file, and overrides the database's and the role's.
+ */
+const unchangedByIso = new WeakSet<ReadonlyMap<string, string>>();
+
+/** Takes what a backend reports that logged in as `plan` says. */
+export function learnDateStyle(
+  { atLogin, basis }: SettingsPlan,
+  reported: ReadonlyMap<string, string>,
+): void {
+  const askedForIso = isBareIso(atLogin?.values.get('datestyle') ?? '');
+  if (basis && askedForIso && reported.get('DateStyle') === basis.get('DateStyle')) unchangedByIso.add(basis);
+}
+
 export function planFor(settings: ClientSettings, pool: Pool): SettingsPlan {
   const basis = pool.loginParameters;
   const known = plans.get(settings);
-  if (known && known.basis === basis) return known;
+  const isoChangesNothing = basis !== undefined && unchangedByIso.has(basis);
+  if (known && known.basis === basis && known.isoChangesNothing === isoChangesNothing) return known;
   const reported = new Map([...(basis ?? [])].map(([name, value]) => [name.toLowerCase(), value]));
   const part = (atLogin: boolean): ClientSettings =>
     new ClientSettings(
       new Map(
         [...settings.values].filter(
-          ([name, value]) => needsLogin(name, value, reported.get(name)) === atLogin,
+          ([name, value]) => needsLogin(name, value, reported.get(name), isoChangesNothing) === atLogin,
         ),
       ),
     );
@@ -33,6 +50,7 @@ export function planFor(settings: ClientSettings, pool: Pool): SettingsPlan {
     afterLogin: part(false),
     all: settings,
     basis,
+    isoChangesNothing,
   };
   plans.set(settings, plan);
   return plan;
@@ -43,10 +61,19 @@ export function settingsToSet({ login }: PooledBackend, plan: SettingsPlan): Cli
   return login.gotOptions ? plan.afterLogin : plan.all;
 }
 
+function isBareIso(dateStyle: string): boolean {
+  return /^iso$/i.test(dateStyle);
+}
+
 /** What most drivers send changes nothing, and must not keep their clients from sharing backends. */
-function needsLogin(name: string, value: string, reported: string | undefined): boolean {
+function needsLogin(
+  name: string,
+  value: string,
+  reported: string | undefined,
+  isoChangesNothing: boolean,
+): boolean {
   if (LABELS.has(name) || name === 'client_encoding' || value === reported) return false;
-  if (name === 'datestyle' && /^iso$/i.test(value)) return !reported?.startsWith('ISO');
+  if (name === 'datestyle' && isBareIso(value)) return !isoChangesNothing;
   // Every positive value gives the same digits.
   return !(name === 'extra_float_digits' && /^[123]$/.test(value));
 }
