@@ -1,13 +1,16 @@
 // A RESET returns to what a backend logged in with. A startup parameter that was set after the login is set again.
 import { serialize } from 'pg-protocol';
 import { SqlError, SqlState } from '../../errors.js';
+import { nullableSetConfigCalls } from '../../sql/set-config-calls.js';
+import type { ScanOptions } from '../../sql/tokenizer.js';
+import { MessageReader } from '../../wire/frontend-messages.js';
 import { DISCARD_ALL, RESET_ALL, type Reset, type SettingChanges } from '../../sql/setting-changes.js';
 import { FrameType } from '../../wire/messages.js';
 import { message } from '../../wire/backend-messages.js';
 import { LABELS } from '../client-settings.js';
 import { HIDDEN_STEP, HIDDEN_SYNC, type Expectation, type Outcome } from './expectations.js';
 import { closeOf, parseOf, refuse, SCRATCH, send, type Line } from './line.js';
-import { literal } from './residue.js';
+import { isLoginEncoding, literal } from './residue.js';
 
 type Defaults = ReadonlyMap<string, string>;
 
@@ -42,21 +45,60 @@ function restoring({ name: reset, local }: Reset, defaults: Defaults): string[] 
 }
 
 /** The error for SQL that would go on with the server's default in place of the client's. */
-export function unrestorable({ residue }: Line, { nestedResets }: SettingChanges): SqlError | undefined {
+export function unrestorable({ residue }: Line, nestedResets: string[]): SqlError | undefined {
   if (nestedResets.length === 0) return undefined;
   const { defaults } = residue;
-  // Every backend logs in with UTF8.
   const isLost = (name: string): boolean =>
     name === 'client_encoding'
-      ? !/^'?(?:utf-?8|unicode)'?$/i.test(defaults.get(name)!)
+      ? !isLoginEncoding(defaults.get(name)!)
       : !residue.gotOptions && !LABELS.has(name);
   const lost = [...new Set(nestedResets)].flatMap((reset) => namesTakenBy(reset, defaults)).find(isLost);
   if (lost === undefined) return undefined;
   return new SqlError(
     SqlState.notSupported,
     `pgfan cannot return ${lost} to its startup value from set_config or a DO block`,
-    { hint: 'Send RESET as a statement of its own, or set the value itself.' },
+    {
+      hint: 'Send RESET as a statement of its own, or give set_config the value as a constant or a parameter.',
+    },
   );
+}
+
+/**
+ * The error for SQL that may give set_config a null for a startup value that would be lost.
+ * `sql` ends with a NUL. `bindTail` is as much as has arrived of its Bind, after the two names.
+ */
+export function unrestorableCall(
+  line: Line,
+  sql: Buffer,
+  options: ScanOptions,
+  bindTail?: Buffer,
+): SqlError | undefined {
+  const calls = nullableSetConfigCalls(sql.toString('latin1', 0, sql.indexOf(0)), options);
+  const values = bindTail && calls.length > 0 ? parameterValues(bindTail) : [];
+  const names = calls.flatMap(({ name, valueParameter }) => {
+    if (valueParameter !== undefined && values[valueParameter]) return [];
+    const known = typeof name === 'number' ? values[name]?.toString('latin1') : name;
+    if (known !== undefined) return [known.toLowerCase()];
+    // A computed name may be any. If only the encoding can be lost, the server reports that change.
+    return line.residue.gotOptions ? [] : [DISCARD_ALL];
+  });
+  return unrestorable(line, names);
+}
+
+/** The values of a Bind, as far as they have arrived. A null is undefined. */
+function parameterValues(bindTail: Buffer): (Buffer | undefined)[] {
+  const reader = new MessageReader(bindTail);
+  const values: (Buffer | undefined)[] = [];
+  try {
+    reader.take(2 * reader.uint16());
+    for (let left = reader.uint16(); left > 0; left--) {
+      const length = reader.int32();
+      values.push(length < 0 ? undefined : reader.take(length));
+    }
+  } catch {
+    // A large Bind is streamed, and its later values count as unknown.
+  }
+  return values;
 }
 
 /** Sends a simple query with what must follow its resets. False if nothing must, and it has not been sent. */

@@ -10,7 +10,7 @@ import {
 import { settingChangesOf } from '../../sql/setting-changes.js';
 import { HEADER_BYTES, int32At } from '../../wire/frames.js';
 import { endOfString, OF_STATEMENT, FrontendType } from '../../wire/frontend-messages.js';
-import { sendExecuteWithReset, sendQueryWithResets, unrestorable } from './defaults.js';
+import { sendExecuteWithReset, sendQueryWithResets, unrestorable, unrestorableCall } from './defaults.js';
 import {
   COPY_END,
   EXECUTE,
@@ -183,7 +183,9 @@ export class Forwarder {
   private query(line: Line, bytes: Buffer, start: number, end: number): Verdict {
     const effects = this.effectsOf(bytes, start, end);
     const { settings } = effects;
-    const refusal = settings && unrestorable(line, settings);
+    let refusal = settings && unrestorable(line, settings.nestedResets);
+    if (effects !== NO_EFFECTS && line.residue.mayLoseDefaults)
+      refusal ??= unrestorableCall(line, bytes.subarray(start, end), this.host);
     if (refusal) {
       refuse(line, refusal, { kind: 'query', settled: this.changeUnnamed(line, undefined) });
       return 'sent';
@@ -247,6 +249,15 @@ export class Forwarder {
     const prepared = this.statements.get(name);
     if (!this.putOnBackend(line, name, prepared)) return 'wait';
     const effects = prepared?.effects;
+    if (prepared && effects !== NO_EFFECTS && line.residue.mayLoseDefaults) {
+      const bindTail = bytes.subarray(nameStart + name.length + 1, end);
+      const refusal = unrestorableCall(line, prepared.definition, this.host, bindTail);
+      if (refusal) {
+        // The Bind still goes, since more of it may follow, and the server skips it.
+        refuse(line, refusal, HIDDEN_STEP);
+        return STEP;
+      }
+    }
     if (effects?.state) this.host.pin(effects.state);
     if (effects?.backend) line.willRun(effects.backend);
     if (effects && (effects.settings || dropsStatements(effects)))
@@ -285,7 +296,7 @@ export class Forwarder {
     const effects = line.watchedPortals?.get(nameAt(bytes, start, end));
     if (!effects) return EXECUTE;
     if (effects.named.length > 0 && line.expectations.owesAnswers) return 'wait';
-    const refusal = effects.settings && unrestorable(line, effects.settings);
+    const refusal = effects.settings && unrestorable(line, effects.settings.nestedResets);
     if (refusal) {
       refuse(line, refusal, STEP);
       return 'sent';

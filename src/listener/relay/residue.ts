@@ -32,10 +32,20 @@ export class Residue {
     readonly gotOptions: boolean,
   ) {}
 
+  /** Whether a reset that pgfan cannot follow could change what SQL means. */
+  get mayLoseDefaults(): boolean {
+    return !this.gotOptions || !isLoginEncoding(this.settings.values.get('client_encoding') ?? 'UTF8');
+  }
+
   /** The values that a reset must return to, and that the server does not know as defaults. */
   get defaults(): ReadonlyMap<string, string> {
     return new Map([...this.ofDsn, ...this.settings.values]);
   }
+}
+
+/** Every backend logs in with UTF8. */
+export function isLoginEncoding(encoding: string): boolean {
+  return encoding === 'UTF8' || /^'?(?:utf-?8|unicode)'?$/i.test(encoding);
 }
 
 const bySession = new WeakMap<object, Residue>();
