@@ -36,3 +36,9 @@ export function audit(log: Logger, fanOut: FanOut): void {
     'fan-out finished',
   );
 }
+
+/** A job leaves this line even if the process dies before it ends. It has no `audit` key, since programs count those lines. */
+export function logJobStart(log: Logger, { id, caller, request, runs }: FanOut): void {
+  const { label, once } = request;
+  log.info({ queryId: id, caller: caller.name, label, once, targetCount: runs.length }, 'job started');
+}

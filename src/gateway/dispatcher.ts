@@ -35,6 +35,8 @@ export interface DispatcherParts {
   fleet: Fleet;
   sessions: Sessions;
   pipeline: NoticePipeline;
+  /** Told of every fan-out when it has started. */
+  onStart: (fanOut: FanOut) => void;
   /** Told of every fan-out when it is done. */
   onDone: (fanOut: FanOut) => void;
   streamBudget: () => AnswerBudget;
@@ -92,6 +94,7 @@ export class Dispatcher {
     }
     this.running.add(fanOut);
     session?.occupy(fanOut);
+    this.parts.onStart(fanOut);
     fanOut.done
       .then(() => {
         this.running.delete(fanOut);

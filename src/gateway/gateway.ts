@@ -6,7 +6,7 @@ import { Refusal } from '../errors.js';
 import type { NoticePipeline } from '../notices/pipeline.js';
 import { Servers } from '../pool/server.js';
 import type { HttpApi, ListenerApi, RunningQuery } from './api.js';
-import { audit } from './audit.js';
+import { audit, logJobStart } from './audit.js';
 import { ANYONE, type Caller } from './caller.js';
 import { Dispatcher, type Submission } from './dispatcher.js';
 import type { FanOut } from './fan-out.js';
@@ -54,6 +54,7 @@ export class Gateway implements HttpApi, ListenerApi {
       fleet: this.fleet,
       sessions: this.sessions,
       pipeline,
+      onStart: (fanOut) => fanOut.background && logJobStart(log, fanOut),
       onDone,
       streamBudget: () => this.streamBudget(),
       onInternalError: (err, queryId) => log.error({ err, queryId }, 'internal error in a fan-out'),

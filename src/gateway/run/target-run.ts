@@ -64,6 +64,12 @@ export class TargetRun implements RowProducer, ExecutionOwner {
     return this.outcome?.verdict.status ?? (this.acquiredAt === undefined ? 'queued' : 'running');
   }
 
+  /** The server process that the run is using, and for how long it has. Undefined while it has none. */
+  get running(): { pid: number; runMs: number } | undefined {
+    if (this.outcome || this.acquiredAt === undefined) return undefined;
+    return { pid: this.pid!, runMs: roundMs(performance.now() - this.acquiredAt) };
+  }
+
   get sent(): boolean {
     return this.execution?.sent ?? this.wasSent;
   }
