@@ -54,6 +54,29 @@ test("each database is a target, sorted, with the entry's groups and settings", 
   });
 });
 
+test('refresh() waits for a listing that starts after the call, and callers at once share it', async () => {
+  await list(one);
+  const sql = 'select name from tenants, pg_advisory_xact_lock_shared(7)';
+  const { service, selected } = await serveTenants({ discover: { sql, everyMs: '1h' } });
+  const discovery = service.gateway.fleet.all[0]!.discovery!;
+  const holder = await directly(directory.dsn);
+  await holder.query('select pg_advisory_lock(7)');
+  const stale = discovery.refresh();
+  await eventually(async () =>
+    expect(await directory.query(`select from pg_locks where objid = 7 and not granted`)).toHaveLength(1),
+  );
+  await list(two);
+  const fresh = discovery.refresh();
+  expect(discovery.refresh()).toBe(fresh);
+  await holder.query('select pg_advisory_unlock(7)');
+  await Promise.all([stale, fresh]);
+  expect(await selected('tenant')).toEqual([`tenant.${two}`]);
+
+  await breakList();
+  await discovery.refresh();
+  expect(discovery.status.error).toMatchObject({ code: '42P01' });
+});
+
 test('a refresh adds and drops targets, lets running work finish, and closes what it dropped', async () => {
   await list(one);
   const pgfan = await serveTenants();

@@ -44,7 +44,7 @@ export class Connection {
     if (!sameLogin || Boolean(config.discover) !== Boolean(this.discovery)) return false;
     if (config === own.config) return true;
     for (const target of this.everyTarget) target.reconfigure(config);
-    this.discovery?.refreshNow();
+    void this.discovery?.refresh();
     return true;
   }
 

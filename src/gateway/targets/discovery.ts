@@ -27,6 +27,9 @@ export class Discovery {
   private failures = 0;
   private timer: NodeJS.Timeout | undefined;
   private context: AcquireContext | undefined;
+  private running: Promise<void> | undefined;
+  /** The refresh that starts when `running` has ended. */
+  private queued: Promise<void> | undefined;
   private stopped = false;
 
   /** `source` is the database that is asked. `onChange` is called when `targets` has changed. */
@@ -46,9 +49,14 @@ export class Discovery {
     return this.loaded ? [...this.found.values()] : [this.source];
   }
 
-  /** Refreshes now, unless that is under way. */
-  refreshNow(): void {
-    if (!this.context) void this.refresh();
+  /** Resolves when a refresh that started after this call has ended, well or not. Callers at once share one. */
+  refresh(): Promise<void> {
+    if (this.queued) return this.queued;
+    if (!this.running) return (this.running = this.attempt().finally(() => (this.running = undefined)));
+    return (this.queued = this.running.then(() => {
+      this.queued = undefined;
+      return this.refresh();
+    }));
   }
 
   stop(): void {
@@ -61,7 +69,8 @@ export class Discovery {
     return this.status.targets !== null;
   }
 
-  private async refresh(): Promise<void> {
+  private async attempt(): Promise<void> {
+    if (this.stopped) return;
     clearTimeout(this.timer);
     try {
       const databases = await this.listDatabases();
