@@ -44,6 +44,11 @@ const connectionDefaults = {
       'The most backends of one connection. Further queries wait for one.',
     ),
     idleMs: setting(duration('1ms'), '60s', 'A backend unused for this long is closed.'),
+    maxLifetimeMs: setting(
+      duration('1ms'),
+      '1h',
+      'A backend about this old is closed between uses. The age varies a little, so that backends are not all replaced at once.',
+    ),
     connectTimeoutMs: setting(
       duration('1ms'),
       '10s',

@@ -14,6 +14,7 @@ export interface NoticeSettings {
 export interface PoolSettings {
   max: number;
   idleMs: number;
+  maxLifetimeMs: number;
   connectTimeoutMs: number;
   reset: 'discard' | 'none';
 }
