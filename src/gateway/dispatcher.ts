@@ -29,6 +29,11 @@ export interface Submission {
   originalTargets?: string[];
 }
 
+/** The bytes that a request holds without its plans, while it runs and while its job is kept. */
+export function requestSizeOf({ requestBytes = 0, originalTargets }: Submission): number {
+  return requestBytes + 8 * (originalTargets?.length ?? 0);
+}
+
 export interface DispatcherParts {
   limits: Limits;
   ids: Ids;
@@ -64,7 +69,8 @@ export class Dispatcher {
   /** Plans a request and starts its fan-out, or throws a Refusal with nothing run and nothing written to `output`. */
   start(submission: Submission, output: AnswerOutput, background: boolean): FanOut {
     const { fleet, sessions, ids, pipeline, onDone, onInternalError } = this.parts;
-    const { caller, request: asked, requestBytes = 0 } = submission;
+    const { caller, request: asked } = submission;
+    const requestBytes = requestSizeOf(submission);
     const session = asked.session === undefined ? undefined : sessions.get(caller, asked.session);
     // During the drain a session may still finish its transaction.
     if (!session) this.refuseIfClosing();
