@@ -14,3 +14,13 @@ export function pgfan(args: string[], env?: Record<string, string>) {
 export function sleepUnlessIn(name: string): string {
   return `select pg_sleep(case current_database() when '${name}' then 0 else 600 end)`;
 }
+
+const SCREEN =
+  'for (const s of [process.stdout, process.stderr]) Object.assign(s, { isTTY: true, columns: 100 })';
+
+/** The variables that make the command take its pipes for a terminal. */
+export const ON_SCREEN = {
+  NODE_OPTIONS: `--import data:text/javascript,${encodeURIComponent(SCREEN)}`,
+  NO_COLOR: '1',
+  TERM: 'xterm',
+};

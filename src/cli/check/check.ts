@@ -5,6 +5,7 @@ import type { Config } from '../../config/types.js';
 import { parseConninfo } from '../../conninfo/conninfo.js';
 import { Exit } from '../exit-status.js';
 import { groupBy } from '../group-by.js';
+import { rangeName, rangesOf } from '../terminal/collapse.js';
 import { TextTable, type TableRow } from '../terminal/table.js';
 import type { TerminalStyle } from '../terminal/style.js';
 import { Terminal } from '../terminal/terminal.js';
@@ -41,7 +42,8 @@ export async function check(connections: string[], options: CheckOptions): Promi
   const terminal = new Terminal();
   const checked = await tryAll(config, options.concurrency, terminal);
   const failed = checked.filter(({ error }) => error);
-  await terminal.print(new TextTable(HEADINGS, terminal.outStyle).lines(checked.map(rowOf)));
+  const ranges = terminal.outIsScreen ? rangesOf(checked, areAlike) : checked.map((result) => [result]);
+  await terminal.print(new TextTable(HEADINGS, terminal.outStyle).lines(ranges.map(rowOf)));
   await terminal.print([
     ...explain(failed, terminal.outStyle),
     '',
@@ -93,10 +95,21 @@ async function tryAll(config: Config, concurrency: number, terminal: Terminal): 
   return checked.flat();
 }
 
-function rowOf({ name, login, databases, error }: NamedProbeResult): TableRow {
+function outcomeOf({ login, databases, error }: ProbeResult): string[] {
   const status = error ? 'FAILED' : databases ? `ok, found ${databases.length}` : 'ok';
-  if (!login) return [name, status, '', '', '', ''];
-  return [name, status, login.version, login.tls, login.loginMs.toFixed(1), login.pingMs.toFixed(1)];
+  return [status, login?.version ?? '', login?.tls ?? ''];
+}
+
+function areAlike(a: ProbeResult, b: ProbeResult): boolean {
+  return String(outcomeOf(a)) === String(outcomeOf(b));
+}
+
+/** A range of targets shows its slowest times. */
+function rowOf(range: NamedProbeResult[]): TableRow {
+  const slowest = (time: 'loginMs' | 'pingMs'): string =>
+    range[0]!.login ? Math.max(...range.map(({ login }) => login![time])).toFixed(1) : '';
+  const name = rangeName(range.map((result) => result.name));
+  return [name, ...outcomeOf(range[0]!), slowest('loginMs'), slowest('pingMs')];
 }
 
 function explain(failed: NamedProbeResult[], style: TerminalStyle): string[] {

@@ -11,6 +11,7 @@ import { chooseView } from '../views/choose-view.js';
 import type { RawStreamEvent, ResultView } from '../views/view.js';
 import { noticeLines } from './error-lines.js';
 import { FanOutTracker } from './fan-out-tracker.js';
+import { NoticePrinter } from './notice-printer.js';
 import { ignoredFlags, requestOf, type QueryFlags } from './request.js';
 import { readSql, type SqlSource } from './sql-source.js';
 import { exitStatusOf, summaryLines, type SummaryInput } from './summary.js';
@@ -58,6 +59,7 @@ class QueryRunner {
   private readonly tracker = new FanOutTracker();
   private readonly view: ResultView;
   private readonly isJson: boolean;
+  private notices: NoticePrinter | undefined;
   private stoppedBy: StopSignal | 'SIGPIPE' | undefined;
 
   constructor(
@@ -90,6 +92,7 @@ class QueryRunner {
       if (tracker.id === undefined) this.warn('The outcome is unknown: the SQL may have run and committed.');
     } finally {
       terminal.hideProgress();
+      this.notices?.flush();
     }
     await this.view.finish();
     // After an interrupt, a pager that has stopped reading must not delay the summary.
@@ -115,7 +118,8 @@ class QueryRunner {
     const { terminal, flags } = this;
     // NDJSON on the screen already shows each notice as it arrives.
     if (flags.quiet || terminal.outFailure || (flags.format === 'ndjson' && terminal.outIsScreen)) return;
-    if (event.type === 'notice') terminal.printErr(noticeLines(event.target, event, terminal.errStyle));
+    if (event.type === 'start') this.notices = new NoticePrinter(terminal, event.targets.length);
+    if (event.type === 'notice') this.notices?.print(event.target, event);
     if (event.type === 'reduced')
       terminal.printErr(
         event.notices.flatMap((notice) => noticeLines(event.target, notice, terminal.errStyle)),
@@ -181,6 +185,7 @@ class QueryRunner {
 
   private exitNow(): never {
     this.terminal.hideProgress();
+    this.notices?.flush();
     if (!this.tracker.end) this.warn('Left without waiting. What became of the rest is unknown.');
     if (this.tracker.id !== undefined) this.summarize(this.summaryInput());
     process.exit(Exit[this.stoppedBy!]);

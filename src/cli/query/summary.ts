@@ -2,7 +2,7 @@
 import type { QueryRequest, TargetOutcome } from '../../client/types.js';
 import { Exit } from '../exit-status.js';
 import type { Colorize, TerminalStyle } from '../terminal/style.js';
-import { count, duration, nameList, paragraph } from '../terminal/text.js';
+import { count, duration, nameList, paragraph, targetList } from '../terminal/text.js';
 import { errorLines } from './error-lines.js';
 import { looksLikeRead, type SqlSource } from './sql-source.js';
 import type { FanOutTracker } from './fan-out-tracker.js';
@@ -55,14 +55,14 @@ export function summaryLines(summaryInput: SummaryInput, style: TerminalStyle): 
   const lines = [
     ...errorLines(failed, source, style, (target) => tracker.completedOn(target)),
     ...reduceErrorLines(summaryInput, style),
-    ...say(warnings(summaryInput, outcomes), style.yellow),
+    ...say(warnings(summaryInput, outcomes, style), style.yellow),
   ];
   if (quiet && isClean) return lines;
   if (lines.length > 0) lines.push('');
   return [
     ...lines,
     ...say([headline(summaryInput, outcomes)], isClean ? style.green : style.bold),
-    ...say(failed.length > 0 || !tracker.end ? commitStatusLines(summaryInput, outcomes) : []),
+    ...say(failed.length > 0 || !tracker.end ? commitStatusLines(summaryInput, outcomes, style) : []),
     ...say(drift(tracker)),
   ];
 }
@@ -85,9 +85,13 @@ function headline({ tracker, request }: SummaryInput, outcomes: TargetOutcome[])
   return committed ? `${line} Committed.` : line;
 }
 
-function commitStatusLines({ tracker, request, source }: SummaryInput, outcomes: TargetOutcome[]): string[] {
+function commitStatusLines(
+  { tracker, request, source }: SummaryInput,
+  outcomes: TargetOutcome[],
+  style: TerminalStyle,
+): string[] {
   const line = (label: string, names: string[], most?: number): string[] =>
-    names.length > 0 ? [`${label}: ${nameList(names, most)}`] : [];
+    names.length > 0 ? [`${label}: ${targetList(names, tracker.targets, style, most)}`] : [];
   const whose = (holds: (outcome: TargetOutcome) => unknown): string[] =>
     outcomes.filter(holds).map(({ target }) => target);
   const unreported = tracker.targets.filter((target) => !tracker.outcomes.has(target));
@@ -110,20 +114,14 @@ function commitStatusLines({ tracker, request, source }: SummaryInput, outcomes:
   ];
 }
 
-function warnings(summaryInput: SummaryInput, outcomes: TargetOutcome[]): string[] {
+function warnings(summaryInput: SummaryInput, outcomes: TargetOutcome[], style: TerminalStyle): string[] {
   const { tracker, missingOutput, quiet } = summaryInput;
   const { reduced } = tracker;
-  const printedButFailed = tracker.targets.filter(
-    (target) => tracker.outcomes.get(target)?.status !== 'ok' && summaryInput.rowsPrinted(target) > 0,
-  );
   const truncated = outcomes.filter((outcome) => outcome.truncated).map(({ target }) => target);
   const lacking = [...(reduced?.missingTargets ?? []), ...(reduced?.truncatedTargets ?? [])];
   const omitted = outcomes.reduce((sum, { noticesOmitted }) => sum + noticesOmitted, 0);
   return [
-    ...printedButFailed.map(
-      (target) =>
-        `Disregard the ${count(summaryInput.rowsPrinted(target), 'row')} printed for ${target}: it did not succeed.`,
-    ),
+    ...rowsToDisregard(summaryInput, style),
     truncated.length > 0 && `Rows were left out for ${nameList(truncated, MAX_NAMES)}.`,
     reduced?.truncated && 'Rows of the reduced answer were left out.',
     reduced?.status === 'ok' &&
@@ -132,6 +130,20 @@ function warnings(summaryInput: SummaryInput, outcomes: TargetOutcome[]): string
     omitted > 0 && !quiet && `${count(omitted, 'notice')} left out.`,
     missingOutput,
   ].filter((warning) => typeof warning === 'string');
+}
+
+/** Warns of the rows that were printed before their target failed. */
+function rowsToDisregard(summaryInput: SummaryInput, style: TerminalStyle): string[] {
+  const { targets, outcomes } = summaryInput.tracker;
+  const failed = targets.filter(
+    (target) => outcomes.get(target)?.status !== 'ok' && summaryInput.rowsPrinted(target) > 0,
+  );
+  if (style.isScreen && failed.length > 1)
+    return [`Disregard the rows printed for ${targetList(failed, targets, style)}: they did not succeed.`];
+  return failed.map(
+    (target) =>
+      `Disregard the ${count(summaryInput.rowsPrinted(target), 'row')} printed for ${target}: it did not succeed.`,
+  );
 }
 
 function reduceErrorLines({ tracker: { reduced }, request }: SummaryInput, style: TerminalStyle): string[] {

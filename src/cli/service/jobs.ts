@@ -9,16 +9,19 @@ import type {
   StreamEvent,
   Value,
 } from '../../client/types.js';
+import type { PgfanError } from '../../client/error.js';
 import { Exit, isClientError } from '../exit-status.js';
 import { serviceClient } from '../open-client.js';
-import { noticeLines } from '../query/error-lines.js';
 import { FanOutTracker } from '../query/fan-out-tracker.js';
+import { NoticePrinter } from '../query/notice-printer.js';
 import { exitStatusOf, summaryLines, type SummaryInput } from '../query/summary.js';
 import { safeJson, safeLine } from '../terminal/safe-text.js';
 import { TextTable } from '../terminal/table.js';
-import { Terminal, type ProgressCounts } from '../terminal/terminal.js';
-import { count, duration } from '../terminal/text.js';
+import { Terminal } from '../terminal/terminal.js';
+import { count, duration, paragraph } from '../terminal/text.js';
 import { chooseView } from '../views/choose-view.js';
+import { countsOf, isUnderWay, lastKnownLines, statusLines } from './job-status.js';
+import { JobWatcher } from './job-watcher.js';
 
 interface JobFlags {
   url?: string;
@@ -26,11 +29,6 @@ interface JobFlags {
   escapeFormulas?: boolean;
   quiet?: boolean;
 }
-
-/** How often the progress line learns how many targets are running. */
-const REFRESH_MS = 500;
-
-const isUnderWay = (status: string): boolean => status === 'queued' || status === 'running';
 
 export async function list(flags: JobFlags & { status?: JobStatus; limit: number }): Promise<number> {
   const answer = await serviceClient(flags).jobs.list({ status: flags.status, limit: flags.limit });
@@ -62,7 +60,7 @@ export async function show(id: string, flags: JobFlags): Promise<number> {
     await printStatuses(job, flags, terminal);
     return Exit.ok;
   }
-  if (!flags.quiet) await showNotices(jobs, id, terminal);
+  if (!flags.quiet) await showNotices(jobs, job, terminal);
   return report(jobs, job, flags, terminal);
 }
 
@@ -78,16 +76,19 @@ export async function wait(ids: string[], flags: JobFlags & { timeout?: number }
     giveUp();
     process.exit(Exit.SIGINT);
   });
+  const watchers = (await getAll(jobs, ids)).map((job) => new JobWatcher(jobs, job));
   const statuses: number[] = [];
   try {
-    for (const first of await getAll(jobs, ids)) {
+    for (const watcher of watchers) {
       if (ids.length > 1 && !flags.quiet)
-        terminal.printErr([terminal.errStyle.bold(`Job ${safeLine(first.id)}`)]);
-      statuses.push(await report(jobs, await follow(jobs, first, flags, terminal, signal), flags, terminal));
+        terminal.printErr([terminal.errStyle.bold(`Job ${safeLine(watcher.job.id)}`)]);
+      await follow(jobs, watcher, flags, terminal, signal);
+      statuses.push(await report(jobs, watcher.job, flags, terminal));
     }
   } catch (error) {
-    if (!signal?.aborted) throw error;
-    giveUp();
+    if (signal?.aborted) giveUp();
+    else if (isClientError(error)) reportLoss(error, watchers.slice(statuses.length), flags, terminal);
+    else throw error;
     return Exit.failed;
   }
   return statuses.includes(Exit.failed) ? Exit.failed : Math.max(...statuses);
@@ -123,38 +124,71 @@ function getAll(jobs: Jobs, ids: string[]): Promise<Job[]> {
 
 async function follow(
   jobs: Jobs,
-  first: Job,
+  watcher: JobWatcher,
   { quiet }: JobFlags,
   terminal: Terminal,
-  signal?: AbortSignal,
-): Promise<Job> {
-  let job = first;
-  const untilEnded = async (): Promise<void> => {
-    const waitMs = process.stderr.isTTY && !quiet ? REFRESH_MS : undefined;
-    while (isUnderWay(job.status)) {
-      await jobs.wait(job.id, { waitMs, signal });
-      job = await jobs.get(job.id, { signal });
-    }
-  };
-  if (!quiet) terminal.showProgress(() => countsOf(job));
+  timeout?: AbortSignal,
+): Promise<void> {
+  timeout?.throwIfAborted();
+  const hangUp = new AbortController();
+  const { signal } = hangUp;
+  const stop = (): void => hangUp.abort();
+  timeout?.addEventListener('abort', stop);
+  if (!quiet) terminal.showProgress(() => countsOf(watcher.job));
+  const reads = [
+    watcher.untilEnded(signal),
+    ...(quiet ? [] : [showNotices(jobs, watcher.job, terminal, signal)]),
+  ];
   try {
-    await Promise.all([untilEnded(), quiet || showNotices(jobs, job.id, terminal, signal)]);
+    await Promise.all(reads);
   } finally {
+    // If one read failed, the other must end before the failure is reported.
+    stop();
+    await Promise.allSettled(reads);
+    timeout?.removeEventListener('abort', stop);
     terminal.hideProgress();
   }
-  return job;
 }
 
-async function showNotices(jobs: Jobs, id: string, terminal: Terminal, signal?: AbortSignal): Promise<void> {
+async function showNotices(jobs: Jobs, job: Job, terminal: Terminal, signal?: AbortSignal): Promise<void> {
+  const notices = new NoticePrinter(terminal, job.targets.length);
+  const flush = (): void => notices.flush();
+  // The listener of `wait` ends the process, so this one must come first.
+  if (signal) process.prependListener('SIGINT', flush);
   try {
-    for await (const event of jobs.followNotices(id, { signal })) {
+    for await (const event of jobs.followNotices(job.id, { signal })) {
       if (event.type === 'gap') terminal.printErr([`${count(event.omitted, 'notice')} no longer kept.`]);
-      else terminal.printErr(noticeLines(event.target, event, terminal.errStyle));
+      else notices.print(event.target, event);
       if (terminal.needsDrain) await terminal.drained();
     }
   } catch (error) {
     if (!isEviction(error)) throw error;
+  } finally {
+    process.off('SIGINT', flush);
+    flush();
   }
+}
+
+/** Tells what was last known of the jobs that the service can no longer be asked about. */
+function reportLoss(error: PgfanError, watchers: JobWatcher[], { url }: JobFlags, terminal: Terminal): void {
+  const style = terminal.errStyle;
+  // The client warns that a request may have run, which means nothing for a wait.
+  const cause = error.detail.replace(/; the request may have run.*/, '');
+  const words = [...watchers.map(({ job }) => job.id), ...(url === undefined ? [] : ['--url', url])];
+  terminal.printErr([
+    ...paragraph(`pgfan: ${cause}`, style.width).map(style.yellow),
+    ...watchers.flatMap(({ job, ageMs }) => ['', ...lastKnownLines(job, ageMs, style)]),
+    '',
+    safeLine(`To ask again: pgfan jobs wait ${words.map(shellWord).join(' ')}`),
+    ...paragraph(
+      'A service that has restarted has forgotten its jobs. In that case, check the unfinished targets before you run the SQL again.',
+      style.width,
+    ),
+  ]);
+}
+
+function shellWord(text: string): string {
+  return /^[\w.:/@%+=-]+$/.test(text) ? text : `'${text.replaceAll("'", `'\\''`)}'`;
 }
 
 /** Prints a finished job as `pgfan query` would have, and gives the same exit status. */
@@ -190,25 +224,10 @@ async function report(jobs: Jobs, job: Job, flags: JobFlags, terminal: Terminal)
 }
 
 async function printStatuses(job: Job, { format }: JobFlags, terminal: Terminal): Promise<void> {
-  const rows = job.targets.map(({ target, status, safeToRetry }) => {
-    const retry = safeToRetry ? 'safe: nothing committed' : 'check first: may have committed';
-    return [target, status, safeToRetry === undefined ? '' : retry];
-  });
-  const table = new TextTable([{ name: 'target' }, { name: 'status' }, { name: 'retry' }], terminal.outStyle);
   if (format === 'json') await terminal.print([safeJson(JSON.stringify(job))]);
-  else if (format !== 'csv') await terminal.print(table.lines(rows));
+  else if (format !== 'csv') await terminal.print(statusLines(job, terminal.outStyle));
   const { done, total } = countsOf(job);
   terminal.printErr([safeLine(`Job ${job.id} is ${job.status}: ${done} of ${count(total, 'target')} done.`)]);
-}
-
-function countsOf({ targets }: Job): ProgressCounts {
-  const done = targets.filter(({ status }) => !isUnderWay(status));
-  return {
-    total: targets.length,
-    done: done.length,
-    running: targets.filter(({ status }) => status === 'running').length,
-    failed: done.filter(({ status }) => status !== 'ok').length,
-  };
 }
 
 function isEviction(error: unknown): boolean {

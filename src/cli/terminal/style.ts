@@ -4,6 +4,7 @@ export type Colorize = (text: string) => string;
 export interface TerminalStyle extends Record<'bold' | 'dim' | 'red' | 'green' | 'yellow', Colorize> {
   /** The width in columns, or Infinity if the stream is not a terminal. */
   readonly width: number;
+  readonly isScreen: boolean;
 }
 
 const DEFAULT_WIDTH = 80;
@@ -19,6 +20,7 @@ export function styleOf(
     get width(): number {
       return stream.isTTY ? stream.columns || DEFAULT_WIDTH : Infinity;
     },
+    isScreen: stream.isTTY === true,
     bold: colorize(1),
     dim: colorize(2),
     red: colorize(31),

@@ -6,12 +6,13 @@ import { duration } from './text.js';
 const CHUNK_CHARACTERS = 64 * 1024;
 const REDRAW_MS = 100;
 const ERASE_LINE = '\r\x1b[K';
+const ERASE_BELOW = '\x1b[J';
 
-/** Writes results to stdout and messages to stderr, and keeps a progress line below both. */
+/** Writes results to stdout and messages to stderr, and keeps a progress bar below both. */
 export class Terminal {
   readonly outStyle = styleOf(process.stdout);
   readonly errStyle = styleOf(process.stderr);
-  readonly outIsScreen = process.stdout.isTTY === true;
+  readonly outIsScreen = this.outStyle.isScreen;
   /** The first error of stdout, after which nothing more is written to it. */
   outFailure: NodeJS.ErrnoException | undefined;
   onOutFailure: (() => void) | undefined;
@@ -20,7 +21,7 @@ export class Terminal {
   private errFailed = false;
   private unwritten = '';
   private progressTimer: NodeJS.Timeout | undefined;
-  private progressShown = false;
+  private progressLines = 0;
 
   constructor() {
     process.stdout.on('error', (error: NodeJS.ErrnoException) => {
@@ -84,12 +85,17 @@ export class Terminal {
       await new Promise((resolve) => process.stdout.write('', () => setImmediate(resolve)));
   }
 
-  showProgress(counts: () => ProgressCounts): void {
+  /** `details` gives lines to show under the bar, each narrower than the terminal. */
+  showProgress(counts: () => ProgressCounts, details?: (style: TerminalStyle) => string[]): void {
     if (!process.stderr.isTTY || process.env.TERM === 'dumb') return;
     const startedAt = performance.now();
     this.progressTimer = setInterval(() => {
-      process.stderr.write(ERASE_LINE + progressLine(counts(), performance.now() - startedAt, this.errStyle));
-      this.progressShown = true;
+      const bar = progressLine(counts(), performance.now() - startedAt, this.errStyle);
+      const lines = [bar, ...(details?.(this.errStyle) ?? [])].slice(0, process.stderr.rows || undefined);
+      // The cursor rests on the bar, so that erasing needs no count of lines, which a resize would change.
+      const backToBar = lines.length > 1 ? `\x1b[${lines.length - 1}A\r` : '';
+      process.stderr.write(this.eraser + lines.join('\n') + backToBar);
+      this.progressLines = lines.length;
     }, REDRAW_MS).unref();
   }
 
@@ -104,6 +110,10 @@ export class Terminal {
     return !this.errFailed && process.stderr.writableNeedDrain ? process.stderr : undefined;
   }
 
+  private get eraser(): string {
+    return this.progressLines > 1 ? ERASE_LINE + ERASE_BELOW : ERASE_LINE;
+  }
+
   private flush(): void {
     const text = this.unwritten;
     this.unwritten = '';
@@ -116,8 +126,8 @@ export class Terminal {
   }
 
   private eraseProgress(): void {
-    if (this.progressShown) process.stderr.write(ERASE_LINE);
-    this.progressShown = false;
+    if (this.progressLines > 0) process.stderr.write(this.eraser);
+    this.progressLines = 0;
   }
 }
 

@@ -1,8 +1,11 @@
 // Formats text for a terminal. Widths are in terminal cells, for text without control characters.
 import { eastAsianWidth } from 'get-east-asian-width';
 import { safeLine, safeLines } from './safe-text.js';
+import type { TerminalStyle } from './style.js';
 
 const NARROWEST_TEXT = 20;
+const SHORT_LIST = 20;
+const ELLIPSIS = '...';
 
 const NOT_ASCII = /[^ -~]/;
 /** Combining marks, format characters but the soft hyphen, and the vowels and tails of Hangul syllables. */
@@ -25,6 +28,31 @@ export function duration(ms: number): string {
 export function nameList(names: readonly string[], most: number = Infinity): string {
   const shown = safeLine(names.slice(0, most).join(', '));
   return names.length > most ? `${shown} and ${names.length - most} more` : shown;
+}
+
+/** Lists as many names as fit in `width`, and at least one. */
+export function namesWithin(names: readonly string[], width: number): string {
+  let most = Math.min(names.length, Math.max(Math.ceil(width / 3), 1));
+  while (most > 1 && widthOf(nameList(names, most)) > width) most--;
+  return nameList(names, most);
+}
+
+/** Lists some of `all` targets. On a screen, nearly all of many are given by their exceptions. */
+export function targetList(names: string[], all: string[], style: TerminalStyle, most?: number): string {
+  if (!style.isScreen || names.length <= SHORT_LIST || all.length - names.length > SHORT_LIST / 2)
+    return nameList(names, most);
+  const listed = new Set(names);
+  const others = all.filter((name) => !listed.has(name));
+  return `all ${count(all.length, 'target')}${others.length > 0 ? ` except ${nameList(others)}` : ''}`;
+}
+
+/** Escapes text, and cuts it to one line of at most `width` cells. */
+export function excerpt(text: string, width: number): string {
+  const line = safeLine(text);
+  if (widthOf(line) <= width) return line;
+  let used = ELLIPSIS.length;
+  const kept = [...line].filter((character) => (used += cellsOf(character)) <= width);
+  return kept.join('') + ELLIPSIS.slice(0, Math.max(width, 0));
 }
 
 /** Escapes and wraps text to fit `width`. Lines after the first are indented by two more spaces. */

@@ -1,5 +1,6 @@
 import type { Column, Completion } from '../../client/types.js';
 import { groupBy } from '../group-by.js';
+import { outcomeLines, rangeName, rangesOf } from '../terminal/collapse.js';
 import type { TerminalStyle } from '../terminal/style.js';
 import { TextTable, type TableHeading, type TableRow } from '../terminal/table.js';
 import { isNumeric, type RowBatch, type RowFormat } from './rows-view.js';
@@ -36,8 +37,12 @@ export class TableFormat implements RowFormat {
         const headings = [{ name: 'target' }, ...headingsOf(parts[0]!.columns)];
         this.current = { key, table: new TextTable(headings, this.style) };
       }
+      const ranges = this.style.isScreen ? rangesOf(parts, haveSameRows) : parts.map((part) => [part]);
       yield* this.current.table.lines(
-        parts.flatMap(({ target, rows }) => rows.map((row) => [target, ...row])),
+        ranges.flatMap((range) => {
+          const name = rangeName(range.map(({ target }) => target));
+          return range[0]!.rows.map((row) => [name, ...row]);
+        }),
       );
     }
   }
@@ -63,7 +68,7 @@ export class TableFormat implements RowFormat {
     );
     if (rows.length === 0) return;
     if (this.current) yield '';
-    yield* new TextTable([{ name: 'target' }, { name: 'command' }], this.style).lines(rows);
+    yield* outcomeLines(['command'], rows, this.style);
   }
 
   private tagsOf(target: string): CommandTags {
@@ -71,6 +76,13 @@ export class TableFormat implements RowFormat {
     this.running.set(target, tags);
     return tags;
   }
+}
+
+function haveSameRows({ rows }: RowBatch, { rows: others }: RowBatch): boolean {
+  return (
+    rows.length === others.length &&
+    rows.every((row, index) => row.every((value, column) => value === others[index]![column]))
+  );
 }
 
 function addTag(tags: CommandTags, { command, rowCount }: Completion): void {
