@@ -10,6 +10,7 @@ const layers = [
   ['client'],
   ['local-postgres'],
   ['gateway'],
+  ['api'],
   ['notices', 'workers'],
   ['pool'],
   ['connection'],

@@ -1,7 +1,7 @@
 // pgfan inside another program: the service itself, reached through memory in place of a port.
 // The service is imported on the call, so that a program that wants only the client never loads it.
 import { clientOver } from './client/client.js';
-import { memoryLink } from './client/memory.js';
+import { memoryTransport } from './client/memory.js';
 import type { Gateway, GatewaySettings } from './client/types.js';
 import type { Config } from './config/types.js';
 
@@ -29,17 +29,17 @@ export async function embed(config: Config): Promise<Gateway> {
     },
     { listen: false },
   );
-  // In place of a listening socket: without it, Node could exit under a call that only waits.
+  // With no listening socket, only this timer keeps Node from exiting during a call that waits.
   const keepAlive = setInterval(() => undefined, LONGEST_TIMER_MS);
   await service.gateway.fleet.whenReady();
 
-  const link = memoryLink(service.accept);
+  const transport = memoryTransport(service.accept);
   return {
-    ...clientOver(link),
+    ...clientOver(transport),
     async close({ drainMs } = {}) {
       try {
         await service.close(drainMs);
-        await link.close(LAST_ANSWERS_MS);
+        await transport.close(LAST_ANSWERS_MS);
       } finally {
         clearInterval(keepAlive);
       }

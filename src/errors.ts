@@ -102,7 +102,7 @@ export class SetupError extends Error {
   override readonly name = 'SetupError';
 }
 
-/** `portSetting` is what the user would change. */
+/** `portSetting` names the flag or setting that chooses another port. */
 export function cannotListen(address: string, portSetting: string, error: unknown): SetupError {
   const inUse = (error as { code?: string }).code === 'EADDRINUSE';
   const cause = inUse ? `the port is in use; choose another with ${portSetting}` : messageOf(error);

@@ -1,8 +1,8 @@
 import { PgfanError } from './error.js';
-import { Exchange, type Call, type Link } from './exchange.js';
+import { RequestSender, type ApiCall, type ClientTransport } from './request-sender.js';
 import { withRows } from './decode.js';
 import { jobsOver } from './jobs.js';
-import { networkLink } from './network.js';
+import { networkTransport } from './network.js';
 import type {
   Answer,
   Client,
@@ -19,61 +19,61 @@ import type {
 
 /** A client of the service at `url`. It needs no closing: idle sockets do not keep a process alive. */
 export function createClient(options: ClientOptions): Client {
-  return clientOver(networkLink(options));
+  return clientOver(networkTransport(options));
 }
 
-export function clientOver(link: Link): Client {
-  const exchange = new Exchange(link);
+export function clientOver(transport: ClientTransport): Client {
+  const sender = new RequestSender(transport);
   return {
-    ...querierOver(exchange),
+    ...querierOver(sender),
     cancel: (id, options) =>
-      exchange.json({ method: 'POST', path: `/v1/queries/${encodeURIComponent(id)}/cancel` }, options),
+      sender.json({ method: 'POST', path: `/v1/queries/${encodeURIComponent(id)}/cancel` }, options),
     notices: (query, options) =>
-      exchange.lines({ method: 'GET', path: '/v1/notices', query }, options, { onOpen: options?.onOpen }),
-    jobs: jobsOver(exchange),
-    sessions: sessionsOver(exchange),
-    connections: connectionsOver(exchange),
+      sender.lines({ method: 'GET', path: '/v1/notices', query }, options, { onOpen: options?.onOpen }),
+    jobs: jobsOver(sender),
+    sessions: sessionsOver(sender),
+    connections: connectionsOver(sender),
   };
 }
 
-function querierOver(exchange: Exchange, session?: string): Querier {
-  const callOf = (request: QueryRequest): Call => ({
+function querierOver(sender: RequestSender, session?: string): Querier {
+  const callOf = (request: QueryRequest): ApiCall => ({
     method: 'POST',
     path: '/v1/query',
     body: session === undefined ? request : { ...request, session },
   });
   return {
     query: <Row>(request: QueryRequest, options?: RawOptions) =>
-      exchange.json<Answer<Row>>(callOf(request), options).then(withRows),
+      sender.json<Answer<Row>>(callOf(request), options).then(withRows),
     stream: <Row>(request: QueryRequest, options?: RawOptions) =>
-      exchange.lines<StreamEvent<Row>>(callOf(request), options, { isLast: ({ type }) => type === 'end' }),
-    csv: (request, options) => exchange.bytes(callOf(request), 'text/csv', options?.signal),
+      sender.lines<StreamEvent<Row>>(callOf(request), options, { isLast: ({ type }) => type === 'end' }),
+    csv: (request, options) => sender.bytes(callOf(request), 'text/csv', options?.signal),
   };
 }
 
-function sessionsOver(exchange: Exchange): Sessions {
+function sessionsOver(sender: RequestSender): Sessions {
   const path = '/v1/sessions';
   return {
     open: async (body, options) =>
-      sessionOver(exchange, await exchange.json({ method: 'POST', path, body }, options)),
-    list: (options) => exchange.json({ method: 'GET', path }, options),
+      sessionOver(sender, await sender.json({ method: 'POST', path, body }, options)),
+    list: (options) => sender.json({ method: 'GET', path }, options),
   };
 }
 
-function sessionOver(exchange: Exchange, { id, targets }: SessionState): Session {
+function sessionOver(sender: RequestSender, { id, targets }: SessionState): Session {
   const path = `/v1/sessions/${encodeURIComponent(id)}`;
   return {
     id,
     targets,
-    ...querierOver(exchange, id),
-    state: (options) => exchange.json({ method: 'GET', path }, options),
+    ...querierOver(sender, id),
+    state: (options) => sender.json({ method: 'GET', path }, options),
     notifications: ({ waitMs, signal } = {}) =>
-      exchange.json({ method: 'GET', path: `${path}/notifications`, query: { waitMs } }, { signal }),
+      sender.json({ method: 'GET', path: `${path}/notifications`, query: { waitMs } }, { signal }),
     async close(options) {
       try {
-        await exchange.json({ method: 'DELETE', path }, options);
+        await sender.json({ method: 'DELETE', path }, options);
       } catch (error) {
-        // It is called in `finally`, where this would hide the error that matters.
+        // Callers close in `finally`, where throwing for an ended session would hide the error that matters.
         const hasEnded =
           error instanceof PgfanError && ['unknown_session', 'session_expired'].includes(error.code);
         if (!hasEnded) throw error;
@@ -82,14 +82,14 @@ function sessionOver(exchange: Exchange, { id, targets }: SessionState): Session
   };
 }
 
-function connectionsOver(exchange: Exchange): Connections {
+function connectionsOver(sender: RequestSender): Connections {
   const pathOf = (name: string): string => `/v1/connections/${encodeURIComponent(name)}`;
   return {
-    list: (options) => exchange.json({ method: 'GET', path: '/v1/connections' }, options),
-    get: (name, options) => exchange.json({ method: 'GET', path: pathOf(name) }, options),
+    list: (options) => sender.json({ method: 'GET', path: '/v1/connections' }, options),
+    get: (name, options) => sender.json({ method: 'GET', path: pathOf(name) }, options),
     setNotices: (name, notices, options) =>
-      exchange.json({ method: 'PATCH', path: pathOf(name), body: { notices } }, options),
-    put: (name, body, options) => exchange.json({ method: 'PUT', path: pathOf(name), body }, options),
-    delete: (name, options) => exchange.json({ method: 'DELETE', path: pathOf(name) }, options),
+      sender.json({ method: 'PATCH', path: pathOf(name), body: { notices } }, options),
+    put: (name, body, options) => sender.json({ method: 'PUT', path: pathOf(name), body }, options),
+    delete: (name, options) => sender.json({ method: 'DELETE', path: pathOf(name) }, options),
   };
 }

@@ -34,7 +34,7 @@ function quoteLongNumbers(text: string): string {
   return quoted + text.slice(copied);
 }
 
-/** Not a regular expression, whose stack a string of many megabytes overflows. */
+/** Scans by hand, because a string of many megabytes overflows the stack of a regular expression. */
 function endOfString(text: string, from: number): number {
   for (let quote = text.indexOf('"', from); quote >= 0; quote = text.indexOf('"', quote + 1)) {
     let backslashes = 0;

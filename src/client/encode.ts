@@ -1,7 +1,7 @@
 // JSON.stringify would turn undefined and NaN into null, a Map into {}, and refuse a bigint.
 import { isDate, isUint8Array } from 'node:util/types';
 
-/** The service's own limit. It also ends the walk of a cycle. */
+/** This is the service's own limit, and it also ends the walk of a cycle. */
 const MAX_DEPTH = 128;
 
 type Path = (string | number)[];

@@ -1,25 +1,36 @@
+import { setMaxListeners } from 'node:events';
 import { withRows } from './decode.js';
-import type { Call, Exchange } from './exchange.js';
-import type { CallOptions, JobResultPage, Jobs, JobStatus, PageOptions, TargetResult } from './types.js';
-import { POLL_MS, waitForJobs } from './wait.js';
+import { instanceOf, type ApiCall, type RequestSender } from './request-sender.js';
+import type {
+  CallOptions,
+  JobResultPage,
+  Jobs,
+  JobStatus,
+  PageOptions,
+  TargetResult,
+  WaitResult,
+} from './types.js';
+
+/** One long poll stays under the idle timeout of common proxies. */
+const POLL_MS = 25_000;
 
 const pathOf = (id: string): string => `/v1/jobs/${encodeURIComponent(id)}`;
 const hasEnded = (status: JobStatus): boolean => status !== 'queued' && status !== 'running';
 
-export function jobsOver(exchange: Exchange): Jobs {
+export function jobsOver(sender: RequestSender): Jobs {
   const jobs: Jobs = {
     submit(body, { idempotencyKey, signal } = {}) {
       const headers = idempotencyKey === undefined ? undefined : { 'idempotency-key': idempotencyKey };
-      return exchange.json({ method: 'POST', path: '/v1/jobs', headers, body }, { signal });
+      return sender.json({ method: 'POST', path: '/v1/jobs', headers, body }, { signal });
     },
-    list: (query, options) => exchange.json({ method: 'GET', path: '/v1/jobs', query }, options),
-    get: (id, options) => exchange.json({ method: 'GET', path: pathOf(id) }, options),
+    list: (query, options) => sender.json({ method: 'GET', path: '/v1/jobs', query }, options),
+    get: (id, options) => sender.json({ method: 'GET', path: pathOf(id) }, options),
     async results<Row>(id: string, { after, waitMs, ...options }: PageOptions = {}) {
-      const call: Call = { method: 'GET', path: `${pathOf(id)}/results`, query: { after, waitMs } };
-      return withRows(await exchange.json<JobResultPage<Row>>(call, options));
+      const call: ApiCall = { method: 'GET', path: `${pathOf(id)}/results`, query: { after, waitMs } };
+      return withRows(await sender.json<JobResultPage<Row>>(call, options));
     },
     notices: (id, { after, waitMs, ...options } = {}) =>
-      exchange.json({ method: 'GET', path: `${pathOf(id)}/notices`, query: { after, waitMs } }, options),
+      sender.json({ method: 'GET', path: `${pathOf(id)}/notices`, query: { after, waitMs } }, options),
 
     async *followResults<Row>(id: string, { signal }: CallOptions = {}): AsyncGenerator<TargetResult<Row>> {
       for (let after = 0; ;) {
@@ -40,11 +51,74 @@ export function jobsOver(exchange: Exchange): Jobs {
       }
     },
 
-    wait: (ids, options) => waitForJobs(exchange, [ids].flat(), options),
-    cancel: (id, options) => exchange.json({ method: 'POST', path: `${pathOf(id)}/cancel` }, options),
-    delete: (id, options) => exchange.json({ method: 'DELETE', path: pathOf(id) }, options),
+    wait: (ids, options) => waitForJobs(sender, [ids].flat(), options),
+    cancel: (id, options) => sender.json({ method: 'POST', path: `${pathOf(id)}/cancel` }, options),
+    delete: (id, options) => sender.json({ method: 'DELETE', path: pathOf(id) }, options),
     retry: (id, { targets, signal } = {}) =>
-      exchange.json({ method: 'POST', path: `${pathOf(id)}/retry`, body: { targets } }, { signal }),
+      sender.json({ method: 'POST', path: `${pathOf(id)}/retry`, body: { targets } }, { signal }),
   };
   return jobs;
+}
+
+/** A replica knows only its own jobs, so a wait is sent as one request for each instance that the ids name. */
+async function waitForJobs(
+  sender: RequestSender,
+  ids: string[],
+  { mode, waitMs, signal }: Parameters<Jobs['wait']>[1] = {},
+): Promise<WaitResult> {
+  const poll = (ids: string[], waitMs: number, signal: AbortSignal | undefined): Promise<WaitResult> =>
+    sender.json({ method: 'POST', path: '/v1/jobs/wait', body: { ids, mode, waitMs } }, { signal });
+  const endsEarly = ({ done, gone }: WaitResult): boolean =>
+    gone.length > 0 || (mode !== 'all' && done.length > 0);
+  const groups = byInstance(ids);
+
+  async function pollEachInstance(): Promise<WaitResult> {
+    signal?.throwIfAborted();
+    const ended = new AbortController();
+    const end = (): void => ended.abort();
+    setMaxListeners(groups.length, ended.signal);
+    signal?.addEventListener('abort', end);
+    const pollInstance = async (group: string[]): Promise<WaitResult> => {
+      try {
+        const result = await poll(group, waitMs ?? POLL_MS, ended.signal);
+        if (endsEarly(result)) end();
+        return result;
+      } catch (error) {
+        // If another instance ended the wait, this one's jobs must still be reported as they are now.
+        if (ended.signal.aborted) return poll(group, 0, signal);
+        end();
+        throw error;
+      }
+    };
+    try {
+      return merge(ids, await Promise.all(groups.map(pollInstance)));
+    } finally {
+      signal?.removeEventListener('abort', end);
+    }
+  }
+
+  for (;;) {
+    const result = await (groups.length > 1 ? pollEachInstance() : poll(ids, waitMs ?? POLL_MS, signal));
+    if (endsEarly(result) || result.pending.length === 0 || waitMs !== undefined) return result;
+  }
+}
+
+function byInstance(ids: string[]): string[][] {
+  const groups = new Map<string | undefined, string[]>();
+  for (const id of ids) {
+    const instance = instanceOf(id);
+    const group = groups.get(instance) ?? [];
+    groups.set(instance, group);
+    group.push(id);
+  }
+  return [...groups.values()];
+}
+
+/** Lists the jobs in the order of `ids`, as one service would answer. */
+function merge(ids: string[], results: WaitResult[]): WaitResult {
+  const listOf = (state: keyof WaitResult): string[] => {
+    const members = new Set(results.flatMap((result) => result[state]));
+    return [...new Set(ids)].filter((id) => members.has(id));
+  };
+  return { done: listOf('done'), pending: listOf('pending'), gone: listOf('gone') };
 }

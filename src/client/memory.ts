@@ -2,7 +2,7 @@
 import { request } from 'node:http';
 import { Duplex } from 'node:stream';
 import { PgfanError } from './error.js';
-import type { Link } from './exchange.js';
+import type { ClientTransport } from './request-sender.js';
 
 /** One end of a connection. A write is complete when the other end has room for more, as with TCP. */
 class MemorySocket extends Duplex {
@@ -16,7 +16,7 @@ class MemorySocket extends Duplex {
   }
 
   override _write(chunk: Buffer, _encoding: string, done: () => void): void {
-    // In a later turn, so that neither end runs inside the other's write, and a polling loop lets I/O through.
+    // The write happens in a later turn, so that neither end runs inside the other's write, and a polling loop lets I/O through.
     setImmediate(() => {
       if (this.destroyed) return done();
       if (this.peer.destroyed) this.destroy();
@@ -41,29 +41,29 @@ class MemorySocket extends Duplex {
     done(error);
   }
 
-  /** Node's HTTP server calls it. There is no network here to stall. */
+  /** Node's HTTP server calls this method. It does nothing, since there is no network to stall. */
   setTimeout(): this {
     return this;
   }
 }
 
-interface MemoryLink extends Link {
+interface MemoryTransport extends ClientTransport {
   /** Refuses new requests, gives answers under way `graceMs` to be read, and cuts the rest. */
   close(graceMs: number): Promise<void>;
 }
 
 /** Gives `accept` the server's end of a new connection for each request. */
-export function memoryLink(accept: (socket: Duplex) => void): MemoryLink {
+export function memoryTransport(accept: (socket: Duplex) => void): MemoryTransport {
   const serverEnds = new Set<Duplex>();
   let closed = false;
 
   const connect = (): Duplex => {
-    const [near, far] = [new MemorySocket(), new MemorySocket()];
-    near.peer = far;
-    far.peer = near;
-    serverEnds.add(far.once('close', () => serverEnds.delete(far)));
-    accept(far);
-    return near;
+    const [clientEnd, serverEnd] = [new MemorySocket(), new MemorySocket()];
+    clientEnd.peer = serverEnd;
+    serverEnd.peer = clientEnd;
+    serverEnds.add(serverEnd.once('close', () => serverEnds.delete(serverEnd)));
+    accept(serverEnd);
+    return clientEnd;
   };
 
   return {

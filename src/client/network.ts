@@ -1,14 +1,14 @@
-// Not fetch, which gives up on an answer after 300 s, and a migration can take longer.
+// Uses node:http, because fetch gives up on an answer after 300 s and a migration can take longer.
 import * as http from 'node:http';
 import * as https from 'node:https';
 import type { Socket } from 'node:net';
 import { PgfanError } from './error.js';
-import type { Link } from './exchange.js';
+import type { ClientTransport } from './request-sender.js';
 import type { ClientOptions } from './types.js';
 
 const CONNECT_TIMEOUT_MS = 10_000;
 
-/** Shorter than servers and proxies keep an idle socket: a request sent as they close it could not be repeated. */
+/** Servers and proxies keep an idle socket longer than this. A request sent as they close it could not be repeated. */
 const IDLE_SOCKET_MS = 4000;
 
 const HINTS: Record<string, string> = {
@@ -17,13 +17,13 @@ const HINTS: Record<string, string> = {
   EPROTO: 'the TLS handshake failed; does it serve plain http?',
 };
 
-export function networkLink({ url, token, ca }: ClientOptions): Link {
+export function networkTransport({ url, token, ca }: ClientOptions): ClientTransport {
   const base = parseUrl(url);
   if (token && !/^[\x21-\x7e]+$/.test(token))
     throw new TypeError('the token has a space, a line break or another character that no token has');
   const secure = base.protocol === 'https:';
-  const transport = secure ? https : http;
-  const agent = new transport.Agent({ keepAlive: true, timeout: IDLE_SOCKET_MS, ca });
+  const protocol = secure ? https : http;
+  const agent = new protocol.Agent({ keepAlive: true, timeout: IDLE_SOCKET_MS, ca });
   const prefix = base.pathname.replace(/\/+$/, '');
   const name = `pgfan at ${base.origin}${prefix}`;
 
@@ -31,7 +31,7 @@ export function networkLink({ url, token, ca }: ClientOptions): Link {
     name,
     request({ method, path, headers }) {
       if (token) headers = { ...headers, authorization: `Bearer ${token}` };
-      const request = transport.request(base, { method, path: prefix + path, headers, agent });
+      const request = protocol.request(base, { method, path: prefix + path, headers, agent });
       let connected = false;
       request.once('socket', (socket: Socket) => {
         connected = request.reusedSocket;

@@ -1,30 +1,67 @@
-// The client's interface. What travels is in requests.ts and answers.ts.
+// Every type that the package exports. The types of requests and answers are derived from the schemas in src/api.
 /// <reference types="node" preserve="true" />
-import type { NoticeLevel, NoticeSettings } from '../config/types.js';
+import type { Connection, ConnectionList } from '../api/connections.js';
+import type { Job, JobList, JobNoticePage, JobReceipt, JobResultPage, WaitResult } from '../api/jobs.js';
+import type { LogLine } from '../api/notice-log.js';
 import type {
   Answer,
-  Connection,
-  ConnectionList,
-  Job,
-  JobList,
-  JobNoticeEvent,
-  JobNoticePage,
-  JobReceipt,
-  JobResultPage,
-  JobStatus,
-  LogLine,
-  NotificationPage,
+  NoticeEvent,
   ObjectRow,
-  SessionState,
   StreamEvent,
   TargetResult,
   Value,
-  WaitResult,
-} from './answers.js';
+} from '../api/query-answer.js';
+import type { NotificationPage, SessionList, SessionState } from '../api/sessions.js';
+import type { JobStatus } from '../api/statuses.js';
+import type { NoticeLevel, NoticeSettings } from '../config/types.js';
 import type { ConnectionRequest, QueryRequest, Selectors, SessionRequest } from './requests.js';
 
-export type * from './answers.js';
-export type * from './requests.js';
+export type { Connection, ConnectionList, Duration } from '../api/connections.js';
+export type { Job, JobList, JobNoticePage, JobReceipt, JobResultPage, WaitResult } from '../api/jobs.js';
+export type { GapLine, LogLine, NoticeLine } from '../api/notice-log.js';
+export type {
+  Answer,
+  Column,
+  ColumnsEvent,
+  CompleteEvent,
+  Completion,
+  EndEvent,
+  Group,
+  GroupsEvent,
+  Notice,
+  NoticeEvent,
+  ObjectRow,
+  ReducedEvent,
+  ReducedResult,
+  Reports,
+  ResultEvent,
+  RowEvent,
+  RunningEvent,
+  StartEvent,
+  StatementResult,
+  StreamEvent,
+  TargetError,
+  TargetOutcome,
+  TargetResult,
+  Value,
+} from '../api/query-answer.js';
+export type { NotificationPage, SessionState } from '../api/sessions.js';
+export type { FanOutStatus, JobStatus, TargetStatus, TransactionState } from '../api/statuses.js';
+export type { NoticeLevel, NoticeSettings, Verbosity } from '../config/types.js';
+export type { RefusalCode as ProblemCode } from '../errors.js';
+export type {
+  ConnectionRequest,
+  GatewaySettings,
+  Param,
+  QueryRequest,
+  Selectors,
+  SessionRequest,
+  SinkSettings,
+  Size,
+  Sql,
+} from './requests.js';
+
+export type JobNoticeEvent = NoticeEvent | { type: 'gap'; omitted: number };
 
 export interface ClientOptions {
   /** Such as `http://localhost:7432`. It may have a path, where a proxy adds one. Undefined, as from an unset variable, throws. */
@@ -125,7 +162,7 @@ export interface Jobs {
 
 export interface Sessions {
   open(request: SessionRequest, options?: CallOptions): Promise<Session>;
-  list(options?: CallOptions): Promise<{ sessions: SessionState[] }>;
+  list(options?: CallOptions): Promise<SessionList>;
 }
 
 /** Pinned backends, one for each target. It runs one query at a time. */

@@ -1,5 +1,4 @@
-import type { NoticeSettings } from '../config/types.js';
-import type { BindValue } from '../values/params.js';
+import type { QueryBody } from '../api/query-request.js';
 import type { ValueFormat } from '../values/row-encoder.js';
 
 /** Parameters that are already encoded, as a client of the Postgres protocol sends them. */
@@ -9,46 +8,14 @@ export interface BoundValues {
   bindTail: Buffer;
 }
 
-export type Sql = string | (string | { sql: string; params?: BindValue[] })[];
+export type { Sql } from '../api/query-request.js';
 
-export interface NoticeRequest extends Partial<NoticeSettings> {
-  max?: number;
-}
-
-export interface ReduceRequest {
-  on: string;
-  sql: string;
-  allowPartial?: boolean;
-}
+export type ReduceRequest = NonNullable<QueryBody['reduce']>;
 
 /** One fan-out, as docs/api.md describes it. A front door has checked its shape. */
-export interface QueryRequest extends Partial<ValueFormat> {
-  targets?: string | string[];
-  exclude?: string | string[];
-  sql?: Sql;
-  params?: BindValue[];
-  /** For the last statement, in place of `params`. Only the Postgres protocol listener gives it. */
+export interface QueryRequest extends QueryBody {
+  /** Stands in for the last statement's `params`. Only the Postgres protocol listener gives it. */
   bound?: BoundValues;
-  perTarget?: Record<string, { sql?: Sql; params?: BindValue[] }>;
-  transaction?: boolean;
-  settings?: Record<string, string | number | boolean>;
-  once?: string;
-  session?: string;
-  queue?: { name: string; concurrency: number };
-  label?: string;
-  concurrency?: number;
-  priority?: number;
-  timeoutMs?: number;
-  targetTimeoutMs?: number;
-  onError?: 'continue' | 'stop';
-  readOnly?: boolean;
-  dryRun?: boolean;
-  maxRows?: number;
-  notices?: NoticeRequest;
-  progress?: boolean;
-  reduce?: ReduceRequest;
-  compare?: boolean;
-  csv?: { escapeFormulas?: boolean };
 }
 
 export function valueFormatOf(request: QueryRequest): ValueFormat {

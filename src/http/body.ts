@@ -1,6 +1,5 @@
 import { isUtf8 } from 'node:buffer';
 import type { IncomingMessage } from 'node:http';
-import { parse as parseQueryString } from 'node:querystring';
 import type { FastifyInstance, FastifyRequest } from 'fastify';
 import type { Limits } from '../config/types.js';
 import { Refusal } from '../errors.js';
@@ -16,8 +15,6 @@ const MAX_JSON_DEPTH = 128;
 
 /** A body up to this size is read however many others are arriving. */
 const SMALL_BODY_BYTES = 64 * 1024;
-
-const NUMERIC_QUERY_KEYS = ['after', 'waitMs', 'limit'];
 
 /** Reads every body as JSON, whatever its Content-Type, since `curl -d` calls it a form. */
 export function readBodiesAsJson(app: FastifyInstance, limits: Limits): void {
@@ -35,7 +32,7 @@ export function readBodiesAsJson(app: FastifyInstance, limits: Limits): void {
   });
 }
 
-/** Counts the bytes that have come, not those announced: a chunked body announces none, and a stalled one holds none. */
+/** The limits count bytes received, because a chunked body announces no length and a stalled one holds no memory. */
 class BodyReader {
   private arrivingBytes = 0;
 
@@ -78,16 +75,6 @@ class BodyReader {
     const limit = `limits.requestBytes (${this.limits.requestBytes} bytes)`;
     return new Refusal('request_too_large', `the body is over ${limit}`);
   }
-}
-
-/** Numbers are made here, because the validator must coerce nothing in bodies. */
-export function parseQuery(text: string): Record<string, unknown> {
-  const query: Record<string, unknown> = text ? { ...parseQueryString(text) } : {};
-  for (const key of NUMERIC_QUERY_KEYS) {
-    if (typeof query[key] === 'string' && /^-?\d+$/.test(query[key])) query[key] = Number(query[key]);
-  }
-  if (typeof query.min === 'string') query.min = query.min.toLowerCase();
-  return query;
 }
 
 function parseBody(bytes: Buffer): unknown {

@@ -1,11 +1,13 @@
 // Every refusal becomes an RFC 9457 problem here, and nowhere else.
 import { maxHeaderSize, STATUS_CODES, type OutgoingHttpHeaders, type ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
+import type { Readable } from 'node:stream';
 import type { ConnectionError, FastifyError, FastifyReply } from 'fastify';
 import type { Logger } from 'pino';
+import Type from 'typebox';
+import { named, oneOf } from '../api/schema.js';
 import type { Limits } from '../config/types.js';
 import { Refusal, type RefusalCode } from '../errors.js';
-import { discardRest } from './unread-body.js';
 
 export const STATUS_BY_CODE: Record<RefusalCode, number> = {
   invalid_json: 400,
@@ -38,39 +40,54 @@ export const STATUS_BY_CODE: Record<RefusalCode, number> = {
 
 const RETRY_AFTER_SECONDS = 1;
 
-const PROBLEM_TYPE = 'application/problem+json';
+const DISCARD_BYTES = 256 * 1024 * 1024;
+const DISCARD_MS = 30_000;
 
-/** `onUnended` is told if the caller leaves with the answer, before the end of its request. */
+export const PROBLEM_TYPE = 'application/problem+json';
+
+export const problem = named(
+  'Problem',
+  {
+    type: Type.String(),
+    title: Type.String(),
+    status: Type.Integer(),
+    code: oneOf(Object.keys(STATUS_BY_CODE) as RefusalCode[], 'Stable, for programs.'),
+    detail: Type.String({ description: 'The cause, for people.' }),
+  },
+  'As in RFC 9457.',
+);
+
+/** Calls `onAbandoned` if the caller takes the answer and leaves before it has sent its whole request. */
 export function sendProblem(
   reply: FastifyReply,
   refusal: Refusal,
   limits: Limits,
-  onUnended: (reply: FastifyReply) => void,
+  onAbandoned: (reply: FastifyReply) => void,
 ): void {
   const status = STATUS_BY_CODE[refusal.code];
   if (status === 429 || status === 503) void reply.header('retry-after', RETRY_AFTER_SECONDS);
   if (status === 401) void reply.header('www-authenticate', 'Bearer');
   void reply.code(status).type(PROBLEM_TYPE);
-  const problem = problemOf(refusal);
+  const body = problemOf(refusal);
   const request = reply.request.raw;
-  if (request.complete || request.destroyed) return void reply.send(problem);
+  if (request.complete || request.destroyed) return void reply.send(body);
 
-  // The whole answer leaves at once, but it ends only with the request, since its end may close the socket.
-  const headers = reply.header('content-length', problem.length).getHeaders() as OutgoingHttpHeaders;
+  // The answer is written at once, but ended only after the request, since ending it may close the socket.
+  const headers = reply.header('content-length', body.length).getHeaders() as OutgoingHttpHeaders;
   const response = reply.hijack().raw;
-  response.writeHead(status, headers).write(problem);
+  response.writeHead(status, headers).write(body);
   request.once('end', () => response.end());
-  response.once('close', () => response.writableEnded || onUnended(reply));
+  response.once('close', () => response.writableEnded || onAbandoned(reply));
   discardRest(request, limits);
 }
 
-/** For bytes that Node could not read as a request, and so have no reply to send with. */
+/** Refuses bytes that Node could not parse as a request. There is no reply object, so it writes to the socket. */
 export function refuseUnreadable(error: ConnectionError, socket: Socket, limits: Limits): void {
   const headIsTooLarge = error.code === 'HPE_HEADER_OVERFLOW';
   // Node repeats the error for each chunk that is being discarded.
   if (headIsTooLarge && socket.writableEnded) return;
   const refusal = new Refusal('invalid_request', causeOfUnreadable(error));
-  // It must not land in the middle of an answer, which Node shows only here.
+  // The problem must not be written into the middle of an answer, and only this private field shows one.
   const answer = (socket as { _httpMessage?: ServerResponse })._httpMessage;
   if (socket.writable && !answer?.headersSent) {
     const body = problemOf(refusal);
@@ -79,6 +96,21 @@ export function refuseUnreadable(error: ConnectionError, socket: Socket, limits:
     if (headIsTooLarge && !answer) return discardRest(socket.end(), limits);
   }
   socket.destroy();
+}
+
+/**
+ * Reads a refused request to its end, because closing a socket with unread bytes resets it, and a caller that is still
+ * sending then loses the answer. Past the bounds it destroys `input`, and so the socket.
+ */
+function discardRest(input: Readable, { requestBytes }: Limits): void {
+  let bytesLeft = Math.max(DISCARD_BYTES, 2 * requestBytes);
+  const timer = setTimeout(() => input.destroy(), DISCARD_MS).unref();
+  input.once('close', () => clearTimeout(timer));
+  input.on('data', (chunk: Buffer) => {
+    bytesLeft -= chunk.length;
+    if (bytesLeft < 0) input.destroy();
+  });
+  input.resume();
 }
 
 function causeOfUnreadable({ code, message }: ConnectionError): string {

@@ -3,8 +3,8 @@ import { Counter, Histogram } from 'prom-client';
 import { LATENCY_BUCKETS, type Metrics } from '../telemetry/metrics.js';
 
 /**
- * Labelled by the route's pattern and never by its path, which keeps the number of series bounded.
- * Returns the function that counts an answer, for one that was given but never ended.
+ * Labels requests by the route's pattern and never by the path, which keeps the number of series bounded.
+ * Returns the function that counts an answer, for one that was written but never ended.
  */
 export function measureRequests(app: FastifyInstance, { registry }: Metrics): (reply: FastifyReply) => void {
   const requests = new Counter({

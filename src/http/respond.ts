@@ -57,7 +57,7 @@ export function onDelivered(reply: FastifyReply, listener: () => void): void {
   reply.raw.once('finish', listener);
 }
 
-/** The type among `offered` that the Accept header likes best; the first, if it accepts none. */
+/** Returns the offered type that the Accept header prefers, or the first if it accepts none. */
 export function negotiate<Offer extends string>(
   accept: string | undefined,
   offered: readonly [Offer, ...Offer[]],

@@ -13,25 +13,29 @@ import type { AuthConfig, Config } from '../config/types.js';
 import { cannotListen, Refusal } from '../errors.js';
 import type { HttpApi } from '../gateway/api.js';
 import type { Metrics } from '../telemetry/metrics.js';
-import type { SchemaTypes } from './api.js';
-import { parseQuery, readBodiesAsJson } from './body.js';
-import { Guard } from './guard.js';
+import { AccessControl } from './access-control.js';
+import { readBodiesAsJson } from './body.js';
 import { openApiRoute } from './openapi.js';
 import { refuseUnreadable, sendProblem, toRefusal } from './problem.js';
 import { measureRequests } from './request-metrics.js';
+import type { SchemaTypes } from './route.js';
 import { connectionRoutes } from './routes/connections.js';
 import { jobRoutes } from './routes/jobs.js';
 import { noticeRoute } from './routes/notices.js';
-import { cancelRoute } from './routes/queries.js';
-import { queryRoute } from './routes/query.js';
+import { queryRoutes } from './routes/queries.js';
 import { sessionRoutes } from './routes/sessions.js';
 import { statusRoutes } from './routes/status.js';
-import { AJV_OPTIONS, explainComplaint } from './validation.js';
+import {
+  AJV_OPTIONS,
+  explainValidationError,
+  normalizeBeforeValidation,
+  parseQueryString,
+} from './validation.js';
 
 const SERVER_OPTIONS = {
   /** How long a caller may take to send its request. Answers have no such limit. */
   requestTimeout: 120_000,
-  /** Longer than that of common load balancers, so that they close an idle socket first. */
+  /** This is longer than the timeout of common load balancers, so that they close an idle socket first. */
   keepAliveTimeout: 75_000,
   /** Finds a caller that vanished without closing its socket, so that its query is canceled. */
   keepAlive: true,
@@ -44,7 +48,7 @@ const SWEEP_MS = 50;
 const METHODS: HTTPMethods[] = ['GET', 'POST', 'PUT', 'PATCH', 'DELETE'];
 
 export interface HttpServer {
-  /** Empty if it does not listen. */
+  /** The URL is empty if the server does not listen. */
   url: string;
   /** Serves a connection that did not come through the port. */
   accept: (socket: Duplex) => void;
@@ -68,27 +72,27 @@ export async function startHttpServer(
   const app = Fastify({
     serverFactory: (listener) => createServer(listener, credentials),
     ajv: { customOptions: AJV_OPTIONS },
-    schemaErrorFormatter: explainComplaint,
+    schemaErrorFormatter: explainValidationError,
     frameworkErrors: onError,
     clientErrorHandler: (error, socket) => refuseUnreadable(error, socket, limits),
-    routerOptions: { maxParamLength: 1024, querystringParser: parseQuery },
+    routerOptions: { maxParamLength: 1024, querystringParser: parseQueryString },
     return503OnClosing: false,
   }).withTypeProvider<SchemaTypes>();
 
   const close = closerOf(app);
-  const guard = new Guard(http, auth);
+  const accessControl = new AccessControl(http, auth);
   app.setErrorHandler(onError);
-  guard.protect(app);
+  accessControl.protect(app);
   const countAnswer = measureRequests(app, metrics);
   readBodiesAsJson(app, limits);
+  normalizeBeforeValidation(app);
   refuseUnknownRoutes(app, refuse);
   openApiRoute(app);
-  queryRoute(app, gateway);
-  cancelRoute(app, gateway);
+  queryRoutes(app, gateway);
   jobRoutes(app, gateway);
   sessionRoutes(app, gateway);
   connectionRoutes(app, gateway);
-  const recheckFollowers = noticeRoute(app, gateway, guard);
+  const recheckFollowers = noticeRoute(app, gateway, accessControl);
   statusRoutes(app, gateway, metrics);
 
   try {
@@ -102,7 +106,7 @@ export async function startHttpServer(
     url: listen ? `${origin}:${(app.server.address() as AddressInfo).port}` : '',
     accept: (socket) => void app.server.emit('connection', socket),
     reconfigure(newAuth, renewed) {
-      guard.configure(newAuth);
+      accessControl.configure(newAuth);
       recheckFollowers();
       if (renewed && app.server instanceof HttpsServer) app.server.setSecureContext(renewed);
     },
@@ -138,7 +142,7 @@ function closerOf(app: FastifyInstance): HttpServer['close'] {
   });
   return async (graceMs) => {
     const cutAt = performance.now() + graceMs;
-    // Repeated, since a kept-alive socket may fall idle at any time.
+    // The sweep repeats, since a kept-alive socket may fall idle at any time.
     const sweep = setInterval(() => {
       app.server.closeIdleConnections();
       for (const socket of sockets) if (socket.bytesRead === 0 || performance.now() > cutAt) socket.destroy();

@@ -1,5 +1,6 @@
-// Turns a schema's complaint into a sentence that names the field and the cause.
-import type { FastifySchemaValidationError } from 'fastify';
+// Prepares requests for their schemas, and turns a schema's error into a sentence that names the field and the cause.
+import { parse } from 'node:querystring';
+import type { FastifyInstance, FastifySchemaValidationError, preValidationHookHandler } from 'fastify';
 import { nearest } from '../config/nearest.js';
 import { Refusal } from '../errors.js';
 
@@ -12,7 +13,11 @@ export const AJV_OPTIONS = {
   verbose: true,
 };
 
-type Complaint = FastifySchemaValidationError & { parentSchema?: { properties?: object } };
+type ValidationError = FastifySchemaValidationError & { parentSchema?: { properties?: object } };
+
+interface QueryStringSchema {
+  properties: Record<string, { type?: unknown }>;
+}
 
 const TYPE_NAMES: Record<string, string> = {
   string: 'a string',
@@ -23,15 +28,51 @@ const TYPE_NAMES: Record<string, string> = {
   object: 'an object',
 };
 
-export function explainComplaint([complaint]: Complaint[], part: string): Refusal {
-  const path = complaint!.instancePath.split('/').slice(1);
-  const { field, cause } = causeOf(complaint!);
+/** The name of the level in `min` is case-insensitive, which a schema's `enum` cannot say. */
+export function parseQueryString(text: string): Record<string, unknown> {
+  const query: Record<string, unknown> = text ? { ...parse(text) } : {};
+  if (typeof query.min === 'string') query.min = query.min.toLowerCase();
+  return query;
+}
+
+/** Gives each route the hooks that its schema needs. Ajv's own coercion is off, since it would change bodies too. */
+export function normalizeBeforeValidation(app: FastifyInstance): void {
+  app.addHook('onRoute', (route) => {
+    const hooks = [route.preValidation ?? []].flat();
+    if (route.schema?.querystring) hooks.push(integerParser(route.schema.querystring as QueryStringSchema));
+    if (route.schema?.bodyIsOptional) hooks.push(defaultToEmptyBody);
+    if (hooks.length > 0) route.preValidation = hooks;
+  });
+}
+
+function integerParser({ properties }: QueryStringSchema): preValidationHookHandler {
+  const keys = Object.keys(properties).filter((key) => properties[key]!.type === 'integer');
+  return (request, _reply, done) => {
+    const query = request.query as Record<string, unknown>;
+    for (const key of keys) {
+      if (typeof query[key] === 'string' && /^-?\d+$/.test(query[key])) query[key] = Number(query[key]);
+    }
+    done();
+  };
+}
+
+const defaultToEmptyBody: preValidationHookHandler = (request, _reply, done) => {
+  request.body ??= {};
+  done();
+};
+
+export function explainValidationError([error]: ValidationError[], part: string): Refusal {
+  const path = error!.instancePath.split('/').slice(1);
+  const { field, cause } = causeOf(error!);
   if (field !== undefined) path.push(field.slice(0, 100));
   const where = path.length === 0 ? `the ${part}` : `${pathText(path)}:`;
   return new Refusal('invalid_request', `${where} ${cause}`);
 }
 
-function causeOf({ keyword, params, message, parentSchema }: Complaint): { field?: string; cause: string } {
+function causeOf({ keyword, params, message, parentSchema }: ValidationError): {
+  field?: string;
+  cause: string;
+} {
   switch (keyword) {
     case 'additionalProperties': {
       const field = String(params.additionalProperty);

@@ -2,14 +2,17 @@ import { Validator } from '@seriousme/openapi-schema-validator';
 import { Ajv2020 } from 'ajv/dist/2020.js';
 import { subscribe } from 'node:diagnostics_channel';
 import { expect, test } from 'vitest';
+import { COMMON_PROBLEMS } from '../../src/http/route.js';
 import { gapLine } from '../../src/notices/lines.js';
 import { apiAt, eventsOf } from '../support/api.js';
 import { createDatabase } from '../support/postgres.js';
 import { copies, jsonLines, serveForFile } from '../support/service.js';
 
 const registered: string[] = [];
+const problemsByOperation = new Map<string, string[]>();
 subscribe('fastify.initialization', ({ fastify }: any) =>
-  fastify.addHook('onRoute', ({ method, url }: any) => {
+  fastify.addHook('onRoute', ({ method, url, schema }: any) => {
+    problemsByOperation.set(schema.operationId, [...COMMON_PROBLEMS, ...(schema.problems ?? [])]);
     if (method !== 'HEAD') registered.push(`${method} ${url.replace(/:(\w+)/, '{$1}')}`);
   }),
 );
@@ -38,7 +41,7 @@ const operations = Object.entries<any>(document.paths).flatMap(([path, methods])
 const ajv = new Ajv2020({ allowUnionTypes: true, keywords: ['components'] });
 ajv.addSchema({ components: document.components }, 'api');
 
-function complaints(schema: any, value: unknown) {
+function schemaErrors(schema: any, value: unknown) {
   const validate = schema.$ref ? ajv.getSchema(`api${schema.$ref}`)! : ajv.compile(schema);
   return validate(value) ? undefined : `${ajv.errorsText(validate.errors)} in ${JSON.stringify(value)}`;
 }
@@ -53,9 +56,10 @@ async function call(route: string, { id = '', query = '', body, headers, status 
   if (status) expect(answer.status).toBe(status);
   else expect(answer.status, answer.text).toBeLessThan(300);
 
-  const { responses, requestBody } = operations.find((operation) => operation.route === route);
+  const { operationId, responses, requestBody } = operations.find((operation) => operation.route === route);
+  if (answer.status >= 400) expect(problemsByOperation.get(operationId)).toContain(answer.body.code);
   if (!status && body)
-    expect(complaints(requestBody.content['application/json'].schema, body)).toBeUndefined();
+    expect(schemaErrors(requestBody.content['application/json'].schema, body)).toBeUndefined();
   if (!status && !body) expect(requestBody?.required).not.toBe(true);
   const listed = responses[answer.status] ?? responses[`${String(answer.status)[0]}XX`];
   const { content } = listed.$ref ? document.components.responses[listed.$ref.split('/').at(-1)] : listed;
@@ -65,7 +69,7 @@ async function call(route: string, { id = '', query = '', body, headers, status 
   if (type) {
     const isStream = type === 'application/x-ndjson';
     for (const value of isStream ? jsonLines(answer.text) : [answer.body ?? answer.text]) {
-      expect(complaints(content[type].schema, value)).toBeUndefined();
+      expect(schemaErrors(content[type].schema, value)).toBeUndefined();
       if (isStream) eventTypes.add(value.type);
     }
   }
@@ -124,6 +128,11 @@ test('it has every route, each with a name of its own and its parameters', () =>
   ]);
 });
 
+test('every problem code is declared by some route', () => {
+  const declared = new Set([...problemsByOperation.values()].flat());
+  expect([...declared].sort()).toEqual(document.components.schemas.Problem.properties.code.enum.toSorted());
+});
+
 test('it says which routes need a token', async () => {
   for (const { route, security = document.security } of operations) {
     await call(route, { id: 'x', headers: { authorization: '' }, status: security.length > 0 ? 401 : 200 });
@@ -141,7 +150,7 @@ test('a field that it does not declare fails, at any depth', async () => {
   for (const place of places) {
     const changed = structuredClone(answer);
     place(changed).surprise = 1;
-    expect(complaints(named('Answer'), changed)).toContain('additional properties');
+    expect(schemaErrors(named('Answer'), changed)).toContain('additional properties');
   }
 });
 
@@ -156,7 +165,7 @@ test('real answers of every route agree with it', async () => {
   const { value: line } = await eventsOf(tail).next();
   tail.destroy();
   for (const each of [line, JSON.parse(gapLine('t1', 5, 'slow'))])
-    expect(complaints(named('LogLine'), each)).toBeUndefined();
+    expect(schemaErrors(named('LogLine'), each)).toBeUndefined();
   answered.add(`GET /v1/notices ${tail.statusCode} ${tail.headers['content-type']}`);
 
   const promised = operations.flatMap(({ route, responses }) =>
@@ -183,7 +192,7 @@ async function fanOuts() {
   const types: string[] = [];
   for await (const event of eventsOf(await api.openStream({ targets: 't1', sql: SLEEP }))) {
     types.push(event.type);
-    expect(complaints(named('StreamEvent'), event)).toBeUndefined();
+    expect(schemaErrors(named('StreamEvent'), event)).toBeUndefined();
     if (event.type === 'start') await call('POST /v1/queries/{id}/cancel', { id: event.id });
   }
   expect(types.slice(-2)).toEqual(['result', 'end']);

@@ -1,29 +1,84 @@
+import Type from 'typebox';
+import * as api from '../../api/connections.js';
+import { noticeLevels, strict } from '../../api/schema.js';
 import type { HttpApi } from '../../gateway/api.js';
-import type { Api } from '../api.js';
-import { nameParams as params, patchBody, putBody } from '../schemas/connections.js';
+import { jsonResponse, type FastifyApp } from '../route.js';
 
-export function connectionRoutes(app: Api, { connections }: HttpApi): void {
-  app.get('/v1/connections', ({ caller }) => connections.list(caller));
+const nameParams = Type.Object({ name: Type.String() });
 
-  app.get('/v1/connections/:name', { schema: { params } }, ({ caller, params }) =>
-    connections.get(caller, params.name),
-  );
+export function connectionRoutes(app: FastifyApp, { connections }: HttpApi): void {
+  app.route({
+    method: 'GET',
+    url: '/v1/connections',
+    schema: {
+      operationId: 'listConnections',
+      summary: 'List the targets',
+      responses: { 200: jsonResponse('Those that the caller may use.', api.connectionList) },
+    },
+    handler: ({ caller }): api.ConnectionList => connections.list(caller),
+  });
 
-  app.patch('/v1/connections/:name', { schema: { params, body: patchBody } }, ({ caller, params, body }) =>
-    connections.setNotices(caller, params.name, body.notices),
-  );
+  app.route({
+    method: 'GET',
+    url: '/v1/connections/:name',
+    schema: {
+      operationId: 'getConnection',
+      summary: 'Show a target',
+      params: nameParams,
+      responses: { 200: jsonResponse('The target.', api.connection) },
+      problems: ['unknown_target'],
+    },
+    handler: ({ caller, params }): api.Connection => connections.get(caller, params.name),
+  });
 
-  app.put(
-    '/v1/connections/:name',
-    { schema: { params, body: putBody } },
-    ({ caller, params, body }, reply) => {
+  app.route({
+    method: 'PATCH',
+    url: '/v1/connections/:name',
+    schema: {
+      operationId: 'setNotices',
+      summary: "Change a target's notice levels",
+      params: nameParams,
+      body: strict({ notices: strict(noticeLevels) }),
+      responses: { 200: jsonResponse('The target.', api.connection) },
+      problems: ['forbidden', 'unknown_target'],
+    },
+    handler: ({ caller, params, body }): api.Connection =>
+      connections.setNotices(caller, params.name, body.notices),
+  });
+
+  app.route({
+    method: 'PUT',
+    url: '/v1/connections/:name',
+    schema: {
+      operationId: 'putConnection',
+      summary: 'Add or replace a connection until restart',
+      params: nameParams,
+      body: api.connectionRequest,
+      responses: {
+        200: jsonResponse('It was replaced.', api.connection),
+        201: jsonResponse('It was added.', api.connection),
+      },
+      problems: ['forbidden', 'name_taken'],
+    },
+    handler({ caller, params, body }, reply) {
       const { isNew, view } = connections.put(caller, params.name, body);
       return reply.code(isNew ? 201 : 200).send(view);
     },
-  );
+  });
 
-  app.delete('/v1/connections/:name', { schema: { params } }, ({ caller, params }, reply) => {
-    connections.remove(caller, params.name);
-    return reply.code(204).send();
+  app.route({
+    method: 'DELETE',
+    url: '/v1/connections/:name',
+    schema: {
+      operationId: 'deleteConnection',
+      summary: 'Drop a connection until restart',
+      params: nameParams,
+      responses: { 204: { description: 'Work already accepted still runs.' } },
+      problems: ['forbidden', 'unknown_target'],
+    },
+    handler({ caller, params }, reply) {
+      connections.remove(caller, params.name);
+      return reply.code(204).send();
+    },
   });
 }

@@ -1,14 +1,45 @@
+import { oneOf, strict } from '../../api/schema.js';
 import type { HttpApi } from '../../gateway/api.js';
 import type { Metrics } from '../../telemetry/metrics.js';
-import type { Api } from '../api.js';
+import { jsonResponse, TEXT, type FastifyApp } from '../route.js';
 
-export function statusRoutes(app: Api, gateway: HttpApi, metrics: Metrics): void {
-  app.get('/healthz', { config: { open: true } }, () => ({ status: 'ok' }));
-
-  app.get('/readyz', { config: { open: true } }, () => {
-    gateway.refuseUnlessReady();
-    return { status: 'ready' };
+export function statusRoutes(app: FastifyApp, gateway: HttpApi, metrics: Metrics): void {
+  app.route({
+    method: 'GET',
+    url: '/healthz',
+    config: { needsNoToken: true },
+    schema: {
+      operationId: 'health',
+      summary: 'Say whether pgfan is alive',
+      responses: { 200: jsonResponse('It is.', strict({ status: oneOf(['ok']) })) },
+    },
+    handler: () => ({ status: 'ok' }),
   });
 
-  app.get('/metrics', async (_request, reply) => reply.type(metrics.contentType).send(await metrics.text()));
+  app.route({
+    method: 'GET',
+    url: '/readyz',
+    config: { needsNoToken: true },
+    schema: {
+      operationId: 'readiness',
+      summary: 'Say whether pgfan takes work',
+      responses: { 200: jsonResponse('It does.', strict({ status: oneOf(['ready']) })) },
+      problems: ['not_ready', 'shutting_down'],
+    },
+    handler() {
+      gateway.refuseUnlessReady();
+      return { status: 'ready' };
+    },
+  });
+
+  app.route({
+    method: 'GET',
+    url: '/metrics',
+    schema: {
+      operationId: 'metrics',
+      summary: 'Read the metrics',
+      responses: { 200: { description: "In Prometheus's format.", content: { 'text/plain': TEXT } } },
+    },
+    handler: async (_request, reply) => reply.type(metrics.contentType).send(await metrics.text()),
+  });
 }

@@ -1,23 +1,22 @@
-// One request and its answer. Nothing here sends a request a second time.
+// Sends a request and reads its answer. Nothing here sends a request a second time.
 import { STATUS_CODES, type ClientRequest, type IncomingMessage } from 'node:http';
 import { decodeJson } from './decode.js';
 import { encodeBody } from './encode.js';
 import { PgfanError } from './error.js';
 import type { ProblemCode, RawOptions } from './types.js';
-import { upload } from './upload.js';
 
-/** A way to the service: the network, or memory. */
-export interface Link {
-  /** What messages call the service. */
+/** Opens requests to the service, over the network or through memory. */
+export interface ClientTransport {
+  /** The service's name in error messages. */
   name: string;
   request(head: { method: string; path: string; headers: Record<string, string> }): {
     request: ClientRequest;
-    /** What to throw for `error`, if it is certain that nothing was sent. */
+    /** Returns what to throw for `error`, if it is certain that nothing was sent. */
     unsent?: (error: Error) => PgfanError | undefined;
   };
 }
 
-export interface Call {
+export interface ApiCall {
   method: 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
   path: string;
   query?: Record<string, string | number | readonly string[] | undefined>;
@@ -29,18 +28,21 @@ const JSON_TYPE = 'application/json';
 const NDJSON_TYPE = 'application/x-ndjson';
 const PROBLEM_TYPE = 'application/problem+json';
 
-export class Exchange {
-  constructor(private readonly link: Link) {}
+/** A body under this size leaves in one write, and a failure cannot tell how much of it arrived. */
+const LARGE_BODY_BYTES = 64 * 1024;
 
-  /** Undefined for an answer without a body. */
-  async json<Result>(call: Call, { signal, raw }: RawOptions = {}): Promise<Result> {
+export class RequestSender {
+  constructor(private readonly transport: ClientTransport) {}
+
+  /** Resolves to undefined for an answer without a body. */
+  async json<Result>(call: ApiCall, { signal, raw }: RawOptions = {}): Promise<Result> {
     const text = await textOf(this.bytes(call, JSON_TYPE, signal));
     return (text === '' ? undefined : this.decode(text.trimEnd(), raw)) as Result;
   }
 
-  /** NDJSON. `isLast` knows the line without which the answer is incomplete. */
+  /** Yields each line of an NDJSON answer. `isLast` recognizes the line without which the answer is incomplete. */
   async *lines<Line>(
-    call: Call,
+    call: ApiCall,
     { signal, raw }: RawOptions = {},
     { onOpen, isLast }: { onOpen?: () => void; isLast?: (line: Line) => boolean },
   ): AsyncGenerator<Line> {
@@ -65,16 +67,16 @@ export class Exchange {
     if (isLast ? !complete : unfinished !== '') throw this.lost(call, 'the stream stopped before its end');
   }
 
-  /** The body of a good answer, read only as fast as it is taken. Leaving it early hangs up. */
+  /** Yields the body of a good answer, read only as fast as it is taken. Leaving it early hangs up. */
   async *bytes(
-    call: Call,
+    call: ApiCall,
     accept: string,
     signal?: AbortSignal,
     onOpen?: () => void,
   ): AsyncGenerator<Buffer> {
     signal?.throwIfAborted();
     const body = 'body' in call ? Buffer.from(encodeBody(call.body)) : undefined;
-    const { request, unsent } = this.link.request({
+    const { request, unsent } = this.transport.request({
       method: call.method,
       path: call.path + queryString(call),
       headers: {
@@ -128,7 +130,7 @@ export class Exchange {
     const answer = `HTTP ${status} ${STATUS_CODES[status] ?? ''}`.trimEnd();
     if (isEarly && status >= 500)
       throw this.undelivered(`something else answered, with ${answer}`, status, retryAfter);
-    const detail = `something other than ${this.link.name} answered, with ${answer}`;
+    const detail = `something other than ${this.transport.name} answered, with ${answer}`;
     throw new PgfanError('bad_answer', detail, status, retryAfter);
   }
 
@@ -137,25 +139,42 @@ export class Exchange {
     try {
       value = decodeJson(text);
     } catch {
-      // Refused below.
+      // Text that is not JSON is refused below, like any value that is not an object.
     }
     if (typeof value !== 'object' || value === null)
-      throw new PgfanError('bad_answer', `the answer of ${this.link.name} is not a JSON object`);
+      throw new PgfanError('bad_answer', `the answer of ${this.transport.name} is not a JSON object`);
     return raw ? Object.defineProperty(value, 'raw', { value: text }) : value;
   }
 
   private undelivered(cause: string, status?: number, retryAfter?: number): PgfanError {
-    const detail = `the request did not reach ${this.link.name} in full (${cause}), so nothing ran`;
+    const detail = `the request did not reach ${this.transport.name} in full (${cause}), so nothing ran`;
     return new PgfanError('unreachable', detail, status, retryAfter);
   }
 
-  private lost({ method }: Call, cause: string): PgfanError {
+  private lost({ method }: ApiCall, cause: string): PgfanError {
     const warning = method === 'GET' ? '' : '; the request may have run, and was not sent again';
     return new PgfanError(
       'connection_lost',
-      `the answer of ${this.link.name} was cut off (${cause})${warning}`,
+      `the answer of ${this.transport.name} was cut off (${cause})${warning}`,
     );
   }
+}
+
+/**
+ * Sends the body, and returns a function that says whether the request is certainly incomplete, and so has not run.
+ * A large body's last byte waits until the rest has left, and is never sent after an answer or a failure.
+ */
+function upload(request: ClientRequest, body: Buffer | undefined): () => boolean {
+  if (body === undefined || body.length < LARGE_BODY_BYTES) {
+    request.end(body);
+    return () => false;
+  }
+  let answered = false;
+  request.once('response', () => (answered = true));
+  request.setHeader('content-length', body.length).write(body.subarray(0, -1), (error) => {
+    if (!error && !answered && !request.socket?.destroyed) request.end(body.subarray(-1));
+  });
+  return () => !request.writableEnded;
 }
 
 async function* chunksOf(response: IncomingMessage, fail: (error: Error) => never): AsyncGenerator<Buffer> {
@@ -173,17 +192,17 @@ async function textOf(body: AsyncIterable<Buffer>): Promise<string> {
 }
 
 /** A load balancer sees only the start of a large body, so a session's replica is named in a header too. */
-function instanceHeader({ body }: Call): Record<string, string> | undefined {
+function instanceHeader({ body }: ApiCall): Record<string, string> | undefined {
   const instance = instanceOf((body as { session?: unknown } | undefined)?.session);
   return instance ? { 'pgfan-instance': instance } : undefined;
 }
 
-/** The replica that made an id. */
+/** Returns the name of the replica that made an id. */
 export function instanceOf(id: unknown): string | undefined {
   return typeof id === 'string' ? /^[a-z\d]+(?=-)/i.exec(id)?.[0] : undefined;
 }
 
-function queryString({ query = {} }: Call): string {
+function queryString({ query = {} }: ApiCall): string {
   const pairs = Object.entries(query).flatMap(([key, values = []]) =>
     [values].flat().map((value) => `${key}=${encodeURIComponent(value)}`),
   );

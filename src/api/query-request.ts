@@ -1,9 +1,11 @@
-import Type from 'typebox';
-import type { Sql } from '../../gateway/request.js';
-import type { BindValue } from '../../values/params.js';
-import { mapOf, milliseconds, noticeLevels, oneOf, selectors, strict } from './common.js';
+// The body of a query or a job.
+import Type, { type Static } from 'typebox';
+import type { BindValue } from '../values/params.js';
+import { mapOf, milliseconds, named, noticeLevels, oneOf, selectors, strict } from './schema.js';
 
 const { Optional, Integer, Boolean: Flag } = Type;
+
+export type Sql = string | (string | { sql: string; params?: BindValue[] })[];
 
 /** Bind counts its parameters in sixteen bits. */
 const MAX_PARAMS = 65_535;
@@ -23,7 +25,7 @@ const sql = Type.Unsafe<Sql>({
     'A script, or one statement if there are params, or a list of statements run as one transaction.',
 });
 
-export const queryFields = {
+export const queryRequest = named('QueryRequest', {
   targets: Optional(selectors('Names, groups or globs.', 1)),
   exclude: Optional(selectors('Names, groups or globs to leave out.', 0)),
   sql: Optional(sql),
@@ -34,15 +36,18 @@ export const queryFields = {
       'Other SQL or values for some targets, by name.',
     ),
   ),
+  /** `false` runs the statements one by one, each committing by itself. */
   transaction: Optional(
     Flag({ description: 'false runs the statements one by one, each committing by itself.' }),
   ),
+  /** Server settings for this request alone. */
   settings: Optional(
     mapOf<string | number | boolean>(
       { type: ['string', 'number', 'boolean'] },
       'Server settings for this request alone.',
     ),
   ),
+  /** A key that each target records with the work, so that nothing is applied twice. */
   once: Optional(
     Type.String({
       minLength: 1,
@@ -52,6 +57,7 @@ export const queryFields = {
     }),
   ),
   session: Optional(Type.String({ maxLength: 256, description: "Run on this session's pinned backends." })),
+  /** One limit shared by all requests and jobs that give this name. */
   queue: Optional(
     strict(
       { name: Type.String({ minLength: 1, maxLength: 256 }), concurrency: Integer({ minimum: 1 }) },
@@ -63,12 +69,15 @@ export const queryFields = {
   priority: Optional(
     Integer({ minimum: -(2 ** 31), maximum: 2 ** 31 - 1, description: 'Higher gets a free backend first.' }),
   ),
+  /** For the whole fan-out, queueing included. */
   timeoutMs: Optional(milliseconds('A deadline for the whole fan-out, queueing included.')),
+  /** For each target, from when it gets its backend. */
   targetTimeoutMs: Optional(milliseconds('A deadline for each target, from when it gets its backend.')),
   onError: Optional(oneOf(['continue', 'stop'], 'stop starts no more targets after a failure.')),
   readOnly: Optional(Flag({ description: 'Run in a read-only transaction that is rolled back.' })),
   dryRun: Optional(Flag({ description: 'Run in a transaction that is checked and rolled back.' })),
   maxRows: Optional(Integer({ minimum: 0, description: 'The rows kept of each statement.' })),
+  /** Adds `running` and `complete` events to a stream. */
   progress: Optional(Flag({ description: 'Adds running and complete events to a stream.' })),
   rowFormat: Optional(oneOf(['array', 'object'])),
   values: Optional(oneOf(['json', 'text'], 'text gives every value as Postgres printed it.')),
@@ -83,6 +92,7 @@ export const queryFields = {
       ),
     }),
   ),
+  /** Runs `sql` on the connection `on`, over a table `results` of every gathered row. */
   reduce: Optional(
     strict(
       {
@@ -93,6 +103,7 @@ export const queryFields = {
       "SQL over all the targets' rows together.",
     ),
   ),
+  /** Groups the targets by identical results. */
   compare: Optional(Flag({ description: 'Group the targets by identical columns and rows.' })),
   csv: Optional(
     strict({
@@ -101,6 +112,5 @@ export const queryFields = {
       ),
     }),
   ),
-};
-
-export const queryBody = strict(queryFields);
+});
+export type QueryBody = Static<typeof queryRequest>;

@@ -14,14 +14,14 @@ declare module 'fastify' {
     caller: Caller;
   }
   interface FastifyContextConfig {
-    /** The route needs no token, and has no `caller`. */
-    open?: boolean;
+    /** Where tokens are set, such a route has no `caller`. */
+    needsNoToken?: boolean;
   }
 }
 
 const digestOf = (token: string): Buffer => createHash('sha256').update(token).digest();
 
-export class Guard {
+export class AccessControl {
   private tokens: { digest: Buffer; caller: Caller }[] = [];
   private readonly ownNames: Set<string>;
   private readonly onLoopback: boolean;
@@ -42,7 +42,7 @@ export class Guard {
     app.decorateRequest('caller');
     app.addHook('onRequest', (request, _reply, done) => {
       const { headers } = request;
-      if (this.tokens.length > 0 && request.routeOptions.config.open) return done();
+      if (this.tokens.length > 0 && request.routeOptions.config.needsNoToken) return done();
       const caller = this.identify(headers);
       if (caller instanceof Refusal) return done(caller);
       request.caller = caller;
@@ -50,7 +50,7 @@ export class Guard {
     });
   }
 
-  /** Long-lived requests ask again, since a reload may have changed their token. */
+  /** A long-lived request must call this again, since a reload may have changed their token. */
   identify(headers: IncomingHttpHeaders): Caller | Refusal {
     if (this.tokens.length === 0) return this.refuseWebPages(headers) ?? ANYONE;
     const token = /^Bearer +(\S+) *$/i.exec(headers.authorization ?? '')?.[1];
@@ -62,7 +62,7 @@ export class Guard {
     return match?.caller ?? new Refusal('unauthorized', 'the token is not valid');
   }
 
-  /** A page can post to any address, which its Origin shows, or point its own name here, which the Host shows. */
+  /** Stops cross-site requests, which the Origin header shows, and DNS rebinding, which the Host header shows. */
   private refuseWebPages({ host, origin }: IncomingHttpHeaders): Refusal | undefined {
     if (host !== undefined && host !== this.lastOwnHost) {
       if (!this.isOwnHost(host)) {

@@ -4,7 +4,7 @@ import { hostname } from 'node:os';
 import { expect, test } from 'vitest';
 import { loadConfig } from '../../src/config/load.js';
 import { Refusal } from '../../src/errors.js';
-import { Guard } from '../../src/http/guard.js';
+import { AccessControl } from '../../src/http/access-control.js';
 import { createDatabase } from '../support/postgres.js';
 import { copies, serveForFile } from '../support/service.js';
 
@@ -42,11 +42,11 @@ test.each([{ origin: url }, { host: `LOCALHOST:${port}` }, { host: '[::1]:80' },
 test("with allowAnonymous beyond loopback, addresses and the machine's name are let in, and web pages are not", () => {
   const document = { connections, http: { host: '0.0.0.0' }, auth: { allowAnonymous: true } };
   const { http, auth } = loadConfig({ document, env: {} });
-  const guard = new Guard(http, auth);
+  const accessControl = new AccessControl(http, auth);
   for (const host of ['192.0.2.1:7432', '[2001:db8::1]', hostname()])
-    expect(guard.identify({ host })).toMatchObject({ name: 'anonymous', access: 'admin' });
-  expect(guard.identify({ host: 'page.test' })).toBeInstanceOf(Refusal);
-  expect(guard.identify({ host: '192.0.2.1', origin: 'http://page.test' })).toBeInstanceOf(Refusal);
+    expect(accessControl.identify({ host })).toMatchObject({ name: 'anonymous', access: 'admin' });
+  expect(accessControl.identify({ host: 'page.test' })).toBeInstanceOf(Refusal);
+  expect(accessControl.identify({ host: '192.0.2.1', origin: 'http://page.test' })).toBeInstanceOf(Refusal);
 });
 
 test.each([

@@ -1,0 +1,67 @@
+// What a route declares beside its handler. Validation and the OpenAPI document both read that declaration.
+import type { FastifyBaseLogger, FastifyInstance, FastifyTypeProvider } from 'fastify';
+import type { IncomingMessage, Server, ServerResponse } from 'node:http';
+import type { Static, TSchema } from 'typebox';
+import type { RefusalCode } from '../errors.js';
+
+declare module 'fastify' {
+  interface FastifySchema {
+    operationId: string;
+    summary: string;
+    /** A request without a body is taken as one with `{}`. */
+    bodyIsOptional?: boolean;
+    /** The good answers, by status. Fastify's own `response` key would add a serializer that drops unknown fields. */
+    responses: Record<number, ResponseObject>;
+    /** The codes that the route may refuse with, beside COMMON_PROBLEMS. */
+    problems?: readonly RefusalCode[];
+  }
+}
+
+/** The codes that any request may be refused with. */
+export const COMMON_PROBLEMS: readonly RefusalCode[] = [
+  'invalid_json',
+  'invalid_request',
+  'unauthorized',
+  'foreign_origin',
+  'not_found',
+  'method_not_allowed',
+  'request_too_large',
+  'queue_full',
+  'internal_error',
+];
+
+/** Gives a handler the types of the schemas that validated its request. */
+export interface SchemaTypes extends FastifyTypeProvider {
+  validator: this['schema'] extends TSchema ? Static<this['schema']> : unknown;
+  serializer: unknown;
+}
+
+export type FastifyApp = FastifyInstance<
+  Server,
+  IncomingMessage,
+  ServerResponse,
+  FastifyBaseLogger,
+  SchemaTypes
+>;
+
+/** OpenAPI's description of one answer. */
+export interface ResponseObject {
+  description: string;
+  headers?: Record<string, { description: string; schema: object }>;
+  content?: Record<string, { schema: object }>;
+}
+
+export const TEXT = { schema: { type: 'string' } };
+export const INTEGER = { schema: { type: 'integer' } };
+
+export function jsonResponse(description: string, schema: object): ResponseObject {
+  return { description, content: { 'application/json': { schema } } };
+}
+
+/** The answer of a route that creates a resource, and gives its path in the Location header. */
+export function createdResponse(description: string, schema: object): ResponseObject {
+  return {
+    ...jsonResponse(description, schema),
+    headers: { Location: { description: 'Its path.', ...TEXT } },
+  };
+}
