@@ -3,14 +3,14 @@ import { SqlError, SqlState } from '../errors.js';
 
 const NOT_SETTINGS = new Set(['user', 'database', 'options', 'replication']);
 
-/** These change no statement's meaning. */
-export const LABELS: ReadonlySet<string> = new Set(['application_name', 'client_min_messages']);
+/** The settings that change no statement's meaning. */
+export const LABEL_SETTINGS: ReadonlySet<string> = new Set(['application_name', 'client_min_messages']);
 
 export class ClientSettings {
-  /** The same for clients with the same settings. */
+  /** Clients with the same settings have the same signature. */
   readonly signature: string;
 
-  /** By name in lower case. */
+  /** The keys of `values` are in lower case. */
   constructor(readonly values: ReadonlyMap<string, string>) {
     this.signature = JSON.stringify([...values]);
   }
@@ -33,7 +33,7 @@ export function isProtocolOption(name: string): boolean {
   return name.startsWith('_pq_.');
 }
 
-/** `-c name=value` and `--name=value`, between spaces that no backslash escapes. */
+/** Reads `-c name=value` and `--name=value`, which are separated by unescaped spaces. */
 function parseOptions(options: string): [string, string][] {
   if (options === '') return [];
   const words = (options.match(/(?:\\.|[^\s\\])+/gs) ?? []).map((word) => word.replace(/\\(.)/gs, '$1'));

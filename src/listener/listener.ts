@@ -8,12 +8,11 @@ import type { WireConfig } from '../config/types.js';
 import { endPointHash } from '../connection/certificate.js';
 import { cannotListen } from '../errors.js';
 import type { ListenerApi } from '../gateway/api.js';
-import { shuttingDown } from './client.js';
-import type { ListenerTls } from './login/login.js';
-import { Reception } from './reception.js';
+import type { ListenerTls } from './login/handshake.js';
+import { ClientRegistry } from './client-registry.js';
 import type { WireMetrics } from './wire-metrics.js';
 
-/** Finds a client that vanished without closing its socket, so that its transaction is rolled back. */
+/** Keepalives find a client that vanished without closing its socket, so that its transaction is rolled back. */
 const KEEPALIVE_MS = 30_000;
 
 export interface Listener {
@@ -33,41 +32,37 @@ export async function startListener(
 ): Promise<Listener> {
   const { host, port, backlog } = config;
   const tls = config.tls && tlsOf(readCredentials(config.tls, 'wire.tls'));
-  const reception = new Reception(config, gateway, metrics);
-  reception.tls = tls;
+  const registry = new ClientRegistry(config, gateway, metrics, tls);
   const server = createServer(
     { noDelay: true, keepAlive: true, keepAliveInitialDelay: KEEPALIVE_MS },
-    (socket) => reception.accept(socket),
+    (socket) => registry.accept(socket),
   );
-  // Beyond maxClients a client is still read, to be told why or to have its cancel delivered. Beyond this it is not.
+  // A client beyond maxClients is still read, to be told why or to have its cancel delivered. This bounds those too.
   server.maxConnections = config.maxClients + Math.max(backlog, 1024);
   try {
     await once(server.listen({ host, port, backlog }), 'listening');
   } catch (error) {
-    await reception.close();
+    await registry.close();
     throw cannotListen(`${host}:${port}`, 'wire.port', error);
   }
   server.on('error', (error) =>
     gateway.log.error({ cause: error.message }, 'the listener could not accept a client'),
   );
 
-  const cancelAll = (): void => {
-    for (const client of reception.clients.keys()) client.end(shuttingDown());
-  };
+  const cancelAll = (): void => registry.endAll();
   return {
     port: (server.address() as AddressInfo).port,
     reconfigure(users, credentials) {
-      reception.setUsers(users);
-      if (credentials) reception.tls = tlsOf(credentials);
+      registry.setUsers(users);
+      if (credentials) registry.setTls(tlsOf(credentials));
     },
     cancelAll,
     async close(drainMs) {
       server.close();
       const timer = setTimeout(cancelAll, drainMs);
-      for (const client of reception.clients.keys()) client.endWhenIdle(shuttingDown());
-      if (reception.clients.size > 0) await new Promise<void>((resolve) => (reception.onEmpty = resolve));
+      await registry.drain();
       clearTimeout(timer);
-      await reception.close();
+      await registry.close();
     },
   };
 }

@@ -2,15 +2,15 @@
 import type { Target } from '../gateway/targets/target.js';
 import type { AcquireContext } from '../pool/acquire-context.js';
 import { ClientSettings, NO_SETTINGS } from './client-settings.js';
-import { learnDateStyle, planFor, settingsToSet } from './relay/login-settings.js';
-import { dress } from './relay/residue.js';
+import { learnDateStyle, splitSettings, settingsToSet } from './relay/login-settings.js';
+import { applySettings } from './relay/backend-session-state.js';
 
-type Parameters = ReadonlyMap<string, string>;
+type ServerParameters = ReadonlyMap<string, string>;
 
 const MAX_SIGNATURES = 256;
 
-/** What a server made of a client's settings, by what the server said at its own login. */
-const answers = new WeakMap<Parameters, Map<string, Parameters>>();
+/** The values reported for each signature of client settings, kept for as long as the pool's login parameters hold. */
+const cache = new WeakMap<ServerParameters, Map<string, ServerParameters>>();
 
 /**
  * Rejects with the server's error if a setting is invalid, or if it cannot be reached.
@@ -19,63 +19,65 @@ const answers = new WeakMap<Parameters, Map<string, Parameters>>();
 export async function parametersFor(
   target: Target,
   settings: ClientSettings,
-  claim: AcquireContext,
+  acquireContext: AcquireContext,
   { waits = false }: { waits?: boolean } = {},
 ): Promise<Map<string, string>> {
-  // Every client has a name, and any name is valid.
+  // Any application_name is valid, so clients that differ only in it share a cache entry.
   const named = settings.values.get('application_name');
   const unnamed = new Map(settings.values);
   unnamed.delete('application_name');
-  const parameters = new Map(await answerFor(target, new ClientSettings(unnamed), claim, waits));
+  const parameters = new Map(
+    await cachedParameters(target, new ClientSettings(unnamed), acquireContext, waits),
+  );
   if (named !== undefined) parameters.set('application_name', named);
   return parameters;
 }
 
-async function answerFor(
+async function cachedParameters(
   target: Target,
   settings: ClientSettings,
-  claim: AcquireContext,
+  acquireContext: AcquireContext,
   waits: boolean,
-): Promise<Parameters> {
+): Promise<ServerParameters> {
   const { pool } = target;
   const atLogin = pool.loginParameters;
   if (atLogin) {
-    const known = settings.values.size === 0 ? atLogin : answers.get(atLogin)?.get(settings.signature);
+    const known = settings.values.size === 0 ? atLogin : cache.get(atLogin)?.get(settings.signature);
     if (known) return known;
-    // Such a client may be the one to free a backend, once its login returns. It is corrected at its first query.
+    // The login must not wait, since the same program may hold the backends. The first query corrects the values.
     if (!pool.hasRoom && !waits) return asWritten(atLogin, settings);
   }
 
   if (target.unavailable) throw target.unavailable;
-  // Only a login without a client's settings tells the pool what the server reports by itself.
-  // A partial DateStyle means something else in a SET than at a login, so it needs a login of its own after that one.
+  // A partial DateStyle means one thing in a SET and another at a login, so only a login may try it.
   if (!atLogin && settings.values.has('datestyle')) {
-    await answerFor(target, NO_SETTINGS, claim, waits);
-    return answerFor(target, settings, claim, waits);
+    await cachedParameters(target, NO_SETTINGS, acquireContext, waits);
+    return cachedParameters(target, settings, acquireContext, waits);
   }
-  const plan = atLogin && planFor(settings, pool);
-  const lease = await pool.acquire(claim, { sharesSession: true, loginSettings: plan?.atLogin });
+  // Only a login without a client's settings tells the pool what the server reports by itself.
+  const split = atLogin && splitSettings(settings, pool);
+  const lease = await pool.acquire(acquireContext, { sharesSession: true, loginSettings: split?.atLogin });
   try {
-    await dress(
+    await applySettings(
       lease.pooled,
-      plan ? settingsToSet(lease.pooled, plan) : settings,
+      split ? settingsToSet(lease.pooled, split) : settings,
       undefined,
       target.config.pool.connectTimeoutMs,
     );
     const parameters = new Map(lease.pooled.backend.parameters);
-    if (plan) learnDateStyle(plan, parameters);
+    if (split) learnDateStyle(split, parameters);
     const latest = pool.loginParameters;
-    // The server's defaults have changed meanwhile.
+    // Values are not cached if the server's defaults have changed meanwhile.
     if (!latest || lease.pooled.retired) return parameters;
-    const known = answers.get(latest) ?? new Map<string, Parameters>();
+    const known = cache.get(latest) ?? new Map<string, ServerParameters>();
     if (known.size >= MAX_SIGNATURES) known.clear();
-    answers.set(latest, known.set(settings.signature, parameters));
+    cache.set(latest, known.set(settings.signature, parameters));
     return parameters;
   } finally {
     lease.release({ reset: 'skip' });
   }
 }
 
-export function asWritten(atLogin: Parameters, { values }: ClientSettings): Map<string, string> {
+export function asWritten(atLogin: ServerParameters, { values }: ClientSettings): Map<string, string> {
   return new Map([...atLogin].map(([name, value]) => [name, values.get(name.toLowerCase()) ?? value]));
 }

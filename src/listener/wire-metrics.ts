@@ -8,7 +8,7 @@ const zeros = <Key extends string>(keys: readonly Key[]): Record<Key, number> =>
 const byLabel = (label: string, counts: Record<string, number>): [Record<string, string>, number][] =>
   Object.entries(counts).map(([value, count]) => [{ [label]: value }, count]);
 
-/** The listener's counts. They are on /metrics whether or not it is configured. */
+/** The listener's metrics, which are on /metrics whether or not the listener is configured. */
 export class WireMetrics {
   readonly logins = zeros(['ok', 'refused']);
   readonly pins: Record<StateKind, number> = zeros(STATE_KINDS);

@@ -6,9 +6,9 @@ import fc from 'fast-check';
 import postgres from 'postgres';
 import { afterAll, describe, expect, test, vi } from 'vitest';
 import { loadConfig } from '../../src/config/load.js';
-import { Client } from '../../src/listener/client.js';
-import { Login } from '../../src/listener/login/login.js';
-import { Users } from '../../src/listener/login/users.js';
+import { ClientSocket } from '../../src/listener/client-socket.js';
+import { Handshake } from '../../src/listener/login/handshake.js';
+import { WireUsers } from '../../src/listener/login/users.js';
 import { warnIfBacklogIsCapped } from '../../src/telemetry/listen-queue.js';
 import { deriveKeys } from '../../src/wire/scram.js';
 import { Certificates } from '../support/certificates.js';
@@ -168,12 +168,12 @@ test.each([
   ['passthrough', '2001:db8::1', 'needs TLS'],
   ['trust', '::ffff:127.0.0.1', 'login'],
   ['trust', '::1', 'login'],
-] as const)('%s from a stand-in socket at %s: %s', async (auth, remoteAddress, outcome) => {
+] as const)('%s from a fake socket at %s: %s', async (auth, remoteAddress, outcome) => {
   const socket = Object.assign(new PassThrough(), { remoteAddress, write: () => true });
-  const client = new Client(socket as any, () => {});
-  const login = new Login(client, { auth, requireTls: false, users: new Users(), tls: undefined });
+  const client = new ClientSocket(socket as any, () => {});
+  const login = new Handshake(client, { auth, requireTls: false, users: new WireUsers(), tls: undefined });
   login.read(send.startup({ user: 'app' }));
-  expect(await login.greet().then(({ kind }) => kind, String)).toContain(outcome);
+  expect(await login.negotiate().then(({ kind }) => kind, String)).toContain(outcome);
 });
 
 test('a user reaches only its targets, and a reload takes effect on clients too', async () => {

@@ -79,7 +79,7 @@ test('after recheckMs, an idle backend lets in no one whom the server would refu
   await expect(as('revoked')).rejects.toMatchObject({ code: '28000' });
 });
 
-test("one database's word does not count for another on the same server", async () => {
+test("one database's acceptance does not count for another on the same server", async () => {
   const { as } = await listen({ recheckMs: '1h' });
   await valueOf(as('ann', 'second'), PID);
   await admin(`alter role ann password 'changed'; revoke connect on database second from public`);
@@ -103,7 +103,7 @@ test('a server that asks for no password lets no one in, alone or in a group', a
   await expect(as('ann', 'open')).rejects.toThrow('could not check this password');
 });
 
-test('a group over two servers needs the word of each', async () => {
+test('a group over two servers needs each to accept the password', async () => {
   const trusting = { name: 'far', dsn: (await createDatabase()).dsn, groups: ['closed'] };
   const { as } = await listen({}, { connections: [...connections, trusting] });
   await expect((await as('ann', 'closed')).query('select 1')).rejects.toThrow(/^far: /);

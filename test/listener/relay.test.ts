@@ -246,7 +246,7 @@ describe('a client that leaves', () => {
     await eventually(async () => expect(await pooler.metric('pgfan_wire_clients')).toBe(1));
   });
 
-  test('while it waits runs nothing, unless it said goodbye', async () => {
+  test('while it waits runs nothing, unless it sent Terminate', async () => {
     const pooler = await servePooler(TABLE);
     const [holder, vanishing, polite] = [await pooler.login(), await pooler.login(), await pooler.login()];
     await holder.rows('begin');
@@ -274,13 +274,13 @@ describe('a client that leaves', () => {
   });
 });
 
-const lastWord = async (client: WireClient) => errorOf(await client.untilClosed())?.C;
+const closingErrorCode = async (client: WireClient) => errorOf(await client.untilClosed())?.C;
 
 test('a killed backend ends only the client that had it', async () => {
   const { db, login } = await servePooler();
   const [client, other] = [await login(), await login()];
   await db.query('select pg_terminate_backend($1)', [await client.value('begin; select pg_backend_pid()')]);
-  expect(await lastWord(client)).toBe('57P01');
+  expect(await closingErrorCode(client)).toBe('57P01');
   expect(await other.value('select 1')).toBe('1');
 });
 
@@ -296,7 +296,7 @@ test('a reload takes effect at the next transaction', async () => {
   expect(rowsOf(await client.ask(...run('a')))).toEqual([[moved.name]]);
   reload({ name: 'other' });
   client.write(send.query('select 1'));
-  expect(await lastWord(client)).toBe('3D000');
+  expect(await closingErrorCode(client)).toBe('3D000');
 });
 
 describe('a shutdown', () => {
@@ -306,14 +306,14 @@ describe('a shutdown', () => {
     await pinned.rows('listen news');
     await busy.rows('begin; insert into t values (1)');
     const closed = service.close(20_000);
-    expect([await lastWord(idle), await lastWord(pinned)]).toEqual(['57P01', '57P01']);
+    expect([await closingErrorCode(idle), await closingErrorCode(pinned)]).toEqual(['57P01', '57P01']);
     await busy.rows('commit');
-    expect(await lastWord(busy)).toBe('57P01');
+    expect(await closingErrorCode(busy)).toBe('57P01');
     await closed;
     expect(await db.query('select n from t')).toEqual([{ n: 1 }]);
   });
 
-  test('past the drain, stops the query of a client that said goodbye and left', async () => {
+  test('past the drain, stops the query of a client that sent Terminate and left', async () => {
     const pooler = await servePooler();
     const client = await pooler.login();
     client.socket.end(Buffer.concat([send.query('select pg_sleep(60)'), send.terminate]));

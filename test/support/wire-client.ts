@@ -128,7 +128,7 @@ export class WireClient {
     const taken: Reply[] = [];
     for (;;) {
       const end = this.replies.findIndex(({ type }) => types.includes(type)) + 1;
-      for (const reply of this.replies.splice(0, end || Infinity)) taken.push(this.note(reply));
+      for (const reply of this.replies.splice(0, end || Infinity)) taken.push(this.record(reply));
       if (end > 0 || this.closed) return taken;
       await new Promise<void>((resolve) => (this.wake = resolve));
     }
@@ -155,12 +155,12 @@ export class WireClient {
 
   /** Resolves once the CancelRequest has been taken. */
   async cancel(): Promise<void> {
-    const aside = await WireClient.open(this.port);
-    aside.write(send.cancel(this.key));
-    await aside.untilClosed();
+    const canceller = await WireClient.open(this.port);
+    canceller.write(send.cancel(this.key));
+    await canceller.untilClosed();
   }
 
-  private note(reply: Reply): Reply {
+  private record(reply: Reply): Reply {
     if (reply.type === 'K') this.key = reply.body;
     if (reply.type === 'S') {
       const [name, value] = reply.body.toString().split('\0');

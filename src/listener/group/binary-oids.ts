@@ -6,15 +6,18 @@ import { builtinType, type PgType } from '../../values/types.js';
 import { MessageReader } from '../../wire/frontend-messages.js';
 
 /** Changes one value in place. */
-type Translator = (value: Buffer) => void;
+type OidTranslator = (value: Buffer) => void;
 
-/** After the number of dimensions and the flags. */
+/** An array's element OID comes after its number of dimensions and its flags. */
 const ELEMENT_OID_AT = 8;
 
-/** Changes the fields of a DataRow in place. Undefined if they can go as they are. */
-export function rowTranslator(columns: PgColumn[], told: PgColumn[]): ((fields: Buffer) => void) | undefined {
+/** Returns a function that changes the fields of a DataRow in place, or undefined if they can go as they are. */
+export function rowTranslator(
+  columns: PgColumn[],
+  described: PgColumn[],
+): ((fields: Buffer) => void) | undefined {
   const translators = columns.map(({ name, type, binary }, index) =>
-    binary ? translatorOf(name, type, told[index]!.type) : undefined,
+    binary ? translatorOf(name, type, described[index]!.type) : undefined,
   );
   if (!translators.some(Boolean)) return undefined;
   return (fields) => {
@@ -28,22 +31,22 @@ export function rowTranslator(columns: PgColumn[], told: PgColumn[]): ((fields: 
   };
 }
 
-function nextValue(reader: MessageReader, translate: Translator | undefined): void {
+function nextValue(reader: MessageReader, translate: OidTranslator | undefined): void {
   const length = reader.int32();
   if (length < 0) return;
   const value = reader.take(length);
   translate?.(value);
 }
 
-function translatorOf(column: string, type: PgType, told: PgType): Translator | undefined {
+function translatorOf(column: string, type: PgType, described: PgType): OidTranslator | undefined {
   // Databases made from one template share their OIDs.
-  if (type.oid === told.oid && !builtinType(type.oid)) return undefined;
+  if (type.oid === described.oid && !builtinType(type.oid)) return undefined;
   if (type.composite) return (value) => refuseOwnFields(column, value);
-  if (type.kind !== 'array' || told.kind !== 'array') return undefined;
-  const translateElement = translatorOf(column, type.element, told.element);
-  if (!translateElement && type.element.oid === told.element.oid) return undefined;
+  if (type.kind !== 'array' || described.kind !== 'array') return undefined;
+  const translateElement = translatorOf(column, type.element, described.element);
+  if (!translateElement && type.element.oid === described.element.oid) return undefined;
   return (value) => {
-    value.writeUInt32BE(told.element.oid, ELEMENT_OID_AT);
+    value.writeUInt32BE(described.element.oid, ELEMENT_OID_AT);
     if (!translateElement) return;
     const reader = new MessageReader(value, ELEMENT_OID_AT + 4 + 8 * value.readInt32BE(0));
     while (reader.rest.length > 0) nextValue(reader, translateElement);

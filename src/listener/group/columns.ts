@@ -7,7 +7,7 @@ const NONE = -1;
 
 const MONEY_OID = 790;
 
-/** By name, since a database's own types have other OIDs in each. */
+/** Types are compared by name, since a database's own types have other OIDs in each database. */
 export function shapeOf(columns: PgColumn[]): string {
   return columns.map(({ name, type }) => `${name} ${labelOf(type)}`).join(', ');
 }
@@ -43,7 +43,7 @@ export function holdsMoney(type: PgType): boolean {
 }
 
 /** Whether what a client was told is true of these columns. */
-export function fitsDescription(told: PgColumn[] | undefined, columns: PgColumn[]): boolean {
-  if (!told || shapeOf(told) !== shapeOf(columns)) return false;
-  return told.every((column, index) => !hasModifier(column) || column.typmod === columns[index]!.typmod);
+export function fitsDescription(described: PgColumn[] | undefined, columns: PgColumn[]): boolean {
+  if (!described || shapeOf(described) !== shapeOf(columns)) return false;
+  return described.every((column, index) => !hasModifier(column) || column.typmod === columns[index]!.typmod);
 }

@@ -1,4 +1,4 @@
-// What a statement takes and gives, asked of one target without running it.
+// Describes a statement's parameters and columns on one target, without running it.
 import type { Backend } from '../../connection/backend.js';
 import { command } from '../../connection/command.js';
 import { describeStatement } from '../../connection/describe.js';
@@ -11,11 +11,11 @@ import { quoteLiteral } from '../../sql/quote.js';
 import type { PgColumn } from '../../values/row-encoder.js';
 import type { PgType } from '../../values/types.js';
 
-export interface Question {
+export interface DescribeRequest {
   sql: string;
   paramTypes: number[];
   settings: Record<string, string>;
-  /** What gives the client's settings to a transaction. */
+  /** The statements that give the client's settings to a transaction. */
   prelude: string[];
 }
 
@@ -28,20 +28,23 @@ export interface GroupDescription {
 /** A server's refusal comes with the target's name. */
 export async function describeOn(
   target: Target,
-  question: Question,
-  claim: AcquireContext,
+  request: DescribeRequest,
+  acquireContext: AcquireContext,
   onLeased: () => void,
 ): Promise<GroupDescription> {
   try {
     if (target.unavailable) throw target.unavailable;
-    const lease = await target.pool.acquire(claim);
+    const lease = await target.pool.acquire(acquireContext);
     onLeased();
     try {
-      const description = await interruptible(claim, ask(target, lease.pooled.backend, question));
+      const description = await interruptible(
+        acquireContext,
+        describeWithSettings(target, lease.pooled.backend, request),
+      );
       lease.release();
       return description;
     } catch (error) {
-      if (claim.interrupt.reason) lease.release({ reset: 'close' });
+      if (acquireContext.interrupt.reason) lease.release({ reset: 'close' });
       else lease.release();
       throw error;
     }
@@ -52,16 +55,16 @@ export async function describeOn(
   }
 }
 
-async function ask(
+async function describeWithSettings(
   target: Target,
   backend: Backend,
-  { sql, paramTypes, settings, prelude }: Question,
+  { sql, paramTypes, settings, prelude }: DescribeRequest,
 ): Promise<GroupDescription> {
   const locals = Object.entries(settings).map(
     ([name, value]) => `SELECT pg_catalog.set_config(${quoteLiteral(name)}, ${quoteLiteral(value)}, true)`,
   );
   await command(backend, ['BEGIN READ ONLY', ...formatCorrections(backend), 'SELECT', ...locals].join('; '));
-  // With parameters, so that each is taken as one statement or refused.
+  // The extended protocol makes the server take each text as one statement or refuse it.
   for (const statement of prelude) await command(backend, statement, []);
   const { paramTypes: oids, fields } = await describeStatement(backend, sql, paramTypes);
   const types = await target.types.resolve(backend, [...oids, ...(fields ?? []).map(({ oid }) => oid)]);

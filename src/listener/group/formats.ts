@@ -16,7 +16,7 @@ export const FORMAT_SETTINGS = [
   'xmloption',
 ];
 
-/** Gives these values to the rest of a transaction. Most databases have them already. */
+/** SQL that sets these values for the rest of a transaction. It skips those that a database has already. */
 export function setLocalSql(values: Iterable<readonly [string, string]>): string {
   const rows = Array.from(values, ([name, value]) => `(${quoteLiteral(name)}, ${quoteLiteral(value)})`);
   return `SELECT pg_catalog.set_config(name, value, true) FROM (VALUES ${rows.join(', ')}) AS wanted (name, value)

@@ -11,16 +11,22 @@ import { builtinType, unknownType } from '../../values/types.js';
 import { HEADER_BYTES } from '../../wire/frames.js';
 import { MessageReader } from '../../wire/frontend-messages.js';
 import { parametersFor } from '../server-parameters.js';
-import type { Visit } from '../visit.js';
+import type { ClientContext } from '../client-context.js';
 import { hasModifier, holdsMoney, mergeColumns, shapeOf, withoutModifiers } from './columns.js';
-import { describeOn, type GroupDescription, type Question } from './describe.js';
+import { describeOn, type GroupDescription, type DescribeRequest } from './describe.js';
 import { FORMAT_SETTINGS, MONEY_SAMPLE_SQL, setLocalSql, showSql } from './formats.js';
-import { Gathering } from './gathering.js';
-import { meaningOf, type Meaning } from './group-sql.js';
+import { GroupOutput } from './group-output.js';
+import { groupCommandOf, type GroupCommand } from './group-sql.js';
 import type { GroupState } from './group-state.js';
+import {
+  ADMIN_SHUTDOWN,
+  INSUFFICIENT_RESOURCES,
+  IN_FAILED_TRANSACTION,
+  TOO_MANY_CONNECTIONS,
+  UNKNOWN_DATABASE,
+} from '../sql-states.js';
 
 const CANCELED = 'canceling statement due to user request';
-const NO_BACKEND = '53300';
 
 /** The reported settings that a SET of another name changes. */
 const CHANGED_BY = new Map([
@@ -29,21 +35,21 @@ const CHANGED_BY = new Map([
   ['default_transaction_read_only', []],
 ]);
 
-interface ResultOptions {
+interface GroupResultOptions {
   bound?: BoundValues;
   keepRows?: boolean;
   /** What the client has been told of the statement, which the result must fit. */
   described?: GroupDescription;
-  /** Told of the columns, without `pgfan_target`, before any row. */
+  /** Called with the columns, without `pgfan_target`, before any row. */
   describe(columns: PgColumn[]): void;
 }
 
-export interface RunOptions extends ResultOptions {
-  /** For DEALLOCATE and DISCARD ALL. No name means all. */
+export interface GroupRunOptions extends GroupResultOptions {
+  /** Called for DEALLOCATE and DISCARD ALL. No name means all statements. */
   deallocate(name: string | undefined): void;
 }
 
-export interface Ran {
+export interface GroupResult {
   tag: string;
   columns?: PgColumn[];
   /** With `keepRows`: whole DataRow frames, and the function that gives their memory back. */
@@ -52,16 +58,16 @@ export interface Ran {
 
 /** Runs a group client's statements, one at a time. */
 export class GroupRunner {
-  /** From its startup packet. */
+  /** The client's startup parameters, without those that pgfan sets itself. */
   private readonly settings: Record<string, string>;
-  /** Of the statement that is running. */
-  private readonly claims = new Set<AcquireContext>();
+  /** The running statement's waits, which a cancel interrupts. */
+  private readonly acquireContexts = new Set<AcquireContext>();
   private canceled: SqlError | undefined;
   private knowsFormats = false;
   private fanOut: RunningQuery | undefined;
 
   constructor(
-    private readonly visit: Visit,
+    private readonly context: ClientContext,
     private readonly state: GroupState,
   ) {
     const ownedByPgfan = [
@@ -71,47 +77,48 @@ export class GroupRunner {
       ...FORMAT_SETTINGS,
     ];
     this.settings = Object.fromEntries(
-      [...visit.settings.values].filter(([name]) => !ownedByPgfan.includes(name)),
+      [...context.settings.values].filter(([name]) => !ownedByPgfan.includes(name)),
     );
   }
 
   cancel(): void {
     this.canceled = new SqlError(SqlState.queryCanceled, CANCELED);
-    for (const { interrupt } of this.claims) interrupt.trigger(this.canceled);
+    for (const { interrupt } of this.acquireContexts) interrupt.trigger(this.canceled);
     this.fanOut?.cancel(CANCELED);
   }
 
-  async run(statement: Statement, options: RunOptions): Promise<Ran> {
-    const meaning = this.allowed(statement);
-    if (meaning.kind !== 'query' && meaning.kind !== 'setting') return { tag: this.answer(meaning, options) };
-    const targets = await this.prepare();
-    if (meaning.kind === 'setting') return this.set(targets, meaning, statement.text);
-    const asked = meaning.onFirstOnly ? targets.slice(0, 1) : targets;
-    const ran = await this.fanOutOnce(asked, [statement.text], options);
+  async run(statement: Statement, options: GroupRunOptions): Promise<GroupResult> {
+    const command = this.classify(statement);
+    if (command.kind !== 'query' && command.kind !== 'setting')
+      return { tag: this.runLocally(command, options) };
+    const targets = await this.startStatement();
+    if (command.kind === 'setting') return this.set(targets, command, statement.text);
+    const asked = command.onFirstOnly ? targets.slice(0, 1) : targets;
+    const result = await this.fanOutOnce(asked, [statement.text], options);
     try {
-      if (ran.columns?.some(({ type }) => holdsMoney(type))) await this.refuseMixedMoney(asked);
+      if (result.columns?.some(({ type }) => holdsMoney(type))) await this.refuseMixedMoney(asked);
     } catch (error) {
-      ran.kept?.free();
+      result.kept?.free();
       throw error;
     }
-    return ran;
+    return result;
   }
 
-  /** The types are the first target's. The others are asked only whether they have its modifiers. */
+  /** The types are the first target's. The other targets are asked only whether they have the same modifiers. */
   async describe(statement: Statement, paramTypes: number[]): Promise<GroupDescription> {
-    if (this.allowed(statement).kind !== 'query')
+    if (this.classify(statement).kind !== 'query')
       return { params: paramTypes.map(unknownType), columns: undefined };
-    const [first, ...others] = await this.prepare();
-    const question = {
+    const [first, ...others] = await this.startStatement();
+    const request = {
       sql: statement.text,
       paramTypes,
       settings: this.settings,
       prelude: this.state.prelude,
     };
-    const { params, columns } = await this.describeOn(first!, question);
+    const { params, columns } = await this.describeOn(first!, request);
     if (!columns?.some(hasModifier)) return { params, columns };
 
-    const portable = { ...question, paramTypes: paramTypes.map((oid) => builtinType(oid)?.oid ?? 0) };
+    const portable = { ...request, paramTypes: paramTypes.map((oid) => builtinType(oid)?.oid ?? 0) };
     // A target that fails here fails the statement when it runs, with every target's outcome.
     const answers = await Promise.all(
       others.map((other) => this.describeOn(other, portable).catch(() => undefined)),
@@ -126,20 +133,24 @@ export class GroupRunner {
     return { params, columns: merged };
   }
 
-  private async set(targets: Target[], meaning: Meaning & { kind: 'setting' }, text: string): Promise<Ran> {
+  private async set(
+    targets: Target[],
+    command: GroupCommand & { kind: 'setting' },
+    text: string,
+  ): Promise<GroupResult> {
     const { state } = this;
-    const { name, local, resets, tag } = meaning;
+    const { name, local, resets, tag } = command;
     const isFormat = FORMAT_SETTINGS.includes(name);
     const statements = [text];
-    // Its backslashes keep their meaning, whatever is set later.
+    // The statement's backslashes must keep their meaning, whatever is set later.
     if (text.includes('\\'))
-      statements.unshift(`SET LOCAL standard_conforming_strings = ${state.dialect.standardStrings}`);
+      statements.unshift(`SET LOCAL standard_conforming_strings = ${state.scanOptions.standardStrings}`);
     // A backend would go back to its database's default, and not to the value that this client began with.
-    const initial = isFormat ? state.initial.get(name) : this.visit.settings.values.get(name);
+    const initial = isFormat ? state.initial.get(name) : this.context.settings.values.get(name);
     if (resets && initial !== undefined) statements.push(setLocalSql([[name, initial]]));
 
     const names = (CHANGED_BY.get(name) ?? [name]).filter((each) => isFormat || state.initial.has(each));
-    const rows = await this.ask(targets, [...statements, showSql(names)]);
+    const rows = await this.queryRows(targets, [...statements, showSql(names)]);
     const row = rows.find((fields) => fields.at(-1) === targets[0]!.name);
     const values = new Map(names.map((each, index) => [each, row![index]!]));
     state.set({ name, local, statements: isFormat ? [] : statements, values });
@@ -148,7 +159,7 @@ export class GroupRunner {
 
   private async refuseMixedMoney(targets: Target[]): Promise<void> {
     if (targets.length < 2) return;
-    const [first, ...others] = await this.ask(targets, [MONEY_SAMPLE_SQL]);
+    const [first, ...others] = await this.queryRows(targets, [MONEY_SAMPLE_SQL]);
     const other = others.find(([amount]) => amount !== first![0]);
     if (!other) return;
     throw new SqlError(
@@ -158,34 +169,37 @@ export class GroupRunner {
     );
   }
 
-  private allowed(statement: Statement): Meaning {
-    const meaning = meaningOf(statement, this.state.dialect);
-    if (this.state.status !== 'E' || meaning.kind === 'end' || meaning.kind === 'rollBackTo') return meaning;
+  private classify(statement: Statement): GroupCommand {
+    const command = groupCommandOf(statement, this.state.scanOptions);
+    if (this.state.status !== 'E' || command.kind === 'end' || command.kind === 'rollBackTo') return command;
     throw new SqlError(
-      '25P02',
+      IN_FAILED_TRANSACTION,
       'current transaction is aborted, commands ignored until end of transaction block',
     );
   }
 
-  private answer(meaning: Exclude<Meaning, { kind: 'query' | 'setting' }>, options: RunOptions): string {
+  private runLocally(
+    command: Exclude<GroupCommand, { kind: 'query' | 'setting' }>,
+    options: GroupRunOptions,
+  ): string {
     const { state } = this;
-    const tag = state.status === 'E' ? 'ROLLBACK' : meaning.tag;
-    switch (meaning.kind) {
+    const tag = state.status === 'E' ? 'ROLLBACK' : command.tag;
+    switch (command.kind) {
       case 'begin':
       case 'resetAll':
-        state[meaning.kind]();
+        state[command.kind]();
         break;
       case 'end':
         state.end(tag === 'COMMIT');
-        if (meaning.chain) state.begin();
+        if (command.chain) state.begin();
         break;
       case 'savepoint':
       case 'release':
       case 'rollBackTo':
-        state[meaning.kind](meaning.name);
+        state[command.kind](command.name);
         break;
       case 'deallocate':
-        options.deallocate(meaning.name);
+        options.deallocate(command.name);
         break;
       case 'discardAll':
         options.deallocate(undefined);
@@ -197,34 +211,37 @@ export class GroupRunner {
   }
 
   /** Fails whatever still waits for a backend after `wire.waitTimeoutMs`. */
-  private async withinWait<Result>(
-    work: (claim: AcquireContext, endWait: () => void) => Promise<Result>,
+  private async withWaitTimeout<Result>(
+    work: (acquireContext: AcquireContext, endWait: () => void) => Promise<Result>,
   ): Promise<Result> {
     if (this.canceled) throw this.canceled;
-    const { waitTimeoutMs } = this.visit;
-    const claim = newAcquireContext(this);
-    this.claims.add(claim);
+    const { waitTimeoutMs } = this.context;
+    const acquireContext = newAcquireContext(this);
+    this.acquireContexts.add(acquireContext);
     const timer = setTimeout(() => {
-      const error = new SqlError(NO_BACKEND, `no backend within wire.waitTimeoutMs (${waitTimeoutMs} ms)`);
-      claim.interrupt.trigger(error);
+      const error = new SqlError(
+        TOO_MANY_CONNECTIONS,
+        `no backend within wire.waitTimeoutMs (${waitTimeoutMs} ms)`,
+      );
+      acquireContext.interrupt.trigger(error);
       for (const run of this.fanOut?.runs ?? [])
         if (run.status === 'queued') run.stop(new Stop('timeout', error));
     }, waitTimeoutMs);
     try {
-      return await work(claim, () => clearTimeout(timer));
+      return await work(acquireContext, () => clearTimeout(timer));
     } finally {
       clearTimeout(timer);
-      this.claims.delete(claim);
+      this.acquireContexts.delete(acquireContext);
     }
   }
 
-  /** Starts a statement. Its targets are chosen each time, since discovery and reloads change a group. */
-  private async prepare(): Promise<Target[]> {
-    const { gateway, identity, database } = this.visit;
+  /** Chooses a statement's targets. That is done each time, since discovery and reloads change a group. */
+  private async startStatement(): Promise<Target[]> {
+    const { gateway, identity, database } = this.context;
     this.canceled = undefined;
     const shared = asSqlError(() => gateway.targetsOf(identity.caller).select(database, 'dbname'));
-    await this.withinWait(async (claim) => identity.admit(shared, claim));
-    const targets = shared.map((target) => identity.own(target));
+    await this.withWaitTimeout(async (acquireContext) => identity.authorize(shared, acquireContext));
+    const targets = shared.map((target) => identity.targetFor(target));
     if (!this.knowsFormats) await this.learnFormats(targets[0]!);
     return targets;
   }
@@ -233,12 +250,12 @@ export class GroupRunner {
   private async learnFormats(first: Target): Promise<void> {
     try {
       await this.completeDateStyle(first);
-      const [row] = await this.ask([first], [showSql(FORMAT_SETTINGS)]);
+      const [row] = await this.queryRows([first], [showSql(FORMAT_SETTINGS)]);
       FORMAT_SETTINGS.forEach((name, index) => this.state.initial.set(name, row![index]!));
       this.knowsFormats = true;
     } catch (error) {
       // Any other failure comes again with the statement, and with every target's outcome.
-      if (!(error instanceof SqlError) || error.code === NO_BACKEND) throw error;
+      if (!(error instanceof SqlError) || error.code === TOO_MANY_CONNECTIONS) throw error;
     }
   }
 
@@ -246,18 +263,20 @@ export class GroupRunner {
   private async completeDateStyle(first: Target): Promise<void> {
     const { initial } = this.state;
     if (first.behindPooler || /, (?:MDY|DMY|YMD)$/.test(initial.get('datestyle') ?? '')) return;
-    const reported = await this.withinWait((claim) =>
-      parametersFor(first, this.visit.settings, claim, { waits: true }),
+    const reported = await this.withWaitTimeout((acquireContext) =>
+      parametersFor(first, this.context.settings, acquireContext, { waits: true }),
     );
     initial.set('datestyle', reported.get('DateStyle')!);
   }
 
-  private describeOn(target: Target, question: Question): Promise<GroupDescription> {
-    return this.withinWait((claim, endWait) => describeOn(target, question, claim, endWait));
+  private describeOn(target: Target, request: DescribeRequest): Promise<GroupDescription> {
+    return this.withWaitTimeout((acquireContext, endWait) =>
+      describeOn(target, request, acquireContext, endWait),
+    );
   }
 
-  /** The rows of the last statement, each with its target's name last. */
-  private async ask(targets: Target[], statements: string[]): Promise<string[][]> {
+  /** Runs statements of pgfan's own, and returns the last one's rows, each ending with its target's name. */
+  private async queryRows(targets: Target[], statements: string[]): Promise<string[][]> {
     const { kept } = await this.fanOutOnce(targets, statements, {
       keepRows: true,
       describe: () => undefined,
@@ -272,17 +291,21 @@ export class GroupRunner {
     return rows;
   }
 
-  private fanOutOnce(targets: Target[], statements: string[], options: ResultOptions): Promise<Ran> {
-    return this.withinWait(() => this.gather(targets, [...this.state.prelude, ...statements], options));
+  private fanOutOnce(
+    targets: Target[],
+    statements: string[],
+    options: GroupResultOptions,
+  ): Promise<GroupResult> {
+    return this.withWaitTimeout(() => this.collect(targets, [...this.state.prelude, ...statements], options));
   }
 
-  private async gather(targets: Target[], sql: string[], options: ResultOptions): Promise<Ran> {
-    const { gateway, identity, client, settings } = this.visit;
+  private async collect(targets: Target[], sql: string[], options: GroupResultOptions): Promise<GroupResult> {
+    const { gateway, identity, client, settings } = this.context;
     const { keepRows = false, bound, described } = options;
     const budget = keepRows ? gateway.answerBudget() : gateway.streamBudget();
-    const outflow = new StreamWriter(client.socket, budget);
-    const gathering = new Gathering({
-      outflow,
+    const writer = new StreamWriter(client.socket, budget);
+    const output = new GroupOutput({
+      writer,
       budget,
       keepRows,
       preludeLength: sql.length - 1,
@@ -296,31 +319,31 @@ export class GroupRunner {
       settings: this.settings,
       label: settings.values.get('application_name') || undefined,
     };
-    let kept: Ran['kept'];
+    let kept: GroupResult['kept'];
     try {
-      const order = {
+      const submission = {
         caller: identity.caller,
         request,
         requestBytes: sql.at(-1)!.length,
         choose: () => targets,
       };
-      const fanOut = (this.fanOut = asSqlError(() => gateway.query(order, gathering)));
+      const fanOut = (this.fanOut = asSqlError(() => gateway.query(submission, output)));
       await fanOut.done;
-      const tag = gathering.tagOf(fanOut);
-      if (keepRows) kept = { chunks: gathering.rows.take(), free: () => budget.close() };
-      return { tag, columns: gathering.columns, kept };
+      const tag = output.tagOf(fanOut);
+      if (keepRows) kept = { chunks: output.rows.take(), free: () => budget.close() };
+      return { tag, columns: output.columns, kept };
     } finally {
       this.fanOut = undefined;
-      outflow.flush();
+      writer.flush();
       if (!kept) budget.close();
     }
   }
 }
 
 const SQLSTATE_BY_REFUSAL: Record<string, string> = {
-  unknown_target: '3D000',
-  queue_full: '53000',
-  shutting_down: '57P01',
+  unknown_target: UNKNOWN_DATABASE,
+  queue_full: INSUFFICIENT_RESOURCES,
+  shutting_down: ADMIN_SHUTDOWN,
 };
 
 function asSqlError<Result>(attempt: () => Result): Result {

@@ -2,18 +2,14 @@
 import { SqlError, SqlState } from '../../errors.js';
 import { sessionEffectsOf } from '../../sql/session-state.js';
 import type { Statement } from '../../sql/statements.js';
-import { Tokenizer } from '../../sql/tokenizer.js';
+import { Tokenizer, type ScanOptions } from '../../sql/tokenizer.js';
 
-export interface Dialect {
-  standardStrings: boolean;
-}
-
-export type Meaning =
-  /** It runs on every target, or on one where drivers take nothing but a single row. */
+export type GroupCommand =
+  /** The statement runs on every target, or on the first where drivers take nothing but a single row. */
   | { kind: 'query'; onFirstOnly?: boolean }
-  /** It is tried on every target, and then repeated before each later statement. */
+  /** The statement is tried on every target, and then repeated before each later statement. */
   | { kind: 'setting'; local: boolean; name: string; resets: boolean; tag: string }
-  /** pgfan answers it by itself. */
+  /** pgfan answers these statements by itself. */
   | { kind: 'begin' | 'nothing' | 'resetAll' | 'discardAll'; tag: string }
   | { kind: 'end'; tag: string; chain: boolean }
   | { kind: 'savepoint' | 'release' | 'rollBackTo'; tag: string; name: string }
@@ -28,7 +24,7 @@ const SETTINGS_BY_PHRASE = new Map([
   ['xml option', 'xmloption'],
 ]);
 
-/** Like SET TRANSACTION, these have no effect. */
+/** Like SET TRANSACTION, these settings have no effect on a group. */
 const TRANSACTION_MODES = ['transaction', 'transaction_isolation', 'transaction_deferrable'];
 
 /** Postgres cuts longer names. */
@@ -41,8 +37,8 @@ export function refuseUnreadableEncoding(encoding: string): void {
 }
 
 /** Throws a 0A000 for what would need a backend of its own. */
-export function meaningOf({ text, control }: Statement, dialect: Dialect): Meaning {
-  const words = firstWords(text, 12, dialect);
+export function groupCommandOf({ text, control }: Statement, scanOptions: ScanOptions): GroupCommand {
+  const words = firstWords(text, 12, scanOptions);
   const [verb = '', second = ''] = words;
   if (TWO_PHASE.includes(`${verb} ${second}`)) throw refusal('two-phase commit');
   switch (control) {
@@ -74,14 +70,14 @@ export function meaningOf({ text, control }: Statement, dialect: Dialect): Meani
       : { kind: 'deallocate', tag: 'DEALLOCATE', name };
   }
   if (verb === 'copy') throw refusal('COPY', 'Use SELECT.');
-  const { state } = sessionEffectsOf(text, dialect);
+  const { state } = sessionEffectsOf(text, scanOptions);
   if (verb === 'declare' || state === 'prepare' || state === 'listen')
     throw refusal(verb.toUpperCase(), 'Connect to one target instead.');
   // JDBC asks this for targetServerType, and libpq before 14 for target_session_attrs.
   return { kind: 'query', onFirstOnly: verb === 'show' && second === 'transaction_read_only' };
 }
 
-function settingOf(words: string[], text: string): Meaning {
+function settingOf(words: string[], text: string): GroupCommand {
   const local = words[1] === 'local';
   const [first = '', ...rest] = words.slice(
     local || (words[1] === 'session' && words[2] !== 'authorization') ? 2 : 1,
@@ -100,8 +96,8 @@ function settingOf(words: string[], text: string): Meaning {
   return { kind: 'nothing', tag };
 }
 
-function firstWords(text: string, count: number, dialect: Dialect): string[] {
-  const tokenizer = new Tokenizer(text, dialect);
+function firstWords(text: string, count: number, scanOptions: ScanOptions): string[] {
+  const tokenizer = new Tokenizer(text, scanOptions);
   const words: string[] = [];
   for (let token = tokenizer.next(); token && words.length < count; token = tokenizer.next()) {
     const word = text.slice(token.start, token.end);

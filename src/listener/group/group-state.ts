@@ -1,37 +1,38 @@
 import { SqlError, SqlState } from '../../errors.js';
+import type { ScanOptions } from '../../sql/tokenizer.js';
 import type { TransactionStatus } from '../../wire/messages.js';
 import type { ClientSettings } from '../client-settings.js';
 import { FORMAT_SETTINGS, setLocalSql } from './formats.js';
-import type { Dialect } from './group-sql.js';
+import { NO_ACTIVE_TRANSACTION, UNKNOWN_SAVEPOINT } from '../sql-states.js';
 
 const MAX_SETTINGS = 100;
 const MAX_SETTING_LENGTH = 16 * 1024;
 const MAX_SAVEPOINTS = 10_000;
 
-export interface Setting {
+export interface GroupSetting {
   name: string;
   local: boolean;
-  /** The statements that repeat it. A format setting has none, and is repeated by its value. */
+  /** The statements that repeat the setting. A format setting has none, and is repeated by its value. */
   statements: string[];
-  /** What it made of the settings whose values pgfan keeps. */
+  /** The resulting values of the settings that pgfan tracks. */
   values: ReadonlyMap<string, string>;
 }
 
-/** What stands for a group client's session. Its transactions hold nothing on the servers, and govern only its settings. */
+/** A group client's settings and transaction status. A transaction holds nothing on the servers. */
 export class GroupState {
   status: TransactionStatus = 'I';
-  /** The latest for each name, in order. Replaced, never changed in place. */
-  private settings: readonly Setting[] = [];
+  /** The latest setting of each name, in order. The array is replaced and never changed in place. */
+  private settings: readonly GroupSetting[] = [];
   private committed = this.settings;
-  private savepoints: { name: string; settings: readonly Setting[] }[] = [];
+  private savepoints: { name: string; settings: readonly GroupSetting[] }[] = [];
 
   /** The values, before any SET, of the reported and the format settings. Names are in lower case. */
   readonly initial = new Map<string, string>();
 
-  constructor(told: ReadonlyMap<string, string>, startup: ClientSettings) {
+  constructor(reported: ReadonlyMap<string, string>, startup: ClientSettings) {
     for (const [name, value] of startup.values)
       if (FORMAT_SETTINGS.includes(name)) this.initial.set(name, value);
-    for (const [name, value] of told) this.initial.set(name.toLowerCase(), value);
+    for (const [name, value] of reported) this.initial.set(name.toLowerCase(), value);
   }
 
   current(name: string): string | undefined {
@@ -40,11 +41,11 @@ export class GroupState {
     );
   }
 
-  get dialect(): Dialect {
+  get scanOptions(): ScanOptions {
     return { standardStrings: !/^(?:of|[fn0])/i.test(this.current('standard_conforming_strings') ?? 'on') };
   }
 
-  /** What runs before each statement. */
+  /** The SQL that runs before each statement. */
   get prelude(): string[] {
     const values = [...FORMAT_SETTINGS, 'default_transaction_read_only'].flatMap((name) => {
       const value = this.current(name);
@@ -53,7 +54,7 @@ export class GroupState {
     return [...this.settings.flatMap(({ statements }) => statements), setLocalSql(values)];
   }
 
-  set(setting: Setting): void {
+  set(setting: GroupSetting): void {
     const others = this.settings.filter(
       ({ name, local }) => name !== setting.name || local !== setting.local,
     );
@@ -94,7 +95,8 @@ export class GroupState {
   }
 
   savepoint(name: string): void {
-    if (this.status === 'I') throw new SqlError('25P01', 'SAVEPOINT can only be used in transaction blocks');
+    if (this.status === 'I')
+      throw new SqlError(NO_ACTIVE_TRANSACTION, 'SAVEPOINT can only be used in transaction blocks');
     if (this.savepoints.length >= MAX_SAVEPOINTS) throw overLimit(`${MAX_SAVEPOINTS} savepoints`);
     this.savepoints.push({ name, settings: this.settings });
   }
@@ -111,7 +113,7 @@ export class GroupState {
 
   private indexOf(name: string): number {
     const index = this.savepoints.findLastIndex((savepoint) => savepoint.name === name);
-    if (index < 0) throw new SqlError('3B001', `savepoint "${name}" does not exist`);
+    if (index < 0) throw new SqlError(UNKNOWN_SAVEPOINT, `savepoint "${name}" does not exist`);
     return index;
   }
 }

@@ -1,19 +1,26 @@
 // The extended protocol on a group: pgfan itself keeps the statements and portals.
 import { SqlError, SqlState } from '../../errors.js';
 import { splitStatements, type Statement } from '../../sql/statements.js';
+import type { ScanOptions } from '../../sql/tokenizer.js';
 import type { PgColumn } from '../../values/row-encoder.js';
 import { builtinType, unknownType } from '../../values/types.js';
 import { int16, replies } from '../../wire/backend-messages.js';
 import { MessageReader, OF_STATEMENT } from '../../wire/frontend-messages.js';
 import type { GroupDescription } from './describe.js';
-import type { GroupRunner, Ran } from './group-runner.js';
-import type { Dialect } from './group-sql.js';
+import type { GroupRunner, GroupResult } from './group-runner.js';
+import {
+  DUPLICATE_PORTAL,
+  DUPLICATE_STATEMENT,
+  SYNTAX_ERROR,
+  UNKNOWN_PORTAL,
+  UNKNOWN_STATEMENT,
+} from '../sql-states.js';
 
 const TEXT_OID = 25;
 const MAX_KEPT_BYTES = 64 * 1024 * 1024;
 const RECORD_BYTES = 512;
 
-interface Prepared {
+interface GroupStatement {
   /** Undefined for SQL with no statement in it. */
   statement: Statement | undefined;
   paramTypes: number[];
@@ -22,14 +29,14 @@ interface Prepared {
 }
 
 interface Portal {
-  prepared: Prepared;
+  prepared: GroupStatement;
   /** The body of a Bind for the servers, after its two names. */
   bindTail: Buffer;
   /** The places of the parameters that are in binary. */
   binaryParams: number[];
   formats: number[];
-  /** Once it has run. */
-  ran?: Ran;
+  /** Set once the portal has run. */
+  result?: GroupResult;
   bytes: number;
 }
 
@@ -42,7 +49,7 @@ export function withTargetColumn(columns: PgColumn[], formats: number[] = []): B
 }
 
 export class Portals {
-  private readonly statements = new Map<string, Prepared>();
+  private readonly statements = new Map<string, GroupStatement>();
   private readonly portals = new Map<string, Portal>();
   private bytes = 0;
 
@@ -51,14 +58,15 @@ export class Portals {
     private readonly write: (bytes: Buffer) => void,
   ) {}
 
-  parse(body: Buffer, dialect: Dialect): void {
+  parse(body: Buffer, scanOptions: ScanOptions): void {
     const reader = new MessageReader(body);
     const [name, sql] = [reader.string(), reader.utf8()];
     const paramTypes = reader.list(() => reader.int32() >>> 0);
     if (name !== '' && this.statements.has(name))
-      throw new SqlError('42P05', `prepared statement "${name}" already exists`);
-    const [statement, another] = splitStatements(sql, dialect);
-    if (another) throw new SqlError('42601', 'cannot insert multiple commands into a prepared statement');
+      throw new SqlError(DUPLICATE_STATEMENT, `prepared statement "${name}" already exists`);
+    const [statement, another] = splitStatements(sql, scanOptions);
+    if (another)
+      throw new SqlError(SYNTAX_ERROR, 'cannot insert multiple commands into a prepared statement');
     this.deallocate(name);
     this.statements.set(name, {
       statement: statement && { ...statement, text: sql },
@@ -72,7 +80,8 @@ export class Portals {
     const reader = new MessageReader(body);
     const name = reader.string();
     const prepared = this.statementNamed(reader.string());
-    if (name !== '' && this.portals.has(name)) throw new SqlError('42P03', `portal "${name}" already exists`);
+    if (name !== '' && this.portals.has(name))
+      throw new SqlError(DUPLICATE_PORTAL, `portal "${name}" already exists`);
     const fromFormats = reader.rest;
     const paramFormats = reader.list(() => reader.uint16());
     const binaryParams = reader
@@ -81,7 +90,7 @@ export class Portals {
     const values = fromFormats.subarray(0, fromFormats.length - reader.rest.length);
     const formats = reader.list(() => reader.uint16());
 
-    // The servers do not have the last column.
+    // The servers do not have the last column, `pgfan_target`.
     const serverFormats = formats.length > 1 ? formats.slice(0, -1) : formats;
     const bindTail = Buffer.concat([values, int16(serverFormats.length), ...serverFormats.map(int16)]);
     this.closePortal(name);
@@ -93,7 +102,7 @@ export class Portals {
     const name = new MessageReader(body, 1).string();
     const portal = body[0] === OF_STATEMENT ? undefined : this.portalNamed(name);
     const { columns } =
-      portal?.ran ?? (await this.descriptionOf(portal?.prepared ?? this.statementNamed(name)));
+      portal?.result ?? (await this.descriptionOf(portal?.prepared ?? this.statementNamed(name)));
     if (!portal) {
       const { params } = this.statementNamed(name).description!;
       this.write(replies.parameterDescription(params.map(({ oid }) => oid)));
@@ -107,9 +116,9 @@ export class Portals {
     const portal = this.portalNamed(reader.string());
     const maxRows = reader.int32();
     const { prepared, bindTail, formats } = portal;
-    const isFirst = !portal.ran;
+    const isFirst = !portal.result;
     if (prepared.statement) {
-      portal.ran ??= await this.runner.run(prepared.statement, {
+      portal.result ??= await this.runner.run(prepared.statement, {
         bound: { paramTypes: await this.paramTypesOf(portal), bindTail },
         keepRows: maxRows > 0,
         described: prepared.description,
@@ -117,12 +126,12 @@ export class Portals {
         describe: (columns) => void (describing && this.write(withTargetColumn(columns, formats))),
       });
     }
-    const columns = portal.ran?.columns;
+    const columns = portal.result?.columns;
     if (describing && !columns) this.write(replies.noData);
     else if (describing && !isFirst) this.write(withTargetColumn(columns!, formats));
-    if (!portal.ran) return this.write(replies.emptyQuery);
+    if (!portal.result) return this.write(replies.emptyQuery);
 
-    const { tag, kept } = portal.ran;
+    const { tag, kept } = portal.result;
     if (!kept && isFirst) return this.write(replies.commandComplete(tag));
     const count = this.sendRows(kept?.chunks ?? [], maxRows > 0 ? maxRows : Infinity);
     this.write(
@@ -139,7 +148,7 @@ export class Portals {
     this.write(replies.closeComplete);
   }
 
-  /** No name means all. */
+  /** No name means all statements. */
   deallocate(name: string | undefined): void {
     for (const each of name === undefined ? this.statements.keys() : [name]) {
       this.bytes -= this.statements.get(each)?.bytes ?? 0;
@@ -152,7 +161,7 @@ export class Portals {
     for (const name of this.portals.keys()) this.closePortal(name);
   }
 
-  private async descriptionOf(prepared: Prepared): Promise<GroupDescription> {
+  private async descriptionOf(prepared: GroupStatement): Promise<GroupDescription> {
     const { statement, paramTypes } = prepared;
     return (prepared.description ??= statement
       ? await this.runner.describe(statement, paramTypes)
@@ -177,7 +186,7 @@ export class Portals {
 
   private closePortal(name: string): void {
     const portal = this.portals.get(name);
-    portal?.ran?.kept?.free();
+    portal?.result?.kept?.free();
     this.bytes -= portal?.bytes ?? 0;
     this.portals.delete(name);
   }
@@ -208,15 +217,15 @@ export class Portals {
     return bytes;
   }
 
-  private statementNamed(name: string): Prepared {
+  private statementNamed(name: string): GroupStatement {
     const prepared = this.statements.get(name);
-    if (!prepared) throw new SqlError('26000', `prepared statement "${name}" does not exist`);
+    if (!prepared) throw new SqlError(UNKNOWN_STATEMENT, `prepared statement "${name}" does not exist`);
     return prepared;
   }
 
   private portalNamed(name: string): Portal {
     const portal = this.portals.get(name);
-    if (!portal) throw new SqlError('34000', `portal "${name}" does not exist`);
+    if (!portal) throw new SqlError(UNKNOWN_PORTAL, `portal "${name}" does not exist`);
     return portal;
   }
 }

@@ -4,11 +4,12 @@ import { SqlError } from '../../errors.js';
 import type { Caller } from '../../gateway/caller.js';
 import { parseVerifier, type ScramVerifier } from '../../wire/scram-server.js';
 import { deriveKeys, hmac } from '../../wire/scram.js';
+import { INVALID_PASSWORD, NOT_AUTHORIZED } from '../sql-states.js';
 
 /** Postgres's default. */
 const ITERATIONS = 4096;
 
-interface User {
+interface WireUser {
   caller: Caller;
   verifier: ScramVerifier | Promise<ScramVerifier> | undefined;
 }
@@ -16,9 +17,9 @@ interface User {
 /** Callers for names that are not listed are kept, since the fleet caches each caller's targets. */
 const MAX_UNLISTED = 1000;
 
-/** `wire.users`. Keys are derived when the settings load, on the thread pool. */
-export class Users {
-  private byName = new Map<string, User>();
+/** The users of `wire.users`. Keys are derived when the settings load, on the thread pool. */
+export class WireUsers {
+  private byName = new Map<string, WireUser>();
   private readonly unlisted = new Map<string, Caller>();
   /** Makes salts that stay the same across reloads, and that do not show which names exist. */
   private readonly secret = randomBytes(32);
@@ -26,7 +27,7 @@ export class Users {
   configure(users: WireConfig['users']): void {
     this.byName = new Map(
       users.map(({ name, password, targets }) => {
-        const user: User = { caller: callerOf(name, targets), verifier: undefined };
+        const user: WireUser = { caller: callerOf(name, targets), verifier: undefined };
         if (password !== undefined)
           user.verifier =
             parseVerifier(password) ?? this.derive(name, password).then((made) => (user.verifier = made));
@@ -43,7 +44,7 @@ export class Users {
     return this.unlisted.get(name);
   }
 
-  /** An unknown name gets one that no password fits, so that its login looks like any other. */
+  /** An unknown name gets a verifier that no password fits, so that its login looks like any other. */
   verifierOf(name: string): ScramVerifier | Promise<ScramVerifier> {
     const verifier = this.byName.get(name)?.verifier;
     if (verifier) return verifier;
@@ -73,9 +74,9 @@ function callerOf(name: string, targets: string[]): Caller {
 }
 
 export function notListed(user: string): SqlError {
-  return new SqlError('28000', `"${user}" is not among wire.users`);
+  return new SqlError(NOT_AUTHORIZED, `"${user}" is not among wire.users`);
 }
 
 export function wrongPassword(user: string): SqlError {
-  return new SqlError('28P01', `password authentication failed for user "${user}"`);
+  return new SqlError(INVALID_PASSWORD, `password authentication failed for user "${user}"`);
 }

@@ -10,7 +10,7 @@ import {
 import { settingChangesOf } from '../../sql/setting-changes.js';
 import { HEADER_BYTES, int32At } from '../../wire/frames.js';
 import { endOfString, OF_STATEMENT, FrontendType } from '../../wire/frontend-messages.js';
-import { sendExecuteWithReset, sendQueryWithResets, unrestorable, unrestorableCall } from './defaults.js';
+import { sendExecuteWithReset, sendQueryWithResets, lostDefaultError, nullSetConfigError } from './resets.js';
 import {
   COPY_END,
   EXECUTE,
@@ -20,83 +20,95 @@ import {
   SILENT_STEP,
   STEP,
   SYNC,
-  type Expectation,
-  type Outcome,
-} from './expectations.js';
+  type PendingResponse,
+  type ResponseStatus,
+} from './pending-responses.js';
 import {
-  closeOf,
   closeUnnamed,
   dependsOnLexing,
-  describeOf,
   hasLiterals,
   isOnBackend,
   learnTypes,
-  parseOf,
-  passRecheck,
+  finishRecheck,
   prepare,
   prepareAgain,
-  refuse,
-  SCRATCH,
-  send,
   typedDefinition,
-  type Line,
-} from './line.js';
-import { SERVER_NAME_PREFIX, Statements, tick, type Effects, type Prepared } from './statements.js';
+} from './prepare.js';
+import {
+  closeMessage,
+  describeMessage,
+  parseMessage,
+  SCRATCH,
+  type LeasedBackend,
+} from './leased-backend.js';
+import {
+  SERVER_NAME_PREFIX,
+  nextSequence,
+  type StatementEffects,
+  type ClientStatement,
+  type ClientStatements,
+} from './client-statements.js';
 
 const EMPTY_DEFINITION = Buffer.alloc(3);
 
 /** Literals that stand for the moment of the Parse. */
-const MOMENT = /'\s*(?:now|today|tomorrow|yesterday)\b/i;
+const CURRENT_TIME_LITERAL = /'\s*(?:now|today|tomorrow|yesterday)\b/i;
 
 export interface ForwarderHost {
   readonly standardStrings: boolean;
   pin(reason: StateKind): void;
 }
 
-/** What to expect of a message that goes on as it is; or that it has gone in another form; or that it cannot yet. */
-type Verdict = Expectation | 'unanswered' | 'sent' | 'wait';
+/**
+ * What becomes of a client's message. With a response or `unanswered`, it goes on unchanged.
+ * `sent` means that it has gone in another form, and `wait` that it cannot go yet.
+ */
+type ForwardAction = PendingResponse | 'unanswered' | 'sent' | 'wait';
 
 export class Forwarder {
-  private readonly statements: Statements;
   /** The names of statements that were taken with no backend to parse them. */
   private readonly unchecked = new Set<string>();
 
   constructor(
-    signature: string,
+    private readonly statements: ClientStatements,
     private readonly host: ForwarderHost,
-  ) {
-    this.statements = new Statements(signature);
-  }
+  ) {}
 
-  /** The `parsedAt` of the client's unnamed statement. */
-  get unnamed(): number | undefined {
-    return this.statements.get('')?.parsedAt;
-  }
-
-  /** On a new line, gives unchecked statements their types, before the client can change a setting or a table. */
-  checkUnchecked(line: Line): void {
+  /** On a new lease, gives unchecked statements their types before the client can change a setting or a table. */
+  checkUnchecked(leased: LeasedBackend): void {
     if (this.unchecked.size === 0) return;
     for (const name of this.unchecked) {
       const prepared = this.statements.get(name);
       if (!prepared || prepared.effects.named.length > 0) continue;
-      prepare(line, prepared, SILENT_STEP);
-      send(line, serialize.sync(), HIDDEN_SYNC);
+      prepare(leased, prepared, SILENT_STEP);
+      leased.send(serialize.sync(), HIDDEN_SYNC);
     }
     this.unchecked.clear();
-    this.statements.batchStart = tick();
+    this.statements.batchStart = nextSequence();
   }
 
   /**
-   * `bytes[start..end)` is the body, or the head of a Bind or CopyData whose rest follows.
-   * False means that it was not sent, because its meaning depends on answers that the backend still owes.
+   * `bytes[start..end)` is a message's body, or the head of a Bind or CopyData, or with no type more of that body.
+   * False means that it was not sent, because its meaning depends on responses that are still pending.
    */
-  forward(line: Line, type: number, bytes: Buffer, start: number, end: number): boolean {
-    if (line.restoring > 0 && line.expectations.owesAnswers) return false;
-    const verdict = this.judge(line, type, bytes, start, end);
-    if (verdict === 'wait') return false;
-    if (verdict === 'sent') return true;
-    line.outbox.forward(bytes, start - HEADER_BYTES, end);
-    if (verdict !== 'unanswered') line.expectations.expect(verdict);
+  forward(
+    leased: LeasedBackend,
+    type: number | undefined,
+    bytes: Buffer,
+    start: number,
+    end: number,
+  ): boolean {
+    leased.startMessage();
+    if (type === undefined) {
+      leased.toBackend.forward(bytes, start, end);
+      return true;
+    }
+    if (leased.restoring > 0 && leased.pending.owesAnswers) return false;
+    const action = this.translate(leased, type, bytes, start, end);
+    if (action === 'wait') return false;
+    if (action === 'sent') return true;
+    leased.toBackend.forward(bytes, start - HEADER_BYTES, end);
+    if (action !== 'unanswered') leased.pending.expect(action);
     return true;
   }
 
@@ -122,33 +134,28 @@ export class Forwarder {
     return name !== '' && this.statements.get(name) ? name : undefined;
   }
 
-  /** The server has run a DEALLOCATE of `name`, or with none of everything. */
-  dropped(line: Line, name: string | undefined): void {
-    if (name !== undefined) {
-      line.lent?.delete(name);
-      return this.statements.set(name, undefined);
-    }
-    line.lent = undefined;
-    line.residue.statements.clear();
-    this.statements.dropAllNamed();
-  }
-
-  private judge(line: Line, type: number, bytes: Buffer, start: number, end: number): Verdict {
+  private translate(
+    leased: LeasedBackend,
+    type: number,
+    bytes: Buffer,
+    start: number,
+    end: number,
+  ): ForwardAction {
     switch (type) {
       case FrontendType.query:
-        return this.query(line, bytes, start, end);
+        return this.query(leased, bytes, start, end);
       case FrontendType.parse:
-        return this.parse(line, bytes, start, end);
+        return this.parse(leased, bytes, start, end);
       case FrontendType.bind:
-        return this.bind(line, bytes, start, end);
+        return this.bind(leased, bytes, start, end);
       case FrontendType.describe:
-        return bytes[start] === OF_STATEMENT ? this.describe(line, nameAt(bytes, start + 1, end)) : STEP;
+        return bytes[start] === OF_STATEMENT ? this.describe(leased, nameAt(bytes, start + 1, end)) : STEP;
       case FrontendType.close:
-        return bytes[start] === OF_STATEMENT ? this.close(line, nameAt(bytes, start + 1, end)) : STEP;
+        return bytes[start] === OF_STATEMENT ? this.close(leased, nameAt(bytes, start + 1, end)) : STEP;
       case FrontendType.execute:
-        return this.execute(line, bytes, start, end);
+        return this.execute(leased, bytes, start, end);
       case FrontendType.sync:
-        this.statements.batchStart = tick();
+        this.statements.batchStart = nextSequence();
         return SYNC;
       case FrontendType.functionCall:
         this.host.pin('unsure');
@@ -161,7 +168,7 @@ export class Forwarder {
     }
   }
 
-  private effectsOf(bytes: Buffer, start: number, end: number): Effects {
+  private effectsOf(bytes: Buffer, start: number, end: number): StatementEffects {
     const sql = bytes.toString('latin1', start, endOfString(bytes, start, end));
     const effects = sessionEffectsOf(sql, this.host);
     const settings = effects === NO_EFFECTS ? undefined : settingChangesOf(sql, this.host);
@@ -169,100 +176,103 @@ export class Forwarder {
     return (settings ?? backend) ? { ...effects, settings, backend } : effects;
   }
 
-  private draft(line: Line | undefined, name: string, definition: Buffer, effects: Effects): Prepared {
-    const lexing = line?.lexingChangedAt ?? 0;
-    // No other backend would read its text as this one does.
+  private draft(
+    leased: LeasedBackend | undefined,
+    name: string,
+    definition: Buffer,
+    effects: StatementEffects,
+  ): ClientStatement {
+    const lexing = leased?.lexingChangedAt ?? 0;
+    // No other backend would lex the statement's text as this one does.
     if (lexing > 0 && name !== '' && dependsOnLexing(definition)) this.host.pin('set');
     const isOwn =
       name !== '' &&
-      ((line?.altersLiterals === true && hasLiterals(definition)) ||
-        MOMENT.test(definition.toString('latin1')));
+      ((leased?.altersLiterals === true && hasLiterals(definition)) ||
+        CURRENT_TIME_LITERAL.test(definition.toString('latin1')));
     return this.statements.draft(name, definition, effects, !isOwn, lexing);
   }
 
-  private query(line: Line, bytes: Buffer, start: number, end: number): Verdict {
+  private query(leased: LeasedBackend, bytes: Buffer, start: number, end: number): ForwardAction {
     const effects = this.effectsOf(bytes, start, end);
     const { settings } = effects;
-    let refusal = settings && unrestorable(line, settings.nestedResets);
-    if (effects !== NO_EFFECTS && line.residue.mayLoseDefaults)
-      refusal ??= unrestorableCall(line, bytes.subarray(start, end), this.host);
+    let refusal = settings && lostDefaultError(leased, settings.nestedResets);
+    if (effects !== NO_EFFECTS && leased.sessionState.mayLoseDefaults)
+      refusal ??= nullSetConfigError(leased, bytes.subarray(start, end), this.host);
     if (refusal) {
-      refuse(line, refusal, { kind: 'query', settled: this.changeUnnamed(line, undefined) });
+      leased.refuse(refusal, { kind: 'query', settled: this.changeUnnamed(leased, undefined) });
       return 'sent';
     }
-    const { expectations } = line;
+    const { pending } = leased;
     if (effects.named.length > 0) {
-      if (expectations.owesAnswers) return 'wait';
-      // Without a Sync, an error in what is lent would make the server skip the query unanswered.
-      const inBatch = expectations.unsynced;
-      this.lend(line, effects, inBatch ? HIDDEN_STEP : SILENT_STEP);
-      if (expectations.unsynced && !inBatch) send(line, serialize.sync(), HIDDEN_SYNC);
+      if (pending.owesAnswers) return 'wait';
+      // Without a Sync, an error in these Parses would make the server skip the query unanswered.
+      const inBatch = pending.unsynced;
+      this.prepareNamedInSql(leased, effects, inBatch ? HIDDEN_STEP : SILENT_STEP);
+      if (pending.unsynced && !inBatch) leased.send(serialize.sync(), HIDDEN_SYNC);
     }
     if (effects.state) this.host.pin(effects.state);
-    if (effects.backend) line.willRun(effects.backend);
+    if (effects.backend) leased.willRun(effects.backend);
     // A simple query destroys the unnamed statement.
-    const settled = this.statements.hasUnnamed ? this.changeUnnamed(line, undefined) : undefined;
-    const plain: Expectation = settled ? { kind: 'query', settled } : QUERY;
-    const expectation = dropsStatements(effects) ? this.dropping('query', effects, settled) : plain;
-    if (!settings) return expectation;
-    noteSettings(line, effects);
-    return sendQueryWithResets(line, bytes.subarray(start, end), settings, expectation)
-      ? 'sent'
-      : expectation;
+    const settled = this.statements.hasUnnamed ? this.changeUnnamed(leased, undefined) : undefined;
+    const plain: PendingResponse = settled ? { kind: 'query', settled } : QUERY;
+    const response = dropsStatements(effects) ? this.dropping('query', effects, settled) : plain;
+    if (!settings) return response;
+    noteSettings(leased, effects);
+    return sendQueryWithResets(leased, bytes.subarray(start, end), settings, response) ? 'sent' : response;
   }
 
-  private parse(line: Line, bytes: Buffer, start: number, end: number): Verdict {
+  private parse(leased: LeasedBackend, bytes: Buffer, start: number, end: number): ForwardAction {
     const { statements } = this;
     const name = nameAt(bytes, start, end);
     const sqlAt = start + name.length + 1;
     const effects = this.effectsOf(bytes, sqlAt, end);
     const definition = bytes.subarray(sqlAt, end);
     // The server describes an EXECUTE by the statement that it names, so that must be there already.
-    const lends = runsStatements(effects);
+    const needsNamed = runsStatements(effects);
     if (
-      line.expectations.owesAnswers &&
-      (lends || statements.isCongested || (name && statements.isInDoubt(name)))
+      leased.pending.owesAnswers &&
+      (needsNamed || statements.isCongested || (name && statements.isInDoubt(name)))
     )
       return 'wait';
-    if (lends) this.lend(line, effects, HIDDEN_STEP);
+    if (needsNamed) this.prepareNamedInSql(leased, effects, HIDDEN_STEP);
     if (name === '') {
-      const prepared = this.draft(line, '', definition, effects);
-      line.outbox.forward(bytes, start - HEADER_BYTES, end);
-      line.expectations.expect({ kind: 'step', settled: this.changeUnnamed(line, prepared) });
-      learnTypes(line, prepared);
+      const prepared = this.draft(leased, '', definition, effects);
+      leased.toBackend.forward(bytes, start - HEADER_BYTES, end);
+      leased.pending.expect({ kind: 'step', settled: this.changeUnnamed(leased, prepared) });
+      learnTypes(leased, prepared);
     } else if (statements.get(name)) {
       // The server is the one to refuse, so that the transaction fails as it would.
-      parseScratch(line, EMPTY_DEFINITION);
-      send(line, parseOf(SCRATCH, definition), STEP);
+      parseScratch(leased, EMPTY_DEFINITION);
+      leased.send(parseMessage(SCRATCH, definition), STEP);
     } else {
-      const prepared = this.draft(line, name, Buffer.from(definition), effects);
+      const prepared = this.draft(leased, name, Buffer.from(definition), effects);
       const settle = statements.propose(name, prepared);
-      prepare(line, prepared, { kind: 'step', settled: (outcome) => settle(outcome === 'done') });
+      prepare(leased, prepared, { kind: 'step', settled: (status) => settle(status === 'done') });
     }
     return 'sent';
   }
 
-  private bind(line: Line, bytes: Buffer, start: number, end: number): Verdict {
+  private bind(leased: LeasedBackend, bytes: Buffer, start: number, end: number): ForwardAction {
     const portal = nameAt(bytes, start, end);
     const nameStart = start + portal.length + 1;
     const name = nameAt(bytes, nameStart, end);
     const prepared = this.statements.get(name);
-    if (!this.putOnBackend(line, name, prepared)) return 'wait';
+    if (!this.ensurePrepared(leased, name, prepared)) return 'wait';
     const effects = prepared?.effects;
-    if (prepared && effects !== NO_EFFECTS && line.residue.mayLoseDefaults) {
+    if (prepared && effects !== NO_EFFECTS && leased.sessionState.mayLoseDefaults) {
       const bindTail = bytes.subarray(nameStart + name.length + 1, end);
-      const refusal = unrestorableCall(line, prepared.definition, this.host, bindTail);
+      const refusal = nullSetConfigError(leased, prepared.definition, this.host, bindTail);
       if (refusal) {
         // The Bind still goes, since more of it may follow, and the server skips it.
-        refuse(line, refusal, HIDDEN_STEP);
+        leased.refuse(refusal, HIDDEN_STEP);
         return STEP;
       }
     }
     if (effects?.state) this.host.pin(effects.state);
-    if (effects?.backend) line.willRun(effects.backend);
+    if (effects?.backend) leased.willRun(effects.backend);
     if (effects && (effects.settings || dropsStatements(effects)))
-      (line.watchedPortals ??= new Map()).set(portal, effects);
-    else line.watchedPortals?.delete(portal);
+      (leased.watchedPortals ??= new Map()).set(portal, effects);
+    else leased.watchedPortals?.delete(portal);
     if (!prepared?.serverName) return STEP;
 
     const { serverName } = prepared;
@@ -270,129 +280,139 @@ export class Forwarder {
     bytes.copy(head, 0, start - HEADER_BYTES, nameStart);
     head.write(serverName, head.length - serverName.length, 'latin1');
     head.writeInt32BE((int32At(bytes, start - 4) + serverName.length - name.length) | 0, 1);
-    send(line, head, STEP);
-    line.outbox.forward(bytes, nameStart + name.length, end);
+    leased.send(head, STEP);
+    leased.toBackend.forward(bytes, nameStart + name.length, end);
     return 'sent';
   }
 
-  private describe(line: Line, name: string): Verdict {
+  private describe(leased: LeasedBackend, name: string): ForwardAction {
     const prepared = this.statements.get(name);
-    if (line.expectations.owesAnswers && this.isInDoubt(name, prepared)) return 'wait';
+    if (leased.pending.owesAnswers && this.isInDoubt(name, prepared)) return 'wait';
     const description = prepared?.description;
     if (description && !description.returnsRows) {
       // Postgres does not look at such a statement's text again, which may no longer parse.
-      parseScratch(line, Buffer.from(`\0${description.parameters}`, 'latin1'));
-      send(line, describeOf(SCRATCH), STEP);
-      send(line, closeOf(SCRATCH), HIDDEN_STEP);
+      parseScratch(leased, Buffer.from(`\0${description.parameters}`, 'latin1'));
+      leased.send(describeMessage(SCRATCH), STEP);
+      leased.send(closeMessage(SCRATCH), HIDDEN_STEP);
       return 'sent';
     }
-    if (!this.putOnBackend(line, name, prepared)) return 'wait';
+    if (!this.ensurePrepared(leased, name, prepared)) return 'wait';
     if (!prepared?.serverName) return STEP;
-    send(line, describeOf(prepared.serverName), STEP);
+    leased.send(describeMessage(prepared.serverName), STEP);
     return 'sent';
   }
 
-  private execute(line: Line, bytes: Buffer, start: number, end: number): Verdict {
-    const effects = line.watchedPortals?.get(nameAt(bytes, start, end));
+  private execute(leased: LeasedBackend, bytes: Buffer, start: number, end: number): ForwardAction {
+    const effects = leased.watchedPortals?.get(nameAt(bytes, start, end));
     if (!effects) return EXECUTE;
-    if (effects.named.length > 0 && line.expectations.owesAnswers) return 'wait';
-    const refusal = effects.settings && unrestorable(line, effects.settings.nestedResets);
+    if (effects.named.length > 0 && leased.pending.owesAnswers) return 'wait';
+    const refusal = effects.settings && lostDefaultError(leased, effects.settings.nestedResets);
     if (refusal) {
-      refuse(line, refusal, STEP);
+      leased.refuse(refusal, STEP);
       return 'sent';
     }
-    this.lend(line, effects, HIDDEN_STEP);
-    noteSettings(line, effects);
-    const expectation = dropsStatements(effects) ? this.dropping('execute', effects, undefined) : EXECUTE;
+    this.prepareNamedInSql(leased, effects, HIDDEN_STEP);
+    noteSettings(leased, effects);
+    const response = dropsStatements(effects) ? this.dropping('execute', effects, undefined) : EXECUTE;
     const reset = effects.settings?.resets[0];
-    return reset && sendExecuteWithReset(line, bytes.subarray(start, end), reset, expectation)
+    return reset && sendExecuteWithReset(leased, bytes.subarray(start, end), reset, response)
       ? 'sent'
-      : expectation;
+      : response;
   }
 
-  /** It goes on under the client's name, which closes nothing that other clients use. */
-  private close(line: Line, name: string): Verdict {
-    if (name === '') return { kind: 'step', settled: this.changeUnnamed(line, undefined) };
+  /** A Close goes on under the client's name, and so closes nothing that other clients use. */
+  private close(leased: LeasedBackend, name: string): ForwardAction {
+    if (name === '') return { kind: 'step', settled: this.changeUnnamed(leased, undefined) };
     if (name.startsWith(SERVER_NAME_PREFIX)) this.host.pin('prepare');
     const settle = this.statements.propose(name, undefined);
-    return { kind: 'step', settled: (outcome) => settle(outcome === 'done') };
+    return { kind: 'step', settled: (status) => settle(status === 'done') };
   }
 
-  /** False if that must wait. An unknown name is the server's to find or refuse. */
-  private putOnBackend(line: Line, name: string, prepared: Prepared | undefined): boolean {
+  /** Returns false if the message must wait. An unknown name is left for the server to find or refuse. */
+  private ensurePrepared(
+    leased: LeasedBackend,
+    name: string,
+    prepared: ClientStatement | undefined,
+  ): boolean {
     const { statements } = this;
-    if (line.expectations.owesAnswers && this.isInDoubt(name, prepared)) return false;
+    if (leased.pending.owesAnswers && this.isInDoubt(name, prepared)) return false;
     if (!prepared) {
-      if (name === '' && !line.ownsUnnamed && !statements.isChanging('')) closeUnnamed(line);
+      if (name === '' && !leased.ownsUnnamed && !statements.isChanging('')) closeUnnamed(leased);
       return true;
     }
-    if (line.recheck) {
-      passRecheck(line, prepared, line.recheck);
+    if (leased.recheck) {
+      finishRecheck(leased, prepared, leased.recheck);
       return true;
     }
-    const isThere =
-      (name === '' && statements.isChanging('')) || isOnBackend(line, prepared, statements.batchStart);
-    // Its types may be among the answers.
-    if (!isThere && !prepared.description && line.expectations.owesAnswers) return false;
-    if (runsStatements(prepared.effects)) this.lend(line, prepared.effects, HIDDEN_STEP);
-    return isThere || prepareAgain(line, prepared);
+    const isPrepared =
+      (name === '' && statements.isChanging('')) || isOnBackend(leased, prepared, statements.batchStart);
+    // The statement's types may be among the pending responses.
+    if (!isPrepared && !prepared.description && leased.pending.owesAnswers) return false;
+    if (runsStatements(prepared.effects)) this.prepareNamedInSql(leased, prepared.effects, HIDDEN_STEP);
+    return isPrepared || prepareAgain(leased, prepared);
   }
 
-  private isInDoubt(name: string, prepared: Prepared | undefined): boolean {
+  private isInDoubt(name: string, prepared: ClientStatement | undefined): boolean {
     return (prepared !== undefined && runsStatements(prepared.effects)) || this.statements.isInDoubt(name);
   }
 
-  private changeUnnamed(line: Line, prepared: Prepared | undefined): (outcome: Outcome) => void {
+  private changeUnnamed(
+    leased: LeasedBackend,
+    prepared: ClientStatement | undefined,
+  ): (status: ResponseStatus) => void {
     const settle = this.statements.propose('', prepared);
-    return (outcome) => {
-      // The server drops the old one before it can fail.
-      if (outcome === 'failed') this.statements.set('', undefined);
-      line.ownsUnnamed ||= outcome !== 'skipped';
-      settle(outcome === 'done');
+    return (status) => {
+      // The server drops the old unnamed statement before the new one can fail.
+      if (status === 'failed') this.statements.set('', undefined);
+      leased.ownsUnnamed ||= status !== 'skipped';
+      settle(status === 'done');
     };
   }
 
   private dropping(
     kind: 'query' | 'execute',
     { named }: SessionEffects,
-    also: Expectation['settled'],
-  ): Expectation {
+    also: PendingResponse['settled'],
+  ): PendingResponse {
     this.statements.unansweredDrops++;
-    const settled = (outcome: Outcome): void => {
+    const settled = (status: ResponseStatus): void => {
       this.statements.unansweredDrops--;
-      also?.(outcome);
+      also?.(status);
     };
     return { kind, settled, drops: named.filter(({ runs }) => !runs).map(({ name }) => name) };
   }
 
-  /** For SQL that names statements: prepares them under the client's own names. */
-  private lend(line: Line, { named }: SessionEffects, expectation: Expectation): void {
+  /** Prepares the statements that SQL names in EXECUTE or DEALLOCATE, under the client's own names. */
+  private prepareNamedInSql(
+    leased: LeasedBackend,
+    { named }: SessionEffects,
+    response: PendingResponse,
+  ): void {
     const running = new Set(named.filter(({ runs }) => runs).map(({ name }) => name));
     for (const name of new Set(named.map(({ name }) => name))) {
       if (name.startsWith(SERVER_NAME_PREFIX)) this.host.pin('prepare');
       const prepared = name === '' ? undefined : this.statements.get(name);
       if (!prepared) continue;
       if (prepared.effects.state && running.has(name)) this.host.pin(prepared.effects.state);
-      (line.lent ??= new Set()).add(name);
-      send(line, closeOf(name), HIDDEN_STEP);
-      // What is about to be dropped needs no text, and its own may no longer parse.
-      send(
-        line,
-        parseOf(name, running.has(name) ? typedDefinition(prepared) : EMPTY_DEFINITION),
-        expectation,
+      (leased.namedInSql ??= new Set()).add(name);
+      leased.send(closeMessage(name), HIDDEN_STEP);
+      // A statement that is about to be dropped needs no text, and its own may no longer parse.
+      leased.send(
+        parseMessage(name, running.has(name) ? typedDefinition(prepared) : EMPTY_DEFINITION),
+        response,
       );
     }
   }
 }
 
-function parseScratch(line: Line, definition: Buffer): void {
-  send(line, closeOf(SCRATCH), HIDDEN_STEP);
-  send(line, parseOf(SCRATCH, definition), HIDDEN_STEP);
+function parseScratch(leased: LeasedBackend, definition: Buffer): void {
+  leased.send(closeMessage(SCRATCH), HIDDEN_STEP);
+  leased.send(parseMessage(SCRATCH, definition), HIDDEN_STEP);
 }
 
-function noteSettings(line: Line, { settings }: Effects): void {
-  if (settings?.altersLiterals) line.altersLiterals = true;
-  if (settings?.altersLexing) line.lexingChangedAt = tick();
+function noteSettings(leased: LeasedBackend, { settings }: StatementEffects): void {
+  if (settings?.altersLiterals) leased.altersLiterals = true;
+  if (settings?.altersLexing) leased.lexingChangedAt = nextSequence();
 }
 
 function dropsStatements({ named, deallocatesAll }: SessionEffects): boolean {

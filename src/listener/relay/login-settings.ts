@@ -1,19 +1,19 @@
 // A server process's defaults are those of its login, so only a login makes a reset right inside a function too.
 import type { Pool } from '../../pool/pool.js';
 import type { PooledBackend } from '../../pool/pooled-backend.js';
-import { ClientSettings, LABELS } from '../client-settings.js';
+import { ClientSettings, LABEL_SETTINGS } from '../client-settings.js';
 
 /** A client's startup parameters, divided into those that its backends log in with and those that are SET. */
-export interface SettingsPlan {
+export interface SettingsSplit {
   atLogin: ClientSettings | undefined;
   afterLogin: ClientSettings;
   all: ClientSettings;
-  /** What the server reported to a login without any. */
-  basis: ReadonlyMap<string, string> | undefined;
+  /** What the server reported to a login without any client's settings. */
+  serverDefaults: ReadonlyMap<string, string> | undefined;
   isoChangesNothing: boolean;
 }
 
-const plans = new WeakMap<ClientSettings, SettingsPlan>();
+const splits = new WeakMap<ClientSettings, SettingsSplit>();
 
 /**
  * The login parameters under which a startup DateStyle of ISO is known to change nothing. Only a login shows that,
@@ -21,21 +21,23 @@ const plans = new WeakMap<ClientSettings, SettingsPlan>();
  */
 const unchangedByIso = new WeakSet<ReadonlyMap<string, string>>();
 
-/** Takes what a backend reports that logged in as `plan` says. */
+/** Takes the parameters of a backend that logged in with this split's settings. */
 export function learnDateStyle(
-  { atLogin, basis }: SettingsPlan,
+  { atLogin, serverDefaults }: SettingsSplit,
   reported: ReadonlyMap<string, string>,
 ): void {
   const askedForIso = isBareIso(atLogin?.values.get('datestyle') ?? '');
-  if (basis && askedForIso && reported.get('DateStyle') === basis.get('DateStyle')) unchangedByIso.add(basis);
+  if (serverDefaults && askedForIso && reported.get('DateStyle') === serverDefaults.get('DateStyle'))
+    unchangedByIso.add(serverDefaults);
 }
 
-export function planFor(settings: ClientSettings, pool: Pool): SettingsPlan {
-  const basis = pool.loginParameters;
-  const known = plans.get(settings);
-  const isoChangesNothing = basis !== undefined && unchangedByIso.has(basis);
-  if (known && known.basis === basis && known.isoChangesNothing === isoChangesNothing) return known;
-  const reported = new Map([...(basis ?? [])].map(([name, value]) => [name.toLowerCase(), value]));
+export function splitSettings(settings: ClientSettings, pool: Pool): SettingsSplit {
+  const serverDefaults = pool.loginParameters;
+  const known = splits.get(settings);
+  const isoChangesNothing = serverDefaults !== undefined && unchangedByIso.has(serverDefaults);
+  if (known && known.serverDefaults === serverDefaults && known.isoChangesNothing === isoChangesNothing)
+    return known;
+  const reported = new Map([...(serverDefaults ?? [])].map(([name, value]) => [name.toLowerCase(), value]));
   const part = (atLogin: boolean): ClientSettings =>
     new ClientSettings(
       new Map(
@@ -45,20 +47,20 @@ export function planFor(settings: ClientSettings, pool: Pool): SettingsPlan {
       ),
     );
   const atLogin = part(true);
-  const plan = {
+  const split = {
     atLogin: atLogin.values.size > 0 ? atLogin : undefined,
     afterLogin: part(false),
     all: settings,
-    basis,
+    serverDefaults,
     isoChangesNothing,
   };
-  plans.set(settings, plan);
-  return plan;
+  splits.set(settings, split);
+  return split;
 }
 
 /** What must be SET on this backend. Behind a proxy that drops startup options, that is everything. */
-export function settingsToSet({ login }: PooledBackend, plan: SettingsPlan): ClientSettings {
-  return login.gotOptions ? plan.afterLogin : plan.all;
+export function settingsToSet({ login }: PooledBackend, split: SettingsSplit): ClientSettings {
+  return login.gotOptions ? split.afterLogin : split.all;
 }
 
 function isBareIso(dateStyle: string): boolean {
@@ -72,7 +74,7 @@ function needsLogin(
   reported: string | undefined,
   isoChangesNothing: boolean,
 ): boolean {
-  if (LABELS.has(name) || name === 'client_encoding' || value === reported) return false;
+  if (LABEL_SETTINGS.has(name) || name === 'client_encoding' || value === reported) return false;
   if (name === 'datestyle' && isBareIso(value)) return !isoChangesNothing;
   // Every positive value gives the same digits.
   return !(name === 'extra_float_digits' && /^[123]$/.test(value));

@@ -1,52 +1,58 @@
 // Transaction pooling: a client has a backend from its first message until that backend is at rest again.
 import { SqlError, SqlState } from '../../errors.js';
-import type { Target } from '../../gateway/targets/target.js';
-import type { Lease } from '../../pool/pool.js';
+import { messageLevelOf, type Target } from '../../gateway/targets/target.js';
+import { newAcquireContext, type Interrupt } from '../../pool/acquire-context.js';
+import { inheritedNothing, type Lease } from '../../pool/pool.js';
 import type { StateKind } from '../../sql/session-state.js';
 import { bytesToCome, type FrameScanner } from '../../wire/frames.js';
 import { FrontendType } from '../../wire/frontend-messages.js';
-import { clientScanner } from '../client-frames.js';
-import type { Client, Conversation } from '../client.js';
-import type { Visit } from '../visit.js';
-import { Backlog } from './backlog.js';
-import { Forwarder } from './forwarder.js';
-import { leaseAtOnce, LeaseWait, targetOf, type Lessee } from './leasing.js';
-import { Link, type LinkOwner } from './link.js';
-import { Pin } from './pin.js';
-import { needsNoAnswer, StandIn } from './stand-in.js';
+import { clientScanner, type ClientSocket, type ClientHandler } from '../client-socket.js';
+import type { ClientContext } from '../client-context.js';
+import { InputQueue } from './input-queue.js';
+import { Forwarder, type ForwarderHost } from './forwarder.js';
+import { LeasedBackend, type LeaseOwner } from './leased-backend.js';
+import { splitSettings, settingsToSet } from './login-settings.js';
+import { applySettings, hasSettings } from './backend-session-state.js';
+import { needsNoAnswer, LocalResponder } from './local-responder.js';
+import { ClientStatements } from './client-statements.js';
+import { TOO_MANY_CONNECTIONS, UNKNOWN_DATABASE } from '../sql-states.js';
 
-/** Enough of a Bind for its two names. */
+/** This much of a Bind holds its two names. */
 const BIND_HEAD_BYTES = 1024;
 
-type State =
+type RelayState =
   | { kind: 'free' }
-  /** Waiting for a backend, or for it to take the client's settings. */
-  | { kind: 'waiting'; wait: LeaseWait }
-  | { kind: 'linked'; link: Link }
-  | { kind: 'gone' };
+  /** The client waits for a backend, or for that backend to take the client's settings. */
+  | { kind: 'waiting'; interrupt: Interrupt }
+  | { kind: 'leased'; leased: LeasedBackend }
+  | { kind: 'closed' };
 
-const FREE: State = { kind: 'free' };
+const FREE: RelayState = { kind: 'free' };
 
-export class Relay implements Conversation, LinkOwner, Lessee {
-  readonly forwarder: Forwarder;
-  /** It has sent Terminate. What it sent before that still runs. */
+export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
+  readonly statements: ClientStatements;
+  /** The client has sent Terminate. What it sent before that still runs. */
   finishing = false;
 
-  private state: State = FREE;
-  private readonly client: Client;
+  private state: RelayState = FREE;
+  private readonly client: ClientSocket;
   private readonly scanner: FrameScanner;
-  private readonly standIn: StandIn;
-  private readonly pinning: Pin;
-  private readonly backlog = new Backlog();
+  private readonly localResponder: LocalResponder;
+  private readonly forwarder: Forwarder;
+  private readonly input = new InputQueue();
   /** Bytes of the client's current frame that have yet to arrive. */
   private owedBytes = 0;
   private throttled = false;
+  /** A pinned client keeps its backend until it leaves. */
+  private isPinned = false;
+  /** DISCARD ALL may not undo what the client did, as with a loaded library or a dblink connection. */
+  private outlastsReset = false;
 
-  constructor(readonly visit: Visit) {
-    this.client = visit.client;
-    this.forwarder = new Forwarder(visit.settings.signature, this);
-    this.standIn = new StandIn(visit.client, this.forwarder);
-    this.pinning = new Pin(visit.metrics);
+  constructor(readonly context: ClientContext) {
+    this.client = context.client;
+    this.statements = new ClientStatements(context.settings.signature);
+    this.forwarder = new Forwarder(this.statements, this);
+    this.localResponder = new LocalResponder(context.client, this.forwarder);
     this.scanner = clientScanner(
       {
         frame: (type, bytes, start, end) => {
@@ -60,142 +66,208 @@ export class Relay implements Conversation, LinkOwner, Lessee {
         headBytes: (type) =>
           type === FrontendType.copyData ? 0 : type === FrontendType.bind ? BIND_HEAD_BYTES : undefined,
       },
-      visit.gateway.limits.requestBytes,
+      context.gateway.limits.requestBytes,
     );
   }
 
   get idle(): boolean {
     const { state } = this;
-    return this.backlog.empty && (state.kind === 'free' || (state.kind === 'linked' && state.link.atRest));
+    return this.input.empty && (state.kind === 'free' || (state.kind === 'leased' && state.leased.atRest));
   }
 
   get midMessage(): boolean {
-    return this.state.kind === 'linked' && this.state.link.midRow;
+    return this.state.kind === 'leased' && this.state.leased.midRow;
   }
 
   get standardStrings(): boolean {
-    return this.visit.told.get('standard_conforming_strings') !== 'off';
+    return this.context.reported.get('standard_conforming_strings') !== 'off';
   }
 
   read(bytes: Buffer): void {
     this.scanner.push(bytes, bytes.length);
-    if (this.state.kind === 'free') this.seekBackend();
-    this.moveOn();
+    if (this.state.kind === 'free') this.acquireBackend();
+    this.advance();
   }
 
   drained(): void {
-    if (this.state.kind === 'linked') this.state.link.resume();
+    if (this.state.kind === 'leased') this.state.leased.resume();
     this.throttle();
   }
 
+  /** A client is counted as pinned once, by its first reason. */
   pin(reason: StateKind): void {
-    if (this.state.kind !== 'gone') this.pinning.add(reason);
-    if (this.state.kind === 'linked') this.state.link.holdIndefinitely();
+    const { state } = this;
+    if (state.kind === 'closed') return;
+    if (state.kind === 'leased') state.leased.holdIndefinitely();
+    this.outlastsReset ||= reason === 'unsure';
+    if (this.isPinned) return;
+    this.isPinned = true;
+    this.context.metrics.pins[reason]++;
+    this.context.metrics.pinnedClients++;
   }
 
   /** Acts on what the client and the backend have sent so far. */
-  moveOn(): void {
+  advance(): void {
     const { state } = this;
-    if (state.kind === 'linked') this.advance(state.link);
+    if (state.kind === 'leased') this.driveBackend(state.leased);
     if (this.finishing && this.state.kind === 'free') this.client.end();
     this.throttle();
-    this.client.mayLeave();
-  }
-
-  leased(lease: Lease, target: Target): void {
-    this.link(lease, target);
-    this.moveOn();
-  }
-
-  notLeased(reason: unknown): void {
-    if (this.state.kind === 'gone') return;
-    this.state = FREE;
-    if (!(reason instanceof SqlError)) return this.client.end(reason);
-    this.standIn.fail(this.backlog.take(), reason);
-    this.moveOn();
+    this.client.endIfShuttingDown();
   }
 
   async cancel(): Promise<void> {
     const { state } = this;
-    if (state.kind === 'linked') return state.link.cancel();
+    if (state.kind === 'leased') return state.leased.cancel();
     if (state.kind === 'waiting')
-      state.wait.abort(new SqlError(SqlState.queryCanceled, 'canceling statement due to user request'));
+      state.interrupt.trigger(
+        new SqlError(SqlState.queryCanceled, 'canceling statement due to user request'),
+      );
   }
 
   closed(): void {
-    const { state, pinning } = this;
-    this.state = { kind: 'gone' };
-    pinning.end();
-    if (state.kind === 'waiting') state.wait.abort(new Error('the client left'));
-    if (state.kind === 'linked') state.link.abandon(this.owedBytes === 0 && !pinning.outlastsReset);
+    const { state } = this;
+    this.state = { kind: 'closed' };
+    if (this.isPinned) this.context.metrics.pinnedClients--;
+    if (state.kind === 'waiting') state.interrupt.trigger(new Error('the client left'));
+    if (state.kind === 'leased') state.leased.abandon(this.owedBytes === 0 && !this.outlastsReset);
   }
 
   /** Takes a frame, or with no type more of the last one. */
   private take(type: number | undefined, bytes: Buffer, start: number, end: number): void {
-    if (this.finishing || this.state.kind === 'gone') return;
+    if (this.finishing || this.state.kind === 'closed') return;
     if (type === FrontendType.terminate) return void (this.finishing = true);
-    if (this.standIn.skipping) return this.standIn.skip(type);
-    const first = this.backlog.empty;
+    if (this.localResponder.skipping) return this.localResponder.skip(type);
+    const first = this.input.empty;
     if (first && this.state.kind === 'free') {
       if (needsNoAnswer(type)) return;
-      const target = targetOf(this.visit);
-      const lease = leaseAtOnce(this.visit, target);
-      if (lease) this.link(lease, target);
+      const target = targetOf(this.context);
+      const lease = tryLease(this.context, target);
+      if (lease) this.attach(lease, target);
     }
     const { state } = this;
-    if (!(first && state.kind === 'linked' && state.link.forward(type, bytes, start, end)))
-      this.backlog.add({ type, bytes, start, end });
+    if (!(first && state.kind === 'leased' && this.forwarder.forward(state.leased, type, bytes, start, end)))
+      this.input.add({ type, bytes, start, end });
   }
 
-  private seekBackend(): void {
-    const { backlog } = this;
-    if (backlog.isUnfinishedPreparation && !backlog.full) return;
-    const target = targetOf(this.visit);
-    if (backlog.isPreparation && !target.pool.hasRoom) return this.standIn.answerPreparation(backlog.take());
-    this.state = { kind: 'waiting', wait: new LeaseWait(this, target) };
+  private acquireBackend(): void {
+    const { input } = this;
+    if (input.isUnfinishedPreparation && !input.full) return;
+    const target = targetOf(this.context);
+    if (input.isPreparation && !target.pool.hasRoom)
+      return this.localResponder.answerPreparation(input.take());
+    this.waitForBackend(target);
   }
 
-  private link(lease: Lease, target: Target): void {
-    const link = new Link(lease, target, this);
-    this.state = { kind: 'linked', link };
-    this.visit.metrics.leases++;
-    link.open();
+  /** Waits for a backend that has the client's settings, for at most `wire.waitTimeoutMs`. */
+  private waitForBackend(target: Target): void {
+    const { pool, config } = target;
+    const { waitTimeoutMs } = this.context;
+    const split = splitSettings(this.context.settings, pool);
+    const prepare = ({ pooled }: Lease): Promise<void> | undefined => {
+      const [settings, level] = [settingsToSet(pooled, split), messageLevelOf(target.notices)];
+      return hasSettings(pooled, settings, level)
+        ? undefined
+        : applySettings(pooled, settings, level, config.pool.connectTimeoutMs);
+    };
+    const acquireContext = newAcquireContext(this);
+    const { interrupt } = acquireContext;
+    const timer = setTimeout(() => {
+      const limit = `wire.waitTimeoutMs (${waitTimeoutMs} ms)`;
+      interrupt.trigger(
+        new SqlError(TOO_MANY_CONNECTIONS, `no backend of ${target.name} was free within ${limit}`),
+      );
+    }, waitTimeoutMs);
+    const fail = (reason: unknown): void => {
+      clearTimeout(timer);
+      this.failQueuedInput(reason);
+    };
+    const succeed = (lease: Lease): void => {
+      if (interrupt.reason) {
+        lease.release({ reset: 'skip' });
+        return fail(interrupt.reason);
+      }
+      clearTimeout(timer);
+      this.attach(lease, target);
+      this.advance();
+    };
+    this.state = { kind: 'waiting', interrupt };
+    pool
+      .acquire(acquireContext, { queue: 'fifo', sharesSession: true, loginSettings: split.atLogin, prepare })
+      .then(succeed, fail);
   }
 
-  private advance(link: Link): void {
-    const { backlog } = this;
-    const { expectations } = link;
+  private failQueuedInput(reason: unknown): void {
+    if (this.state.kind === 'closed') return;
+    this.state = FREE;
+    if (!(reason instanceof SqlError)) return this.client.end(reason);
+    this.localResponder.fail(this.input.take(), reason);
+    this.advance();
+  }
+
+  private attach(lease: Lease, target: Target): void {
+    const leased = new LeasedBackend(lease, target, this);
+    this.state = { kind: 'leased', leased };
+    this.context.metrics.leases++;
+    leased.open();
+    this.forwarder.checkUnchecked(leased);
+  }
+
+  private driveBackend(leased: LeasedBackend): void {
+    const { input } = this;
+    const { pending } = leased;
     try {
-      if (!backlog.empty && !expectations.owesAnswers) backlog.passTo(link);
+      if (!input.empty && !pending.owesAnswers)
+        input.sendWhile(({ type, bytes, start, end }) =>
+          this.forwarder.forward(leased, type, bytes, start, end),
+        );
     } catch (error) {
       return this.client.end(error);
     }
-    // The client will not ask for the answers that are waited for here.
-    if (expectations.owesAnswers && (this.finishing || !backlog.empty)) link.askForAnswers();
-    link.write();
-    if (expectations.confused) this.pin('unsure');
-    if (link.atRest && this.owedBytes === 0 && this.state.kind === 'linked') this.rest(link);
+    // The client will not send a Flush for the responses that its queued input waits for.
+    if (pending.owesAnswers && (this.finishing || !input.empty)) leased.requestFlush();
+    leased.write();
+    if (pending.outOfSync) this.pin('unsure');
+    if (leased.atRest && this.owedBytes === 0 && this.state.kind === 'leased') this.endTransaction(leased);
     // In a transaction, a COPY or a batch without its Sync, the backend waits for the client.
-    else if (!expectations.owesAnswers || expectations.unsynced) link.holdIndefinitely();
-    if (this.finishing && !expectations.owesAnswers) this.client.end();
+    else if (!pending.owesAnswers || pending.unsynced) leased.holdIndefinitely();
+    if (this.finishing && !pending.owesAnswers) this.client.end();
   }
 
-  private rest(link: Link): void {
-    if (link.restoreSettings()) return;
-    const leftBehind = link.takeStock();
-    if (leftBehind) this.pin(leftBehind);
-    if (this.pinning.holds) return;
+  private endTransaction(leased: LeasedBackend): void {
+    if (leased.restoreSettings()) return;
+    const hiddenState = leased.findHiddenState();
+    if (hiddenState) this.pin(hiddenState);
+    if (this.isPinned) return;
     this.state = FREE;
-    link.putBack();
+    leased.release();
   }
 
   private throttle(): void {
     const { state, client } = this;
     const full =
-      this.backlog.full || (state.kind === 'linked' ? state.link.congested : client.socket.writableNeedDrain);
+      this.input.full || (state.kind === 'leased' ? state.leased.congested : client.socket.writableNeedDrain);
     if (full === this.throttled || client.closed) return;
     this.throttled = full;
     if (full) client.socket.pause();
     else client.socket.resume();
   }
+}
+
+/** The target is looked up for every transaction, since a reload may have replaced it or taken it from the user. */
+function targetOf({ gateway, identity, database }: ClientContext): Target {
+  const target = gateway.targetsOf(identity.caller).find(database);
+  if (!target || target.behindPooler)
+    throw new SqlError(UNKNOWN_DATABASE, `database "${database}" is no longer served`);
+  if (target.unavailable) throw target.unavailable;
+  return identity.targetFor(target);
+}
+
+function tryLease({ settings }: ClientContext, target: Target): Lease | undefined {
+  const level = messageLevelOf(target.notices);
+  const split = splitSettings(settings, target.pool);
+  return target.pool.tryAcquire({
+    sharesSession: true,
+    loginSettings: split.atLogin,
+    accepts: (pooled) => inheritedNothing(pooled) && hasSettings(pooled, settingsToSet(pooled, split), level),
+  });
 }

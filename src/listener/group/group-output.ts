@@ -1,6 +1,6 @@
 // One statement's rows and notices from every target of a group, as one result in the Postgres protocol.
 import type { Verbosity } from '../../config/types.js';
-import { protocolViolation, SqlError, toSqlError } from '../../errors.js';
+import { protocolViolation, SqlError, SqlState, toSqlError } from '../../errors.js';
 import type { RunningQuery } from '../../gateway/api.js';
 import { BudgetShare, type AnswerBudget } from '../../gateway/output/answer-budget.js';
 import type { AnswerOutput, Completion, RowProducer, TargetOutput } from '../../gateway/output/output.js';
@@ -22,16 +22,15 @@ import {
   withoutModifiers,
 } from './columns.js';
 import type { GroupDescription } from './describe.js';
+import { DATATYPE_MISMATCH, STALE_STATEMENT_ROUTINE } from '../sql-states.js';
 
-const DIFFERENT_COLUMNS = '42804';
-
-/** Rows held for the other targets' columns, past which their targets are paused. */
+/** Rows are held until the result's columns are settled. Past this size, their targets are paused. */
 const HELD_BYTES = 1024 * 1024;
-/** How long they then wait for a target that has no backend, since it may need one of theirs. */
+/** How long paused targets wait for one that has no backend, since it may need one of theirs. */
 const QUEUED_WAIT_MS = 1000;
 
-export interface GatheringOptions {
-  outflow: StreamWriter;
+export interface GroupOutputOptions {
+  writer: StreamWriter;
   budget: AnswerBudget;
   /** Rows are kept in `rows` instead of being sent, for a client that fetches a few at a time. */
   keepRows: boolean;
@@ -39,30 +38,30 @@ export interface GatheringOptions {
   preludeLength: number;
   /** What the client has been told of the statement, if anything. */
   described: GroupDescription | undefined;
-  /** Told of the result's columns, before any row. */
+  /** Called with the result's columns, before any row. */
   describe(columns: PgColumn[]): void;
 }
 
-export class Gathering implements AnswerOutput {
+export class GroupOutput implements AnswerOutput {
   readonly rows = new ByteWriter();
-  /** The result's, once they are settled. Until then, rows are held. */
+  /** The result's columns, once they are settled. Until then, rows are held. */
   columns: PgColumn[] | undefined;
   /** Why the result cannot be given, though no target has failed. */
   refusal: SqlError | undefined;
   omittedNotices = 0;
-  private readonly parts: Part[] = [];
-  /** Those that have neither given their columns nor finished. */
-  private readonly awaited = new Set<Part>();
+  private readonly parts: GroupTargetOutput[] = [];
+  /** The targets that have neither given their columns nor finished. */
+  private readonly awaited = new Set<GroupTargetOutput>();
   private shape: string | undefined;
   /** What the columns so far have in common. */
   private merged: PgColumn[] | undefined;
   private heldBytes = 0;
   private timer: NodeJS.Timeout | undefined;
 
-  constructor(readonly options: GatheringOptions) {}
+  constructor(readonly options: GroupOutputOptions) {}
 
   open(producer: RowProducer): TargetOutput {
-    const part = new Part(producer, this);
+    const part = new GroupTargetOutput(producer, this);
     this.parts.push(part);
     this.awaited.add(part);
     return part;
@@ -73,12 +72,11 @@ export class Gathering implements AnswerOutput {
   }
 
   /** Whether these columns can be the result's. The first to arrive decide their names and types. */
-  accepts(part: Part, columns: PgColumn[]): boolean {
+  accepts(part: GroupTargetOutput, columns: PgColumn[]): boolean {
     const { described } = this.options;
     if (described && !fitsDescription(described.columns, columns)) {
-      // Drivers know this routine, and prepare the statement again.
-      this.refusal ??= new SqlError('0A000', 'cached plan must not change result type', {
-        routine: 'RevalidateCachedQuery',
+      this.refusal ??= new SqlError(SqlState.notSupported, 'cached plan must not change result type', {
+        routine: STALE_STATEMENT_ROUTINE,
       });
     }
     this.shape ??= part.shape;
@@ -89,14 +87,14 @@ export class Gathering implements AnswerOutput {
   }
 
   /** A modifier is true only if every target has it, and a database's own types go by the first target's OIDs. */
-  heardFrom(part: Part): void {
+  markReported(part: GroupTargetOutput): void {
     const { awaited, merged } = this;
     awaited.delete(part);
     if (!merged || this.columns) return;
     const needsAll = awaited.size > 0 && merged.some(hasModifier);
     const needsFirst = awaited.has(this.parts[0]!) && merged.some(hasOwnType);
-    const told = this.options.described?.columns;
-    if (told || !(needsAll || needsFirst)) this.settle(told ?? merged);
+    const described = this.options.described?.columns;
+    if (described || !(needsAll || needsFirst)) this.settle(described ?? merged);
   }
 
   /** Counts a held row, and says whether its target may send more. */
@@ -116,13 +114,13 @@ export class Gathering implements AnswerOutput {
     for (const part of this.parts) part.release();
   }
 
-  /** The command tag of the whole. Throws an error that names every target's outcome, unless all are sound. */
+  /** The result's command tag. Throws an error with each target's outcome unless all succeeded and agree. */
   tagOf(fanOut: RunningQuery): string {
     if (this.omittedNotices > 0) {
       const body = warningBody(
         `pgfan: ${this.omittedNotices} notices were left out, because this client read too slowly`,
       );
-      this.options.outflow.out.copy(noticeFrame(body, 0, body.length, 'terse'));
+      this.options.writer.out.copy(noticeFrame(body, 0, body.length, 'terse'));
     }
     const errors = fanOut.runs.map(({ outcome }) =>
       outcome!.verdict.status === 'ok' ? undefined : outcome!.verdict.error,
@@ -152,32 +150,32 @@ export class Gathering implements AnswerOutput {
     });
     const outcomes = [...byOutcome].map(([text, names]) => `${names.join(', ')}: ${text}`).join('; ');
     const summary = first ? `${failed} of ${runs.length} targets failed` : "the targets' columns differ";
-    return new SqlError(first?.code ?? DIFFERENT_COLUMNS, `${summary}: ${outcomes}`, first?.fields);
+    return new SqlError(first?.code ?? DATATYPE_MISMATCH, `${summary}: ${outcomes}`, first?.fields);
   }
 }
 
-class Part implements TargetOutput {
+class GroupTargetOutput implements TargetOutput {
   readonly streams: boolean;
   shape: string | undefined;
   completion: Completion | undefined;
   isRunning = false;
-  /** Set if they fit the result. */
+  /** The target's columns, if they fit the result. */
   private accepted: PgColumn[] | undefined;
   private completed = 0;
   private held: HeldResults | undefined;
   private translate: ((fields: Buffer) => void) | undefined;
   private readonly share: BudgetShare;
-  /** The last field of each of its rows. Text is the same in both formats. */
+  /** The target's name, as the last field of each row. Text is the same in both formats. */
   private readonly nameField: Buffer;
 
   constructor(
     private readonly producer: RowProducer,
-    private readonly whole: Gathering,
+    private readonly group: GroupOutput,
   ) {
     const name = Buffer.from(producer.target.name);
     this.nameField = Buffer.concat([int32(name.length), name]);
-    this.share = new BudgetShare(whole.options.budget, producer, () => (this.held = undefined));
-    this.streams = !whole.options.keepRows;
+    this.share = new BudgetShare(group.options.budget, producer, () => (this.held = undefined));
+    this.streams = !group.options.keepRows;
   }
 
   running(): void {
@@ -185,29 +183,29 @@ class Part implements TargetOutput {
   }
 
   columns(columns: PgColumn[]): void {
-    const { whole } = this;
-    if (this.completed < whole.options.preludeLength) return;
+    const { group } = this;
+    if (this.completed < group.options.preludeLength) return;
     this.shape = shapeOf(columns);
-    if (whole.accepts(this, columns)) this.accepted = columns;
-    if (whole.columns) this.release();
-    whole.heardFrom(this);
+    if (group.accepts(this, columns)) this.accepted = columns;
+    if (group.columns) this.release();
+    group.markReported(this);
   }
 
   row(bytes: Buffer, start: number, end: number): void {
-    const { accepted, whole } = this;
+    const { accepted, group } = this;
     if (!accepted) return;
     if (end - start < 2 || bytes.readUInt16BE(start) !== accepted.length)
       throw protocolViolation('a row does not match its columns');
-    if (whole.columns) return this.send(bytes, start, end);
+    if (group.columns) return this.send(bytes, start, end);
     (this.held ??= new HeldResults()).row(bytes, start, end);
     this.share.charge(end - start);
-    if (!whole.hold(end - start)) this.producer.pause();
+    if (!group.hold(end - start)) this.producer.pause();
   }
 
-  /** The result's columns are settled. */
+  /** Sends the held rows, once the result's columns are settled. */
   release(): void {
     const { accepted, held } = this;
-    this.translate = accepted && rowTranslator(accepted, this.whole.columns!);
+    this.translate = accepted && rowTranslator(accepted, this.group.columns!);
     if (!held) return;
     this.held = undefined;
     this.share.charge(-held.bytes);
@@ -221,12 +219,12 @@ class Part implements TargetOutput {
   }
 
   private send(bytes: Buffer, start: number, end: number): void {
-    const { whole } = this;
-    if (whole.refusal) return;
-    const { outflow, keepRows } = whole.options;
-    const out = keepRows ? whole.rows : outflow.out;
+    const { group } = this;
+    if (group.refusal) return;
+    const { writer, keepRows } = group.options;
+    const out = keepRows ? group.rows : writer.out;
     const length = 4 + end - start + this.nameField.length;
-    // Reserved at once, so that a row lies in one chunk.
+    // The whole row is reserved at once, so that it lies in one chunk.
     out.reserve(1 + length);
     const { at } = out;
     out.view.setUint8(at, FrameType.dataRow);
@@ -237,13 +235,13 @@ class Part implements TargetOutput {
     try {
       this.translate?.(out.bytes.subarray(at + 7, out.at));
     } catch (error) {
-      whole.refusal = toSqlError(error);
+      group.refusal = toSqlError(error);
       out.at = at;
       return;
     }
     out.copy(this.nameField);
     if (keepRows) this.share.charge(1 + length);
-    else if (this.isRunning) outflow.wroteRow(this.producer, 1 + length);
+    else if (this.isRunning) writer.wroteRow(this.producer, 1 + length);
   }
 
   complete(completion: Completion): void {
@@ -252,11 +250,11 @@ class Part implements TargetOutput {
   }
 
   notice(bytes: Buffer, start: number, end: number, severity: Severity, verbosity: Verbosity): void {
-    const { outflow } = this.whole.options;
-    if (!outflow.hasRoomForNotice(severity)) return void this.whole.omittedNotices++;
+    const { writer } = this.group.options;
+    if (!writer.hasRoomForNotice(severity)) return void this.group.omittedNotices++;
     const frame = noticeFrame(bytes, start, end, verbosity, `pgfan target ${this.producer.target.name}`);
-    outflow.out.copy(frame);
-    outflow.wroteNotice(frame.length);
+    writer.out.copy(frame);
+    writer.wroteNotice(frame.length);
   }
 
   holdBack(bytes: number): void {
@@ -265,7 +263,7 @@ class Part implements TargetOutput {
 
   finish(): void {
     this.isRunning = false;
-    this.whole.heardFrom(this);
+    this.group.markReported(this);
     this.share.settle();
   }
 }

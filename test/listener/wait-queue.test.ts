@@ -6,10 +6,10 @@ import { errorOf, send, WireClient } from '../support/wire-client.js';
 
 const LOG = 'create table log (at serial, who text)';
 const ORDER = "select string_agg(who, ' ' order by at) as who from log";
-const sign = (who: string) => `insert into log (who) values ('${who}')`;
+const logInsert = (who: string) => `insert into log (who) values ('${who}')`;
 
 /** Clients that ask again as soon as they are answered, so that someone is always waiting. */
-async function crowdOn(pooler, sql = 'select pg_sleep(0.002)') {
+async function startBusyClients(pooler, sql = 'select pg_sleep(0.002)') {
   const clients: WireClient[] = await Promise.all(Array.from({ length: 8 }, () => pooler.login()));
   const answers: string[] = [];
   let going = true;
@@ -28,7 +28,9 @@ async function servedAfter(holder: WireClient, pooler, arrivals: string) {
   const answers: Promise<unknown>[] = [];
   for (const name of names) {
     const client = name.startsWith('http') ? undefined : await pooler.login();
-    await pooler.untilWaiting(answers.push(client ? client.rows(sign(name)) : pooler.run(sign(name))));
+    await pooler.untilWaiting(
+      answers.push(client ? client.rows(logInsert(name)) : pooler.run(logInsert(name))),
+    );
   }
   await holder.rows('commit');
   await Promise.all(answers);
@@ -61,7 +63,7 @@ test('those who give up waiting cost no one their place, and the pool no slot', 
   const [holder, ...clients] = await Promise.all([1, 2, 3, 4, 5].map(() => pooler.login()));
   await holder.rows('begin');
   for (const [index, client] of clients.entries()) {
-    client.write(send.query(sign(String(index))));
+    client.write(send.query(logInsert(String(index))));
     await pooler.untilWaiting(index + 1);
   }
   await clients[0].cancel();
@@ -81,15 +83,15 @@ test('a backend that passes between waiting clients takes on the settings of eac
     expect(await Promise.all(clients.map((client) => client.value('show timezone')))).toEqual(zones);
 });
 
-test('a crowd keeps no HTTP caller from its pool', async () => {
+test('busy clients keep no HTTP caller from its pool', async () => {
   const pooler = await servePooler();
-  const crowd = await crowdOn(pooler);
+  const busyClients = await startBusyClients(pooler);
   expect((await pooler.run('select 1')).rows).toEqual([[1]]);
-  await crowd.untilMore(20);
-  await crowd.stop();
+  await busyClients.untilMore(20);
+  await busyClients.stop();
 });
 
-test("a crowd keeps no other pool from its server's budget", async () => {
+test("busy clients keep no other pool from its server's budget", async () => {
   const [db, other] = [await createDatabase(), await createDatabase()];
   const { hostname, port } = new URL(db.dsn);
   const connections = [
@@ -98,17 +100,17 @@ test("a crowd keeps no other pool from its server's budget", async () => {
   ];
   const servers = [{ host: hostname, port: Number(port), maxConnections: 1 }];
   const pooler = await servePooler(undefined, {}, {}, { connections, servers });
-  const crowd = await crowdOn(pooler);
+  const busyClients = await startBusyClients(pooler);
   const outsider = await WireClient.login(pooler.port, 'other');
   expect(await outsider.value('select current_database()')).toBe(other.name);
-  await crowd.stop();
+  await busyClients.stop();
 });
 
-test('a pool that is made smaller shrinks under a crowd', async () => {
+test('a pool that is made smaller shrinks under busy clients', async () => {
   const pooler = await servePooler(undefined, { pool: { max: 3 } });
-  const crowd = await crowdOn(pooler, 'select pg_backend_pid() from pg_sleep(0.002)');
-  await eventually(async () => expect(new Set(crowd.answers).size).toBe(3));
+  const busyClients = await startBusyClients(pooler, 'select pg_backend_pid() from pg_sleep(0.002)');
+  await eventually(async () => expect(new Set(busyClients.answers).size).toBe(3));
   pooler.reload({ pool: { max: 1 } });
-  await eventually(async () => expect(new Set(crowd.answers.slice(-30)).size).toBe(1));
-  await crowd.stop();
+  await eventually(async () => expect(new Set(busyClients.answers.slice(-30)).size).toBe(1));
+  await busyClients.stop();
 });

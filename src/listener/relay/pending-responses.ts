@@ -1,39 +1,39 @@
-// Which answers a backend still owes. They tell when it is free, and which of them are pgfan's own to swallow.
+// The responses that a backend still owes. They show when the backend is free, and which frames the client must not see.
 import { LinkedList } from '../../pool/linked-list.js';
 import type { TransactionStatus } from '../../wire/messages.js';
 
-export type Outcome = 'done' | 'failed' | 'skipped';
+export type ResponseStatus = 'done' | 'failed' | 'skipped';
 
-export interface Expectation {
+export interface PendingResponse {
   /** `step` is any other message of the extended protocol. `query` is answered by a ReadyForQuery of its own. */
   kind: 'step' | 'execute' | 'sync' | 'query' | 'copyEnd';
-  /** pgfan sent it, and the client must not see its answer. */
+  /** pgfan sent the request, and the client must not see the response. */
   hidden?: boolean;
-  /** Nor its error. */
+  /** The client must not see the request's error either. */
   silent?: boolean;
-  /** The statements that its SQL has yet to DEALLOCATE, in order. */
+  /** The statements that the request's SQL has yet to DEALLOCATE, in order. */
   drops?: string[];
-  /** Sees each answer but rows and notices. Returns the bytes that the client gets in its place, if any. */
+  /** Sees each frame but rows and notices. Returns the bytes that the client gets in its place, if any. */
   rewrite?: (type: number, bytes: Buffer, start: number, end: number) => Buffer | undefined;
-  settled?: ((outcome: Outcome) => void) | undefined;
+  settled?: ((status: ResponseStatus) => void) | undefined;
 }
 
-export const STEP: Expectation = { kind: 'step' };
-export const HIDDEN_STEP: Expectation = { kind: 'step', hidden: true };
-export const SILENT_STEP: Expectation = { kind: 'step', hidden: true, silent: true };
-export const EXECUTE: Expectation = { kind: 'execute' };
-export const SYNC: Expectation = { kind: 'sync' };
-export const HIDDEN_SYNC: Expectation = { kind: 'sync', hidden: true };
-export const QUERY: Expectation = { kind: 'query' };
-export const COPY_END: Expectation = { kind: 'copyEnd' };
+export const STEP: PendingResponse = { kind: 'step' };
+export const HIDDEN_STEP: PendingResponse = { kind: 'step', hidden: true };
+export const SILENT_STEP: PendingResponse = { kind: 'step', hidden: true, silent: true };
+export const EXECUTE: PendingResponse = { kind: 'execute' };
+export const SYNC: PendingResponse = { kind: 'sync' };
+export const HIDDEN_SYNC: PendingResponse = { kind: 'sync', hidden: true };
+export const QUERY: PendingResponse = { kind: 'query' };
+export const COPY_END: PendingResponse = { kind: 'copyEnd' };
 
-export class Expectations {
+export class PendingResponses {
   /** Extended messages have been sent since the last Sync. */
   unsynced = false;
-  /** The count, or the server's word that it is in no transaction, can no longer be trusted. */
-  confused = false;
+  /** The queue, or the server's report that it is in no transaction, can no longer be trusted. */
+  outOfSync = false;
 
-  private queue = new LinkedList<Expectation>();
+  private queue = new LinkedList<PendingResponse>();
   /** After an error the server skips everything up to a Sync, and none has been sent yet. */
   private skipping = false;
   /** During COPY FROM STDIN the server ignores Syncs. */
@@ -42,7 +42,6 @@ export class Expectations {
   private queryFailed = false;
   private queriedInBatch = false;
 
-  /** How many are owed. */
   get size(): number {
     return this.queue.size;
   }
@@ -56,28 +55,28 @@ export class Expectations {
     return this.size > 0 && !this.copying;
   }
 
-  /** What the server is answering now. */
-  get current(): Expectation | undefined {
+  /** The response that the server is sending. */
+  get current(): PendingResponse | undefined {
     return this.queue.first;
   }
 
-  expect(expectation: Expectation): void {
-    const { kind } = expectation;
+  expect(response: PendingResponse): void {
+    const { kind } = response;
     if (kind === 'copyEnd' && (this.copying || this.size === 0)) {
       this.copying = false;
     } else if (kind === 'sync' && this.copying) {
       this.ignoredSyncs = true;
     } else if (this.skipping && kind !== 'sync') {
-      expectation.settled?.('skipped');
+      response.settled?.('skipped');
     } else {
       this.skipping = false;
       this.queriedInBatch ||= kind === 'query' && this.unsynced;
       if (kind !== 'copyEnd') this.unsynced = kind === 'step' || kind === 'execute';
-      this.queue.push(expectation);
+      this.queue.push(response);
     }
   }
 
-  /** For an answer that ends one extended message, or is part of a query's. Returns whether it is hidden. */
+  /** Takes a frame that ends one extended message, or is part of a query's response. Returns whether it is hidden. */
   stepDone(): boolean {
     const { current } = this;
     this.ignoredSyncs = false;
@@ -85,11 +84,11 @@ export class Expectations {
     return current?.hidden === true;
   }
 
-  /** For an ErrorResponse. Returns whether it is hidden. */
+  /** Takes an ErrorResponse. Returns whether it is hidden. */
   failed(): boolean {
     const { current } = this;
-    // Whether the server had read those Syncs before it failed, and so ignored them, cannot be known.
-    this.confused ||= this.ignoredSyncs;
+    // There is no telling whether the server read the Syncs of a COPY before it failed, and so ignored them.
+    this.outOfSync ||= this.ignoredSyncs;
     this.copying = this.ignoredSyncs = false;
     this.queryFailed = current?.kind === 'query';
     if (current?.kind === 'step' || current?.kind === 'execute') {
@@ -101,21 +100,21 @@ export class Expectations {
     return current?.silent === true;
   }
 
-  /** For a ReadyForQuery. Returns whether it is hidden. */
+  /** Takes a ReadyForQuery. Returns whether it is hidden. */
   ready(status: TransactionStatus): boolean {
     const { current, queryFailed } = this;
     if (current?.kind !== 'sync' && current?.kind !== 'query') {
-      this.confused = true;
+      this.outOfSync = true;
       return false;
     }
-    // Postgres 18 leaves such a batch's transaction open, and after the next Sync reports it as over.
-    this.confused ||= this.queriedInBatch && status === 'T';
+    // After a query inside a batch, Postgres 18 leaves the transaction open, and at the next Sync reports it as over.
+    this.outOfSync ||= this.queriedInBatch && status === 'T';
     this.ignoredSyncs = this.queryFailed = false;
     this.settle(queryFailed ? 'failed' : 'done');
     return current.hidden === true;
   }
 
-  /** For a CopyInResponse: takes back the Syncs sent before the end of the data. */
+  /** Takes a CopyInResponse, and drops the Syncs that were sent before the end of the data. */
   copyBegan(): void {
     const [running, ...later] = Array.from({ length: this.size }, () => this.queue.shift()!);
     const end = later.findIndex(({ kind }) => kind === 'copyEnd');
@@ -123,13 +122,13 @@ export class Expectations {
     const kept = [...during.filter(({ kind }) => kind !== 'sync'), ...(end < 0 ? [] : later.slice(end + 1))];
     this.ignoredSyncs = during.some(({ kind }) => kind === 'sync');
     this.copying = end < 0;
-    for (const expectation of running ? [running, ...kept] : kept) this.queue.push(expectation);
+    for (const response of running ? [running, ...kept] : kept) this.queue.push(response);
     if (running?.kind === 'execute' && !kept.some(({ kind }) => kind === 'sync' || kind === 'query'))
       this.unsynced = true;
   }
 
-  private settle(outcome: Outcome): void {
-    this.queue.shift()!.settled?.(outcome);
+  private settle(status: ResponseStatus): void {
+    this.queue.shift()!.settled?.(status);
     // The end of a COPY that never began has no answer.
     while (this.current?.kind === 'copyEnd') this.queue.shift();
   }

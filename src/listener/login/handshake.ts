@@ -1,4 +1,4 @@
-// A client's way from its first byte to a proven name.
+// The start of a client's connection: TLS, the startup packet and authentication.
 import { TLSSocket, type SecureContext } from 'node:tls';
 import type { WireConfig } from '../../config/types.js';
 import { SqlError } from '../../errors.js';
@@ -11,8 +11,9 @@ import {
 } from '../../wire/frontend-messages.js';
 import { mechanismsFor, ScramServer } from '../../wire/scram-server.js';
 import { isProtocolOption } from '../client-settings.js';
-import type { Client, Conversation } from '../client.js';
-import { wrongPassword, type Users } from './users.js';
+import type { ClientSocket, ClientHandler } from '../client-socket.js';
+import { wrongPassword, type WireUsers } from './users.js';
+import { NOT_AUTHORIZED } from '../sql-states.js';
 
 /** Postgres's own limits, for a startup packet, a SCRAM message, and a password or token. */
 const MAX_STARTUP_BYTES = 10_000;
@@ -22,7 +23,7 @@ const MAX_PASSWORD_BYTES = 65_535;
 /** What a client may send before it has been answered. */
 const MAX_EARLY_BYTES = 128 * 1024;
 
-/** As the kernel spells a peer's address. */
+/** Loopback addresses, as the kernel spells them. */
 const LOOPBACK = /^(?:::ffff:)?127\.|^::1$/;
 
 const TLS_HANDSHAKE = 0x16;
@@ -32,45 +33,45 @@ const YES = Buffer.from('S');
 
 export interface ListenerTls {
   context: SecureContext;
-  /** For channel binding, where the certificate allows it. */
+  /** The hash for channel binding, where the certificate allows it. */
   certificateHash: Buffer | undefined;
 }
 
-export interface LoginOptions {
+export interface HandshakeOptions {
   auth: WireConfig['auth'];
   requireTls: boolean;
-  users: Users;
+  users: WireUsers;
   tls: ListenerTls | undefined;
 }
 
-export type Greeting =
+export type StartupRequest =
   | { kind: 'cancel'; pid: number; secretKey: number }
   | {
       kind: 'login';
       user: string;
       parameters: Map<string, string>;
-      /** With passthrough: not yet checked. */
+      /** Set with passthrough, where no server has checked it yet. */
       password?: string;
-      /** The end of the authentication, to be sent with the rest of the welcome. */
-      lastWords: Buffer[];
+      /** The messages that end the authentication. They are held back until the login has succeeded or failed. */
+      authReplies: Buffer[];
     };
 
 /** The client closed its socket, or was closed, before its login had ended. */
 export class ClientLeft extends Error {}
 
-export class Login implements Conversation {
+export class Handshake implements ClientHandler {
   readonly idle = true;
   /** Bytes that have arrived and that no step has taken. */
   unread: Buffer = Buffer.alloc(0);
-  /** Why it was ended between steps, if it was. */
+  /** Set if the client was ended for what it sent between two steps. */
   refusal: SqlError | undefined;
   onClosed: (() => void) | undefined;
   private wake: (() => void) | undefined;
   private tls: ListenerTls | undefined;
 
   constructor(
-    private readonly client: Client,
-    private readonly options: LoginOptions,
+    private readonly client: ClientSocket,
+    private readonly options: HandshakeOptions,
   ) {}
 
   read(bytes: Buffer): void {
@@ -86,14 +87,14 @@ export class Login implements Conversation {
   }
 
   /** Rejects with a SqlError to be sent, or with ClientLeft. */
-  async greet(): Promise<Greeting> {
+  async negotiate(): Promise<StartupRequest> {
     while (this.unread.length === 0) await this.more();
     const isDirect = this.unread[0] === TLS_HANDSHAKE;
     if (isDirect) this.startDirectTls();
     const asked = new Set<string>();
     for (;;) {
       const startup = parseStartup(await this.startupPacket());
-      // Or a client of another protocol could be led here with the same certificate.
+      // Without ALPN, a client of another protocol could be led here with the same certificate.
       if (isDirect && (this.client.socket as TLSSocket).alpnProtocol !== ALPN)
         throw clientProtocolViolation(`direct TLS needs the ALPN protocol "${ALPN}"`);
       if (startup.kind === 'cancel') return startup;
@@ -113,7 +114,7 @@ export class Login implements Conversation {
   }
 
   private agreeToTls(tls: ListenerTls): void {
-    // They would be taken as having come through TLS.
+    // Bytes sent before the handshake would be taken as having come through TLS.
     if (this.unread.length > 0)
       throw clientProtocolViolation('it sent unencrypted data after asking for TLS');
     this.client.write(YES);
@@ -128,37 +129,37 @@ export class Login implements Conversation {
     );
   }
 
-  private async authenticate(minorVersion: number, parameters: Map<string, string>): Promise<Greeting> {
+  private async authenticate(minorVersion: number, parameters: Map<string, string>): Promise<StartupRequest> {
     const { client, options } = this;
     const user = parameters.get('user');
-    if (!user) throw new SqlError('28000', 'the startup packet names no user');
+    if (!user) throw new SqlError(NOT_AUTHORIZED, 'the startup packet names no user');
     if (options.requireTls && !this.tls)
-      throw new SqlError('28000', 'this listener takes only TLS; use sslmode=require');
+      throw new SqlError(NOT_AUTHORIZED, 'this listener takes only TLS; use sslmode=require');
     const unknownOptions = [...parameters.keys()].filter(isProtocolOption);
     if (minorVersion > 0 || unknownOptions.length > 0) client.write(replies.negotiateVersion(unknownOptions));
 
-    const greeting = { kind: 'login' as const, user, parameters, lastWords: [replies.authenticationOk] };
+    const request = { kind: 'login' as const, user, parameters, authReplies: [replies.authenticationOk] };
     if (options.auth === 'scram-sha-256') {
-      greeting.lastWords.unshift(replies.saslFinal(await this.scram(user)));
-      return greeting;
+      request.authReplies.unshift(replies.saslFinal(await this.scram(user)));
+      return request;
     }
     const isProtected = options.auth === 'passthrough' && this.tls !== undefined;
     if (!isProtected && !LOOPBACK.test(client.socket.remoteAddress ?? '')) {
       throw new SqlError(
-        '28000',
+        NOT_AUTHORIZED,
         options.auth === 'trust'
           ? 'trust is for loopback only'
           : 'passthrough sends the password itself, so it needs TLS',
       );
     }
-    if (options.auth === 'trust') return greeting;
+    if (options.auth === 'trust') return request;
     client.write(replies.askCleartext);
     const password = new MessageReader(await this.passwordMessage(MAX_PASSWORD_BYTES)).string();
     if (password === '') throw wrongPassword(user);
-    return { ...greeting, password };
+    return { ...request, password };
   }
 
-  /** Gives the server's final message. */
+  /** Resolves to the server's final message. */
   private async scram(user: string): Promise<string> {
     const certificateHash = this.tls?.certificateHash;
     this.client.write(replies.askSasl(mechanismsFor(certificateHash)));

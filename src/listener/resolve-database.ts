@@ -1,4 +1,4 @@
-// From a proven name to a conversation with a database or a group.
+// Resolves the dbname of an authenticated client to one target or to a group.
 import { Refusal, SqlError, SqlState } from '../errors.js';
 import type { ListenerApi } from '../gateway/api.js';
 import type { Target } from '../gateway/targets/target.js';
@@ -6,35 +6,36 @@ import type { AcquireContext } from '../pool/acquire-context.js';
 import type { Server } from '../pool/server.js';
 import { NO_SETTINGS, type ClientSettings } from './client-settings.js';
 import { refuseUnreadableEncoding } from './group/group-sql.js';
-import type { Identity } from './identity.js';
+import type { ClientIdentity } from './client-context.js';
 import { asWritten, parametersFor } from './server-parameters.js';
+import { AUTHORIZATION_CLASS, UNKNOWN_DATABASE } from './sql-states.js';
 
 /** How many of a group's servers are tried for the settings to report. */
 const SERVERS_TO_TRY = 3;
 
-export interface Destination {
+export interface ResolvedDatabase {
   isGroup: boolean;
   /** The ParameterStatus values to send. */
   parameters: Map<string, string>;
 }
 
 /** Rejects with the error that the client is to get. */
-export async function reach(
+export async function resolveDatabase(
   gateway: ListenerApi,
-  identity: Identity,
+  identity: ClientIdentity,
   database: string,
   settings: ClientSettings,
-  claim: AcquireContext,
-): Promise<Destination> {
+  acquireContext: AcquireContext,
+): Promise<ResolvedDatabase> {
   const index = gateway.targetsOf(identity.caller);
   const parametersOf = async (target: Target, wanted: ClientSettings): Promise<Map<string, string>> => {
-    await identity.admit([target], claim);
-    return parametersFor(identity.own(target), wanted, claim);
+    await identity.authorize([target], acquireContext);
+    return parametersFor(identity.targetFor(target), wanted, acquireContext);
   };
 
   const target = index.find(database);
   if (target?.behindPooler) {
-    await identity.admit([target], claim);
+    await identity.authorize([target], acquireContext);
     throw new SqlError(
       SqlState.notSupported,
       `${database} is behind a transaction pooler, where pgfan cannot keep a backend; connect to that pooler`,
@@ -47,9 +48,11 @@ export async function reach(
   try {
     members = index.select(database, 'dbname');
   } catch (error) {
-    throw error instanceof Refusal ? new SqlError('3D000', `database "${database}" does not exist`) : error;
+    throw error instanceof Refusal
+      ? new SqlError(UNKNOWN_DATABASE, `database "${database}" does not exist`)
+      : error;
   }
-  // Until a `discover` list has loaded, no one knows whether the name is a target's or a group's.
+  // Until a `discover` list has loaded, the name may be either a target's or a group's.
   if (members.every(({ unavailable }) => unavailable)) throw members[0]!.unavailable!;
   refuseUnreadableEncoding(settings.values.get('client_encoding') ?? 'UTF8');
   const ofMember = await fromAnyServer(members, async (member) =>
@@ -74,7 +77,7 @@ async function fromAnyServer<Answer>(
     try {
       return await ask(member);
     } catch (error) {
-      if (!(error instanceof SqlError) || error.code.startsWith('28')) throw error;
+      if (!(error instanceof SqlError) || error.code.startsWith(AUTHORIZATION_CLASS)) throw error;
       failure ??= error;
     }
     if (tried.size === SERVERS_TO_TRY) break;
@@ -87,7 +90,7 @@ function ofGroup(ofMember: Map<string, string>, { values }: ClientSettings): Map
   const order = /DMY|YMD/.exec(ofMember.get('DateStyle') ?? '')?.[0] ?? 'MDY';
   if (!values.has('datestyle')) parameters.set('DateStyle', `ISO, ${order}`);
   if (!values.has('standard_conforming_strings')) parameters.set('standard_conforming_strings', 'on');
-  // Told these two, libpq settles target_session_attrs without a query. Postgres 13 reports neither.
+  // With these two, libpq settles target_session_attrs without a query. Postgres 13 reports neither.
   parameters.set('default_transaction_read_only', 'on');
   parameters.set('in_hot_standby', ofMember.get('in_hot_standby') ?? 'off');
   return parameters.set('client_encoding', 'UTF8');

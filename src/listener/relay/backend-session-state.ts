@@ -1,34 +1,34 @@
 // What Postgres clients leave on a backend for each other: their startup settings and their prepared statements.
 import type { PooledBackend } from '../../pool/pooled-backend.js';
-import { LABELS, NO_SETTINGS, type ClientSettings } from '../client-settings.js';
-import type { Description } from './description.js';
+import { LABEL_SETTINGS, NO_SETTINGS, type ClientSettings } from '../client-settings.js';
+import type { StatementTypes } from './client-statements.js';
+
+const MESSAGE_LEVEL = 'client_min_messages';
 
 /** A statement on a backend, as far as the requests sent so far will have made it. */
-export interface Preparation {
-  /** When its Parse was sent, by `tick`; or 0 if that came to nothing. */
+export interface BackendStatement {
+  /** The sequence number of the statement's Parse, or 0 if that failed or was skipped. */
   parsedAt: number;
-  /** Set once the server has parsed and described it. */
-  description: Description | undefined;
-  /** The `parsedAt` of the client's statement that it was last made or reserved for. */
+  /** Set once the server has parsed and described the statement. */
+  description: StatementTypes | undefined;
+  /** The `parsedAt` of the client's statement for which this one was last made or reserved. */
   madeFor: number;
-  /** Its literals may have been read under settings that only that client had. */
+  /** The statement's literals may have been read under settings that only that client had. */
   reserved: boolean;
 }
 
-export class Residue {
+export class BackendSessionState {
   /** The startup parameters that were set after the login. */
   settings = NO_SETTINGS;
   /** The `parsedAt` of the client's statement that is the unnamed one, if that is known. */
   unnamed: number | undefined;
-  /** By name on the server, the least recently used first. */
-  readonly statements = new Map<string, Preparation>();
+  /** The statements by their name on the backend, with the least recently used first. */
+  readonly statements = new Map<string, BackendStatement>();
 
-  /** `ofDsn` has the DSN's settings that a proxy kept from the login. */
   constructor(
-    readonly ofDsn: ReadonlyMap<
-      string,
-      string
-    > /** What is SET on it leaves the meaning of SQL as the login had it, the encoding apart. */,
+    /** The DSN's settings that a proxy kept from the login. */
+    readonly ofDsn: ReadonlyMap<string, string>,
+    /** Whether the login's options reached the server. If so, only labels and the encoding are SET afterwards. */
     readonly gotOptions: boolean,
   ) {}
 
@@ -48,49 +48,49 @@ export function isLoginEncoding(encoding: string): boolean {
   return encoding === 'UTF8' || /^'?(?:utf-?8|unicode)'?$/i.test(encoding);
 }
 
-const bySession = new WeakMap<object, Residue>();
+const bySession = new WeakMap<object, BackendSessionState>();
 
-export function residueOf(pooled: PooledBackend): Residue {
-  let residue = bySession.get(pooled.session);
-  if (!residue)
+export function sessionStateOf(pooled: PooledBackend): BackendSessionState {
+  let sessionState = bySession.get(pooled.session);
+  if (!sessionState)
     bySession.set(
       pooled.session,
-      (residue = new Residue(setAfterLogin(pooled), pooled.login.gotOptions === true)),
+      (sessionState = new BackendSessionState(setAfterLogin(pooled), pooled.login.gotOptions === true)),
     );
-  return residue;
+  return sessionState;
 }
 
-/** What the pool has set, because a proxy kept it from the login. */
+/** The settings that the pool has SET because a proxy kept them from the login. */
 function setAfterLogin({ login, backend }: PooledBackend): ReadonlyMap<string, string> {
   const name = login.restore && backend.parameters.get('application_name');
   return name ? new Map([['application_name', name], ...login.droppedSettings]) : login.droppedSettings;
 }
 
-export function isDressed(
+export function hasSettings(
   pooled: PooledBackend,
   settings: ClientSettings,
   messageLevel: string | undefined,
 ): boolean {
-  const residue = residueOf(pooled);
+  const sessionState = sessionStateOf(pooled);
   const sameLevel = messageLevel === undefined || pooled.hasMessageLevel(messageLevel);
-  return sameLevel && residue.settings.signature === settings.signature;
+  return sameLevel && sessionState.settings.signature === settings.signature;
 }
 
-/** Gives a backend a client's settings. It is one transaction, so a failure changes none. */
-export async function dress(
+/** Gives a backend a client's settings in one transaction, so that a failure changes none. */
+export async function applySettings(
   pooled: PooledBackend,
   settings: ClientSettings,
   messageLevel: string | undefined,
   timeoutMs: number,
 ): Promise<void> {
-  if (isDressed(pooled, settings, messageLevel)) return;
-  const residue = residueOf(pooled);
-  const before = residue.settings.values;
+  if (hasSettings(pooled, settings, messageLevel)) return;
+  const sessionState = sessionStateOf(pooled);
+  const before = sessionState.settings.values;
   const changes: [string, string | null][] = [];
-  // Undone first, so that a role which is being left does not refuse the others.
+  // The last client's settings are undone first, so that its role cannot refuse the new ones.
   for (const name of before.keys())
     if (!settings.values.has(name) && (name !== MESSAGE_LEVEL || messageLevel === undefined))
-      changes.push([name, residue.ofDsn.get(name) ?? null]);
+      changes.push([name, sessionState.ofDsn.get(name) ?? null]);
   for (const [name, value] of settings.values) {
     if (name === MESSAGE_LEVEL || before.get(name) !== value) changes.push([name, value]);
   }
@@ -100,7 +100,7 @@ export async function dress(
       ? [setConfig(name, null), setConfig(name, value)]
       : [setConfig(name, value)],
   );
-  residue.unnamed = undefined;
+  sessionState.unnamed = undefined;
   pooled.recordSettings(settings.values.keys());
   await pooled.within(
     timeoutMs,
@@ -109,16 +109,16 @@ export async function dress(
       calls.map((call) => `SELECT ${call}`),
     ),
   );
-  residue.settings = settings;
+  sessionState.settings = settings;
   if (messageLevel === undefined && (before.has(MESSAGE_LEVEL) || settings.values.has(MESSAGE_LEVEL)))
     pooled.forgetMessageLevel();
 }
 
-/** SQL without rows that gives back the LABELS that a reset took, and leaves those that were SET. */
+/** SQL without rows that restores the labels that a reset took, and leaves those that were SET since. */
 export function restoringSql({ values }: ClientSettings, messageLevel: string): string {
   const labels = new Map([
     [MESSAGE_LEVEL, messageLevel],
-    ...[...values].filter(([name]) => LABELS.has(name)),
+    ...[...values].filter(([name]) => LABEL_SETTINGS.has(name)),
   ]);
   const statements = [...labels].map(([name, value]) => {
     const wasReset = `SELECT source <> 'session' FROM pg_catalog.pg_settings WHERE name = ${literal(name)}`;
@@ -127,13 +127,11 @@ export function restoringSql({ values }: ClientSettings, messageLevel: string): 
   return statements.join('');
 }
 
-const MESSAGE_LEVEL = 'client_min_messages';
-
 function setConfig(name: string, value: string | null): string {
   return `pg_catalog.set_config(${literal(name)}, ${value === null ? 'NULL' : literal(value)}, false)`;
 }
 
-/** In ASCII alone, since the backend's client_encoding is still the last client's. */
+/** Quotes text in ASCII alone, since the backend's client_encoding may still be the last client's. */
 export function literal(text: string): string {
   const escape = (character: string): string =>
     `\\U${character.codePointAt(0)!.toString(16).padStart(8, '0')}`;

@@ -1,27 +1,28 @@
 import { SqlError } from '../../errors.js';
 import { replies } from '../../wire/backend-messages.js';
 import { FrontendType } from '../../wire/frontend-messages.js';
-import type { Client } from '../client.js';
-import type { Piece } from './backlog.js';
+import type { ClientSocket } from '../client-socket.js';
+import type { InputPiece } from './input-queue.js';
 import type { Forwarder } from './forwarder.js';
+import { DUPLICATE_STATEMENT } from '../sql-states.js';
 
-/** A server outside a transaction ignores these too: a client may still be sending a COPY that has failed. */
+/** A server ignores these messages outside a COPY, since a client may still be sending one that has failed. */
 export function needsNoAnswer(type: number | undefined): boolean {
   return type === undefined || type >= FrontendType.copyDone || type === FrontendType.flush;
 }
 
 /** Answers a client in a server's place, when no backend can be had. */
-export class StandIn {
+export class LocalResponder {
   /** After a failure, messages are dropped up to the next Sync. */
   skipping = false;
 
   constructor(
-    private readonly client: Client,
+    private readonly client: ClientSocket,
     private readonly forwarder: Forwarder,
   ) {}
 
   /** Nothing was sent, so the client gets an ordinary error for each request, and can go on. */
-  fail(pieces: Piece[], error: SqlError): void {
+  fail(pieces: InputPiece[], error: SqlError): void {
     const failure = replies.error(error, 'ERROR');
     for (const { type } of pieces) {
       if (this.skipping || type === FrontendType.sync) {
@@ -38,8 +39,8 @@ export class StandIn {
     if (!this.skipping) this.client.write(replies.ready('I'));
   }
 
-  /** A client that waits for this answer may be the very one that holds the backends, as pgbench is. */
-  answerPreparation(pieces: Piece[]): void {
+  /** Answers Parses and Closes at once, since the waiting program may itself hold the backends, as pgbench does. */
+  answerPreparation(pieces: InputPiece[]): void {
     const answers: Buffer[] = [];
     let failed = false;
     for (const { type, bytes, start, end } of pieces) {
@@ -52,7 +53,10 @@ export class StandIn {
         if (taken !== undefined) {
           const name = Buffer.from(taken, 'latin1').toString();
           answers.push(
-            replies.error(new SqlError('42P05', `prepared statement "${name}" already exists`), 'ERROR'),
+            replies.error(
+              new SqlError(DUPLICATE_STATEMENT, `prepared statement "${name}" already exists`),
+              'ERROR',
+            ),
           );
           continue;
         }

@@ -7,25 +7,25 @@ import { MessageReader } from '../../wire/frontend-messages.js';
 import { DISCARD_ALL, RESET_ALL, type Reset, type SettingChanges } from '../../sql/setting-changes.js';
 import { FrameType } from '../../wire/messages.js';
 import { message } from '../../wire/backend-messages.js';
-import { LABELS } from '../client-settings.js';
-import { HIDDEN_STEP, HIDDEN_SYNC, type Expectation, type Outcome } from './expectations.js';
-import { closeOf, parseOf, refuse, SCRATCH, send, type Line } from './line.js';
-import { isLoginEncoding, literal } from './residue.js';
+import { LABEL_SETTINGS } from '../client-settings.js';
+import { HIDDEN_STEP, HIDDEN_SYNC, type PendingResponse, type ResponseStatus } from './pending-responses.js';
+import { closeMessage, parseMessage, SCRATCH, type LeasedBackend } from './leased-backend.js';
+import { isLoginEncoding, literal } from './backend-session-state.js';
 
-type Defaults = ReadonlyMap<string, string>;
+type StartupValues = ReadonlyMap<string, string>;
 
 const NOTHING = Buffer.alloc(0);
 
-/** Of the statements that are put into one query. */
+/** The most SQL that is added to one query. */
 const MAX_ADDED_BYTES = 1024 * 1024;
 
-/** RESET ALL leaves these. They are set last and in this order, since either may take away a right. */
+/** RESET ALL leaves these settings. They are set last and in this order, since either may take away a right. */
 const IDENTITY = ['session_authorization', 'role'];
 
 /** SET would quote the whole of such a list as one element. */
 const QUOTED_LISTS = /^(?:search_path|temp_tablespaces|\w+_preload_libraries)$/;
 
-function namesTakenBy(reset: string, values: Defaults): string[] {
+function namesTakenBy(reset: string, values: StartupValues): string[] {
   const plain = [...values.keys()].filter((name) => !IDENTITY.includes(name));
   if (reset === RESET_ALL) return plain;
   const identity = IDENTITY.filter((name) => values.has(name));
@@ -34,8 +34,8 @@ function namesTakenBy(reset: string, values: Defaults): string[] {
   return values.has(reset) ? [reset] : [];
 }
 
-/** Statements without rows. SET is preferred, since it takes no snapshot and so lets SET TRANSACTION follow. */
-function restoring({ name: reset, local }: Reset, defaults: Defaults): string[] {
+/** The statements that restore what a reset takes. SET takes no snapshot, and so lets SET TRANSACTION follow. */
+function restoreStatements({ name: reset, local }: Reset, defaults: StartupValues): string[] {
   return namesTakenBy(reset, defaults).map((name) => {
     const value = literal(defaults.get(name)!);
     return QUOTED_LISTS.test(name) || !/^[\w.]{1,63}$/.test(name)
@@ -45,13 +45,16 @@ function restoring({ name: reset, local }: Reset, defaults: Defaults): string[] 
 }
 
 /** The error for SQL that would go on with the server's default in place of the client's. */
-export function unrestorable({ residue }: Line, nestedResets: string[]): SqlError | undefined {
+export function lostDefaultError(
+  { sessionState }: LeasedBackend,
+  nestedResets: string[],
+): SqlError | undefined {
   if (nestedResets.length === 0) return undefined;
-  const { defaults } = residue;
+  const { defaults } = sessionState;
   const isLost = (name: string): boolean =>
     name === 'client_encoding'
       ? !isLoginEncoding(defaults.get(name)!)
-      : !residue.gotOptions && !LABELS.has(name);
+      : !sessionState.gotOptions && !LABEL_SETTINGS.has(name);
   const lost = [...new Set(nestedResets)].flatMap((reset) => namesTakenBy(reset, defaults)).find(isLost);
   if (lost === undefined) return undefined;
   return new SqlError(
@@ -67,8 +70,8 @@ export function unrestorable({ residue }: Line, nestedResets: string[]): SqlErro
  * The error for SQL that may give set_config a null for a startup value that would be lost.
  * `sql` ends with a NUL. `bindTail` is as much as has arrived of its Bind, after the two names.
  */
-export function unrestorableCall(
-  line: Line,
+export function nullSetConfigError(
+  leased: LeasedBackend,
   sql: Buffer,
   options: ScanOptions,
   bindTail?: Buffer,
@@ -80,9 +83,9 @@ export function unrestorableCall(
     const known = typeof name === 'number' ? values[name]?.toString('latin1') : name;
     if (known !== undefined) return [known.toLowerCase()];
     // A computed name may be any. If only the encoding can be lost, the server reports that change.
-    return line.residue.gotOptions ? [] : [DISCARD_ALL];
+    return leased.sessionState.gotOptions ? [] : [DISCARD_ALL];
   });
-  return unrestorable(line, names);
+  return lostDefaultError(leased, names);
 }
 
 /** The values of a Bind, as far as they have arrived. A null is undefined. */
@@ -101,30 +104,30 @@ function parameterValues(bindTail: Buffer): (Buffer | undefined)[] {
   return values;
 }
 
-/** Sends a simple query with what must follow its resets. False if nothing must, and it has not been sent. */
+/** Sends a simple query with the SQL that must follow its resets. If none must, it sends nothing and returns false. */
 export function sendQueryWithResets(
-  line: Line,
+  leased: LeasedBackend,
   body: Buffer,
   { resets, isOneStatement }: SettingChanges,
-  expectation: Expectation,
+  response: PendingResponse,
 ): boolean {
-  const { defaults } = line.residue;
+  const { defaults } = leased.sessionState;
   const additions: (Reset & { statements: string[] })[] = [];
   let addedBytes = 0;
   for (const reset of resets) {
     // Among other statements, DISCARD ALL fails.
-    const statements = isOneStatement || reset.name !== DISCARD_ALL ? restoring(reset, defaults) : [];
+    const statements = isOneStatement || reset.name !== DISCARD_ALL ? restoreStatements(reset, defaults) : [];
     if (statements.length === 0) continue;
     additions.push({ ...reset, statements });
     addedBytes += statements.join(';').length;
     if (addedBytes <= MAX_ADDED_BYTES) continue;
     const problem = 'this query resets startup parameters too often; send it in several parts';
-    refuse(line, new SqlError(SqlState.overLimit, problem), expectation);
+    leased.refuse(new SqlError(SqlState.overLimit, problem), response);
     return true;
   }
   if (additions.length === 0) return false;
   if (isOneStatement) {
-    send(line, message('Q', body), followedByQuery(line, expectation, additions[0]!.statements));
+    leased.send(message('Q', body), followedByQuery(leased, response, additions[0]!.statements));
     return true;
   }
 
@@ -133,7 +136,7 @@ export function sendQueryWithResets(
   const parts = insertions.flatMap(({ end, text }) => [body.subarray(from, (from = end)), Buffer.from(text)]);
   const counts = new Map(additions.map(({ ordinal, statements }) => [ordinal, statements.length]));
   let [ordinal, toHide] = [0, 0];
-  const rewrite: Expectation['rewrite'] = (type, bytes, start, end) => {
+  const rewrite: PendingResponse['rewrite'] = (type, bytes, start, end) => {
     if (type === FrameType.error) return withOwnPosition(bytes.subarray(start, end), body, insertions);
     if (type === FrameType.rowDescription && toHide > 0) return NOTHING;
     if (type !== FrameType.commandComplete) return undefined;
@@ -145,67 +148,74 @@ export function sendQueryWithResets(
     return undefined;
   };
   const query = message('Q', Buffer.concat([...parts, body.subarray(from)]));
-  send(line, query, { ...expectation, rewrite, settled: whileRestoring(line, expectation.settled) });
+  leased.send(query, { ...response, rewrite, settled: whileRestoring(leased, response.settled) });
   return true;
 }
 
-/** Sends an Execute with what must follow its reset. False if nothing must, and it has not been sent. */
+/** Sends an Execute with the SQL that must follow its reset. If none must, it sends nothing and returns false. */
 export function sendExecuteWithReset(
-  line: Line,
+  leased: LeasedBackend,
   body: Buffer,
   reset: Reset,
-  expectation: Expectation,
+  response: PendingResponse,
 ): boolean {
-  const statements = restoring(reset, line.residue.defaults);
+  const statements = restoreStatements(reset, leased.sessionState.defaults);
   if (statements.length === 0) return false;
   if (reset.name === DISCARD_ALL) {
-    // It commits at once, so what follows it must not be undone by a later error in the batch.
-    send(line, message('E', body), followedByQuery(line, expectation, statements));
+    // DISCARD ALL commits at once, so what follows it must not be undone by a later error in the batch.
+    leased.send(message('E', body), followedByQuery(leased, response, statements));
     return true;
   }
-  const last = { ...HIDDEN_STEP, settled: whileRestoring(line, undefined) };
-  send(line, message('E', body), expectation);
+  const last = { ...HIDDEN_STEP, settled: whileRestoring(leased, undefined) };
+  leased.send(message('E', body), response);
   for (const sql of statements) {
-    send(line, closeOf(SCRATCH), HIDDEN_STEP);
-    send(line, parseOf(SCRATCH, Buffer.from(`${sql}\0\0\0`)), HIDDEN_STEP);
-    send(line, serialize.bind({ statement: SCRATCH, portal: SCRATCH }), HIDDEN_STEP);
-    send(line, serialize.execute({ portal: SCRATCH }), HIDDEN_STEP);
-    send(line, serialize.close({ type: 'P', name: SCRATCH }), HIDDEN_STEP);
+    leased.send(closeMessage(SCRATCH), HIDDEN_STEP);
+    leased.send(parseMessage(SCRATCH, Buffer.from(`${sql}\0\0\0`)), HIDDEN_STEP);
+    leased.send(serialize.bind({ statement: SCRATCH, portal: SCRATCH }), HIDDEN_STEP);
+    leased.send(serialize.execute({ portal: SCRATCH }), HIDDEN_STEP);
+    leased.send(serialize.close({ type: 'P', name: SCRATCH }), HIDDEN_STEP);
   }
-  send(line, closeOf(SCRATCH), last);
+  leased.send(closeMessage(SCRATCH), last);
   return true;
 }
 
-function whileRestoring(line: Line, also: Expectation['settled']): (outcome: Outcome) => void {
-  line.restoring++;
-  return (outcome) => {
-    line.restoring--;
-    also?.(outcome);
+function whileRestoring(
+  leased: LeasedBackend,
+  also: PendingResponse['settled'],
+): (status: ResponseStatus) => void {
+  leased.restoring++;
+  return (status) => {
+    leased.restoring--;
+    also?.(status);
   };
 }
 
 /** If the request succeeds, `statements` run before the client hears that it is ready, and before its next message. */
-function followedByQuery(line: Line, expectation: Expectation, statements: string[]): Expectation {
-  const isQuery = expectation.kind === 'query';
-  const first: Expectation = { ...expectation };
-  first.settled = whileRestoring(line, (outcome) => {
-    expectation.settled?.(outcome);
-    if (outcome !== 'done') return;
+function followedByQuery(
+  leased: LeasedBackend,
+  response: PendingResponse,
+  statements: string[],
+): PendingResponse {
+  const isQuery = response.kind === 'query';
+  const first: PendingResponse = { ...response };
+  first.settled = whileRestoring(leased, (status) => {
+    response.settled?.(status);
+    if (status !== 'done') return;
     if (isQuery) first.hidden = true;
-    else send(line, serialize.sync(), HIDDEN_SYNC);
-    line.ownsUnnamed = false;
-    send(line, serialize.query(statements.join(';')), {
+    else leased.send(serialize.sync(), HIDDEN_SYNC);
+    leased.ownsUnnamed = false;
+    leased.send(serialize.query(statements.join(';')), {
       kind: 'query',
       hidden: !isQuery,
       silent: true,
       rewrite: (type) => (type === FrameType.ready ? undefined : NOTHING),
-      settled: whileRestoring(line, (result) => result === 'done' || line.failRestoring()),
+      settled: whileRestoring(leased, (result) => result === 'done' || leased.failRestoring()),
     });
   });
   return first;
 }
 
-/** An error whose position counts the characters of the client's own text. */
+/** Rewrites an error so that its position counts only the characters of the client's own text. */
 function withOwnPosition(error: Buffer, sql: Buffer, insertions: { end: number; text: string }[]): Buffer {
   const fields = error.toString('latin1').replace(/(?<=\0P)\d+(?=\0)/, (written) => {
     let position = Number(written);

@@ -1,23 +1,22 @@
 import { FrontendType } from '../../wire/frontend-messages.js';
-import type { Link } from './link.js';
 
-/** A frame's body, or with no type more of the last one's. */
-export interface Piece {
+/** A message's body, or with no type more of the last message's body. */
+export interface InputPiece {
   type: number | undefined;
   bytes: Buffer;
   start: number;
   end: number;
 }
 
-/** Counted for each piece, so that a flood of empty messages is bounded too. */
+/** Each piece counts as this much more, so that a flood of empty messages is bounded too. */
 const PIECE_BYTES = 64;
 
-/** Past this, the client is not read. */
+/** Past this size, the client is not read. */
 const MAX_BYTES = 256 * 1024;
 
 /** What a client has sent that cannot go to a backend yet. */
-export class Backlog {
-  private pieces: Piece[] = [];
+export class InputQueue {
+  private pieces: InputPiece[] = [];
   private bytes = 0;
 
   get empty(): boolean {
@@ -28,12 +27,12 @@ export class Backlog {
     return this.bytes > MAX_BYTES;
   }
 
-  /** It only prepares or closes statements, and has not yet asked for an answer. */
+  /** Whether the queue only prepares or closes statements, and has not yet asked for a response. */
   get isUnfinishedPreparation(): boolean {
     return this.pieces.every(prepares);
   }
 
-  /** It only prepares or closes statements, and ends with a Sync. */
+  /** Whether the queue only prepares or closes statements, and ends with a Sync. */
   get isPreparation(): boolean {
     return (
       this.pieces.at(-1)?.type === FrontendType.sync &&
@@ -41,20 +40,18 @@ export class Backlog {
     );
   }
 
-  add(piece: Piece): void {
+  add(piece: InputPiece): void {
     this.pieces.push(piece);
     this.bytes += sizeOf(piece);
   }
 
-  /** Sends pieces in order, up to one that must wait. */
-  passTo(link: Link): void {
-    const stop = this.pieces.findIndex(
-      ({ type, bytes, start, end }) => !link.forward(type, bytes, start, end),
-    );
+  /** Takes pieces off in order, up to the first for which `send` returns false. */
+  sendWhile(send: (piece: InputPiece) => boolean): void {
+    const stop = this.pieces.findIndex((piece) => !send(piece));
     for (const piece of this.pieces.splice(0, stop < 0 ? Infinity : stop)) this.bytes -= sizeOf(piece);
   }
 
-  take(): Piece[] {
+  take(): InputPiece[] {
     const { pieces } = this;
     this.pieces = [];
     this.bytes = 0;
@@ -62,10 +59,10 @@ export class Backlog {
   }
 }
 
-function sizeOf({ start, end }: Piece): number {
+function sizeOf({ start, end }: InputPiece): number {
   return end - start + PIECE_BYTES;
 }
 
-function prepares({ type }: Piece): boolean {
+function prepares({ type }: InputPiece): boolean {
   return type === FrontendType.parse || type === FrontendType.close;
 }

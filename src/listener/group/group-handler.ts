@@ -1,4 +1,4 @@
-// A client whose dbname is a group. pgfan plays the server, and fans each statement out.
+// Serves a client whose dbname is a group: pgfan acts as the server, and fans each statement out.
 import { setImmediate } from 'node:timers/promises';
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
 import { LinkedList } from '../../pool/linked-list.js';
@@ -6,52 +6,51 @@ import { splitStatements } from '../../sql/statements.js';
 import type { FrameScanner } from '../../wire/frames.js';
 import { replies } from '../../wire/backend-messages.js';
 import { MessageReader, OF_STATEMENT, FrontendType } from '../../wire/frontend-messages.js';
-import { clientScanner } from '../client-frames.js';
-import type { Client, Conversation } from '../client.js';
-import type { Visit } from '../visit.js';
+import { clientScanner, type ClientSocket, type ClientHandler } from '../client-socket.js';
+import type { ClientContext } from '../client-context.js';
 import { GroupRunner } from './group-runner.js';
 import { GroupState } from './group-state.js';
 import { Portals, withTargetColumn } from './portals.js';
 
-/** Past this, the client is not read until its earlier messages have been answered. */
+/** Past this size, the client is not read until its earlier messages have been answered. */
 const MAX_UNANSWERED_BYTES = 256 * 1024;
 const MESSAGE_BYTES = 64;
-/** Statements that pgfan answers by itself wait for nothing, and would hold up other clients. */
+/** Statements that pgfan answers by itself wait for nothing, so a long run of them must yield to other clients. */
 const STATEMENTS_PER_TURN = 256;
 
-interface Message {
+interface QueuedMessage {
   type: number;
   body: Buffer;
 }
 
-export class GroupSession implements Conversation {
-  private readonly client: Client;
+export class GroupHandler implements ClientHandler {
+  private readonly client: ClientSocket;
   private readonly scanner: FrameScanner;
   private readonly state: GroupState;
   /** The ParameterStatus values that the client has. */
-  private readonly told: Map<string, string>;
+  private readonly reported: Map<string, string>;
   private readonly runner: GroupRunner;
   private readonly portals: Portals;
-  private readonly unanswered = new LinkedList<Message>();
+  private readonly unanswered = new LinkedList<QueuedMessage>();
   private unansweredBytes = 0;
   private working = false;
-  /** After an error in the extended protocol, up to the next Sync. */
+  /** After an error in the extended protocol, messages are skipped up to the next Sync. */
   private skipping = false;
   /** A portal's Describe, kept until the next message shows whether its Execute follows. */
   private describing: Buffer | undefined;
   private onDrained: (() => void) | undefined;
 
-  constructor(visit: Visit) {
-    this.client = visit.client;
-    this.told = visit.told;
-    this.state = new GroupState(visit.told, visit.settings);
-    this.runner = new GroupRunner(visit, this.state);
+  constructor(context: ClientContext) {
+    this.client = context.client;
+    this.reported = context.reported;
+    this.state = new GroupState(context.reported, context.settings);
+    this.runner = new GroupRunner(context, this.state);
     this.portals = new Portals(this.runner, (bytes) => this.client.write(bytes));
     const frame = (type: number, bytes: Buffer, start: number, end: number): void => {
       this.unanswered.push({ type, body: bytes.subarray(start, end) });
       this.unansweredBytes += end - start + MESSAGE_BYTES;
     };
-    this.scanner = clientScanner({ frame }, visit.gateway.limits.requestBytes);
+    this.scanner = clientScanner({ frame }, context.gateway.limits.requestBytes);
   }
 
   /** A group's transaction holds nothing, so it need not be waited for. */
@@ -91,7 +90,7 @@ export class GroupSession implements Conversation {
     }
     this.working = false;
     if (client.closed) this.portals.closePortals();
-    else client.mayLeave();
+    else client.endIfShuttingDown();
   }
 
   private untilDrained(): Promise<void> | undefined {
@@ -100,7 +99,7 @@ export class GroupSession implements Conversation {
     return new Promise((resolve) => (this.onDrained = resolve));
   }
 
-  private async answer({ type, body }: Message): Promise<void> {
+  private async answer({ type, body }: QueuedMessage): Promise<void> {
     if (type === FrontendType.terminate) return this.client.end();
     const { describing } = this;
     this.describing = undefined;
@@ -110,7 +109,7 @@ export class GroupSession implements Conversation {
       this.skipping = !(await this.attempt(() => this.portals.describe(describing)));
     if (this.client.closed || (this.skipping && type !== FrontendType.sync)) return;
 
-    const succeeded = await this.attempt(() => this.act(type, body, executesDescribed));
+    const succeeded = await this.attempt(() => this.dispatch(type, body, executesDescribed));
     const endsRequest =
       type === FrontendType.sync || type === FrontendType.query || type === FrontendType.functionCall;
     this.skipping = !succeeded && !endsRequest;
@@ -122,15 +121,15 @@ export class GroupSession implements Conversation {
   }
 
   private reportChanges(): void {
-    for (const [name, told] of this.told) {
+    for (const [name, reported] of this.reported) {
       const value = this.state.current(name.toLowerCase())!;
-      if (value === told) continue;
-      this.told.set(name, value);
+      if (value === reported) continue;
+      this.reported.set(name, value);
       this.client.write(replies.parameterStatus(name, value));
     }
   }
 
-  /** False if it failed, and the client has been told why. */
+  /** Returns false if `action` failed, in which case the client has been sent the error. */
   private async attempt(action: () => Promise<void>): Promise<boolean> {
     try {
       await action();
@@ -142,13 +141,13 @@ export class GroupSession implements Conversation {
     }
   }
 
-  private async act(type: number, body: Buffer, executesDescribed: boolean): Promise<void> {
+  private async dispatch(type: number, body: Buffer, executesDescribed: boolean): Promise<void> {
     const { portals } = this;
     switch (type) {
       case FrontendType.query:
         return this.query(new MessageReader(body).utf8());
       case FrontendType.parse:
-        return portals.parse(body, this.state.dialect);
+        return portals.parse(body, this.state.scanOptions);
       case FrontendType.bind:
         return portals.bind(body);
       case FrontendType.describe:
@@ -169,7 +168,7 @@ export class GroupSession implements Conversation {
 
   private async query(sql: string): Promise<void> {
     const { client, portals } = this;
-    const statements = splitStatements(sql, this.state.dialect);
+    const statements = splitStatements(sql, this.state.scanOptions);
     portals.deallocate('');
     if (statements.length === 0) client.write(replies.emptyQuery);
     for (const [index, statement] of statements.entries()) {
