@@ -1,0 +1,269 @@
+// One statement's rows and notices from every target of a group, as one result in the Postgres protocol.
+import type { Verbosity } from '../../config/types.js';
+import { protocolViolation, SqlError, SqlState, toSqlError } from '../../errors.js';
+import type { RunningQuery } from '../../gateway/api.js';
+import { BudgetShare, type AnswerBudget } from '../../gateway/output/answer-budget.js';
+import type { AnswerOutput, Completion, RowProducer, TargetOutput } from '../../gateway/output/output.js';
+import type { StreamWriter } from '../../gateway/output/stream-writer.js';
+import { HeldResults } from '../../gateway/run/held-results.js';
+import { ByteWriter } from '../../values/byte-writer.js';
+import type { PgColumn } from '../../values/row-encoder.js';
+import { FrameType } from '../../wire/messages.js';
+import { warningBody, type Severity } from '../../wire/notice-fields.js';
+import { int32 } from '../../wire/backend-messages.js';
+import { noticeFrame } from '../notice-frame.js';
+import { rowTranslator } from './binary-oids.js';
+import {
+  fitsDescription,
+  hasModifier,
+  hasOwnType,
+  mergeColumns,
+  shapeOf,
+  withoutModifiers,
+} from './columns.js';
+import type { GroupDescription } from './describe.js';
+import { DATATYPE_MISMATCH, STALE_STATEMENT_ROUTINE } from '../sql-states.js';
+
+/** Rows are held until the result's columns are settled. Past this size, their targets are paused. */
+const HELD_BYTES = 1024 * 1024;
+/** How long paused targets wait for one that has no backend, since it may need one of theirs. */
+const QUEUED_WAIT_MS = 1000;
+
+export interface GroupOutputOptions {
+  writer: StreamWriter;
+  budget: AnswerBudget;
+  /** Rows are kept in `rows` instead of being sent, for a client that fetches a few at a time. */
+  keepRows: boolean;
+  /** How many statements run before the one whose result is wanted. */
+  preludeLength: number;
+  /** What the client has been told of the statement, if anything. */
+  described: GroupDescription | undefined;
+  /** Called with the result's columns, before any row. */
+  describe(columns: PgColumn[]): void;
+}
+
+export class GroupOutput implements AnswerOutput {
+  readonly rows = new ByteWriter();
+  /** The result's columns, once they are settled. Until then, rows are held. */
+  columns: PgColumn[] | undefined;
+  /** Why the result cannot be given, though no target has failed. */
+  refusal: SqlError | undefined;
+  omittedNotices = 0;
+  private readonly parts: GroupTargetOutput[] = [];
+  /** The targets that have neither given their columns nor finished. */
+  private readonly awaited = new Set<GroupTargetOutput>();
+  private shape: string | undefined;
+  /** What the columns so far have in common. */
+  private merged: PgColumn[] | undefined;
+  private heldBytes = 0;
+  private timer: NodeJS.Timeout | undefined;
+
+  constructor(readonly options: GroupOutputOptions) {}
+
+  open(producer: RowProducer): TargetOutput {
+    const part = new GroupTargetOutput(producer, this);
+    this.parts.push(part);
+    this.awaited.add(part);
+    return part;
+  }
+
+  openReduced(): never {
+    throw new Error('a statement on a group is never reduced');
+  }
+
+  /** Whether these columns can be the result's. The first to arrive decide their names and types. */
+  accepts(part: GroupTargetOutput, columns: PgColumn[]): boolean {
+    const { described } = this.options;
+    if (described && !fitsDescription(described.columns, columns)) {
+      this.refusal ??= new SqlError(SqlState.notSupported, 'cached plan must not change result type', {
+        routine: STALE_STATEMENT_ROUTINE,
+      });
+    }
+    this.shape ??= part.shape;
+    if (part.shape !== this.shape || this.refusal) return false;
+    const merged = this.merged ?? columns;
+    this.merged = part === this.parts[0] ? mergeColumns(columns, merged) : mergeColumns(merged, columns);
+    return true;
+  }
+
+  /** A modifier is true only if every target has it, and a database's own types go by the first target's OIDs. */
+  markReported(part: GroupTargetOutput): void {
+    const { awaited, merged } = this;
+    awaited.delete(part);
+    if (!merged || this.columns) return;
+    const needsAll = awaited.size > 0 && merged.some(hasModifier);
+    const needsFirst = awaited.has(this.parts[0]!) && merged.some(hasOwnType);
+    const described = this.options.described?.columns;
+    if (described || !(needsAll || needsFirst)) this.settle(described ?? merged);
+  }
+
+  /** Counts a held row, and says whether its target may send more. */
+  hold(bytes: number): boolean {
+    this.heldBytes += bytes;
+    if (this.heldBytes <= HELD_BYTES || this.options.keepRows) return true;
+    this.timer ??= setInterval(() => {
+      if ([...this.awaited].some((part) => !part.isRunning)) this.settle(withoutModifiers(this.merged!));
+    }, QUEUED_WAIT_MS);
+    return false;
+  }
+
+  private settle(columns: PgColumn[]): void {
+    clearInterval(this.timer);
+    this.columns = columns;
+    this.options.describe(columns);
+    for (const part of this.parts) part.release();
+  }
+
+  /** The result's command tag. Throws an error with each target's outcome unless all succeeded and agree. */
+  tagOf(fanOut: RunningQuery): string {
+    if (this.omittedNotices > 0) {
+      const body = warningBody(
+        `pgfan: ${this.omittedNotices} notices were left out, because this client read too slowly`,
+      );
+      this.options.writer.out.copy(noticeFrame(body, 0, body.length, 'terse'));
+    }
+    const errors = fanOut.runs.map(({ outcome }) =>
+      outcome!.verdict.status === 'ok' ? undefined : outcome!.verdict.error,
+    );
+    const differ = this.parts.some((part, index) => !errors[index] && part.shape !== this.shape);
+    const first = errors.find((error) => error !== undefined);
+    if (first || differ) throw this.failure(fanOut, first, differ);
+    if (this.refusal) throw this.refusal;
+
+    const { command = null, rowCount = null } = this.parts[0]!.completion ?? {};
+    const total = this.parts.reduce((sum, part) => sum + (part.completion?.rowCount ?? 0), 0);
+    return rowCount === null ? (command ?? '') : `${command}${command === 'INSERT' ? ' 0' : ''} ${total}`;
+  }
+
+  private failure({ runs }: RunningQuery, first: SqlError | undefined, differ: boolean): SqlError {
+    const byOutcome = new Map<string, string[]>();
+    let failed = 0;
+    runs.forEach(({ target, outcome }, index) => {
+      const { verdict } = outcome!;
+      const columns = differ ? `, with the columns (${this.parts[index]!.shape ?? ''})` : '';
+      const text =
+        verdict.status === 'ok'
+          ? `ok${columns}`
+          : `${verdict.status} ${verdict.error.code} (${verdict.error.message})`;
+      if (verdict.status !== 'ok') failed++;
+      if (!byOutcome.get(text)?.push(target.name)) byOutcome.set(text, [target.name]);
+    });
+    const outcomes = [...byOutcome].map(([text, names]) => `${names.join(', ')}: ${text}`).join('; ');
+    const summary = first ? `${failed} of ${runs.length} targets failed` : "the targets' columns differ";
+    return new SqlError(first?.code ?? DATATYPE_MISMATCH, `${summary}: ${outcomes}`, first?.fields);
+  }
+}
+
+class GroupTargetOutput implements TargetOutput {
+  readonly streams: boolean;
+  shape: string | undefined;
+  completion: Completion | undefined;
+  isRunning = false;
+  /** The target's columns, if they fit the result. */
+  private accepted: PgColumn[] | undefined;
+  private completed = 0;
+  private held: HeldResults | undefined;
+  private translate: ((fields: Buffer) => void) | undefined;
+  private readonly share: BudgetShare;
+  /** The target's name, as the last field of each row. Text is the same in both formats. */
+  private readonly nameField: Buffer;
+
+  constructor(
+    private readonly producer: RowProducer,
+    private readonly group: GroupOutput,
+  ) {
+    const name = Buffer.from(producer.target.name);
+    this.nameField = Buffer.concat([int32(name.length), name]);
+    this.share = new BudgetShare(group.options.budget, producer, () => (this.held = undefined));
+    this.streams = !group.options.keepRows;
+  }
+
+  running(): void {
+    this.isRunning = true;
+  }
+
+  columns(columns: PgColumn[]): void {
+    const { group } = this;
+    if (this.completed < group.options.preludeLength) return;
+    this.shape = shapeOf(columns);
+    if (group.accepts(this, columns)) this.accepted = columns;
+    if (group.columns) this.release();
+    group.markReported(this);
+  }
+
+  row(bytes: Buffer, start: number, end: number): void {
+    const { accepted, group } = this;
+    if (!accepted) return;
+    if (end - start < 2 || bytes.readUInt16BE(start) !== accepted.length)
+      throw protocolViolation('a row does not match its columns');
+    if (group.columns) return this.send(bytes, start, end);
+    (this.held ??= new HeldResults()).row(bytes, start, end);
+    this.share.charge(end - start);
+    if (!group.hold(end - start)) this.producer.pause();
+  }
+
+  /** Sends the held rows, once the result's columns are settled. */
+  release(): void {
+    const { accepted, held } = this;
+    this.translate = accepted && rowTranslator(accepted, this.group.columns!);
+    if (!held) return;
+    this.held = undefined;
+    this.share.charge(-held.bytes);
+    this.producer.resume();
+    const ignore = (): void => undefined;
+    held.play({
+      describe: ignore,
+      complete: ignore,
+      row: (bytes, start, end) => this.send(bytes, start, end),
+    });
+  }
+
+  private send(bytes: Buffer, start: number, end: number): void {
+    const { group } = this;
+    if (group.refusal) return;
+    const { writer, keepRows } = group.options;
+    const out = keepRows ? group.rows : writer.out;
+    const length = 4 + end - start + this.nameField.length;
+    // The whole row is reserved at once, so that it lies in one chunk.
+    out.reserve(1 + length);
+    const { at } = out;
+    out.view.setUint8(at, FrameType.dataRow);
+    out.view.setInt32(at + 1, length);
+    out.view.setUint16(at + 5, this.accepted!.length + 1);
+    out.at += 7;
+    out.copy(bytes, start + 2, end);
+    try {
+      this.translate?.(out.bytes.subarray(at + 7, out.at));
+    } catch (error) {
+      group.refusal = toSqlError(error);
+      out.at = at;
+      return;
+    }
+    out.copy(this.nameField);
+    if (keepRows) this.share.charge(1 + length);
+    else if (this.isRunning) writer.wroteRow(this.producer, 1 + length);
+  }
+
+  complete(completion: Completion): void {
+    this.completed++;
+    this.completion = completion;
+  }
+
+  notice(bytes: Buffer, start: number, end: number, severity: Severity, verbosity: Verbosity): void {
+    const { writer } = this.group.options;
+    if (!writer.hasRoomForNotice(severity)) return void this.group.omittedNotices++;
+    const frame = noticeFrame(bytes, start, end, verbosity, `pgfan target ${this.producer.target.name}`);
+    writer.out.copy(frame);
+    writer.wroteNotice(frame.length);
+  }
+
+  holdBack(bytes: number): void {
+    this.share.charge(bytes);
+  }
+
+  finish(): void {
+    this.isRunning = false;
+    this.group.markReported(this);
+    this.share.settle();
+  }
+}

@@ -1,0 +1,97 @@
+// Resolves the dbname of an authenticated client to one target or to a group.
+import { Refusal, SqlError, SqlState } from '../errors.js';
+import type { ListenerApi } from '../gateway/api.js';
+import type { Target } from '../gateway/targets/target.js';
+import type { AcquireContext } from '../pool/acquire-context.js';
+import type { Server } from '../pool/server.js';
+import { NO_SETTINGS, type ClientSettings } from './client-settings.js';
+import { refuseUnreadableEncoding } from './group/group-sql.js';
+import type { ClientIdentity } from './client-context.js';
+import { asWritten, parametersFor } from './server-parameters.js';
+import { AUTHORIZATION_CLASS, UNKNOWN_DATABASE } from './sql-states.js';
+
+/** How many of a group's servers are tried for the settings to report. */
+const SERVERS_TO_TRY = 3;
+
+export interface ResolvedDatabase {
+  isGroup: boolean;
+  /** The ParameterStatus values to send. */
+  parameters: Map<string, string>;
+}
+
+/** Rejects with the error that the client is to get. */
+export async function resolveDatabase(
+  gateway: ListenerApi,
+  identity: ClientIdentity,
+  database: string,
+  settings: ClientSettings,
+  acquireContext: AcquireContext,
+): Promise<ResolvedDatabase> {
+  const index = gateway.targetsOf(identity.caller);
+  const parametersOf = async (target: Target, wanted: ClientSettings): Promise<Map<string, string>> => {
+    await identity.authorize([target], acquireContext);
+    return parametersFor(identity.targetFor(target), wanted, acquireContext);
+  };
+
+  const target = index.find(database);
+  if (target?.behindPooler) {
+    await identity.authorize([target], acquireContext);
+    throw new SqlError(
+      SqlState.notSupported,
+      `${database} is behind a transaction pooler, where pgfan cannot keep a backend; connect to that pooler`,
+    );
+  }
+  if (target && !target.unavailable)
+    return { isGroup: false, parameters: await parametersOf(target, settings) };
+
+  let members: Target[];
+  try {
+    members = index.select(database, 'dbname');
+  } catch (error) {
+    throw error instanceof Refusal
+      ? new SqlError(UNKNOWN_DATABASE, `database "${database}" does not exist`)
+      : error;
+  }
+  // Until a `discover` list has loaded, the name may be either a target's or a group's.
+  if (members.every(({ unavailable }) => unavailable)) throw members[0]!.unavailable!;
+  refuseUnreadableEncoding(settings.values.get('client_encoding') ?? 'UTF8');
+  const ofMember = await fromAnyServer(members, async (member) =>
+    // Behind a pooler, settings tried on a backend would stay there.
+    member.behindPooler
+      ? asWritten(await parametersOf(member, NO_SETTINGS), settings)
+      : parametersOf(member, settings),
+  );
+  return { isGroup: true, parameters: ofGroup(ofMember, settings) };
+}
+
+/** The first answer of a group's servers. A refused login is not tried again elsewhere. */
+async function fromAnyServer<Answer>(
+  members: Target[],
+  ask: (member: Target) => Promise<Answer>,
+): Promise<Answer> {
+  const tried = new Set<Server>();
+  let failure: unknown;
+  for (const member of members) {
+    if (member.unavailable || tried.has(member.pool.server)) continue;
+    tried.add(member.pool.server);
+    try {
+      return await ask(member);
+    } catch (error) {
+      if (!(error instanceof SqlError) || error.code.startsWith(AUTHORIZATION_CLASS)) throw error;
+      failure ??= error;
+    }
+    if (tried.size === SERVERS_TO_TRY) break;
+  }
+  throw failure;
+}
+
+function ofGroup(ofMember: Map<string, string>, { values }: ClientSettings): Map<string, string> {
+  const parameters = new Map(ofMember);
+  const order = /DMY|YMD/.exec(ofMember.get('DateStyle') ?? '')?.[0] ?? 'MDY';
+  if (!values.has('datestyle')) parameters.set('DateStyle', `ISO, ${order}`);
+  if (!values.has('standard_conforming_strings')) parameters.set('standard_conforming_strings', 'on');
+  // With these two, libpq settles target_session_attrs without a query. Postgres 13 reports neither.
+  parameters.set('default_transaction_read_only', 'on');
+  parameters.set('in_hot_standby', ofMember.get('in_hot_standby') ?? 'off');
+  return parameters.set('client_encoding', 'UTF8');
+}
