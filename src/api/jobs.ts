@@ -1,6 +1,7 @@
 // What the routes of jobs answer.
 /* eslint @typescript-eslint/no-empty-object-type: ['error', { allowInterfaces: 'with-single-extends' }] */
-import Type, { type Static } from 'typebox';
+import { named, names, oneOf, strict } from './common.js';
+import { array, integer, literal, optional, string, type Infer } from './json-schema.js';
 import {
   durationMs,
   notice,
@@ -11,35 +12,32 @@ import {
   type TargetResult,
   type Value,
 } from './query-answer.js';
-import { named, names, oneOf, strict } from './schema.js';
 import { JOB_STATUSES, TARGET_STATUSES } from './statuses.js';
 
-const { Optional, Integer, Literal, Array: List, String: Text } = Type;
-
 const jobStatus = oneOf(JOB_STATUSES);
-const next = Integer({ description: 'The `after` of the next page.' });
+const next = integer({ description: 'The `after` of the next page.' });
 
-export const jobReceipt = named('JobReceipt', { id: Text(), status: jobStatus });
-export interface JobReceipt extends Static<typeof jobReceipt> {}
+export const jobReceipt = named('JobReceipt', { id: string(), status: jobStatus });
+export interface JobReceipt extends Infer<typeof jobReceipt> {}
 
 export const job = named('Job', {
   ...jobReceipt.properties,
-  label: Optional(Text()),
-  createdAt: Text({ description: 'In ISO 8601.' }),
-  durationMs: Optional(durationMs),
-  resultsEvicted: Optional(Literal(true)),
-  targets: List(
-    strict({ target: Text(), status: oneOf([...TARGET_STATUSES, 'queued', 'running']), safeToRetry }),
+  label: optional(string()),
+  createdAt: string({ description: 'In ISO 8601.' }),
+  durationMs: optional(durationMs),
+  resultsEvicted: optional(literal(true)),
+  targets: array(
+    strict({ target: string(), status: oneOf([...TARGET_STATUSES, 'queued', 'running']), safeToRetry }),
   ),
 });
-export interface Job extends Static<typeof job> {}
+export interface Job extends Infer<typeof job> {}
 
 export const jobList = named('JobList', {
-  jobs: List(job),
+  jobs: array(job),
   /** How many match, whatever the limit. */
-  total: Integer({ description: 'How many match, whatever the limit.' }),
+  total: integer({ description: 'How many match, whatever the limit.' }),
 });
-export interface JobList extends Static<typeof jobList> {}
+export interface JobList extends Infer<typeof jobList> {}
 
 export const jobResultPage = named('JobResultPage', {
   ...jobReceipt.properties,
@@ -48,18 +46,18 @@ export const jobResultPage = named('JobResultPage', {
   next,
 });
 export interface JobResultPage<Row = Value[]>
-  extends Omit<Static<typeof jobResultPage>, 'results' | keyof Reports>, Reports<Row> {
+  extends Omit<Infer<typeof jobResultPage>, 'results' | keyof Reports>, Reports<Row> {
   results: TargetResult<Row>[];
 }
 
 export const jobNoticePage = named('JobNoticePage', {
   status: jobStatus,
-  notices: List(named('JobNotice', { target: Text(), ...notice.properties })),
+  notices: array(named('JobNotice', { target: string(), ...notice.properties })),
   next,
   /** Notices before these that the service no longer has. */
-  omitted: Integer({ description: 'Notices before these that the job no longer has.' }),
+  omitted: integer({ description: 'Notices before these that the job no longer has.' }),
 });
-export interface JobNoticePage extends Static<typeof jobNoticePage> {}
+export interface JobNoticePage extends Infer<typeof jobNoticePage> {}
 
 export const waitResult = named('WaitResult', {
   done: names,
@@ -67,4 +65,4 @@ export const waitResult = named('WaitResult', {
   /** Unknown, deleted or evicted. */
   gone: names,
 });
-export interface WaitResult extends Static<typeof waitResult> {}
+export interface WaitResult extends Infer<typeof waitResult> {}

@@ -5,7 +5,7 @@ import { problem, PROBLEM_TYPE, STATUS_BY_CODE } from './problem.js';
 import { JSON_TYPE } from './respond.js';
 import { COMMON_PROBLEMS, INTEGER, jsonResponse, type FastifyApp, type ResponseObject } from './route.js';
 
-interface ObjectSchema {
+interface ParameterSchemas {
   properties: Record<string, { description?: string }>;
   required?: string[];
 }
@@ -67,7 +67,10 @@ function operationOf({ method, url, schema, config }: RouteOptions): object {
     summary,
     security: config?.needsNoToken ? [] : undefined,
     parameters: Object.entries(PARAMETER_LOCATIONS).flatMap(([part, location]) =>
-      parametersOf(schema[part as keyof typeof PARAMETER_LOCATIONS] as ObjectSchema | undefined, location),
+      parametersOf(
+        schema[part as keyof typeof PARAMETER_LOCATIONS] as ParameterSchemas | undefined,
+        location,
+      ),
     ),
     requestBody: body && { required: !bodyIsOptional, content: { 'application/json': { schema: body } } },
     responses: {
@@ -79,7 +82,7 @@ function operationOf({ method, url, schema, config }: RouteOptions): object {
 }
 
 function parametersOf(
-  { properties, required }: ObjectSchema = { properties: {} },
+  { properties, required }: ParameterSchemas = { properties: {} },
   location: string,
 ): object[] {
   return Object.entries(properties).map(([name, { description, ...schema }]) => {

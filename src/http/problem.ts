@@ -4,8 +4,8 @@ import type { Socket } from 'node:net';
 import type { Readable } from 'node:stream';
 import type { ConnectionError, FastifyError, FastifyReply } from 'fastify';
 import type { Logger } from 'pino';
-import Type from 'typebox';
-import { named, oneOf } from '../api/schema.js';
+import { named, oneOf } from '../api/common.js';
+import { integer, string } from '../api/json-schema.js';
 import type { Limits } from '../config/types.js';
 import { Refusal, type RefusalCode } from '../errors.js';
 
@@ -48,11 +48,11 @@ export const PROBLEM_TYPE = 'application/problem+json';
 export const problem = named(
   'Problem',
   {
-    type: Type.String(),
-    title: Type.String(),
-    status: Type.Integer(),
+    type: string(),
+    title: string(),
+    status: integer(),
     code: oneOf(Object.keys(STATUS_BY_CODE) as RefusalCode[], 'Stable, for programs.'),
-    detail: Type.String({ description: 'The cause, for people.' }),
+    detail: string({ description: 'The cause, for people.' }),
   },
   'As in RFC 9457.',
 );

@@ -1,7 +1,7 @@
 // What a route declares beside its handler. Validation and the OpenAPI document both read that declaration.
 import type { FastifyBaseLogger, FastifyInstance, FastifyTypeProvider } from 'fastify';
 import type { IncomingMessage, Server, ServerResponse } from 'node:http';
-import type { Static, TSchema } from 'typebox';
+import type { Infer, Schema } from '../api/json-schema.js';
 import type { RefusalCode } from '../errors.js';
 
 declare module 'fastify' {
@@ -32,7 +32,7 @@ export const COMMON_PROBLEMS: readonly RefusalCode[] = [
 
 /** Gives a handler the types of the schemas that validated its request. */
 export interface SchemaTypes extends FastifyTypeProvider {
-  validator: this['schema'] extends TSchema ? Static<this['schema']> : unknown;
+  validator: this['schema'] extends Schema ? Infer<this['schema']> : unknown;
   serializer: unknown;
 }
 

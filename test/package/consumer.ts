@@ -29,6 +29,9 @@ export function causeOf(result: TargetResult): string | undefined {
   return result.error?.code;
 }
 
+/** Under exactOptionalPropertyTypes, this compiles only if a nested optional field cannot hold undefined. */
+export const noticesOf = (result: TargetResult): { hint?: string }[] => result.notices;
+
 export async function causes(pgfan: Client): Promise<string[]> {
   const { results, reduced } = await pgfan.query({ sql: '' });
   const found = results.flatMap(({ status, error }) => (status === 'ok' ? [] : error.code));

@@ -1,10 +1,10 @@
-import Type from 'typebox';
+import { noticeLevels, strict } from '../../api/common.js';
 import * as api from '../../api/connections.js';
-import { noticeLevels, strict } from '../../api/schema.js';
+import { object, string } from '../../api/json-schema.js';
 import type { HttpApi } from '../../gateway/api.js';
 import { jsonResponse, type FastifyApp } from '../route.js';
 
-const nameParams = Type.Object({ name: Type.String() });
+const nameParams = object({ name: string() });
 
 export function connectionRoutes(app: FastifyApp, { connections }: HttpApi): void {
   app.route({

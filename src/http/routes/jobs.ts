@@ -1,16 +1,14 @@
 import type { FastifyReply } from 'fastify';
-import Type from 'typebox';
+import { idParams, oneOf, selectors, strict, waitMs } from '../../api/common.js';
 import * as api from '../../api/jobs.js';
+import { array, integer, object, optional, string } from '../../api/json-schema.js';
 import { queryRequest } from '../../api/query-request.js';
-import { idParams, oneOf, selectors, strict, waitMs } from '../../api/schema.js';
 import { JOB_STATUSES } from '../../api/statuses.js';
 import type { HttpApi } from '../../gateway/api.js';
 import { pushArray, type JsonParts } from '../../gateway/output/json.js';
 import { hangUpSignal, sendJsonParts } from '../respond.js';
 import { createdResponse, jsonResponse, type FastifyApp } from '../route.js';
 import { FAN_OUT_PROBLEMS, submissionOf } from './queries.js';
-
-const { Optional, Integer } = Type;
 
 /** The default of the routes whose purpose is to wait. It is under the idle timeout of common proxies. */
 const DEFAULT_WAIT_MS = 25_000;
@@ -20,10 +18,10 @@ const DEFAULT_LIST_LIMIT = 1000;
 const JOB_LOOKUP_PROBLEMS = ['unknown_job', 'job_evicted'] as const;
 
 const pageQuery = strict({
-  after: Optional(
-    Integer({ minimum: 0, maximum: Number.MAX_SAFE_INTEGER, description: 'The `next` of the last page.' }),
+  after: optional(
+    integer({ minimum: 0, maximum: Number.MAX_SAFE_INTEGER, description: 'The `next` of the last page.' }),
   ),
-  waitMs: Optional(waitMs),
+  waitMs: optional(waitMs),
 });
 
 export function jobRoutes(app: FastifyApp, { jobs }: HttpApi): void {
@@ -33,9 +31,9 @@ export function jobRoutes(app: FastifyApp, { jobs }: HttpApi): void {
     schema: {
       operationId: 'submitJob',
       summary: 'Run SQL on many databases, in the background',
-      headers: Type.Object({
-        'idempotency-key': Optional(
-          Type.String({ minLength: 1, maxLength: 255, description: 'A repeat gives the same job.' }),
+      headers: object({
+        'idempotency-key': optional(
+          string({ minLength: 1, maxLength: 255, description: 'A repeat gives the same job.' }),
         ),
       }),
       body: queryRequest,
@@ -53,8 +51,8 @@ export function jobRoutes(app: FastifyApp, { jobs }: HttpApi): void {
       operationId: 'listJobs',
       summary: "List the caller's jobs",
       querystring: strict({
-        status: Optional(oneOf(JOB_STATUSES)),
-        limit: Optional(Integer({ minimum: 1, description: 'The most jobs to list, the newest first.' })),
+        status: optional(oneOf(JOB_STATUSES)),
+        limit: optional(integer({ minimum: 1, description: 'The most jobs to list, the newest first.' })),
       }),
       responses: { 200: jsonResponse('The newest first.', api.jobList) },
     },
@@ -131,9 +129,9 @@ export function jobRoutes(app: FastifyApp, { jobs }: HttpApi): void {
       operationId: 'waitForJobs',
       summary: 'Wait for any or all of some jobs',
       body: strict({
-        ids: Type.Array(Type.String({ maxLength: 256 }), { minItems: 1, maxItems: 100_000 }),
-        mode: Optional(oneOf(['any', 'all'])),
-        waitMs: Optional(waitMs),
+        ids: array(string({ maxLength: 256 }), { minItems: 1, maxItems: 100_000 }),
+        mode: optional(oneOf(['any', 'all'])),
+        waitMs: optional(waitMs),
       }),
       responses: { 200: jsonResponse('The ids, by state.', api.waitResult) },
     },
@@ -184,7 +182,7 @@ export function jobRoutes(app: FastifyApp, { jobs }: HttpApi): void {
       summary: "Run a job's failed targets again",
       params: idParams,
       body: strict({
-        targets: Optional(selectors("Which of the job's targets to run again, safe or not.", 1)),
+        targets: optional(selectors("Which of the job's targets to run again, safe or not.", 1)),
       }),
       bodyIsOptional: true,
       responses: { 202: createdResponse('The new job.', api.jobReceipt) },

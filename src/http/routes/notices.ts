@@ -1,6 +1,6 @@
-import Type from 'typebox';
+import { oneOf, strict } from '../../api/common.js';
+import { custom, optional } from '../../api/json-schema.js';
 import { logLine } from '../../api/notice-log.js';
-import { oneOf, strict } from '../../api/schema.js';
 import { NOTICE_LEVELS } from '../../config/types.js';
 import { Refusal } from '../../errors.js';
 import type { HttpApi } from '../../gateway/api.js';
@@ -25,14 +25,14 @@ export function noticeRoute(app: FastifyApp, gateway: HttpApi, accessControl: Ac
       operationId: 'followNotices',
       summary: 'Follow the notice log',
       querystring: strict({
-        targets: Type.Optional(
-          Type.Unsafe<string | string[]>({
+        targets: optional(
+          custom<string | string[]>({
             type: ['string', 'array'],
             items: { type: 'string' },
             description: 'Names, groups or globs, with commas between them.',
           }),
         ),
-        min: Type.Optional(oneOf(NOTICE_LEVELS, 'The least severity to follow.')),
+        min: optional(oneOf(NOTICE_LEVELS, 'The least severity to follow.')),
       }),
       responses: {
         200: {

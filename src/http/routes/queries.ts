@@ -1,7 +1,7 @@
 import type { FastifyReply, FastifyRequest } from 'fastify';
+import { idParams } from '../../api/common.js';
 import { answer, streamEvent } from '../../api/query-answer.js';
 import { queryRequest, type QueryBody } from '../../api/query-request.js';
-import { idParams } from '../../api/schema.js';
 import type { RefusalCode } from '../../errors.js';
 import type { HttpApi, RunningQuery } from '../../gateway/api.js';
 import type { Submission } from '../../gateway/dispatcher.js';

@@ -1,5 +1,5 @@
-import Type from 'typebox';
-import { idParams, strict, waitMs } from '../../api/schema.js';
+import { idParams, strict, waitMs } from '../../api/common.js';
+import { optional } from '../../api/json-schema.js';
 import * as api from '../../api/sessions.js';
 import type { HttpApi } from '../../gateway/api.js';
 import { hangUpSignal } from '../respond.js';
@@ -59,7 +59,7 @@ export function sessionRoutes(app: FastifyApp, { sessions }: HttpApi): void {
       operationId: 'takeNotifications',
       summary: "Take a session's notifications",
       params: idParams,
-      querystring: strict({ waitMs: Type.Optional(waitMs) }),
+      querystring: strict({ waitMs: optional(waitMs) }),
       responses: { 200: jsonResponse('Each is handed out once.', api.notificationPage) },
       problems: SESSION_LOOKUP_PROBLEMS,
     },

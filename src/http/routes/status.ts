@@ -1,4 +1,4 @@
-import { oneOf, strict } from '../../api/schema.js';
+import { oneOf, strict } from '../../api/common.js';
 import type { HttpApi } from '../../gateway/api.js';
 import type { Metrics } from '../../telemetry/metrics.js';
 import { jsonResponse, TEXT, type FastifyApp } from '../route.js';
