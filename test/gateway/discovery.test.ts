@@ -1,5 +1,7 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { beforeEach, describe, expect, onTestFinished, test } from 'vitest';
 import { loadConfig } from '../../src/config/load.js';
+import { ANYONE } from '../../src/gateway/caller.js';
 import { directly, nothingHeld, notSent, proxyTo } from '../faults/support.js';
 import { createDatabase } from '../support/postgres.js';
 import { activeQueries, eventually, serve } from '../support/service.js';
@@ -75,6 +77,49 @@ test('refresh() waits for a listing that starts after the call, and callers at o
   await breakList();
   await discovery.refresh();
   expect(discovery.status.error).toMatchObject({ code: '42P01' });
+});
+
+test('a refresh that finds nothing new keeps the indexes, and a new order replaces them', async () => {
+  await list(one, two);
+  const sql = 'select name from tenants order by ctid';
+  const { service, selected } = await serveTenants({ discover: { sql, everyMs: '1h' } });
+  const { fleet } = service.gateway;
+  const discovery = fleet.all[0]!.discovery!;
+  const caller = { name: 'app', access: 'read', targets: ['fleet'] } as const;
+  const index = fleet.visibleTo(caller);
+  await discovery.refresh();
+  expect(fleet.visibleTo(caller) === index).toBe(true);
+
+  for (const names of [[two, one], [two], []]) {
+    await list(...names);
+    await discovery.refresh();
+    expect(await selected('*')).toEqual([...names.map((name) => `tenant.${name}`), 'plain']);
+  }
+});
+
+test('a long list appears whole and sorted, with the changes that were made while it was built', async () => {
+  await list();
+  const { service } = await serveTenants({ discover: { sql: 'table tenants', everyMs: '1h' } });
+  const { fleet, servers, connections } = service.gateway;
+  const discovery = fleet.all[0]!.discovery!;
+  const names = Array.from({ length: 12_000 }, (_, index) => `d${(index * 7919) % 12_000}`);
+  await list(...names);
+  const refreshed = discovery.refresh();
+  while (servers.registry.pools.size === 2) await nextTurn();
+  expect(fleet.targets).toHaveLength(1);
+  connections.setNotices(ANYONE, 'tenant', { log: 'off' });
+  await refreshed;
+  expect(fleet.targets.map(({ name }) => name)).toEqual([
+    ...names.sort().map((name) => `tenant.${name}`),
+    'plain',
+  ]);
+  expect(fleet.targets.filter(({ notices }) => notices.log !== 'off')).toHaveLength(1);
+
+  await list(...names.map((name) => `${name}x`));
+  void discovery.refresh();
+  while (servers.registry.pools.size === 12_002) await nextTurn();
+  connections.remove(ANYONE, 'tenant');
+  await eventually(() => expect(servers.registry.pools.size).toBe(1));
 });
 
 test('a refresh adds and drops targets, lets running work finish, and closes what it dropped', async () => {

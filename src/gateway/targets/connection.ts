@@ -3,6 +3,7 @@ import type { Logger } from 'pino';
 import type { ConnectionConfig } from '../../config/types.js';
 import type { Conninfo } from '../../conninfo/conninfo.js';
 import { Discovery } from './discovery.js';
+import { forEachInSlices } from './slices.js';
 import { Target, type TargetServices } from './target.js';
 
 export type ConnectionServices = TargetServices & { log: Logger };
@@ -32,25 +33,31 @@ export class Connection {
     return this.discovery?.targets ?? [this.own];
   }
 
-  /** The selectable targets, and the database that discovery asks. */
+  /** The selectable targets, the database that discovery asks, and the targets that it is adding or dropping. */
   get everyTarget(): Target[] {
-    return [...new Set([this.own, ...this.targets])];
+    return [this.own].concat(this.discovery?.everyTarget ?? []);
   }
 
-  /** Takes on a new definition if its backends and its list still serve for that, and says whether they do. */
-  adopt({ config, conninfo }: ConnectionDefinition): boolean {
+  /** Whether its backends and its list still serve under a new definition. */
+  canAdopt({ config, conninfo }: ConnectionDefinition): boolean {
     const { own } = this;
     const sameLogin = config.pooler === own.config.pooler && isDeepStrictEqual(conninfo, own.conninfo);
-    if (!sameLogin || Boolean(config.discover) !== Boolean(this.discovery)) return false;
-    if (config === own.config) return true;
-    for (const target of this.everyTarget) target.reconfigure(config);
-    void this.discovery?.refresh();
-    return true;
+    return sameLogin && Boolean(config.discover) === Boolean(this.discovery);
+  }
+
+  adopt(config: ConnectionConfig): void {
+    if (config !== this.own.config) for (const target of this.everyTarget) target.reconfigure(config);
   }
 
   /** Work that has been accepted still runs. */
   async close(): Promise<void> {
     this.discovery?.stop();
-    await Promise.all(this.everyTarget.map(({ pool }) => pool.close()));
+    const closings: Promise<void>[] = [];
+    await forEachInSlices(this.everyTarget, ({ pool }) => {
+      const { hasBackends } = pool;
+      const closing = pool.close();
+      if (hasBackends) closings.push(closing);
+    });
+    await Promise.all(closings);
   }
 }

@@ -1,12 +1,16 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { command } from '../../connection/command.js';
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
 import { newAcquireContext, type AcquireContext } from '../../pool/acquire-context.js';
 import { withDsnSettings } from '../../pool/login-check.js';
+import { forEachInSlices } from './slices.js';
 import { Target, type TargetServices } from './target.js';
 
 /** After a failure the next try comes this soon, then twice as late each time, up to `everyMs`. */
 const FIRST_RETRY_MS = 500;
+
+const SORTED_AT_ONCE = 2000;
 
 export interface DiscoveryStatus {
   /** How many databases the last good list had; null if there has been none. */
@@ -18,12 +22,12 @@ export interface DiscoveryStatus {
 
 /** Keeps the list of one `discover` connection's databases fresh. A failed refresh keeps the last list. */
 export class Discovery {
-  /** Resolves when the first refresh has ended, well or not. */
-  readonly firstAttempt: Promise<void>;
   attempted = false;
   status: DiscoveryStatus = { targets: null, refreshedAt: null };
 
   private found = new Map<string, Target>();
+  /** The targets that a refresh is making or closing, which no request can select. */
+  private readonly unlisted = new Set<Target>();
   private failures = 0;
   private timer: NodeJS.Timeout | undefined;
   private context: AcquireContext | undefined;
@@ -32,7 +36,7 @@ export class Discovery {
   private queued: Promise<void> | undefined;
   private stopped = false;
 
-  /** `source` is the database that is asked. `onChange` is called when `targets` has changed. */
+  /** `source` is the database that is asked, from the first `refresh` on. `onChange` is called when `targets` has changed. */
   constructor(
     private readonly source: Target,
     private readonly services: TargetServices & { log: Logger },
@@ -42,11 +46,20 @@ export class Discovery {
       SqlState.couldNotConnect,
       `the databases of ${source.name} are not listed yet`,
     );
-    this.firstAttempt = this.refresh();
   }
 
   get targets(): Target[] {
     return this.loaded ? [...this.found.values()] : [this.source];
+  }
+
+  /** Every target that it has made and not yet closed. A change to the connection must reach all of them. */
+  get everyTarget(): Target[] {
+    return [...this.found.values(), ...this.unlisted];
+  }
+
+  /** Resolves when the first refresh has ended, well or not. */
+  async whenAttempted(): Promise<void> {
+    if (!this.attempted) await (this.running ?? this.refresh());
   }
 
   /** Resolves when a refresh that started after this call has ended, well or not. Callers at once share one. */
@@ -74,7 +87,7 @@ export class Discovery {
     clearTimeout(this.timer);
     try {
       const databases = await this.listDatabases();
-      if (!this.stopped) this.succeed(databases);
+      if (!this.stopped) await this.succeed(databases);
     } catch (error) {
       if (!this.stopped) this.fail(toSqlError(error));
     }
@@ -98,31 +111,45 @@ export class Discovery {
         config.pool.connectTimeoutMs,
         command(backend, withDsnSettings(lease.pooled.login, config.discover!.sql)),
       );
-      return rows.flatMap(([name]) => (name ? [name] : []));
+      return rows.map(([name]) => name ?? '').filter(Boolean);
     } finally {
       stopListening();
       lease.release();
     }
   }
 
-  private succeed(databases: string[]): void {
-    const { source, found: before } = this;
+  /** Requests see the old list until the new one is whole. */
+  private async succeed(databases: string[]): Promise<void> {
+    const { source, found: before, unlisted } = this;
     // Sorted, since a query without ORDER BY would shuffle the targets from one refresh to the next.
-    const ordered = /\border\s+by\b/i.test(source.config.discover!.sql) ? databases : databases.sort();
-    this.found = new Map(
-      [...new Set(ordered)].map((name) => [name, before.get(name) ?? this.newTarget(name)]),
-    );
-    const gone = [...before].filter(([name]) => !this.found.has(name));
-    for (const [, target] of gone) void target.pool.close();
+    const ordered = /\border\s+by\b/i.test(source.config.discover!.sql) ? databases : await sorted(databases);
+    const found = new Map<string, Target>();
+    const oldOrder = before.keys();
+    let changed = !this.loaded;
+    await forEachInSlices(ordered, (name) => {
+      if (this.stopped || found.has(name)) return;
+      changed ||= oldOrder.next().value !== name;
+      found.set(name, before.get(name) ?? this.newTarget(name));
+    });
+    const gone: Target[] = [];
+    await forEachInSlices(before, ([name, target]) => void (found.has(name) || gone.push(target)));
+    if (this.stopped) return;
 
-    const added = this.found.size - before.size + gone.length;
+    const added = unlisted.size;
     if (!this.loaded || this.failures > 0 || added + gone.length > 0) {
-      const counts = { targets: this.found.size, added, removed: gone.length };
+      const counts = { targets: found.size, added, removed: gone.length };
       this.services.log.info({ connection: source.name, ...counts }, 'discovery listed the databases');
     }
+    this.found = found;
     this.failures = 0;
-    this.status = { targets: this.found.size, refreshedAt: new Date().toISOString() };
-    this.onChange();
+    this.status = { targets: found.size, refreshedAt: new Date().toISOString() };
+    unlisted.clear();
+    for (const target of gone) unlisted.add(target);
+    if (changed || gone.length > 0) this.onChange();
+    await forEachInSlices(gone, (target) => {
+      if (!this.stopped) void target.pool.close();
+      unlisted.delete(target);
+    });
   }
 
   private fail(error: SqlError): void {
@@ -147,6 +174,16 @@ export class Discovery {
     const { name, config, conninfo, notices } = this.source;
     const target = new Target(`${name}.${database}`, config, { ...conninfo, database }, this.services);
     target.notices = notices;
+    this.unlisted.add(target);
     return target;
   }
+}
+
+/** A merge sort that lets the event loop turn. `sort` finds both halves in order, and only merges them. */
+async function sorted(names: string[]): Promise<string[]> {
+  if (names.length <= SORTED_AT_ONCE) return names.sort();
+  const half = names.length >> 1;
+  const halves = [await sorted(names.slice(0, half)), await sorted(names.slice(half))];
+  await nextTurn();
+  return halves[0]!.concat(halves[1]!).sort();
 }

@@ -1,9 +1,13 @@
+import { isDeepStrictEqual } from 'node:util';
 import type { ConnectionConfig, NoticeSettings } from '../../config/types.js';
 import { parseConninfo } from '../../conninfo/conninfo.js';
 import { Refusal } from '../../errors.js';
 import { requireAdmin, type Caller } from '../caller.js';
 import { Connection, type ConnectionDefinition, type ConnectionServices } from './connection.js';
+import type { Discovery } from './discovery.js';
 import { matchesAllAfter, matchesGlob, TargetIndex } from './selection.js';
+import { forEachInSlices } from './slices.js';
+import { suggestion } from './suggestion.js';
 import type { Target } from './target.js';
 
 /** Connections added or dropped since the start. */
@@ -15,7 +19,11 @@ export class Fleet {
   private fromFile: ConnectionDefinition[] = [];
   /** Connections that admins added, or dropped (null). These override the file until a restart. */
   private readonly liveChanges = new Map<string, ConnectionDefinition | null>();
-  private index = new TargetIndex([]);
+  /** What `whenStaged` has made ready for the next `configure`. */
+  private readonly staged = new Map<ConnectionConfig, ConnectionDefinition>();
+  private readonly stagedConnections = new Map<ConnectionDefinition, Connection>();
+  /** Built when it is first needed, so that many changes in a row cost one pass over the fleet. */
+  private cachedIndex: TargetIndex | undefined;
   private indexByCaller = new WeakMap<Caller, TargetIndex>();
   private wasReady = false;
 
@@ -35,13 +43,34 @@ export class Fleet {
   }
 
   async whenReady(): Promise<void> {
-    for (const { discovery } of this.all) await discovery?.firstAttempt;
+    for (const { discovery } of this.all) await discovery?.whenAttempted();
   }
 
   /** Throws a SetupError for a bad DSN, with nothing changed. */
   configure(connections: ConnectionConfig[]): void {
-    this.fromFile = connections.map((config) => ({ config, conninfo: parseConninfo(config.dsn) }));
-    this.reconcile();
+    this.fromFile = connections.map(
+      (config) => this.staged.get(config) ?? { config, conninfo: parseConninfo(config.dsn) },
+    );
+    this.reconcile(new Set(this.fromFile));
+  }
+
+  /**
+   * Compares and builds these connections in slices, unseen by requests. Then it calls `commit`, in which a `configure`
+   * with them takes little time. Nothing changes if `commit` throws. One call may run at a time.
+   */
+  async whenStaged(definitions: ConnectionDefinition[], commit: () => void): Promise<void> {
+    try {
+      await forEachInSlices(definitions, (definition) =>
+        this.staged.set(definition.config, this.stage(definition)),
+      );
+      commit();
+    } finally {
+      const unused = [...this.stagedConnections.values()];
+      this.staged.clear();
+      this.stagedConnections.clear();
+      await forEachInSlices(unused, (connection) => void connection.close());
+      if (unused.length > 0) this.forgetUnusedServers();
+    }
   }
 
   /** The targets that exist for `caller`. */
@@ -56,8 +85,10 @@ export class Fleet {
     const own = this.connections.get(name)?.own;
     const target =
       own?.config.discover && covers(caller, own.config) ? own : this.visibleTo(caller).find(name);
-    if (!target) throw new Refusal('unknown_target', `there is no connection ${JSON.stringify(name)}`);
-    return target;
+    if (target) return target;
+    const discovering = this.discoveringFor(caller).map((each) => each.name);
+    const nearest = suggestion(name, discovering, this.visibleTo(caller).names);
+    throw new Refusal('unknown_target', `there is no connection ${JSON.stringify(name)}${nearest}`);
   }
 
   /** The `discover` connections all of whose targets are the caller's. */
@@ -125,16 +156,47 @@ export class Fleet {
     await Promise.all(this.all.map((connection) => connection.close()));
   }
 
+  private get index(): TargetIndex {
+    if (this.cachedIndex) return this.cachedIndex;
+    const selectable: Target[] = [];
+    for (const { own, targets } of this.connections.values()) {
+      // A connection that is written out wins over a discovered one of the same name.
+      for (const target of targets)
+        if (target === own || !this.connections.has(target.name)) selectable.push(target);
+    }
+    return (this.cachedIndex = new TargetIndex(selectable));
+  }
+
+  /** Reuses the parts of the running connection that have not changed, so that `reconcile` compares them by identity. */
+  private stage(definition: ConnectionDefinition): ConnectionDefinition {
+    const { config } = definition;
+    if (this.liveChanges.has(config.name)) return definition;
+    const known = this.connections.get(config.name);
+    if (!known?.canAdopt(definition)) {
+      this.stagedConnections.set(definition, this.newConnection(definition));
+      return definition;
+    }
+    const { own } = known;
+    if (isDeepStrictEqual(config, own.config)) return { config: own.config, conninfo: own.conninfo };
+    if (isDeepStrictEqual(config.notices, own.config.notices)) config.notices = own.config.notices;
+    return { config, conninfo: own.conninfo };
+  }
+
+  private newConnection(definition: ConnectionDefinition): Connection {
+    return new Connection(definition, this.services, () => this.dropIndexes());
+  }
+
   private changeLive(name: string, definition: ConnectionDefinition | null | undefined): void {
     if (definition && this.liveChanges.size >= MAX_LIVE_CHANGES && !this.liveChanges.has(name)) {
       throw new Refusal('queue_full', `at most ${MAX_LIVE_CHANGES} connections can be added while running`);
     }
     if (definition === undefined) this.liveChanges.delete(name);
     else this.liveChanges.set(name, definition);
-    this.reconcile();
+    this.reconcile(new Set(definition ? [definition] : []));
   }
 
-  private reconcile(): void {
+  /** Switches to the wanted connections in one step. Those in `renewed` have just been given, and discover again. */
+  private reconcile(renewed: ReadonlySet<ConnectionDefinition>): void {
     const before = this.connections;
     const wanted = new Map<string, ConnectionDefinition | null>(
       this.fromFile.map((each) => [each.config.name, each]),
@@ -142,27 +204,34 @@ export class Fleet {
     for (const [name, definition] of this.liveChanges) wanted.set(name, definition);
 
     this.connections = new Map();
+    const discoveries: Discovery[] = [];
     for (const [name, definition] of wanted) {
       if (!definition) continue;
-      const known = before.get(name);
-      const connection = known?.adopt(definition)
-        ? known
-        : new Connection(definition, this.services, () => this.reindex());
+      let connection = before.get(name);
+      if (connection?.canAdopt(definition)) {
+        connection.adopt(definition.config);
+      } else {
+        connection = this.stagedConnections.get(definition) ?? this.newConnection(definition);
+        this.stagedConnections.delete(definition);
+      }
       this.connections.set(name, connection);
+      if (connection.discovery && renewed.has(definition)) discoveries.push(connection.discovery);
     }
-    for (const [name, connection] of before)
-      if (this.connections.get(name) !== connection) void connection.close();
-    this.services.servers.forgetAllBut(new Set(this.all.map(({ own }) => own.pool.server)));
-    this.reindex();
+    const retired = [...before.values()].filter((old) => this.connections.get(old.own.name) !== old);
+    for (const { discovery } of retired) discovery?.stop();
+    this.dropIndexes();
+    void forEachInSlices(retired, (connection) => void connection.close());
+    void forEachInSlices(discoveries, (discovery) => void discovery.refresh());
+    this.forgetUnusedServers();
   }
 
-  private reindex(): void {
-    // A connection that is written out wins over a discovered one of the same name.
-    const isShadowed = (target: Target): boolean =>
-      target.name !== target.config.name && this.connections.has(target.name);
-    this.index = new TargetIndex(
-      this.all.flatMap(({ targets }) => targets).filter((target) => !isShadowed(target)),
-    );
+  private forgetUnusedServers(): void {
+    const inUse = [...this.connections.values(), ...this.stagedConnections.values()];
+    this.services.servers.forgetAllBut(new Set(inUse.map(({ own }) => own.pool.server)));
+  }
+
+  private dropIndexes(): void {
+    this.cachedIndex = undefined;
     this.indexByCaller = new WeakMap();
   }
 }

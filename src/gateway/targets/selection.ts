@@ -1,4 +1,5 @@
 import { Refusal } from '../../errors.js';
+import { suggestion } from './suggestion.js';
 import type { Target } from './target.js';
 
 export type Selectors = string | readonly string[];
@@ -14,19 +15,20 @@ export class TargetIndex {
   private readonly byName = new Map<string, Target>();
   /** A `discover` connection's name is a group of the targets it found. */
   private readonly byGroup = new Map<string, Target[]>();
-  private readonly unloaded: Target[];
+  private readonly unloaded: Target[] = [];
 
   constructor(readonly all: readonly Target[]) {
-    this.unloaded = all.filter((target) => target.unavailable);
     for (const target of all) {
       const { name, groups } = target.config;
       this.byName.set(target.name, target);
-      for (const group of name === target.name ? groups : [name, ...groups]) {
-        const members = this.byGroup.get(group) ?? [];
-        members.push(target);
-        this.byGroup.set(group, members);
-      }
+      if (target.unavailable) this.unloaded.push(target);
+      if (name !== target.name) this.addToGroup(name, target);
+      for (const group of groups) this.addToGroup(group, target);
     }
+  }
+
+  get names(): Iterable<string> {
+    return this.byName.keys();
   }
 
   find(name: string): Target | undefined {
@@ -36,8 +38,11 @@ export class TargetIndex {
   /** The target of that name, or the unloaded list that might hold it. `field` says where the name came from. */
   named(name: string, field: string): Target {
     const target = this.byName.get(name) ?? this.unloaded.find((list) => name.startsWith(`${list.name}.`));
-    if (!target) throw new Refusal('unknown_target', `${field}: there is no target ${JSON.stringify(name)}`);
-    return target;
+    if (target) return target;
+    throw new Refusal(
+      'unknown_target',
+      `${field}: there is no target ${JSON.stringify(name)}${suggestion(name, this.names)}`,
+    );
   }
 
   /** Gives each target once, in the order of the selectors and then of the configuration. */
@@ -45,7 +50,7 @@ export class TargetIndex {
     const selected = new Set<Target>();
     for (const selector of this.distinct(selectors, field)) {
       const matches = this.matching(selector, mayMatchAfter);
-      if (matches.length === 0) throw matchesNothing(field, selector);
+      if (matches.length === 0) throw this.matchesNothing(field, selector);
       for (const target of matches) selected.add(target);
     }
     return [...selected];
@@ -69,6 +74,20 @@ export class TargetIndex {
     return new TargetIndex(this.all.filter((target) => allowed.has(target)));
   }
 
+  private addToGroup(group: string, target: Target): void {
+    const members = this.byGroup.get(group);
+    if (members) members.push(target);
+    else this.byGroup.set(group, [target]);
+  }
+
+  private matchesNothing(field: string, selector: string): Refusal {
+    const nearest = suggestion(selector, this.byGroup.keys(), this.names);
+    return new Refusal(
+      'unknown_target',
+      `${field}: ${JSON.stringify(selector)} matches no target or group${nearest}`,
+    );
+  }
+
   private distinct(selectors: Selectors, field: string): readonly string[] {
     if (typeof selectors === 'string') return [selectors];
     const distinct = [...new Set(selectors)];
@@ -87,10 +106,6 @@ export class TargetIndex {
     if (!isGlob(selector)) return this.unloaded.filter(mightHold);
     return this.all.filter((each) => (each.unavailable ? mightHold(each) : matchesGlob(selector, each.name)));
   }
-}
-
-function matchesNothing(field: string, selector: string): Refusal {
-  return new Refusal('unknown_target', `${field}: ${JSON.stringify(selector)} matches no target or group`);
 }
 
 export function isGlob(pattern: string): boolean {
