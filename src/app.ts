@@ -12,6 +12,7 @@ import { startHttpServer, type HttpServer } from './http/server.js';
 import { startListener, type Listener } from './listener/listener.js';
 import { WireMetrics } from './listener/wire-metrics.js';
 import { NoticePipeline } from './notices/pipeline.js';
+import { DescriptorMonitor } from './pool/descriptor-monitor.js';
 import { exposeListenOverflows, warnIfBacklogIsCapped } from './telemetry/listen-queue.js';
 import { createServiceLog } from './telemetry/log.js';
 import { Metrics } from './telemetry/metrics.js';
@@ -50,6 +51,7 @@ export async function startService(config: Config, { listen = true } = {}): Prom
   let gateway: Gateway | undefined;
   let server: HttpServer | undefined;
   let listener: Listener | undefined;
+  let descriptors: DescriptorMonitor | undefined;
 
   const stop = async (drainMs: number): Promise<void> => {
     const drainEndsAt = performance.now() + drainMs;
@@ -59,6 +61,7 @@ export async function startService(config: Config, { listen = true } = {}): Prom
       pipeline.close(),
     ]);
     stopSampling();
+    descriptors?.stop();
     if (server) log.info('stopped');
     await serviceLog.close();
   };
@@ -68,9 +71,11 @@ export async function startService(config: Config, { listen = true } = {}): Prom
     exposeNoticeMetrics(metrics, pipeline);
     exposeGatewayMetrics(metrics, gateway);
     exposeListenOverflows(metrics);
+    descriptors = new DescriptorMonitor(gateway.servers.registry.connectionLimits.descriptors, log);
     const wireMetrics = new WireMetrics(metrics);
     if (listen && config.wire) listener = await startListener(config.wire, gateway, wireMetrics);
     server = await startHttpServer(config, gateway, metrics, listen);
+    descriptors.start(listen ? [Number(server.url.split(':').at(-1)), listener?.port] : []);
   } catch (error) {
     await stop(0);
     throw error;

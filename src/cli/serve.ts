@@ -1,50 +1,30 @@
-import { startService, type Service } from '../app.js';
-import { loadConfig } from '../config/load.js';
-import type { Config } from '../config/types.js';
-import { parseConninfo } from '../conninfo/conninfo.js';
-import { messageOf } from '../errors.js';
+import { isOutOfDescriptors, openFileLimit, tooFewDescriptors } from '../telemetry/open-files.js';
+import type { ServeOptions } from './run-service.js';
 
-export interface ServeOptions {
-  config?: string;
-  host?: string;
-  port?: string;
-  logLevel?: string;
-}
+export type { ServeOptions };
+
+/** Under a lower limit the service could not run, and Node may report its modules as missing. */
+const LEAST_LIMIT = 80;
+
+/** Node opens all the modules of one import at once. Under a lower limit, they are imported a part at a time. */
+const LIMIT_FOR_ONE_IMPORT = 1024;
 
 /** Resolves when the service has stopped. */
 export async function serve(connections: string[], options: ServeOptions): Promise<void> {
-  const load = (): Config =>
-    loadConfig({
-      file: options.config || undefined,
-      connections,
-      flags: { 'http.host': options.host, 'http.port': options.port, 'log.level': options.logLevel },
-      checkDsn: (dsn) => void parseConninfo(dsn),
-    });
-  const starting = startService(load());
-  const stopSignal = new Promise<string>((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve));
-  process.on(
-    'SIGHUP',
-    () =>
-      void starting.then(
-        (service) => reload(service, load),
-        () => undefined,
-      ),
-  );
-  const service = await starting;
-
-  service.log.info({ signal: await stopSignal }, 'draining; a second signal cancels what is running');
-  const cancelAll = (): void => service.cancelAll();
-  process.on('SIGTERM', cancelAll).on('SIGINT', cancelAll);
-  await service.close();
+  const limit = openFileLimit() ?? Infinity;
+  if (limit < LEAST_LIMIT) throw tooFewDescriptors();
+  try {
+    if (limit < LIMIT_FOR_ONE_IMPORT) await importInParts();
+    await (await import('./run-service.js')).runService(connections, options);
+  } catch (error) {
+    throw isOutOfDescriptors(error) ? tooFewDescriptors() : error;
+  }
 }
 
-function reload(service: Service, load: () => Config): void {
-  const { gateway, log } = service;
-  gateway.pipeline.reopen();
-  if (gateway.dispatcher.closing) return;
-  try {
-    service.reload(load());
-  } catch (error) {
-    log.error({ cause: messageOf(error) }, 'the settings were not reloaded, and the old ones stay in force');
-  }
+async function importInParts(): Promise<void> {
+  await import('../config/load.js');
+  await import('../pool/pool.js');
+  await import('../gateway/gateway.js');
+  await import('../listener/listener.js');
+  await import('../http/server.js');
 }

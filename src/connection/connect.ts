@@ -6,6 +6,7 @@ import type { Conninfo, Host, TargetSessionAttrs } from '../conninfo/conninfo.js
 import { isUnixSocket } from '../conninfo/hosts.js';
 import { requiresTls } from '../conninfo/tls-settings.js';
 import { messageOf, SqlError, SqlState } from '../errors.js';
+import { DESCRIPTOR_REMEDY, isOutOfDescriptors, throwIfOutOfDescriptors } from '../telemetry/open-files.js';
 import { resolveHost, socketPath } from './addresses.js';
 import { ConnectAttempt } from './attempt.js';
 import { Backend, type BodyListener } from './backend.js';
@@ -39,6 +40,15 @@ export class Unreachable extends SqlError {
   }
 }
 
+/** This process could not open a socket or a file, which says nothing about the server. */
+export class OutOfDescriptors extends SqlError {
+  constructor() {
+    super(SqlState.couldNotConnect, 'could not connect: pgfan has run out of file descriptors', {
+      hint: `To give it more, ${DESCRIPTOR_REMEDY}.`,
+    });
+  }
+}
+
 /** Logs in to the first host that suits. Rejects with a SqlError, or with the signal's reason. */
 export async function connect(conninfo: Conninfo, options: ConnectOptions): Promise<Backend> {
   const { signal } = options;
@@ -61,6 +71,8 @@ export async function connect(conninfo: Conninfo, options: ConnectOptions): Prom
         return await connector.connect(wanted);
       } catch (error) {
         signal?.throwIfAborted();
+        // The next host is not tried, since this one may be the right one.
+        if (isOutOfDescriptors(error)) throw new OutOfDescriptors();
         if (error instanceof LoginRefused && error.error.code !== CANNOT_CONNECT_NOW) throw error.error;
         failures.set(host, error);
       }
@@ -135,7 +147,13 @@ class HostConnector {
   private async openTransport(): Promise<Transport> {
     const { attempt, host } = this;
     const { tls, keepaliveIdleMs, shuffleHosts } = this.conninfo;
-    const found = await attempt.step('looking up its name', () => resolveHost(host));
+    const found = await attempt.step('looking up its name', () =>
+      resolveHost(host).catch((error: unknown) => {
+        // A resolver that cannot open its files may report only that it found no such name.
+        throwIfOutOfDescriptors();
+        throw error;
+      }),
+    );
     const causes: string[] = [];
     for (const address of shuffleHosts ? shuffled(found) : found) {
       const left = found.length - causes.length;
@@ -147,6 +165,7 @@ class HostConnector {
           left > 1 ? attempt.remainingMs / left : undefined,
         );
       } catch (error) {
+        if (isOutOfDescriptors(error)) throw error;
         causes.push(messageOf(error));
         if (attempt.interrupted) break;
       }
@@ -170,7 +189,7 @@ class HostConnector {
       return await this.logIn(transport);
     } catch (error) {
       const mayHelp = inHandshake ? !isProtocolViolation(error) : mayBeAboutEncryption(error);
-      if (!hasFallback || !mayHelp || attempt.interrupted) throw error;
+      if (!hasFallback || !mayHelp || attempt.interrupted || isOutOfDescriptors(error)) throw error;
       attempt.destroySockets();
       return this.fallBack(transport, !useTls, error);
     }
@@ -184,7 +203,7 @@ class HostConnector {
       if (useTls) await transport.startTls(attempt);
       return await this.logIn(transport);
     } catch (error) {
-      throw error === firstError ? error : errorToReport(firstError, error);
+      throw error === firstError || isOutOfDescriptors(error) ? error : errorToReport(firstError, error);
     }
   }
 

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Unreachable } from '../connection/connect.js';
+import { OutOfDescriptors, Unreachable } from '../connection/connect.js';
 import { SqlError } from '../errors.js';
 import { interruptible, type AcquireContext } from './acquire-context.js';
 
@@ -64,8 +64,7 @@ export class CircuitBreaker {
       return result;
     } catch (error) {
       if (error instanceof Unreachable) this.failed(error, startedAt);
-      // A refused login is an answer too.
-      else if (error instanceof SqlError) this.answered();
+      else if (isAnswer(error)) this.answered();
       throw error;
     }
   }
@@ -89,7 +88,7 @@ export class CircuitBreaker {
       if (!this.failure || !tryLogin) break;
       const answered = await tryLogin(this.failure.silent ? NO_DATABASE : undefined).then(
         () => true,
-        (error: unknown) => error instanceof SqlError && !(error instanceof Unreachable),
+        isAnswer,
       );
       if (answered) this.answered();
     }
@@ -111,4 +110,9 @@ export class CircuitBreaker {
     this.failure = { error, silent: error.timedOut, at, retryAt, count };
     if (!this.rechecking) void this.recheck();
   }
+}
+
+/** A refused login is an answer too. */
+function isAnswer(error: unknown): boolean {
+  return error instanceof SqlError && !(error instanceof Unreachable || error instanceof OutOfDescriptors);
 }

@@ -3,6 +3,7 @@
 import type { Conninfo } from '../conninfo/conninfo.js';
 import { SqlError } from '../errors.js';
 import { interruptible, type AcquireContext } from './acquire-context.js';
+import { DescriptorBudget } from './descriptor-budget.js';
 import type { PooledBackend } from './pooled-backend.js';
 
 const TOO_MANY_CONNECTIONS = '53300';
@@ -66,14 +67,15 @@ interface LoginWaiter {
   reject(error: Error): void;
 }
 
-/** The limits of roles, databases and servers that have lately refused a login. */
+/** The limits of roles, databases and servers that have lately refused a login, and the process's own limit. */
 export class ConnectionLimits {
+  readonly descriptors = new DescriptorBudget(() => [...this.pools].some((pool) => pool.willFreeBackend));
   private readonly limits = new Set<ConnectionLimit>();
 
   constructor(private readonly pools: ReadonlySet<LimitedPool>) {}
 
   get waiting(): number {
-    return [...this.limits].reduce((sum, { waiters }) => sum + waiters.length, 0);
+    return [...this.limits].reduce((sum, { waiters }) => sum + waiters.length, this.descriptors.waiting);
   }
 
   /** Resolves to a new backend, or to one that the request's pool has freed meanwhile. */
@@ -104,12 +106,12 @@ export class ConnectionLimits {
 
   /** Gives a backend that has come free, or its place, to the longest waiter. False if no one needs it. */
   offer(pool: LimitedPool, pooled: PooledBackend): boolean {
-    if (this.limits.size === 0) return false;
+    if (this.limits.size === 0) return this.descriptors.offer(pooled);
     const [limit] = this.current()
       .filter((each) => each.waiters.length > 0 && each.counts(pool))
       .sort((a, b) => a.waiters[0]!.since - b.waiters[0]!.since);
     limit?.give(pool, pooled);
-    return limit !== undefined;
+    return limit !== undefined || this.descriptors.offer(pooled);
   }
 
   private current(): ConnectionLimit[] {

@@ -1,9 +1,10 @@
-import { setMaxListeners } from 'node:events';
 import type { PoolSettings } from '../config/types.js';
 import type { BodyListener } from '../connection/backend.js';
+import { OutOfDescriptors } from '../connection/connect.js';
 import type { Conninfo } from '../conninfo/conninfo.js';
 import { interruptible, type AcquireContext } from './acquire-context.js';
 import type { CircuitBreaker, TryLogin } from './circuit-breaker.js';
+import { DescriptorTimeout, type DescriptorBudget, type DescriptorRequest } from './descriptor-budget.js';
 import { logInAndCheck, type Login } from './login-check.js';
 import { PooledBackend, type DatabaseFacts } from './pooled-backend.js';
 import type { Server } from './server.js';
@@ -24,7 +25,9 @@ export interface PoolOptions {
 /** Opens a pool's backends, within what its server allows. */
 export class Opener {
   private readonly breaker: CircuitBreaker;
-  private readonly shutdown = new AbortController();
+  /** Ends each probe and login that no caller is waiting for. Most pools of a large fleet never have one. */
+  private unattended: Set<AbortController> | undefined;
+  private stopped = false;
   private readonly tryLogin: TryLogin = (database) => this.probe(database);
 
   /** `onClosed` is told of each backend that was opened, when it becomes unusable. */
@@ -35,7 +38,6 @@ export class Opener {
   ) {
     this.breaker = options.server.circuitBreakerOf(options.conninfo);
     this.breaker.logins.add(this.tryLogin);
-    setMaxListeners(0, this.shutdown.signal);
   }
 
   /**
@@ -48,6 +50,35 @@ export class Opener {
     adopt: (login: Promise<PooledBackend>) => void,
     loginSettings?: LoginSettings,
   ): Promise<PooledBackend> {
+    const { conninfo, settings } = this.options;
+    const timeoutMs = conninfo.connectTimeoutMs ?? settings.connectTimeoutMs;
+    for (let giveUpAt: number | undefined; ;) {
+      try {
+        return await this.openOnce({ context, timeoutMs, holdsBackend: beyondLimit }, adopt, loginSettings);
+      } catch (error) {
+        if (!(error instanceof OutOfDescriptors) || error instanceof DescriptorTimeout) throw error;
+        if (performance.now() > (giveUpAt ??= performance.now() + timeoutMs)) throw error;
+      }
+    }
+  }
+
+  /** Ends the probes and logins that no caller is waiting for. */
+  stop(): void {
+    this.breaker.logins.delete(this.tryLogin);
+    this.stopped = true;
+    for (const abort of this.unattended ?? []) abort.abort();
+  }
+
+  private get descriptors(): DescriptorBudget {
+    return this.options.server.registry.connectionLimits.descriptors;
+  }
+
+  private async openOnce(
+    request: DescriptorRequest,
+    adopt: (login: Promise<PooledBackend>) => void,
+    loginSettings: LoginSettings | undefined,
+  ): Promise<PooledBackend> {
+    const { context, holdsBackend: beyondLimit } = request;
     const { server } = this.options;
     const endLogin = await server.beginLogin(context);
     const startedAt = performance.now();
@@ -57,6 +88,10 @@ export class Opener {
       await this.breaker.pass(context, this.tryLogin);
       context.interrupt.throwIfTriggered();
       await server.occupy(context, beyondLimit);
+      await this.descriptors.reserve(request).catch((error: unknown) => {
+        server.vacate();
+        throw error;
+      });
       login = this.logIn(abort, loginSettings)
         .then((pooled) => (server.limitIsKnown ? pooled : this.askLimit(pooled, abort.signal)))
         .finally(endLogin);
@@ -70,18 +105,11 @@ export class Opener {
     }
   }
 
-  /** Ends the probes and logins that no caller is waiting for. */
-  stop(): void {
-    this.breaker.logins.delete(this.tryLogin);
-    this.shutdown.abort();
-  }
-
-  private untilStopped(login: Promise<PooledBackend>, abort: AbortController): Promise<PooledBackend> {
-    const { signal } = this.shutdown;
-    const stop = (): void => abort.abort();
-    if (signal.aborted) stop();
-    signal.addEventListener('abort', stop);
-    return login.finally(() => signal.removeEventListener('abort', stop));
+  private untilStopped<Result>(login: Promise<Result>, abort: AbortController): Promise<Result> {
+    const unattended = (this.unattended ??= new Set());
+    if (this.stopped) abort.abort();
+    unattended.add(abort);
+    return login.finally(() => unattended.delete(abort));
   }
 
   private async logIn(abort: AbortController, loginSettings?: LoginSettings): Promise<PooledBackend> {
@@ -96,11 +124,14 @@ export class Opener {
       const pooled = new PooledBackend(login, messageLevel, this.facts);
       backend.onClosed = () => {
         server.retire(pooled);
+        this.descriptors.closed(pooled);
         this.onClosed(pooled);
       };
+      this.descriptors.opened(pooled);
       return pooled;
     } catch (error) {
       server.vacate();
+      this.descriptors.loginFailed(error);
       throw error;
     }
   }
@@ -119,11 +150,10 @@ export class Opener {
 
   private async probe(database: string | undefined): Promise<void> {
     const { conninfo } = this.options;
-    const { backend } = await this.connect(
-      database ? { ...conninfo, database } : conninfo,
-      this.shutdown.signal,
-      'error',
-    );
+    const abort = new AbortController();
+    if (this.stopped) abort.abort();
+    const login = this.connect(database ? { ...conninfo, database } : conninfo, abort.signal, 'error');
+    const { backend } = await this.untilStopped(login, abort);
     await backend.close();
   }
 

@@ -31,12 +31,14 @@ function listenOverflows(): number {
 }
 
 export function exposeListenOverflows(metrics: Metrics): void {
-  if (Number.isNaN(listenOverflows())) return;
+  let last = listenOverflows();
+  if (Number.isNaN(last)) return;
   metrics.expose(listenOverflows, [
     {
       name: 'pgfan_listen_overflows_total',
       help: 'Handshakes that the kernel dropped at a full accept queue, for every listener in this network namespace.',
-      read: (count) => count || 0,
+      // The file cannot be read while no descriptor is free, and a counter must not fall.
+      read: (count) => (last = count || last),
     },
   ]);
 }

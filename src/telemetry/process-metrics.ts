@@ -1,4 +1,5 @@
 import { monitorEventLoopDelay } from 'node:perf_hooks';
+import { getHeapStatistics } from 'node:v8';
 import type { Metrics } from './metrics.js';
 
 const SAMPLE_MS = 20;
@@ -9,6 +10,16 @@ export function exposeProcessMetrics(metrics: Metrics, droppedLogLines: () => nu
   delay.enable();
   const lateness = (nanoseconds: number): number => Math.max(0, nanoseconds / 1e9 - SAMPLE_MS / 1000);
   const cpuSeconds = ({ user, system }: NodeJS.CpuUsage): number => (user + system) / 1e6;
+  let lastResidentBytes = 0;
+  // Node reads this figure from a file, and the page must work when no descriptor is free.
+  const residentBytes = (): number => {
+    try {
+      return (lastResidentBytes = process.memoryUsage.rss());
+    } catch {
+      return lastResidentBytes;
+    }
+  };
+  residentBytes();
 
   metrics.expose(
     () => undefined,
@@ -34,7 +45,7 @@ export function exposeProcessMetrics(metrics: Metrics, droppedLogLines: () => nu
       {
         name: 'process_resident_memory_bytes',
         help: 'Resident memory.',
-        read: () => process.memoryUsage.rss(),
+        read: residentBytes,
       },
       {
         name: 'process_cpu_seconds_total',
@@ -44,7 +55,7 @@ export function exposeProcessMetrics(metrics: Metrics, droppedLogLines: () => nu
       {
         name: 'nodejs_heap_size_used_bytes',
         help: "The gathering thread's heap in use.",
-        read: () => process.memoryUsage().heapUsed,
+        read: () => getHeapStatistics().used_heap_size,
       },
     ],
   );

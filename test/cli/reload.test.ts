@@ -1,5 +1,7 @@
+import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
-import { copyFileSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
+import { copyFileSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { open } from 'node:fs/promises';
 import { get } from 'node:https';
 import { connect } from 'node:net';
 import { join } from 'node:path';
@@ -10,7 +12,7 @@ import { Certificates, type Identity } from '../support/certificates.js';
 import { gatesIn } from '../support/jobs.js';
 import { createDatabase } from '../support/postgres.js';
 import { serveProcess, tempFolder } from '../support/process.js';
-import { eventually, jsonLines } from '../support/service.js';
+import { copies, eventually, jsonLines } from '../support/service.js';
 
 const db = await createDatabase();
 const { dsn } = db;
@@ -104,6 +106,39 @@ test('a bad file keeps the old settings and shows no secret, and a rotated notic
   await eventually(() =>
     expect([messagesIn(`${path}.1`), messagesIn(path)]).toEqual([['before'], ['after']]),
   );
+});
+
+test('reloads in quick succession end with the last file, and SIGTERM does not wait for one', async () => {
+  const fileOf = (name: string) => ({ connections: [{ name, dsn }, ...copies(250, dsn)] });
+  const pgfan = await serveProcess(fileOf('v0'));
+  const names = async () =>
+    (await pgfan.call('GET', '/v1/connections')).body.connections.map(({ name }) => name);
+  for (let version = 1; version <= 8; version++) {
+    pgfan.save(version === 4 ? 'connections: [' : fileOf(`v${version}`));
+    pgfan.child.kill('SIGHUP');
+    expect(await names()).toHaveLength(251);
+  }
+  await eventually(async () =>
+    expect(await names()).toEqual(fileOf('v8').connections.map(({ name }) => name)),
+  );
+  expect((await pgfan.run('select 1', { targets: 't250' })).status).toBe('ok');
+
+  pgfan.child.kill('SIGHUP');
+  await names();
+  pgfan.child.kill('SIGTERM');
+  expect(await pgfan.exited).toMatchObject({ code: 0, signal: null });
+});
+
+test('a reload that waits for its file holds up no caller', async () => {
+  const pgfan = await serveProcess({ connections: [{ name: 'old', dsn }] });
+  rmSync(pgfan.file);
+  execFileSync('mkfifo', [pgfan.file]);
+  pgfan.child.kill('SIGHUP');
+  const fifo = await open(pgfan.file, 'w');
+  expect((await pgfan.run('select 1')).target).toBe('old');
+  await fifo.writeFile(JSON.stringify({ connections: [{ name: 'new', dsn }] }));
+  await fifo.close();
+  await eventually(async () => expect((await pgfan.run('select 1')).target).toBe('new'));
 });
 
 test('HTTPS takes a renewed certificate, keeps it past a broken one, and lets no silent socket hold up the exit', async () => {

@@ -1,0 +1,102 @@
+// Charges the service's clients to the descriptor budget, keeps its count true, and reports a shortage.
+import { subscribe, unsubscribe } from 'node:diagnostics_channel';
+import type { Socket } from 'node:net';
+import type { Logger } from 'pino';
+import { DESCRIPTOR_REMEDY, tooFewDescriptors } from '../telemetry/open-files.js';
+import type { DescriptorBudget } from './descriptor-budget.js';
+
+/** Node publishes every socket that a server of this process accepts. */
+const ACCEPTED = 'net.server.socket';
+
+const RECOUNT_MS = 1000;
+
+/** A shortage that comes after this long without one is logged anew. */
+const QUIET_MS = 10 * 60_000;
+
+const REPORT_REFUSALS_MS = 60_000;
+
+/** This many clients beyond the budget are still read, so that they can be told why, or be given /metrics. */
+const MAX_SURPLUS = 12;
+
+export class DescriptorMonitor {
+  private ports: (number | undefined)[] = [];
+  /** Clients beyond the budget, the oldest first. */
+  private readonly surplus = new Set<Socket>();
+  private refused = 0;
+  private reported = 0;
+  private reportedAt = -Infinity;
+  private shortAt = -Infinity;
+  private timer: NodeJS.Timeout | undefined;
+
+  constructor(
+    private readonly budget: DescriptorBudget,
+    private readonly log: Logger,
+  ) {
+    budget.onShortage = () => this.reportShortage();
+  }
+
+  /** Watches the clients of these ports. Throws a SetupError if the limit leaves no room for them. */
+  start(ports: (number | undefined)[]): void {
+    const { budget } = this;
+    budget.recount();
+    if (ports.length > 0 && budget.limit < budget.leastLimit) throw tooFewDescriptors();
+    this.ports = ports;
+    if (ports.length > 0) subscribe(ACCEPTED, this.onAccepted);
+    this.timer = setInterval(() => {
+      budget.recount();
+      this.reportRefusals();
+    }, RECOUNT_MS).unref();
+  }
+
+  stop(): void {
+    unsubscribe(ACCEPTED, this.onAccepted);
+    clearInterval(this.timer);
+    this.reportedAt = -Infinity;
+    this.reportRefusals();
+  }
+
+  private readonly onAccepted = (message: unknown): void => {
+    const { socket } = message as { socket: Socket };
+    if (socket.destroyed || !this.ports.includes(socket.localPort ?? 0) || this.admit(socket)) return;
+    this.reportShortage();
+    this.surplus.add(socket);
+    socket.once('close', () => this.surplus.delete(socket));
+    if (this.surplus.size <= MAX_SURPLUS) return;
+    // A client that has sent nothing has no work to lose. The newest has not been read yet.
+    const silent = [...this.surplus].find(({ bytesRead }) => bytesRead === 0) ?? socket;
+    this.surplus.delete(silent);
+    silent.destroy();
+    this.countRefusal();
+  };
+
+  private admit(socket: Socket): boolean {
+    if (!this.budget.admitClient()) return false;
+    socket.once('close', () => this.budget.clientLeft());
+    return true;
+  }
+
+  private countRefusal(): void {
+    this.refused++;
+    this.reportRefusals();
+  }
+
+  private reportShortage(): void {
+    const now = performance.now();
+    const isNew = now - this.shortAt > QUIET_MS;
+    this.shortAt = now;
+    if (!isNew) return;
+    const { limit } = this.budget;
+    this.log.warn(
+      { limit: limit < Infinity ? limit : undefined },
+      `file descriptors are running out, so idle backends are closed, logins wait, and clients may be turned away; ${DESCRIPTOR_REMEDY}`,
+    );
+  }
+
+  private reportRefusals(): void {
+    const now = performance.now();
+    if (this.refused === this.reported || now - this.reportedAt < REPORT_REFUSALS_MS) return;
+    this.log.warn({ clients: this.refused - this.reported }, 'clients were turned away for lack of sockets');
+    this.reported = this.refused;
+    this.reportedAt = now;
+  }
+}
