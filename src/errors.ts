@@ -74,6 +74,8 @@ export type RefusalCode =
   | 'method_not_allowed'
   | 'session_busy'
   | 'job_running'
+  | 'connection_busy'
+  | 'connection_paused'
   | 'nothing_to_retry'
   | 'name_taken'
   | 'request_too_large'

@@ -1,8 +1,8 @@
 // What the routes of connections take and answer.
+import { literal, array, custom, integer, nullable, optional, string, type Infer } from './json-schema.js';
 /* eslint @typescript-eslint/no-empty-object-type: ['error', { allowInterfaces: 'with-single-extends' }] */
 import { NOTICE_LEVELS, VERBOSITIES } from '../config/types.js';
 import { named, names, noticeLevels, oneOf, strict } from './common.js';
-import { array, custom, integer, nullable, optional, string, type Infer } from './json-schema.js';
 import { targetError } from './query-answer.js';
 
 /** Milliseconds, or such as `"30s"`. */
@@ -30,6 +30,7 @@ export const connectionRequest = strict({
     strict({
       max: optional(integer()),
       idleMs: duration,
+      maxLifetimeMs: duration,
       connectTimeoutMs: duration,
       reset: optional(reset),
     }),
@@ -46,6 +47,7 @@ export const connection = named('Connection', {
   pool: strict({
     max: integer(),
     idleMs: integer(),
+    maxLifetimeMs: integer(),
     connectTimeoutMs: integer(),
     reset,
     open: integer(),
@@ -53,6 +55,7 @@ export const connection = named('Connection', {
     waiting: integer(),
   }),
   pooler,
+  paused: optional(literal(true)),
   /** The `discover` connection that found it. */
   discoveredBy: optional(string({ description: 'The `discover` connection that found it.' })),
   /** Of a `discover` connection itself. */

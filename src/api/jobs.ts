@@ -1,7 +1,7 @@
 // What the routes of jobs answer.
+import { mapOf, named, names, oneOf, strict } from './common.js';
+import { union, array, integer, literal, optional, string, type Infer } from './json-schema.js';
 /* eslint @typescript-eslint/no-empty-object-type: ['error', { allowInterfaces: 'with-single-extends' }] */
-import { named, names, oneOf, strict } from './common.js';
-import { array, integer, literal, optional, string, type Infer } from './json-schema.js';
 import {
   durationMs,
   notice,
@@ -20,12 +20,18 @@ const next = integer({ description: 'The `after` of the next page.' });
 export const jobReceipt = named('JobReceipt', { id: string(), status: jobStatus });
 export interface JobReceipt extends Infer<typeof jobReceipt> {}
 
-export const job = named('Job', {
+const jobFields = {
   ...jobReceipt.properties,
+  /** With `all`: the name of the token that submitted the job. */
+  caller: optional(string({ description: 'With `all`: the name of the token that submitted the job.' })),
   label: optional(string()),
   createdAt: string({ description: 'In ISO 8601.' }),
   durationMs: optional(durationMs),
   resultsEvicted: optional(literal(true)),
+};
+
+export const job = named('Job', {
+  ...jobFields,
   targets: array(
     strict({ target: string(), status: oneOf([...TARGET_STATUSES, 'queued', 'running']), safeToRetry }),
   ),
@@ -38,6 +44,17 @@ export const jobList = named('JobList', {
   total: integer({ description: 'How many match, whatever the limit.' }),
 });
 export interface JobList extends Infer<typeof jobList> {}
+
+export const jobSummary = named('JobSummary', {
+  ...jobFields,
+  counts: mapOf<number>(integer(), 'The targets by status.'),
+});
+export interface JobSummary extends Infer<typeof jobSummary> {}
+
+export const jobSummaryList = named('JobSummaryList', { ...jobList.properties, jobs: array(jobSummary) });
+export interface JobSummaryList extends Infer<typeof jobSummaryList> {}
+
+export const jobListOrSummaries = union([jobList, jobSummaryList]);
 
 export const jobResultPage = named('JobResultPage', {
   ...jobReceipt.properties,

@@ -1,7 +1,7 @@
 import { PgfanError } from './error.js';
 import { RequestSender, type ApiCall, type ClientTransport } from './request-sender.js';
 import { withRows } from './decode.js';
-import { jobsOver } from './jobs.js';
+import { allQuery, jobsOver } from './jobs.js';
 import { networkTransport } from './network.js';
 import type {
   Answer,
@@ -31,6 +31,18 @@ export function clientOver(transport: ClientTransport): Client {
     notices: (query, options) =>
       sender.lines({ method: 'GET', path: '/v1/notices', query }, options, { onOpen: options?.onOpen }),
     jobs: jobsOver(sender),
+    activity: {
+      list: (filter, options) =>
+        sender.json(
+          { method: 'GET', path: '/v1/activity', query: { ...filter, ...allQuery(filter, options) } },
+          options,
+        ),
+      cancel: (id, options) =>
+        sender.json(
+          { method: 'POST', path: `/v1/activity/${encodeURIComponent(id)}/cancel`, query: allQuery(options) },
+          options,
+        ),
+    },
     sessions: sessionsOver(sender),
     connections: connectionsOver(sender),
   };
@@ -91,5 +103,10 @@ function connectionsOver(sender: RequestSender): Connections {
       sender.json({ method: 'PATCH', path: pathOf(name), body: { notices } }, options),
     put: (name, body, options) => sender.json({ method: 'PUT', path: pathOf(name), body }, options),
     delete: (name, options) => sender.json({ method: 'DELETE', path: pathOf(name) }, options),
+    refresh: (name, options) => sender.json({ method: 'POST', path: `${pathOf(name)}/refresh` }, options),
+    pause: (name, { timeoutMs, signal } = {}) =>
+      sender.json({ method: 'POST', path: `${pathOf(name)}/pause`, body: { timeoutMs } }, { signal }),
+    resume: (name, options) => sender.json({ method: 'POST', path: `${pathOf(name)}/resume` }, options),
+    reconnect: (name, options) => sender.json({ method: 'POST', path: `${pathOf(name)}/reconnect` }, options),
   };
 }

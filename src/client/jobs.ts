@@ -2,7 +2,8 @@ import { setMaxListeners } from 'node:events';
 import { withRows } from './decode.js';
 import { instanceOf, type ApiCall, type RequestSender } from './request-sender.js';
 import type {
-  CallOptions,
+  AllOptions,
+  JobFilter,
   JobResultPage,
   Jobs,
   JobStatus,
@@ -17,33 +18,62 @@ const POLL_MS = 25_000;
 const pathOf = (id: string): string => `/v1/jobs/${encodeURIComponent(id)}`;
 const hasEnded = (status: JobStatus): boolean => status !== 'queued' && status !== 'running';
 
+/** `all` is sent only when it is asked for, since an older service refuses it. */
+export function allQuery(...options: (AllOptions | undefined)[]): { all: true | undefined } {
+  return { all: options.some((each) => each?.all) || undefined };
+}
+
 export function jobsOver(sender: RequestSender): Jobs {
   const jobs: Jobs = {
     submit(body, { idempotencyKey, signal } = {}) {
       const headers = idempotencyKey === undefined ? undefined : { 'idempotency-key': idempotencyKey };
       return sender.json({ method: 'POST', path: '/v1/jobs', headers, body }, { signal });
     },
-    list: (query, options) => sender.json({ method: 'GET', path: '/v1/jobs', query }, options),
-    get: (id, options) => sender.json({ method: 'GET', path: pathOf(id) }, options),
+    list: <List>(filter?: JobFilter, options?: AllOptions) =>
+      sender.json<List>(
+        { method: 'GET', path: '/v1/jobs', query: { ...filter, ...allQuery(filter, options) } },
+        options,
+      ),
+    get: (id, options) => sender.json({ method: 'GET', path: pathOf(id), query: allQuery(options) }, options),
     async results<Row>(id: string, { after, waitMs, ...options }: PageOptions = {}) {
-      const call: ApiCall = { method: 'GET', path: `${pathOf(id)}/results`, query: { after, waitMs } };
+      const call: ApiCall = {
+        method: 'GET',
+        path: `${pathOf(id)}/results`,
+        query: { after, waitMs, ...allQuery(options) },
+      };
       return withRows(await sender.json<JobResultPage<Row>>(call, options));
     },
     notices: (id, { after, waitMs, ...options } = {}) =>
-      sender.json({ method: 'GET', path: `${pathOf(id)}/notices`, query: { after, waitMs } }, options),
+      sender.json(
+        { method: 'GET', path: `${pathOf(id)}/notices`, query: { after, waitMs, ...allQuery(options) } },
+        options,
+      ),
 
-    async *followResults<Row>(id: string, { signal }: CallOptions = {}): AsyncGenerator<TargetResult<Row>> {
+    async *followResults<Row>(
+      id: string,
+      { signal, all }: AllOptions = {},
+    ): AsyncGenerator<TargetResult<Row>> {
       for (let after = 0; ;) {
-        const { results, next, status } = await jobs.results<Row>(id, { after, waitMs: POLL_MS, signal });
+        const { results, next, status } = await jobs.results<Row>(id, {
+          after,
+          waitMs: POLL_MS,
+          signal,
+          all,
+        });
         yield* results;
         if (hasEnded(status)) return;
         after = next;
       }
     },
 
-    async *followNotices(id, { signal } = {}) {
+    async *followNotices(id, { signal, all } = {}) {
       for (let after = 0; ;) {
-        const { notices, omitted, next, status } = await jobs.notices(id, { after, waitMs: POLL_MS, signal });
+        const { notices, omitted, next, status } = await jobs.notices(id, {
+          after,
+          waitMs: POLL_MS,
+          signal,
+          all,
+        });
         if (omitted > 0) yield { type: 'gap', omitted };
         for (const notice of notices) yield { type: 'notice', ...notice };
         if (hasEnded(status)) return;
@@ -52,10 +82,15 @@ export function jobsOver(sender: RequestSender): Jobs {
     },
 
     wait: (ids, options) => waitForJobs(sender, [ids].flat(), options),
-    cancel: (id, options) => sender.json({ method: 'POST', path: `${pathOf(id)}/cancel` }, options),
-    delete: (id, options) => sender.json({ method: 'DELETE', path: pathOf(id) }, options),
-    retry: (id, { targets, signal } = {}) =>
-      sender.json({ method: 'POST', path: `${pathOf(id)}/retry`, body: { targets } }, { signal }),
+    cancel: (id, options) =>
+      sender.json({ method: 'POST', path: `${pathOf(id)}/cancel`, query: allQuery(options) }, options),
+    delete: (id, options) =>
+      sender.json({ method: 'DELETE', path: pathOf(id), query: allQuery(options) }, options),
+    retry: (id, { targets, signal, all } = {}) =>
+      sender.json(
+        { method: 'POST', path: `${pathOf(id)}/retry`, query: allQuery({ all }), body: { targets } },
+        { signal },
+      ),
   };
   return jobs;
 }
@@ -64,10 +99,13 @@ export function jobsOver(sender: RequestSender): Jobs {
 async function waitForJobs(
   sender: RequestSender,
   ids: string[],
-  { mode, waitMs, signal }: Parameters<Jobs['wait']>[1] = {},
+  { mode, waitMs, signal, all }: Parameters<Jobs['wait']>[1] = {},
 ): Promise<WaitResult> {
   const poll = (ids: string[], waitMs: number, signal: AbortSignal | undefined): Promise<WaitResult> =>
-    sender.json({ method: 'POST', path: '/v1/jobs/wait', body: { ids, mode, waitMs } }, { signal });
+    sender.json(
+      { method: 'POST', path: '/v1/jobs/wait', query: allQuery({ all }), body: { ids, mode, waitMs } },
+      { signal },
+    );
   const endsEarly = ({ done, gone }: WaitResult): boolean =>
     gone.length > 0 || (mode !== 'all' && done.length > 0);
   const groups = byInstance(ids);

@@ -1,7 +1,16 @@
 // Every type that the package exports. The types of requests and answers are derived from the schemas in src/api.
 /// <reference types="node" preserve="true" />
+import type { ActivityList } from '../api/activity.js';
 import type { Connection, ConnectionList } from '../api/connections.js';
-import type { Job, JobList, JobNoticePage, JobReceipt, JobResultPage, WaitResult } from '../api/jobs.js';
+import type {
+  Job,
+  JobList,
+  JobNoticePage,
+  JobReceipt,
+  JobResultPage,
+  JobSummaryList,
+  WaitResult,
+} from '../api/jobs.js';
 import type { LogLine } from '../api/notice-log.js';
 import type {
   Answer,
@@ -16,8 +25,18 @@ import type { JobStatus } from '../api/statuses.js';
 import type { NoticeLevel, NoticeSettings } from '../config/types.js';
 import type { ConnectionRequest, QueryRequest, Selectors, SessionRequest } from './requests.js';
 
+export type { ActivityEntry, ActivityList, Blocker, RunningTarget } from '../api/activity.js';
 export type { Connection, ConnectionList, Duration } from '../api/connections.js';
-export type { Job, JobList, JobNoticePage, JobReceipt, JobResultPage, WaitResult } from '../api/jobs.js';
+export type {
+  Job,
+  JobList,
+  JobNoticePage,
+  JobReceipt,
+  JobResultPage,
+  JobSummary,
+  JobSummaryList,
+  WaitResult,
+} from '../api/jobs.js';
 export type { GapLine, LogLine, NoticeLine } from '../api/notice-log.js';
 export type {
   Answer,
@@ -76,6 +95,11 @@ export interface CallOptions {
   signal?: AbortSignal | undefined;
 }
 
+export interface AllOptions extends CallOptions {
+  /** For an admin: act on any token's work that lies within its own targets. */
+  all?: boolean | undefined;
+}
+
 export interface RawOptions extends CallOptions {
   /** Gives each answer, page or event a `raw` property, which is not enumerable. */
   raw?: boolean | undefined;
@@ -91,7 +115,7 @@ export interface WaitOptions extends CallOptions {
   waitMs?: number | undefined;
 }
 
-export interface PageOptions extends WaitOptions, RawOptions {
+export interface PageOptions extends WaitOptions, RawOptions, AllOptions {
   /** The `next` of the last page. */
   after?: number | undefined;
 }
@@ -126,8 +150,15 @@ export interface Client extends Querier {
     options?: TailOptions,
   ): AsyncIterable<LogLine & Raw>;
   readonly jobs: Jobs;
+  readonly activity: Activity;
   readonly sessions: Sessions;
   readonly connections: Connections;
+}
+
+export interface JobFilter {
+  status?: JobStatus | undefined;
+  limit?: number | undefined;
+  all?: boolean | undefined;
 }
 
 export interface Jobs {
@@ -135,29 +166,37 @@ export interface Jobs {
     request: QueryRequest,
     options?: CallOptions & { idempotencyKey?: string | undefined },
   ): Promise<JobReceipt>;
-  /** The newest first. */
-  list(
-    filter?: { status?: JobStatus | undefined; limit?: number | undefined },
-    options?: CallOptions,
-  ): Promise<JobList>;
-  get(id: string, options?: CallOptions): Promise<Job>;
+  /** The newest first. With `summary`, each job has `counts` by status in place of `targets`. */
+  list(filter: JobFilter & { summary: true }, options?: AllOptions): Promise<JobSummaryList>;
+  list(filter?: JobFilter & { summary?: false | undefined }, options?: AllOptions): Promise<JobList>;
+  get(id: string, options?: AllOptions): Promise<Job>;
   /** One page of finished targets, in finishing order. */
   results<Row = Value[]>(id: string, options?: PageOptions): Promise<JobResultPage<Row> & Raw>;
   notices(id: string, options?: PageOptions): Promise<JobNoticePage & Raw>;
   /** Each target's result as it finishes, to the job's end. Leaving the loop leaves the job running. */
-  followResults<Row = Value[]>(id: string, options?: CallOptions): AsyncIterable<TargetResult<Row>>;
+  followResults<Row = Value[]>(id: string, options?: AllOptions): AsyncIterable<TargetResult<Row>>;
   /** The same for notices, with a `gap` where the service no longer has some. */
-  followNotices(id: string, options?: CallOptions): AsyncIterable<JobNoticeEvent>;
+  followNotices(id: string, options?: AllOptions): AsyncIterable<JobNoticeEvent>;
   /** For `any` of the jobs, the default, or `all`. Without `waitMs`, for as long as it takes. */
   wait(
     ids: string | readonly string[],
-    options?: WaitOptions & { mode?: 'any' | 'all' | undefined },
+    options?: WaitOptions & AllOptions & { mode?: 'any' | 'all' | undefined },
   ): Promise<WaitResult>;
   /** Resolves once every target has its true status. */
-  cancel(id: string, options?: CallOptions): Promise<Job>;
-  delete(id: string, options?: CallOptions): Promise<void>;
+  cancel(id: string, options?: AllOptions): Promise<Job>;
+  delete(id: string, options?: AllOptions): Promise<void>;
   /** A new job on the targets that are safe to retry, or on `targets`, safe or not. */
-  retry(id: string, options?: CallOptions & { targets?: Selectors | undefined }): Promise<JobReceipt>;
+  retry(id: string, options?: AllOptions & { targets?: Selectors | undefined }): Promise<JobReceipt>;
+}
+
+export interface Activity {
+  /** Running work, the oldest first. With `blockers`, the servers are asked what each running target waits for. */
+  list(
+    filter?: { all?: boolean | undefined; blockers?: boolean | undefined; id?: string | undefined },
+    options?: AllOptions,
+  ): Promise<ActivityList>;
+  /** Stops a query, a job, a session or a client of the listener. */
+  cancel(id: string, options?: AllOptions): Promise<void>;
 }
 
 export interface Sessions {
@@ -182,6 +221,13 @@ export interface Connections {
   setNotices(name: string, notices: Partial<NoticeSettings>, options?: CallOptions): Promise<Connection>;
   put(name: string, connection: ConnectionRequest, options?: CallOptions): Promise<Connection>;
   delete(name: string, options?: CallOptions): Promise<void>;
+  /** Runs a `discover` connection's discovery now. */
+  refresh(name: string, options?: CallOptions): Promise<Connection>;
+  /** Makes new work wait, and resolves once all backends are closed. Past `timeoutMs` it throws, and the pause stays. */
+  pause(name: string, options?: CallOptions & { timeoutMs?: number | undefined }): Promise<Connection>;
+  resume(name: string, options?: CallOptions): Promise<Connection>;
+  /** Closes idle backends now, and the others when they come back. */
+  reconnect(name: string, options?: CallOptions): Promise<Connection>;
 }
 
 /** pgfan inside this process. */

@@ -3,6 +3,7 @@ import type { Logger } from 'pino';
 import type { Limits } from '../config/types.js';
 import type { Conninfo } from '../conninfo/conninfo.js';
 import type { NoticePipeline } from '../notices/pipeline.js';
+import type { Activity, WorkSource } from './activity/activity.js';
 import type { Caller } from './caller.js';
 import type { Submission } from './dispatcher.js';
 import type { FanOut } from './fan-out.js';
@@ -32,9 +33,12 @@ export interface QueryApi {
 }
 
 export interface HttpApi extends QueryApi {
-  readonly jobs: Pick<Jobs, 'submit' | 'list' | 'get' | 'wait' | 'retry' | 'delete'>;
+  readonly jobs: Pick<Jobs, 'submit' | 'list' | 'get' | 'wait' | 'cancel' | 'retry' | 'delete'>;
   readonly sessions: Pick<Sessions, 'open' | 'list' | 'get' | 'close'>;
   readonly connections: ConnectionAdmin;
+  readonly activity: Pick<Activity, 'list' | 'cancel'>;
+  /** The same admin, acting on anyone's work within its targets. Throws a Refusal for any other caller. */
+  overseer(caller: Caller): Caller;
   /** Cancels one of the caller's own queries, or throws a Refusal. */
   cancelQuery(caller: Caller, id: string): void;
   /** Throws a Refusal while the service is starting or stopping. */
@@ -44,6 +48,9 @@ export interface HttpApi extends QueryApi {
 
 export interface ListenerApi extends QueryApi {
   openNoticeLogger: NoticePipeline['open'];
+  /** Makes a door's own work show in the activity, where it can be stopped. */
+  addWorkSource(source: WorkSource): void;
+  newId(): string;
   /** The same database with a pool of its own that logs in as `conninfo` says. The caller closes that pool. */
   targetWithLogin(target: Target, conninfo: Conninfo): Target;
 }

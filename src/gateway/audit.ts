@@ -1,4 +1,5 @@
 import type { Logger } from 'pino';
+import type { Caller } from './caller.js';
 import type { FanOut } from './fan-out.js';
 import type { TargetStatus } from './outcome.js';
 
@@ -41,4 +42,14 @@ export function audit(log: Logger, fanOut: FanOut): void {
 export function logJobStart(log: Logger, { id, caller, request, runs }: FanOut): void {
   const { label, once } = request;
   log.info({ queryId: id, caller: caller.name, label, once, targetCount: runs.length }, 'job started');
+}
+
+/** One line for what an admin did to running or finished work. */
+export function auditAction(
+  log: Logger,
+  caller: Caller,
+  action: string,
+  work: { id: string; kind: string; owner: string },
+): void {
+  log.info({ audit: 'admin', caller: caller.name, action, ...work }, `${work.kind} ${action}`);
 }

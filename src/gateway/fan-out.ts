@@ -123,6 +123,11 @@ export class FanOut {
     return whole ? 'ok' : this.succeeded === 0 ? 'error' : 'partial';
   }
 
+  /** The targets' runs, and those that phases have added. */
+  get allRuns(): TargetRun[] {
+    return [...this.runs, ...this.extraRuns];
+  }
+
   /** Starts no more targets, and cancels the running ones on their servers. */
   cancel(why: string): void {
     this.stopAll('canceled', why);
@@ -192,7 +197,7 @@ export class FanOut {
   private stopAll(status: 'timeout' | 'canceled', why: string): void {
     if (this.durationMs !== undefined || this.stopped) return;
     const stop = (this.stopped = new Stop(status, new SqlError(SqlState.queryCanceled, why)));
-    for (const run of [...this.runs, ...this.extraRuns]) run.stop(stop);
+    for (const run of this.allRuns) run.stop(stop);
   }
 
   private skipUnsent(failed: TargetRun): void {

@@ -5,9 +5,10 @@ import type { Conninfo } from '../conninfo/conninfo.js';
 import { Refusal } from '../errors.js';
 import type { NoticePipeline } from '../notices/pipeline.js';
 import { Servers } from '../pool/server.js';
+import { Activity, workOfFanOut, type WorkSource } from './activity/activity.js';
 import type { HttpApi, ListenerApi, RunningQuery } from './api.js';
 import { audit, logJobStart } from './audit.js';
-import { ANYONE, type Caller } from './caller.js';
+import { ANYONE, requireAdmin, type Caller } from './caller.js';
 import { Dispatcher, type Submission } from './dispatcher.js';
 import type { FanOut } from './fan-out.js';
 import { Ids } from './ids.js';
@@ -28,10 +29,12 @@ export class Gateway implements HttpApi, ListenerApi {
   readonly dispatcher: Dispatcher;
   readonly jobs: Jobs;
   readonly connections: ConnectionAdmin;
+  readonly activity: Activity;
   readonly limits: Limits;
   readonly answerMemory: AnswerMemory;
   /** Told of every fan-out when it is done. */
   readonly observers: ((fanOut: FanOut) => void)[];
+  private readonly ids: Ids;
 
   constructor(
     public config: Config,
@@ -40,11 +43,12 @@ export class Gateway implements HttpApi, ListenerApi {
   ) {
     const { limits } = config;
     this.limits = limits;
-    const ids = new Ids(config.instance);
+    const ids = (this.ids = new Ids(config.instance));
     this.observers = [(fanOut) => audit(log, fanOut)];
     this.answerMemory = new AnswerMemory(limits.totalResponseBytes);
     this.fleet = new Fleet({ pipeline, servers: this.servers, limits, log });
-    this.connections = new ConnectionAdmin(this.fleet, log, () => this.config.defaults);
+    this.activity = new Activity(log);
+    this.connections = new ConnectionAdmin(this.fleet, this.activity, log, () => this.config.defaults);
     this.sessions = new Sessions(ids, this.fleet, log);
     // Observers are told after the answer has been written.
     const onDone = (fanOut: FanOut): void => void setImmediate(() => this.tellObservers(fanOut));
@@ -59,12 +63,39 @@ export class Gateway implements HttpApi, ListenerApi {
       streamBudget: () => this.streamBudget(),
       onInternalError: (err, queryId) => log.error({ err, queryId }, 'internal error in a fan-out'),
     });
-    this.jobs = new Jobs(config.jobs, this.dispatcher, () => this.answerBudget());
+    this.jobs = new Jobs(config.jobs, {
+      dispatcher: this.dispatcher,
+      log,
+      newBudget: () => this.answerBudget(),
+      callerNamed: (name) => this.callerNamed(name),
+    });
+    this.activity.addSource(() => [...this.dispatcher.running].map(workOfFanOut));
+    this.activity.addSource(() => this.sessions.work());
     this.reconfigure(config);
   }
 
   targetsOf(caller: Caller): TargetIndex {
     return this.fleet.visibleTo(caller);
+  }
+
+  overseer(caller: Caller): Caller {
+    requireAdmin(caller, "act on other tokens' work");
+    const index = this.fleet.visibleTo(caller);
+    const { name, access, targets } = caller;
+    return {
+      name,
+      access,
+      targets,
+      oversees: (touched) => targets.includes('*') || touched().every((each) => index.find(each)),
+    };
+  }
+
+  addWorkSource(source: WorkSource): void {
+    this.activity.addSource(source);
+  }
+
+  newId(): string {
+    return this.ids.next();
   }
 
   query(submission: Submission, output: AnswerOutput): RunningQuery {
@@ -91,9 +122,8 @@ export class Gateway implements HttpApi, ListenerApi {
   readonly followNotices: NoticePipeline['follow'] = (...args) => this.pipeline.follow(...args);
   readonly openNoticeLogger: NoticePipeline['open'] = (source) => this.pipeline.open(source);
 
-  targetWithLogin({ name, config }: Target, conninfo: Conninfo): Target {
-    const { pipeline, servers, limits } = this;
-    return new Target(name, config, conninfo, { pipeline, servers, limits });
+  targetWithLogin(target: Target, conninfo: Conninfo): Target {
+    return target.withLogin(conninfo);
   }
 
   /** Takes on new connections, server budgets and tokens without disturbing running work. */
@@ -101,8 +131,7 @@ export class Gateway implements HttpApi, ListenerApi {
     this.fleet.configure(connections);
     this.servers.configure(servers);
     this.config = { ...this.config, connections, servers, defaults, auth };
-    const callers = auth.tokens.length > 0 ? auth.tokens : [ANYONE];
-    this.sessions.closeAllBut((owner) => callers.some(({ name }) => name === owner));
+    this.sessions.closeAllBut((owner) => this.callerNamed(owner) !== undefined);
   }
 
   /** Ends the drain early. */
@@ -122,6 +151,11 @@ export class Gateway implements HttpApi, ListenerApi {
     clearTimeout(timer);
     await Promise.all([this.fleet.close(), nextTurn()]);
     this.jobs.retention.close();
+  }
+
+  private callerNamed(name: string): Caller | undefined {
+    const { tokens } = this.config.auth;
+    return (tokens.length > 0 ? tokens : [ANYONE]).find((token) => token.name === name);
   }
 
   private tellObservers(fanOut: FanOut): void {

@@ -1,8 +1,8 @@
 // Every refusal becomes an RFC 9457 problem here, and nowhere else.
+import type { ConnectionError, FastifyError, FastifyReply } from 'fastify';
 import { maxHeaderSize, STATUS_CODES, type OutgoingHttpHeaders, type ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import type { Readable } from 'node:stream';
-import type { ConnectionError, FastifyError, FastifyReply } from 'fastify';
 import type { Logger } from 'pino';
 import { named, oneOf } from '../api/common.js';
 import { integer, string } from '../api/json-schema.js';
@@ -26,6 +26,8 @@ export const STATUS_BY_CODE: Record<RefusalCode, number> = {
   method_not_allowed: 405,
   session_busy: 409,
   job_running: 409,
+  connection_busy: 409,
+  connection_paused: 409,
   nothing_to_retry: 409,
   name_taken: 409,
   request_too_large: 413,

@@ -1,8 +1,10 @@
 // What a route declares beside its handler. Validation and the OpenAPI document both read that declaration.
 import type { FastifyBaseLogger, FastifyInstance, FastifyTypeProvider } from 'fastify';
 import type { IncomingMessage, Server, ServerResponse } from 'node:http';
-import type { Infer, Schema } from '../api/json-schema.js';
+import { boolean, object, optional, type Infer, type Schema } from '../api/json-schema.js';
 import type { RefusalCode } from '../errors.js';
+import type { HttpApi } from '../gateway/api.js';
+import type { Caller } from '../gateway/caller.js';
 
 declare module 'fastify' {
   interface FastifySchema {
@@ -49,6 +51,18 @@ export interface ResponseObject {
   description: string;
   headers?: Record<string, { description: string; schema: object }>;
   content?: Record<string, { schema: object }>;
+}
+
+export const all = optional(
+  boolean({ description: "For admins: act on any token's work within your own targets." }),
+);
+
+/** The query string of a route that takes only `all`. As for a route with no query schema, other keys are ignored. */
+export const allQuery = object({ all });
+
+/** The caller of a route that takes `all`. */
+export function callerOf(request: { caller: Caller; query: { all?: boolean } }, gateway: HttpApi): Caller {
+  return request.query.all ? gateway.overseer(request.caller) : request.caller;
 }
 
 export const TEXT = { schema: { type: 'string' } };

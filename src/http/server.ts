@@ -19,6 +19,7 @@ import { openApiRoute } from './openapi.js';
 import { refuseUnreadable, sendProblem, toRefusal } from './problem.js';
 import { measureRequests } from './request-metrics.js';
 import type { SchemaTypes } from './route.js';
+import { activityRoutes } from './routes/activity.js';
 import { connectionRoutes } from './routes/connections.js';
 import { jobRoutes } from './routes/jobs.js';
 import { noticeRoute } from './routes/notices.js';
@@ -90,6 +91,7 @@ export async function startHttpServer(
   openApiRoute(app);
   queryRoutes(app, gateway);
   jobRoutes(app, gateway);
+  activityRoutes(app, gateway);
   sessionRoutes(app, gateway);
   connectionRoutes(app, gateway);
   const recheckFollowers = noticeRoute(app, gateway, accessControl);

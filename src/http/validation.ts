@@ -1,6 +1,6 @@
 // Prepares requests for their schemas, and turns a schema's error into a sentence that names the field and the cause.
-import { parse } from 'node:querystring';
 import type { FastifyInstance, FastifySchemaValidationError, preValidationHookHandler } from 'fastify';
+import { parse } from 'node:querystring';
 import { nearest } from '../config/nearest.js';
 import { Refusal } from '../errors.js';
 
@@ -39,18 +39,20 @@ export function parseQueryString(text: string): Record<string, unknown> {
 export function normalizeBeforeValidation(app: FastifyInstance): void {
   app.addHook('onRoute', (route) => {
     const hooks = [route.preValidation ?? []].flat();
-    if (route.schema?.querystring) hooks.push(integerParser(route.schema.querystring as QueryStringSchema));
+    if (route.schema?.querystring) hooks.push(scalarParser(route.schema.querystring as QueryStringSchema));
     if (route.schema?.bodyIsOptional) hooks.push(defaultToEmptyBody);
     if (hooks.length > 0) route.preValidation = hooks;
   });
 }
 
-function integerParser({ properties }: QueryStringSchema): preValidationHookHandler {
-  const keys = Object.keys(properties).filter((key) => properties[key]!.type === 'integer');
+function scalarParser({ properties }: QueryStringSchema): preValidationHookHandler {
   return (request, _reply, done) => {
     const query = request.query as Record<string, unknown>;
-    for (const key of keys) {
-      if (typeof query[key] === 'string' && /^-?\d+$/.test(query[key])) query[key] = Number(query[key]);
+    for (const [key, text] of Object.entries(query)) {
+      if (typeof text !== 'string' || !Object.hasOwn(properties, key)) continue;
+      const { type } = properties[key]!;
+      if (type === 'integer' && /^-?\d+$/.test(text)) query[key] = Number(text);
+      if (type === 'boolean' && /^(?:true|false)$/.test(text)) query[key] = text === 'true';
     }
     done();
   };

@@ -6,17 +6,17 @@ import type { ListenerApi } from '../gateway/api.js';
 import type { Caller } from '../gateway/caller.js';
 import { newAcquireContext, type AcquireContext } from '../pool/acquire-context.js';
 import { replies } from '../wire/backend-messages.js';
+import { ClientIdentity } from './client-context.js';
 import { ClientSettings } from './client-settings.js';
 import { ClientSocket, shuttingDown } from './client-socket.js';
 import { GroupHandler } from './group/group-handler.js';
-import { ClientLeft, Handshake, type StartupRequest, type ListenerTls } from './login/handshake.js';
+import { ClientLeft, Handshake, type ListenerTls, type StartupRequest } from './login/handshake.js';
 import { Passthrough, type PassthroughCredential } from './login/passthrough.js';
 import { notListed, WireUsers, wrongPassword } from './login/users.js';
 import { Relay } from './relay/relay.js';
-import { ClientIdentity } from './client-context.js';
 import { resolveDatabase } from './resolve-database.js';
-import type { WireMetrics } from './wire-metrics.js';
 import { CANNOT_CONNECT_NOW, TOO_MANY_CONNECTIONS, UNKNOWN_DATABASE } from './sql-states.js';
+import type { WireMetrics } from './wire-metrics.js';
 
 const MAX_PID = 2 ** 31 - 1;
 
@@ -50,6 +50,7 @@ export class ClientRegistry {
   ) {
     this.passthrough = new Passthrough(gateway, config.recheckMs);
     this.users.configure(config.users);
+    gateway.addWorkSource(() => [...this.clients.keys()].flatMap(({ handler }) => handler.asWork?.() ?? []));
   }
 
   /** Ends the clients of a user that is gone or has lost their target, since they may be holding a backend. */

@@ -1,10 +1,11 @@
 // A client's socket, and the cutting of its bytes into frames.
 import type { Socket } from 'node:net';
 import { SqlError, SqlState, toSqlError } from '../errors.js';
+import type { Work } from '../gateway/activity/activity.js';
 import { replies } from '../wire/backend-messages.js';
 import { FrameScanner, type FrameHandler } from '../wire/frames.js';
-import { describeFrameType } from '../wire/messages.js';
 import { clientProtocolViolation, FrontendType } from '../wire/frontend-messages.js';
+import { describeFrameType } from '../wire/messages.js';
 import { ADMIN_SHUTDOWN } from './sql-states.js';
 
 /** How long a client gets to read its last message. */
@@ -20,6 +21,8 @@ export interface ClientHandler {
   closed(): void;
   /** Interrupts the running query. Resolves once the server has taken the cancel. */
   cancel?(): Promise<void>;
+  /** The client's work, while it holds a backend of its own or waits for one. */
+  asWork?(): Work | undefined;
   /** Whether ending the client now would lose no work. */
   readonly idle: boolean;
   /** Part of a message has been written, so that an error would land inside it. */

@@ -38,12 +38,18 @@ export class Admission {
     return this.slots.hasRoom && this.server.slots.hasRoom;
   }
 
-  /** Admits a foreground caller who has seen `hasRoom`. */
-  take(): Release {
-    const [ofPool, ofServer] = [this.slots.take(), this.server.slots.take()];
+  /** Gives a slot to a foreground caller if that needs no wait. With an owner, the slot counts against its share. */
+  tryAdmit(owner: object | undefined): Release | undefined {
+    const { server } = this;
+    if (!this.hasRoom) return undefined;
+    const share = owner && server.shareOf(owner);
+    if (share && !share.hasRoom) return undefined;
+    const [ofPool, ofServer, ofShare] = [this.slots.take(), server.slots.take(), share?.take()];
     return () => {
       ofPool();
       ofServer();
+      ofShare?.();
+      if (owner) server.leaveShare(owner);
     };
   }
 
@@ -58,7 +64,7 @@ export class Admission {
         request.interrupt.trigger(new Error('no caller needs this slot'));
       }
     }
-    return this.acquireSlots(context);
+    return this.acquireSlots(context, context.owner);
   }
 
   /**
@@ -123,14 +129,20 @@ export class Admission {
     }
   }
 
-  private async acquireSlots(context: AcquireContext): Promise<Release> {
+  private async acquireSlots(context: AcquireContext, owner?: object): Promise<Release> {
+    const { server } = this;
     const held: Release[] = [];
-    const releaseAll = (): void => held.forEach((release) => release());
+    const releaseAll = (): void => {
+      for (const release of held) release();
+      if (owner) server.leaveShare(owner);
+    };
     this.queued++;
     try {
       held.push(await this.slots.acquire(context));
-      if (context.background) await this.takeBackgroundShare(context, held);
-      held.push(await this.server.slots.acquire(context));
+      if (context.background)
+        await this.takeShares([this.backgroundSlots, server.backgroundSlots], context, held);
+      else if (owner) await this.takeShares([server.shareOf(owner)], context, held);
+      held.push(await server.slots.acquire(context));
       return releaseAll;
     } catch (error) {
       releaseAll();
@@ -141,12 +153,11 @@ export class Admission {
   }
 
   /**
-   * Work that must wait for the server's background share steps out of the pool's queue meanwhile,
-   * or it would keep queries from the share reserved for them. The pool's own background slots
-   * stop it from gathering more of that share than the pool can use.
+   * Work that must wait for its share of the server steps out of the pool's queue meanwhile, or it would keep others from
+   * the slots that are reserved for them. The pool's own background slots stop jobs from gathering more of their share
+   * than the pool can use.
    */
-  private async takeBackgroundShare(context: AcquireContext, held: Release[]): Promise<void> {
-    const shares = [this.backgroundSlots, this.server.backgroundSlots];
+  private async takeShares(shares: Semaphore[], context: AcquireContext, held: Release[]): Promise<void> {
     if (shares.every((share) => share.hasRoom)) {
       held.push(...shares.map((share) => share.take()));
       return;

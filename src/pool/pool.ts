@@ -2,8 +2,9 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { PoolSettings } from '../config/types.js';
 import type { Conninfo } from '../conninfo/conninfo.js';
+import { SqlError, SqlState } from '../errors.js';
 import type { BackendEffects } from '../sql/backend-effects.js';
-import type { AcquireContext } from './acquire-context.js';
+import { interruptible, type AcquireContext } from './acquire-context.js';
 import { Admission } from './admission.js';
 import { Opener, type PoolOptions } from './opener.js';
 import { DatabaseFacts, DISCARD_ALL, type PooledBackend } from './pooled-backend.js';
@@ -17,6 +18,9 @@ const RESET_WAIT_MS = 50;
 
 /** Session locks and temporary tables stay until the reset, so it is never deferred for longer than this. */
 const MAX_DEFERRAL_MS = 50;
+
+/** A backend's lifetime is shortened by up to this part, so that those opened together do not all close together. */
+const LIFETIME_JITTER = 0.1;
 
 export type BackendFilter = (pooled: PooledBackend) => boolean;
 
@@ -60,6 +64,9 @@ export interface Lease {
   release(options?: ReleaseOptions): void;
 }
 
+/** Gives the pool that has replaced a paused one, or rejects with the reason why its waiting callers fail. */
+export type FindSuccessor = (context: AcquireContext) => Promise<Pool>;
+
 export interface PoolStats {
   open: number;
   idle: number;
@@ -77,11 +84,14 @@ export class Pool implements RegisteredPool {
   private readonly opener: Opener;
   private readonly facts = new DatabaseFacts();
 
-  private readonly open = new Set<PooledBackend>();
+  /** Each open backend, with the timer that ends its lifetime. */
+  private readonly open = new Map<PooledBackend, NodeJS.Timeout>();
   /** The most recently used is last, so that a surplus grows old and expires. */
   private readonly idle: PooledBackend[] = [];
   private readonly heldIndefinitely = new Set<PooledBackend>();
   private loggingIn = 0;
+  /** The callers who have a slot and are still getting a backend, and the closed backends whose sockets are still open. */
+  private inTransit = 0;
   private resetting = 0;
   private startDeferredReset: (() => void) | undefined;
   private readonly awaitingReset = new Map<(pooled: PooledBackend | undefined) => void, BackendFilter>();
@@ -91,6 +101,9 @@ export class Pool implements RegisteredPool {
   private latestLogin: { parameters: ReadonlyMap<string, string>; defaultsVersion: number } | undefined;
   private expiry: NodeJS.Timeout | undefined;
   private closing = false;
+  /** Set while the pool is paused: the callers who wait for it to resume. */
+  private awaitingResume: Set<() => void> | undefined;
+  private findSuccessor: FindSuccessor | undefined;
 
   constructor(private readonly options: PoolOptions) {
     this.server = options.server;
@@ -101,11 +114,28 @@ export class Pool implements RegisteredPool {
   }
 
   get stats(): PoolStats {
-    return { open: this.open.size, idle: this.idle.length, waiting: this.admission.waiting };
+    return {
+      open: this.open.size,
+      idle: this.idle.length,
+      waiting: this.admission.waiting + (this.awaitingResume?.size ?? 0),
+    };
   }
 
   get hasRoom(): boolean {
-    return this.admission.hasRoom;
+    return this.admission.hasRoom && !this.paused;
+  }
+
+  get paused(): boolean {
+    return this.awaitingResume !== undefined;
+  }
+
+  /** Whether the server has no backend of this pool, and none is on its way. */
+  get isEmpty(): boolean {
+    return this.open.size + this.inTransit === 0;
+  }
+
+  get isFinished(): boolean {
+    return this.closing && this.isEmpty;
   }
 
   get conninfo(): Conninfo {
@@ -127,10 +157,18 @@ export class Pool implements RegisteredPool {
   /** Rejects with a SqlError if no backend can be opened, with the error of `prepare`, or with the context's interrupt. */
   async acquire(context: AcquireContext, options: AcquireOptions = {}): Promise<Lease> {
     context.interrupt.throwIfTriggered();
-    let lease = context.background || options.queue === 'spare' ? undefined : this.tryAcquire(options);
-    if (!lease) {
+    const { owner, background } = context;
+    const shareholder = background || (options.queue ?? 'fair') !== 'fair' ? undefined : owner;
+    let lease = background || options.queue === 'spare' ? undefined : this.tryAcquire(options, shareholder);
+    while (!lease) {
+      // A spare backend serves work that is already running, which a pause lets finish.
+      const mayPause = options.queue !== 'spare';
+      while (mayPause && this.paused && !this.closing) await this.untilResumed(context);
+      if (this.paused && this.closing && (mayPause || this.findSuccessor))
+        return (await this.successor(context)).acquire(context, options);
       const slot = await this.admit(context, options);
-      lease = this.leaseIdle(options, slot) ?? (await this.leaseAny(context, options, slot));
+      if (mayPause && this.paused) slot();
+      else lease = await this.leaseAny(context, options, slot);
     }
     try {
       const preparing = options.prepare?.(lease);
@@ -143,23 +181,45 @@ export class Pool implements RegisteredPool {
   }
 
   /** The first step of `acquire` by itself: a lease if there is nothing to wait for. It does not call `prepare`. */
-  tryAcquire(options: AcquireOptions): Lease | undefined {
-    return this.admission.hasRoom ? this.leaseIdle(options) : undefined;
+  tryAcquire(options: AcquireOptions, owner?: object): Lease | undefined {
+    const pooled = this.idle.at(-1);
+    const slot = pooled && isReadyFor(pooled, options) ? this.admission.tryAdmit(owner) : undefined;
+    return slot && this.leaseOf(this.takeIdleAt(this.idle.length - 1), slot, owner);
+  }
+
+  /** Makes new callers wait, and closes each backend as soon as it is unused. */
+  pause(): void {
+    this.awaitingResume ??= new Set();
+    this.startDeferredReset?.();
+    this.closeIdle();
+  }
+
+  resume(): void {
+    const waiters = this.awaitingResume ?? [];
+    this.awaitingResume = undefined;
+    for (const wake of waiters) wake();
   }
 
   /** Work under way is not disturbed: a smaller pool shrinks as backends come back. */
   configure(settings: PoolSettings): void {
     // Idle backends that were not reset must not reach callers who now count on a reset.
     if (settings.reset !== this.options.settings.reset) this.closeIdle();
+    const lifetimeChanged = settings.maxLifetimeMs !== this.options.settings.maxLifetimeMs;
     this.options.settings = settings;
+    if (lifetimeChanged) for (const pooled of this.open.keys()) this.limitLifetime(pooled);
     this.admission.max = settings.max;
     this.expire();
   }
 
-  /** Closes idle backends now, and the others as they are released. Callers who already wait are still served. */
-  async close(): Promise<void> {
-    const gone = [...this.open].map(({ backend }) => backend.gone);
+  /**
+   * Closes idle backends now, and the others as they are released. Callers who already wait are still served, unless the
+   * pool is paused: then they go to its successor, or fail.
+   */
+  async close(findSuccessor?: FindSuccessor): Promise<void> {
+    const gone = [...this.open.keys()].map(({ backend }) => backend.gone);
     this.closing = true;
+    this.findSuccessor = findSuccessor;
+    for (const wake of this.awaitingResume ?? []) wake();
     clearTimeout(this.expiry);
     this.opener.stop();
     this.closeIdle();
@@ -195,7 +255,7 @@ export class Pool implements RegisteredPool {
 
   retireBackends(): void {
     this.defaultsVersion++;
-    for (const pooled of this.open) pooled.retire();
+    for (const pooled of this.open.keys()) pooled.retire();
     this.closeIdle();
   }
 
@@ -207,11 +267,22 @@ export class Pool implements RegisteredPool {
     return queue === 'fifo' ? this.admission.admitInOrder(context) : this.admission.admit(context);
   }
 
-  /** Leases the most recently used idle backend if it is ready for this caller. Without `slot`, it takes a free one. */
-  private leaseIdle(options: AcquireOptions, slot?: Release): Lease | undefined {
-    const pooled = this.idle.at(-1);
-    if (!pooled || !isReadyFor(pooled, options)) return undefined;
-    return this.leaseOf(this.takeIdleAt(this.idle.length - 1), slot ?? this.admission.take());
+  private async untilResumed(context: AcquireContext): Promise<void> {
+    const waiters = this.awaitingResume!;
+    let wake!: () => void;
+    try {
+      await interruptible(context, new Promise<void>((resolve) => waiters.add((wake = resolve))));
+    } finally {
+      waiters.delete(wake);
+    }
+  }
+
+  private async successor(context: AcquireContext): Promise<Pool> {
+    if (this.findSuccessor) return this.findSuccessor(context);
+    throw new SqlError(
+      SqlState.notStarted,
+      'not started, because the connection was removed while it was paused',
+    );
   }
 
   /** Tries an idle backend, then one that is being reset, and then a login. */
@@ -219,12 +290,13 @@ export class Pool implements RegisteredPool {
     const { connectTimeoutMs } = this.options.settings;
     const suits: BackendFilter = (pooled) => suitsCaller(pooled, options);
     let abandonedLogin: Promise<void> | undefined;
+    this.inTransit++;
     try {
       const index = this.idle.findLastIndex(suits);
       let pooled = index < 0 ? undefined : this.takeIdleAt(index);
       if (!pooled && this.resetting > this.awaitingReset.size) pooled = await this.nextReset(suits);
       if (pooled?.needsReset && !options.sharesSession) await pooled.reset([DISCARD_ALL], connectTimeoutMs);
-      if (pooled && isReadyFor(pooled, options)) return this.leaseOf(pooled, slot);
+      if (pooled && isReadyFor(pooled, options)) return this.leaseOf(pooled, slot, context.owner);
       if (pooled) void pooled.backend.close();
       pooled = await this.registry.connectionLimits.logIn({
         pool: this,
@@ -234,12 +306,14 @@ export class Pool implements RegisteredPool {
         accepts: (freed) => isReadyFor(freed, options),
         logIn: () => this.openAnother(context, options, (login) => void (abandonedLogin = login)),
       });
-      return this.leaseOf(pooled, slot);
+      return this.leaseOf(pooled, slot, context.owner);
     } catch (error) {
       // A login that goes on without its caller keeps the slot, so that the limits still hold.
-      if (abandonedLogin) void abandonedLogin.then(slot, slot);
+      if (abandonedLogin) this.countUntil(abandonedLogin.then(slot, slot));
       else slot();
       throw error;
+    } finally {
+      this.inTransit--;
     }
   }
 
@@ -267,7 +341,7 @@ export class Pool implements RegisteredPool {
   private add(pooled: PooledBackend, defaultsVersion: number): PooledBackend {
     const { closedBy, parameters } = pooled.backend;
     if (closedBy) return pooled;
-    this.open.add(pooled);
+    this.limitLifetime(pooled);
     this.registry.pools.add(this);
     if (defaultsVersion !== this.defaultsVersion) pooled.retire();
     if (pooled.login.settingsSignature !== undefined) return pooled;
@@ -276,6 +350,25 @@ export class Pool implements RegisteredPool {
     if (known?.defaultsVersion !== defaultsVersion || !isDeepStrictEqual(parameters, known.parameters))
       this.latestLogin = { parameters: new Map(parameters), defaultsVersion };
     return pooled;
+  }
+
+  /** Enters a backend among the open ones, or renews its timer. A backend that is in use retires at its release. */
+  private limitLifetime(pooled: PooledBackend): void {
+    const lifetimeMs = this.options.settings.maxLifetimeMs * (1 - LIFETIME_JITTER * Math.random());
+    const retire = (): void => {
+      pooled.retire();
+      if (this.idle.includes(pooled)) void pooled.backend.close();
+    };
+    clearTimeout(this.open.get(pooled));
+    this.open.set(
+      pooled,
+      setTimeout(retire, Math.max(pooled.openedAt + lifetimeMs - performance.now(), 0)).unref(),
+    );
+  }
+
+  private countUntil(done: Promise<unknown>): void {
+    this.inTransit++;
+    void done.then(() => this.inTransit--);
   }
 
   private takeIdleAt(index: number): PooledBackend {
@@ -297,13 +390,17 @@ export class Pool implements RegisteredPool {
     });
   }
 
-  private leaseOf(pooled: PooledBackend, slot: Release): Lease {
+  private leaseOf(pooled: PooledBackend, slot: Release, owner: object | undefined): Lease {
     pooled.leases++;
     return {
       pooled,
       willRun: (effects) => this.willRun(pooled, effects),
       holdIndefinitely: () => void (this.open.has(pooled) && this.heldIndefinitely.add(pooled)),
-      release: (options = {}) => this.release(pooled, slot, options),
+      release: (options = {}) => {
+        // The owner's other work is waiting for this slot, so its reset is not deferred.
+        const isWanted = options.deferTo && owner && this.server.waitsForShare(owner);
+        this.release(pooled, slot, isWanted ? { ...options, deferTo: undefined } : options);
+      },
     };
   }
 
@@ -334,7 +431,7 @@ export class Pool implements RegisteredPool {
     const discards = reset !== 'configured' || (settings.reset === 'discard' && !behindPooler);
     const statements = backend.transaction === 'I' ? [] : ['ROLLBACK'];
     if (discards || cleanUp) statements.push(discards ? DISCARD_ALL : cleanUp!);
-    if (statements.length > 0 && !backend.closedBy && !pooled.retired)
+    if (statements.length > 0 && !backend.closedBy && !pooled.retired && !this.paused)
       return this.resetSoon(pooled, slot, statements, deferTo);
     this.makeIdle(pooled);
     slot();
@@ -372,7 +469,7 @@ export class Pool implements RegisteredPool {
     const { backend } = pooled;
     watcherOf(pooled)?.end();
     backend.observer = undefined;
-    const isSurplus = this.closing || this.open.size > this.options.settings.max;
+    const isSurplus = this.closing || this.paused || this.open.size > this.options.settings.max;
     if (isSurplus || pooled.retired || this.registry.mustVacate(this)) void backend.close();
     const isFree = !backend.closedBy && !this.registry.connectionLimits.offer(this, pooled);
     if (this.awaitingReset.size > 0) {
@@ -401,7 +498,9 @@ export class Pool implements RegisteredPool {
   }
 
   private forget(pooled: PooledBackend): void {
+    clearTimeout(this.open.get(pooled));
     this.open.delete(pooled);
+    this.countUntil(pooled.backend.gone);
     this.heldIndefinitely.delete(pooled);
     const index = this.idle.indexOf(pooled);
     if (index >= 0) this.idle.splice(index, 1);

@@ -20,6 +20,7 @@ const KEEPS_DEFAULT_ROLE_FROM: Record<string, number> = { 12: 22, 13: 18, 14: 15
 /** A backend, and all that pgfan knows of its session from one caller to the next. */
 export class PooledBackend {
   readonly backend: Backend;
+  readonly openedAt = performance.now();
   /** Stands for the session between two DISCARD ALLs. Callers key what they know of the session by it. */
   session: object = {};
   /** What earlier callers left that DISCARD ALL did not clear. */

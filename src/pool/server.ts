@@ -18,7 +18,7 @@ const LOGINS_AT_ONCE = 8;
 /** A login that takes longer is waiting and not working, so it no longer holds up the others. */
 const SLOW_LOGIN_MS = 1000;
 
-/** The part of the limit that jobs and sessions cannot take. */
+/** The part of the limit that neither one query, nor all jobs and sessions together, can take. */
 const RESERVED_PART = 0.2;
 
 /** One budget of backends over all the pools at one host and port. */
@@ -41,6 +41,8 @@ export class Server {
   private readonly logins = new Semaphore(LOGINS_AT_ONCE);
   /** The idle backends of all its pools, the longest unused first. */
   private readonly idle = new LinkedList<PooledBackend>();
+  /** The share of each owner that holds or waits for foreground slots. */
+  private readonly shares = new Map<object, Semaphore>();
   private readonly awaitingRoom = new Set<() => void>();
   private readonly breakers = new Map<string, CircuitBreaker>();
 
@@ -73,6 +75,23 @@ export class Server {
     const breaker = this.breakers.get(key) ?? new CircuitBreaker();
     this.breakers.set(key, breaker);
     return breaker;
+  }
+
+  /** The foreground slots that one owner may hold. Whoever takes one, or stops waiting for one, calls `leaveShare`. */
+  shareOf(owner: object): Semaphore {
+    let share = this.shares.get(owner);
+    if (!share) this.shares.set(owner, (share = new Semaphore(this.backgroundSlots.limit)));
+    return share;
+  }
+
+  leaveShare(owner: object): void {
+    const share = this.shares.get(owner);
+    if (share?.taken === 0 && share.waiting === 0) this.shares.delete(owner);
+  }
+
+  /** Whether some of this owner's work waits because the rest has used up its share. */
+  waitsForShare(owner: object): boolean {
+    return (this.shares.get(owner)?.waiting ?? 0) > 0;
   }
 
   /** Waits for a turn to log in. */
@@ -144,6 +163,7 @@ export class Server {
     const limit = this.configuredLimit ?? this.reportedLimit ?? this.guessedLimit;
     this.slots.limit = limit;
     this.backgroundSlots.limit = Math.max(1, limit - Math.ceil(limit * RESERVED_PART));
+    for (const share of this.shares.values()) share.limit = this.backgroundSlots.limit;
     this.balance();
   }
 

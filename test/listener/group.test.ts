@@ -164,7 +164,7 @@ describe('answers', () => {
     expect(typesOf(replies)).not.toContain('C');
     expect(errorOf(replies)).toMatchObject({
       C: '22012',
-      M: '1 of 2 targets failed: a: ok; b: error 22012 (division by zero)',
+      M: 'division by zero; 1 of 2 targets failed: b: error 22012; a: ok',
     });
     await expect(client.rows('table odd')).rejects.toThrow(/columns differ: a: .*x int4.*b: .*x text/);
   });

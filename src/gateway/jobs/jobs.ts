@@ -1,8 +1,11 @@
 import { createHash } from 'node:crypto';
+import type { Logger } from 'pino';
+import type { WaitResult } from '../../api/jobs.js';
 import type { JobsConfig } from '../../config/types.js';
 import { Refusal } from '../../errors.js';
 import { ExactNumber } from '../../values/json-parser.js';
-import type { Caller } from '../caller.js';
+import { auditAction } from '../audit.js';
+import { foreignWorkCause, mayActOn, type Caller } from '../caller.js';
 import type { Dispatcher, Submission } from '../dispatcher.js';
 import { Tombstones } from '../ids.js';
 import type { AnswerBudget } from '../output/answer-budget.js';
@@ -14,13 +17,15 @@ import { waitFor, type WaitLimit } from '../wait-set.js';
 import { Job } from './job.js';
 import { Retention, type EvictionCause } from './retention.js';
 
-export interface WaitResult {
-  done: string[];
-  pending: string[];
-  gone: string[];
+interface JobsParts {
+  dispatcher: Dispatcher;
+  log: Logger;
+  newBudget: () => AnswerBudget;
+  /** The token of that name as the settings have it now. */
+  callerNamed: (name: string) => Caller | undefined;
 }
 
-/** Every job of this process. Each belongs to the caller that submitted it, and does not exist for others. */
+/** Every job of this process. Each belongs to the caller that submitted it, and exists only for it and for overseeing admins. */
 export class Jobs {
   readonly retention: Retention;
   private readonly byId = new Map<string, Job>();
@@ -29,8 +34,7 @@ export class Jobs {
 
   constructor(
     settings: JobsConfig,
-    private readonly dispatcher: Dispatcher,
-    private readonly newBudget: () => AnswerBudget,
+    private readonly parts: JobsParts,
   ) {
     this.retention = new Retention(settings, (job, cause) => {
       this.forget(job);
@@ -50,7 +54,7 @@ export class Jobs {
 
   /** The caller's jobs, the newest first. */
   list(caller: Caller): Job[] {
-    return [...this.byId.values()].filter((job) => job.submission.caller.name === caller.name).reverse();
+    return [...this.byId.values()].filter((job) => isVisible(job, caller)).reverse();
   }
 
   get(caller: Caller, id: string): Job {
@@ -58,13 +62,26 @@ export class Jobs {
     if (job) return job;
     const cause = this.evicted.of(id, caller.name);
     if (cause) throw new Refusal('job_evicted', `job ${id} finished and was evicted, past ${cause}`);
-    const causes = 'it was deleted or evicted, or it is from before a restart or from another instance';
+    const causes = `it was deleted or evicted, or it is from before a restart or from another instance. It may also ${foreignWorkCause(caller)}`;
     throw new Refusal('unknown_job', `there is no job ${JSON.stringify(id)}: ${causes}`);
   }
 
-  /** Resolves once nothing of it runs any more. */
+  /** Resolves to the job once every target has its true status. */
+  async cancel(caller: Caller, id: string): Promise<Job> {
+    const job = this.get(caller, id);
+    this.auditIfOverseeing(caller, 'canceled', job);
+    await job.cancel(
+      job.submission.caller.name === caller.name
+        ? 'the job was canceled'
+        : 'the job was canceled by an admin',
+    );
+    return job;
+  }
+
+  /** Resolves once nothing of the job runs any more. */
   async delete(caller: Caller, id: string): Promise<void> {
     const job = this.get(caller, id);
+    this.auditIfOverseeing(caller, 'deleted', job);
     this.forget(job);
     this.retention.forget(job);
     await job.cancel('the job was deleted');
@@ -72,10 +89,11 @@ export class Jobs {
 
   retry(caller: Caller, id: string, targets: Selectors | undefined): Job {
     const job = this.get(caller, id);
-    const { key, submission } = retryOf(job, caller, targets);
+    const { key, submission } = retryOf(job, caller.oversees ? this.ownerOf(job) : caller, targets);
     const earlier = job.retries?.get(key);
     if (earlier) return this.get(caller, earlier);
     const retry = this.start(submission);
+    this.auditIfOverseeing(caller, 'retried', job);
     (job.retries ??= new Map()).set(key, retry.id);
     return retry;
   }
@@ -102,15 +120,27 @@ export class Jobs {
     return tally();
   }
 
+  /** An admin's retry runs with the rights of the job's own token, or a `read` token's failed write would be carried out. */
+  private ownerOf({ submission: { caller } }: Job): Caller {
+    const owner = this.parts.callerNamed(caller.name);
+    if (!owner) throw new Refusal('forbidden', `the job's token, ${caller.name}, no longer exists`);
+    return owner;
+  }
+
+  private auditIfOverseeing(caller: Caller, action: string, { id, submission }: Job): void {
+    if (caller.oversees)
+      auditAction(this.parts.log, caller, action, { id, kind: 'job', owner: submission.caller.name });
+  }
+
   private find(caller: Caller, id: string): Job | undefined {
     const job = this.byId.get(id);
-    return job?.submission.caller.name === caller.name ? job : undefined;
+    return job && isVisible(job, caller) ? job : undefined;
   }
 
   private start(submission: Submission): Job {
     const job = new Job(submission, (onNotice) => {
-      const output = new CollectedOutput(submission.request, this.newBudget(), onNotice);
-      return { output, fanOut: this.dispatcher.start(submission, output, true) };
+      const output = new CollectedOutput(submission.request, this.parts.newBudget(), onNotice);
+      return { output, fanOut: this.parts.dispatcher.start(submission, output, true) };
     });
     this.byId.set(job.id, job);
     // Only a finished job is retained, and so only a finished one can be evicted.
@@ -127,6 +157,15 @@ export class Jobs {
     this.keys.forget(job);
     job.ended.fire();
   }
+}
+
+function isVisible(job: Job, caller: Caller): boolean {
+  const { caller: owner, request } = job.submission;
+  const touched = (): string[] => [
+    ...job.targets.map(({ target }) => target),
+    ...(request.reduce ? [request.reduce.on] : []),
+  ];
+  return mayActOn(caller, owner.name, touched);
 }
 
 /** Which job each caller's Idempotency-Key made. A key lasts as long as its job. */

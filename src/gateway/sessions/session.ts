@@ -1,9 +1,11 @@
+import type { SessionState } from '../../api/sessions.js';
 import type { Notification } from '../../connection/backend.js';
 import { Refusal } from '../../errors.js';
 import { LinkedList } from '../../pool/linked-list.js';
+import { countBy, startOfSql, type Work } from '../activity/activity.js';
 import type { Caller } from '../caller.js';
 import type { FanOut } from '../fan-out.js';
-import type { TransactionState } from '../outcome.js';
+import { roundMs } from '../outcome.js';
 import type { BackendSource } from '../run/backend-source.js';
 import { TargetIndex } from '../targets/selection.js';
 import type { Target } from '../targets/target.js';
@@ -20,15 +22,6 @@ export interface SessionOptions {
   /** Called whenever `hasWork` may have ended. */
   onFree: () => void;
   onDropped: (count: number) => void;
-}
-
-export interface SessionView {
-  id: string;
-  targets: string[];
-  idleTimeoutMs: number;
-  readOnly: boolean;
-  busy: boolean;
-  backends: { target: string; pid: number; transaction: TransactionState }[];
 }
 
 export interface NotificationPage {
@@ -48,6 +41,8 @@ export class Session {
   private readonly news = new Wakeup();
   private readonly idleTimer: NodeJS.Timeout;
   private running: FanOut | undefined;
+  private latest: { label: string | undefined; sql: string | undefined } | undefined;
+  private readonly openedAt = performance.now();
   private lossesReported = 0;
   private closed: Promise<void> | undefined;
 
@@ -81,7 +76,7 @@ export class Session {
     );
   }
 
-  view(): SessionView {
+  view(): SessionState {
     const { id, readOnly, options } = this;
     const backends = options.backends.map(({ target, pooled, transaction }) => {
       return { target: target.name, pid: pooled.login.pid, transaction };
@@ -94,6 +89,31 @@ export class Session {
       readOnly,
       busy: this.running !== undefined,
       backends,
+    };
+  }
+
+  /** The session as work. Its backends count as running for as long as it holds them, and it shows its latest SQL. */
+  asWork(close: (why: string) => Promise<void>): Work {
+    const { id, owner, openedAt, latest } = this;
+    const { backends } = this.options;
+    return {
+      id,
+      kind: 'session',
+      caller: owner,
+      label: latest?.label,
+      sql: latest?.sql,
+      startedAt: openedAt,
+      targets: () => backends.map(({ target }) => target.name),
+      counts: () => countBy(backends, ({ transaction }) => transaction),
+      running: () =>
+        backends
+          .filter(({ transaction }) => transaction !== 'lost')
+          .map(({ target, pooled }) => ({
+            target,
+            pid: pooled.login.pid,
+            runMs: roundMs(performance.now() - openedAt),
+          })),
+      cancel: close,
     };
   }
 
@@ -110,6 +130,7 @@ export class Session {
 
   occupy(fanOut: FanOut): void {
     this.running = fanOut;
+    this.latest = { label: fanOut.request.label, sql: startOfSql(fanOut.request) };
     fanOut.done
       .then(() => {
         this.running = undefined;

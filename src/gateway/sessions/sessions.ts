@@ -1,6 +1,8 @@
 import type { Logger } from 'pino';
+import type { SessionBody } from '../../api/sessions.js';
 import { Refusal } from '../../errors.js';
 import { newAcquireContext, type AcquireContext } from '../../pool/acquire-context.js';
+import type { Work } from '../activity/activity.js';
 import type { Caller } from '../caller.js';
 import { Tombstones, type Ids } from '../ids.js';
 import { selectTargets } from '../plan/target-plan.js';
@@ -11,15 +13,6 @@ import { Session } from './session.js';
 
 const DEFAULT_IDLE_TIMEOUT_MS = 60_000;
 const DEFAULT_OPEN_TIMEOUT_MS = 10_000;
-
-export interface SessionRequest {
-  targets: string | string[];
-  exclude?: string | string[];
-  idleTimeoutMs?: number;
-  /** How long opening may wait for backends. */
-  timeoutMs?: number;
-  priority?: number;
-}
 
 /** Every session of this process. Each belongs to the caller that opened it, and does not exist for others. */
 export class Sessions {
@@ -42,7 +35,7 @@ export class Sessions {
   }
 
   /** `signal` is the caller's hanging up, after which no one would know the session's id. */
-  async open(caller: Caller, request: SessionRequest, signal?: AbortSignal): Promise<Session> {
+  async open(caller: Caller, request: SessionBody, signal?: AbortSignal): Promise<Session> {
     if (this.draining) throw new Refusal('shutting_down', 'pgfan is shutting down and opens no new session');
     const {
       idleTimeoutMs = DEFAULT_IDLE_TIMEOUT_MS,
@@ -80,6 +73,10 @@ export class Sessions {
 
   list(caller: Caller): Session[] {
     return [...this.byId.values()].filter(({ owner }) => owner === caller.name);
+  }
+
+  work(): Work[] {
+    return [...this.byId.values()].map((session) => session.asWork((why) => this.close(session, why)));
   }
 
   get(caller: Caller, id: string): Session {

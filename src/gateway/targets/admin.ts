@@ -1,17 +1,24 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
+import type { Connection as TargetView } from '../../api/connections.js';
 import { loadConfig } from '../../config/load.js';
-import type { Config, NoticeSettings, PoolSettings } from '../../config/types.js';
+import type { Config, NoticeSettings } from '../../config/types.js';
 import { Refusal, SetupError } from '../../errors.js';
-import type { PoolStats } from '../../pool/pool.js';
+import type { Activity } from '../activity/activity.js';
 import { requireAdmin, type Caller } from '../caller.js';
-import type { Discovery, DiscoveryStatus } from './discovery.js';
+import type { Discovery } from './discovery.js';
 import type { Fleet } from './fleet.js';
 import type { Target } from './target.js';
+
+const DEFAULT_PAUSE_TIMEOUT_MS = 30_000;
+const PAUSE_CHECK_MS = 10;
+const MAX_NAMED_WORK = 20;
 
 /** Lets callers see connections, and admins change them while the service runs. Every change is audited. */
 export class ConnectionAdmin {
   constructor(
     private readonly fleet: Fleet,
+    private readonly activity: Activity,
     private readonly log: Logger,
     private readonly defaults: () => Config['defaults'],
   ) {}
@@ -58,6 +65,90 @@ export class ConnectionAdmin {
     this.audit(caller, name, 'dropped');
   }
 
+  /** Runs the connection's discovery, and resolves once that has ended. Throws a Refusal if it fails. */
+  async refresh(caller: Caller, name: string): Promise<TargetView> {
+    const { named } = this.scopeOf(caller, name, 'refresh a connection');
+    const discovery = this.fleet.connectionOf(named)?.discovery;
+    if (!discovery) {
+      const advice =
+        named.name === named.config.name
+          ? 'it has no "discover"'
+          : `refresh ${named.config.name}, which found it`;
+      throw new Refusal('invalid_request', `${name} has nothing to refresh: ${advice}`);
+    }
+    if (named.paused)
+      throw new Refusal(
+        'connection_paused',
+        `${name} is paused, so its discovery cannot run; resume it first`,
+      );
+    this.audit(caller, name, 'refreshed', { action: 'refresh' });
+    await discovery.refresh();
+    const { error } = discovery.status;
+    if (error)
+      throw new Refusal(
+        'target_unavailable',
+        `the databases of ${name} could not be listed, and the last list is kept: ${error.message}`,
+      );
+    return this.view(named);
+  }
+
+  /** Resolves once no work runs there and all its backends are closed. The pause stays even if this throws a Refusal. */
+  async pause(
+    caller: Caller,
+    name: string,
+    timeoutMs = DEFAULT_PAUSE_TIMEOUT_MS,
+    signal?: AbortSignal,
+  ): Promise<TargetView> {
+    const { named, targets } = this.scopeOf(caller, name, 'pause a connection');
+    for (const target of targets) target.setPaused(true);
+    this.audit(caller, name, 'paused', { action: 'pause' });
+    const deadline = performance.now() + timeoutMs;
+    for (let busy = targets; ; await sleep(PAUSE_CHECK_MS)) {
+      if (!named.paused)
+        throw new Refusal('connection_busy', `${name} was resumed before its work had ended`);
+      busy = busy.filter(({ pools }) => pools.some((pool) => !pool.isEmpty));
+      if (busy.length === 0) return this.view(named);
+      if (signal?.aborted || performance.now() >= deadline) throw this.stillBusy(name, busy, timeoutMs);
+    }
+  }
+
+  resume(caller: Caller, name: string): TargetView {
+    const { named, targets } = this.scopeOf(caller, name, 'resume a connection');
+    for (const target of targets) target.setPaused(false);
+    this.audit(caller, name, 'resumed', { action: 'resume' });
+    return this.view(named);
+  }
+
+  reconnect(caller: Caller, name: string): TargetView {
+    const { named, targets } = this.scopeOf(caller, name, 'reconnect a connection');
+    for (const target of targets) target.reconnect();
+    this.audit(caller, name, 'reconnected', { action: 'reconnect' });
+    return this.view(named);
+  }
+
+  /** A `discover` connection stands for all the targets that it has found. */
+  private scopeOf(caller: Caller, name: string, action: string): { named: Target; targets: Target[] } {
+    const named = this.fleet.lookUp(caller, name);
+    requireAdmin(caller, action);
+    const connection = this.fleet.connectionOf(named);
+    if (connection?.discovery && !this.fleet.discoveringFor(caller).includes(named))
+      throw new Refusal('forbidden', `"${name}" is not among this token's targets`);
+    return { named, targets: connection?.everyTarget ?? [named] };
+  }
+
+  private stillBusy(name: string, busy: Target[], timeoutMs: number): Refusal {
+    const works = this.activity.runningOn(new Set(busy.map((target) => target.name)));
+    const named = works
+      .slice(0, MAX_NAMED_WORK)
+      .map(({ kind, id, caller: owner }) => `${kind} ${id} of ${owner}`);
+    if (works.length > named.length) named.push(`${works.length - named.length} more`);
+    const cause = named.length > 0 ? `in use by ${named.join(', ')}` : 'opening or closing a backend';
+    return new Refusal(
+      'connection_busy',
+      `after ${timeoutMs} ms, ${name} is still ${cause}. The pause stays: wait, cancel that work, or resume`,
+    );
+  }
+
   private view(target: Target): TargetView {
     return viewOf(target, this.fleet.connectionOf(target)?.discovery);
   }
@@ -68,18 +159,6 @@ export class ConnectionAdmin {
 }
 
 /** What callers may know of a target. Nothing of its DSN is here. */
-export interface TargetView {
-  name: string;
-  groups: string[];
-  notices: NoticeSettings;
-  pool: PoolSettings & PoolStats;
-  pooler: 'none' | 'transaction';
-  /** The `discover` connection that found it. */
-  discoveredBy?: string;
-  /** The state of discovery, for a `discover` connection itself. */
-  discover?: DiscoveryStatus;
-}
-
 function viewOf({ name, config, notices, pool }: Target, discovery: Discovery | undefined): TargetView {
   return {
     name,
@@ -87,6 +166,7 @@ function viewOf({ name, config, notices, pool }: Target, discovery: Discovery | 
     notices,
     pool: { ...config.pool, ...pool.stats },
     pooler: config.pooler,
+    paused: pool.paused || undefined,
     discoveredBy: name === config.name ? undefined : config.name,
     discover: discovery?.status,
   };

@@ -43,14 +43,17 @@ export class Target {
    * on it fails. It stays set, or a request that queued before the list loaded would run in the wrong database.
    */
   unavailable: SqlError | undefined;
+  /** The pools that `withLogin` has made, for as long as they may have backends. */
+  private otherPools: Pool[] = [];
 
   /** `config` is the connection's, so a discovered target's name differs from its config's. */
   constructor(
     readonly name: string,
     public config: ConnectionConfig,
     readonly conninfo: Conninfo,
-    { pipeline, servers, limits }: TargetServices,
+    private readonly services: TargetServices,
   ) {
+    const { pipeline, servers, limits } = services;
     this.notices = config.notices;
     this.pool = new Pool({
       conninfo,
@@ -70,6 +73,37 @@ export class Target {
 
   get behindPooler(): boolean {
     return this.config.pooler === 'transaction';
+  }
+
+  /** Every pool that reaches this database under this target's name. */
+  get pools(): Pool[] {
+    this.otherPools = this.otherPools.filter((pool) => !pool.isFinished);
+    return [this.pool, ...this.otherPools];
+  }
+
+  get paused(): boolean {
+    return this.pool.paused;
+  }
+
+  setPaused(paused: boolean): void {
+    for (const pool of this.pools) {
+      if (paused) pool.pause();
+      else pool.resume();
+    }
+  }
+
+  /** Closes idle backends now, and the others when they come back. The next login may reach another server. */
+  reconnect(): void {
+    this.types.forget();
+    for (const pool of this.pools) pool.retireBackends();
+  }
+
+  /** The same database with a pool of its own, which is paused and reconnected with this one. The caller closes it. */
+  withLogin(conninfo: Conninfo): Target {
+    const other = new Target(this.name, this.config, conninfo, this.services);
+    other.setPaused(this.paused);
+    this.otherPools = [...this.pools.slice(1), other.pool];
+    return other;
   }
 
   /** Levels changed live outlast a reload that does not touch them, such as the one for rotating logs. */

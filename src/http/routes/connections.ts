@@ -1,8 +1,11 @@
-import { noticeLevels, strict } from '../../api/common.js';
+import { milliseconds, noticeLevels, strict } from '../../api/common.js';
 import * as api from '../../api/connections.js';
-import { object, string } from '../../api/json-schema.js';
+import { object, optional, string } from '../../api/json-schema.js';
 import type { HttpApi } from '../../gateway/api.js';
+import { hangUpSignal } from '../respond.js';
 import { jsonResponse, type FastifyApp } from '../route.js';
+
+const ADMIN_PROBLEMS = ['forbidden', 'unknown_target'] as const;
 
 const nameParams = object({ name: string() });
 
@@ -40,7 +43,7 @@ export function connectionRoutes(app: FastifyApp, { connections }: HttpApi): voi
       params: nameParams,
       body: strict({ notices: strict(noticeLevels) }),
       responses: { 200: jsonResponse('The target.', api.connection) },
-      problems: ['forbidden', 'unknown_target'],
+      problems: ADMIN_PROBLEMS,
     },
     handler: ({ caller, params, body }): api.Connection =>
       connections.setNotices(caller, params.name, body.notices),
@@ -66,6 +69,58 @@ export function connectionRoutes(app: FastifyApp, { connections }: HttpApi): voi
     },
   });
 
+  const action = { params: nameParams, responses: { 200: jsonResponse('The target.', api.connection) } };
+
+  app.route({
+    method: 'POST',
+    url: '/v1/connections/:name/refresh',
+    schema: {
+      ...action,
+      operationId: 'refreshConnection',
+      summary: "Run a connection's discovery now",
+      problems: [...ADMIN_PROBLEMS, 'connection_paused', 'target_unavailable'],
+    },
+    handler: ({ caller, params }): Promise<api.Connection> => connections.refresh(caller, params.name),
+  });
+
+  const pauseOptions = strict({
+    timeoutMs: optional(milliseconds('How long to wait for running work. By default 30 s.', 0)),
+  });
+  app.route({
+    method: 'POST',
+    url: '/v1/connections/:name/pause',
+    schema: {
+      ...action,
+      operationId: 'pauseConnection',
+      summary: 'Make new work wait, and close all backends once running work has ended',
+      querystring: pauseOptions,
+      body: pauseOptions,
+      bodyIsOptional: true,
+      problems: [...ADMIN_PROBLEMS, 'connection_busy'],
+    },
+    handler: ({ caller, params, query, body }, reply): Promise<api.Connection> =>
+      connections.pause(caller, params.name, body.timeoutMs ?? query.timeoutMs, hangUpSignal(reply)),
+  });
+
+  app.route({
+    method: 'POST',
+    url: '/v1/connections/:name/resume',
+    schema: { ...action, operationId: 'resumeConnection', summary: 'End a pause', problems: ADMIN_PROBLEMS },
+    handler: ({ caller, params }): api.Connection => connections.resume(caller, params.name),
+  });
+
+  app.route({
+    method: 'POST',
+    url: '/v1/connections/:name/reconnect',
+    schema: {
+      ...action,
+      operationId: 'reconnectConnection',
+      summary: 'Close idle backends now, and the others when they come back',
+      problems: ADMIN_PROBLEMS,
+    },
+    handler: ({ caller, params }): api.Connection => connections.reconnect(caller, params.name),
+  });
+
   app.route({
     method: 'DELETE',
     url: '/v1/connections/:name',
@@ -74,7 +129,7 @@ export function connectionRoutes(app: FastifyApp, { connections }: HttpApi): voi
       summary: 'Drop a connection until restart',
       params: nameParams,
       responses: { 204: { description: 'Work already accepted still runs.' } },
-      problems: ['forbidden', 'unknown_target'],
+      problems: ADMIN_PROBLEMS,
     },
     handler({ caller, params }, reply) {
       connections.remove(caller, params.name);

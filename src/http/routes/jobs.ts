@@ -1,13 +1,15 @@
 import type { FastifyReply } from 'fastify';
 import { idParams, oneOf, selectors, strict, waitMs } from '../../api/common.js';
 import * as api from '../../api/jobs.js';
-import { array, integer, object, optional, string } from '../../api/json-schema.js';
+import { array, boolean, integer, object, optional, string } from '../../api/json-schema.js';
 import { queryRequest } from '../../api/query-request.js';
 import { JOB_STATUSES } from '../../api/statuses.js';
 import type { HttpApi } from '../../gateway/api.js';
+import { countBy } from '../../gateway/activity/activity.js';
+import type { Job } from '../../gateway/jobs/job.js';
 import { pushArray, type JsonParts } from '../../gateway/output/json.js';
 import { hangUpSignal, sendJsonParts } from '../respond.js';
-import { createdResponse, jsonResponse, type FastifyApp } from '../route.js';
+import { all, allQuery, callerOf, createdResponse, jsonResponse, type FastifyApp } from '../route.js';
 import { FAN_OUT_PROBLEMS, submissionOf } from './queries.js';
 
 /** The default of the routes whose purpose is to wait. It is under the idle timeout of common proxies. */
@@ -15,16 +17,19 @@ const DEFAULT_WAIT_MS = 25_000;
 
 const DEFAULT_LIST_LIMIT = 1000;
 
-const JOB_LOOKUP_PROBLEMS = ['unknown_job', 'job_evicted'] as const;
+const JOB_LOOKUP_PROBLEMS = ['forbidden', 'unknown_job', 'job_evicted'] as const;
 
 const pageQuery = strict({
   after: optional(
     integer({ minimum: 0, maximum: Number.MAX_SAFE_INTEGER, description: 'The `next` of the last page.' }),
   ),
   waitMs: optional(waitMs),
+  all,
 });
 
-export function jobRoutes(app: FastifyApp, { jobs }: HttpApi): void {
+export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
+  const { jobs } = gateway;
+
   app.route({
     method: 'POST',
     url: '/v1/jobs',
@@ -36,12 +41,16 @@ export function jobRoutes(app: FastifyApp, { jobs }: HttpApi): void {
           string({ minLength: 1, maxLength: 255, description: 'A repeat gives the same job.' }),
         ),
       }),
+      querystring: allQuery,
       body: queryRequest,
       responses: { 202: createdResponse('The job.', api.jobReceipt) },
       problems: [...FAN_OUT_PROBLEMS, 'idempotency_mismatch'],
     },
-    handler: (request, reply) =>
-      sendReceipt(reply, jobs.submit(submissionOf(request), request.headers['idempotency-key'])),
+    handler(request, reply) {
+      // A new job is always the caller's own, but `all` is refused to others here as on every job route.
+      callerOf(request, gateway);
+      return sendReceipt(reply, jobs.submit(submissionOf(request), request.headers['idempotency-key']));
+    },
   });
 
   app.route({
@@ -53,15 +62,25 @@ export function jobRoutes(app: FastifyApp, { jobs }: HttpApi): void {
       querystring: strict({
         status: optional(oneOf(JOB_STATUSES)),
         limit: optional(integer({ minimum: 1, description: 'The most jobs to list, the newest first.' })),
+        summary: optional(boolean({ description: 'Give `counts` by status in place of `targets`.' })),
+        all,
       }),
-      responses: { 200: jsonResponse('The newest first.', api.jobList) },
+      responses: { 200: jsonResponse('The newest first.', api.jobListOrSummaries) },
+      problems: ['forbidden'],
     },
-    handler({ caller, query }): api.JobList {
-      const matching = jobs.list(caller).filter((job) => !query.status || job.status === query.status);
-      return {
-        jobs: matching.slice(0, query.limit ?? DEFAULT_LIST_LIMIT).map((job) => job.view()),
-        total: matching.length,
+    handler(request): api.JobList | api.JobSummaryList {
+      const { query } = request;
+      const matching = jobs
+        .list(callerOf(request, gateway))
+        .filter((job) => !query.status || job.status === query.status);
+      const listed = matching.slice(0, query.limit ?? DEFAULT_LIST_LIMIT);
+      const total = matching.length;
+      const viewOf = (job: Job): api.Job => ({ ...job.view(), ...ownerOf(job, query) });
+      const summaryOf = (job: Job): api.JobSummary => {
+        const { targets, ...rest } = viewOf(job);
+        return { ...rest, counts: countBy(targets, ({ status }) => status) };
       };
+      return query.summary ? { jobs: listed.map(summaryOf), total } : { jobs: listed.map(viewOf), total };
     },
   });
 
@@ -72,10 +91,14 @@ export function jobRoutes(app: FastifyApp, { jobs }: HttpApi): void {
       operationId: 'getJob',
       summary: "Show a job's progress",
       params: idParams,
+      querystring: allQuery,
       responses: { 200: jsonResponse('The job.', api.job) },
       problems: JOB_LOOKUP_PROBLEMS,
     },
-    handler: ({ caller, params }): api.Job => jobs.get(caller, params.id).view(),
+    handler(request): api.Job {
+      const job = jobs.get(callerOf(request, gateway), request.params.id);
+      return { ...job.view(), ...ownerOf(job, request.query) };
+    },
   });
 
   app.route({
@@ -91,7 +114,7 @@ export function jobRoutes(app: FastifyApp, { jobs }: HttpApi): void {
     },
     async handler(request, reply) {
       const { after = 0, waitMs = DEFAULT_WAIT_MS } = request.query;
-      const job = jobs.get(request.caller, request.params.id);
+      const job = jobs.get(callerOf(request, gateway), request.params.id);
       const page = await job.results(after, { waitMs, signal: hangUpSignal(reply) });
       const parts: JsonParts = [`{"id":"${job.id}","status":"${page.status}","results":`];
       pushArray(parts, page.results);
@@ -112,7 +135,7 @@ export function jobRoutes(app: FastifyApp, { jobs }: HttpApi): void {
     },
     async handler(request, reply) {
       const { after = 0, waitMs = 0 } = request.query;
-      const job = jobs.get(request.caller, request.params.id);
+      const job = jobs.get(callerOf(request, gateway), request.params.id);
       const { json, next, omitted } = await job.noticesAfter(after, { waitMs, signal: hangUpSignal(reply) });
       sendJsonParts(reply, [
         '{"notices":[',
@@ -128,16 +151,18 @@ export function jobRoutes(app: FastifyApp, { jobs }: HttpApi): void {
     schema: {
       operationId: 'waitForJobs',
       summary: 'Wait for any or all of some jobs',
+      querystring: allQuery,
       body: strict({
         ids: array(string({ maxLength: 256 }), { minItems: 1, maxItems: 100_000 }),
         mode: optional(oneOf(['any', 'all'])),
         waitMs: optional(waitMs),
       }),
       responses: { 200: jsonResponse('The ids, by state.', api.waitResult) },
+      problems: ['forbidden'],
     },
-    handler({ caller, body }, reply): Promise<api.WaitResult> {
-      const { ids, mode = 'any', waitMs = DEFAULT_WAIT_MS } = body;
-      return jobs.wait(caller, ids, mode, { waitMs, signal: hangUpSignal(reply) });
+    handler(request, reply): Promise<api.WaitResult> {
+      const { ids, mode = 'any', waitMs = DEFAULT_WAIT_MS } = request.body;
+      return jobs.wait(callerOf(request, gateway), ids, mode, { waitMs, signal: hangUpSignal(reply) });
     },
   });
 
@@ -148,12 +173,12 @@ export function jobRoutes(app: FastifyApp, { jobs }: HttpApi): void {
       operationId: 'cancelJob',
       summary: 'Cancel a job',
       params: idParams,
+      querystring: allQuery,
       responses: { 200: jsonResponse("The job, with each target's outcome.", api.job) },
       problems: JOB_LOOKUP_PROBLEMS,
     },
-    async handler({ caller, params }): Promise<api.Job> {
-      const job = jobs.get(caller, params.id);
-      await job.cancel('the job was canceled');
+    async handler(request): Promise<api.Job> {
+      const job = await jobs.cancel(callerOf(request, gateway), request.params.id);
       return job.view();
     },
   });
@@ -165,11 +190,12 @@ export function jobRoutes(app: FastifyApp, { jobs }: HttpApi): void {
       operationId: 'deleteJob',
       summary: 'Cancel a job and forget it',
       params: idParams,
+      querystring: allQuery,
       responses: { 204: { description: 'Nothing of it runs any more.' } },
       problems: JOB_LOOKUP_PROBLEMS,
     },
-    async handler({ caller, params }, reply) {
-      await jobs.delete(caller, params.id);
+    async handler(request, reply) {
+      await jobs.delete(callerOf(request, gateway), request.params.id);
       return reply.code(204).send();
     },
   });
@@ -181,6 +207,7 @@ export function jobRoutes(app: FastifyApp, { jobs }: HttpApi): void {
       operationId: 'retryJob',
       summary: "Run a job's failed targets again",
       params: idParams,
+      querystring: allQuery,
       body: strict({
         targets: optional(selectors("Which of the job's targets to run again, safe or not.", 1)),
       }),
@@ -188,11 +215,15 @@ export function jobRoutes(app: FastifyApp, { jobs }: HttpApi): void {
       responses: { 202: createdResponse('The new job.', api.jobReceipt) },
       problems: [...JOB_LOOKUP_PROBLEMS, ...FAN_OUT_PROBLEMS, 'job_running', 'nothing_to_retry'],
     },
-    handler: ({ caller, params, body }, reply) =>
-      sendReceipt(reply, jobs.retry(caller, params.id, body.targets)),
+    handler: (request, reply) =>
+      sendReceipt(reply, jobs.retry(callerOf(request, gateway), request.params.id, request.body.targets)),
   });
 }
 
 function sendReceipt(reply: FastifyReply, { id, status }: api.JobReceipt): FastifyReply {
   return reply.code(202).header('location', `/v1/jobs/${id}`).send({ id, status });
+}
+
+function ownerOf({ submission }: Job, { all }: { all?: boolean }): Pick<api.Job, 'caller'> | undefined {
+  return all ? { caller: submission.caller.name } : undefined;
 }

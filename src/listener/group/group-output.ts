@@ -8,10 +8,11 @@ import type { StreamWriter } from '../../gateway/output/stream-writer.js';
 import { HeldResults } from '../../gateway/run/held-results.js';
 import { ByteWriter } from '../../values/byte-writer.js';
 import type { PgColumn } from '../../values/row-encoder.js';
+import { int32 } from '../../wire/backend-messages.js';
 import { FrameType } from '../../wire/messages.js';
 import { warningBody, type Severity } from '../../wire/notice-fields.js';
-import { int32 } from '../../wire/backend-messages.js';
 import { noticeFrame } from '../notice-frame.js';
+import { DATATYPE_MISMATCH, STALE_STATEMENT_ROUTINE } from '../sql-states.js';
 import { rowTranslator } from './binary-oids.js';
 import {
   fitsDescription,
@@ -22,7 +23,9 @@ import {
   withoutModifiers,
 } from './columns.js';
 import type { GroupDescription } from './describe.js';
-import { DATATYPE_MISMATCH, STALE_STATEMENT_ROUTINE } from '../sql-states.js';
+
+/** In an error, more targets than this that succeeded are counted and not named. */
+const MAX_OK_NAMES = 10;
 
 /** Rows are held until the result's columns are settled. Past this size, their targets are paused. */
 const HELD_BYTES = 1024 * 1024;
@@ -140,16 +143,24 @@ export class GroupOutput implements AnswerOutput {
     let failed = 0;
     runs.forEach(({ target, outcome }, index) => {
       const { verdict } = outcome!;
+      const error = verdict.status === 'ok' ? undefined : verdict.error;
       const columns = differ ? `, with the columns (${this.parts[index]!.shape ?? ''})` : '';
-      const text =
-        verdict.status === 'ok'
-          ? `ok${columns}`
-          : `${verdict.status} ${verdict.error.code} (${verdict.error.message})`;
-      if (verdict.status !== 'ok') failed++;
+      const message = error?.message === first?.message ? '' : ` (${error?.message})`;
+      const text = error ? `${verdict.status} ${error.code}${message}` : `ok${columns}`;
+      if (error) failed++;
       if (!byOutcome.get(text)?.push(target.name)) byOutcome.set(text, [target.name]);
     });
-    const outcomes = [...byOutcome].map(([text, names]) => `${names.join(', ')}: ${text}`).join('; ');
-    const summary = first ? `${failed} of ${runs.length} targets failed` : "the targets' columns differ";
+    // The cause comes first and the failures next, since a fleet's names would push them out of sight.
+    const outcomes = [...byOutcome]
+      .sort(([a], [b]) => Number(a === 'ok') - Number(b === 'ok'))
+      .map(
+        ([text, names]) =>
+          `${text === 'ok' && names.length > MAX_OK_NAMES ? `${names.length} others` : names.join(', ')}: ${text}`,
+      )
+      .join('; ');
+    const summary = first
+      ? `${first.message}; ${failed} of ${runs.length} targets failed`
+      : "the targets' columns differ";
     return new SqlError(first?.code ?? DATATYPE_MISMATCH, `${summary}: ${outcomes}`, first?.fields);
   }
 }

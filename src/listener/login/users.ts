@@ -70,7 +70,7 @@ export class WireUsers {
 
 /** A token's name cannot hold a slash, so no token owns a wire user's notices. */
 function callerOf(name: string, targets: string[]): Caller {
-  return { name: `wire/${name}`, access: 'write', targets };
+  return { isWireUser: true, name: `wire/${name}`, access: 'write', targets };
 }
 
 export function notListed(user: string): SqlError {

@@ -9,8 +9,22 @@ import {
 } from '../../sql/session-state.js';
 import { settingChangesOf } from '../../sql/setting-changes.js';
 import { HEADER_BYTES, int32At } from '../../wire/frames.js';
-import { endOfString, OF_STATEMENT, FrontendType } from '../../wire/frontend-messages.js';
-import { sendExecuteWithReset, sendQueryWithResets, lostDefaultError, nullSetConfigError } from './resets.js';
+import { endOfString, FrontendType, OF_STATEMENT } from '../../wire/frontend-messages.js';
+import {
+  nextSequence,
+  SERVER_NAME_PREFIX,
+  type ClientStatement,
+  type ClientStatements,
+  type StatementEffects,
+} from './client-statements.js';
+import { SHOWN_BYTES, startOfText } from './input-queue.js';
+import {
+  closeMessage,
+  describeMessage,
+  parseMessage,
+  SCRATCH,
+  type LeasedBackend,
+} from './leased-backend.js';
 import {
   COPY_END,
   EXECUTE,
@@ -26,28 +40,15 @@ import {
 import {
   closeUnnamed,
   dependsOnLexing,
+  finishRecheck,
   hasLiterals,
   isOnBackend,
   learnTypes,
-  finishRecheck,
   prepare,
   prepareAgain,
   typedDefinition,
 } from './prepare.js';
-import {
-  closeMessage,
-  describeMessage,
-  parseMessage,
-  SCRATCH,
-  type LeasedBackend,
-} from './leased-backend.js';
-import {
-  SERVER_NAME_PREFIX,
-  nextSequence,
-  type StatementEffects,
-  type ClientStatement,
-  type ClientStatements,
-} from './client-statements.js';
+import { lostDefaultError, nullSetConfigError, sendExecuteWithReset, sendQueryWithResets } from './resets.js';
 
 const EMPTY_DEFINITION = Buffer.alloc(3);
 
@@ -68,11 +69,24 @@ type ForwardAction = PendingResponse | 'unanswered' | 'sent' | 'wait';
 export class Forwarder {
   /** The names of statements that were taken with no backend to parse them. */
   private readonly unchecked = new Set<string>();
+  /** The latest statement's text as Latin-1, or its definition. It is decoded only when someone asks. */
+  private sql: string | Buffer | undefined;
 
   constructor(
     private readonly statements: ClientStatements,
     private readonly host: ForwarderHost,
   ) {}
+
+  get latestSql(): string | undefined {
+    const { sql } = this;
+    return sql === undefined
+      ? undefined
+      : startOfText(typeof sql === 'string' ? Buffer.from(sql.slice(0, SHOWN_BYTES), 'latin1') : sql);
+  }
+
+  forgetSql(): void {
+    this.sql = undefined;
+  }
 
   /** On a new lease, gives unchecked statements their types before the client can change a setting or a table. */
   checkUnchecked(leased: LeasedBackend): void {
@@ -170,6 +184,7 @@ export class Forwarder {
 
   private effectsOf(bytes: Buffer, start: number, end: number): StatementEffects {
     const sql = bytes.toString('latin1', start, endOfString(bytes, start, end));
+    this.sql = sql;
     const effects = sessionEffectsOf(sql, this.host);
     const settings = effects === NO_EFFECTS ? undefined : settingChangesOf(sql, this.host);
     const backend = backendEffectsOf(sql, this.host);
@@ -257,6 +272,7 @@ export class Forwarder {
     const nameStart = start + portal.length + 1;
     const name = nameAt(bytes, nameStart, end);
     const prepared = this.statements.get(name);
+    this.sql = prepared?.definition;
     if (!this.ensurePrepared(leased, name, prepared)) return 'wait';
     const effects = prepared?.effects;
     if (prepared && effects !== NO_EFFECTS && leased.sessionState.mayLoseDefaults) {

@@ -40,6 +40,15 @@ export class InputQueue {
     );
   }
 
+  /** The text of the first query or Parse that waits. */
+  get firstSql(): string | undefined {
+    const piece = this.pieces.find(({ type }) => type === FrontendType.query || type === FrontendType.parse);
+    const body = piece?.bytes.subarray(piece.start, piece.end);
+    return (
+      body && startOfText(piece!.type === FrontendType.parse ? body.subarray(body.indexOf(0) + 1) : body)
+    );
+  }
+
   add(piece: InputPiece): void {
     this.pieces.push(piece);
     this.bytes += sizeOf(piece);
@@ -65,4 +74,11 @@ function sizeOf({ start, end }: InputPiece): number {
 
 function prepares({ type }: InputPiece): boolean {
   return type === FrontendType.parse || type === FrontendType.close;
+}
+
+/** As much of a statement as the activity can show. */
+export const SHOWN_BYTES = 1024;
+
+export function startOfText(bytes: Buffer): string {
+  return bytes.toString('utf8', 0, SHOWN_BYTES).split('\0')[0]!;
 }

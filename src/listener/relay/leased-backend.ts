@@ -7,26 +7,26 @@ import type { NoticeLogger } from '../../notices/pipeline.js';
 import type { Lease } from '../../pool/pool.js';
 import type { BackendEffects } from '../../sql/backend-effects.js';
 import type { StateKind } from '../../sql/session-state.js';
+import { message, replies } from '../../wire/backend-messages.js';
 import { bytesToCome, HEADER_BYTES } from '../../wire/frames.js';
 import { FrameType, isRow } from '../../wire/messages.js';
 import { severityOf, thresholdOf } from '../../wire/notice-fields.js';
-import { message, replies } from '../../wire/backend-messages.js';
-import { noticeFrame } from '../notice-frame.js';
 import type { ClientContext } from '../client-context.js';
-import { PendingResponses, type PendingResponse, type ResponseStatus } from './pending-responses.js';
+import { noticeFrame } from '../notice-frame.js';
+import { SYNTAX_ERROR, UNKNOWN_STATEMENT } from '../sql-states.js';
 import {
-  sessionStateOf,
   restoringSql,
-  type BackendStatement,
+  sessionStateOf,
   type BackendSessionState,
+  type BackendStatement,
 } from './backend-session-state.js';
 import {
   PARAMETER_DESCRIPTION,
   SERVER_NAME_PREFIX,
-  type StatementEffects,
   type ClientStatements,
+  type StatementEffects,
 } from './client-statements.js';
-import { SYNTAX_ERROR, UNKNOWN_STATEMENT } from '../sql-states.js';
+import { PendingResponses, type PendingResponse, type ResponseStatus } from './pending-responses.js';
 
 /** Past this many pending responses, the client is not read until its backend has caught up. */
 const MAX_OWED_ANSWERS = 100_000;
@@ -102,11 +102,15 @@ export class LeasedBackend implements FrameTap {
 
   constructor(
     private readonly lease: Lease,
-    private readonly target: Target,
+    readonly target: Target,
     private readonly owner: LeaseOwner,
   ) {
     this.backend = lease.pooled.backend;
     this.sessionState = sessionStateOf(lease.pooled);
+  }
+
+  get pid(): number {
+    return this.lease.pooled.login.pid;
   }
 
   /** Whether the backend has answered everything and is in no transaction. */

@@ -1,21 +1,23 @@
 // Transaction pooling: a client has a backend from its first message until that backend is at rest again.
 import { SqlError, SqlState } from '../../errors.js';
+import type { Work } from '../../gateway/activity/activity.js';
+import { roundMs } from '../../gateway/outcome.js';
 import { messageLevelOf, type Target } from '../../gateway/targets/target.js';
 import { newAcquireContext, type Interrupt } from '../../pool/acquire-context.js';
 import { inheritedNothing, type Lease } from '../../pool/pool.js';
 import type { StateKind } from '../../sql/session-state.js';
 import { bytesToCome, type FrameScanner } from '../../wire/frames.js';
 import { FrontendType } from '../../wire/frontend-messages.js';
-import { clientScanner, type ClientSocket, type ClientHandler } from '../client-socket.js';
 import type { ClientContext } from '../client-context.js';
-import { InputQueue } from './input-queue.js';
-import { Forwarder, type ForwarderHost } from './forwarder.js';
-import { LeasedBackend, type LeaseOwner } from './leased-backend.js';
-import { splitSettings, settingsToSet } from './login-settings.js';
+import { clientScanner, type ClientHandler, type ClientSocket } from '../client-socket.js';
+import { ADMIN_SHUTDOWN, TOO_MANY_CONNECTIONS, UNKNOWN_DATABASE } from '../sql-states.js';
 import { applySettings, hasSettings } from './backend-session-state.js';
-import { needsNoAnswer, LocalResponder } from './local-responder.js';
 import { ClientStatements } from './client-statements.js';
-import { TOO_MANY_CONNECTIONS, UNKNOWN_DATABASE } from '../sql-states.js';
+import { Forwarder, type ForwarderHost } from './forwarder.js';
+import { InputQueue } from './input-queue.js';
+import { LeasedBackend, type LeaseOwner } from './leased-backend.js';
+import { LocalResponder, needsNoAnswer } from './local-responder.js';
+import { settingsToSet, splitSettings } from './login-settings.js';
 
 /** This much of a Bind holds its two names. */
 const BIND_HEAD_BYTES = 1024;
@@ -43,6 +45,10 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
   /** Bytes of the client's current frame that have yet to arrive. */
   private owedBytes = 0;
   private throttled = false;
+  /** The client's id in the activity, made when that is first asked for. */
+  private id: string | undefined;
+  /** When the client began to wait for its backend, or got it without waiting. */
+  private busySince = 0;
   /** A pinned client keeps its backend until it leaves. */
   private isPinned = false;
   /** DISCARD ALL may not undo what the client did, as with a loaded library or a dblink connection. */
@@ -124,6 +130,29 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
       );
   }
 
+  asWork(): Work | undefined {
+    const { state, context, busySince } = this;
+    if (state.kind !== 'leased' && state.kind !== 'waiting') return undefined;
+    const leased = state.kind === 'leased' ? state.leased : undefined;
+    const isIdle = leased && !leased.pending.owesAnswers;
+    return {
+      id: (this.id ??= context.gateway.newId()),
+      kind: 'client',
+      caller: context.identity.name,
+      label: context.settings.values.get('application_name') || undefined,
+      sql: leased ? this.forwarder.latestSql : this.input.firstSql,
+      startedAt: busySince,
+      targets: () => [context.database],
+      counts: () => ({ [!leased ? 'queued' : isIdle ? 'idle' : 'running']: 1 }),
+      running: () =>
+        leased
+          ? [{ target: leased.target, pid: leased.pid, runMs: roundMs(performance.now() - busySince) }]
+          : [],
+      // An idle client has no statement to cancel, so only ending it frees its backend and its locks.
+      cancel: (why) => (isIdle ? this.client.end(new SqlError(ADMIN_SHUTDOWN, why)) : this.cancel()),
+    };
+  }
+
   closed(): void {
     const { state } = this;
     this.state = { kind: 'closed' };
@@ -191,6 +220,7 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
       this.advance();
     };
     this.state = { kind: 'waiting', interrupt };
+    this.busySince = acquireContext.since;
     pool
       .acquire(acquireContext, { queue: 'fifo', sharesSession: true, loginSettings: split.atLogin, prepare })
       .then(succeed, fail);
@@ -206,6 +236,7 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
 
   private attach(lease: Lease, target: Target): void {
     const leased = new LeasedBackend(lease, target, this);
+    if (this.state.kind === 'free') this.busySince = performance.now();
     this.state = { kind: 'leased', leased };
     this.context.metrics.leases++;
     leased.open();
@@ -239,6 +270,7 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
     if (hiddenState) this.pin(hiddenState);
     if (this.isPinned) return;
     this.state = FREE;
+    this.forwarder.forgetSql();
     leased.release();
   }
 

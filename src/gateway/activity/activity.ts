@@ -1,0 +1,162 @@
+// What is running now, through any door, and the way to stop it.
+import type { Logger } from 'pino';
+import type { ActivityEntry, WorkKind } from '../../api/activity.js';
+import { Refusal } from '../../errors.js';
+import { auditAction } from '../audit.js';
+import { foreignWorkCause, mayActOn, type Caller } from '../caller.js';
+import type { FanOut } from '../fan-out.js';
+import type { QueryRequest } from '../request.js';
+import type { Target } from '../targets/target.js';
+import { BlockerLookup, type BackendWait } from './blockers.js';
+
+const MAX_SQL_CHARACTERS = 200;
+
+/** A password in ALTER ROLE, in a user mapping, or in a DSN of either form. */
+const SECRETS = [
+  /(\bpassword\b["'\s]*?\s*(?:e|u&)?)(?:'|\$\w*\$)[^]*/gi,
+  /(\bpassword\s*=\s*)[^]*/gi,
+  /(:\/\/[^\s:/@]*:)[^\s@]*/g,
+];
+
+/** A backend that some work is using. */
+export interface RunningBackend {
+  target: Target;
+  pid: number;
+  runMs: number;
+}
+
+/** One piece of work: a query, a job, a session, or a client of the listener. */
+export interface Work {
+  id: string;
+  kind: WorkKind;
+  /** The name of the caller that the work belongs to. */
+  caller: string;
+  label: string | undefined;
+  sql: string | undefined;
+  /** When the work began, by `performance.now`. */
+  startedAt: number;
+  /** The names of all the targets that the work touches. */
+  targets(): string[];
+  counts(): Record<string, number>;
+  running(): RunningBackend[];
+  cancel(why: string): Promise<unknown> | void;
+}
+
+export type WorkSource = () => Iterable<Work>;
+
+export class Activity {
+  private readonly sources: WorkSource[] = [];
+  private readonly blockers = new BlockerLookup();
+
+  constructor(private readonly log: Logger) {}
+
+  addSource(source: WorkSource): void {
+    this.sources.push(source);
+  }
+
+  /** The caller's work, the oldest first. `id` narrows the list to one. */
+  async list(
+    caller: Caller,
+    { id, blockers }: { id?: string; blockers?: boolean },
+  ): Promise<ActivityEntry[]> {
+    const works = this.of(caller, id).sort((a, b) => a.startedAt - b.startedAt);
+    const snapshots = works.map((work) => ({ work, counts: work.counts(), running: work.running() }));
+    const waits = blockers
+      ? await this.blockers.find(snapshots.flatMap(({ running }) => running))
+      : undefined;
+    const waitOf = (backend: RunningBackend): BackendWait | undefined => {
+      const wait = waits?.get(backend);
+      if (!wait) return undefined;
+      const blockedBy = wait.blockedBy.map(({ query, ...blocker }) =>
+        caller.access === 'admin' ? { ...blocker, query: query && excerptOf(query) } : blocker,
+      );
+      return { ...wait, blockedBy };
+    };
+    return snapshots.map(({ work, counts, running }) => ({
+      id: work.id,
+      kind: work.kind,
+      caller: work.caller,
+      label: work.label,
+      sql: excerptOf(work.sql ?? ''),
+      startedAt: new Date(Date.now() - (performance.now() - work.startedAt)).toISOString(),
+      counts,
+      running: running.map((each) => ({
+        target: each.target.name,
+        pid: each.pid,
+        runMs: each.runMs,
+        ...waitOf(each),
+      })),
+    }));
+  }
+
+  /** Throws a Refusal if the caller has no such work. */
+  async cancel(caller: Caller, id: string): Promise<void> {
+    const [work] = this.of(caller, id);
+    if (!work) {
+      const causes = `it may have ended, or ${foreignWorkCause(caller)}`;
+      throw new Refusal('unknown_query', `nothing with the id ${JSON.stringify(id)} is running: ${causes}`);
+    }
+    if (caller.access === 'admin')
+      auditAction(this.log, caller, 'canceled', { id, kind: work.kind, owner: work.caller });
+    await work.cancel(`the ${work.kind} was canceled${work.caller === caller.name ? '' : ' by an admin'}`);
+  }
+
+  /** Everyone's work that holds a backend of one of these targets. */
+  runningOn(names: ReadonlySet<string>): Work[] {
+    return this.all().filter((work) => work.running().some(({ target }) => names.has(target.name)));
+  }
+
+  private all(): Work[] {
+    return this.sources.flatMap((source) => [...source()]);
+  }
+
+  private of(caller: Caller, id: string | undefined): Work[] {
+    return this.all().filter(
+      (work) => (id ?? work.id) === work.id && mayActOn(caller, work.caller, () => work.targets()),
+    );
+  }
+}
+
+export function workOfFanOut(fanOut: FanOut): Work {
+  const { id, caller, request, runs, startedAt, background } = fanOut;
+  return {
+    id,
+    kind: background ? 'job' : caller.isWireUser ? 'client' : 'query',
+    caller: caller.name,
+    label: request.label,
+    get sql() {
+      return startOfSql(request);
+    },
+    startedAt,
+    targets: () => [...runs.map(({ target }) => target.name), ...(request.reduce ? [request.reduce.on] : [])],
+    counts: () => countBy(runs, ({ status }) => status),
+    running: () => fanOut.allRuns.flatMap(({ target, running }) => (running ? [{ target, ...running }] : [])),
+    cancel: (why) => fanOut.cancel(why),
+  };
+}
+
+export function countBy<Item>(items: Iterable<Item>, keyOf: (item: Item) => string): Record<string, number> {
+  const counts: Record<string, number> = {};
+  for (const item of items) counts[keyOf(item)] = (counts[keyOf(item)] ?? 0) + 1;
+  return counts;
+}
+
+/** Enough of a request's SQL for an excerpt, without its parameters. */
+export function startOfSql({ sql, perTarget = {} }: QueryRequest): string | undefined {
+  for (const name in perTarget) if ((sql ??= perTarget[name]!.sql) !== undefined) break;
+  if (sql === undefined) return undefined;
+  const items = typeof sql === 'string' ? [sql] : sql.slice(0, MAX_SQL_CHARACTERS);
+  const texts = items.map((item) =>
+    (typeof item === 'string' ? item : item.sql).slice(0, 2 * MAX_SQL_CHARACTERS),
+  );
+  // The text is copied through a Buffer, since a slice would keep the whole script alive.
+  return Buffer.from(texts.join('; ').slice(0, 2 * MAX_SQL_CHARACTERS)).toString();
+}
+
+/** The start of some SQL, with any password left out. */
+function excerptOf(sql: string): string {
+  const characters = [...sql.slice(0, 2 * MAX_SQL_CHARACTERS).trim()];
+  const cut =
+    characters.slice(0, MAX_SQL_CHARACTERS).join('') + (characters.length > MAX_SQL_CHARACTERS ? '...' : '');
+  return SECRETS.reduce((text, secret) => text.replace(secret, '$1***'), cut);
+}
