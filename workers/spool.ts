@@ -3,6 +3,7 @@ import { existsSync, mkdirSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { Latch } from '../src/notices/shared-state.js';
+import { ThreadMonitor } from '../src/notices/thread-monitor.js';
 import { SpoolPhase, type SpoolTask } from '../src/notices/worker-protocol.js';
 import { lockFolder } from './spool/lock.js';
 import { CHECKPOINT_NAME, SegmentStore } from './spool/segment-store.js';
@@ -13,6 +14,8 @@ import { log, postToSupervisor } from './supervisor-port.js';
 const STALL_CHECK_MS = 200;
 
 export default async function runSpool(task: SpoolTask): Promise<void> {
+  const monitor = new ThreadMonitor(task.monitor);
+  monitor.register();
   if (!existsSync(task.dir)) mkdirSync(task.dir, { mode: 0o700 });
   const unlock = await lockFolder(task.dir);
   const spoolers = openSpoolers(task);
@@ -23,6 +26,7 @@ export default async function runSpool(task: SpoolTask): Promise<void> {
     const { setCount } = latch;
     const phase = Atomics.load(task.phase, 0);
     const hasMore = spoolers.map((spooler) => spooler.step(phase !== SpoolPhase.running)).includes(true);
+    monitor.recordStep();
     if (!hasMore && phase === SpoolPhase.stopping) return unlock();
     await (hasMore ? nextTurn() : latch.wait(setCount, STALL_CHECK_MS));
   }

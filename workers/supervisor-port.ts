@@ -1,9 +1,9 @@
-// The messages that a sink or spool thread sends to its supervisor.
+// The messages that a sink, spool or tail thread sends to its supervisor.
 import { parentPort } from 'node:worker_threads';
 import type { WorkerMessage } from '../src/notices/worker-protocol.js';
 
-export function postToSupervisor(message: WorkerMessage): void {
-  parentPort!.postMessage(message);
+export function postToSupervisor(message: WorkerMessage, transfer?: ArrayBuffer[]): void {
+  parentPort!.postMessage(message, transfer);
 }
 
 /** Adds a line to the service's log. */

@@ -8,10 +8,13 @@ const MB = 1024 * KB;
 const LARGEST_NOTICE_BYTES = MB;
 const LARGEST_BLOCK_BYTES = 64 * KB;
 const SMALLEST_BUFFER_BYTES = 64 * KB;
+/** The sinks share this much for their overflows, beyond notices.bufferBytes. */
+const OVERFLOWS_BYTES = 48 * MB;
+const LARGEST_OVERFLOW_BYTES = 16 * MB;
 /** Offsets into a ring are 32-bit integers. */
 const LARGEST_RING_BYTES = 2047 * MB;
 /** A line buffer keeps this much room for the longest source JSON. */
-const SOURCE_ROOM_BYTES = 16 * KB;
+export const SOURCE_ROOM_BYTES = 16 * KB;
 
 /** By severity, how full a queue may be and still take a notice. The last tenth is the reserve for WARNINGs. */
 export const FILL_LIMITS = [0.7, 0.8, 0.9, 0.9, 1];
@@ -22,6 +25,8 @@ export interface SinkBudget {
   queueBytes: number;
   /** The size of the ring between the spool and the sink, or 0 without a spool. */
   deliveryRingBytes: number;
+  /** The size of the ring for what the queue cannot take while the spool's thread lacks CPU. */
+  overflowBytes: number;
   /** The size of each worker's buffer for formatted lines. */
   linesBytes: number;
   /** A block takes no further notice past this size. */
@@ -41,6 +46,7 @@ export function sinkBudgetOf({ bufferBytes, sinks, workers, spool }: NoticesConf
   return {
     queueBytes,
     deliveryRingBytes,
+    overflowBytes: bounded(OVERFLOWS_BYTES / sinks.length, LARGEST_OVERFLOW_BYTES),
     linesBytes,
     blockBytes: Math.min(LARGEST_BLOCK_BYTES, Math.floor(queueBytes / 64)),
     noticeBytes: Math.floor((linesBytes - SOURCE_ROOM_BYTES) / MAX_ESCAPE_GROWTH),

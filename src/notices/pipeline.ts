@@ -10,7 +10,8 @@ import { encodeSource, type NoticeSource } from './lines.js';
 import type { RingWriter } from './ring-writer.js';
 import { allocateSink, Sink, type SinkStats } from './sink.js';
 import { Spool } from './spool.js';
-import { TailFollower, type TailFilter } from './tail.js';
+import type { TailFilter } from './tail/follower.js';
+import { LiveTail, type Unfollow } from './tail/tail.js';
 import type { RecoveredRange } from './worker-protocol.js';
 
 export type { SinkStats, TailFilter };
@@ -30,6 +31,10 @@ interface NoticeStats {
   received: number;
   filtered: number;
   bufferedBytes: number;
+  /** The notices that wait for the spool's thread, beyond notices.bufferBytes. */
+  overflowBytes: number;
+  /** The notices and lines that the live tail holds for all its followers. */
+  tailBytes: number;
   workerRestarts: number;
   sinks: SinkStats[];
 }
@@ -51,7 +56,7 @@ interface PipelineState {
   filtered: number;
   readonly cutter: NoticeCutter;
   readonly ringWriters: RingWriter[];
-  followers: TailFollower[];
+  readonly tail: LiveTail;
 }
 
 /** Logs the notices of one query on one target. */
@@ -91,13 +96,13 @@ export class NoticeLogger implements NoticeSource {
   }
 
   private dispatch(bytes: Buffer, start: number, end: number, severity: Severity): void {
-    const { ringWriters, followers } = this.state;
+    const { ringWriters, tail } = this.state;
     for (const ringWriter of ringWriters) ringWriter.add(this, bytes, start, end, severity);
-    for (const follower of followers) follower.add(this, bytes, start, end, severity);
+    tail.formatter?.add(this, bytes, start, end, severity);
   }
 }
 
-/** Owns the sinks, the spool and the live tail's followers. */
+/** Owns the sinks, the spool and the live tail. */
 export class NoticePipeline {
   private readonly state: PipelineState;
   private closed: Promise<void> | undefined;
@@ -106,13 +111,14 @@ export class NoticePipeline {
     private readonly sinks: Sink[],
     private readonly spool: Spool | undefined,
     noticeBytes: number,
+    log: Logger,
   ) {
     this.state = {
       received: 0,
       filtered: 0,
       cutter: new NoticeCutter(noticeBytes),
       ringWriters: sinks.map((sink) => sink.ringWriter),
-      followers: [],
+      tail: new LiveTail(noticeBytes, log),
     };
   }
 
@@ -123,7 +129,7 @@ export class NoticePipeline {
     const spool = config.spool && new Spool(config.spool, budget, memories, log);
     const recoveredRanges = spool ? await recover(spool) : [];
 
-    const common = { workers: config.workers, budget, spoolLatch: spool?.latch, log };
+    const common = { workers: config.workers, budget, spool, log };
     const sinks = config.sinks.map(
       (sink, index) =>
         new Sink({
@@ -133,7 +139,7 @@ export class NoticePipeline {
           recoveredRange: recoveredRanges[index] ?? NOTHING_RECOVERED,
         }),
     );
-    const pipeline = new NoticePipeline(sinks, spool, budget.noticeBytes);
+    const pipeline = new NoticePipeline(sinks, spool, budget.noticeBytes, log);
     try {
       await Promise.all(sinks.map((sink) => sink.supervisor.waitForStart(SINK_START_MS)));
     } catch (error) {
@@ -149,24 +155,24 @@ export class NoticePipeline {
 
   stats(): NoticeStats {
     const { sinks, spool } = this;
+    const { tail } = this.state;
     return {
       received: this.state.received,
       filtered: this.state.filtered,
       bufferedBytes: sinks.reduce((sum, sink) => sum + sink.bufferedBytes, 0),
-      workerRestarts: [...sinks, spool].reduce((sum, part) => sum + (part?.supervisor.restarts ?? 0), 0),
+      overflowBytes: sinks.reduce((sum, sink) => sum + sink.overflowBytes, 0),
+      tailBytes: tail.bytes,
+      workerRestarts: [...sinks, spool].reduce(
+        (sum, part) => sum + (part?.supervisor.restarts ?? 0),
+        tail.restarts,
+      ),
       sinks: sinks.map((sink) => sink.stats()),
     };
   }
 
   /** Writes each new log line that passes `filter` to `stream`, until the returned function is called. */
-  follow(filter: TailFilter, stream: Writable): () => void {
-    const { state } = this;
-    const follower = new TailFollower(filter, stream);
-    state.followers = [...state.followers, follower];
-    return () => {
-      follower.stop();
-      state.followers = state.followers.filter((other) => other !== follower);
-    };
+  follow(filter: TailFilter, stream: Writable): Unfollow {
+    return this.state.tail.follow(filter, stream);
   }
 
   /** Makes file sinks open their paths again, and failing sinks try again at once. */
@@ -184,7 +190,10 @@ export class NoticePipeline {
     const deadline = performance.now() + timeoutMs;
     const stopMs = STOP_FRACTION * timeoutMs;
     spool?.beginClosing();
-    await Promise.all(sinks.map((sink) => sink.close(deadline - 2 * stopMs, deadline - stopMs)));
+    await Promise.all([
+      ...sinks.map((sink) => sink.close(deadline - 2 * stopMs, deadline - stopMs)),
+      this.state.tail.close(timeoutMs - 2 * stopMs),
+    ]);
     await spool?.stop(deadline - performance.now());
     for (const sink of sinks) sink.logUnwritten();
   }

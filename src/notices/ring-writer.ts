@@ -1,5 +1,6 @@
-// Writes notices into one sink's queue, on the main thread. Nothing here waits, and a drop costs less than a copy.
-import type { Severity } from '../wire/notice-fields.js';
+// Writes notices into one sink's queue, on the main thread. Nothing here waits for a sink or a disk, and a drop
+// costs less than a copy.
+import { Severity } from '../wire/notice-fields.js';
 import { FILL_LIMITS, type SinkBudget } from './budget.js';
 import { DropCounts } from './drop-counts.js';
 import { encodeSource, type NoticeSource } from './lines.js';
@@ -11,6 +12,7 @@ import {
   worstLineBytes,
   type LogPosition,
 } from './notice-block.js';
+import type { QueueOverflow } from './overflow.js';
 import type { RingBuffer } from './ring-buffer.js';
 import type { Latch } from './shared-state.js';
 
@@ -30,7 +32,10 @@ export class RingWriter {
   /** The number of notices that found no room. */
   dropped = 0;
 
-  private readonly writer: NoticeBlockWriter;
+  private readonly queueWriter: NoticeBlockWriter;
+  /** The ring that takes new blocks, which is the queue or its overflow, and that ring's writer. */
+  private ring: RingBuffer;
+  private writer: NoticeBlockWriter;
   private readonly unreportedDrops = new DropCounts();
   private closed = false;
 
@@ -49,13 +54,15 @@ export class RingWriter {
   private gapsTimer: NodeJS.Timeout | undefined;
 
   constructor(
-    private readonly ring: RingBuffer,
+    private readonly queue: RingBuffer,
+    private readonly overflow: QueueOverflow | undefined,
     private readonly latch: Latch,
     private readonly budget: SinkBudget,
     start: LogPosition,
     private readonly onDropping: () => void,
   ) {
-    this.writer = new NoticeBlockWriter(ring.memory);
+    this.ring = queue;
+    this.writer = this.queueWriter = new NoticeBlockWriter(queue.memory);
     this.logPosition = { ...start };
   }
 
@@ -81,6 +88,7 @@ export class RingWriter {
   /** Publishes the open block and as many gap lines as there is room for, and wakes the consumer at once. */
   flush(): void {
     this.seal();
+    this.overflow?.drain();
     this.addGaps(1);
     this.wake();
   }
@@ -90,15 +98,40 @@ export class RingWriter {
     this.flush();
     this.closed = true;
     clearInterval(this.gapsTimer);
+    this.overflow?.close();
   }
 
   private openBlock(source: NoticeSource, length: number, severity: Severity): boolean {
-    const { ring } = this;
+    const { overflow } = this;
     this.seal();
+    if (this.closed) return false;
+    if (!overflow) return this.beginBlock(source, length, severity);
+
+    overflow.makeRoom();
+    if (this.useQueue() && this.beginBlock(source, length, severity)) return true;
+    // An overflow that holds blocks has filled the queue, so it takes over the reserve for WARNINGs.
+    const isReserved = severity === Severity.warning && overflow.ring.used > 0;
+    if (overflow.spoolIsStuck && !isReserved) return false;
+    this.ring = overflow.ring;
+    this.writer = overflow.writer;
+    overflow.drainLater();
+    return this.beginBlock(source, length, severity);
+  }
+
+  /** Makes the queue take the next block. Returns false if older blocks wait in the overflow. */
+  private useQueue(): boolean {
+    if (this.overflow && this.overflow.ring.used > 0) return false;
+    this.ring = this.queue;
+    this.writer = this.queueWriter;
+    return true;
+  }
+
+  private beginBlock(source: NoticeSource, length: number, severity: Severity): boolean {
+    const { ring } = this;
     const { sourceJson } = source;
     const needed = blockOverhead(sourceJson) + NOTICE_OVERHEAD_BYTES + length;
     const fill = (ring.used + needed) / ring.size;
-    if (fill > FILL_LIMITS[severity]! || this.closed) return false;
+    if (fill > FILL_LIMITS[severity]!) return false;
 
     const size = Math.max(needed, this.budget.blockBytes);
     if (this.unreportedDrops.get(source.target) > 0) {
@@ -141,7 +174,7 @@ export class RingWriter {
     this.bytesSinceWake += bytes;
     // A busy event loop runs timers late, so the age is checked here too.
     const isDue =
-      this.bytesSinceWake >= Math.min(WAKE_BYTES, this.ring.size / 16) ||
+      this.bytesSinceWake >= Math.min(WAKE_BYTES, this.queue.size / 16) ||
       time - this.firstPublishTime >= WAKE_MS;
     if (isDue) this.wake();
     else this.wakeTimer ??= setTimeout(this.wakeOnTime, WAKE_MS).unref();
@@ -173,6 +206,7 @@ export class RingWriter {
   };
 
   private addGaps(fillLimit: number): void {
+    if (!this.useQueue()) return;
     for (const target of this.unreportedDrops.targets()) {
       if (this.ring.used > this.ring.size * fillLimit || !this.addGap(target)) return;
     }

@@ -35,7 +35,8 @@ export interface SinkProgress extends LogPosition {
 
 const PROGRESS_FIELDS = 4;
 
-const SinkCell = { version: 0, failing: 1, stopping: 2, reopens: 3, childPid: 4 } as const;
+/** `spoolRefuses` is set while the sink's spool is full or its disk fails. */
+const SinkCell = { version: 0, failing: 1, stopping: 2, reopens: 3, childPid: 4, spoolRefuses: 5 } as const;
 type SinkCellName = Exclude<keyof typeof SinkCell, 'version'>;
 
 /** `spooledLine` and `spooledNotice` are the log position where the spool ends. */

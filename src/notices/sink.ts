@@ -4,9 +4,11 @@ import type { Logger } from 'pino';
 import type { SinkConfig } from '../config/types.js';
 import { privateLock, stdioLock, WriteLock } from '../telemetry/write-lock.js';
 import type { SinkBudget } from './budget.js';
+import { QueueOverflow } from './overflow.js';
 import { allocateRing, RingBuffer } from './ring-buffer.js';
 import { RingWriter } from './ring-writer.js';
 import { Latch, SinkState } from './shared-state.js';
+import type { Spool } from './spool.js';
 import { WorkerSupervisor } from './supervisor.js';
 import { LogThrottle } from './timing.js';
 import type { RecoveredRange, SinkMemory, SinkTask } from './worker-protocol.js';
@@ -40,7 +42,7 @@ interface SinkOptions {
   budget: SinkBudget;
   memory: SinkMemory;
   recoveredRange: RecoveredRange;
-  spoolLatch: Latch | undefined;
+  spool: Spool | undefined;
   log: Logger;
 }
 
@@ -52,10 +54,11 @@ export class Sink {
   private readonly state: SinkState;
   private readonly latch: Latch;
   private readonly rings: RingBuffer[];
+  private readonly overflow: QueueOverflow | undefined;
   private readonly firstNewNotice: number;
   private readonly dropLogThrottle = new LogThrottle();
 
-  constructor({ config, workers, budget, memory, recoveredRange, spoolLatch, log }: SinkOptions) {
+  constructor({ config, workers, budget, memory, recoveredRange, spool, log }: SinkOptions) {
     this.name = config.name;
     this.log = log.child({ sink: config.name });
     this.state = new SinkState(memory.state);
@@ -64,9 +67,12 @@ export class Sink {
     this.firstNewNotice = recoveredRange.to.notice;
     const recovered = recoveredRange.to.notice - recoveredRange.from.notice;
     if (recovered > 0) this.log.info({ recovered }, 'notices that an earlier run spooled are written first');
+    const queue = this.rings[0]!;
+    this.overflow = spool && new QueueOverflow(budget.overflowBytes, queue, this.state, spool);
     this.ringWriter = new RingWriter(
-      this.rings[0]!,
-      spoolLatch ?? this.latch,
+      queue,
+      this.overflow,
+      spool?.latch ?? this.latch,
       budget,
       recoveredRange.to,
       () => this.logDrops(),
@@ -80,7 +86,7 @@ export class Sink {
       ring: memory.deliveryRing,
       state: memory.state,
       latch: memory.latch,
-      spoolLatch: spoolLatch?.memory,
+      spoolLatch: spool?.latch.memory,
       lock,
       firstNewNotice: this.firstNewNotice,
       isRestart,
@@ -95,6 +101,10 @@ export class Sink {
 
   get bufferedBytes(): number {
     return this.rings.reduce((sum, ring) => sum + ring.used, 0);
+  }
+
+  get overflowBytes(): number {
+    return this.overflow?.ring.used ?? 0;
   }
 
   stats(): SinkStats {

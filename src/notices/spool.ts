@@ -3,10 +3,12 @@ import type { Logger } from 'pino';
 import type { SinkBudget } from './budget.js';
 import { Latch } from './shared-state.js';
 import { WorkerSupervisor } from './supervisor.js';
+import { ThreadMonitor } from './thread-monitor.js';
 import { SpoolPhase, type SinkMemory, type SpoolTask } from './worker-protocol.js';
 
 export class Spool {
   readonly latch = new Latch();
+  readonly monitor = new ThreadMonitor();
   readonly supervisor: WorkerSupervisor;
   private readonly phase = new Int32Array(new SharedArrayBuffer(Int32Array.BYTES_PER_ELEMENT));
 
@@ -16,7 +18,14 @@ export class Spool {
     sinks: SinkMemory[],
     log: Logger,
   ) {
-    const shared = { ...config, budget, sinks, latch: this.latch.memory, phase: this.phase };
+    const shared = {
+      ...config,
+      budget,
+      sinks,
+      latch: this.latch.memory,
+      monitor: this.monitor.memory,
+      phase: this.phase,
+    };
     const createTask = (isRestart: boolean): SpoolTask => ({ ...shared, isRestart });
     this.supervisor = new WorkerSupervisor(
       { worker: 'spool', title: `the notice spool ${config.dir}`, createTask },

@@ -6,7 +6,7 @@ import { Piscina } from 'piscina';
 import { messageOf, SetupError } from '../errors.js';
 import { describeBlockedExit, killAtExitIf, workerFile } from '../telemetry/threads.js';
 import { backoffMs, settlesWithin } from './timing.js';
-import type { RecoveredRange, WorkerMessage } from './worker-protocol.js';
+import type { RecoveredRange, TailLines, WorkerMessage } from './worker-protocol.js';
 
 /** A thread that has not ended this long after it was terminated is blocked in the kernel. */
 const TERMINATE_MS = 1000;
@@ -18,12 +18,13 @@ const STABLE_MS = 2000;
 const RESOURCE_LIMITS = { maxYoungGenerationSizeMb: 6 };
 
 export interface SupervisedTask {
-  worker: 'sink' | 'spool';
+  worker: 'sink' | 'spool' | 'tail';
   /** The title names the task in errors. */
   title: string;
   createTask(isRestart: boolean): unknown;
   /** The supervisor calls this whenever a thread has ended. */
   cleanUp?(): void;
+  onLines?(lines: TailLines): void;
 }
 
 export class WorkerSupervisor {
@@ -54,8 +55,13 @@ export class WorkerSupervisor {
    */
   async waitForStart(timeoutMs: number): Promise<RecoveredRange[] | undefined> {
     if (await settlesWithin(this.started, timeoutMs)) return this.started;
-    this.hasStarted = true;
+    this.retryFailedStart();
     return undefined;
+  }
+
+  /** Makes a failure before the start count as a crash. */
+  retryFailedStart(): void {
+    this.hasStarted = true;
   }
 
   /** Gives a task that was asked to end `graceMs` to do so, then ends its thread. */
@@ -121,6 +127,8 @@ export class WorkerSupervisor {
   private receive(message: WorkerMessage): void {
     if (message.kind === 'log') {
       this.log[message.level](message.fields, message.message);
+    } else if (message.kind === 'lines') {
+      this.supervised.onLines?.(message);
     } else if (message.kind === 'started') {
       this.hasStarted = true;
       this.resolveStarted(message.recoveredRanges);

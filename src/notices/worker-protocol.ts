@@ -1,4 +1,4 @@
-// The tasks that the main thread gives the sink and spool threads, and the messages that they send back.
+// The tasks that the main thread gives the sink, spool and tail threads, and the messages that they send back.
 import type { SinkConfig } from '../config/types.js';
 import type { WriteLockMemory } from '../telemetry/write-lock.js';
 import type { SinkBudget } from './budget.js';
@@ -41,8 +41,36 @@ export interface SpoolTask {
   budget: SinkBudget;
   sinks: SinkMemory[];
   latch: Int32Array;
+  monitor: Int32Array;
   phase: Int32Array;
   isRestart: boolean;
+}
+
+export interface TailTask {
+  ring: RingMemory;
+  latch: Int32Array;
+  monitor: Int32Array;
+  /** How much of the ring may wait unformatted in a storm. */
+  deferredBytes: Int32Array;
+  noticeBytes: number;
+}
+
+/** A batch of the tail's lines takes no further block past this size, and a block no further notice. */
+export const TAIL_BATCH_BYTES = 256 * 1024;
+
+/** The integers that describe a run: neighbouring lines of one block and one severity. `end` is a byte offset. */
+export const TailRun = { block: 0, severity: 1, count: 2, end: 3, length: 4 } as const;
+
+/** The lines of the tail's next `blockCount` blocks, which end at the ring's position `to`. */
+export interface TailLines {
+  kind: 'lines';
+  to: number;
+  blockCount: number;
+  /** The time of the first block. */
+  time: number;
+  lines: ArrayBuffer;
+  /** Every block has at least one run. */
+  runs: Int32Array<ArrayBuffer>;
 }
 
 /** The part of a sink's log that an earlier run left in the spool. */
@@ -52,5 +80,6 @@ export interface RecoveredRange {
 }
 
 export type WorkerMessage =
+  | TailLines
   | { kind: 'started'; recoveredRanges: RecoveredRange[] }
   | { kind: 'log'; level: 'info' | 'warn' | 'error'; message: string; fields: Record<string, unknown> };

@@ -82,7 +82,7 @@ describe('log lines', () => {
       },
     );
     let tailed = '';
-    pipeline.follow(
+    const stopTail = pipeline.follow(
       { accepts: () => true, min: 'debug' },
       new PassThrough().setEncoding('utf8').on('data', (data) => (tailed += data)),
     );
@@ -106,7 +106,7 @@ describe('log lines', () => {
       }
       await new Promise(setImmediate);
     }
-    await drained();
+    await Promise.all([drained(), stopTail()]);
 
     for (const written of [readFileSync(path), Buffer.from(tailed)]) {
       const times = parseLines(written.toString()).map((line) => line.time);

@@ -1,7 +1,7 @@
 import { bytesEqual, copyDoubles, copyUnescaped } from '../../src/notices/byte-copy.js';
 import { MESSAGE } from '../../src/notices/field-index.js';
 import { decodeTarget, GapCause, gapLine, LineFormatter } from '../../src/notices/lines.js';
-import type { NoticeVisitor } from '../../src/notices/notice-block.js';
+import type { NoticeBlock, NoticeVisitor } from '../../src/notices/notice-block.js';
 import type { RingBuffer } from '../../src/notices/ring-buffer.js';
 import { ByteWriter } from '../../src/values/byte-writer.js';
 import { writeEscaped } from '../../src/values/json-string.js';
@@ -42,23 +42,37 @@ export class BlockFormatter {
 
   /** Formats a range of blocks, and returns how many bytes of the buffer their lines fill. */
   format({ from, to }: BlockRange): number {
-    const { out, formatter } = this;
-    out.at = 0;
+    const { out } = this;
+    this.clear();
     for (const { block } of this.ring.blocks(to, from)) {
       if (block.dropped > 0) {
         out.copy(
           Buffer.from(gapLine(decodeTarget(block.sourceJson), block.dropped, GapCause.slowSink, block.time)),
         );
       } else {
-        formatter.begin(block.time, block.sourceJson, block.verbosity);
-        this.templateSeverity = NO_TEMPLATE;
+        this.beginBlock(block);
         block.forEachNotice(this.writeLine);
       }
     }
     return out.at;
   }
 
-  private readonly writeLine: NoticeVisitor = (bytes, start, end, severity) => {
+  /** The number of bytes that the lines fill. */
+  get length(): number {
+    return this.out.at;
+  }
+
+  clear(): void {
+    this.out.at = 0;
+  }
+
+  beginBlock(block: NoticeBlock): void {
+    this.formatter.begin(block.time, block.sourceJson, block.verbosity);
+    this.templateSeverity = NO_TEMPLATE;
+  }
+
+  /** Formats one notice of the block that was begun. */
+  readonly writeLine: NoticeVisitor = (bytes, start, end, severity) => {
     if (severity === this.templateSeverity && this.writeFromTemplate(start, end)) return;
     const { fields } = this.formatter;
     this.templateLineStart = this.out.at;

@@ -78,6 +78,7 @@ export class Spooler {
     if (deliveryWriter.nextLine > nextLineBefore) this.sinkLatch.set();
 
     const isBehind = deliveryWriter.nextLine < segments.end.line || queue.used > queue.size * SPILL_FILL;
+    if (!isBehind && segments.isEmpty && this.failures === 0) this.state.set('spoolRefuses', false);
     let hasMore = false;
     try {
       segments.checkpoint(this.state.progress);
@@ -122,7 +123,7 @@ export class Spooler {
       // the spool free of holes.
       segments.checkpoint(this.state.progress);
       if (blocks.length === 0) return false;
-      if (!segments.append(blocks)) return this.logFull();
+      if (!segments.append(blocks)) return this.spoolFull();
       this.diskSucceeded();
       this.releaseSpooled();
     }
@@ -158,7 +159,8 @@ export class Spooler {
     }
   }
 
-  private logFull(): false {
+  private spoolFull(): false {
+    this.state.set('spoolRefuses', true);
     if (this.fullLogThrottle.allows()) {
       log('warn', { sink: this.name, bytes: this.segments.bytes }, 'the notice spool is full');
     }
@@ -168,6 +170,7 @@ export class Spooler {
   /** While the disk fails, blocks stay in the queue. A full queue drops notices, as it would without a spool. */
   private diskFailed(error: unknown): void {
     const fields = { sink: this.name, cause: messageOf(error) };
+    this.state.set('spoolRefuses', true);
     if (this.failures === 0) log('error', fields, 'the notice spool fails, and is retried');
     if (performance.now() >= this.retryAt) this.retryAt = performance.now() + backoffMs(++this.failures);
   }
@@ -175,6 +178,7 @@ export class Spooler {
   private diskSucceeded(): void {
     if (this.failures > 0) log('info', { sink: this.name }, 'the notice spool works again');
     this.failures = 0;
+    this.state.set('spoolRefuses', false);
   }
 
   private publishGauges(): void {

@@ -10,7 +10,7 @@ import type { AccessControl } from '../access-control.js';
 import { beginStream, NDJSON_TYPE, onHangUp } from '../respond.js';
 import type { FastifyApp } from '../route.js';
 
-/** Each follower costs a buffer and time on the event loop. The limit is per token, so that none shuts out another. */
+/** Each follower costs a copy of its lines into a socket. The limit is per token, so that none shuts out another. */
 const MAX_FOLLOWERS = 32;
 
 /** Serves the live notice log. Returns a function that checks every follower's token again. */
@@ -74,10 +74,8 @@ export function noticeRoute(app: FastifyApp, gateway: HttpApi, accessControl: Ac
         },
         end(): void {
           if (!followers.delete(follower)) return;
-          unfollow();
-          // A follower that is not reading must not hold up a shutdown.
-          if (response.writableNeedDrain) response.destroy();
-          else response.end();
+          // A follower that does not take its last lines is cut, so that its stream does not look complete.
+          void unfollow().then((isComplete) => (isComplete ? response.end() : response.destroy()));
         },
       };
       followers.add(follower);
