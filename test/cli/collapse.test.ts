@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest';
 import { NoticePrinter } from '../../src/cli/query/notice-printer.js';
 import { styleOf } from '../../src/cli/terminal/style.js';
+import { TableFormat } from '../../src/cli/views/table-format.js';
 import { createDatabase } from '../support/postgres.js';
 import { copies, serveForFile } from '../support/service.js';
 import { ON_SCREEN, pgfan } from './support.js';
@@ -44,6 +45,20 @@ test("neighbours with the same rows are a range in a screen's table, and never i
   expect(lineCount((await piped('jobs', 'wait', id)).stdout)).toBe(33);
   expect(lineCount((await onScreen('jobs', 'wait', id, '--format', 'csv')).stdout)).toBe(32);
   expect((await onScreen('jobs', 'cancel', id)).stdout).toMatch(/^count .*\n.*\n +30 {2}ok .* more\n$/);
+});
+
+test('a range waits while it grows, and is printed once it stops', () => {
+  const format = new TableFormat(styleOf({ isTTY: true }, { NO_COLOR: '1' }));
+  const targets = Array.from({ length: 20 }, (_, index) => `t${index + 1}`);
+  format.observe({ type: 'start', id: 'q', targets });
+  const columns = [{ name: 'n', type: 'int4' }] as any;
+  const print = (names: string[], value = '1') => [
+    ...format.lines(names.map((target) => ({ target, statement: 0, columns, rows: [[value]] }))),
+  ];
+  expect([...print(targets.slice(0, 6)), ...print(targets.slice(6, 12))]).toEqual([]);
+  expect(print([]).slice(2)).toEqual(['t1 ... t12 (12)  1']);
+  expect([...print(['t13']), ...print(['t14'], '2')]).toEqual(['t13              1']);
+  expect([...format.closingLines()]).toEqual(['t14              2']);
 });
 
 test('a notice that every target sends is shown for the first, and counted for the rest', async () => {

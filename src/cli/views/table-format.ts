@@ -1,6 +1,7 @@
+import { isDeepStrictEqual } from 'node:util';
 import type { Column, Completion } from '../../client/types.js';
 import { groupBy } from '../group-by.js';
-import { outcomeLines, rangeName, rangesOf } from '../terminal/collapse.js';
+import { FEW_TARGETS, outcomeLines, rangeName, rangesOf } from '../terminal/collapse.js';
 import type { TerminalStyle } from '../terminal/style.js';
 import { TextTable, type TableHeading, type TableRow } from '../terminal/table.js';
 import { isNumeric, type RowBatch, type RowFormat } from './rows-view.js';
@@ -13,6 +14,8 @@ interface CommandTags {
   returnsRows: boolean;
 }
 
+const MAX_WAITING_ROWS = 100;
+
 export function headingsOf(columns: Column[]): TableHeading[] {
   return columns.map((column) => ({ name: column.name, numeric: isNumeric(column) }));
 }
@@ -21,14 +24,17 @@ export function headingsOf(columns: Column[]): TableHeading[] {
 export class TableFormat implements RowFormat {
   private current: { key: string; table: TextTable } | undefined;
   private targets: string[] = [];
+  private finished = 0;
   private readonly running = new Map<string, CommandTags>();
   private readonly tags = new Map<string, string>();
+  /** The last range of targets with the same rows, which waits for as long as each call adds to it. */
+  private openRange: RowBatch[] = [];
 
   constructor(private readonly style: TerminalStyle) {}
 
   *lines(batches: RowBatch[]): Generator<string> {
     const tables = groupBy(
-      batches.toSorted((a, b) => a.statement - b.statement),
+      this.withoutOpenRange(batches).toSorted((a, b) => a.statement - b.statement),
       ({ statement, columns }) => JSON.stringify([statement, headingsOf(columns)]),
     );
     for (const [key, parts] of tables) {
@@ -59,16 +65,32 @@ export class TableFormat implements RowFormat {
       const text = event.alreadyApplied ? 'already applied' : describeTags(this.tagsOf(event.target));
       if (event.status === 'ok' && text) this.tags.set(event.target, text);
       this.running.delete(event.target);
+      this.finished++;
     }
   }
 
   *closingLines(): Generator<string> {
+    yield* this.lines([]);
     const rows = this.targets.flatMap((target) =>
       this.tags.has(target) ? [[target, this.tags.get(target)!]] : [],
     );
     if (rows.length === 0) return;
     if (this.current) yield '';
     yield* outcomeLines(['command'], rows, this.style);
+  }
+
+  /** Returns the batches to print: those that waited and the new ones, but for a range that may still grow. */
+  private withoutOpenRange(batches: RowBatch[]): RowBatch[] {
+    const all = [...this.openRange.splice(0), ...batches];
+    const last = batches.at(-1);
+    const mayGrow = this.targets.length > FEW_TARGETS && this.finished < this.targets.length;
+    if (!last || !this.style.isScreen || !mayGrow) return all;
+    const mayWait = ({ target, statement, rows }: RowBatch): boolean =>
+      statement === 0 && rows.length <= MAX_WAITING_ROWS && !this.running.has(target);
+    const start = all.findLastIndex((batch) => !mayWait(batch) || !haveSameRows(batch, last)) + 1;
+    // Each waiting batch shares the last one's rows, so that a range holds them once.
+    this.openRange = all.splice(start).map((batch) => ({ ...batch, rows: last.rows }));
+    return all;
   }
 
   private tagsOf(target: string): CommandTags {
@@ -79,10 +101,7 @@ export class TableFormat implements RowFormat {
 }
 
 function haveSameRows({ rows }: RowBatch, { rows: others }: RowBatch): boolean {
-  return (
-    rows.length === others.length &&
-    rows.every((row, index) => row.every((value, column) => value === others[index]![column]))
-  );
+  return rows.length === others.length && rows.every((row, index) => isDeepStrictEqual(row, others[index]));
 }
 
 function addTag(tags: CommandTags, { command, rowCount }: Completion): void {
