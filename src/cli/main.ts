@@ -5,7 +5,12 @@ import { Exit, explainFailure } from './exit-status.js';
 import { refuseLostFlags, wholeNumber, withExamples } from './flags.js';
 import { addQueryCommand, escapeLeadingComments } from './query/command.js';
 import type { ServeOptions } from './serve.js';
-import { addConnectionsCommand, addJobsCommand, addNoticesCommand } from './service/commands.js';
+import {
+  addActivityCommand,
+  addConnectionsCommand,
+  addJobsCommand,
+  addNoticesCommand,
+} from './service/commands.js';
 import { safeLine, safeLines } from './terminal/safe-text.js';
 
 const CHECKS_AT_ONCE = 8;
@@ -74,6 +79,7 @@ program
   .addHelpText('after', '\nExamples:\n  pgfan demo\n  pgfan demo --port 8080')
   .action(async (options: { port?: number }) => (await import('./demo.js')).demo(options));
 
+addActivityCommand(program);
 addJobsCommand(program);
 addConnectionsCommand(program);
 addNoticesCommand(program);

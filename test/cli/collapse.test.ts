@@ -14,7 +14,7 @@ const { service } = await serveForFile({ connections });
 const piped = (...args: string[]) => pgfan(args, { PGFAN_URL: service.url });
 const onScreen = async (...args: string[]) => {
   const { stderr, ...rest } = await pgfan(args, { PGFAN_URL: service.url, ...ON_SCREEN });
-  return { ...rest, stderr: stderr.replace(/\r\x1b\[K(\[[^\r]*)?/g, '') };
+  return { ...rest, stderr: stderr.replaceAll('\x1b[K', '').replace(/\r(\[[^\r]*)?/g, '') };
 };
 const lineCount = (text: string) => text.split('\n').length - 1;
 

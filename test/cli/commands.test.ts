@@ -3,7 +3,12 @@ import { join } from 'node:path';
 import { Command } from 'commander';
 import { expect, onTestFinished, test } from 'vitest';
 import { addQueryCommand } from '../../src/cli/query/command.js';
-import { addConnectionsCommand, addJobsCommand, addNoticesCommand } from '../../src/cli/service/commands.js';
+import {
+  addActivityCommand,
+  addConnectionsCommand,
+  addJobsCommand,
+  addNoticesCommand,
+} from '../../src/cli/service/commands.js';
 import { freePort } from '../../src/local-postgres/free-port.js';
 import { Certificates } from '../support/certificates.js';
 import { createDatabase, sharedPostgres, startPostgres } from '../support/postgres.js';
@@ -143,7 +148,14 @@ test('every help has examples, and fits 80 columns', () => {
     writeOut: (text) => (help += text),
     getOutHelpWidth: () => 80,
   });
-  for (const add of [addQueryCommand, addJobsCommand, addConnectionsCommand, addNoticesCommand]) add(program);
+  for (const add of [
+    addQueryCommand,
+    addActivityCommand,
+    addJobsCommand,
+    addConnectionsCommand,
+    addNoticesCommand,
+  ])
+    add(program);
   for (const command of program.commands.flatMap((each) => [each, ...each.commands])) {
     help = '';
     command.outputHelp();

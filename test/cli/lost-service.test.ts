@@ -1,35 +1,17 @@
-import { once } from 'node:events';
-import { createServer, request } from 'node:http';
-import type { AddressInfo } from 'node:net';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { JobWatcher } from '../../src/cli/service/job-watcher.js';
 import { gatesIn, jobsOf } from '../support/jobs.js';
 import { createDatabase } from '../support/postgres.js';
 import { copies, eventually, serve } from '../support/service.js';
-import { start } from './support.js';
-
-/** An HTTP proxy that counts the reads of a job, and can go away or answer 502. */
-async function proxyTo(url: string) {
-  const state = { reads: 0, isBadGateway: false };
-  const server = createServer((incoming, outgoing) => {
-    if (state.isBadGateway) return void outgoing.writeHead(502).end();
-    const { method, headers } = incoming;
-    if (method === 'GET' && /^\/v1\/jobs\/[^/]+$/.test(incoming.url!)) state.reads++;
-    const forwarded = request(url + incoming.url, { method, headers }, (answer) =>
-      answer.pipe(outgoing.writeHead(answer.statusCode!, answer.headers)),
-    );
-    incoming.pipe(forwarded.on('error', () => outgoing.destroy()));
-  });
-  await once(server.listen(0, '127.0.0.1'), 'listening');
-  const close = () => server.close().closeAllConnections();
-  onTestFinished(close);
-  return { url: `http://127.0.0.1:${(server.address() as AddressInfo).port}`, state, close };
-}
+import { proxyTo, start } from './support.js';
 
 test.each(['goes away', 'answers 502'])('a wait whose service %s says what it last knew', async (fault) => {
   const db = await createDatabase();
   const gate = await gatesIn(db);
   const service = await serve({ connections: copies(4, db.dsn) });
-  const proxy = await proxyTo(service.service.url);
+  let isBadGateway = false;
+  const proxy = await proxyTo(service.service.url, () => (isBadGateway ? 502 : undefined));
+  const reads = () => proxy.paths.filter((path) => path === `/v1/jobs/${id}`).length;
   const perTarget = {
     t1: { sql: gate.sql(1) },
     t2: { sql: 'select 1/0' },
@@ -38,14 +20,14 @@ test.each(['goes away', 'answers 502'])('a wait whose service %s says what it la
   };
   const id = await jobsOf(service).submit({ perTarget, concurrency: 1 });
   const { exited } = start(['jobs', 'wait', id, '--format', 'json', '--url', proxy.url]);
-  await eventually(() => expect(proxy.state.reads).toBeGreaterThan(1));
+  await eventually(() => expect(reads()).toBeGreaterThan(1));
 
   await gate.open(1);
   await eventually(async () => expect((await jobsOf(service).get(id)).targets[2].status).toBe('running'));
-  const { reads } = proxy.state;
-  await eventually(() => expect(proxy.state.reads).toBeGreaterThan(reads + 1));
+  const before = reads();
+  await eventually(() => expect(reads()).toBeGreaterThan(before + 1));
   if (fault === 'goes away') proxy.close();
-  else proxy.state.isBadGateway = true;
+  else isBadGateway = true;
 
   const { code, stdout, stderr } = await exited;
   expect([code, stdout]).toEqual([1, '']);
@@ -59,4 +41,17 @@ test.each(['goes away', 'answers 502'])('a wait whose service %s says what it la
     '',
     `To ask again: pgfan jobs wait ${id} --url ${proxy.url}`,
   ]);
+});
+
+test('a silent service is reported once, and its late answer still counts', async () => {
+  vi.useFakeTimers();
+  onTestFinished(() => void vi.useRealTimers());
+  const jobs = {
+    wait: () => new Promise((resolve) => setTimeout(resolve, 60_000)),
+    get: async () => ({ id: 'j', status: 'ok' }),
+  };
+  const watcher = new JobWatcher(jobs as any, { id: 'j', status: 'running' } as any, false);
+  const onSilence = vi.fn();
+  await Promise.all([watcher.untilEnded(new AbortController().signal, onSilence), vi.runAllTimersAsync()]);
+  expect([onSilence.mock.calls.length, watcher.job.status]).toEqual([1, 'ok']);
 });

@@ -1,5 +1,6 @@
 import type { EndEvent, GroupsEvent, ReducedEvent, ResultEvent, StreamEvent } from '../../client/types.js';
 import type { ProgressCounts } from '../terminal/terminal.js';
+import type { UnfinishedTargets } from './stragglers.js';
 
 const READ_TAGS = /^(SELECT|SHOW|EXPLAIN|FETCH|COPY|SET|RESET)$/;
 const NON_COMMITTING_TAGS = /^(ROLLBACK|PREPARE TRANSACTION)/;
@@ -35,6 +36,12 @@ export class FanOutTracker {
   get counts(): ProgressCounts {
     const { targets, outcomes, running, failed } = this;
     return { total: targets.length, done: outcomes.size, running: running.size, failed };
+  }
+
+  get unfinished(): UnfinishedTargets {
+    const { targets, outcomes, running } = this;
+    const queued = targets.filter((target) => !outcomes.has(target) && !running.has(target));
+    return { running: [...running], queued };
   }
 
   rowsOf(target: string): number {

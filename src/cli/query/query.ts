@@ -14,6 +14,7 @@ import { FanOutTracker } from './fan-out-tracker.js';
 import { NoticePrinter } from './notice-printer.js';
 import { ignoredFlags, requestOf, type QueryFlags } from './request.js';
 import { readSql, type SqlSource } from './sql-source.js';
+import { Stragglers } from './stragglers.js';
 import { exitStatusOf, summaryLines, type SummaryInput } from './summary.js';
 
 export async function query(sql: string | undefined, flags: QueryFlags): Promise<number> {
@@ -58,6 +59,7 @@ class QueryRunner {
   private readonly terminal = new Terminal();
   private readonly tracker = new FanOutTracker();
   private readonly view: ResultView;
+  private readonly stragglers: Stragglers;
   private readonly isJson: boolean;
   private notices: NoticePrinter | undefined;
   private stoppedBy: StopSignal | 'SIGPIPE' | undefined;
@@ -68,6 +70,7 @@ class QueryRunner {
     private readonly source: SqlSource,
     private readonly flags: QueryFlags,
   ) {
+    this.stragglers = new Stragglers(client, this.tracker);
     this.isJson = request.values === 'json';
     this.view = chooseView(this.terminal, {
       ...flags,
@@ -92,6 +95,7 @@ class QueryRunner {
       if (tracker.id === undefined) this.warn('The outcome is unknown: the SQL may have run and committed.');
     } finally {
       terminal.hideProgress();
+      this.stragglers.close();
       this.notices?.flush();
     }
     await this.view.finish();
@@ -106,7 +110,11 @@ class QueryRunner {
     for await (const event of this.client.stream({ ...this.request, progress: true }, { raw: this.isJson })) {
       tracker.accept(event);
       if (event.type === 'start' && this.stoppedBy) this.sendCancel();
-      if (event.type === 'start' && !this.flags.quiet) terminal.showProgress(() => tracker.counts);
+      if (event.type === 'start' && !this.flags.quiet)
+        terminal.showProgress(
+          () => tracker.counts,
+          (style) => this.stragglers.lines(style),
+        );
       this.showNotices(event);
       const printing = view.accept(event);
       if (printing) await printing;

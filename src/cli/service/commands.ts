@@ -5,13 +5,14 @@ import { choice, milliseconds, names, wholeNumber, withExamples, withUrl } from 
 
 const JOB_STATUSES = ['queued', 'running', 'ok', 'partial', 'error', 'canceled'];
 const DEFAULT_JOB_LIMIT = 50;
+const ALL = "as an admin, include other tokens' work";
 
 /** Imports the command when it runs, and makes its result the exit status. */
 function lazily<Arguments extends unknown[]>(
   load: () => Promise<(...given: Arguments) => Promise<number>>,
 ): (...given: Arguments) => Promise<void> {
   return async (...given) => {
-    // Commander passes the operands, the command's own flags, and the command. --url may be its parent's.
+    // Commander passes the operands, the command's own flags, and the command. --url and --all may be its parent's.
     const [flags, command] = given.slice(-2) as [object, Command];
     Object.assign(flags, command.optsWithGlobals());
     process.exitCode = await (await load())(...given);
@@ -29,6 +30,36 @@ function subcommand(parent: Command, usage: string, description: string, ...exam
 function refuseUnknown(parent: Command, { args: [word] }: Command): void {
   const known = parent.commands.map((command) => command.name()).join(', ');
   if (word !== undefined) parent.error(`unknown command '${word}'; ${parent.name()} has ${known}`);
+}
+
+export function addActivityCommand(program: Command): void {
+  const activity = withExamples(
+    withUrl(program.command('activity')).description("see a service's work, and cancel it"),
+    'pgfan activity --all --blockers',
+    'pgfan activity cancel "$id" --all',
+  );
+  const module = (): Promise<typeof import('./activity.js')> => import('./activity.js');
+
+  subcommand(
+    activity,
+    'list',
+    'list the running queries, jobs, sessions and clients',
+    'pgfan activity',
+    'pgfan activity --all --blockers',
+  )
+    .option('--blockers', 'ask the servers what each target waits for')
+    .action(lazily(async () => (await module()).list));
+
+  subcommand(
+    activity,
+    'cancel <id>',
+    'cancel work, and start no more of its targets',
+    'pgfan activity cancel "$id" --all',
+  ).action(lazily(async () => (await module()).cancel));
+
+  for (const command of activity.commands)
+    command.addOption(choice('--format <format>', 'of the output', ['table', 'json']));
+  for (const command of [activity, ...activity.commands]) command.option('--all', ALL);
 }
 
 export function addJobsCommand(program: Command): void {
@@ -90,16 +121,20 @@ export function addJobsCommand(program: Command): void {
   subcommand(jobs, 'delete <id...>', 'cancel jobs and forget them', 'pgfan jobs delete "$id"').action(
     lazily(async () => (await module()).remove),
   );
+
+  for (const command of [jobs, ...jobs.commands]) command.option('--all', ALL);
 }
 
 export function addConnectionsCommand(program: Command): void {
   const connections = withExamples(
     withUrl(program.command('connections')).description(
-      "list a service's connections, and set their verbosity",
+      "list, adjust, pause and refresh a service's connections",
     ),
     'pgfan connections',
     'pgfan connections set eu1 --log debug --verbosity verbose',
+    'pgfan connections pause eu1',
   );
+  const module = (): Promise<typeof import('./connections.js')> => import('./connections.js');
 
   subcommand(
     connections,
@@ -109,7 +144,7 @@ export function addConnectionsCommand(program: Command): void {
     'pgfan connections list --format json',
   )
     .addOption(choice('--format <format>', 'of the list', ['table', 'json']))
-    .action(lazily(async () => (await import('./connections.js')).list));
+    .action(lazily(async () => (await module()).list));
 
   subcommand(
     connections,
@@ -120,7 +155,21 @@ export function addConnectionsCommand(program: Command): void {
     .addOption(choice('--log <level>', 'the least severity logged', NOTICE_LEVELS))
     .addOption(choice('--client <level>', 'the least severity returned', NOTICE_LEVELS))
     .addOption(choice('--verbosity <level>', 'the fields of a notice', VERBOSITIES))
-    .action(lazily(async () => (await import('./connections.js')).set));
+    .action(lazily(async () => (await module()).set));
+
+  const addAction = (action: 'refresh' | 'pause' | 'resume' | 'reconnect', description: string): Command =>
+    subcommand(connections, `${action} <name>`, description, `pgfan connections ${action} tenants`)
+      .addOption(choice('--format <format>', 'of the connection', ['table', 'json']))
+      .action(lazily(async () => (await module())[action]));
+
+  addAction('refresh', 'run its discovery now');
+  addAction('pause', 'hold new work back, wait for the rest, and close its backends').option(
+    '--timeout <duration>',
+    'give up with status 1; the pause stays (30s)',
+    milliseconds,
+  );
+  addAction('resume', 'let the work that waits go on');
+  addAction('reconnect', 'replace its backends, each once it is idle');
 }
 
 export function addNoticesCommand(program: Command): void {

@@ -1,5 +1,5 @@
 // What a job's statuses say: its progress, its table of targets, and the report of a wait that lost its service.
-import type { Job } from '../../client/types.js';
+import type { Job, JobSummary } from '../../client/types.js';
 import { groupBy } from '../group-by.js';
 import { outcomeLines } from '../terminal/collapse.js';
 import type { TerminalStyle } from '../terminal/style.js';
@@ -18,13 +18,16 @@ export function targetsThatAre(status: JobTarget['status'], { targets }: Job): s
   return targets.filter((target) => target.status === status).map(({ target }) => target);
 }
 
-export function countsOf({ targets }: Job): ProgressCounts {
-  const done = targets.filter(({ status }) => !isUnderWay(status));
+export function countsOf(job: Job | JobSummary): ProgressCounts {
+  const byStatus =
+    'counts' in job ? Object.entries(job.counts) : job.targets.map(({ status }) => [status, 1] as const);
+  const sum = (holds: (status: string) => boolean): number =>
+    byStatus.reduce((total, [status, amount]) => total + (holds(status) ? amount : 0), 0);
   return {
-    total: targets.length,
-    done: done.length,
-    running: targets.filter(({ status }) => status === 'running').length,
-    failed: done.filter(({ status }) => status !== 'ok').length,
+    total: sum(() => true),
+    done: sum((status) => !isUnderWay(status)),
+    running: sum((status) => status === 'running'),
+    failed: sum((status) => !isUnderWay(status) && status !== 'ok'),
   };
 }
 

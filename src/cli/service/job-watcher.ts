@@ -1,8 +1,10 @@
 import type { Job, Jobs } from '../../client/types.js';
-import { isUnderWay } from './job-status.js';
+import type { UnfinishedTargets } from '../query/stragglers.js';
+import { isUnderWay, targetsThatAre } from './job-status.js';
 
 /** How often a job's statuses are read, for the progress bar and for a wait that loses its service. */
 const REFRESH_MS = 500;
+const SILENCE_MS = 10_000;
 
 /** Keeps the last state of a job that the service has told. */
 export class JobWatcher {
@@ -11,18 +13,33 @@ export class JobWatcher {
   constructor(
     private readonly jobs: Jobs,
     public job: Job,
+    private readonly all: boolean | undefined,
   ) {}
+
+  get id(): string {
+    return this.job.id;
+  }
+
+  get unfinished(): UnfinishedTargets {
+    return { running: targetsThatAre('running', this.job), queued: targetsThatAre('queued', this.job) };
+  }
 
   get ageMs(): number {
     return performance.now() - this.seenAt;
   }
 
-  async untilEnded(signal: AbortSignal): Promise<void> {
-    const { id } = this.job;
+  /** Calls `onSilence` when an answer is long overdue, and goes on waiting for it. */
+  async untilEnded(signal: AbortSignal, onSilence: () => void): Promise<void> {
+    const { id, all } = this;
     while (isUnderWay(this.job.status)) {
-      await this.jobs.wait(id, { waitMs: REFRESH_MS, signal });
-      this.job = await this.jobs.get(id, { signal });
-      this.seenAt = performance.now();
+      const silence = setTimeout(onSilence, SILENCE_MS);
+      try {
+        await this.jobs.wait(id, { waitMs: REFRESH_MS, all, signal });
+        this.job = await this.jobs.get(id, { all, signal });
+        this.seenAt = performance.now();
+      } finally {
+        clearTimeout(silence);
+      }
     }
   }
 }

@@ -1,9 +1,13 @@
 import type {
+  Client,
   Column,
   Job,
+  JobFilter,
+  JobList,
   JobResultPage,
   Jobs,
   JobStatus,
+  JobSummaryList,
   ObjectRow,
   Raw,
   StreamEvent,
@@ -14,35 +18,49 @@ import { Exit, isClientError } from '../exit-status.js';
 import { serviceClient } from '../open-client.js';
 import { FanOutTracker } from '../query/fan-out-tracker.js';
 import { NoticePrinter } from '../query/notice-printer.js';
+import { Stragglers } from '../query/stragglers.js';
 import { exitStatusOf, summaryLines, type SummaryInput } from '../query/summary.js';
 import { safeJson, safeLine } from '../terminal/safe-text.js';
 import { TextTable } from '../terminal/table.js';
 import { Terminal } from '../terminal/terminal.js';
-import { count, duration, paragraph } from '../terminal/text.js';
+import { age, count, paragraph } from '../terminal/text.js';
 import { chooseView } from '../views/choose-view.js';
 import { countsOf, isUnderWay, lastKnownLines, statusLines } from './job-status.js';
 import { JobWatcher } from './job-watcher.js';
 
 interface JobFlags {
   url?: string;
+  all?: boolean;
   format?: 'table' | 'json' | 'csv';
   escapeFormulas?: boolean;
   quiet?: boolean;
 }
 
 export async function list(flags: JobFlags & { status?: JobStatus; limit: number }): Promise<number> {
-  const answer = await serviceClient(flags).jobs.list({ status: flags.status, limit: flags.limit });
+  const { jobs } = serviceClient(flags);
+  const { status, limit, all } = flags;
+  const filter = { status, limit, all };
+  const answer = await (flags.format === 'json' ? jobs.list(filter) : listSummaries(jobs, filter));
   const terminal = new Terminal();
   const headings = [
     { name: 'id' },
+    ...(all ? [{ name: 'caller' }] : []),
     { name: 'status' },
     ...['done', 'failed', 'age'].map((name) => ({ name, numeric: true })),
     { name: 'label' },
   ];
   const rows = answer.jobs.map((job) => {
     const { done, total, failed } = countsOf(job);
-    const age = duration(Math.max(0, Date.now() - Date.parse(job.createdAt)));
-    return [job.id, job.status, `${done}/${total}`, String(failed), age, job.label ?? ''];
+    const caller = all ? [job.caller ?? ''] : [];
+    return [
+      job.id,
+      ...caller,
+      job.status,
+      `${done}/${total}`,
+      String(failed),
+      age(job.createdAt),
+      job.label ?? '',
+    ];
   });
   if (flags.format === 'json') await terminal.print([safeJson(JSON.stringify(answer))]);
   else if (rows.length > 0) await terminal.print(new TextTable(headings, terminal.outStyle).lines(rows));
@@ -52,20 +70,31 @@ export async function list(flags: JobFlags & { status?: JobStatus; limit: number
   return Exit.ok;
 }
 
+/** An older service refuses `summary`, and is asked for the whole jobs. */
+async function listSummaries(jobs: Jobs, filter: JobFilter): Promise<JobSummaryList | JobList> {
+  try {
+    return await jobs.list({ ...filter, summary: true });
+  } catch (error) {
+    if (!isClientError(error) || error.status !== 400) throw error;
+    return jobs.list(filter);
+  }
+}
+
 export async function show(id: string, flags: JobFlags): Promise<number> {
   const { jobs } = serviceClient(flags);
   const terminal = new Terminal();
-  const job = await jobs.get(id);
+  const job = await jobs.get(id, { all: flags.all });
   if (isUnderWay(job.status)) {
     await printStatuses(job, flags, terminal);
     return Exit.ok;
   }
-  if (!flags.quiet) await showNotices(jobs, job, terminal);
+  if (!flags.quiet) await showNotices(jobs, job, flags, terminal);
   return report(jobs, job, flags, terminal);
 }
 
 export async function wait(ids: string[], flags: JobFlags & { timeout?: number }): Promise<number> {
-  const { jobs } = serviceClient(flags);
+  const client = serviceClient(flags);
+  const { jobs } = client;
   const terminal = new Terminal();
   const signal = flags.timeout === undefined ? undefined : AbortSignal.timeout(flags.timeout);
   const giveUp = (): void => {
@@ -76,13 +105,13 @@ export async function wait(ids: string[], flags: JobFlags & { timeout?: number }
     giveUp();
     process.exit(Exit.SIGINT);
   });
-  const watchers = (await getAll(jobs, ids)).map((job) => new JobWatcher(jobs, job));
+  const watchers = (await getEach(jobs, ids, flags)).map((job) => new JobWatcher(jobs, job, flags.all));
   const statuses: number[] = [];
   try {
     for (const watcher of watchers) {
       if (ids.length > 1 && !flags.quiet)
         terminal.printErr([terminal.errStyle.bold(`Job ${safeLine(watcher.job.id)}`)]);
-      await follow(jobs, watcher, flags, terminal, signal);
+      await follow(client, watcher, flags, terminal, signal);
       statuses.push(await report(jobs, watcher.job, flags, terminal));
     }
   } catch (error) {
@@ -97,35 +126,35 @@ export async function wait(ids: string[], flags: JobFlags & { timeout?: number }
 export async function cancel(ids: string[], flags: JobFlags): Promise<number> {
   const { jobs } = serviceClient(flags);
   const terminal = new Terminal();
-  await getAll(jobs, ids);
-  const canceled = await Promise.all(ids.map((id) => jobs.cancel(id)));
+  await getEach(jobs, ids, flags);
+  const canceled = await Promise.all(ids.map((id) => jobs.cancel(id, { all: flags.all })));
   for (const job of canceled) await printStatuses(job, flags, terminal);
   const inDoubt = canceled.some((job) => job.targets.some(({ status }) => status === 'unknown'));
   return inDoubt ? Exit.failed : Exit.ok;
 }
 
 export async function retry(id: string, flags: JobFlags & { target?: string[] }): Promise<number> {
-  const job = await serviceClient(flags).jobs.retry(id, { targets: flags.target });
+  const job = await serviceClient(flags).jobs.retry(id, { targets: flags.target, all: flags.all });
   await new Terminal().print([safeLine(job.id)]);
   return Exit.ok;
 }
 
 export async function remove(ids: string[], flags: JobFlags): Promise<number> {
   const { jobs } = serviceClient(flags);
-  await getAll(jobs, ids);
-  await Promise.all([...new Set(ids)].map((id) => jobs.delete(id)));
+  await getEach(jobs, ids, flags);
+  await Promise.all([...new Set(ids)].map((id) => jobs.delete(id, { all: flags.all })));
   return Exit.ok;
 }
 
 /** Fetches all the jobs, so that a mistyped id is found before anything is done to the others. */
-function getAll(jobs: Jobs, ids: string[]): Promise<Job[]> {
-  return Promise.all(ids.map((id) => jobs.get(id)));
+function getEach(jobs: Jobs, ids: string[], { all }: JobFlags): Promise<Job[]> {
+  return Promise.all(ids.map((id) => jobs.get(id, { all })));
 }
 
 async function follow(
-  jobs: Jobs,
+  client: Client,
   watcher: JobWatcher,
-  { quiet }: JobFlags,
+  flags: JobFlags,
   terminal: Terminal,
   timeout?: AbortSignal,
 ): Promise<void> {
@@ -134,10 +163,21 @@ async function follow(
   const { signal } = hangUp;
   const stop = (): void => hangUp.abort();
   timeout?.addEventListener('abort', stop);
-  if (!quiet) terminal.showProgress(() => countsOf(watcher.job));
+  const { quiet, all } = flags;
+  const stragglers = new Stragglers(client, watcher, all);
+  if (!quiet)
+    terminal.showProgress(
+      () => countsOf(watcher.job),
+      (style) => stragglers.lines(style),
+    );
+  const reportSilence = (): void =>
+    terminal.printErr([
+      terminal.errStyle.yellow('The service has stopped answering. The wait goes on.'),
+      ...lastKnownLines(watcher.job, watcher.ageMs, terminal.errStyle),
+    ]);
   const reads = [
-    watcher.untilEnded(signal),
-    ...(quiet ? [] : [showNotices(jobs, watcher.job, terminal, signal)]),
+    watcher.untilEnded(signal, reportSilence),
+    ...(quiet ? [] : [showNotices(client.jobs, watcher.job, flags, terminal, signal)]),
   ];
   try {
     await Promise.all(reads);
@@ -147,16 +187,23 @@ async function follow(
     await Promise.allSettled(reads);
     timeout?.removeEventListener('abort', stop);
     terminal.hideProgress();
+    stragglers.close();
   }
 }
 
-async function showNotices(jobs: Jobs, job: Job, terminal: Terminal, signal?: AbortSignal): Promise<void> {
+async function showNotices(
+  jobs: Jobs,
+  job: Job,
+  { all }: JobFlags,
+  terminal: Terminal,
+  signal?: AbortSignal,
+): Promise<void> {
   const notices = new NoticePrinter(terminal, job.targets.length);
   const flush = (): void => notices.flush();
   // The listener of `wait` ends the process, so this one must come first.
   if (signal) process.prependListener('SIGINT', flush);
   try {
-    for await (const event of jobs.followNotices(job.id, { signal })) {
+    for await (const event of jobs.followNotices(job.id, { all, signal })) {
       if (event.type === 'gap') terminal.printErr([`${count(event.omitted, 'notice')} no longer kept.`]);
       else notices.print(event.target, event);
       if (terminal.needsDrain) await terminal.drained();
@@ -170,11 +217,20 @@ async function showNotices(jobs: Jobs, job: Job, terminal: Terminal, signal?: Ab
 }
 
 /** Tells what was last known of the jobs that the service can no longer be asked about. */
-function reportLoss(error: PgfanError, watchers: JobWatcher[], { url }: JobFlags, terminal: Terminal): void {
+function reportLoss(
+  error: PgfanError,
+  watchers: JobWatcher[],
+  { url, all }: JobFlags,
+  terminal: Terminal,
+): void {
   const style = terminal.errStyle;
   // The client warns that a request may have run, which means nothing for a wait.
   const cause = error.detail.replace(/; the request may have run.*/, '');
-  const words = [...watchers.map(({ job }) => job.id), ...(url === undefined ? [] : ['--url', url])];
+  const words = [
+    ...watchers.map(({ job }) => job.id),
+    ...(all ? ['--all'] : []),
+    ...(url === undefined ? [] : ['--url', url]),
+  ];
   terminal.printErr([
     ...paragraph(`pgfan: ${cause}`, style.width).map(style.yellow),
     ...watchers.flatMap(({ job, ageMs }) => ['', ...lastKnownLines(job, ageMs, style)]),
@@ -196,7 +252,7 @@ async function report(jobs: Jobs, job: Job, flags: JobFlags, terminal: Terminal)
   const isJson = flags.format === 'json';
   let page: JobResultPage & Raw;
   try {
-    page = await jobs.results(job.id, { raw: isJson });
+    page = await jobs.results(job.id, { raw: isJson, all: flags.all });
   } catch (error) {
     if (!isEviction(error)) throw error;
     await printStatuses(job, flags, terminal);

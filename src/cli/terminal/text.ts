@@ -25,6 +25,11 @@ export function duration(ms: number): string {
     : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 
+/** How long ago an ISO time was. The service's clock may be ahead of this one. */
+export function age(time: string): string {
+  return duration(Math.max(0, Date.now() - Date.parse(time)));
+}
+
 export function nameList(names: readonly string[], most: number = Infinity): string {
   const shown = safeLine(names.slice(0, most).join(', '));
   return names.length > most ? `${shown} and ${names.length - most} more` : shown;
