@@ -54,7 +54,7 @@ export interface JobSummary extends Infer<typeof jobSummary> {}
 export const jobSummaryList = named('JobSummaryList', { ...jobList.properties, jobs: array(jobSummary) });
 export interface JobSummaryList extends Infer<typeof jobSummaryList> {}
 
-export const jobListOrSummaries = union([jobList, jobSummaryList]);
+export const jobListOrSummaries = union([jobList, jobSummaryList], { title: 'JobListOrSummaries' });
 
 export const jobResultPage = named('JobResultPage', {
   ...jobReceipt.properties,

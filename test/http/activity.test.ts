@@ -14,12 +14,21 @@ async function setUp(maxConnections = 20) {
     connections: copies(2, db.dsn),
     servers: [{ host, port, maxConnections }],
     auth: {
-      tokens: [token('admin', 'admin'), token('t1admin', 'admin', ['t1']), token('app', 'write'), token('report', 'read')],
+      tokens: [
+        token('admin', 'admin'),
+        token('t1admin', 'admin', ['t1']),
+        token('app', 'write'),
+        token('report', 'read'),
+      ],
     },
   });
   const [admin, t1admin, app, report] = ['admin', 't1admin', 'app', 'report'].map((name) => {
     const api = callerAt(pgfan.url, name);
-    return { ...api, jobs: jobsOf(api), activity: async (query = '') => (await api.call('GET', `/v1/activity${query}`)).body.activity };
+    return {
+      ...api,
+      jobs: jobsOf(api),
+      activity: async (query = '') => (await api.call('GET', `/v1/activity${query}`)).body.activity,
+    };
   });
   const info = vi.spyOn(pgfan.service.log, 'info');
   const logged = () => info.mock.calls.map(([fields, msg]) => ({ ...(fields as object), msg }) as any);
@@ -86,7 +95,12 @@ test("an admin cancels another's query and closes another's session, and is audi
   const session = await openSession(app, { targets: 't2' });
   await session.run('begin; insert into t values (1)');
   const [{ id }, ofSession] = await admin.activity('?all=true');
-  expect(ofSession).toMatchObject({ id: session.id, kind: 'session', counts: { open: 1 }, sql: 'begin; insert into t values (1)' });
+  expect(ofSession).toMatchObject({
+    id: session.id,
+    kind: 'session',
+    counts: { open: 1 },
+    sql: 'begin; insert into t values (1)',
+  });
 
   const path = `/v1/activity/${id}/cancel`;
   expect((await admin.call('POST', path)).body.detail).toContain("another token's");
@@ -111,13 +125,31 @@ test("all=true reaches another's job on every job route, for admins alone", asyn
   expect(logged()).toEqual([{ queryId: id, caller: 'app', label: 'l', targetCount: 2, msg: 'job started' }]);
   await gates.reached(2);
   expect((await admin.call('GET', '/v1/jobs?all=true&summary=true')).body).toEqual({
-    jobs: [{ id, status: 'running', caller: 'app', label: 'l', createdAt: expect.any(String), counts: { running: 2 } }],
+    jobs: [
+      {
+        id,
+        status: 'running',
+        caller: 'app',
+        label: 'l',
+        createdAt: expect.any(String),
+        counts: { running: 2 },
+      },
+    ],
     total: 1,
   });
   expect((await admin.call('GET', '/v1/jobs')).body.total).toBe(0);
-  expect((await admin.call('POST', '/v1/jobs/wait?all=true', { ids: [id], waitMs: 0 })).body.pending).toEqual([id]);
+  expect((await admin.call('POST', '/v1/jobs/wait?all=true', { ids: [id], waitMs: 0 })).body.pending).toEqual(
+    [id],
+  );
 
-  for (const [method, suffix] of [['GET', ''], ['POST', '/cancel'], ['GET', '/results'], ['GET', '/notices'], ['POST', '/retry'], ['DELETE', '']]) {
+  for (const [method, suffix] of [
+    ['GET', ''],
+    ['POST', '/cancel'],
+    ['GET', '/results'],
+    ['GET', '/notices'],
+    ['POST', '/retry'],
+    ['DELETE', ''],
+  ]) {
     const path = `/v1/jobs/${id}${suffix}`;
     expect((await admin.call(method, path)).body.detail).toContain("another token's");
     expect(await report.call(method, `${path}?all=true`)).toMatchObject(problem(403, 'forbidden'));
@@ -145,7 +177,13 @@ test("a pooler client's statement is canceled, and an idle transaction is ended"
   const waited = waiter.value('select 2');
   await untilWaiting(1);
   const [entry, waiting] = await activity();
-  expect(entry).toMatchObject({ kind: 'client', caller: 'wire/postgres', label: 'shop', sql: `select pg_sleep(60), 'größe'`, running: [{ target: 'db' }] });
+  expect(entry).toMatchObject({
+    kind: 'client',
+    caller: 'wire/postgres',
+    label: 'shop',
+    sql: `select pg_sleep(60), 'größe'`,
+    running: [{ target: 'db' }],
+  });
   expect(waiting).toMatchObject({ sql: 'select 2', counts: { queued: 1 }, running: [] });
   await call('POST', `/v1/activity/${entry.id}/cancel?all=true`);
   expect([errorOf(await answer)?.C, await waited]).toEqual(['57014', '2']);

@@ -6,7 +6,7 @@ import { COMMON_PROBLEMS } from '../../src/http/route.js';
 import { gapLine } from '../../src/notices/lines.js';
 import { apiAt, eventsOf } from '../support/api.js';
 import { createDatabase } from '../support/postgres.js';
-import { copies, jsonLines, serveForFile } from '../support/service.js';
+import { copies, eventually, jsonLines, serveForFile } from '../support/service.js';
 
 const registered: string[] = [];
 const problemsByOperation = new Map<string, string[]>();
@@ -125,6 +125,7 @@ test('it has every route, each with a name of its own and its parameters', () =>
     { name: 'id', in: 'path', required: true },
     { name: 'after', in: 'query', schema: { type: 'integer' } },
     { name: 'waitMs', in: 'query' },
+    { name: 'all', in: 'query', schema: { type: 'boolean' } },
   ]);
 });
 
@@ -230,5 +231,19 @@ async function connections() {
   await call(`PATCH ${route}`, { id: 'extra', body: { notices: { log: 'off' } } });
   await call(`GET ${route}`, { id: 'extra' });
   await call('GET /v1/connections');
+  await call(`POST ${route}/pause`, { id: 'extra', body: { timeoutMs: 5000 } });
+  const { id } = (
+    await api.call('POST', '/v1/jobs', { targets: ['extra', 't1'], sql: 'select pg_sleep(60)' })
+  ).body;
+  await eventually(async () => {
+    const listed = await api.call('GET', '/v1/activity');
+    expect(listed.body.activity[0].running).toHaveLength(1);
+  });
+  await call('GET /v1/activity', { query: '?all=true&blockers=true' });
+  await call('GET /v1/jobs', { query: '?all=true&summary=true' });
+  await call('POST /v1/activity/{id}/cancel', { id });
+  await call(`POST ${route}/resume`, { id: 'extra' });
+  await call(`POST ${route}/reconnect`, { id: 'extra' });
+  await call(`POST ${route}/refresh`, { id: 'found' });
   await call(`DELETE ${route}`, { id: 'extra' });
 }

@@ -7,13 +7,21 @@ import { createDatabase, sharedPostgres } from '../support/postgres.js';
 import { copies, eventually, serve, serveDatabase } from '../support/service.js';
 
 const backendsIn = async (db) =>
-  (await db.query(`select pid from pg_stat_activity where datname = current_database() and application_name = 'pgfan'`)).length;
-const act = ({ call }, action: string, body?: object, name = 'db') => call('POST', `/v1/connections/${name}/${action}`, body);
+  (
+    await db.query(
+      `select pid from pg_stat_activity where datname = current_database() and application_name = 'pgfan'`,
+    )
+  ).length;
+const act = ({ call }, action: string, body?: object, name = 'db') =>
+  call('POST', `/v1/connections/${name}/${action}`, body);
 
 test('one query takes at most four fifths of a budget, and others get the rest', async () => {
   const db = await createDatabase();
   const { host, port } = sharedPostgres();
-  const pgfan = await serve({ connections: copies(25, db.dsn), servers: [{ host, port, maxConnections: 10 }] });
+  const pgfan = await serve({
+    connections: copies(25, db.dsn),
+    servers: [{ host, port, maxConnections: 10 }],
+  });
   const gates = await gatesIn(db);
   const slow = pgfan.query({ sql: gates.sql() });
   await gates.reached(8);
@@ -34,7 +42,9 @@ test('a pause lets running work finish, closes the backends, and holds new work 
   const queuedBefore = run('select 1');
   await untilWaiting(1);
   const pausing = act(pgfan, 'pause');
-  await eventually(async () => expect((await pgfan.call('GET', '/v1/connections/db')).body.paused).toBe(true));
+  await eventually(async () =>
+    expect((await pgfan.call('GET', '/v1/connections/db')).body.paused).toBe(true),
+  );
   await gates.open();
   expect(await pausing).toMatchObject({ status: 200, body: { paused: true, pool: { open: 0 } } });
   expect((await running).status).toBe('ok');
@@ -55,8 +65,13 @@ test('a session and a pinned client are named when a pause times out, and the pa
   await client.rows(`set work_mem = '5MB'`);
   const refused = await act(pgfan, 'pause', { timeoutMs: 50 });
   expect(refused).toMatchObject(problem(409, 'connection_busy'));
-  expect(refused.body.detail).toMatch(new RegExp(`session ${session.id} of anonymous, client \\S+ of wire/postgres`));
-  expect([(await session.run('select 1')).status, await client.value('show work_mem')]).toEqual(['ok', '5MB']);
+  expect(refused.body.detail).toMatch(
+    new RegExp(`session ${session.id} of anonymous, client \\S+ of wire/postgres`),
+  );
+  expect([(await session.run('select 1')).status, await client.value('show work_mem')]).toEqual([
+    'ok',
+    '5MB',
+  ]);
   await session.close();
   expect((await pgfan.run('select 1', { timeoutMs: 100 })).status).toBe('timeout');
 });
@@ -80,7 +95,11 @@ test('work that waits at a pause fails unsent if the connection is dropped or ge
     await act(pgfan, 'pause');
     const waiting = pgfan.run('select 1');
     await eventually(async () => expect(await pgfan.metric('pgfan_pool_waiting')).toBe(1));
-    await pgfan.call(change, '/v1/connections/db', change === 'PUT' ? { dsn: `${pgfan.db.dsn}?options=-csearch_path%3Dx` } : undefined);
+    await pgfan.call(
+      change,
+      '/v1/connections/db',
+      change === 'PUT' ? { dsn: `${pgfan.db.dsn}?options=-csearch_path%3Dx` } : undefined,
+    );
     expect(await waiting).toMatchObject({ sent: false, safeToRetry: true, error: { code: '55000' } });
   }
 });
@@ -114,7 +133,9 @@ test('a backend is retired after pool.maxLifetimeMs, but never under a session',
 test('refresh answers with the new list, and a pause covers every target that was found', async () => {
   const [first, second] = [await createDatabase('create table tenants (name text)'), await createDatabase()];
   await first.query('insert into tenants values ($1)', [first.name]);
-  const pgfan = await serve({ connections: [{ name: 'db', dsn: first.dsn, discover: { sql: 'table tenants' } }] });
+  const pgfan = await serve({
+    connections: [{ name: 'db', dsn: first.dsn, discover: { sql: 'table tenants' } }],
+  });
   await pgfan.service.gateway.fleet.whenReady();
   await first.query('insert into tenants values ($1)', [second.name]);
   expect((await act(pgfan, 'refresh')).body.discover.targets).toBe(2);
@@ -129,22 +150,36 @@ test('refresh answers with the new list, and a pause covers every target that wa
   expect(await results(id)).toMatchObject([{ status: 'ok' }, { status: 'ok' }]);
 
   await first.query('drop table tenants');
-  expect(await act(pgfan, 'refresh')).toMatchObject({ status: 503, body: { detail: expect.stringContaining('tenants') } });
-  expect(await act(pgfan, 'refresh', undefined, `db.${second.name}`)).toMatchObject(problem(400, 'invalid_request'));
+  expect(await act(pgfan, 'refresh')).toMatchObject({
+    status: 503,
+    body: { detail: expect.stringContaining('tenants') },
+  });
+  expect(await act(pgfan, 'refresh', undefined, `db.${second.name}`)).toMatchObject(
+    problem(400, 'invalid_request'),
+  );
 });
 
 test('these actions are for admins, within their targets, and each is audited', async () => {
   const db = await createDatabase();
   const discover = { sql: 'select current_database()' };
   const tokens = [token('admin', 'admin'), token('narrow', 'admin', ['other']), token('app', 'write')];
-  const { url, service } = await serve({ connections: [{ name: 'db', dsn: db.dsn, discover }, { name: 'other', dsn: db.dsn }], auth: { tokens } });
+  const { url, service } = await serve({
+    connections: [
+      { name: 'db', dsn: db.dsn, discover },
+      { name: 'other', dsn: db.dsn },
+    ],
+    auth: { tokens },
+  });
   await service.gateway.fleet.whenReady();
   const info = vi.spyOn(service.log, 'info');
   const actions = ['refresh', 'pause', 'resume', 'reconnect'];
   for (const action of actions) {
     const statuses = [];
-    for (const name of ['app', 'narrow', 'admin']) statuses.push((await act(callerAt(url, name), action)).status);
+    for (const name of ['app', 'narrow', 'admin'])
+      statuses.push((await act(callerAt(url, name), action)).status);
     expect(statuses).toEqual([403, 404, 200]);
   }
-  expect(info.mock.calls.map(([fields]) => fields)).toEqual(actions.map((action) => ({ audit: 'connection', caller: 'admin', connection: 'db', action })));
+  expect(info.mock.calls.map(([fields]) => fields)).toEqual(
+    actions.map((action) => ({ audit: 'connection', caller: 'admin', connection: 'db', action })),
+  );
 });
