@@ -2,6 +2,9 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
 import type { ConnectionConfig } from '../../config/types.js';
 import type { Conninfo } from '../../conninfo/conninfo.js';
+import type { AcquireContext } from '../../pool/acquire-context.js';
+import type { Pool } from '../../pool/pool.js';
+import { closeTarget } from './close-target.js';
 import { Discovery } from './discovery.js';
 import { forEachInSlices } from './slices.js';
 import { Target, type TargetServices } from './target.js';
@@ -49,13 +52,21 @@ export class Connection {
     if (config !== this.own.config) for (const target of this.everyTarget) target.reconfigure(config);
   }
 
-  /** Work that has been accepted still runs. */
-  async close(): Promise<void> {
+  /** Pauses whatever is paused in the connection that this one replaces. */
+  inheritPauses({ own, discovery }: Connection): void {
+    if (own.paused) return this.own.setPaused(true);
+    if (!discovery || !this.discovery) return;
+    const paused = discovery.targets.filter((target) => target.paused).map(({ name }) => name);
+    this.discovery.pausedNames = new Set([...discovery.pausedNames, ...paused]);
+  }
+
+  /** Work that has been accepted still runs. Work that waits at a pause goes to the pool that `successorOf` gives. */
+  async close(successorOf?: (target: Target, context: AcquireContext) => Promise<Pool>): Promise<void> {
     this.discovery?.stop();
     const closings: Promise<void>[] = [];
-    await forEachInSlices(this.everyTarget, ({ pool }) => {
-      const { hasBackends } = pool;
-      const closing = pool.close();
+    await forEachInSlices(this.everyTarget, (target) => {
+      const { hasBackends } = target.pool;
+      const closing = closeTarget(target, successorOf && ((context) => successorOf(target, context)));
       if (hasBackends) closings.push(closing);
     });
     await Promise.all(closings);

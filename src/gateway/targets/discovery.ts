@@ -4,6 +4,7 @@ import { command } from '../../connection/command.js';
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
 import { newAcquireContext, type AcquireContext } from '../../pool/acquire-context.js';
 import { withDsnSettings } from '../../pool/login-check.js';
+import { closeTarget } from './close-target.js';
 import { forEachInSlices } from './slices.js';
 import { Target, type TargetServices } from './target.js';
 
@@ -24,6 +25,8 @@ export interface DiscoveryStatus {
 export class Discovery {
   attempted = false;
   status: DiscoveryStatus = { targets: null, refreshedAt: null };
+  /** Targets that were paused singly in the connection that this one replaced. They are paused again when found. */
+  pausedNames = new Set<string>();
 
   private found = new Map<string, Target>();
   /** The targets that a refresh is making or closing, which no request can select. */
@@ -57,6 +60,10 @@ export class Discovery {
     return [...this.found.values(), ...this.unlisted];
   }
 
+  find(database: string): Target | undefined {
+    return this.found.get(database);
+  }
+
   /** Resolves when the first refresh has ended, well or not. */
   async whenAttempted(): Promise<void> {
     if (!this.attempted) await (this.running ?? this.refresh());
@@ -78,15 +85,14 @@ export class Discovery {
     this.context?.interrupt.trigger(new Error('discovery has stopped'));
   }
 
-  private get loaded(): boolean {
+  get loaded(): boolean {
     return this.status.targets !== null;
   }
 
   private async attempt(): Promise<void> {
-    if (this.stopped) return;
     clearTimeout(this.timer);
     try {
-      const databases = await this.listDatabases();
+      const databases = this.stopped ? [] : await this.listDatabases();
       if (!this.stopped) await this.succeed(databases);
     } catch (error) {
       if (!this.stopped) this.fail(toSqlError(error));
@@ -147,7 +153,7 @@ export class Discovery {
     for (const target of gone) unlisted.add(target);
     if (changed || gone.length > 0) this.onChange();
     await forEachInSlices(gone, (target) => {
-      if (!this.stopped) void target.pool.close();
+      if (!this.stopped) void closeTarget(target);
       unlisted.delete(target);
     });
   }
@@ -174,6 +180,7 @@ export class Discovery {
     const { name, config, conninfo, notices } = this.source;
     const target = new Target(`${name}.${database}`, config, { ...conninfo, database }, this.services);
     target.notices = notices;
+    if (this.pausedNames.delete(target.name) || this.source.paused) target.setPaused(true);
     this.unlisted.add(target);
     return target;
   }

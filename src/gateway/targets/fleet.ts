@@ -1,7 +1,9 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { ConnectionConfig, NoticeSettings } from '../../config/types.js';
 import { parseConninfo } from '../../conninfo/conninfo.js';
-import { Refusal } from '../../errors.js';
+import { Refusal, SqlError, SqlState } from '../../errors.js';
+import { interruptible, type AcquireContext } from '../../pool/acquire-context.js';
+import type { Pool } from '../../pool/pool.js';
 import { requireAdmin, type Caller } from '../caller.js';
 import { Connection, type ConnectionDefinition, type ConnectionServices } from './connection.js';
 import type { Discovery } from './discovery.js';
@@ -39,7 +41,9 @@ export class Fleet {
 
   /** Whether every `discover` has had its first try. One added later must not take a working service out of use. */
   get ready(): boolean {
-    return (this.wasReady ||= this.all.every(({ discovery }) => discovery?.attempted ?? true));
+    return (this.wasReady ||= this.all.every(
+      ({ own, discovery }) => !discovery || discovery.attempted || own.paused,
+    ));
   }
 
   async whenReady(): Promise<void> {
@@ -158,13 +162,19 @@ export class Fleet {
 
   private get index(): TargetIndex {
     if (this.cachedIndex) return this.cachedIndex;
+    const { connections } = this;
+    const findDiscovered = discoveredIn(connections);
+    // A connection that is written out wins over a discovered one of the same name.
+    const shadowed = new Set(this.all.map(({ own }) => findDiscovered(own.name)));
     const selectable: Target[] = [];
-    for (const { own, targets } of this.connections.values()) {
-      // A connection that is written out wins over a discovered one of the same name.
-      for (const target of targets)
-        if (target === own || !this.connections.has(target.name)) selectable.push(target);
-    }
-    return (this.cachedIndex = new TargetIndex(selectable));
+    for (const { targets } of connections.values())
+      for (const target of targets) if (!shadowed.has(target)) selectable.push(target);
+    const find = (name: string): Target | undefined => {
+      const connection = connections.get(name);
+      if (!connection) return findDiscovered(name);
+      return connection.discovery?.loaded ? undefined : connection.own;
+    };
+    return (this.cachedIndex = new TargetIndex(selectable, find));
   }
 
   /** Reuses the parts of the running connection that have not changed, so that `reconcile` compares them by identity. */
@@ -211,7 +221,9 @@ export class Fleet {
       if (connection?.canAdopt(definition)) {
         connection.adopt(definition.config);
       } else {
+        const replaced = connection;
         connection = this.stagedConnections.get(definition) ?? this.newConnection(definition);
+        if (replaced) connection.inheritPauses(replaced);
         this.stagedConnections.delete(definition);
       }
       this.connections.set(name, connection);
@@ -220,10 +232,29 @@ export class Fleet {
     const retired = [...before.values()].filter((old) => this.connections.get(old.own.name) !== old);
     for (const { discovery } of retired) discovery?.stop();
     this.dropIndexes();
-    void forEachInSlices(retired, (connection) => void connection.close());
+    void forEachInSlices(retired, (connection) => void connection.close(this.successorOf));
     void forEachInSlices(discoveries, (discovery) => void discovery.refresh());
     this.forgetUnusedServers();
   }
+
+  /** The pool for a caller who waited at the pause of `old`, whose connection has been replaced or dropped. */
+  private readonly successorOf = async (old: Target, context: AcquireContext): Promise<Pool> => {
+    const discoveryOf = (): Discovery | undefined => this.connections.get(old.config.name)?.discovery;
+    for (let discovery; (discovery = discoveryOf()) && !discovery.attempted;)
+      await interruptible(context, discovery.whenAttempted());
+    const target = this.index.find(old.name);
+    // The caller's SQL was planned for the old kind of pooler.
+    if (!target || target.unavailable || target.behindPooler !== old.behindPooler) {
+      const change = this.connections.has(old.config.name) ? 'changed' : 'removed';
+      throw new SqlError(
+        SqlState.notStarted,
+        `not started, because the connection was ${change} while it was paused`,
+      );
+    }
+    // The same OID may be another type on the new server.
+    old.types.forget();
+    return target.pool;
+  };
 
   private forgetUnusedServers(): void {
     const inUse = [...this.connections.values(), ...this.stagedConnections.values()];
@@ -234,6 +265,20 @@ export class Fleet {
     this.cachedIndex = undefined;
     this.indexByCaller = new WeakMap();
   }
+}
+
+/** Returns a look-up of discovered targets. Both parts of CONNECTION.DATABASE may hold dots, so it goes by length. */
+function discoveredIn(connections: ReadonlyMap<string, Connection>): (name: string) => Target | undefined {
+  const discovering = [...connections.values()].filter(({ discovery }) => discovery);
+  const lengths = new Set(discovering.map(({ own }) => own.name.length));
+  return (name) => {
+    for (const length of lengths) {
+      if (name[length] !== '.') continue;
+      const target = connections.get(name.slice(0, length))?.discovery?.find(name.slice(length + 1));
+      if (target) return target;
+    }
+    return undefined;
+  };
 }
 
 /** Whether all the targets of a connection are the caller's. */

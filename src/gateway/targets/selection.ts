@@ -12,32 +12,24 @@ type PrefixMatch = (selector: string, prefix: string) => boolean;
 
 /** A fixed list of targets, searchable by name, group and glob. */
 export class TargetIndex {
-  private readonly byName = new Map<string, Target>();
-  /** A `discover` connection's name is a group of the targets it found. */
-  private readonly byGroup = new Map<string, Target[]>();
-  private readonly unloaded: Target[] = [];
+  private groups: Map<string, Target[]> | undefined;
+  private readonly unloaded: Target[];
 
-  constructor(readonly all: readonly Target[]) {
-    for (const target of all) {
-      const { name, groups } = target.config;
-      this.byName.set(target.name, target);
-      if (target.unavailable) this.unloaded.push(target);
-      if (name !== target.name) this.addToGroup(name, target);
-      for (const group of groups) this.addToGroup(group, target);
-    }
+  /** A map of tens of thousands of names is slow to build, so a caller that can find them already passes `find`. */
+  constructor(
+    readonly all: readonly Target[],
+    readonly find: (name: string) => Target | undefined = finderOf(all),
+  ) {
+    this.unloaded = all.filter((target) => target.unavailable);
   }
 
-  get names(): Iterable<string> {
-    return this.byName.keys();
-  }
-
-  find(name: string): Target | undefined {
-    return this.byName.get(name);
+  get names(): string[] {
+    return this.all.map(({ name }) => name);
   }
 
   /** The target of that name, or the unloaded list that might hold it. `field` says where the name came from. */
   named(name: string, field: string): Target {
-    const target = this.byName.get(name) ?? this.unloaded.find((list) => name.startsWith(`${list.name}.`));
+    const target = this.find(name) ?? this.unloaded.find((list) => name.startsWith(`${list.name}.`));
     if (target) return target;
     throw new Refusal(
       'unknown_target',
@@ -70,14 +62,31 @@ export class TargetIndex {
   /** An index of the targets that any of `selectors` match. */
   within(selectors: readonly string[]): TargetIndex {
     if (selectors.includes('*')) return this;
-    const allowed = new Set(selectors.flatMap((selector) => this.matching(selector, mayMatchAfter)));
-    return new TargetIndex(this.all.filter((target) => allowed.has(target)));
+    const allowed = new Set<Target>();
+    for (const selector of selectors)
+      for (const target of this.matching(selector, mayMatchAfter)) allowed.add(target);
+    const find = (name: string): Target | undefined => {
+      const target = this.find(name);
+      return target && allowed.has(target) ? target : undefined;
+    };
+    return new TargetIndex(
+      this.all.filter((target) => allowed.has(target)),
+      find,
+    );
   }
 
-  private addToGroup(group: string, target: Target): void {
-    const members = this.byGroup.get(group);
-    if (members) members.push(target);
-    else this.byGroup.set(group, [target]);
+  /** A `discover` connection's name is a group of the targets it found. */
+  private get byGroup(): Map<string, Target[]> {
+    if (this.groups) return this.groups;
+    const groups = new Map<string, Target[]>();
+    const add = (group: string, target: Target): void =>
+      void (groups.get(group)?.push(target) ?? groups.set(group, [target]));
+    for (const target of this.all) {
+      const { config } = target;
+      if (config.name !== target.name) add(config.name, target);
+      for (const group of config.groups) add(group, target);
+    }
+    return (this.groups = groups);
   }
 
   private matchesNothing(field: string, selector: string): Refusal {
@@ -91,7 +100,7 @@ export class TargetIndex {
   private distinct(selectors: Selectors, field: string): readonly string[] {
     if (typeof selectors === 'string') return [selectors];
     const distinct = [...new Set(selectors)];
-    if (distinct.filter((selector) => isGlob(selector) && !this.byName.has(selector)).length > MAX_GLOBS) {
+    if (distinct.filter((selector) => isGlob(selector) && !this.find(selector)).length > MAX_GLOBS) {
       throw new Refusal('invalid_request', `${field}: may hold at most ${MAX_GLOBS} globs`);
     }
     return distinct;
@@ -99,13 +108,18 @@ export class TargetIndex {
 
   private matching(selector: string, reaches: PrefixMatch): readonly Target[] {
     if (selector === '*') return this.all;
-    const target = this.byName.get(selector);
+    const target = this.find(selector);
     const named = target ? [target] : this.byGroup.get(selector);
     if (named) return named;
     const mightHold = (list: Target): boolean => reaches(selector, `${list.name}.`);
     if (!isGlob(selector)) return this.unloaded.filter(mightHold);
     return this.all.filter((each) => (each.unavailable ? mightHold(each) : matchesGlob(selector, each.name)));
   }
+}
+
+function finderOf(targets: readonly Target[]): TargetIndex['find'] {
+  const byName = new Map(targets.map((target) => [target.name, target]));
+  return (name) => byName.get(name);
 }
 
 export function isGlob(pattern: string): boolean {

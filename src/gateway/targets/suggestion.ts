@@ -3,7 +3,7 @@
 /** A longer word gets no suggestion, and a longer name is never suggested. */
 const MAX_LENGTH = 200;
 /** The pass ends once it has read names of this total length. */
-const MAX_SCANNED_LENGTH = 4_000_000;
+const MAX_SCANNED_LENGTH = 2_000_000;
 /** The edit distance costs the product of two lengths, so it is computed for only this many names. */
 const SHORTLIST = 24;
 
