@@ -32,3 +32,24 @@ export function killOnExit(child: ChildProcess) {
     },
   };
 }
+
+/** Starts a helper program that says when it is ready, and that answers one message with its findings. */
+export async function startObserver<Findings>(name: string, input: object) {
+  const { child, stop } = startNode(
+    [program(name), JSON.stringify(input)],
+    ['ignore', 'inherit', 'inherit', 'ipc'],
+  );
+  const exited = once(child, 'exit').then(() => undefined);
+  const nextMessage = async () => {
+    const received = await Promise.race([once(child, 'message'), exited]);
+    if (!received) throw new Error(`the program ${name} ended early`);
+    return received[0];
+  };
+  await nextMessage();
+  return {
+    finish(): Promise<Findings> {
+      child.send('finish', () => {});
+      return nextMessage().finally(stop);
+    },
+  };
+}

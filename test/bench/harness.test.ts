@@ -8,6 +8,7 @@ import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { tryPeer } from './compare-peers.js';
 import { HttpClient } from './http-client.js';
+import { missesOf } from './isolation/misses.js';
 import { takeLines } from './log-file.js';
 import { readOptions } from './options.js';
 import { PeerMissing } from './peer.js';
@@ -82,4 +83,21 @@ test('a missing peer is named with its install command', async () => {
 test('bad options are refused by name', () => {
   expect(() => readOptions(['--peers', 'dblink,nope'])).toThrow('there is no peer "nope"');
   expect(() => readOptions(['--rounds', '0'])).toThrow('--rounds');
+  expect(() => readOptions(['--inputs', 'spool,nope'])).toThrow('there is no input "nope"');
+  expect(() => readOptions(['--seed', 'x'])).toThrow('--seed');
+});
+
+const probe = { calls: 9, failures: 0, slowestMs: 250 };
+const failing = { ...probe, failures: 1, firstFailure: '54000' };
+test.each([
+  [{}, [], []],
+  [{ peakRssMb: 700 }, ['peak RSS was 700 MB'], []],
+  [{ health: { ...probe, slowestMs: 251 } }, ['/healthz took 251 ms'], []],
+  [{ death: 'out of memory' }, ['the process died: out of memory']],
+  [{ wrongOutcome: 'no end' }, ['its outcome was wrong: no end']],
+  [{ query: failing }, ['the 400 kB query failed 1 of 9 times: 54000']],
+  [{ pooler: failing }, ['the pooler client failed 1 of 9 times: 54000']],
+])('an input measured with %j misses %j', (change, misses, quickMisses = misses) => {
+  const measurement = { seconds: 1, peakRssMb: 699, health: probe, query: probe, pooler: probe, ...change };
+  expect([missesOf(measurement, false), missesOf(measurement, true)]).toEqual([misses, quickMisses]);
 });

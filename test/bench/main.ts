@@ -5,17 +5,21 @@ import { fileURLToPath } from 'node:url';
 import { messageOf, SetupError } from '../../src/errors.js';
 import { unsetLibpqVariables } from '../../src/local-postgres/environment.js';
 import { ratiosChart } from './charts/ratios.js';
+import { ISOLATION_INPUTS } from './isolation/inputs.js';
 import { OPTIONS_HELP, readOptions, type BenchOptions } from './options.js';
 import { BenchReport } from './report.js';
 import type { Scenario } from './scenario.js';
 import { fairness } from './scenarios/fairness.js';
 import { growth, targets } from './scenarios/growth.js';
 import { chatter, rows, storm, tiny } from './scenarios/headline.js';
+import { isolation } from './scenarios/isolation.js';
 import { jobs, wake } from './scenarios/jobs.js';
 import { logins } from './scenarios/logins.js';
 import { pgbench } from './scenarios/pgbench.js';
 import { flood, sinks } from './scenarios/sinks.js';
+import { soak } from './scenarios/soak.js';
 import { stream } from './scenarios/stream.js';
+import { tails } from './scenarios/tails.js';
 import { callers, defaults, params, tls } from './scenarios/variants.js';
 import { choosePostgres, BenchContext } from './context.js';
 
@@ -25,6 +29,7 @@ const SCENARIOS: Scenario[] = [
   ...[sinks, flood, wake, jobs],
   ...[stream, targets, growth, fairness],
   ...[pgbench, logins],
+  ...[isolation, tails, soak],
 ];
 
 const DOCS = fileURLToPath(new URL('../../docs', import.meta.url));
@@ -33,14 +38,17 @@ const QUICK_WARNING = 'This is a quick run, with sizes shrunk: its figures are n
 const USAGE = [
   `Usage: npm run bench -- [OPTION ...] [SCENARIO ...]\n${OPTIONS_HELP}\n`,
   ...SCENARIOS.map(({ name, title }) => `  ${name.padEnd(10)}${title}`),
+  '\nThe inputs of isolation:',
+  ...ISOLATION_INPUTS.map(({ name, title }) => `  ${name.padEnd(17)}${title}`),
 ].join('\n');
 
 function readArguments() {
   try {
     const options = readOptions(process.argv.slice(2));
+    const unnamed = options.inputs ? [isolation] : SCENARIOS;
     return {
       options,
-      scenarios: options.scenarios.length > 0 ? options.scenarios.map(scenarioNamed) : SCENARIOS,
+      scenarios: options.scenarios.length > 0 ? options.scenarios.map(scenarioNamed) : unnamed,
     };
   } catch (error) {
     throw new SetupError(`${messageOf(error)}\n${USAGE}`);

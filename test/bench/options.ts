@@ -1,11 +1,16 @@
 import { parseArgs } from 'node:util';
+import { ISOLATION_INPUTS } from './isolation/inputs.js';
 import { PEER_NAMES, type PeerName } from './peer.js';
 
 export interface BenchOptions {
   scenarios: string[];
   /** The peers to run, which always include pgfan. */
   peers: PeerName[];
+  /** The inputs of `isolation` to run, if not all. */
+  inputs?: string[];
   rounds?: number;
+  /** The seed of the soak's first round. */
+  seed: number;
   quick: boolean;
   charts: boolean;
   markdown?: string;
@@ -15,7 +20,9 @@ export interface BenchOptions {
 
 export const OPTIONS_HELP = `
   --peers A,B      Run only these beside pgfan: ${PEER_NAMES.slice(1).join(', ')}
-  --rounds N       Time this many rounds in each comparison
+  --inputs A,B     Run only these inputs of isolation
+  --rounds N       Time this many rounds in each comparison, or soak with this many seeds
+  --seed N         Start the soak with this seed
   --quick          Shrink the sizes, to see that it all works; the figures are not for quoting
   --markdown FILE  Write the tables there as well
   --charts         Draw the charts into docs/ (with --quick, into a temporary folder)
@@ -26,7 +33,9 @@ export function readOptions(args: string[]): BenchOptions {
     args,
     options: {
       peers: { type: 'string', default: PEER_NAMES.join() },
+      inputs: { type: 'string' },
       rounds: { type: 'string' },
+      seed: { type: 'string', default: '1' },
       quick: { type: 'boolean', default: false },
       markdown: { type: 'string' },
       charts: { type: 'boolean', default: false },
@@ -35,10 +44,14 @@ export function readOptions(args: string[]): BenchOptions {
     },
     allowPositionals: true,
   });
-  const { peers, rounds, 'cpu-prof': cpuProf, ...plain } = values;
+  const { peers, rounds, seed, 'cpu-prof': cpuProf, ...plain } = values;
   if (rounds !== undefined && !/^[1-9]\d*$/.test(rounds)) {
     throw new Error('--rounds must be a whole number above 0');
   }
+  if (!/^\d+$/.test(seed)) throw new Error('--seed must be a whole number');
+  const inputs = values.inputs?.split(',');
+  const unknownInput = inputs?.find((name) => !ISOLATION_INPUTS.some((input) => input.name === name));
+  if (unknownInput !== undefined) throw new Error(`there is no input "${unknownInput}"`);
   const named = peers.split(',');
   const unknown = named.find((name) => !PEER_NAMES.includes(name as PeerName));
   if (unknown !== undefined) throw new Error(`there is no peer "${unknown}"`);
@@ -47,6 +60,8 @@ export function readOptions(args: string[]): BenchOptions {
     scenarios: positionals,
     peers: PEER_NAMES.filter((name) => name === 'pgfan' || named.includes(name)),
     rounds: rounds === undefined ? undefined : Number(rounds),
+    inputs,
+    seed: Number(seed),
     cpuProf,
   };
 }

@@ -65,6 +65,12 @@ export class BenchReport {
     if (!holds) this.failures.push(`${this.section}: ${claim}`);
   }
 
+  /** Records a shortfall that the scenario has judged itself. */
+  miss(text: string) {
+    this.note(`MISSED ${text}`);
+    this.failures.push(`${this.section}: ${text}`);
+  }
+
   /** Compares a figure with what the project promises. */
   goal({ what, value, unit = '', atMost = Infinity, atLeast = -Infinity, aim }: Goal) {
     const bound = atMost < Infinity ? `at most ${atMost}` : `at least ${atLeast}`;

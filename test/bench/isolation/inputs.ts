@@ -1,0 +1,16 @@
+import { CAPACITY_INPUTS } from './capacity.js';
+import { FLEET_INPUTS } from './fleet.js';
+import type { IsolationInput } from './input.js';
+import { JOB_INPUTS } from './jobs.js';
+import { NOTICE_INPUTS } from './notices.js';
+import { REQUEST_INPUTS } from './requests.js';
+import { STREAM_INPUTS } from './streams.js';
+
+export const ISOLATION_INPUTS: IsolationInput[] = [
+  ...REQUEST_INPUTS,
+  ...STREAM_INPUTS,
+  ...JOB_INPUTS,
+  ...NOTICE_INPUTS,
+  ...CAPACITY_INPUTS,
+  ...FLEET_INPUTS,
+];
