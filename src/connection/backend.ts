@@ -12,6 +12,7 @@ import {
   type TransactionStatus,
 } from '../wire/messages.js';
 import { closeCutFields, fieldsAreTerminated } from '../wire/notice-fields.js';
+import { PacedWriter, PIECE_BYTES } from './paced-writer.js';
 import { awaitTurn, BULK_READ_BYTES, turnIsOver } from './read-turns.js';
 import type { Transport } from './transport.js';
 
@@ -100,6 +101,8 @@ export class Backend {
   /** The socket is read only while both `paused` and `awaitsTurn` are false. */
   private paused = false;
   private awaitsTurn = false;
+  /** Set while a large request is being written. Later writes must go behind it. */
+  private paced: PacedWriter | undefined;
   private readonly scanner: FrameScanner;
 
   constructor(
@@ -133,17 +136,21 @@ export class Backend {
   }
 
   /** Writes a request that the server answers with one ReadyForQuery. Several may be under way. */
-  send(request: Buffer, handler: ResponseHandler): void {
+  send(request: Buffer | readonly Uint8Array[], handler: ResponseHandler): void {
     const { state } = this;
     if (state.kind === 'closed') return handler.lost(state.reason);
     if (state.kind === 'running') state.pipelined.push(handler);
     else this.state = { kind: 'running', handler, pipelined: [] };
-    this.transport.socket.write(request);
+    if (request instanceof Uint8Array) this.write(request);
+    else this.writeParts(request);
   }
 
   /** Writes more of the running request, such as a password or COPY data. False asks to wait for 'drain'. */
   write(bytes: Buffer): boolean {
-    return this.state.kind !== 'closed' && this.transport.socket.write(bytes);
+    if (this.state.kind === 'closed') return false;
+    if (!this.paced) return this.transport.socket.write(bytes);
+    this.paced.add([bytes]);
+    return true;
   }
 
   /** Hands an idle backend to `tap`, which writes its own requests; or, with none, takes it back. */
@@ -196,6 +203,13 @@ export class Backend {
   destroy(reason: SqlError): void {
     this.transport.socket.destroy();
     this.markClosed(reason);
+  }
+
+  private writeParts(parts: readonly Uint8Array[]): void {
+    const { socket } = this.transport;
+    if (this.paced || parts.reduce((bytes, { length }) => bytes + length, 0) > PIECE_BYTES)
+      (this.paced ??= new PacedWriter(socket, () => (this.paced = undefined))).add(parts);
+    else socket.write(parts.length === 1 ? parts[0]! : Buffer.concat(parts));
   }
 
   private markClosed(reason: SqlError): void {

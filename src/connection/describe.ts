@@ -18,14 +18,19 @@ export function describeStatement(
   text: string,
   types?: number[],
 ): Promise<StatementDescription> {
-  const request = [serialize.parse({ text, types }), serialize.describe({ type: 'S' }), serialize.sync()];
+  return describeParse(backend, serialize.parse({ text, types }));
+}
+
+/** Like `describeStatement`, for a Parse message of the unnamed statement. */
+export function describeParse(backend: Backend, parse: Uint8Array): Promise<StatementDescription> {
+  const request = [parse, serialize.describe({ type: 'S' }), serialize.sync()];
   const unexpectedRow = (): never => {
     throw protocolViolation('a row in answer to Describe');
   };
   return new Promise((resolve, reject) => {
     const description: StatementDescription = { paramTypes: [], fields: undefined };
     let failure: SqlError | undefined;
-    backend.send(Buffer.concat(request), {
+    backend.send(request, {
       row: unexpectedRow,
       oversizedRow: unexpectedRow,
       // Notices are dropped, since Parse is sent again to run the statement and would repeat them.

@@ -10,7 +10,9 @@ import type { AnswerOutput } from './output/output.js';
 import { ComparePhase } from './phases/compare.js';
 import { ReducePhase } from './phases/reduce.js';
 import { DiskBudget } from './phases/row-file.js';
+import { PlanStore } from './plan/plan-store.js';
 import { planTargets, selectTargets, type TargetPlan } from './plan/target-plan.js';
+import { RequestMemory } from './request-memory.js';
 import type { QueryRequest } from './request.js';
 import type { Sessions } from './sessions/sessions.js';
 import type { Fleet } from './targets/fleet.js';
@@ -21,7 +23,7 @@ import type { Target } from './targets/target.js';
 export interface Submission {
   caller: Caller;
   request: QueryRequest;
-  /** The size of the request as it arrived, which is held until the fan-out ends. */
+  /** The memory that `request` takes, as its front door measured it. */
   requestBytes?: number;
   /** Chooses the targets in place of the request's own fields. */
   choose?: (index: TargetIndex) => Target[];
@@ -53,13 +55,14 @@ export class Dispatcher {
   readonly running = new Set<FanOut>();
   readonly queues = new NamedQueues();
   readonly reduceDisk: DiskBudget;
+  readonly requestMemory: RequestMemory;
   /** Targets that have no backend yet. */
   queuedTargets = 0;
   private admits = true;
-  private heldRequestBytes = 0;
 
   constructor(private readonly parts: DispatcherParts) {
     this.reduceDisk = new DiskBudget(parts.limits.reduceBytes);
+    this.requestMemory = new RequestMemory(parts.limits);
   }
 
   get closing(): boolean {
@@ -77,16 +80,23 @@ export class Dispatcher {
 
     const request = restrictToCaller(session?.readOnly ? { ...asked, readOnly: true } : asked, caller);
     const index = session?.indexFor(caller) ?? fleet.visibleTo(caller);
-    const plans = planTargets(request, submission.choose?.(index) ?? selectTargets(request, index), caller);
+    const store = new PlanStore(request, this.requestMemory, caller);
+    const plans = planTargets(
+      request,
+      submission.choose?.(index) ?? selectTargets(request, index),
+      caller,
+      store,
+    );
     const phases = this.phasesOf(submission, plans, session ? index.all : [], output);
     const sourceOf = session?.sources();
     if (!session) this.refuseIfFull(plans.length, requestBytes);
 
     this.queuedTargets += plans.length;
-    this.heldRequestBytes += requestBytes;
+    this.requestMemory.requestBytes += requestBytes;
     const queue = request.queue && this.queues.join(request.queue.name, request.queue.concurrency);
     const release = (): void => {
-      this.heldRequestBytes -= requestBytes;
+      this.requestMemory.requestBytes -= requestBytes;
+      store.close();
       if (request.queue) this.queues.leave(request.queue.name, request.queue.concurrency);
     };
     const work = { id: ids.next(), caller, request, plans, phases, output, background, queue, sourceOf };
@@ -172,7 +182,8 @@ export class Dispatcher {
           : `${this.queuedTargets} targets are waiting and this request has ${targets}, which is over ${limit}`,
       );
     }
-    if (this.heldRequestBytes > 0 && this.heldRequestBytes + requestBytes > totalRequestBytes) {
+    const held = this.requestMemory.requestBytes;
+    if (held > 0 && held + requestBytes > totalRequestBytes) {
       const limit = `limits.totalRequestBytes (${totalRequestBytes} bytes)`;
       throw new Refusal('queue_full', `with this one, the unfinished requests would be over ${limit}`);
     }

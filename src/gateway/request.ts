@@ -1,4 +1,5 @@
-import type { QueryBody } from '../api/query-request.js';
+import type { QueryBody, Sql } from '../api/query-request.js';
+import type { BindValue } from '../values/params.js';
 import type { ValueFormat } from '../values/row-encoder.js';
 
 /** Parameters that are already encoded, as a client of the Postgres protocol sends them. */
@@ -8,12 +9,18 @@ export interface BoundValues {
   bindTail: Buffer;
 }
 
-export type { Sql } from '../api/query-request.js';
+export type { Sql };
+
+/** Bytes are the field's JSON, which is how all but small requests hold it. See compact-request.ts. */
+export type HeldSql = Sql | Uint8Array;
+export type HeldParams = BindValue[] | Uint8Array;
 
 export type ReduceRequest = NonNullable<QueryBody['reduce']>;
 
 /** One fan-out, as docs/api.md describes it. A front door has checked its shape. */
 export interface QueryRequest extends QueryBody {
+  /** The fingerprint of a request that had an Idempotency-Key, taken before it was made compact. */
+  fingerprint?: string;
   /** Stands in for the last statement's `params`. Only the Postgres protocol listener gives it. */
   bound?: BoundValues;
 }

@@ -12,10 +12,10 @@ export interface Statement extends StatementTraits {
   hasEscapes: boolean;
 }
 
-export interface Script {
+export interface Script<Item = Statement> {
   /** The script with spaces in place of `\restrict` and `\unrestrict` lines, so that error positions stay correct. */
   text: string;
-  statements: Statement[];
+  statements: Item[];
 }
 
 /** pg_dump writes these lines to keep psql from running other backslash commands, which pgfan never runs. */
@@ -29,16 +29,30 @@ const MAX_STATEMENTS = 1_000_000;
  * open at the end is one last statement, for the server to refuse. Throws a SqlError past MAX_STATEMENTS.
  */
 export function splitStatements(sql: string, options: ScanOptions): Statement[] {
-  return split(sql, options, false).statements;
+  return split(sql, options, false, (statement) => statement).statements;
 }
 
 /** Like `splitStatements`, for text that may have been written for psql. */
 export function splitScript(sql: string, options: ScanOptions): Script {
-  return split(sql, options, true);
+  return mapScript(sql, options, (statement) => statement);
 }
 
-function split(sql: string, { standardStrings }: ScanOptions, skipsRestrict: boolean): Script {
-  const statements: Statement[] = [];
+/** Like `splitScript`, but keeps only what `map` makes of each statement. */
+export function mapScript<Item>(
+  sql: string,
+  options: ScanOptions,
+  map: (statement: Statement) => Item,
+): Script<Item> {
+  return split(sql, options, true, map);
+}
+
+function split<Item>(
+  sql: string,
+  { standardStrings }: ScanOptions,
+  skipsRestrict: boolean,
+  map: (statement: Statement) => Item,
+): Script<Item> {
+  const statements: Item[] = [];
   const options = { standardStrings };
   const tracker = StandardStringsTracker.of(sql, standardStrings);
   const tokenizer = new Tokenizer(sql, options);
@@ -60,7 +74,9 @@ function split(sql: string, { standardStrings }: ScanOptions, skipsRestrict: boo
     }
     start = skipSpace(sql, start);
     const traits = classifier.traits();
-    statements.push({ text: sql.slice(start, end), offset: codePointsBefore(start), hasEscapes, ...traits });
+    statements.push(
+      map({ text: sql.slice(start, end), offset: codePointsBefore(start), hasEscapes, ...traits }),
+    );
     if (tracker) options.standardStrings = tracker.after(sql.slice(firstToken, end), traits.control);
     hasEscapes = false;
     classifier = new StatementClassifier();

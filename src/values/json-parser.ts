@@ -7,23 +7,67 @@ export class ExactNumber {
   constructor(readonly text: string) {}
 }
 
-/** Where a value is in a request. A key's name is not enough to tell, since a target may be called "params". */
-type RequestPart = 'request' | 'targets' | 'target' | 'statements' | 'statement' | 'params' | 'elsewhere';
+/** A list or an object in a parameter, kept as its checked text and parsed one level at a time. */
+export class LazyStructure {
+  constructor(readonly text: string) {}
+
+  get isList(): boolean {
+    return this.text.charCodeAt(0) === Ascii.openBracket;
+  }
+
+  items(): Iterable<unknown> {
+    return new JsonParser(this.text, LAZY).items();
+  }
+
+  entries(): [string, unknown][] {
+    return Object.entries(new JsonParser(this.text, LAZY).document('params') as object);
+  }
+}
+
+/**
+ * Where a value is in a request. A key's name is not enough to tell, since a target may be called "params".
+ * A `skipped` value is checked and not built.
+ */
+type RequestPart =
+  | 'request'
+  | 'targets'
+  | 'target'
+  | 'statements'
+  | 'statement'
+  | 'params'
+  | 'param'
+  | 'skipped'
+  | 'elsewhere';
+
+export interface ParseOptions {
+  /** Each level of nesting takes stack, so this should not be over a thousand or so. */
+  maxDepth: number;
+  /** Saves memory in parameters: a structure is a LazyStructure, and a number that prints as it was spelled is plain. */
+  lazy?: boolean;
+  /** The most lists and objects that the text may have beside its statements and parameters. */
+  maxStructures?: number;
+}
+
+const LAZY: ParseOptions = { maxDepth: Infinity, lazy: true };
 
 const BYTE_ORDER_MARK = '\ufeff';
 const NUMBER = /-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?/y;
 const ESCAPE = /\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})/y;
 
-/**
- * Like JSON.parse, but the numbers in `params` are ExactNumbers, and a mistake is a Refusal that says where.
- * Each level of nesting takes stack, so `maxDepth` should not be over a thousand or so.
- */
-export function parseJson(text: string, options: { maxDepth: number }): unknown {
-  return new JsonParser(text.startsWith(BYTE_ORDER_MARK) ? text.slice(1) : text, options.maxDepth).document();
+/** Like JSON.parse, but the numbers in `params` are ExactNumbers, and a mistake is a Refusal that says where. */
+export function parseJson(text: string, options: ParseOptions): unknown {
+  return new JsonParser(text.startsWith(BYTE_ORDER_MARK) ? text.slice(1) : text, options).document('request');
+}
+
+/** Lazily parses the value of a request's `sql` or `params`, which has been checked before. */
+export function parseField(json: Uint8Array, field: 'sql' | 'params'): unknown {
+  const text = Buffer.from(json.buffer, json.byteOffset, json.length).toString();
+  return new JsonParser(text, LAZY).document(partOfMember('request', field));
 }
 
 function partOfMember(parent: RequestPart, key: string): RequestPart {
-  if (parent === 'params') return 'params';
+  if (parent === 'params' || parent === 'param') return 'param';
+  if (parent === 'skipped') return parent;
   if (parent === 'targets') return 'target';
   const holdsSql = parent === 'request' || parent === 'target';
   if (key === 'params' && (holdsSql || parent === 'statement')) return 'params';
@@ -32,35 +76,63 @@ function partOfMember(parent: RequestPart, key: string): RequestPart {
 }
 
 function partOfItem(parent: RequestPart): RequestPart {
-  if (parent === 'params') return 'params';
+  if (parent === 'params' || parent === 'param') return 'param';
+  if (parent === 'skipped') return parent;
   return parent === 'statements' ? 'statement' : 'elsewhere';
 }
 
 class JsonParser {
   private at = 0;
+  private structures = 0;
 
   constructor(
     private readonly text: string,
-    private readonly maxDepth: number,
+    private readonly options: ParseOptions,
   ) {}
 
-  document(): unknown {
-    const value = this.value('request', 0);
+  document(part: RequestPart): unknown {
+    const value = this.value(part, 0);
     this.peek();
     if (this.at < this.text.length) throw this.expected('the end of the text');
     return value;
   }
 
+  /** The items of a text that is a list of parameters. */
+  *items(): Generator<unknown> {
+    this.open(1);
+    if (this.take(Ascii.closeBracket)) return;
+    do yield this.value('param', 1);
+    while (this.take(Ascii.comma));
+  }
+
   private value(part: RequestPart, depth: number): unknown {
     const first = this.peek();
     if (first === Ascii.quote) return this.string();
-    if (first === Ascii.openBrace) return this.object(part, depth + 1);
-    if (first === Ascii.openBracket) return this.array(partOfItem(part), depth + 1);
+    if (first === Ascii.openBrace || first === Ascii.openBracket) return this.structure(first, part, depth);
     if (first === Ascii.minus || (first >= Ascii.zero && first <= Ascii.nine)) return this.number(part);
     if (this.takeWord('true')) return true;
     if (this.takeWord('false')) return false;
     if (this.takeWord('null')) return null;
     throw this.expected('a value');
+  }
+
+  private structure(first: number, part: RequestPart, depth: number): unknown {
+    const { lazy, maxStructures = Infinity } = this.options;
+    if (lazy && part === 'param') {
+      const start = this.at;
+      this.structure(first, 'skipped', depth);
+      return new LazyStructure(this.text.slice(start, this.at));
+    }
+    const value =
+      first === Ascii.openBrace ? this.object(part, depth + 1) : this.array(partOfItem(part), depth + 1);
+    const isOther = part === 'elsewhere' || part === 'target' || (part === 'statement' && !('sql' in value));
+    if (isOther && ++this.structures > maxStructures) {
+      throw new Refusal(
+        'invalid_request',
+        `the body has over ${maxStructures} lists and objects that are neither statements nor parameters`,
+      );
+    }
+    return value;
   }
 
   private object(part: RequestPart, depth: number): Record<string, unknown> {
@@ -72,6 +144,7 @@ class JsonParser {
       const key = this.string();
       if (!this.take(Ascii.colon)) throw this.expected('":" after the key');
       const value = this.value(partOfMember(part, key), depth);
+      if (part === 'skipped') continue;
       if (key === '__proto__') {
         Object.defineProperty(object, key, { value, enumerable: true, writable: true, configurable: true });
       } else {
@@ -86,14 +159,17 @@ class JsonParser {
     this.open(depth);
     const items: unknown[] = [];
     if (this.take(Ascii.closeBracket)) return items;
-    do items.push(this.value(itemPart, depth));
-    while (this.take(Ascii.comma));
+    do {
+      const item = this.value(itemPart, depth);
+      if (itemPart !== 'skipped') items.push(item);
+    } while (this.take(Ascii.comma));
     if (!this.take(Ascii.closeBracket)) throw this.expected('"," or "]"');
     return items;
   }
 
   private open(depth: number): void {
-    if (depth > this.maxDepth) throw this.refusal(`it is nested more than ${this.maxDepth} levels deep`);
+    const { maxDepth } = this.options;
+    if (depth > maxDepth) throw this.refusal(`it is nested more than ${maxDepth} levels deep`);
     this.at++;
   }
 
@@ -105,8 +181,11 @@ class JsonParser {
       throw this.expected('a digit after "-"');
     }
     this.at = NUMBER.lastIndex;
+    if (part === 'skipped') return 0;
     const spelling = this.text.slice(start, this.at);
-    return part === 'params' ? new ExactNumber(spelling) : Number(spelling);
+    if (part !== 'params' && part !== 'param') return Number(spelling);
+    if (this.options.lazy && String(Number(spelling)) === spelling) return Number(spelling);
+    return new ExactNumber(spelling);
   }
 
   private string(): string {

@@ -1,15 +1,18 @@
 // Converts a request's parameter values to the text that Bind carries.
 import { SqlError, SqlState } from '../errors.js';
-import { ExactNumber } from './json-parser.js';
+import { ExactNumber, LazyStructure } from './json-parser.js';
 import type { PgType } from './types.js';
 
 type ScalarParam = boolean | string | number | bigint | ExactNumber;
-type StructuredParam = BindValue[] | { [key: string]: BindValue };
+type StructuredParam = BindValue[] | LazyStructure | { [key: string]: BindValue };
 
 export type BindValue = null | ScalarParam | StructuredParam;
 
 /** Under the `u` flag a whole pair is one character, so only a lone half matches. */
 const LONE_SURROGATE = /\p{Surrogate}/u;
+
+/** Texts are joined this many at a time, so that a long list never holds a string for each of its items. */
+const JOINED_AT_ONCE = 4096;
 
 /** Whether the text depends on the parameter's type, which takes a Describe to learn. */
 export function needsType(param: BindValue): boolean {
@@ -39,16 +42,46 @@ function isStructure(param: BindValue): param is StructuredParam {
   return typeof param === 'object' && param !== null && !(param instanceof ExactNumber);
 }
 
+function isList(param: BindValue): param is BindValue[] | LazyStructure {
+  return Array.isArray(param) || (param instanceof LazyStructure && param.isList);
+}
+
+function itemsOf(list: BindValue[] | LazyStructure): Iterable<BindValue> {
+  return Array.isArray(list) ? list : (list.items() as Iterable<BindValue>);
+}
+
+function entriesOf(object: StructuredParam): [string, BindValue][] {
+  return object instanceof LazyStructure
+    ? (object.entries() as [string, BindValue][])
+    : Object.entries(object);
+}
+
+function join<Item>(items: Iterable<Item>, separator: string, write: (item: Item) => string): string {
+  const runs: string[] = [];
+  let texts: string[] = [];
+  for (const item of items) {
+    if (texts.length === JOINED_AT_ONCE) {
+      runs.push(texts.join(separator));
+      texts = [];
+    }
+    texts.push(write(item));
+  }
+  runs.push(texts.join(separator));
+  return runs.join(separator);
+}
+
 function textOf(param: ScalarParam | StructuredParam, type: PgType | undefined): string {
   if (!isStructure(param)) return scalarText(param);
-  if (Array.isArray(param)) {
-    if (type?.kind === 'array') return arrayLiteral(param, type.element, type.delimiter);
+  if (isList(param)) {
+    if (type?.kind === 'array') return arrayLiteral(itemsOf(param), type.element, type.delimiter);
     if (type?.kind === 'vector')
-      return param.map((item) => (item === null ? 'NULL' : textOf(item, undefined))).join(' ');
+      return join(itemsOf(param), ' ', (item) => (item === null ? 'NULL' : textOf(item, undefined)));
   } else if (type?.kind === 'hstore') {
-    return Object.entries(param)
-      .map(([key, value]) => `${quoted(key)}=>${value === null ? 'NULL' : quoted(textOf(value, undefined))}`)
-      .join(',');
+    return join(
+      entriesOf(param),
+      ',',
+      ([key, value]) => `${quoted(key)}=>${value === null ? 'NULL' : quoted(textOf(value, undefined))}`,
+    );
   }
   return jsonText(param);
 }
@@ -58,29 +91,32 @@ function scalarText(param: ScalarParam): string {
   return Object.is(param, -0) ? '-0' : String(param);
 }
 
-function arrayLiteral(items: BindValue[], element: PgType, delimiter: string): string {
+function arrayLiteral(items: Iterable<BindValue>, element: PgType, delimiter: string): string {
   // Where an element can itself be written as an array, an inner array is an element and not a dimension.
   const hasDimensions = element.kind !== 'array' && element.kind !== 'vector';
-  const texts = items.map((item) => {
+  const texts = join(items, delimiter, (item) => {
     if (item === null) return 'NULL';
     // Long lists of ids are common, and a number has nothing to escape.
     if (item instanceof ExactNumber) return `"${item.text}"`;
+    if (typeof item === 'number' && Number.isFinite(item)) return `"${scalarText(item)}"`;
     if (element.kind === 'json') return quoted(jsonText(item));
-    if (Array.isArray(item) && hasDimensions) return arrayLiteral(item, element, delimiter);
+    if (isList(item) && hasDimensions) return arrayLiteral(itemsOf(item), element, delimiter);
     return quoted(textOf(item, element));
   });
-  return `{${texts.join(delimiter)}}`;
+  return `{${texts}}`;
 }
 
 function quoted(text: string): string {
   return `"${text.replace(/["\\]/g, '\\$&')}"`;
 }
 
-function jsonText(param: BindValue): string {
+/** The value as JSON without spaces, with every digit of its numbers. */
+export function jsonText(param: BindValue, sortsKeys: boolean = false): string {
   if (param === null || typeof param === 'string') return JSON.stringify(param);
   if (typeof param === 'number' && !Number.isFinite(param)) return `"${param}"`;
   if (!isStructure(param)) return scalarText(param);
-  if (Array.isArray(param)) return `[${param.map(jsonText).join(',')}]`;
-  const members = Object.entries(param).map(([key, value]) => `${JSON.stringify(key)}:${jsonText(value)}`);
-  return `{${members.join(',')}}`;
+  if (isList(param)) return `[${join(itemsOf(param), ',', (item) => jsonText(item, sortsKeys))}]`;
+  const entries = entriesOf(param);
+  if (sortsKeys) entries.sort(([one], [other]) => (one < other ? -1 : 1));
+  return `{${join(entries, ',', ([key, value]) => `${JSON.stringify(key)}:${jsonText(value, sortsKeys)}`)}}`;
 }

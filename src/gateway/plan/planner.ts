@@ -1,247 +1,168 @@
-// Decides how a request's SQL is sent: in which messages, and inside which transaction of pgfan's own.
-import { SqlError, SqlState, toSqlError } from '../../errors.js';
-import { parseBoolean } from '../../sql/string-mode.js';
+import type { BackendFilter } from '../../pool/pool.js';
+import type { AcquireContext } from '../../pool/acquire-context.js';
 import { needsType, type BindValue } from '../../values/params.js';
-import { tableEffectsOf, type TableEffects } from '../once/table-effects.js';
-import { alwaysRollsBack, type QueryRequest, type Sql } from '../request.js';
-import { isBoundary, listSteps, ownStep, scriptSteps, type Round, type Step } from './round.js';
-import { settingOf, settingSteps, withSettingsUnder } from './settings.js';
-import { FLOAT_DIGITS, needsSeparateParsing, withEncodingKept, withExactFloats } from './text-settings.js';
+import type { PgType } from '../../values/types.js';
+import { expandSql, isStatementList } from '../compact-request.js';
+import type { HeldParams, HeldSql, QueryRequest } from '../request.js';
+import { filterOfNeeds, filterOfTexts, textsOf } from './backend-needs.js';
+import { encodePlan, failStatement, type EncodedPlan, type UnboundStatement } from './encoded-plan.js';
+import { unpackPlan } from './packed-plan.js';
+import { andThen, forThread, Memo, PlanStore, STATEMENT_WEIGHT, type Pending } from './plan-store.js';
+import type { HeldSource } from './plan-tasks.js';
+import { makePlan, type BackendState } from './plan.js';
+import { withSettingsUnder } from './settings.js';
 
-export interface Plan {
-  rounds: Round[];
-  /** The SQL runs inside a transaction that it does not end, so CALL and DO cannot commit. */
-  enclosed: boolean;
-  /** SQL that leaves pgfan's own transaction or savepoint after a failure. */
-  undo?: string;
-  /** Whether the text shows a write. */
-  writes: boolean;
-  /** Whether the SQL may change client_min_messages in a way that no command tag shows. */
-  maySetMessageLevel: boolean;
-  /** What the SQL may do to pgfan_applied. Only a request with `once` has this. */
-  tableEffects?: TableEffects;
-}
+const NOTHING_DROPPED: ReadonlyMap<string, string> = new Map();
 
-/** The facts of a backend that a plan depends on. */
-export interface BackendState {
-  standardStrings: boolean;
-  /** `settings` go inside the transaction, since nothing set outside one would last or be safe to set. */
-  localSettings: boolean;
-  inTransaction: boolean;
-  /** The server's default is to round floats, and no startup option overrides that. */
-  roundsFloats: boolean;
-  /** The open transaction is read-only, and outlasts the request. */
-  inReadOnlyTransaction: boolean;
-}
-
-type PlanShape = Omit<Plan, 'writes' | 'maySetMessageLevel'>;
-
-const SAVEPOINT = 'pgfan_request';
-const BACK_TO_SAVEPOINT = [`ROLLBACK TO ${SAVEPOINT}`, `RELEASE ${SAVEPOINT}`];
-
-/** Plans one text of SQL. All targets that run it share the planner, so it is scanned and encoded once for each state. */
+/**
+ * Plans one text of SQL. All targets that run it share the planner, so it is scanned and encoded once for each state.
+ * Small SQL is planned at once, and large SQL on a request thread.
+ */
 export class Planner {
-  private readonly plans: (Plan | SqlError | undefined)[] = [];
+  private readonly plans = new Memo<number, EncodedPlan>();
+  private filter: Pending<BackendFilter> | undefined;
   private variants: Map<string, Planner> | undefined;
+  private measuredWeight: number | undefined;
 
   constructor(
-    private readonly sql: Sql,
-    private readonly params: BindValue[],
+    private readonly sql: HeldSql,
+    private readonly params: HeldParams,
     private readonly request: QueryRequest,
+    readonly store: PlanStore = new PlanStore(request),
+    private readonly dropped: ReadonlyMap<string, string> = NOTHING_DROPPED,
   ) {}
 
-  /** Throws a SqlError for SQL that must not be sent. */
-  plan(state: BackendState): Plan {
-    const { standardStrings, localSettings, inTransaction, inReadOnlyTransaction, roundsFloats } = state;
-    const key =
-      +standardStrings +
-      2 * +localSettings +
-      4 * +inTransaction +
-      8 * +inReadOnlyTransaction +
-      16 * +roundsFloats;
-    const plan = (this.plans[key] ??= this.planOrRefusal(state));
-    if (plan instanceof SqlError) throw plan;
-    return plan;
+  /** Whether planning takes a thread. */
+  get isLarge(): boolean {
+    return Math.max(this.sqlWeight, this.paramsWeight) > this.store.inlineWeight;
   }
 
-  /** The planner for the same SQL behind a transaction pooler, where each transaction must set the DSN's `dropped` settings. */
-  behindPooler(dropped: ReadonlyMap<string, string>): Planner {
+  /** Throws a SqlError, or rejects with one, for SQL that must not be sent. */
+  plan(state: BackendState): Pending<EncodedPlan> {
+    return this.plans.get(this.keyOf(state), () =>
+      andThen(this.checkedOutline(), (params) => this.make(params, state)),
+    );
+  }
+
+  hasPlan(state: BackendState): boolean {
+    return this.plans.isSettled(this.keyOf(state));
+  }
+
+  /** Makes the plan ahead of its use, when there is room for it. A refusal is left for `plan` to throw. */
+  prepare(state: BackendState, context: AcquireContext): Promise<void> {
+    const plan = async (): Promise<EncodedPlan> => this.plan(state);
+    return this.store.withRoom(this.sqlWeight + this.paramsWeight, context, () =>
+      plan().catch(() => undefined),
+    );
+  }
+
+  bind({ params = this.params }: UnboundStatement, types: readonly PgType[]): Pending<Uint8Array> {
+    return this.store.bind(params, types);
+  }
+
+  /** Says which used backends the SQL may run on. */
+  backendFilter(): Pending<BackendFilter> {
+    const { sql, request, store } = this;
+    return (this.filter ??= andThen<BindValue[], BackendFilter>(store.outline(this.params), (params) =>
+      this.sqlWeight > store.inlineWeight
+        ? store.run('scanNeeds', this.sourceForThread(params), this.sqlWeight).then(filterOfNeeds)
+        : filterOfTexts(textsOf(request.settings, expandSql(sql), params)),
+    ));
+  }
+
+  /** The planner for the same SQL where a proxy has `dropped` settings of the DSN. If it `setsThem`, each transaction does. */
+  withDropped(dropped: ReadonlyMap<string, string>, setsThem: boolean): Planner {
     if (dropped.size === 0) return this;
-    const { sql, params, request } = this;
+    const { sql, params, request, store } = this;
     const settings = Object.fromEntries(dropped);
-    const key = JSON.stringify(settings);
+    const key = JSON.stringify([settings, setsThem]);
     const planner =
       (this.variants ??= new Map<string, Planner>()).get(key) ??
-      new Planner(sql, params, withSettingsUnder(request, settings));
+      new Planner(sql, params, setsThem ? withSettingsUnder(request, settings) : request, store, dropped);
     this.variants.set(key, planner);
     return planner;
   }
 
-  private planOrRefusal(state: BackendState): Plan | SqlError {
-    const { sql, params, request } = this;
-    const requested = parseBoolean(settingOf(request, 'standard_conforming_strings') ?? '');
-    const dialect = { standardStrings: requested ?? state.standardStrings };
-    try {
-      const { script, steps } =
-        typeof sql === 'string' && params.length === 0
-          ? scriptSteps(sql, dialect)
-          : {
-              script: undefined,
-              steps: listSteps(typeof sql === 'string' ? [{ sql, params }] : sql, dialect),
-            };
-      if (typeof sql !== 'string' || request.transaction === false)
-        steps.forEach((step, index) => (step.index = index));
-      if (request.bound) steps.at(-1)!.bound = request.bound;
-      const scope = state.inTransaction ? 'openTransaction' : 'newTransaction';
-      const settings = state.localSettings ? settingSteps(request, scope) : [];
-      refuseUnsendable({ script, steps, request, hasLocalSettings: settings.length > 0 });
-      const shape = this.shape(steps, settings, script, state);
-      const choosesDigits = (): boolean =>
-        settingOf(request, FLOAT_DIGITS) !== undefined ||
-        steps.some(({ text }) => text.toLowerCase().includes(FLOAT_DIGITS));
-      const rounds =
-        state.roundsFloats && !choosesDigits() ? shape.rounds.map(withExactFloats) : shape.rounds;
-      return {
-        ...shape,
-        rounds: rounds.map(withEncodingKept),
-        tableEffects: request.once === undefined ? undefined : tableEffectsOf(steps),
-        writes: steps.some((step) => step.writes),
-        maySetMessageLevel: steps.some(({ text }) => /client_min_messages|set_config/i.test(text)),
-      };
-    } catch (error) {
-      return toSqlError(error);
-    }
+  private get sqlWeight(): number {
+    const { settingsWeight, inlineWeight } = this.store;
+    return (this.measuredWeight ??= settingsWeight + weightOf(this.sql, inlineWeight));
   }
 
-  private shape(steps: Step[], settings: Step[], script: string | undefined, state: BackendState): PlanShape {
-    const { request } = this;
-    if (alwaysRollsBack(request)) return this.rolledBackShape(steps, settings, state);
-    const hasControl = steps.some(isBoundary);
-    const enclosed = state.inTransaction && !hasControl;
-    if (request.transaction === false) return { rounds: steps.map((step) => ({ steps: [step] })), enclosed };
-    if (typeof this.sql === 'string' && settings.length === 0 && request.once === undefined) {
-      if (!needsSeparateParsing(steps, state.inTransaction)) return { rounds: [{ steps, script }], enclosed };
-      // Up to its Sync, a pipeline has the implicit transactions of a simple query.
-      if (hasControl) return { rounds: [{ steps }], enclosed };
-    }
-    if (state.inTransaction) return { rounds: pipelined(steps), enclosed };
-    if (steps[0]?.control === 'begin') return { rounds: this.opened([steps[0]], steps.slice(1)), enclosed };
-
-    const rounds = this.opened(
-      [ownStep('BEGIN'), ...settings],
-      hasControl ? steps : [...steps, ownStep('COMMIT')],
-    );
-    return { rounds, enclosed: !hasControl, undo: 'ROLLBACK' };
+  private get paramsWeight(): number {
+    return this.params instanceof Uint8Array ? this.params.length : 0;
   }
 
-  /**
-   * For readOnly and dryRun. Everything goes through the extended protocol,
-   * which takes one statement at a time: text that the
-   * scanner misread as one cannot smuggle in a COMMIT. And after a failed BEGIN the server skips the rest.
-   */
-  private rolledBackShape(
-    steps: Step[],
-    settings: Step[],
-    { inTransaction, inReadOnlyTransaction }: BackendState,
-  ): PlanShape {
-    const { readOnly } = this.request;
-    const own = (texts: string[]): Step[] => texts.map((text) => ownStep(text));
-    const begin = inTransaction
-      ? [`SAVEPOINT ${SAVEPOINT}`, ...(readOnly ? ['SET LOCAL transaction_read_only = on'] : [])]
-      : [readOnly ? 'BEGIN READ ONLY' : 'BEGIN'];
-    const undo = inTransaction ? BACK_TO_SAVEPOINT : ['ROLLBACK'];
-    // A read-only session keeps its cursors from one request to the next, and is rolled back at its end.
-    const closing = own(inReadOnlyTransaction ? [`RELEASE ${SAVEPOINT}`] : undo);
-    const opening = [...own(begin), ...settings];
-    // A dry run rolls back in a round of its own, so that the types it created can be looked up first.
-    const rounds = readOnly
-      ? this.opened(opening, [...steps, ...closing])
-      : [...this.opened(opening, [...steps, ownStep('SET CONSTRAINTS ALL IMMEDIATE')]), { steps: closing }];
-    return { rounds, enclosed: true, undo: undo.join('; ') };
-  }
-
-  private opened(opening: Step[], rest: Step[]): Round[] {
-    if (this.request.once === undefined) return pipelined([...opening, ...rest]);
-    // SET TRANSACTION must come before any query, the one that records the key included.
-    const modes = rest.findIndex((step) => step.control !== 'mode');
-    const first = { steps: [...opening, ...rest.slice(0, modes)], opensOnce: true };
-    if (alwaysRollsBack(this.request)) return [first, ...pipelined(rest.slice(modes))];
-    return [first, ...pipelined(rest.slice(modes, -1)), { steps: rest.slice(-1), closesOnce: true }];
-  }
-}
-
-/** Groups steps into as few rounds as possible. A new one starts where parameter types must be asked for, after earlier statements ran. */
-function pipelined(steps: Step[]): Round[] {
-  const rounds: Round[] = [];
-  for (const step of steps) {
-    const current = rounds.at(-1);
-    if (current && !step.params.some(needsType)) current.steps.push(step);
-    else rounds.push({ steps: [step] });
-  }
-  return rounds;
-}
-
-interface UnsentSql {
-  /** The whole text, where it is sent as it is, comments included. */
-  script: string | undefined;
-  steps: Step[];
-  request: QueryRequest;
-  hasLocalSettings: boolean;
-}
-
-/** Throws a SqlError for SQL that must fail its target before any of it is sent. */
-function refuseUnsendable(sql: UnsentSql): void {
-  const { script = '', steps, request } = sql;
-  const whole = faultIn(script) ?? (alwaysRollsBack(request) ? undefined : faultInTransactions(sql));
-  if (whole) throw whole;
-  for (const step of steps) {
-    const fault = faultIn(step.text) ?? faultInStep(step, request);
-    if (fault) throw fault.with({ statement: step.index });
-  }
-}
-
-export function copyFromClientRefusal(): SqlError {
-  return new SqlError(
-    SqlState.notSupported,
-    'COPY FROM STDIN is not supported: a request carries no data for it',
-  );
-}
-
-/** A NUL would end the text early on the wire, and half a surrogate pair would be replaced in silence. */
-function faultIn(sql: string): SqlError | undefined {
-  if (sql.includes('\0')) return new SqlError(SqlState.nulCharacter, 'the SQL has a NUL character');
-  if (!/\p{Surrogate}/u.test(sql)) return undefined;
-  return new SqlError(SqlState.nulCharacter, 'the SQL has a lone surrogate, which is not valid Unicode');
-}
-
-function faultInStep(step: Step, request: QueryRequest): SqlError | undefined {
-  if (step.copiesFromClient) return copyFromClientRefusal();
-  if (!step.control || !alwaysRollsBack(request)) return undefined;
-  const mode = request.readOnly ? 'readOnly' : 'dryRun';
-  return new SqlError(
-    SqlState.transactionControlRefused,
-    `transaction control is not allowed under ${mode}`,
-    {
-      detail: `The statement ends: ${step.text.slice(-80).trim()}`,
-    },
-  );
-}
-
-function faultInTransactions({ steps, request, hasLocalSettings }: UnsentSql): SqlError | undefined {
-  const boundaries = steps.filter(isBoundary).length;
-  if (hasLocalSettings && (request.transaction === false || boundaries > 0)) {
-    return new SqlError(
-      SqlState.notSupported,
-      'behind a transaction pooler, settings last for one transaction, so they cannot go with transaction: false, BEGIN or COMMIT',
-      {
-        hint: "That holds for the DSN's options too, where the pooler drops them. Connect past the pooler, or use ALTER ROLE ... SET.",
-      },
+  private keyOf(state: BackendState): number {
+    const { localSettings, inTransaction, inReadOnlyTransaction, roundsFloats } = state;
+    const standardStrings = this.store.standardStrings ?? state.standardStrings;
+    return (
+      +standardStrings +
+      2 * +localSettings +
+      4 * +inTransaction +
+      8 * +inReadOnlyTransaction +
+      16 * +roundsFloats
     );
   }
-  if (request.once === undefined || request.transaction === false || boundaries === 0) return undefined;
-  if (boundaries === 2 && steps[0]!.control === 'begin' && steps.at(-1)!.control === 'commit')
-    return undefined;
-  return new SqlError(SqlState.transactionControlRefused, 'with once, the SQL must be one transaction', {
-    hint: 'Keep BEGIN and COMMIT only around the whole of it, or set transaction: false.',
-  });
+
+  /** Shared parameters that need no types are bound here, so that one that cannot be sent fails the plan. */
+  private checkedOutline(): Pending<BindValue[]> {
+    const { params, store } = this;
+    if (!(params instanceof Uint8Array)) return params;
+    const fail = (error: unknown): never =>
+      failStatement(error, this.request.transaction === false ? 0 : undefined);
+    return andThen(store.outline(params), (outline) => {
+      if (outline.some(needsType)) return outline;
+      try {
+        const bind = store.bind(params, []);
+        return bind instanceof Promise ? bind.then(() => outline, fail) : outline;
+      } catch (error) {
+        return fail(error);
+      }
+    });
+  }
+
+  private make(params: BindValue[], state: BackendState): Pending<EncodedPlan> {
+    const { request, dropped, store, sqlWeight } = this;
+    if (sqlWeight > store.inlineWeight)
+      return store
+        .run('plan', { source: this.sourceForThread(params), state }, sqlWeight)
+        .then(unpackPlan)
+        .then(store.keep);
+    const source = {
+      sql: expandSql(this.sql),
+      params,
+      sharesParams: this.paramsWeight > 0,
+      request,
+      dropped,
+    };
+    return store.keep(encodePlan(makePlan(source, state)));
+  }
+
+  private sourceForThread(params: BindValue[]): HeldSource {
+    const { transaction, readOnly, dryRun, once, settings, bound } = this.request;
+    const request = { transaction, readOnly, dryRun, once, settings, bound };
+    return {
+      sql: forThread(this.sql),
+      params: this.paramsWeight > 0 ? params : forThread(params),
+      sharesParams: this.paramsWeight > 0,
+      request,
+      dropped: this.dropped,
+    };
+  }
+}
+
+/** The cost of planning, in characters. Statements are counted only where they can decide whether it is over `limit`. */
+function weightOf(sql: HeldSql, limit: number): number {
+  if (Array.isArray(sql)) {
+    const lengthOf = (item: (typeof sql)[number]): number =>
+      (typeof item === 'string' ? item : item.sql).length;
+    return sql.reduce((sum, item) => sum + STATEMENT_WEIGHT + lengthOf(item), 0);
+  }
+  let weight = sql.length;
+  if (weight * (STATEMENT_WEIGHT + 1) <= limit) return weight;
+  const separator = isStatementList(sql) ? ',' : ';';
+  const find = (from: number): number =>
+    typeof sql === 'string' ? sql.indexOf(separator, from) : sql.indexOf(separator.charCodeAt(0), from);
+  for (let at = 0; weight <= limit && (at = find(at) + 1) > 0;) weight += STATEMENT_WEIGHT;
+  return weight;
 }

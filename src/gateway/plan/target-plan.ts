@@ -2,9 +2,11 @@
 import { VERBOSITIES, type NoticeSettings, type Verbosity } from '../../config/types.js';
 import { Refusal } from '../../errors.js';
 import { requireAdmin, type Caller } from '../caller.js';
-import type { QueryRequest, Sql } from '../request.js';
+import { isStatementList } from '../compact-request.js';
+import type { QueryRequest } from '../request.js';
 import type { TargetIndex } from '../targets/selection.js';
 import { isQuieter, type Target } from '../targets/target.js';
+import type { PlanStore } from './plan-store.js';
 import { Planner } from './planner.js';
 
 /** What one target of a fan-out is to run. */
@@ -30,15 +32,22 @@ export function selectTargets(request: QueryRequest, index: TargetIndex): Target
 }
 
 /** Throws a Refusal before anything has run. */
-export function planTargets(request: QueryRequest, targets: Target[], caller: Caller): TargetPlan[] {
+export function planTargets(
+  request: QueryRequest,
+  targets: Target[],
+  caller: Caller,
+  store: PlanStore,
+): TargetPlan[] {
   refuseContradictions(request);
   const overrides = new Map(Object.entries(request.perTarget ?? {}));
+  store.overrides = overrides.size;
   let common: Planner | undefined;
   const plannerFor = ({ name, unavailable }: Target): Planner => {
     const override = overrides.get(name);
-    if (override) return plannerOf(request, override, `perTarget.${name}.`);
-    if (request.sql !== undefined || overrides.size === 0) return (common ??= plannerOf(request, {}, ''));
-    if (unavailable) return new Planner('', [], request);
+    if (override) return plannerOf(request, override, `perTarget.${name}.`, store);
+    if (request.sql !== undefined || overrides.size === 0)
+      return (common ??= plannerOf(request, {}, '', store));
+    if (unavailable) return new Planner('', [], request, store);
     throw new Refusal('invalid_request', `sql: is required, since perTarget has none for "${name}"`);
   };
   return targets.map((target) => ({
@@ -49,17 +58,17 @@ export function planTargets(request: QueryRequest, targets: Target[], caller: Ca
   }));
 }
 
-function plannerOf(request: QueryRequest, override: Override, field: string): Planner {
-  const sql: Sql | undefined = override.sql ?? request.sql;
-  const params = override.params ?? (Array.isArray(override.sql) ? [] : (request.params ?? []));
+function plannerOf(request: QueryRequest, override: Override, field: string, store: PlanStore): Planner {
+  const sql = override.sql ?? request.sql;
+  const params = override.params ?? (isStatementList(override.sql) ? [] : (request.params ?? []));
   if (sql === undefined) throw new Refusal('invalid_request', `${field}sql: is required`);
-  if (typeof sql !== 'string' && params.length > 0) {
+  if (isStatementList(sql) && params.length > 0) {
     throw new Refusal(
       'invalid_request',
       `${field}params: a list of statements takes them in each item, as {sql, params}`,
     );
   }
-  return new Planner(sql, params, request);
+  return new Planner(sql, params, request, store);
 }
 
 function refuseContradictions({ once, readOnly, session, queue }: QueryRequest): void {

@@ -29,13 +29,13 @@ export function needsSeparateParsing(steps: Step[], inTransaction: boolean): boo
   );
 }
 
-function hasLaterEscapes(steps: Step[]): boolean {
+export function hasLaterEscapes(steps: Step[]): boolean {
   return steps.some((step, index) => index > 0 && step.hasEscapes);
 }
 
 /** Throws if a round that ended with another standard_conforming_strings had later strings read by the old value. */
-export function refuseMisreadStrings({ script, steps }: Round): void {
-  if (script === undefined || !hasLaterEscapes(steps)) return;
+export function refuseMisreadStrings({ hasLaterEscapes }: { hasLaterEscapes?: boolean }): void {
+  if (!hasLaterEscapes) return;
   throw new SqlError(
     SqlState.notSupported,
     'the script has run, but a function changed standard_conforming_strings in it, so backslashes in later strings were read by the old value',
@@ -43,8 +43,14 @@ export function refuseMisreadStrings({ script, steps }: Round): void {
   );
 }
 
-function hasNonAscii({ text, params }: Step): boolean {
+/** Whether the round's meaning may depend on client_encoding. */
+export function needsUtf8({ script, steps }: Round): boolean {
+  return script === undefined ? steps.some(hasNonAscii) : NOT_ASCII.test(script);
+}
+
+function hasNonAscii({ text, params, sharesParams }: Step): boolean {
   return (
+    sharesParams === true ||
     NOT_ASCII.test(text) ||
     params.some((param) => (typeof param === 'string' ? NOT_ASCII.test(param) : needsType(param)))
   );
@@ -83,9 +89,12 @@ export function withEncodingKept(round: Round): Round {
 }
 
 /** Sets the encoding back ahead of a round, if the server has reported a change. Undefined if there is nothing to send. */
-export function restoreEncoding(backend: Backend, { script, steps }: Round): Promise<unknown> | undefined {
+export function restoreEncoding(
+  backend: Backend,
+  { needsUtf8 }: { needsUtf8?: boolean },
+): Promise<unknown> | undefined {
   if ((backend.parameters.get('client_encoding') ?? 'UTF8') === 'UTF8') return undefined;
-  if (!NOT_ASCII.test(script ?? '') && !steps.some(hasNonAscii)) return undefined;
+  if (!needsUtf8) return undefined;
   // A failed transaction refuses this too, so its ROLLBACK must come in a request of its own.
   return command(backend, SET_UTF8);
 }

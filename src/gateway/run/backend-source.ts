@@ -1,15 +1,13 @@
-import type { AcquireContext } from '../../pool/acquire-context.js';
+import { interruptible, type AcquireContext } from '../../pool/acquire-context.js';
 import { DeferredResets, type BackendFilter, type Lease } from '../../pool/pool.js';
-import {
-  asSetStatements,
-  backendEffectsOfAll,
-  type BackendEffects,
-  type SqlText,
-} from '../../sql/backend-effects.js';
 import { quoteIdentifier } from '../../sql/quote.js';
 import type { TransactionState } from '../outcome.js';
+import { filterOfTexts, textsOf } from '../plan/backend-needs.js';
+import type { BackendState } from '../plan/plan.js';
+import type { Planner } from '../plan/planner.js';
 import { sessionNameOf } from '../plan/settings.js';
 import type { TargetPlan } from '../plan/target-plan.js';
+import { scanOptionsOf } from '../plan/text-settings.js';
 import type { QueryRequest } from '../request.js';
 import type { Target } from '../targets/target.js';
 
@@ -39,9 +37,12 @@ export interface BackendSource {
 export class PoolSource implements BackendSource {
   readonly resets = new DeferredResets();
 
-  acquire(context: AcquireContext, { target, request }: TargetPlan): Promise<Lease> {
+  acquire(context: AcquireContext, plan: TargetPlan): Promise<Lease> {
+    const { target, planner } = plan;
     if (target.unavailable) throw target.unavailable;
-    return target.pool.acquire(context, { accepts: backendFilterFor(request, target) });
+    const accepts = filterOfTarget(target) ?? planner.backendFilter();
+    if (planner.isLarge || accepts instanceof Promise) return this.acquireForLarge(context, plan, accepts);
+    return target.pool.acquire(context, { accepts });
   }
 
   release(lease: Lease, leftovers: Leftovers, { request }: TargetPlan): void {
@@ -49,6 +50,48 @@ export class PoolSource implements BackendSource {
     if (leftovers.cancelLanded) lease.release({ reset: 'close' });
     else lease.release({ cleanUp: cleanUpSql(leftovers, request), deferTo: this.resets });
   }
+
+  /**
+   * A plan depends on its backend, and work that cannot start should hold none. So a large plan is made when a backend
+   * has come free and has shown its state, and that backend serves others meanwhile.
+   */
+  private async acquireForLarge(
+    context: AcquireContext,
+    plan: TargetPlan,
+    filter: BackendFilter | Promise<BackendFilter>,
+  ): Promise<Lease> {
+    const accepts = await interruptible(context, Promise.resolve(filter));
+    const lease = await plan.target.pool.acquire(context, { accepts });
+    const planner = plannerOn(lease, plan, this);
+    const state = stateOf(lease, plan, this);
+    if (planner.hasPlan(state)) return lease;
+    lease.release();
+    await planner.prepare(state, context);
+    return plan.target.pool.acquire(context, { accepts });
+  }
+}
+
+/** A source that began the transaction has already made the settings that a proxy dropped. */
+export function plannerOn(
+  { pooled }: Lease,
+  { planner, target }: TargetPlan,
+  source: BackendSource,
+): Planner {
+  return planner.withDropped(pooled.login.droppedSettings, target.behindPooler && !source.transaction);
+}
+
+export function stateOf(
+  { pooled }: Lease,
+  { target }: TargetPlan,
+  { inReadOnlyTransaction = false }: BackendSource,
+): BackendState {
+  return {
+    standardStrings: scanOptionsOf(pooled.backend).standardStrings,
+    inTransaction: pooled.backend.transaction !== 'I',
+    roundsFloats: pooled.login.roundsFloats,
+    localSettings: target.behindPooler || inReadOnlyTransaction,
+    inReadOnlyTransaction,
+  };
 }
 
 /** Even a pool that does not reset puts back what pgfan itself changed. */
@@ -61,48 +104,16 @@ function cleanUpSql(
   return [...resets, unlock ?? ''].join('; ');
 }
 
-/** Only the opening statements and a few names matter here, so the server's real setting need not be known. */
-const SCAN_OPTIONS = { standardStrings: true };
-
-const MAY_NEED_NEW_BACKEND = /temp_buffers|dblink/i;
-
 const ANY_BACKEND: BackendFilter = () => true;
 
-const filtersByRequest = new WeakMap<object, BackendFilter>();
+/** Says which used backends may take a request's `settings`, whatever its SQL is. */
+export function backendFilterFor({ settings }: QueryRequest, target: Target): BackendFilter {
+  return filterOfTarget(target) ?? filterOfTexts(textsOf(settings, []));
+}
 
-/** Says which used backends a request may run on, given what earlier callers left that DISCARD ALL does not clear. */
-export function backendFilterFor(
-  request: QueryRequest,
-  { name, config, behindPooler }: Target,
-): BackendFilter {
+/** The filter of a target on which the SQL makes no difference. */
+function filterOfTarget({ config, behindPooler }: Target): BackendFilter | undefined {
   if (behindPooler) return ANY_BACKEND;
   // Where callers share their state on purpose, only what a session or a pooler's client left is in the way.
-  if (config.pool.reset === 'none') return ({ inherited }) => !inherited?.placeholders.size;
-  const override = request.perTarget?.[name];
-  const key = override?.sql === undefined ? request : override;
-  let accepts = filtersByRequest.get(key);
-  if (!accepts) filtersByRequest.set(key, (accepts = filterOf(textsOf(request, key))));
-  return accepts;
-}
-
-function filterOf(texts: SqlText[]): BackendFilter {
-  let scanned: { effects: BackendEffects | undefined } | undefined;
-  const effects = (): BackendEffects | undefined =>
-    (scanned ??= { effects: backendEffectsOfAll(texts, SCAN_OPTIONS) }).effects;
-  if (texts.some(({ text }) => MAY_NEED_NEW_BACKEND.test(text)) && effects()?.needsNewBackend)
-    return ({ leases }) => leases === 0;
-  return ({ inherited }) =>
-    !inherited || [...inherited.placeholders].every((name) => effects()?.placeholdersSetFirst.has(name));
-}
-
-function textsOf(
-  request: QueryRequest,
-  { sql = [], params = request.params }: Pick<QueryRequest, 'sql' | 'params'>,
-): SqlText[] {
-  const settings = asSetStatements(Object.keys(request.settings ?? {}));
-  if (typeof sql === 'string') return [...settings, { text: sql, params }];
-  const statements = sql.map((item) =>
-    typeof item === 'string' ? { text: item } : { text: item.sql, params: item.params },
-  );
-  return [...settings, ...statements];
+  return config.pool.reset === 'none' ? ({ inherited }) => !inherited?.placeholders.size : undefined;
 }

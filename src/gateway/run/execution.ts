@@ -1,26 +1,25 @@
 import type { Backend } from '../../connection/backend.js';
+import { describeParse } from '../../connection/describe.js';
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
 import type { NoticeLogger } from '../../notices/pipeline.js';
-import { newAcquireContext, type AcquireContext } from '../../pool/acquire-context.js';
+import { interruptible, newAcquireContext, type AcquireContext } from '../../pool/acquire-context.js';
 import type { Lease } from '../../pool/pool.js';
 import type { PgType } from '../../values/types.js';
 import { Once } from '../once/once.js';
 import { Stop } from '../outcome.js';
 import type { TargetOutput } from '../output/output.js';
-import type { Plan } from '../plan/planner.js';
-import { describeParams, effectsOf, encodeRound, stepToDescribe, type Round } from '../plan/round.js';
-import { refuseResetOfDropped, settingSteps } from '../plan/settings.js';
-import type { TargetPlan } from '../plan/target-plan.js';
 import {
-  formatCorrections,
-  refuseMisreadStrings,
-  restoreEncoding,
-  scanOptionsOf,
-  withEncodingKept,
-} from '../plan/text-settings.js';
+  failStatement,
+  type EncodedPlan,
+  type EncodedRound,
+  type UnboundStatement,
+} from '../plan/encoded-plan.js';
+import type { Pending } from '../plan/plan-store.js';
+import type { TargetPlan } from '../plan/target-plan.js';
+import { formatCorrections, refuseMisreadStrings, restoreEncoding } from '../plan/text-settings.js';
 import { alwaysRollsBack } from '../request.js';
 import { messageLevelOf } from '../targets/target.js';
-import type { BackendSource, Leftovers } from './backend-source.js';
+import { plannerOn, stateOf, type BackendSource, type Leftovers } from './backend-source.js';
 import { FlowControl, ResultRouter, type SideLookup, type TypesByOid } from './result-router.js';
 import { NoticeRouter, runRound, type RoundListeners, type RoundReport } from './round-reader.js';
 import { mayHaveCommitted, noFacts, type Facts } from './verdict.js';
@@ -132,8 +131,8 @@ export class Execution implements RoundListeners, SideLookup {
 
   private async sendAll(): Promise<void> {
     const { backend, facts, once } = this;
-    const { target, request, planner: ownPlanner } = this.owner.plan;
-    const { transaction, inReadOnlyTransaction = false } = this.owner.source;
+    const { target, request } = this.owner.plan;
+    const { inReadOnlyTransaction = false } = this.owner.source;
     const localSettings = target.behindPooler || inReadOnlyTransaction;
     const locksKey = request.transaction === false && !facts.alwaysRollsBack;
     if (once && locksKey && target.behindPooler) {
@@ -144,38 +143,23 @@ export class Execution implements RoundListeners, SideLookup {
     }
 
     this.correctSession();
-    const { login } = this.lease.pooled;
-    // A source that began the transaction has already made the settings that it needs.
-    const planner =
-      target.behindPooler && !transaction ? ownPlanner.behindPooler(login.droppedSettings) : ownPlanner;
-    const planNow = (): Plan =>
-      planner.plan({
-        ...scanOptionsOf(backend),
-        inTransaction: backend.transaction !== 'I',
-        roundsFloats: login.roundsFloats,
-        localSettings,
-        inReadOnlyTransaction,
-      });
-    if (once) await once.prepare(planNow().tableEffects!);
+    if (once) await once.prepare((await this.planNow()).tableEffects!);
     // A failed transaction refuses settings, which must not keep a session from rolling it back.
-    const onlyRecovers =
-      backend.transaction === 'E' &&
-      planNow().rounds.every(({ steps }) => steps.every((step) => step.control));
+    const onlyRecovers = backend.transaction === 'E' && (await this.planNow()).onlyControls;
     if (request.settings && !localSettings && !onlyRecovers) await this.applySettings();
-    const plan = planNow();
+    const planned = this.planNow();
+    const plan = planned instanceof Promise ? await planned : planned;
     facts.writes = plan.writes;
-    if (login.droppedSettings.size > 0)
-      for (const { steps } of plan.rounds)
-        refuseResetOfDropped(steps, login.droppedSettings, scanOptionsOf(backend));
-    // A parameter that cannot be sent is better found before earlier statements have committed.
-    for (const round of plan.rounds) if (!stepToDescribe(round)) encodeRound(round);
 
     if (once && locksKey) {
       this.markSent();
       facts.alreadyApplied = !(await once.lock(this.owner.context.interrupt));
     }
     try {
-      for (const round of plan.rounds) if (!facts.alreadyApplied) await this.sendRound(plan, round);
+      for (const round of plan.rounds) {
+        if (facts.alreadyApplied) break;
+        await this.sendRound(plan, round);
+      }
     } catch (error) {
       if (once && locksKey) await once.keepEarlierKeys();
       throw error;
@@ -184,15 +168,25 @@ export class Execution implements RoundListeners, SideLookup {
     this.leftovers.appliedSettings ||= inReadOnlyTransaction;
   }
 
-  private async sendRound(plan: Plan, round: Round): Promise<void> {
+  private planNow(): Pending<EncodedPlan> {
+    const { plan, source } = this.owner;
+    return this.unlessStopped(plannerOn(this.lease, plan, source).plan(stateOf(this.lease, plan, source)));
+  }
+
+  private unlessStopped<Value>(value: Pending<Value>): Pending<Value> {
+    return value instanceof Promise ? interruptible(this.owner.context, value) : value;
+  }
+
+  private async sendRound(plan: EncodedPlan, round: EncodedRound): Promise<void> {
     const { backend, facts, results } = this;
     if (round.closesOnce) await this.once!.record();
     const restoring = restoreEncoding(backend, round);
     if (restoring) await restoring;
     const standardStrings = backend.parameters.get('standard_conforming_strings');
-    const bytes = stepToDescribe(round)
-      ? encodeRound(round, await this.paramTypes(round))
-      : encodeRound(round);
+    const { messages, unbound } = round;
+    const bytes = unbound
+      ? [...messages, unbound.parse, await this.bind(unbound), ...unbound.rest]
+      : messages;
     this.markSent();
     // In a transaction that has already failed, not even pgfan's savepoint will be made.
     if (backend.transaction !== 'E') this.leftovers.undo = plan.undo;
@@ -208,9 +202,8 @@ export class Execution implements RoundListeners, SideLookup {
     if (round.opensOnce) facts.alreadyApplied = !(await this.once!.claimOrRollBack());
   }
 
-  private runRound(round: Round, bytes: Buffer): Promise<RoundReport> {
-    const effects = effectsOf(round, scanOptionsOf(this.backend));
-    if (effects) this.lease.willRun(effects);
+  private runRound(round: EncodedRound, bytes: readonly Uint8Array[]): Promise<RoundReport> {
+    if (round.effects) for (const effects of round.effects) this.lease.willRun(effects);
     return runRound(this.backend, round, bytes, this);
   }
 
@@ -231,19 +224,32 @@ export class Execution implements RoundListeners, SideLookup {
   /** The settings are awaited, because the SQL must not run without them. */
   private async applySettings(): Promise<void> {
     const scope = this.backend.transaction === 'I' ? 'session' : 'openTransaction';
-    const round = withEncodingKept({ steps: settingSteps(this.owner.plan.request, scope) });
-    if (round.steps.length === 0) return;
+    const [round] = (await this.unlessStopped(this.owner.plan.planner.store.settingsPlan(scope))).rounds;
+    if (!round) return;
     await restoreEncoding(this.backend, round);
     this.owner.context.interrupt.throwIfTriggered();
     this.lease.pooled.forgetMessageLevel();
-    const { error } = await this.runRound(round, encodeRound(round));
+    const { error } = await this.runRound(round, round.messages);
     if (error) throw error;
     this.leftovers.appliedSettings = true;
   }
 
-  private async paramTypes(round: Round): Promise<PgType[]> {
+  private async bind(statement: UnboundStatement): Promise<Uint8Array> {
+    const types = statement.needsTypes ? await this.paramTypes(statement) : [];
+    try {
+      return await this.unlessStopped(this.owner.plan.planner.bind(statement, types));
+    } catch (error) {
+      return failStatement(error, statement.index);
+    }
+  }
+
+  /** Rejects if the server refuses the statement or is lost. */
+  private async paramTypes({ parse, index }: UnboundStatement): Promise<PgType[]> {
     this.markSent();
-    const oids = await describeParams(this.backend, stepToDescribe(round)!);
+    const { paramTypes: oids } = await describeParse(this.backend, parse).catch((error: unknown) => {
+      if (error === this.backend.closedBy) throw error;
+      return failStatement(error, index);
+    });
     const types = await this.owner.plan.target.types.resolve(this.backend, oids);
     return oids.map((oid) => types.get(oid)!);
   }

@@ -7,8 +7,8 @@ import { copyColumn, copyDataAsRow } from '../../values/copy-row.js';
 import type { ServerMessage } from '../../wire/messages.js';
 import { severityOf, thresholdOf, warningBody } from '../../wire/notice-fields.js';
 import type { TargetOutput } from '../output/output.js';
-import { copyFromClientRefusal } from '../plan/planner.js';
-import type { Round, Step } from '../plan/round.js';
+import type { EncodedRound, StepFacts } from '../plan/encoded-plan.js';
+import { copyFromClientRefusal } from '../plan/plan.js';
 import { floatWarning, formatWarning, hasIsoDates } from '../plan/text-settings.js';
 import type { ResultRouter } from './result-router.js';
 
@@ -36,8 +36,8 @@ const SETTING_TAGS = new Set(['SET', 'RESET', 'DISCARD ALL']);
 /** Sends a round and passes its answer on as it arrives. Never rejects. */
 export function runRound(
   backend: Backend,
-  round: Round,
-  request: Buffer,
+  round: EncodedRound,
+  request: readonly Uint8Array[],
   to: RoundListeners,
 ): Promise<RoundReport> {
   return new Promise((resolve) => backend.send(request, new RoundReader(backend, round, to, resolve)));
@@ -57,7 +57,7 @@ class RoundReader implements ResponseHandler {
 
   constructor(
     private readonly backend: Backend,
-    private readonly round: Round,
+    private readonly round: EncodedRound,
     private readonly to: RoundListeners,
     private readonly finish: (report: RoundReport) => void,
   ) {}
@@ -98,7 +98,7 @@ class RoundReader implements ResponseHandler {
         return this.complete(message.text);
       case 'emptyQuery':
         this.answered = true;
-        return this.round.script === undefined ? this.complete('') : undefined;
+        return this.round.scriptLength === undefined ? this.complete('') : undefined;
       case 'error':
         return this.fail(message.error);
       case 'parameterStatus':
@@ -124,7 +124,7 @@ class RoundReader implements ResponseHandler {
 
   ready(): void {
     const { report, round } = this;
-    const whole = round.script === undefined ? report.completed === round.steps.length : this.answered;
+    const whole = round.scriptLength === undefined ? report.completed === round.steps.length : this.answered;
     if (!report.error && (!whole || this.expecting !== 'nothing')) {
       report.error = protocolViolation('it was ready for a new query before it had answered this one');
       this.backend.destroy(report.error);
@@ -139,8 +139,8 @@ class RoundReader implements ResponseHandler {
     this.finish(this.report);
   }
 
-  private get step(): Step | undefined {
-    return this.round.steps[this.report.completed];
+  private get step(): StepFacts | undefined {
+    return this.round.steps.at(this.report.completed);
   }
 
   private expect(what: typeof this.expecting): void {
@@ -151,7 +151,7 @@ class RoundReader implements ResponseHandler {
   private complete(tag: string): void {
     const { report, round, step } = this;
     // The scanner's count of a script is not taken on trust, but no script has more statements than characters.
-    if (report.completed >= (round.script?.length ?? round.steps.length)) {
+    if (report.completed >= (round.scriptLength ?? round.steps.length)) {
       throw protocolViolation('it completed more statements than were sent');
     }
     if (step?.control === 'commit' && tag === 'ROLLBACK') {
@@ -171,9 +171,9 @@ class RoundReader implements ResponseHandler {
     const { position, severity } = error.fields;
     if (report.error && severity !== 'FATAL' && severity !== 'PANIC') return;
     // A statement cut from a script is located in the script, as if that had been sent whole.
-    const offset = round.script === undefined ? (step?.offset ?? 0) : 0;
+    const offset = round.scriptLength === undefined ? (step?.offset ?? 0) : 0;
     // A deferred constraint fails after its statement has completed.
-    const statement = (step ?? (round.steps.length === 1 ? round.steps[0] : undefined))?.index;
+    const statement = (step ?? (round.steps.length === 1 ? round.steps.at(0) : undefined))?.index;
     report.error = error.with({
       statement,
       position: position === undefined ? undefined : position + offset,
@@ -198,7 +198,7 @@ class RoundReader implements ResponseHandler {
     this.fail(refusal);
     this.backend.write(serialize.copyFail(refusal.message));
     // The server ignored the round's Sync while it waited for data.
-    if (this.round.script === undefined) this.backend.write(serialize.sync());
+    if (this.round.scriptLength === undefined) this.backend.write(serialize.sync());
   }
 }
 

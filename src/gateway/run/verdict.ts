@@ -2,8 +2,7 @@
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
 import type { TransactionStatus } from '../../wire/messages.js';
 import type { Stop, Verdict } from '../outcome.js';
-import type { Plan } from '../plan/planner.js';
-import type { Round } from '../plan/round.js';
+import type { EncodedPlan, EncodedRound } from '../plan/encoded-plan.js';
 import type { RoundReport } from './round-reader.js';
 
 export interface Facts {
@@ -45,20 +44,20 @@ export function noFacts(alwaysRollsBack: boolean): Facts {
 }
 
 export function mayHaveCommitted(
-  plan: Plan,
-  round: Round,
+  plan: EncodedPlan,
+  round: EncodedRound,
   report: RoundReport,
   after: TransactionStatus,
 ): boolean {
-  const { steps, script } = round;
+  const { steps, scriptLength, firstToCommitInside = Infinity } = round;
   const { error, completed } = report;
   if (report.committed) return true;
-  if (!plan.enclosed && steps.some((step, index) => step.commitsInside && index <= completed)) return true;
+  if (!plan.enclosed && firstToCommitInside <= completed) return true;
   if (after !== 'I' || completed === 0 || completed < steps.length) return false;
   // A lone COMMIT that was answered with ROLLBACK has completed, and kept nothing.
   if (error?.code === SqlState.rolledBack) return steps.at(-1)?.control !== 'commit';
   // A simple query commits before its last tag, so an error after that tag undoes nothing.
-  return !error || script !== undefined;
+  return !error || scriptLength !== undefined;
 }
 
 export function judge(facts: Facts): Verdict {
