@@ -191,9 +191,9 @@ async function textOf(body: AsyncIterable<Buffer>): Promise<string> {
   return Buffer.concat(chunks).toString();
 }
 
-/** A load balancer sees only the start of a large body, so a session's replica is named in a header too. */
-function instanceHeader({ body }: ApiCall): Record<string, string> | undefined {
-  const instance = instanceOf((body as { session?: unknown } | undefined)?.session);
+/** A load balancer sees only the start of a large body, and routes by no query string, so the replica is named in a header too. */
+function instanceHeader({ body, query }: ApiCall): Record<string, string> | undefined {
+  const instance = instanceOf((body as { session?: unknown } | undefined)?.session ?? query?.id);
   return instance ? { 'pgfan-instance': instance } : undefined;
 }
 

@@ -1,11 +1,15 @@
+import type { TargetStatus, TransactionState } from '../api/statuses.js';
 import type { SqlError } from '../errors.js';
 
-export const TARGET_STATUSES = ['ok', 'error', 'timeout', 'canceled', 'skipped', 'unknown'] as const;
-export type TargetStatus = (typeof TARGET_STATUSES)[number];
+export {
+  TARGET_STATUSES,
+  type FanOutStatus,
+  type TargetStatus,
+  type TransactionState,
+} from '../api/statuses.js';
+
 export type FailedStatus = Exclude<TargetStatus, 'ok'>;
 export type TargetProgress = TargetStatus | 'queued' | 'running';
-export type TransactionState = 'idle' | 'open' | 'failed' | 'lost';
-export type FanOutStatus = 'ok' | 'partial' | 'error';
 
 export interface Timing {
   queueMs: number;
@@ -13,7 +17,7 @@ export interface Timing {
   runMs: number;
 }
 
-/** What is true of a target. `sent` and `safeToRetry` have no default: each failure must decide. */
+/** A target's status, and what its caller may conclude from it. `sent` and `safeToRetry` have no default: each failure must decide. */
 export type Verdict =
   | { status: 'ok'; sent: boolean; rowsDropped: boolean; alreadyApplied: boolean }
   | { status: FailedStatus; sent: boolean; safeToRetry: boolean; error: SqlError };

@@ -198,3 +198,22 @@ test('advice names flags, and a statement that needs no transaction gets some', 
   expect(hintOf({ hint: 'Set reduce.allowPartial to go on.' })).toBe('  HINT: Add --allow-partial to go on.');
   expect(hintOf({ code: '2D000' })).toBe('');
 });
+
+test('a rollout names the targets that had the key, and counts its key as a write', () => {
+  const tracker = new FanOutTracker();
+  for (const event of [
+    { type: 'start', id: 'q', targets: ['a', 'b', 'c'] },
+    { type: 'complete', target: 'a', command: 'SELECT' },
+    { type: 'result', target: 'a', ...ok },
+    { type: 'result', target: 'b', ...ok, alreadyApplied: true },
+    { type: 'result', target: 'c', ...failure('error', true, 'no') },
+    { type: 'end', status: 'partial', durationMs: 12 },
+  ])
+    tracker.accept(event as any);
+  const lines = summaryLines({ tracker, request: { once: 'k' }, rowsPrinted: () => 0 } as any, plain);
+  expect(lines.slice(-3)).toEqual([
+    'Committed: a',
+    'Already applied: b',
+    'Nothing committed, safe to retry: c',
+  ]);
+});

@@ -119,7 +119,7 @@ test("the client waits for several replicas' jobs at once", async () => {
 });
 
 test('hang-ups and cancels reach the server, and a draining replica finishes its sessions', async () => {
-  const { a, call, query, openStream, sleepers, markedDown, database } = await startBalanced();
+  const { a, url, call, query, openStream, sleepers, markedDown, database } = await startBalanced();
   const caller = new AbortController();
   const abandoned = query(SLEEP, { signal: caller.signal }).catch(() => 'hung up');
   const stream = await openStream(SLEEP);
@@ -131,6 +131,8 @@ test('hang-ups and cancels reach the server, and a draining replica finishes its
 
   const events = eventsOf(await openStream(SLEEP));
   const { id } = (await events.next()).value;
+  const { activity } = createClient({ url });
+  for (let i = 0; i < 4; i++) expect(JSON.stringify(await activity.list({ id }))).toContain(id);
   expect((await call('POST', `/v1/queries/${id}/cancel`, undefined, on(otherThan(id[0])))).status).toBe(204);
   const rest = [];
   for await (const event of events) rest.push(event);

@@ -81,8 +81,17 @@ function headline({ tracker, request }: SummaryInput, outcomes: TargetOutcome[])
     .join(', ');
   const line = `${count(targets.length, 'target')}: ${parts.join(', ')}${figures && ` (${figures})`}.`;
   if (request?.dryRun) return `${line} Dry run: rolled back.`;
-  const committed = request && tracker.keepsWrites && end && tracker.counts.failed === 0;
+  const committed = keepsWrites({ tracker, request }) && end && tracker.counts.failed === 0;
   return committed ? `${line} Committed.` : line;
+}
+
+/** A target that runs with `once` commits its key, even if its tags look like reads, as that of CREATE TABLE AS does. */
+function keepsWrites({ tracker, request }: Pick<SummaryInput, 'tracker' | 'request'>): boolean {
+  if (!request) return false;
+  const ran = [...tracker.outcomes.values()].some(
+    ({ status, alreadyApplied }) => status === 'ok' && !alreadyApplied,
+  );
+  return tracker.keepsWrites || (request.once !== undefined && ran);
 }
 
 function commitStatusLines(
@@ -96,12 +105,14 @@ function commitStatusLines(
     outcomes.filter(holds).map(({ target }) => target);
   const unreported = tracker.targets.filter((target) => !tracker.outcomes.has(target));
   const ok = whose(({ status, alreadyApplied }) => status === 'ok' && !alreadyApplied);
+  const applied = whose(({ alreadyApplied }) => alreadyApplied);
   const safe = whose(({ safeToRetry }) => safeToRetry);
 
   if (request?.dryRun || request?.readOnly || tracker.readOnly)
     return line('Safe to retry', [...safe, ...unreported]);
   return [
-    ...line(request && tracker.keepsWrites ? 'Committed' : 'Succeeded', ok, MAX_NAMES),
+    ...line(keepsWrites({ tracker, request }) ? 'Committed' : 'Succeeded', ok, MAX_NAMES),
+    ...line('Already applied', applied, MAX_NAMES),
     ...line(source && looksLikeRead(source) ? 'Safe to retry' : 'Nothing committed, safe to retry', safe),
     ...line(
       'Part may have committed, check before a retry',

@@ -29,7 +29,7 @@ const waitsSql = (pids: number[]): string => `SET LOCAL ROLE NONE; SET LOCAL sea
 SELECT a.pid, a.wait_event_type || ':' || a.wait_event,
   CASE WHEN a.wait_event_type = 'Lock' THEN (
     SELECT json_agg(json_build_object('pid', p.pid, 'user', b.usename, 'applicationName', b.application_name,
-      'state', b.state, 'query', left(b.query, 400)))
+      'state', b.state, 'query', left(b.query, 400)) ORDER BY p.pid)
     FROM (SELECT DISTINCT unnest(pg_blocking_pids(a.pid)) AS pid LIMIT ${MAX_BLOCKERS}) p LEFT JOIN pg_stat_activity b USING (pid)
   ) END
 FROM pg_stat_activity a WHERE a.pid IN (${pids.join(', ')})`;
