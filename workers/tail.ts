@@ -13,7 +13,7 @@ import { postToSupervisor } from './supervisor-port.js';
 /** Formatting pauses while the main thread has yet to receive this many bytes of lines. */
 const UNRECEIVED_BYTES = 4 * 1024 * 1024;
 const RECEIVED_CHECK_MS = 1;
-const PACED_BYTES_PER_MS = 4 * 1024;
+const PACED_BYTES_PER_MS = 2 * 1024;
 
 export default async function runTail(task: TailTask): Promise<never> {
   const ring = new RingBuffer(task.ring);

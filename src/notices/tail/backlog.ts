@@ -20,7 +20,7 @@ const WRITE_BYTES = 512 * KB;
 const TURN_BYTES = 16 * MB;
 
 /** In a storm, all followers together get this rate, but for one that is behind by `URGENT_FILL` of the limit. */
-const PACED_BYTES_PER_MS = 16 * KB;
+const PACED_BYTES_PER_MS = 8 * KB;
 const URGENT_FILL = 0.7;
 
 /** A follower that is behind by this much of the limit slows a storm, if its stream has taken lines this recently. */
