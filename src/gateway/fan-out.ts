@@ -8,6 +8,7 @@ import type { AnswerOutput, RowProducer, TargetOutput } from './output/output.js
 import type { TargetPlan } from './plan/target-plan.js';
 import type { QueryRequest } from './request.js';
 import { PoolSource, type BackendSource } from './run/backend-source.js';
+import { StartGate } from './run/start-gate.js';
 import { TargetRun, type RunContext } from './run/target-run.js';
 import type { Target } from './targets/target.js';
 import { WaitSet } from './wait-set.js';
@@ -72,6 +73,15 @@ export class FanOut {
 
   private readonly runContext: RunContext;
   private readonly pools = new PoolSource();
+  private readonly gate = new StartGate({
+    // The last go first, so that the slots that the first give up are not handed to them.
+    withdraw: () => this.runs.toReversed().forEach((run) => run.withdraw()),
+    requeue: () =>
+      void this.inTurns(
+        this.runs.filter(({ status }) => status === 'queued'),
+        (run) => run.requeue(),
+      ),
+  });
   private readonly extraRuns: TargetRun[] = [];
   private started = 0;
   private succeeded = 0;
@@ -97,6 +107,7 @@ export class FanOut {
         ...(concurrency < plans.length ? [new Semaphore(concurrency)] : []),
         ...(queue ? [queue] : []),
       ],
+      gate: this.gate,
       runCount: plans.length,
       pipeline: options.pipeline,
       dequeued: options.onDequeued,
@@ -107,6 +118,11 @@ export class FanOut {
       id,
       targets: plans.map(({ target }) => target.name),
       readOnly: request.readOnly === true,
+      control: {
+        pause: () => this.gate.pause(),
+        resume: () => this.gate.resume(),
+        cancel: (why) => this.cancel(why),
+      },
     });
     const openOutput = (producer: RowProducer): TargetOutput =>
       phases.reduce((next, phase) => phase.intercept?.(producer, next) ?? next, output.open(producer));
@@ -139,7 +155,7 @@ export class FanOut {
 
   /** For phases: runs some of the targets, each of which must be run once. Resolves to whether all so far are `ok`. */
   async runTargets(runs: readonly TargetRun[]): Promise<boolean> {
-    void this.startInTurns(runs);
+    void this.inTurns(runs, (run) => void run.start());
     await this.waitSet.whenFinished((this.started += runs.length));
     this.pools.resets.startAll();
     return this.succeeded === this.started;
@@ -152,7 +168,7 @@ export class FanOut {
     openOutput: (producer: RowProducer) => TargetOutput,
   ): Promise<Outcome> {
     const alone = { startedAt: performance.now(), limits: [], runCount: 1, dequeued() {}, finished() {} };
-    const run = new TargetRun(0, plan, source, openOutput, { ...this.runContext, ...alone });
+    const run = new TargetRun(0, plan, source, openOutput, { ...this.runContext, ...alone, gate: undefined });
     this.extraRuns.push(run);
     if (this.stopped) run.stop(this.stopped);
     await run.start();
@@ -177,14 +193,14 @@ export class FanOut {
    * Starts a slice of the runs in each turn of the event loop, one fan-out at a time. Answers are read between slices,
    * so a huge fan-out holds up no one, and a crowd of callers reuses a few warm backends instead of waking them all.
    */
-  private async startInTurns(runs: readonly TargetRun[]): Promise<void> {
+  private async inTurns(runs: readonly TargetRun[], start: (run: TargetRun) => void): Promise<void> {
     const standing = { priority: this.request.priority, background: this.background };
     for (let first = 0; first < runs.length; first += STARTS_PER_TURN) {
       if (runs.length > FEW_TARGETS)
         setImmediate(
           startTurn.hasRoom ? startTurn.take() : await startTurn.acquire(newAcquireContext(this, standing)),
         );
-      for (const run of runs.slice(first, first + STARTS_PER_TURN)) void run.start();
+      for (const run of runs.slice(first, first + STARTS_PER_TURN)) start(run);
     }
   }
 

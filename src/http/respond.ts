@@ -2,7 +2,9 @@
 import type { FastifyReply } from 'fastify';
 import Negotiator from 'negotiator';
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
-import { toChunks, type JsonParts } from '../gateway/output/json.js';
+import { AnswerBudget, AnswerMemory } from '../gateway/output/answer-budget.js';
+import { byteLengthOf, toChunks, type JsonPart } from '../gateway/output/json.js';
+import { StreamWriter } from '../gateway/output/stream-writer.js';
 
 export const JSON_TYPE = 'application/json; charset=utf-8';
 export const NDJSON_TYPE = 'application/x-ndjson';
@@ -12,16 +14,30 @@ export const CSV_TYPE = 'text/csv';
 const STALLED_READER_MS = 60_000;
 const LARGE_ANSWER_BYTES = 256 * 1024;
 
-export function sendJsonParts(reply: FastifyReply, parts: JsonParts): void {
+/** An answer of more parts is sent without its length, since adding that up would take too long. */
+const MAX_MEASURED_PARTS = 50_000;
+
+/**
+ * Sends a small answer at once, and any other in slices as its reader takes them. Given the `budget` that counts the
+ * parts, a reader that stalls is disconnected when others need that memory.
+ */
+export function sendJsonParts(reply: FastifyReply, parts: Iterable<JsonPart>, budget?: AnswerBudget): void {
   const response = reply.hijack().raw;
   if (response.destroyed) return;
-  const chunks = toChunks(parts);
-  const length = chunks.reduce((sum, chunk) => sum + chunk.length, 0);
-  response.writeHead(200, { 'content-type': JSON_TYPE, 'content-length': length });
-  if (length > LARGE_ANSWER_BYTES) response.setTimeout(STALLED_READER_MS, () => response.destroy());
-  const last = chunks.pop();
-  for (const chunk of chunks) response.write(chunk);
-  response.end(last);
+  const measured =
+    Array.isArray(parts) && parts.length <= MAX_MEASURED_PARTS ? (parts as JsonPart[]) : undefined;
+  const length = measured && byteLengthOf(measured);
+  response.writeHead(200, { 'content-type': JSON_TYPE, ...(measured && { 'content-length': length }) });
+  if (measured && length! <= LARGE_ANSWER_BYTES) {
+    const chunks = toChunks(measured);
+    const last = chunks.pop();
+    for (const chunk of chunks) response.write(chunk);
+    return void response.end(last);
+  }
+  response.setTimeout(STALLED_READER_MS, () => response.destroy());
+  const writer = new StreamWriter(response, budget ?? new AnswerBudget(Infinity, new AnswerMemory(Infinity)));
+  writer.keep(() => parts, 0);
+  writer.end();
 }
 
 /** Sets the headers of a stream, which leave with its first bytes. */

@@ -2,11 +2,12 @@ import type { Verbosity } from '../../config/types.js';
 import { writeNoticeFields } from '../../notices/notice-json.js';
 import { ByteWriter } from '../../values/byte-writer.js';
 import type { Severity } from '../../wire/notice-fields.js';
+import type { AnswerMemory, NoticeRing } from '../output/answer-memory.js';
 
 const RING_BYTES = 1024 * 1024;
 
 /** The oldest notices leave a segment at a time. */
-const SEGMENT_BYTES = 32 * 1024;
+const SEGMENT_BYTES = 16 * 1024;
 
 const NEWLINE = 0x0a;
 const COMMA = 0x2c;
@@ -26,8 +27,8 @@ export interface NoticePage {
   omitted: number;
 }
 
-/** The newest notices of one job, numbered from 0, already as JSON bytes. */
-export class JobNotices {
+/** The newest notices of one job, numbered from 0, already as JSON bytes. Fewer are kept while memory is short. */
+export class JobNotices implements NoticeRing {
   /** How many notices there have been. */
   next = 0;
   bytes = 0;
@@ -36,6 +37,9 @@ export class JobNotices {
   private open: ByteWriter | undefined;
   private openCount = 0;
   private lead: { target: string; bytes: Buffer } | undefined;
+
+  /** `memory` counts the notices until `finish`. */
+  constructor(private readonly memory: AnswerMemory) {}
 
   add(
     target: string,
@@ -48,19 +52,29 @@ export class JobNotices {
     if (target !== this.lead?.target)
       this.lead = { target, bytes: Buffer.from(`{"target":${JSON.stringify(target)},`) };
     const open = (this.open ??= new ByteWriter());
+    const before = open.length;
     open.copy(this.lead.bytes);
     writeNoticeFields(open, bytes, start, end, severity, verbosity);
     open.copy(LINE_END);
     this.openCount++;
     this.next++;
+    this.track(open.length - before);
     if (open.length >= SEGMENT_BYTES) this.seal();
+  }
+
+  /** Gives up the oldest segment. */
+  shrink(): void {
+    if (this.segments.length === 0) this.sealSegment();
+    const { lines, count } = this.segments.shift()!;
+    this.oldest += count;
+    this.track(-lines.length);
   }
 
   /** Lets go of the room for further notices. */
   finish(): void {
     this.seal();
-    this.open = undefined;
     this.lead = undefined;
+    this.memory.forgetRing(this);
   }
 
   read(after: number): NoticePage {
@@ -80,20 +94,26 @@ export class JobNotices {
     };
   }
 
+  private track(bytes: number): void {
+    this.bytes += bytes;
+    this.memory.trackRing(this, bytes);
+  }
+
   private seal(): void {
-    if (!this.open || this.openCount === 0) return;
+    this.sealSegment();
+    while (this.bytes > RING_BYTES) this.shrink();
+  }
+
+  private sealSegment(): void {
+    if (!this.open) return;
     // Polling seals often, so a small last segment grows instead of being followed by another.
     const last =
       (this.segments.at(-1)?.lines.length ?? Infinity) < SEGMENT_BYTES / 2 ? this.segments.pop() : undefined;
-    this.bytes += this.open.length;
     const chunks = [...(last ? [last.lines] : []), ...this.open.take()];
     this.segments.push({ lines: ownCopy(chunks), count: this.openCount + (last?.count ?? 0) });
     this.openCount = 0;
-    while (this.bytes > RING_BYTES) {
-      const { lines, count } = this.segments.shift()!;
-      this.bytes -= lines.length;
-      this.oldest += count;
-    }
+    // A writer that was kept would grow to chunks far larger than a shrunken ring.
+    this.open = undefined;
   }
 }
 

@@ -1,45 +1,38 @@
 import { Refusal } from '../../errors.js';
-import type { Submission } from '../dispatcher.js';
+import { requestSizeOf, type Submission } from '../dispatcher.js';
 import type { FanOut } from '../fan-out.js';
-import type { FanOutStatus, TargetProgress } from '../outcome.js';
+import type { FanOutStatus } from '../outcome.js';
 import type { CollectedOutput, NoticeListener } from '../output/collected.js';
-import { byteLengthOf, toChunks, type JsonParts } from '../output/json.js';
-import type { TargetRun } from '../run/target-run.js';
+import { memoryOf, type JsonParts } from '../output/json.js';
 import { Wakeup, waitUntil, type WaitLimit } from '../wait-set.js';
-import { JobNotices, ownCopy, type NoticePage } from './job-notices.js';
+import { JobNotices, type NoticePage } from './job-notices.js';
+import { JobResults } from './job-results.js';
+import { JobTargets, type JobTarget, type StatusCounts } from './job-targets.js';
 
 export type JobStatus = FanOutStatus | 'queued' | 'running' | 'canceled';
 
-interface JobTarget {
-  target: string;
-  status: TargetProgress;
-  safeToRetry?: boolean;
-}
-
-interface JobView {
+interface JobFields {
   id: string;
   status: JobStatus;
   label?: string;
   createdAt: string;
   durationMs?: number;
   resultsEvicted?: true;
-  targets: JobTarget[];
 }
 
 interface ResultPage {
   status: JobStatus;
+  /** The items of the array `results`. One may hold several results, with commas between them. */
   results: JsonParts[];
   next: number;
   /** Further members of the answer, each with its leading comma, once the job has finished. */
   extras: JsonParts;
 }
 
-/** Estimates of the memory for a job's record and for each of its targets, apart from their text. */
+/** An estimate of the memory for a job's record, apart from its request and its targets. */
 const JOB_BYTES = 1024;
-const TARGET_BYTES = 96;
 
-/** Larger results already sit in large chunks, and copying them would hold up the event loop. */
-const WORTH_COMPACTING_BYTES = 16 * 1024 * 1024;
+const TARGETS_PER_PART = 1000;
 
 interface RunningJob {
   kind: 'running';
@@ -51,9 +44,9 @@ interface FinishedJob {
   kind: 'finished';
   status: JobStatus;
   durationMs: number;
-  targets: JobTarget[];
+  targets: JobTargets;
   /** The results in finishing order. Undefined once they have been evicted. */
-  results: JsonParts[] | undefined;
+  results: JobResults | undefined;
   extras: JsonParts;
 }
 
@@ -67,17 +60,19 @@ export class Job {
   /** The ids of its retries, by the targets they were asked for. */
   retries: Map<string, string> | undefined;
   deleted = false;
+  /** The bytes that a finished job takes without its results. */
+  recordBytes = 0;
   /** The bytes that a finished job's results and notices take. */
   resultBytes = 0;
 
   private readonly createdAt = Date.now();
   private readonly gotResult = new Wakeup();
   private readonly gotNotice = new Wakeup();
-  private notices: JobNotices | undefined = new JobNotices();
+  private notices: JobNotices | undefined;
   private state: RunningJob | FinishedJob;
 
   constructor(
-    readonly submission: Submission,
+    public submission: Submission,
     start: (onNotice: NoticeListener) => Pick<RunningJob, 'fanOut' | 'output'>,
   ) {
     const { fanOut, output } = start((target, bytes, from, to, severity, verbosity) => {
@@ -85,6 +80,7 @@ export class Job {
       this.gotNotice.fire();
     });
     this.id = fanOut.id;
+    this.notices = new JobNotices(output.budget.shared);
     this.state = { kind: 'running', fanOut, output };
     // The last result is announced with the job's end, so that it comes with the final status.
     fanOut.waitSet.anyFinished.listen(() => fanOut.waitSet.done || this.gotResult.fire());
@@ -106,25 +102,27 @@ export class Job {
   }
 
   get targets(): JobTarget[] {
-    return this.state.kind === 'finished' ? this.state.targets : this.state.fanOut.runs.map(toJobTarget);
+    return this.targetStates().slice();
   }
 
-  /** The bytes that the job takes without its results. */
-  get recordBytes(): number {
-    return JOB_BYTES + (this.submission.requestBytes ?? 0) + this.targets.length * TARGET_BYTES;
+  view(): JobFields & { targets: JobTarget[] } {
+    return { ...this.fields(), targets: this.targets };
   }
 
-  view(): JobView {
-    const { id, status, state, targets } = this;
-    return {
-      id,
-      status,
-      label: this.submission.request.label,
-      createdAt: new Date(this.createdAt).toISOString(),
-      durationMs: state.kind === 'finished' ? state.durationMs : undefined,
-      resultsEvicted: this.resultsEvicted || undefined,
-      targets,
-    };
+  /** The view with `counts` by status in place of `targets`. */
+  summary(): JobFields & { counts: StatusCounts } {
+    return { ...this.fields(), counts: this.targetStates().counts };
+  }
+
+  /** The view as JSON, with `more` fields, each part of which is made only when it is asked for. */
+  *viewJson(more?: object): Generator<string> {
+    const targets = this.targetStates();
+    yield `${JSON.stringify({ ...this.fields(), ...more }).slice(0, -1)},"targets":[`;
+    for (let start = 0; start < targets.length; start += TARGETS_PER_PART) {
+      const items = JSON.stringify(targets.slice(start, start + TARGETS_PER_PART)).slice(1, -1);
+      yield start > 0 ? `,${items}` : items;
+    }
+    yield ']}';
   }
 
   /** Resolves once every target has its true status. */
@@ -134,18 +132,19 @@ export class Job {
   }
 
   async results(after: number, limit: WaitLimit): Promise<ResultPage> {
+    // A job whose results are being compacted is about to have its final status, which the last page must carry.
     const hasMore = (): boolean =>
-      this.state.kind === 'finished' || this.state.fanOut.waitSet.finished.length > after;
+      this.state.kind === 'finished' ||
+      (this.state.fanOut.durationMs === undefined && this.state.fanOut.waitSet.finished.length > after);
     await waitUntil(hasMore, this.gotResult, limit);
     const { state, status } = this;
-    const results = state.kind === 'running' ? resultsOf(state, after) : state.results?.slice(after);
+    if (state.kind === 'running') {
+      const results = resultsOf(state, after).map(({ json }) => json);
+      return { status, results, next: after + results.length, extras: [] };
+    }
+    const { results, extras } = state;
     if (!results) throw this.evicted();
-    return {
-      status,
-      results,
-      next: after + results.length,
-      extras: state.kind === 'finished' ? state.extras : [],
-    };
+    return { status, results: results.after(after), next: Math.max(after, results.count), extras };
   }
 
   async noticesAfter(after: number, limit: WaitLimit): Promise<NoticePage> {
@@ -161,6 +160,23 @@ export class Job {
     this.resultBytes = 0;
   }
 
+  private fields(): JobFields {
+    const { id, status, state } = this;
+    return {
+      id,
+      status,
+      label: this.submission.request.label,
+      createdAt: new Date(this.createdAt).toISOString(),
+      durationMs: state.kind === 'finished' ? state.durationMs : undefined,
+      resultsEvicted: this.resultsEvicted || undefined,
+    };
+  }
+
+  private targetStates(): JobTargets {
+    const { state } = this;
+    return state.kind === 'finished' ? state.targets : new JobTargets(state.fanOut.runs);
+  }
+
   private evicted(): Refusal {
     const kept = `its targets' statuses are still at /v1/jobs/${this.id}`;
     return new Refusal(
@@ -169,49 +185,57 @@ export class Job {
     );
   }
 
-  private finish(): void {
+  private async finish(): Promise<void> {
     const running = this.state as RunningJob;
     const { fanOut, output } = running;
-    const canceled = fanOut.stopped?.status === 'canceled' && fanOut.status !== 'ok';
-    const finished: FinishedJob = {
-      kind: 'finished',
-      status: canceled ? 'canceled' : fanOut.status,
-      durationMs: fanOut.durationMs!,
-      targets: this.targets,
-      results: undefined,
-      extras: output.extras,
-    };
-    this.state = finished;
+    let results: JobResults | undefined;
     try {
-      const results = resultsOf(running, 0);
-      const bytes = results.reduce((sum, result) => sum + byteLengthOf(result), 0);
-      finished.results = bytes > WORTH_COMPACTING_BYTES ? results : compact(results);
+      results = await JobResults.compact(resultsOf(running, 0));
       this.notices!.finish();
-      this.resultBytes =
-        bytes + byteLengthOf(output.extras) + this.notices!.bytes + results.length * TARGET_BYTES;
+      this.resultBytes = results.bytes + memoryOf(output.extras) + this.notices!.bytes;
     } catch (error) {
       // The copies can fail for lack of memory, and the statuses must still tell what committed.
       fanOut.internalError(error);
-      this.evictResults();
+      output.budget.shared.forgetRing(this.notices!);
+      results = undefined;
     }
+    const canceled = fanOut.stopped?.status === 'canceled' && fanOut.status !== 'ok';
+    const status = canceled ? 'canceled' : fanOut.status;
+    const targets = this.targetStates();
+    this.state = {
+      kind: 'finished',
+      status,
+      durationMs: fanOut.durationMs!,
+      targets,
+      results,
+      extras: output.extras,
+    };
+    if (!results) this.evictResults();
+    this.submission = keptForRetry(this.submission);
+    this.recordBytes = JOB_BYTES + requestSizeOf(this.submission) + targets.bytes;
     output.budget.close();
     for (const wakeup of [this.ended, this.gotResult, this.gotNotice]) wakeup.fire();
   }
 }
 
-function resultsOf({ fanOut, output }: RunningJob, after: number): JsonParts[] {
-  return fanOut.waitSet.finished.slice(after).map(({ index }) => output.results[index]!.json);
+/** A JSON array of the jobs' views. Each is made when its turn comes, so that a long list can be sent in slices. */
+export function* viewsJson(
+  jobs: readonly Job[],
+  moreOf?: (job: Job) => object | undefined,
+): Generator<string> {
+  yield '[';
+  for (const [index, job] of jobs.entries()) {
+    if (index > 0) yield ',';
+    yield* job.viewJson(moreOf?.(job));
+  }
+  yield ']';
 }
 
-function toJobTarget({ target, status, outcome }: TargetRun): JobTarget {
-  const verdict = outcome?.verdict;
-  if (!verdict || verdict.status === 'ok') return { target: target.name, status };
-  return { target: target.name, status, safeToRetry: verdict.safeToRetry };
+function resultsOf({ fanOut, output }: RunningJob, after: number): { json: JsonParts }[] {
+  return fanOut.waitSet.finished.slice(after).map(({ index }) => output.results[index]!);
 }
 
-/** Copies the results into one block of their own, so that what is counted is what is held. */
-function compact(results: JsonParts[]): JsonParts[] {
-  const block = ownCopy(toChunks(results.flat()));
-  let at = 0;
-  return results.map((result) => [block.subarray(at, (at += byteLengthOf(result)))]);
+/** Leaves out `choose`, which holds the job that was retried. The request is copied, since plans are cached under it. */
+function keptForRetry(submission: Submission): Submission {
+  return { ...submission, request: { ...submission.request }, choose: undefined };
 }

@@ -1,76 +1,106 @@
-// The bounds on what answers hold in memory: all answers together, each answer, and each target's share of one.
+// The bounds on what one answer holds in memory, and on each target's share of that.
 import { SqlError, SqlState } from '../../errors.js';
 import { SEVERITY_NAMES, type Severity } from '../../wire/notice-fields.js';
-import type { RowProducer } from './output.js';
+import {
+  AnswerMemory,
+  largestOf,
+  SMALL_ANSWER_BYTES,
+  type AnswerReader,
+  type HeldAnswer,
+} from './answer-memory.js';
+import type { RowProducer, RowReservation } from './output.js';
+
+export { AnswerMemory };
 
 /** Notices may take this much of an answer, so that they cannot crowd out its rows. */
 const NOTICE_SHARE = 0.5;
 
-/** An answer below this is served however much the large ones hold. */
-const SMALL_ANSWER_BYTES = 256 * 1024;
-
-/** The memory that all answers share, from their first row until they have been read. */
-export class AnswerMemory {
-  used = 0;
-  readonly budgets = new Set<AnswerBudget>();
-
-  constructor(readonly limit: number) {}
-
-  relieve(): void {
-    const large = [...this.budgets].filter((budget) => budget.used > SMALL_ANSWER_BYTES);
-    largestOf(large.flatMap((budget) => [...budget.unfinished]))?.overflow(
-      new SqlError(
-        SqlState.overLimit,
-        `the answers under way are over limits.totalResponseBytes (${this.limit} bytes) together: try again, or stream this one as NDJSON`,
-      ),
-    );
-  }
-}
+/** The notices in all results together may take this much of the shared memory, or one answer's share if that is more. */
+const SHARED_NOTICE_SHARE = 0.25;
 
 /** The bytes that one answer holds. Past a limit the largest unfinished result fails, not the latest to grow. */
-export class AnswerBudget {
+export class AnswerBudget implements HeldAnswer {
   readonly unfinished = new Set<BudgetShare>();
   used = 0;
+  unreadNoticeBytes = 0;
+  /** Set once the answer is being sent. */
+  reader: AnswerReader | undefined;
+  private unreadBytes = 0;
   private noticeBytes = 0;
+  private overheadBytes = 0;
   private closed = false;
 
   constructor(
     private readonly limit: number,
-    private readonly shared: AnswerMemory,
+    readonly shared: AnswerMemory,
   ) {}
+
+  get isStream(): boolean {
+    return this.limit === Infinity;
+  }
 
   /** Counts bytes that nothing can be done about, or gives some back. */
   track(bytes: number): void {
     if (this.closed) return;
-    if (this.used === 0) this.shared.budgets.add(this);
+    if (this.used === 0) this.shared.answers.add(this);
     this.used += bytes;
     this.shared.used += bytes;
+  }
+
+  /** Counts bytes that every answer needs, such as its statuses, against the shared limit alone. */
+  addOverhead(bytes: number): void {
+    this.overheadBytes += bytes;
+    this.track(bytes);
+  }
+
+  /** Counts bytes of a stream that wait to be taken, of which `noticeBytes` are notices, or gives some back. */
+  trackUnread(bytes: number, noticeBytes: number = 0): void {
+    if (this.closed) return;
+    const { shared } = this;
+    this.track(bytes);
+    this.unreadBytes += bytes;
+    this.unreadNoticeBytes += noticeBytes;
+    shared.unreadBytes += bytes;
+    shared.unreadNoticeBytes += noticeBytes;
+    if (bytes > 0) shared.makeRoomForStream(this);
   }
 
   addRows(bytes: number): void {
     const { shared } = this;
     this.track(bytes);
     if (bytes <= 0) return;
-    if (this.used > this.limit) this.failLargest();
-    else if (shared.used > shared.limit && this.used > SMALL_ANSWER_BYTES) shared.relieve();
+    if (this.used - this.overheadBytes > this.limit) this.failLargest();
+    else if (shared.used > shared.limit) shared.makeRoomForResults(this);
+  }
+
+  /** Queues a stream's large row. Returns undefined for one that can never fit, and so must not wait. */
+  reserveRow(bytes: number, onGranted: () => void): RowReservation | undefined {
+    return bytes > this.shared.limit ? undefined : this.shared.largeRows.reserve(this, bytes, onGranted);
   }
 
   hasRoomForNotice(bytes: number, severity: Severity): boolean {
-    const share = this.limit * NOTICE_SHARE * SHARE_BY_SEVERITY[severity];
-    const used = this.used + bytes;
-    const sharedHasRoom = used <= SMALL_ANSWER_BYTES || this.shared.used + bytes <= this.shared.limit;
-    return this.noticeBytes + bytes <= share && used <= this.limit && sharedHasRoom;
+    const { shared, limit } = this;
+    const used = this.used - this.overheadBytes + bytes;
+    if (used > limit || this.noticeBytes + bytes > limit * NOTICE_SHARE * SHARE_BY_SEVERITY[severity])
+      return false;
+    if (used <= SMALL_ANSWER_BYTES) return true;
+    const sharedShare = Math.max(shared.limit * SHARED_NOTICE_SHARE, limit * NOTICE_SHARE);
+    return shared.used + bytes <= shared.limit && shared.resultNoticeBytes + bytes <= sharedShare;
   }
 
   addNotice(bytes: number): void {
+    if (this.closed) return;
     this.noticeBytes += bytes;
+    this.shared.resultNoticeBytes += bytes;
     this.track(bytes);
   }
 
   /** Gives everything back to the shared memory. */
   close(): void {
+    this.trackUnread(-this.unreadBytes, -this.unreadNoticeBytes);
+    this.addNotice(-this.noticeBytes);
     this.track(-this.used);
-    this.shared.budgets.delete(this);
+    this.shared.answers.delete(this);
     this.closed = true;
   }
 
@@ -83,12 +113,6 @@ export class AnswerBudget {
       ),
     );
   }
-}
-
-function largestOf(shares: Iterable<BudgetShare>): BudgetShare | undefined {
-  let largest: BudgetShare | undefined;
-  for (const share of shares) if (share.rowBytes > (largest?.rowBytes ?? 0)) largest = share;
-  return largest;
 }
 
 /** One target's part of an answer's budget. */

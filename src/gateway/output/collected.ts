@@ -11,9 +11,7 @@ import {
   closingFields,
   completionFields,
   coverageFields,
-  lastCompletion,
   Layouts,
-  pushArray,
   statusFields,
   type JsonParts,
 } from './json.js';
@@ -25,19 +23,18 @@ import type {
   RowProducer,
   TargetOutput,
 } from './output.js';
+import { StatementLog } from './statement-log.js';
 
 const DEFAULT_MAX_NOTICES = 100;
 const COMMA = 0x2c;
 const OPEN_BRACE = 0x7b;
 const CLOSE_BRACE = 0x7d;
 
-/** An estimate of a statement's own fields, charged so that a script of many is within the budget too. */
-const STATEMENT_BYTES = 64;
+/** What a statement takes in `earlier`, beside its completion, columns and rows. */
+const STATEMENT_BYTES = '{,"columns":,"rows":[]},'.length;
 
-interface StatementResult extends Completion {
-  columns: string;
-  rows: Buffer[];
-}
+/** An estimate of a finished result's status, timing and parts. */
+const RESULT_BYTES = 512;
 
 /** Hears of every notice that the caller's level allows, whatever `max` is. */
 export type NoticeListener = (target: string, ...notice: Parameters<TargetOutput['notice']>) => void;
@@ -95,10 +92,13 @@ export class CollectedResult implements TargetOutput {
 
   private readonly share: BudgetShare;
   private readonly allowance: NoticeAllowance;
-  private statements: StatementResult[] = [];
+  private statements = new StatementLog();
   private currentColumns = '[]';
   private encoder: RowEncoder | undefined;
+  /** The rows of all statements, end to end, and where those of the current one begin. */
   private rows = new ByteWriter();
+  private statementStart = 0;
+  private rowsDropped = false;
   private notices: ByteWriter | undefined;
 
   constructor(
@@ -118,21 +118,20 @@ export class CollectedResult implements TargetOutput {
   row(bytes: Buffer, start: number, end: number): void {
     const { rows } = this;
     const before = rows.length;
-    if (before > 0) rows.byte(COMMA);
+    if (before > this.statementStart) rows.byte(COMMA);
     this.encoder!.write(rows, bytes, start, end);
     this.share.charge(rows.length - before);
   }
 
-  complete({ command, rowCount, truncated }: Completion): void {
-    this.statements.push({
-      command,
-      rowCount,
-      truncated,
-      columns: this.currentColumns,
-      rows: this.rows.take(),
-    });
+  complete(completion: Completion): void {
+    const { command, rowCount, truncated } = completion;
+    const { statements, rows, currentColumns: columns } = this;
+    const isFirst = !statements.last;
+    const rowBytes = rows.length - this.statementStart;
+    statements.add({ command, rowCount, truncated, columns, rowBytes });
+    this.statementStart = rows.length;
     this.currentColumns = '[]';
-    if (this.statements.length > 1) this.share.charge(STATEMENT_BYTES);
+    if (!isFirst) this.share.charge(STATEMENT_BYTES + completionFields(completion).length);
   }
 
   notice(bytes: Buffer, start: number, end: number, severity: Severity, verbosity: Verbosity): void {
@@ -159,52 +158,32 @@ export class CollectedResult implements TargetOutput {
     const { verdict } = outcome;
     if (!hasResults(verdict)) {
       this.share.giveBack();
-      this.dropRows();
-      this.statements = [];
+      this.rows = new ByteWriter();
+      this.statements = new StatementLog();
     }
     const { statements } = this;
     const { lead = '', withoutRows = false, onFinish } = this.options;
-    const top = lastCompletion(statements, verdict.status === 'ok' && verdict.rowsDropped);
-    const parts: JsonParts = [`{${lead}${statusFields(this.producer.target.name, outcome)},`];
-    pushStatement(parts, top, statements.pop(), withoutRows);
-    if (statements.length > 0) {
-      parts.push(',"earlier":');
-      pushArray(
-        parts,
-        statements.map((statement) => earlierJson(statement, withoutRows)),
-      );
-    }
-    parts.push(',"notices":[', ...(this.notices?.take() ?? []));
-    parts.push(`],${closingFields(outcome, this.allowance.omitted)}}`);
+    const top = statements.topFields(verdict.status === 'ok' && verdict.rowsDropped);
+    const status = statusFields(this.producer.target.name, outcome);
+    const parts: JsonParts = [`{${lead}${status},${top},"columns":${statements.last?.columns ?? '[]'}`];
+    const logBytes = this.rowsDropped ? statements.bytes : 0;
+    statements.pushMembers(parts, withoutRows ? undefined : this.rowsDropped ? 'dropped' : this.rows.take());
+    parts.push(',"notices":[');
+    for (const chunk of this.notices?.take() ?? []) parts.push(chunk);
+    const closing = `],${closingFields(outcome, this.allowance.omitted)}}`;
+    parts.push(closing);
+    this.answer.budget.addOverhead(RESULT_BYTES + logBytes + closing.length);
     this.json = parts;
+    // A job replaces `json` with a compact copy, and the writers must not keep the original alive.
+    this.rows = new ByteWriter();
+    this.notices = this.encoder = undefined;
     onFinish?.(parts);
   }
 
   private dropRows(): void {
+    this.rowsDropped = true;
+    // The start moves back with the rows, so that the current statement still counts as having had some.
+    this.statementStart -= this.rows.length;
     this.rows = new ByteWriter();
-    for (const statement of this.statements) {
-      statement.truncated ||= statement.rows.length > 0;
-      statement.rows = [];
-    }
   }
-}
-
-function pushStatement(
-  parts: JsonParts,
-  completion: Completion,
-  data: StatementResult | undefined,
-  withoutRows: boolean,
-): void {
-  parts.push(`${completionFields(completion)},"columns":${data?.columns ?? '[]'}`);
-  if (withoutRows) return;
-  parts.push(',"rows":[');
-  for (const chunk of data?.rows ?? []) parts.push(chunk);
-  parts.push(']');
-}
-
-function earlierJson(statement: StatementResult, withoutRows: boolean): JsonParts {
-  const parts: JsonParts = ['{'];
-  pushStatement(parts, statement, statement, withoutRows);
-  parts.push('}');
-  return parts;
 }

@@ -8,6 +8,7 @@ import type { PgColumn } from '../../values/row-encoder.js';
 import type { Outcome } from '../outcome.js';
 import type { QueryRequest } from '../request.js';
 import { BudgetShare, type AnswerBudget } from './answer-budget.js';
+import { byteLengthOf } from './json.js';
 import {
   causeOfMissingRows,
   columnDifference,
@@ -20,7 +21,10 @@ import {
   type AnswerOutput,
   type Completion,
   type Coverage,
+  type FanOutControl,
+  type FanOutStart,
   type RowProducer,
+  type RowReservation,
   type TargetOutput,
 } from './output.js';
 import { StreamWriter } from './stream-writer.js';
@@ -56,6 +60,7 @@ export class CsvTable implements AnswerOutput {
   private coverage: Coverage | undefined;
   private heldBytes = 0;
   private writer: StreamWriter | undefined;
+  private control: FanOutControl | undefined;
   private failed = false;
 
   /** Throws a Refusal for a request that CSV cannot answer. */
@@ -69,6 +74,10 @@ export class CsvTable implements AnswerOutput {
     }
     this.escapeFormulas = request.csv?.escapeFormulas ?? true;
     this.reduces = request.reduce !== undefined;
+  }
+
+  begin({ control }: FanOutStart): void {
+    this.control = control;
   }
 
   open(producer: RowProducer): TargetOutput {
@@ -128,10 +137,13 @@ export class CsvTable implements AnswerOutput {
   }
 
   private beginWriting(): StreamWriter {
-    const writer = (this.writer = new StreamWriter(this.destination.open(this.coverage), this.budget));
+    const writer = (this.writer = new StreamWriter(this.destination.open(this.coverage), this.budget, () =>
+      this.fail(),
+    ));
+    writer.fanOut = this.control;
     const names = [...(this.reduces ? [] : [TARGET_COLUMN]), ...(this.header?.names ?? [])];
-    if (names.length > 0) writer.text(csvHeader(names, this.escapeFormulas));
-    writer.parts(this.takeHeld());
+    const lines = [names.length > 0 ? csvHeader(names, this.escapeFormulas) : '', ...this.takeHeld()];
+    writer.keep(() => lines, byteLengthOf(lines));
     return writer;
   }
 
@@ -184,6 +196,10 @@ class CsvSource implements TargetOutput {
 
   holdBack(bytes: number): void {
     this.share.charge(bytes);
+  }
+
+  reserveRow(bytes: number, onGranted: () => void): RowReservation | undefined {
+    return this.table.budget.reserveRow(bytes, onGranted);
   }
 
   finish({ verdict }: Outcome): void {

@@ -1,6 +1,7 @@
 // A fan-out as NDJSON events, written as they happen.
 import type { Writable } from 'node:stream';
 import type { Verbosity } from '../../config/types.js';
+import type { SqlError } from '../../errors.js';
 import { writeNoticeFields } from '../../notices/notice-json.js';
 import type { PgColumn, RowEncoder } from '../../values/row-encoder.js';
 import type { Severity } from '../../wire/notice-fields.js';
@@ -12,9 +13,9 @@ import {
   closingFields,
   completionFields,
   coverageFields,
-  lastCompletion,
   Layouts,
   statusFields,
+  type JsonParts,
 } from './json.js';
 import type {
   AnswerOutput,
@@ -23,130 +24,202 @@ import type {
   Coverage,
   FanOutStart,
   RowProducer,
+  RowReservation,
   TargetOutput,
 } from './output.js';
-import { StreamWriter } from './stream-writer.js';
+import { StatementLog } from './statement-log.js';
+import { StreamWriter, type BatchContents } from './stream-writer.js';
 
 const EVENT_END = Buffer.from('}\n');
 
+/** An estimate of what a `result` event holds while it waits for the reader, beside its error and its statements. */
+const RESULT_BYTES = 256;
+
+/** What the targets of one stream share. */
+interface StreamState {
+  readonly writer: StreamWriter;
+  readonly budget: AnswerBudget;
+  readonly layouts: Layouts;
+  readonly maxNotices: number;
+  readonly tellsProgress: boolean;
+  /** Why the stream was cut, if it was. Only results and the end are written after that. */
+  cutBy: SqlError | undefined;
+}
+
 export class EventStream implements AnswerOutput {
-  private writer!: StreamWriter;
-  private readonly layouts: Layouts;
-  private readonly maxNotices: number;
+  private stream!: StreamState;
+  private readonly targets = new Map<RowProducer, TargetEvents>();
 
   /** `openDestination` is called once the request has been accepted, so that a refusal can still be sent. */
   constructor(
     private readonly request: QueryRequest,
     private readonly budget: AnswerBudget,
     private readonly openDestination: () => Writable,
-  ) {
-    this.layouts = new Layouts(valueFormatOf(request));
-    this.maxNotices = request.notices?.max ?? Infinity;
-  }
+  ) {}
 
-  begin({ id, targets, readOnly }: FanOutStart): void {
-    this.writer = new StreamWriter(this.openDestination(), this.budget);
-    this.writer.text(`${JSON.stringify({ type: 'start', id, targets, ...(readOnly && { readOnly }) })}\n`);
+  begin({ id, targets, readOnly, control }: FanOutStart): void {
+    const { request, budget } = this;
+    const writer = new StreamWriter(this.openDestination(), budget, (reason, dropped) =>
+      this.cut(reason, dropped),
+    );
+    writer.fanOut = control;
+    this.stream = {
+      writer,
+      budget,
+      layouts: new Layouts(valueFormatOf(request)),
+      maxNotices: request.notices?.max ?? Infinity,
+      tellsProgress: request.progress === true,
+      cutBy: undefined,
+    };
+    this.keepEvent({ type: 'start', id, targets, ...(readOnly && { readOnly }) });
   }
 
   open(producer: RowProducer): TargetOutput {
-    return new TargetEvents(
-      producer,
-      this.writer,
-      this.layouts,
-      new NoticeAllowance(this.maxNotices),
-      new BudgetShare(this.budget, producer),
-      this.request.progress === true,
-    );
+    const events = new TargetEvents(producer, this.stream);
+    this.targets.set(producer, events);
+    return events;
   }
 
   /** The result of `reduce` is one event, so it is held until it is whole. */
   openReduced(producer: RowProducer, coverage: Coverage): TargetOutput {
     return new CollectedResult(producer, new CollectedOutput(this.request, this.budget), {
       lead: `"type":"reduced",${coverageFields(coverage)}`,
-      onFinish: (json) => this.writer.parts([...json, '\n']),
+      onFinish: (json) => this.stream.writer.keep(() => [...json, '\n'], 0),
     });
   }
 
   groups(groups: ComparisonGroup[]): void {
-    this.writer.text(`${JSON.stringify({ type: 'groups', groups })}\n`);
+    this.keepEvent({ type: 'groups', groups });
   }
 
+  /** A stream that a cut has left without some of its rows is not `ok`, even if every target is. */
   end(status: FanOutStatus, durationMs: number): void {
-    this.writer.text(`${JSON.stringify({ type: 'end', status, durationMs })}\n`);
-    this.writer.end();
+    const { stream, targets } = this;
+    const event = (): JsonParts => {
+      const error = stream.cutBy;
+      const lacksRows = error && status === 'ok' && [...targets.values()].some(({ lostRows }) => lostRows);
+      return [
+        `${JSON.stringify({ type: 'end', status: lacksRows ? 'partial' : status, durationMs, error })}\n`,
+      ];
+    };
+    stream.writer.keep(event, 0);
+    stream.writer.end();
+  }
+
+  private keepEvent(event: object): void {
+    const line = `${JSON.stringify(event)}\n`;
+    this.stream.writer.keep(() => [line], line.length);
+  }
+
+  private cut(reason: SqlError, dropped: BatchContents[]): void {
+    this.stream.cutBy = reason;
+    for (const { producer, hasRows, notices } of dropped) {
+      const events = this.targets.get(producer)!;
+      events.lostRows ||= hasRows;
+      events.allowance.omitted += notices;
+    }
   }
 }
 
 class TargetEvents implements TargetOutput {
   readonly streams = true;
-  private readonly completions: Completion[] = [];
+  readonly allowance: NoticeAllowance;
+  /** A cut has dropped some of the events that make up the target's results. */
+  lostRows = false;
+  private readonly share: BudgetShare;
+  private statements = new StatementLog();
   private encoder: RowEncoder | undefined;
   private rowPrefix: Buffer | undefined;
   private noticePrefix: Buffer | undefined;
+  private readonly targetField: string;
 
   constructor(
     private readonly producer: RowProducer,
-    private readonly writer: StreamWriter,
-    private readonly layouts: Layouts,
-    private readonly allowance: NoticeAllowance,
-    private readonly share: BudgetShare,
-    private readonly tellsProgress: boolean,
-  ) {}
+    private readonly stream: StreamState,
+  ) {
+    this.allowance = new NoticeAllowance(stream.maxNotices);
+    this.share = new BudgetShare(stream.budget, producer);
+    this.targetField = `"target":${JSON.stringify(producer.target.name)}`;
+  }
 
   running(): void {
-    if (this.tellsProgress) this.writer.text(`${this.opening('running').slice(0, -1)}}\n`);
+    const { tellsProgress, cutBy, writer } = this.stream;
+    if (tellsProgress && !cutBy) writer.text(`{"type":"running",${this.targetField}}\n`);
   }
 
   columns(columns: PgColumn[], isoDates: boolean): void {
-    const { encoder, json } = this.layouts.of(columns, isoDates);
+    const { encoder, json } = this.stream.layouts.of(columns, isoDates);
     this.encoder = encoder;
     this.rowPrefix ??= Buffer.from(`${this.opening('row')}"row":`);
-    this.writer.text(`${this.opening('columns')}"columns":${json}}\n`);
+    this.writeEvent(`${this.opening('columns')}"columns":${json}}\n`);
   }
 
   row(bytes: Buffer, start: number, end: number): void {
-    const { out } = this.writer;
+    const { writer, cutBy } = this.stream;
+    if (cutBy) return void (this.lostRows = true);
+    const { out } = writer;
     const before = out.length;
     this.encoder!.write(out, bytes, start, end, this.rowPrefix);
     out.copy(EVENT_END);
-    this.writer.wroteRow(this.producer, out.length - before);
+    writer.wroteRow(this.producer, out.length - before);
   }
 
   complete(completion: Completion): void {
-    this.completions.push(completion);
-    if (this.tellsProgress) this.writer.text(`${this.opening('complete')}${completionFields(completion)}}\n`);
+    const { command, rowCount, truncated } = completion;
+    const { statements } = this;
+    const before = statements.bytes;
+    statements.add({ command, rowCount, truncated, columns: undefined, rowBytes: 0 });
+    if (statements.bytes > before) this.share.charge(statements.bytes - before);
+    if (this.stream.tellsProgress)
+      this.writeEvent(`${this.opening('complete')}${completionFields(completion)}}\n`);
   }
 
   notice(bytes: Buffer, start: number, end: number, severity: Severity, verbosity: Verbosity): void {
-    if (!this.allowance.admit(severity, this.writer.hasRoomForNotice(severity))) return;
-    const { out } = this.writer;
+    const { writer, cutBy } = this.stream;
+    if (!this.allowance.admit(severity, !cutBy && writer.hasRoomForNotice(severity))) return;
+    const { out } = writer;
     const before = out.length;
     out.copy((this.noticePrefix ??= Buffer.from(this.opening('notice'))));
     writeNoticeFields(out, bytes, start, end, severity, verbosity);
     out.copy(EVENT_END);
-    this.writer.wroteNotice(out.length - before);
+    writer.wroteNotice(out.length - before, this.producer);
   }
 
   holdBack(bytes: number): void {
     this.share.charge(bytes);
   }
 
+  reserveRow(bytes: number, onGranted: () => void): RowReservation | undefined {
+    return this.stream.budget.reserveRow(bytes, onGranted);
+  }
+
+  /** The event is made when its turn comes, so that it tells what a cut has dropped before it. */
   finish(outcome: Outcome): void {
     const { verdict } = outcome;
     this.share.giveBack();
-    const completions = hasResults(verdict) ? this.completions : [];
-    const earlier = completions.slice(0, -1).map((completion) => `{${completionFields(completion)}}`);
-    const fields = [
-      statusFields(this.producer.target.name, outcome),
-      completionFields(lastCompletion(completions, verdict.status === 'ok' && verdict.rowsDropped)),
-      ...(earlier.length > 0 ? [`"earlier":[${earlier.join(',')}]`] : []),
-      closingFields(outcome, this.allowance.omitted),
-    ];
-    this.writer.text(`{"type":"result",${fields.join(',')}}\n`);
+    const statements = hasResults(verdict) ? this.statements : new StatementLog();
+    this.statements = new StatementLog();
+    this.encoder = this.rowPrefix = this.noticePrefix = undefined;
+    const status = statusFields(this.producer.target.name, outcome);
+    const event = (): JsonParts => {
+      const top = statements.topFields(verdict.status === 'ok' && (verdict.rowsDropped || this.lostRows));
+      const parts: JsonParts = [`{"type":"result",${status},${top}`];
+      statements.pushMembers(parts);
+      parts.push(`,${closingFields(outcome, this.allowance.omitted)}}\n`);
+      return parts;
+    };
+    const errorBytes = verdict.status === 'ok' ? 0 : JSON.stringify(verdict.error).length;
+    this.stream.writer.keep(event, RESULT_BYTES + errorBytes + statements.bytes);
+  }
+
+  private writeEvent(line: string): void {
+    const { writer, cutBy } = this.stream;
+    if (cutBy) return void (this.lostRows = true);
+    writer.out.text(line);
+    writer.wroteRow(this.producer, line.length);
   }
 
   private opening(type: string): string {
-    return `{"type":"${type}","target":${JSON.stringify(this.producer.target.name)},`;
+    return `{"type":"${type}",${this.targetField},`;
   }
 }

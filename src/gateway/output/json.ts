@@ -4,31 +4,77 @@ import { RowEncoder, type PgColumn, type ValueFormat } from '../../values/row-en
 import type { Outcome } from '../outcome.js';
 import type { Completion, Coverage } from './output.js';
 
-/** A JSON text in pieces, so that rows are not copied into a string. */
-export type JsonParts = (string | Buffer)[];
+/** JSON that is kept in a smaller form, and written out a piece at a time. */
+interface CompactJson {
+  readonly byteLength: number;
+  readonly memoryBytes: number;
+  pieces(): Iterable<Buffer>;
+}
+
+export type JsonPart = string | Buffer | CompactJson;
+
+/** A JSON text in parts, so that rows are not copied into a string. */
+export type JsonParts = JsonPart[];
+
+/** An answer is written about this much at a time, with a turn of the event loop in between. */
+export const SLICE_BYTES = 256 * 1024;
 
 /** A piece this large is cheaper to hand to the socket than to copy. */
 const WORTH_ITS_OWN_WRITE = 4096;
 
-/** Joins the small pieces and leaves the large ones as they are. */
-export function toChunks(parts: JsonParts): Buffer[] {
-  const chunks: Buffer[] = [];
-  const joined = new ByteWriter(16 * 1024);
-  // Each write of a string is a call into native code, so neighbours are written as one.
-  let text = '';
-  for (const part of parts) {
-    if (typeof part === 'string' && text.length < WORTH_ITS_OWN_WRITE) {
-      text += part;
-      continue;
+/** Joins small pieces into chunks, and leaves the large ones as they are. */
+export class ChunkJoiner {
+  /** About how many bytes were added since the last `take`. */
+  length = 0;
+  private chunks: Buffer[] = [];
+  private readonly joined = new ByteWriter(16 * 1024);
+  /** Each write of a string is a call into native code, so neighbours are written as one. */
+  private text = '';
+
+  add(piece: string | Buffer): void {
+    this.length += piece.length;
+    if (typeof piece === 'string') {
+      if (this.text.length >= WORTH_ITS_OWN_WRITE) this.writeText();
+      this.text += piece;
+      return;
     }
-    joined.text(text);
-    text = typeof part === 'string' ? part : '';
-    if (typeof part === 'string') continue;
-    if (part.length < WORTH_ITS_OWN_WRITE) joined.copy(part);
-    else chunks.push(...joined.take(), part);
+    this.writeText();
+    if (piece.length < WORTH_ITS_OWN_WRITE) this.joined.copy(piece);
+    else this.chunks.push(...this.joined.take(), piece);
   }
-  joined.text(text);
-  return chunks.concat(joined.take());
+
+  take(): Buffer[] {
+    this.writeText();
+    const chunks = this.chunks.concat(this.joined.take());
+    this.chunks = [];
+    this.length = 0;
+    return chunks;
+  }
+
+  private writeText(): void {
+    if (this.text !== '') this.joined.text(this.text);
+    this.text = '';
+  }
+}
+
+/** The parts as strings and buffers, with no buffer larger than a slice. */
+export function* piecesOf(parts: Iterable<JsonPart>): Generator<string | Buffer> {
+  for (const part of parts) {
+    if (typeof part === 'string') yield part;
+    else if (!Buffer.isBuffer(part)) yield* piecesOf(part.pieces());
+    else if (part.length <= SLICE_BYTES) yield part;
+    else for (let at = 0; at < part.length; at += SLICE_BYTES) yield part.subarray(at, at + SLICE_BYTES);
+  }
+}
+
+/** The bytes of parts that are known to be small, all at once. */
+export function toChunks(parts: JsonParts): Buffer[] {
+  const joiner = new ChunkJoiner();
+  for (const part of parts) {
+    if (typeof part === 'string' || Buffer.isBuffer(part)) joiner.add(part);
+    else for (const piece of part.pieces()) joiner.add(piece);
+  }
+  return joiner.take();
 }
 
 /** Appends a JSON array of `items`. */
@@ -42,7 +88,25 @@ export function pushArray(parts: JsonParts, items: readonly JsonParts[]): void {
 }
 
 export function byteLengthOf(parts: JsonParts): number {
-  return parts.reduce((sum, part) => sum + Buffer.byteLength(part), 0);
+  return parts.reduce<number>(
+    (sum, part) => sum + (typeof part === 'string' ? Buffer.byteLength(part) : part.byteLength),
+    0,
+  );
+}
+
+/** An estimate of the objects behind one part. */
+const PART_BYTES = 128;
+
+/** The memory that the parts keep alive, which for a buffer is all of the block that it lies in. */
+export function memoryOf(parts: JsonParts): number {
+  const blocks = new Set<ArrayBufferLike>();
+  let bytes = parts.length * PART_BYTES;
+  for (const part of parts) {
+    if (Buffer.isBuffer(part)) blocks.add(part.buffer);
+    else bytes += typeof part === 'string' ? part.length : part.memoryBytes;
+  }
+  for (const { byteLength } of blocks) bytes += byteLength;
+  return bytes;
 }
 
 /** How one statement's result is written. */
@@ -96,10 +160,4 @@ export function closingFields({ verdict, timing }: Outcome, noticesOmitted: numb
   const error = verdict.status === 'ok' ? '' : `,"error":${JSON.stringify(verdict.error)}`;
   const times = `"queueMs":${timing.queueMs},"connectMs":${timing.connectMs},"runMs":${timing.runMs}`;
   return `"noticesOmitted":${noticesOmitted}${error},"timing":{${times}}`;
-}
-
-/** What a result shows at its top: its last statement, and `truncated` if any rows at all are missing. */
-export function lastCompletion(completions: readonly Completion[], rowsDropped: boolean): Completion {
-  const { command = null, rowCount = null } = completions.at(-1) ?? {};
-  return { command, rowCount, truncated: rowsDropped || completions.some(({ truncated }) => truncated) };
 }

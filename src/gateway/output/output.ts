@@ -25,6 +25,21 @@ export interface RowProducer {
   overflow(error: SqlError): void;
 }
 
+/** An output's control over its fan-out. */
+export interface FanOutControl {
+  /** Starts no more targets until `resume`. Those that run go on, and deadlines and cancels still end the rest. */
+  pause(): void;
+  resume(): void;
+  cancel(why: string): void;
+}
+
+/** The room for one large row, or its place in the queue for it. */
+export interface RowReservation {
+  /** Whether the shared memory could take this much more. */
+  hasRoomFor(bytes: number): boolean;
+  release(): void;
+}
+
 /** Takes one target's part of an answer. */
 export interface TargetOutput {
   /** The output wants its rows promptly, so unknown types are looked up on a second backend instead of after the last row. */
@@ -38,6 +53,8 @@ export interface TargetOutput {
   notice(bytes: Buffer, start: number, end: number, severity: Severity, verbosity: Verbosity): void;
   /** Accounts for rows that are arriving or wait for a type lookup. A negative count gives the room back. */
   holdBack(bytes: number): void;
+  /** Lets a large row wait on its server until `onGranted`. A row without a reservation goes to `holdBack` at once. */
+  reserveRow?(bytes: number, onGranted: () => void): RowReservation | undefined;
   /** No more rows will come, and the output may no longer call `overflow`. */
   settle?(): void;
   finish(outcome: Outcome): void;
@@ -47,6 +64,7 @@ export interface FanOutStart {
   id: string;
   targets: string[];
   readOnly: boolean;
+  control: FanOutControl;
 }
 
 /** The targets whose rows a reduce lacks, wholly or in part. */
@@ -100,6 +118,10 @@ export class ForwardingOutput implements TargetOutput {
 
   holdBack(bytes: number): void {
     this.next.holdBack(bytes);
+  }
+
+  reserveRow(bytes: number, onGranted: () => void): RowReservation | undefined {
+    return this.next.reserveRow?.(bytes, onGranted);
   }
 
   settle(): void {

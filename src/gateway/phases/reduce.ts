@@ -22,6 +22,7 @@ import {
   type Completion,
   type Coverage,
   type RowProducer,
+  type RowReservation,
   type TargetOutput,
 } from '../output/output.js';
 import { Planner } from '../plan/planner.js';
@@ -66,7 +67,7 @@ export class ReducePhase implements Phase {
       planner: new Planner(reduce.sql, [], request),
       notices: chooseNotices(options.request, on, caller),
     };
-    this.file = new RowFile(disk);
+    this.file = new RowFile(disk, options.budget);
   }
 
   intercept(producer: RowProducer, next: TargetOutput): TargetOutput {
@@ -147,7 +148,7 @@ class ReduceInput extends ForwardingOutput {
     private readonly producer: RowProducer,
     next: TargetOutput,
     private readonly file: RowFile,
-    budget: AnswerBudget,
+    private readonly budget: AnswerBudget,
   ) {
     super(next, true);
     this.target = producer.target.name;
@@ -179,6 +180,10 @@ class ReduceInput extends ForwardingOutput {
 
   override holdBack(bytes: number): void {
     this.share.charge(bytes);
+  }
+
+  override reserveRow(bytes: number, onGranted: () => void): RowReservation | undefined {
+    return this.budget.reserveRow(bytes, onGranted);
   }
 
   override finish(outcome: Outcome): void {

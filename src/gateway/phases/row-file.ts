@@ -4,6 +4,7 @@ import { open, unlink, type FileHandle } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { messageOf, SqlError, SqlState } from '../../errors.js';
+import type { AnswerBudget } from '../output/answer-budget.js';
 import type { RowProducer } from '../output/output.js';
 
 /** This much gathers before each write, so a small reduce never touches the disk. */
@@ -37,7 +38,11 @@ export class RowFile {
   private writing: Promise<void> | undefined;
   private readonly paused = new Set<RowProducer>();
 
-  constructor(private readonly disk: DiskBudget) {}
+  /** `memory` counts the rows until they are on the disk. */
+  constructor(
+    private readonly disk: DiskBudget,
+    private readonly memory?: AnswerBudget,
+  ) {}
 
   /** Takes the chunks over, and says where they are. */
   append(chunks: Buffer[], producer: RowProducer): Extent {
@@ -51,6 +56,7 @@ export class RowFile {
     this.size += bytes;
     this.disk.used += bytes;
     this.unwritten.push(...chunks);
+    this.memory?.trackUnread(bytes);
     if (this.backlog >= BATCH_BYTES) this.writing ??= this.writeBatches();
     if (this.backlog >= BACKLOG_BYTES) {
       this.paused.add(producer);
@@ -98,11 +104,13 @@ export class RowFile {
         const { bytesWritten } = await this.file.writev(unwritten, this.written);
         if (bytesWritten < backlog) throw new Error('the disk is full');
         this.written += backlog;
+        this.memory?.trackUnread(-backlog);
         if (this.backlog < BACKLOG_BYTES) this.resumeAll();
       }
     } catch (error) {
       this.failure ??= fileFailure(error);
       this.unwritten = [];
+      this.memory?.trackUnread(-this.backlog);
       this.resumeAll();
     }
     this.writing = undefined;

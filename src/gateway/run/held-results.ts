@@ -21,46 +21,55 @@ export interface ResultListener {
   complete(completion: Completion): void;
 }
 
-/** Results kept as they came, rows still as wire bytes, to be played back once their types are known. */
+/** In place of a row's length, these mark a record whose JSON follows, after its own length. */
+const DESCRIPTION = -1;
+const COMPLETION = -2;
+
+/** Results kept as bytes, rows as they came from the wire, to be played back once their types are known. */
 export class HeldResults implements ResultListener {
   readonly oids = new Set<number>();
   bytes = 0;
-  private readonly events: ((listener: ResultListener) => void)[] = [];
-  private readonly rows = new ByteWriter();
+  private readonly records = new ByteWriter();
 
   describe(shapes: ColumnShape[], isoDates: boolean): void {
     for (const { oid } of shapes) this.oids.add(oid);
-    this.record((listener) => listener.describe(shapes, isoDates));
+    this.record(DESCRIPTION, [shapes, isoDates]);
   }
 
   row(bytes: Buffer, start: number, end: number): void {
-    const { rows } = this;
+    const { records } = this;
     // Reserved together, so that a row and its length stay in one chunk.
-    rows.reserve(4 + end - start);
-    rows.at = rows.bytes.writeInt32BE(end - start, rows.at);
-    rows.at += bytes.copy(rows.bytes, rows.at, start, end);
+    records.reserve(4 + end - start);
+    records.at = records.bytes.writeInt32BE(end - start, records.at);
+    records.at += bytes.copy(records.bytes, records.at, start, end);
     this.bytes += end - start;
   }
 
   complete(completion: Completion): void {
-    this.record((listener) => listener.complete(completion));
+    this.record(COMPLETION, completion);
   }
 
   play(listener: ResultListener): void {
-    this.record(() => undefined);
-    for (const event of this.events) event(listener);
+    for (const chunk of this.records.take()) {
+      for (let at = 0; at < chunk.length;) {
+        const mark = chunk.readInt32BE(at);
+        const start = at + (mark < 0 ? 8 : 4);
+        at = start + chunk.readInt32BE(start - 4);
+        if (mark >= 0) listener.row(chunk, start, at);
+        else playRecord(mark, JSON.parse(chunk.toString('utf8', start, at)), listener);
+      }
+    }
   }
 
-  private record(event: (listener: ResultListener) => void): void {
-    for (const chunk of this.rows.take()) this.events.push((listener) => playRows(chunk, listener));
-    this.events.push(event);
+  private record(mark: number, value: object): void {
+    const json = Buffer.from(JSON.stringify(value));
+    this.records.reserve(8 + json.length);
+    this.records.at = this.records.bytes.writeInt32BE(mark, this.records.at);
+    this.row(json, 0, json.length);
   }
 }
 
-function playRows(chunk: Buffer, listener: ResultListener): void {
-  for (let at = 0; at < chunk.length;) {
-    const start = at + 4;
-    at = start + chunk.readInt32BE(at);
-    listener.row(chunk, start, at);
-  }
+function playRecord(mark: number, value: unknown, listener: ResultListener): void {
+  if (mark === DESCRIPTION) listener.describe(...(value as [ColumnShape[], boolean]));
+  else listener.complete(value as Completion);
 }

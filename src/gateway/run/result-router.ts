@@ -1,13 +1,16 @@
 import type { Backend } from '../../connection/backend.js';
-import { escapeGrowth } from '../../values/json-string.js';
+import { escapeGrowth, MAX_ESCAPE_GROWTH } from '../../values/json-string.js';
 import { unknownType, type PgType } from '../../values/types.js';
-import type { Completion, TargetOutput } from '../output/output.js';
+import type { Completion, RowReservation, TargetOutput } from '../output/output.js';
 import type { TypeCatalog } from '../targets/type-catalog.js';
 import { columnOf, HeldResults, type ColumnShape } from './held-results.js';
 
 /** A stream waits this long, and holds this much, in the hope that its own backend is soon free for the lookup. */
 const STREAM_HOLD_MS = 100;
 const STREAM_HOLD_BYTES = 1024 * 1024;
+
+/** Other outputs try a second backend past this, without waiting for it, since held results are played in one step. */
+const RESULT_HOLD_BYTES = 2 * 1024 * 1024;
 
 export type TypesByOid = ReadonlyMap<number, PgType>;
 
@@ -23,7 +26,12 @@ export interface SideLookup {
 export class ResultRouter {
   private rowsDropped = false;
   private rowsSeen = 0;
+  /** What the large row that is arriving has been charged, or the room that it has reserved instead. */
   private arrivingBytes = 0;
+  private reservation: RowReservation | undefined;
+  private heldBytes = 0;
+  /** How many types the latest lookup on a second backend asked for. */
+  private oidsAsked = 0;
   private held: HeldResults | undefined;
   private holdTimer: NodeJS.Timeout | undefined;
   private lookingAside = false;
@@ -62,36 +70,45 @@ export class ResultRouter {
       if (this.output.streams) this.holdTimer = setTimeout(() => this.lookAside(), STREAM_HOLD_MS);
     }
     this.held.describe(shapes, isoDates);
+    this.chargeHeld(this.held);
   }
 
   row(bytes: Buffer, start: number, end: number): void {
-    if (this.arrivingBytes > 0) this.weighArrival(bytes, start, end);
+    if (this.arrivingBytes > 0 || this.reservation) this.weighArrival(bytes, start, end);
     if (this.rowsSeen++ >= this.maxRows || this.dropping) return;
     if (!this.held) return this.output.row(bytes, start, end);
     this.held.row(bytes, start, end);
-    this.output.holdBack(end - start);
-    if (this.output.streams && this.held.bytes > STREAM_HOLD_BYTES) {
-      this.aside.flow.set('typeLookup', true);
-      this.lookAside();
-    }
+    this.chargeHeld(this.held);
   }
 
-  /** Counts a large row from when it is announced, so that one that cannot be kept is never buffered. */
+  /**
+   * Counts a large row from when it is announced, so that one that cannot be kept is never buffered. A stream's row
+   * waits on its server until there is room.
+   */
   makeRoom(bodyBytes: number): boolean {
     if (!this.wantsRows) return false;
-    this.arrivingBytes = bodyBytes;
-    this.output.holdBack(bodyBytes);
+    const { flow } = this.aside;
+    let granted = false;
+    this.reservation = this.output.reserveRow?.(bodyBytes, () => {
+      granted = true;
+      flow.set('largeRow', false);
+    });
+    if (!this.reservation) this.output.holdBack((this.arrivingBytes = bodyBytes));
+    else if (!granted) flow.set('largeRow', true);
     return this.wantsRows;
   }
 
   skipRow(): void {
+    this.endArrival();
     this.rowsSeen++;
   }
 
   complete(tag: string): void {
     const completion = completionOf(tag, this.rowsSeen > this.maxRows);
     this.rowsSeen = 0;
-    (this.held ?? this.output).complete(completion);
+    if (!this.held) return this.output.complete(completion);
+    this.held.complete(completion);
+    this.chargeHeld(this.held);
   }
 
   /** Lets held results go on. Columns of a type missing from `types` come out as text. */
@@ -118,7 +135,8 @@ export class ResultRouter {
 
   /** Escaping can make a row six times its size, so one that would then be too large fails before it is encoded. */
   private weighArrival(bytes: Buffer, start: number, end: number): void {
-    const growth = escapeGrowth(bytes, start, end);
+    const cannotFail = this.dropping || this.reservation?.hasRoomFor((end - start) * (MAX_ESCAPE_GROWTH - 1));
+    const growth = cannotFail ? 0 : escapeGrowth(bytes, start, end);
     this.arrivingBytes += growth;
     this.output.holdBack(growth);
     this.endArrival();
@@ -127,6 +145,21 @@ export class ResultRouter {
   private endArrival(): void {
     this.output.holdBack(-this.arrivingBytes);
     this.arrivingBytes = 0;
+    this.reservation?.release();
+    this.reservation = undefined;
+    this.aside.flow.set('largeRow', false);
+  }
+
+  private chargeHeld(held: HeldResults): void {
+    const added = held.bytes - this.heldBytes;
+    this.heldBytes = held.bytes;
+    this.output.holdBack(added);
+    if (!this.output.streams) {
+      if (held.bytes > RESULT_HOLD_BYTES && held.oids.size > this.oidsAsked) this.lookAside();
+    } else if (held.bytes > STREAM_HOLD_BYTES) {
+      this.aside.flow.set('typeLookup', true);
+      this.lookAside();
+    }
   }
 
   private takeHeld(): HeldResults | undefined {
@@ -134,7 +167,8 @@ export class ResultRouter {
     if (!held) return undefined;
     this.held = undefined;
     clearTimeout(this.holdTimer);
-    this.output.holdBack(-held.bytes);
+    this.output.holdBack(-this.heldBytes);
+    this.heldBytes = this.oidsAsked = 0;
     this.aside.flow.set('typeLookup', false);
     return held;
   }
@@ -144,6 +178,7 @@ export class ResultRouter {
     if (!held || this.lookingAside) return;
     const oids = [...held.oids];
     this.lookingAside = true;
+    this.oidsAsked = oids.length;
     this.aside
       .lookUp(oids)
       .then((types) => {
@@ -151,7 +186,7 @@ export class ResultRouter {
         if (this.held !== held || held.oids.size > oids.length) return this.lookAside();
         // A type that this very transaction made is hidden from other backends: wait for the end while there is room.
         const allFound = oids.every((oid) => types.get(oid)?.name);
-        if (allFound || held.bytes > STREAM_HOLD_BYTES) this.release(types);
+        if (allFound || (this.output.streams && held.bytes > STREAM_HOLD_BYTES)) this.release(types);
       })
       .catch((error: unknown) => this.aside.fail(error));
   }
@@ -164,7 +199,7 @@ function completionOf(tag: string, truncated: boolean): Completion {
   return { command: tag.slice(0, 100) || null, rowCount: null, truncated };
 }
 
-type PauseReason = 'slowReader' | 'typeLookup';
+type PauseReason = 'slowReader' | 'typeLookup' | 'largeRow';
 
 /** Whether a backend's rows are being read. It is paused while any reason holds, except during a cancel. */
 export class FlowControl {

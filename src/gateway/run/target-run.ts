@@ -1,6 +1,11 @@
-import { SqlError, toSqlError } from '../../errors.js';
+import { SqlError, SqlState, toSqlError } from '../../errors.js';
 import type { NoticeLogger, NoticePipeline } from '../../notices/pipeline.js';
-import { newAcquireContext, type AcquireContext } from '../../pool/acquire-context.js';
+import {
+  Interrupt,
+  interruptible,
+  newAcquireContext,
+  type AcquireContext,
+} from '../../pool/acquire-context.js';
 import type { Lease } from '../../pool/pool.js';
 import type { Release, Semaphore } from '../../pool/semaphore.js';
 import type { Caller } from '../caller.js';
@@ -11,7 +16,15 @@ import { alwaysRollsBack } from '../request.js';
 import type { Target } from '../targets/target.js';
 import type { BackendSource } from './backend-source.js';
 import { Execution, type ExecutionOwner } from './execution.js';
+import type { StartGate } from './start-gate.js';
 import { fitError, judge, withoutResult, type Facts } from './verdict.js';
+
+/** Takes a run out of the queues without ending it. It never becomes a verdict. */
+const WITHDRAWAL = new Stop(
+  'skipped',
+  new SqlError(SqlState.notStarted, 'withdrawn until the reader goes on'),
+);
+
 /** What a run knows of its fan-out, and tells it. */
 export interface RunContext {
   readonly queryId: string;
@@ -20,6 +33,8 @@ export interface RunContext {
   readonly startedAt: number;
   /** The limits that a run must pass before it asks for a backend. */
   readonly limits: readonly Semaphore[];
+  /** Holds the run back while the fan-out's output is jammed. */
+  readonly gate: StartGate | undefined;
   /** The number of runs that share the room for errors. */
   readonly runCount: number;
   readonly pipeline: NoticePipeline;
@@ -41,6 +56,10 @@ export class TargetRun implements RowProducer, ExecutionOwner {
   private wasSent = false;
   private pid: number | undefined;
   private acquiredAt: number | undefined;
+  private stopped: Stop | undefined;
+  private isStarted = false;
+  /** Set while the run is withdrawn: lets it queue again. */
+  private wake: (() => void) | undefined;
 
   constructor(
     /** The run's place among the fan-out's targets. */
@@ -76,21 +95,31 @@ export class TargetRun implements RowProducer, ExecutionOwner {
 
   /** Resolves when the run has its outcome. Never rejects. */
   async start(): Promise<void> {
-    const slots: Release[] = [];
-    let verdict: Verdict;
-    try {
-      for (const limit of this.fanOut.limits) slots.push(await limit.acquire(this.context));
-      verdict = await this.acquireAndExecute();
-    } catch (reason) {
-      verdict = this.verdictOf(reason);
+    this.isStarted = true;
+    for (;;) {
+      while (this.fanOut.gate?.state === 'withdrawn' && !this.stopped)
+        await new Promise<void>((wake) => (this.wake = wake));
+      if (await this.attempt()) return;
+      this.context.interrupt = new Interrupt();
+      if (this.stopped) this.context.interrupt.trigger(this.stopped);
     }
-    this.finish(verdict);
-    // The slots are freed last, so that `onError: stop` has acted before the next target starts.
-    for (const release of slots) release();
   }
 
   stop(stop: Stop): void {
+    this.stopped ??= stop;
     this.logIfThrows(() => this.context.interrupt.trigger(stop));
+    this.requeue();
+  }
+
+  /** Makes a run that has not begun give up its slots and its place in the queues, until `requeue` or `stop`. */
+  withdraw(): void {
+    if (this.isStarted && this.status === 'queued' && !this.wake)
+      this.logIfThrows(() => this.context.interrupt.trigger(WITHDRAWAL));
+  }
+
+  requeue(): void {
+    this.wake?.();
+    this.wake = undefined;
   }
 
   pause(): void {
@@ -118,6 +147,22 @@ export class TargetRun implements RowProducer, ExecutionOwner {
     });
   }
 
+  /** Resolves to false if the run was withdrawn, and otherwise finishes it. */
+  private async attempt(): Promise<boolean> {
+    const slots: Release[] = [];
+    let verdict: Verdict | undefined;
+    try {
+      for (const limit of this.fanOut.limits) slots.push(await limit.acquire(this.context));
+      verdict = await this.acquireAndExecute();
+    } catch (reason) {
+      if (reason !== WITHDRAWAL) verdict = this.verdictOf(reason);
+    }
+    if (verdict) this.finish(verdict);
+    // The slots are freed last, so that `onError: stop` has acted before the next target starts.
+    for (const release of slots) release();
+    return verdict !== undefined;
+  }
+
   private async acquireAndExecute(): Promise<Verdict> {
     const { source } = this;
     // Another backend would lack the transaction or the state that the source keeps.
@@ -133,8 +178,9 @@ export class TargetRun implements RowProducer, ExecutionOwner {
     const { fanOut, output } = this;
     const { backend, login } = lease.pooled;
     try {
-      this.context.interrupt.throwIfTriggered();
       const isFirst = this.acquiredAt === undefined;
+      while (isFirst && fanOut.gate?.opened) await interruptible(this.context, fanOut.gate.opened);
+      this.context.interrupt.throwIfTriggered();
       this.acquiredAt = performance.now();
       this.pid = login.pid;
       if (isFirst) {

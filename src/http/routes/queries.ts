@@ -32,6 +32,9 @@ export const FAN_OUT_PROBLEMS: readonly RefusalCode[] = [
   'shutting_down',
 ];
 
+/** An estimate of what a finished run holds. */
+const RUN_BYTES = 1024;
+
 const HANDLER_BY_TYPE = {
   'application/json': answerWithJson,
   [NDJSON_TYPE]: answerWithEvents,
@@ -108,7 +111,7 @@ async function answerWithJson(gateway: HttpApi, submission: Submission, reply: F
     parts,
     output.results.map(({ json }) => json),
   );
-  sendJsonParts(reply, parts.concat(output.extras, '}\n'));
+  sendJsonParts(reply, parts.concat(output.extras, '}\n'), output.budget);
 }
 
 async function answerWithEvents(
@@ -146,5 +149,7 @@ function coverageHeaders({ missingTargets, truncatedTargets }: Coverage): Record
 async function untilDone(fanOut: RunningQuery, budget: AnswerBudget, reply: FastifyReply): Promise<void> {
   onHangUp(reply, () => fanOut.cancel('the caller hung up'));
   await fanOut.done;
+  // The request and its runs stay in memory for as long as the answer waits for its reader.
+  budget.addOverhead(reply.request.bodyBytes + fanOut.runs.length * RUN_BYTES);
   onDelivered(reply, () => budget.close());
 }
