@@ -19,9 +19,16 @@ export const soak: Scenario = {
       const peak = trial.pgfan.isAlive() ? peakRssMb(trial.pgfan.pid) : NaN;
       await trial.close();
 
-      const actions = [...trial.actionCounts.values()].reduce((sum, count) => sum + count, 0);
       const { committed, notCommitted, unknown } = trial.ledger.counts();
-      table.push([String(seed + round), actions, committed, notCommitted, unknown, peak, problems.length]);
+      table.push([
+        String(seed + round),
+        trial.actions,
+        committed,
+        notCommitted,
+        unknown,
+        peak,
+        problems.length,
+      ]);
       for (const problem of problems.slice(0, MAX_PROBLEMS_SHOWN)) report.note(problem);
       report.check(
         `Seed ${seed + round}, after ${figure(durationMs / 1000)} s, every status is true and every gauge is at rest`,

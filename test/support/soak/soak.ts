@@ -12,25 +12,26 @@ import { Random } from './random.js';
 
 const LOADS = { ...HTTP_LOADS, ...LISTENER_LOADS };
 const CALLERS = 8;
+/** A slow machine takes longer rather than doing too little. */
+const MIN_TURNS = 10;
 const MAX_PAUSE_BETWEEN_FAULTS_MS = 300;
-/** How long work may take to end, and gauges to return to rest, once the faults have stopped. */
+/** How long one action may take, and how long gauges may take to return to rest. */
 const SETTLE_MS = 30_000;
+const STUCK = 'it never ended';
 const ERROR_LEVEL = 50;
 
 export class Soak {
   readonly ledger = new Ledger();
-  /** How often each action has run. */
-  readonly actionCounts = new Map<string, number>();
+  /** How many loads and faults have started. */
+  actions = 0;
   private readonly failures: string[] = [];
-  private readonly unfinished = new Map<string, string>();
+  private atRest: Gauges = new Map();
 
   static async start(server: ServerAddress, seed: number): Promise<Soak> {
     const fleet = await SoakFleet.create(server);
     const pgfan = await startServiceProcess(fleet.settings());
     return new Soak(seed, fleet, pgfan);
   }
-
-  private atRest: Gauges = new Map();
 
   private constructor(
     private readonly seed: number,
@@ -46,13 +47,15 @@ export class Soak {
     );
     this.atRest = await readGauges(admin);
     const end = performance.now() + durationMs;
-    const callers = Promise.all([
-      ...Array.from({ length: CALLERS }, (_, index) => this.repeat(`caller ${index}`, LOADS, end, 0)),
-      this.repeat('server', SERVER_FAULTS, end, MAX_PAUSE_BETWEEN_FAULTS_MS),
-      this.repeat('admin', ADMIN_ACTIONS, end, MAX_PAUSE_BETWEEN_FAULTS_MS),
+    let callersRun = true;
+    const callers = Array.from({ length: CALLERS }, (_, index) =>
+      this.repeat(`caller ${index}`, LOADS, 0, (turn) => turn < MIN_TURNS || performance.now() < end),
+    );
+    await Promise.all([
+      Promise.all(callers).then(() => (callersRun = false)),
+      this.repeat('server', SERVER_FAULTS, MAX_PAUSE_BETWEEN_FAULTS_MS, () => callersRun),
+      this.repeat('admin', ADMIN_ACTIONS, MAX_PAUSE_BETWEEN_FAULTS_MS, () => callersRun),
     ]);
-    await Promise.race([callers, delay(durationMs + SETTLE_MS, undefined, { ref: false })]);
-    for (const [caller, action] of this.unfinished) this.failures.push(`${action} of ${caller} never ended`);
     this.fleet.proxy.heal();
     if (this.pgfan.isAlive()) this.failures.push(...(await settle(() => this.failingTargets(), SETTLE_MS)));
   }
@@ -78,19 +81,25 @@ export class Soak {
     await this.fleet.proxy.close();
   }
 
-  private async repeat(caller: string, actions: Record<string, Action>, end: number, maxPauseMs: number) {
+  private async repeat(
+    caller: string,
+    actions: Record<string, Action>,
+    maxPauseMs: number,
+    goesOn: (turn: number) => boolean,
+  ) {
     const { pgfan, fleet } = this;
-    for (let turn = 0; performance.now() < end && pgfan.isAlive(); turn++) {
+    for (let turn = 0; goesOn(turn) && pgfan.isAlive(); turn++) {
       const random = new Random(`${this.seed} ${caller} ${turn}`);
       const name = random.pick(Object.keys(actions));
       const newWrite = (targets = random.some(TARGETS)) => this.ledger.add(name, targets);
-      this.actionCounts.set(name, (this.actionCounts.get(name) ?? 0) + 1);
-      this.unfinished.set(caller, name);
+      this.actions++;
       await delay(random.between(0, maxPauseMs));
-      await actions[name]({ pgfan, fleet, random, newWrite }).catch((error) =>
-        this.failures.push(`${name} of ${caller}, turn ${turn}: ${error.code ?? ''} ${error.message}`),
-      );
-      this.unfinished.delete(caller);
+      const failure = await Promise.race([
+        actions[name]({ pgfan, fleet, random, newWrite }).catch(String),
+        delay(SETTLE_MS, STUCK, { ref: false }),
+      ]);
+      if (failure) this.failures.push(`${name} of ${caller}, turn ${turn}: ${failure}`);
+      if (failure === STUCK) return;
     }
   }
 
