@@ -105,7 +105,7 @@ describe.skipIf(process.platform !== 'linux')('with few file descriptors', () =>
     },
   );
 
-  test.each([32, 84])('a start under a limit of %i names the remedy, with no stack', async (limit) => {
+  test.each([32, 64])('a start under a limit of %i names the remedy, with no stack', async (limit) => {
     const { code, stderr } = await runPgfan(['serve', '--port=0', `db=${dsn}`], limitedTo(limit));
     expect([code, stderr]).toEqual([
       2,
