@@ -2,7 +2,7 @@
 // libuv accepts a client and closes it without telling anyone.
 import { OutOfDescriptors } from '../connection/connect.js';
 import { countOpenFiles, openFileLimit } from '../telemetry/open-files.js';
-import { interruptible, type AcquireContext } from './acquire-context.js';
+import type { AcquireContext } from './acquire-context.js';
 import type { PooledBackend } from './pooled-backend.js';
 
 /** Left free for files, name lookups, cancel requests, a reload's thread and the clients that are being refused. */
