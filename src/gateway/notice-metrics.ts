@@ -54,6 +54,16 @@ export function exposeNoticeMetrics(metrics: Metrics, pipeline: NoticePipeline):
         read: (stats) => stats.bufferedBytes,
       },
       {
+        name: 'pgfan_notices_overflow_bytes',
+        help: "Notices that wait for the spool's thread, beyond notices.bufferBytes.",
+        read: (stats) => stats.overflowBytes,
+      },
+      {
+        name: 'pgfan_notices_tail_bytes',
+        help: 'What the live tail holds for all its readers.',
+        read: (stats) => stats.tailBytes,
+      },
+      {
         name: 'pgfan_notices_worker_restarts_total',
         help: 'Notice workers replaced after a crash.',
         read: (stats) => stats.workerRestarts,
