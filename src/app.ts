@@ -73,8 +73,8 @@ export async function startService(config: Config, { listen = true } = {}): Prom
     exposeListenOverflows(metrics);
     descriptors = new DescriptorMonitor(gateway.servers.registry.connectionLimits.descriptors, log);
     const wireMetrics = new WireMetrics(metrics);
-    if (listen && config.wire) listener = await startListener(config.wire, gateway, wireMetrics);
-    server = await startHttpServer(config, gateway, metrics, listen);
+    if (listen && config.wire) listener = await startListener(config.wire, gateway, wireMetrics, descriptors);
+    server = await startHttpServer(config, gateway, metrics, descriptors, listen);
     descriptors.start(listen ? [Number(server.url.split(':').at(-1)), listener?.port] : []);
   } catch (error) {
     await stop(0);

@@ -1,6 +1,7 @@
 // The command's exit statuses, and the errors that end a command with one line and no stack trace.
 import { PgfanError } from '../client/error.js';
 import { SetupError } from '../errors.js';
+import { isOutOfDescriptors, tooFewDescriptors } from '../telemetry/open-files.js';
 
 export const Exit = {
   ok: 0,
@@ -28,6 +29,7 @@ export function isOutcomeUnknown({ code, status }: PgfanError): boolean {
 
 /** Returns the message and exit status for an error that ends a command, or undefined for a bug in pgfan itself. */
 export function explainFailure(error: unknown): { message: string; status: number } | undefined {
+  if (isOutOfDescriptors(error)) return explainFailure(tooFewDescriptors());
   if (error instanceof SetupError) return { message: error.message, status: Exit.badCall };
   if (!isClientError(error)) return undefined;
   const status = isOutcomeUnknown(error) ? Exit.failed : Exit.badCall;

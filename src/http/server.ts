@@ -12,6 +12,7 @@ import { readCredentials, type Credentials } from '../config/credentials.js';
 import type { AuthConfig, Config } from '../config/types.js';
 import { cannotListen, Refusal } from '../errors.js';
 import type { HttpApi } from '../gateway/api.js';
+import { TOO_MANY_CLIENTS, type ClientLimit } from '../pool/descriptor-monitor.js';
 import type { Metrics } from '../telemetry/metrics.js';
 import { AccessControl } from './access-control.js';
 import { readBodiesAsJson } from './body.js';
@@ -63,6 +64,7 @@ export async function startHttpServer(
   { http, limits, auth }: Config,
   gateway: HttpApi,
   metrics: Metrics,
+  clientLimit: ClientLimit,
   listen: boolean,
 ): Promise<HttpServer> {
   const credentials = http.tls && readCredentials(http.tls, 'http.tls');
@@ -83,6 +85,7 @@ export async function startHttpServer(
   const close = closerOf(app);
   const accessControl = new AccessControl(http, auth);
   app.setErrorHandler(onError);
+  refuseSurplusClients(app, clientLimit);
   accessControl.protect(app);
   const countAnswer = measureRequests(app, metrics);
   readBodiesAsJson(app, limits);
@@ -120,6 +123,17 @@ function createServer(listener: RequestListener, credentials: Credentials | unde
   return credentials
     ? createHttpsServer({ ...SERVER_OPTIONS, ...credentials }, listener)
     : createHttpServer(SERVER_OPTIONS, listener);
+}
+
+/** A client beyond the descriptor budget gets one answer: a status page, or else a 429. */
+function refuseSurplusClients(app: FastifyInstance, clientLimit: ClientLimit): void {
+  app.addHook('onRequest', (request, reply, done) => {
+    if (!clientLimit.turnsAway(request.socket)) return done();
+    void reply.header('connection', 'close');
+    if (['/healthz', '/readyz', '/metrics'].includes(request.routeOptions.url ?? '')) return done();
+    clientLimit.countRefusal();
+    done(new Refusal('queue_full', TOO_MANY_CLIENTS));
+  });
 }
 
 function refuseUnknownRoutes(

@@ -5,6 +5,7 @@ import { SqlError, SqlState, toSqlError } from '../errors.js';
 import type { ListenerApi } from '../gateway/api.js';
 import type { Caller } from '../gateway/caller.js';
 import { newAcquireContext, type AcquireContext } from '../pool/acquire-context.js';
+import { TOO_MANY_CLIENTS, type ClientLimit } from '../pool/descriptor-monitor.js';
 import { replies } from '../wire/backend-messages.js';
 import { ClientIdentity } from './client-context.js';
 import { ClientSettings } from './client-settings.js';
@@ -46,6 +47,7 @@ export class ClientRegistry {
     private readonly config: WireConfig,
     private readonly gateway: ListenerApi,
     private readonly metrics: WireMetrics,
+    private readonly clientLimit: ClientLimit,
     private tls: ListenerTls | undefined,
   ) {
     this.passthrough = new Passthrough(gateway, config.recheckMs);
@@ -128,6 +130,10 @@ export class ClientRegistry {
       const request = await handshake.negotiate();
       if (request.kind === 'cancel') return await this.cancel(client, request);
       ({ authReplies } = request);
+      if (this.clientLimit.turnsAway(client.socket)) {
+        this.clientLimit.countRefusal();
+        throw new SqlError(TOO_MANY_CONNECTIONS, TOO_MANY_CLIENTS);
+      }
       if (request.password !== undefined)
         credential = this.passthrough.credentialFor(request.user, request.password);
       await this.completeLogin(client, handshake, request, credential, acquireContext);

@@ -8,6 +8,7 @@ import type { WireConfig } from '../config/types.js';
 import { endPointHash } from '../connection/certificate.js';
 import { cannotListen } from '../errors.js';
 import type { ListenerApi } from '../gateway/api.js';
+import type { ClientLimit } from '../pool/descriptor-monitor.js';
 import type { ListenerTls } from './login/handshake.js';
 import { ClientRegistry } from './client-registry.js';
 import type { WireMetrics } from './wire-metrics.js';
@@ -29,10 +30,11 @@ export async function startListener(
   config: WireConfig,
   gateway: ListenerApi,
   metrics: WireMetrics,
+  clientLimit: ClientLimit,
 ): Promise<Listener> {
   const { host, port, backlog } = config;
   const tls = config.tls && tlsOf(readCredentials(config.tls, 'wire.tls'));
-  const registry = new ClientRegistry(config, gateway, metrics, tls);
+  const registry = new ClientRegistry(config, gateway, metrics, clientLimit, tls);
   const server = createServer(
     { noDelay: true, keepAlive: true, keepAliveInitialDelay: KEEPALIVE_MS },
     (socket) => registry.accept(socket),

@@ -18,6 +18,11 @@ const REPORT_REFUSALS_MS = 60_000;
 /** This many clients beyond the budget are still read, so that they can be told why, or be given /metrics. */
 const MAX_SURPLUS = 12;
 
+/** What a front door needs in order to tell a client why it is not served. */
+export type ClientLimit = Pick<DescriptorMonitor, 'turnsAway' | 'countRefusal'>;
+
+export const TOO_MANY_CLIENTS = 'too many clients: pgfan has run out of file descriptors';
+
 export class DescriptorMonitor {
   private ports: (number | undefined)[] = [];
   /** Clients beyond the budget, the oldest first. */
@@ -55,6 +60,22 @@ export class DescriptorMonitor {
     this.reportRefusals();
   }
 
+  /** Whether this client is beyond the budget, even now. Its front door must then refuse it and close its socket. */
+  readonly turnsAway = (socket: Socket): boolean => {
+    if (this.surplus.size === 0) return false;
+    // TLS wraps the socket that was accepted.
+    const accepted = [...this.surplus].find(
+      (each) =>
+        each.remotePort === socket.remotePort &&
+        each.remoteAddress === socket.remoteAddress &&
+        each.localPort === socket.localPort,
+    );
+    if (!accepted) return false;
+    if (!this.admit(accepted)) return true;
+    this.surplus.delete(accepted);
+    return false;
+  };
+
   private readonly onAccepted = (message: unknown): void => {
     const { socket } = message as { socket: Socket };
     if (socket.destroyed || !this.ports.includes(socket.localPort ?? 0) || this.admit(socket)) return;
@@ -75,7 +96,7 @@ export class DescriptorMonitor {
     return true;
   }
 
-  private countRefusal(): void {
+  countRefusal(): void {
     this.refused++;
     this.reportRefusals();
   }

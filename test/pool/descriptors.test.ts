@@ -8,7 +8,7 @@ import { promisify } from 'node:util';
 import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
 import { statusesOf } from '../faults/support.js';
 import { openSession } from '../support/jobs.js';
-import { startPostgres } from '../support/postgres.js';
+import { queryOnce, startPostgres } from '../support/postgres.js';
 import { runPgfan, serveProcess, tempFolder } from '../support/process.js';
 import { copies, eventually } from '../support/service.js';
 
@@ -73,8 +73,16 @@ describe.skipIf(process.platform !== 'linux')('with few file descriptors', () =>
   });
 
   test('more clients than descriptors are logged, and leave /metrics working', async () => {
-    const pgfan = await serveLimited();
+    const pgfan = await serveLimited({ wire: { port: 0, auth: 'trust' } });
     const sockets = await openSockets(pgfan.port, 200);
+    expect(await pgfan.call('POST', '/v1/query', { targets: 't1', sql: 'select 1' })).toMatchObject({
+      status: 429,
+      body: { detail: expect.stringContaining('file descriptors') },
+    });
+    const { wirePort } = pgfan.logged('listening')[0];
+    await expect(queryOnce(`postgres://postgres@127.0.0.1:${wirePort}/t1`, 'select 1')).rejects.toMatchObject(
+      { code: '53300' },
+    );
     expect(await pgfan.metric('process_resident_memory_bytes')).toBeGreaterThan(0);
     await eventually(() => expect(pgfan.logged('turned away for')).toHaveLength(1));
     expect(pgfan.logged('ulimit -n')).toHaveLength(1);
