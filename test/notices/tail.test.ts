@@ -233,13 +233,13 @@ it('slows a storm only for a follower that reads, is about to lose lines and has
   };
   const atRiskIfReadAt = (time: number) => {
     follower.activeAt = time;
-    return backlog.readersAtRisk;
+    return backlog.hasReaderAtRisk;
   };
   addMegabytes(10);
   await nextTurn();
-  expect(atRiskIfReadAt(Infinity)).toBe(0);
+  expect(atRiskIfReadAt(Infinity)).toBe(false);
   addMegabytes(14);
-  expect([atRiskIfReadAt(Infinity), atRiskIfReadAt(-Infinity)]).toEqual([1, 0]);
+  expect([atRiskIfReadAt(Infinity), atRiskIfReadAt(-Infinity)]).toEqual([true, false]);
   addMegabytes(10);
-  expect(atRiskIfReadAt(Infinity)).toBe(0);
+  expect(atRiskIfReadAt(Infinity)).toBe(false);
 });

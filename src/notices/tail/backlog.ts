@@ -54,15 +54,14 @@ export class TailBacklog {
     return Math.min(BASE_BYTES + this.followers.size * FOLLOWER_BYTES, LARGEST_BYTES);
   }
 
-  /** The number of followers that keep reading and have lost nothing, but soon would. */
-  get readersAtRisk(): number {
+  /** Whether a follower keeps reading and has lost nothing, but soon would. */
+  get hasReaderAtRisk(): boolean {
     const readSince = performance.now() - READING_MS;
-    let count = 0;
     for (const follower of this.followers) {
       const isReading = follower.isWriting && follower.activeAt > readSince && !follower.isLosing;
-      if (isReading && this.fillOf(follower) > SLOWING_FILL) count++;
+      if (isReading && this.fillOf(follower) > SLOWING_FILL) return true;
     }
-    return count;
+    return false;
   }
 
   add({ lines, runs, time }: TailLines, blocks: TailBlock[]): void {

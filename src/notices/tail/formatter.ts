@@ -27,8 +27,8 @@ const RESUME_BYTES = LARGEST_DEFERRED_BYTES + GIVE_WAY_BYTES;
 const WAKE_MS = 4;
 
 /**
- * A storm that outgrows the backlog pauses this long for each reader at risk. The pause is fixed, so a reader that
- * is slower still loses lines and cannot hold up the gathering.
+ * A storm that outgrows the backlog pauses this long while a reader is at risk. The pause is fixed, so readers that
+ * are slower, or many, still lose lines and cannot hold up the gathering.
  */
 const PAUSE_MS_PER_MB = 5;
 const PAUSE_CHECK_BYTES = 48 * 1024;
@@ -171,9 +171,8 @@ export class TailFormatter {
   }
 
   private pauseForReaders(): void {
-    const pauseMs = (this.backlog.readersAtRisk * PAUSE_MS_PER_MB * this.bytesSincePause) / MB;
+    if (this.backlog.hasReaderAtRisk) pauseGathering((PAUSE_MS_PER_MB * this.bytesSincePause) / MB);
     this.bytesSincePause = 0;
-    if (pauseMs > 0) pauseGathering(pauseMs);
   }
 
   private readonly isBehind = (): boolean => this.ring.used > this.deferredBytes[0]! + GIVE_WAY_BYTES;
