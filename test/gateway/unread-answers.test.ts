@@ -60,13 +60,16 @@ test('a cancel and a deadline end the targets that a jam holds back', async () =
   }
 });
 
-/** Another caller whose answer needs nearly all of 4 MB, as soon as a stalled reader may be cut for it. */
-const needMemory = (pgfan) =>
-  eventually(async () =>
-    expect(
-      (await pgfan.run(`select repeat('y', 1000) from generate_series(1, 3500)`, { targets: 't1' })).status,
-    ).toBe('ok'),
-  );
+/** Asks for nearly all of 4 MB until the stream is cut. The rows that it was sending stay, and the rest is free. */
+async function needMemory(pgfan) {
+  const ask = (rows: number) =>
+    pgfan.run(`select repeat('y', 1000) from generate_series(1, ${rows})`, { targets: 't1' });
+  await eventually(async () => {
+    await ask(4000);
+    expect(await pgfan.metric('pgfan_queued_targets')).toBe(0);
+  });
+  expect((await ask(2900)).status).toBe('ok');
+}
 
 test('a stream whose memory others need is cut, and tells what it lost and why', async () => {
   const { pgfan, response, ran } = await jam('application/x-ndjson', {}, { totalResponseBytes: '4MB' });
