@@ -240,7 +240,13 @@ export type ReducedEvent<Row = Value[]> = ReducedResult<Row> &
 const groupsEvent = named('GroupsEvent', { type: literal('groups'), groups: array(group) });
 export interface GroupsEvent extends Infer<typeof groupsEvent> {}
 
-const endEvent = named('EndEvent', { type: literal('end'), status: fanOutStatus, durationMs });
+const endEvent = named('EndEvent', {
+  type: literal('end'),
+  status: fanOutStatus,
+  durationMs,
+  /** Why the stream was cut, if it was. */
+  error: optional(targetError),
+});
 export interface EndEvent extends Infer<typeof endEvent> {}
 
 export const streamEvent: Schema = union(

@@ -178,6 +178,11 @@ export class Backend {
     if (!this.awaitsTurn) this.transport.socket.resume();
   }
 
+  /** Stops buffering the row that `wantsLargeRow` accepted. */
+  skipLargeRow(): void {
+    this.scanner.skipLarge();
+  }
+
   /** Asks the server to interrupt whatever this backend runs. Resolves once the server has taken the request. */
   cancel(timeoutMs: number): Promise<void> {
     return this.transport.sendCancelRequest(serialize.cancel(this.pid, this.secretKey), timeoutMs);

@@ -65,6 +65,14 @@ export class FrameScanner {
     }
   }
 
+  /** Gives up the large frame that is being buffered. The rest of it is skipped, and the handler hears no more of it. */
+  skipLarge(): void {
+    if (this.partial.length <= HEADER_BYTES + OVERSIZED_HEAD_BYTES) return;
+    this.bytesToSkip = this.partial.length - this.filled;
+    this.partial = this.header;
+    this.filled = 0;
+  }
+
   private scanWholeFrames(bytes: Buffer, from: number, length: number): number {
     let at = from;
     while (at + HEADER_BYTES <= length) {

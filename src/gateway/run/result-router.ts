@@ -59,7 +59,9 @@ export class ResultRouter {
 
   /** Gives up every row that is still to come. */
   dropRows(): void {
+    if (this.rowsDropped) return;
     this.rowsDropped = true;
+    if (this.arrivingBytes > 0 || this.reservation) this.aside.flow.skipLargeRow();
   }
 
   describe(shapes: ColumnShape[], isoDates: boolean): void {
@@ -215,6 +217,10 @@ export class FlowControl {
     if (holds) (this.reasons ??= new Set()).add(reason);
     else if (!this.reasons?.delete(reason)) return;
     this.update();
+  }
+
+  skipLargeRow(): void {
+    this.backend.skipLargeRow();
   }
 
   /** The answer to a cancel comes after the rows already on their way, so those must be read, if only to be dropped. */

@@ -3,7 +3,14 @@ import type { Verbosity } from '../../config/types.js';
 import { protocolViolation, SqlError, SqlState, toSqlError } from '../../errors.js';
 import type { RunningQuery } from '../../gateway/api.js';
 import { BudgetShare, type AnswerBudget } from '../../gateway/output/answer-budget.js';
-import type { AnswerOutput, Completion, RowProducer, TargetOutput } from '../../gateway/output/output.js';
+import type {
+  AnswerOutput,
+  Completion,
+  FanOutStart,
+  RowProducer,
+  RowReservation,
+  TargetOutput,
+} from '../../gateway/output/output.js';
 import type { StreamWriter } from '../../gateway/output/stream-writer.js';
 import { HeldResults } from '../../gateway/run/held-results.js';
 import { ByteWriter } from '../../values/byte-writer.js';
@@ -31,6 +38,8 @@ const MAX_OK_NAMES = 10;
 const HELD_BYTES = 1024 * 1024;
 /** How long paused targets wait for one that has no backend, since it may need one of theirs. */
 const QUEUED_WAIT_MS = 1000;
+/** A target with one large row ends though it is paused, so past this size they do not wait at all. */
+const MAX_HELD_BYTES = 32 * HELD_BYTES;
 
 export interface GroupOutputOptions {
   writer: StreamWriter;
@@ -51,6 +60,8 @@ export class GroupOutput implements AnswerOutput {
   columns: PgColumn[] | undefined;
   /** Why the result cannot be given, though no target has failed. */
   refusal: SqlError | undefined;
+  /** Why rows and notices that the client had not read were dropped, if they were. */
+  cutBy: SqlError | undefined;
   omittedNotices = 0;
   private readonly parts: GroupTargetOutput[] = [];
   /** The targets that have neither given their columns nor finished. */
@@ -62,6 +73,10 @@ export class GroupOutput implements AnswerOutput {
   private timer: NodeJS.Timeout | undefined;
 
   constructor(readonly options: GroupOutputOptions) {}
+
+  begin({ control }: FanOutStart): void {
+    this.options.writer.fanOut = control;
+  }
 
   open(producer: RowProducer): TargetOutput {
     const part = new GroupTargetOutput(producer, this);
@@ -104,21 +119,27 @@ export class GroupOutput implements AnswerOutput {
   hold(bytes: number): boolean {
     this.heldBytes += bytes;
     if (this.heldBytes <= HELD_BYTES || this.options.keepRows) return true;
-    this.timer ??= setInterval(() => {
-      if ([...this.awaited].some((part) => !part.isRunning)) this.settle(withoutModifiers(this.merged!));
-    }, QUEUED_WAIT_MS);
-    return false;
+    this.timer ??= setInterval(() => this.settleIfAnyQueued(), QUEUED_WAIT_MS);
+    if (this.heldBytes > MAX_HELD_BYTES) this.settleIfAnyQueued();
+    return this.columns !== undefined;
+  }
+
+  private settleIfAnyQueued(): void {
+    if ([...this.awaited].some((part) => !part.isRunning)) this.settle(withoutModifiers(this.merged!));
   }
 
   private settle(columns: PgColumn[]): void {
     clearInterval(this.timer);
     this.columns = columns;
+    // The description goes straight to the socket, and must not land inside a notice.
+    this.options.writer.flush();
     this.options.describe(columns);
     for (const part of this.parts) part.release();
   }
 
   /** The result's command tag. Throws an error with each target's outcome unless all succeeded and agree. */
   tagOf(fanOut: RunningQuery): string {
+    if (this.cutBy) throw this.cutBy;
     if (this.omittedNotices > 0) {
       const body = warningBody(
         `pgfan: ${this.omittedNotices} notices were left out, because this client read too slowly`,
@@ -231,7 +252,7 @@ class GroupTargetOutput implements TargetOutput {
 
   private send(bytes: Buffer, start: number, end: number): void {
     const { group } = this;
-    if (group.refusal) return;
+    if (group.refusal || group.cutBy) return;
     const { writer, keepRows } = group.options;
     const out = keepRows ? group.rows : writer.out;
     const length = 4 + end - start + this.nameField.length;
@@ -262,7 +283,7 @@ class GroupTargetOutput implements TargetOutput {
 
   notice(bytes: Buffer, start: number, end: number, severity: Severity, verbosity: Verbosity): void {
     const { writer } = this.group.options;
-    if (!writer.hasRoomForNotice(severity)) return void this.group.omittedNotices++;
+    if (this.group.cutBy || !writer.hasRoomForNotice(severity)) return void this.group.omittedNotices++;
     const frame = noticeFrame(bytes, start, end, verbosity, `pgfan target ${this.producer.target.name}`);
     writer.out.copy(frame);
     writer.wroteNotice(frame.length);
@@ -270,6 +291,10 @@ class GroupTargetOutput implements TargetOutput {
 
   holdBack(bytes: number): void {
     this.share.charge(bytes);
+  }
+
+  reserveRow(bytes: number, onGranted: () => void): RowReservation | undefined {
+    return this.streams ? this.group.options.budget.reserveRow(bytes, onGranted) : undefined;
   }
 
   finish(): void {

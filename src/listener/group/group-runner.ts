@@ -65,6 +65,7 @@ export class GroupRunner {
   private canceled: SqlError | undefined;
   private knowsFormats = false;
   private fanOut: RunningQuery | undefined;
+  private writer: StreamWriter | undefined;
 
   constructor(
     private readonly context: ClientContext,
@@ -219,6 +220,8 @@ export class GroupRunner {
     const acquireContext = newAcquireContext(this);
     this.acquireContexts.add(acquireContext);
     const timer = setTimeout(() => {
+      // Targets that this client's own slow reading holds back do not lack a backend.
+      if (this.writer?.wasJammedWithin(waitTimeoutMs)) return void timer.refresh();
       const error = new SqlError(
         TOO_MANY_CONNECTIONS,
         `no backend within wire.waitTimeoutMs (${waitTimeoutMs} ms)`,
@@ -303,8 +306,12 @@ export class GroupRunner {
     const { gateway, identity, client, settings } = this.context;
     const { keepRows = false, bound, described } = options;
     const budget = keepRows ? gateway.answerBudget() : gateway.streamBudget();
-    const writer = new StreamWriter(client.socket, budget);
-    const output = new GroupOutput({
+    const writer = (this.writer = new StreamWriter(
+      client.socket,
+      budget,
+      (reason) => (output.cutBy = reason),
+    ));
+    const output: GroupOutput = new GroupOutput({
       writer,
       budget,
       keepRows,
@@ -329,11 +336,12 @@ export class GroupRunner {
       };
       const fanOut = (this.fanOut = asSqlError(() => gateway.query(submission, output)));
       await fanOut.done;
+      await new Promise<void>((resolve) => writer.whenWritten(resolve));
       const tag = output.tagOf(fanOut);
       if (keepRows) kept = { chunks: output.rows.take(), free: () => budget.close() };
       return { tag, columns: output.columns, kept };
     } finally {
-      this.fanOut = undefined;
+      this.fanOut = this.writer = undefined;
       writer.flush();
       if (!kept) budget.close();
     }
