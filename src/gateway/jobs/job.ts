@@ -1,15 +1,13 @@
+import type { JobStatus } from '../../api/statuses.js';
 import { Refusal } from '../../errors.js';
 import { requestSizeOf, type Submission } from '../dispatcher.js';
 import type { FanOut } from '../fan-out.js';
-import type { FanOutStatus } from '../outcome.js';
 import type { CollectedOutput, NoticeListener } from '../output/collected.js';
 import { memoryOf, type JsonParts } from '../output/json.js';
 import { Wakeup, waitUntil, type WaitLimit } from '../wait-set.js';
 import { JobNotices, type NoticePage } from './job-notices.js';
 import { JobResults } from './job-results.js';
 import { JobTargets, type JobTarget, type StatusCounts } from './job-targets.js';
-
-export type JobStatus = FanOutStatus | 'queued' | 'running' | 'canceled';
 
 interface JobFields {
   id: string;

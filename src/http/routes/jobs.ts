@@ -5,8 +5,7 @@ import { array, boolean, integer, object, optional, string } from '../../api/jso
 import { queryRequest } from '../../api/query-request.js';
 import { JOB_STATUSES } from '../../api/statuses.js';
 import type { HttpApi } from '../../gateway/api.js';
-import { countBy } from '../../gateway/activity/activity.js';
-import type { Job } from '../../gateway/jobs/job.js';
+import { viewsJson, type Job } from '../../gateway/jobs/job.js';
 import { pushArray, type JsonParts } from '../../gateway/output/json.js';
 import { hangUpSignal, sendJsonParts } from '../respond.js';
 import { all, allQuery, callerOf, createdResponse, jsonResponse, type FastifyApp } from '../route.js';
@@ -68,19 +67,15 @@ export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
       responses: { 200: jsonResponse('The newest first.', api.jobListOrSummaries) },
       problems: ['forbidden'],
     },
-    handler(request): api.JobList | api.JobSummaryList {
+    handler(request, reply): api.JobSummaryList | void {
       const { query } = request;
       const matching = jobs
         .list(callerOf(request, gateway))
         .filter((job) => !query.status || job.status === query.status);
       const listed = matching.slice(0, query.limit ?? DEFAULT_LIST_LIMIT);
       const total = matching.length;
-      const viewOf = (job: Job): api.Job => ({ ...job.view(), ...ownerOf(job, query) });
-      const summaryOf = (job: Job): api.JobSummary => {
-        const { targets, ...rest } = viewOf(job);
-        return { ...rest, counts: countBy(targets, ({ status }) => status) };
-      };
-      return query.summary ? { jobs: listed.map(summaryOf), total } : { jobs: listed.map(viewOf), total };
+      if (!query.summary) return sendJsonParts(reply, listJson(listed, total, query));
+      return { jobs: listed.map((job) => ({ ...job.summary(), ...ownerOf(job, query) })), total };
     },
   });
 
@@ -226,4 +221,10 @@ function sendReceipt(reply: FastifyReply, { id, status }: api.JobReceipt): Fasti
 
 function ownerOf({ submission }: Job, { all }: { all?: boolean }): Pick<api.Job, 'caller'> | undefined {
   return all ? { caller: submission.caller.name } : undefined;
+}
+
+function* listJson(jobs: Job[], total: number, query: { all?: boolean }): Generator<string> {
+  yield '{"jobs":';
+  yield* viewsJson(jobs, (job) => ownerOf(job, query));
+  yield `,"total":${total}}\n`;
 }
