@@ -5,6 +5,7 @@ import { Refusal, SqlError } from '../src/errors.js';
 import type { PackedPlan } from '../src/gateway/plan/packed-plan.js';
 import { PLAN_TASKS } from '../src/gateway/plan/plan-tasks.js';
 import type { TaskReply } from '../src/gateway/request-thread.js';
+import { readLargeBody } from '../src/http/large-body.js';
 
 /** `buffersOf` names the memory of the result that the main thread takes over instead of copying. */
 function task<Input, Value>(
@@ -34,6 +35,7 @@ const buffersOfPlan = ({ bytes, ends, steps }: PackedPlan): ArrayBuffer[] => [
   steps.buffer,
 ];
 
+export const readBody = task(readLargeBody, ({ buffer }) => (buffer ? [buffer] : []));
 export const plan = task(PLAN_TASKS.plan, buffersOfPlan);
 export const planSettings = task(PLAN_TASKS.planSettings, buffersOfPlan);
 export const scanNeeds = task(PLAN_TASKS.scanNeeds);
@@ -41,4 +43,4 @@ export const outline = task(PLAN_TASKS.outline);
 export const bind = task(PLAN_TASKS.bind, ({ buffer }) => [buffer]);
 
 /** Piscina loads a default task when its thread starts. */
-export default plan;
+export default readBody;

@@ -5,6 +5,9 @@ import { parseField } from '../values/json-parser.js';
 import { jsonText, type BindValue } from '../values/params.js';
 import type { HeldParams, HeldSql, QueryRequest, Sql } from './request.js';
 
+/** A shorter text of SQL stays a string. */
+const COMPACT_TEXT_CHARACTERS = 4096;
+
 /** What V8 takes for each kind of value, beside its characters, bytes or members. */
 const SLOT_BYTES = 8;
 const STRING_BYTES = 24;
@@ -12,6 +15,39 @@ const OBJECT_BYTES = 48;
 const BYTE_ARRAY_BYTES = 104;
 
 const TWO_BYTE_CHARACTER = /[\u0100-\uffff]/;
+
+export interface CompactRequest {
+  request: QueryRequest;
+  /** The memory of all the request's JSON bytes. */
+  buffer: ArrayBuffer;
+}
+
+/** The result shares no string with `original`'s body once it has been cloned or sent to another thread. */
+export function compactRequest(original: QueryRequest, withFingerprint: boolean): CompactRequest {
+  const request = { ...original };
+  if (withFingerprint) request.fingerprint = fingerprintOf(original);
+  if (request.perTarget)
+    request.perTarget = Object.fromEntries(
+      Object.entries(request.perTarget).map(([name, own]) => [name, { ...own }]),
+    );
+
+  const fields: { holder: Pick<QueryRequest, 'sql' | 'params'>; name: 'sql' | 'params'; json: string }[] = [];
+  for (const holder of [request, ...Object.values(request.perTarget ?? {})]) {
+    for (const name of ['sql', 'params'] as const) {
+      const value = holder[name] as Sql | BindValue[] | undefined;
+      if (value && value.length > (typeof value === 'string' ? COMPACT_TEXT_CHARACTERS : 0))
+        fields.push({ holder, name, json: jsonText(value) });
+    }
+  }
+  const bytes = Buffer.allocUnsafeSlow(fields.reduce((sum, { json }) => sum + Buffer.byteLength(json), 0));
+  let at = 0;
+  for (const { holder, name, json } of fields) {
+    const length = bytes.write(json, at);
+    holder[name] = new Uint8Array(bytes.buffer, at, length);
+    at += length;
+  }
+  return { request, buffer: bytes.buffer };
+}
 
 export function expandSql(sql: HeldSql): Sql {
   return sql instanceof Uint8Array ? (parseField(sql, 'sql') as Sql) : sql;

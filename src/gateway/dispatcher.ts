@@ -163,6 +163,7 @@ export class Dispatcher {
           needsSpare: ofSession.some(({ pool }) => pool.server === on.pool.server),
           leftOut: originalTargets.filter((name) => !planned.has(name)),
           disk: this.reduceDisk,
+          requestMemory: this.requestMemory,
           budget: this.parts.streamBudget(),
         }),
       );

@@ -18,7 +18,10 @@ export type HeldParams = BindValue[] | Uint8Array;
 export type ReduceRequest = NonNullable<QueryBody['reduce']>;
 
 /** One fan-out, as docs/api.md describes it. A front door has checked its shape. */
-export interface QueryRequest extends QueryBody {
+export interface QueryRequest extends Omit<QueryBody, 'sql' | 'params' | 'perTarget'> {
+  sql?: HeldSql;
+  params?: HeldParams;
+  perTarget?: Record<string, { sql?: HeldSql; params?: HeldParams }>;
   /** The fingerprint of a request that had an Idempotency-Key, taken before it was made compact. */
   fingerprint?: string;
   /** Stands in for the last statement's `params`. Only the Postgres protocol listener gives it. */

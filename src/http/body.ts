@@ -1,25 +1,38 @@
-import { isUtf8 } from 'node:buffer';
 import type { IncomingMessage } from 'node:http';
-import type { FastifyInstance, FastifyRequest } from 'fastify';
+import type { FastifyInstance, FastifyRequest, preHandlerHookHandler } from 'fastify';
+import { queryRequest } from '../api/query-request.js';
 import type { Limits } from '../config/types.js';
-import { Refusal } from '../errors.js';
-import { parseJson } from '../values/json-parser.js';
+import { Refusal, SqlError } from '../errors.js';
+import { compactRequest, sizeOf } from '../gateway/compact-request.js';
+import { endIdleThreads, runOnThread } from '../gateway/request-thread.js';
+import type { QueryRequest } from '../gateway/request.js';
+import { newAcquireContext } from '../pool/acquire-context.js';
+import type { LargeBody, LargeBodyTask } from './large-body.js';
+import { parseBody } from './parse-body.js';
 
 declare module 'fastify' {
   interface FastifyRequest {
+    /** The size of the body as it arrived, and for a query or a job, from its handler on, the memory that it takes. */
     bodyBytes: number;
+    /** The request thread's result for a large query, which stands in for `body` once validation is over. */
+    largeQuery: LargeBody | undefined;
   }
 }
 
-const MAX_JSON_DEPTH = 128;
-
-/** A body up to this size is read however many others are arriving. */
+/** A body up to this size is read however many others are arriving, and is parsed on the main thread. */
 const SMALL_BODY_BYTES = 64 * 1024;
+
+/** A query up to this size is kept as it was parsed. */
+const PLAIN_QUERY_BYTES = 4096;
+
+/** A list or a map of names is never held to fewer entries than this. */
+const LEAST_MAX_ENTRIES = 100_000;
 
 /** Reads every body as JSON, whatever its Content-Type, since `curl -d` calls it a form. */
 export function readBodiesAsJson(app: FastifyInstance, limits: Limits): void {
   const reader = new BodyReader(limits);
   app.decorateRequest('bodyBytes', 0);
+  app.decorateRequest('largeQuery', undefined);
   app.addHook('onRequest', ({ headers }, _reply, done) => {
     if (headers['content-type'] !== undefined) headers['content-type'] = 'application/json';
     done();
@@ -28,8 +41,56 @@ export function readBodiesAsJson(app: FastifyInstance, limits: Limits): void {
   app.addContentTypeParser('*', async (request: FastifyRequest) => {
     const bytes = await reader.read(request.raw);
     request.bodyBytes = bytes.length;
-    return parseBody(bytes);
+    if (bytes.length <= SMALL_BODY_BYTES) return parseBody(bytes);
+    return reader.counting(bytes.length, parseOnThread(request, bytes, limits));
   });
+  app.addHook('onRoute', (route) => {
+    if (route.schema?.body === queryRequest) route.preHandler = [route.preHandler ?? [], holdQuery].flat();
+  });
+  app.addHook('onClose', endIdleThreads);
+}
+
+async function parseOnThread(request: FastifyRequest, bytes: Buffer, limits: Limits): Promise<unknown> {
+  const schema = request.routeOptions.schema?.body;
+  const input: LargeBodyTask = {
+    bytes,
+    schema: JSON.stringify(schema),
+    isQuery: schema === queryRequest,
+    withFingerprint: hasIdempotencyKey(request),
+    maxEntries: Math.max(LEAST_MAX_ENTRIES, limits.queuedTargets),
+  };
+  const task = { name: 'readBody', input, bytes: bytes.length, transfer: [bytes.buffer as ArrayBuffer] };
+  const large = await runOnThread<LargeBody>(task, newAcquireContext(request.caller)).catch(refuseIfTooLarge);
+  if (!input.isQuery) return large.body;
+  // The schema does not know compact fields, and the thread has validated the query.
+  request.largeQuery = large;
+  return {};
+}
+
+function refuseIfTooLarge(error: unknown): never {
+  throw error instanceof SqlError ? new Refusal('request_too_large', error.message) : error;
+}
+
+/** Gives a valid query the form in which the gateway holds it, and measures that. */
+const holdQuery: preHandlerHookHandler = (request, _reply, done) => {
+  const { largeQuery, bodyBytes } = request;
+  if (largeQuery) {
+    request.body = largeQuery.body;
+    request.bodyBytes = largeQuery.size;
+  } else if (bodyBytes > PLAIN_QUERY_BYTES) {
+    // The clone's strings are no slices of the body's text, which they would keep alive.
+    request.body = structuredClone(
+      compactRequest(request.body as QueryRequest, hasIdempotencyKey(request)).request,
+    );
+    request.bodyBytes = sizeOf(request.body);
+  } else {
+    request.bodyBytes = Math.max(bodyBytes, sizeOf(request.body));
+  }
+  done();
+};
+
+function hasIdempotencyKey({ headers }: FastifyRequest): boolean {
+  return headers['idempotency-key'] !== undefined;
 }
 
 /** The limits count bytes received, because a chunked body announces no length and a stalled one holds no memory. */
@@ -48,7 +109,7 @@ class BodyReader {
         message.off('data', take).off('end', finish).off('close', cut);
         this.arrivingBytes -= size;
         if (refusal) reject(refusal);
-        else resolve(Buffer.concat(chunks, size));
+        else resolve(size > SMALL_BODY_BYTES ? joinUnpooled(chunks, size) : Buffer.concat(chunks, size));
       };
       const take = (chunk: Buffer): void => {
         chunks.push(chunk);
@@ -60,6 +121,16 @@ class BodyReader {
       const cut = (): void => finish(new Refusal('invalid_request', 'the body was cut short'));
       message.on('data', take).on('end', finish).on('close', cut);
     });
+  }
+
+  /** A body counts as arriving until it has been parsed. */
+  async counting<Body>(size: number, parsing: Promise<Body>): Promise<Body> {
+    this.arrivingBytes += size;
+    try {
+      return await parsing;
+    } finally {
+      this.arrivingBytes -= size;
+    }
   }
 
   private refusalAt(size: number): Refusal | undefined {
@@ -77,18 +148,10 @@ class BodyReader {
   }
 }
 
-function parseBody(bytes: Buffer): unknown {
-  if (bytes.length === 0) return undefined;
-  if (!isUtf8(bytes)) throw new Refusal('invalid_json', 'the body is not UTF-8');
-  const body = parseJson(bytes.toString(), { maxDepth: MAX_JSON_DEPTH });
-  lowerCaseLevels(body);
-  return body;
-}
-
-/** Names of levels are case-insensitive, which a schema's `enum` cannot say. */
-function lowerCaseLevels(body: unknown): void {
-  const notices = (body as { notices?: Record<string, unknown> } | null)?.notices;
-  for (const key of ['log', 'client', 'verbosity']) {
-    if (typeof notices?.[key] === 'string') notices[key] = notices[key].toLowerCase();
-  }
+/** A thread takes over all the memory behind a buffer, so that memory must hold nothing else. */
+function joinUnpooled(chunks: Buffer[], size: number): Buffer {
+  const bytes = Buffer.allocUnsafeSlow(size);
+  let at = 0;
+  for (const chunk of chunks.splice(0)) at += chunk.copy(bytes, at);
+  return bytes;
 }

@@ -4,6 +4,7 @@ import type { ActivityEntry, WorkKind } from '../../api/activity.js';
 import { Refusal } from '../../errors.js';
 import { auditAction } from '../audit.js';
 import { foreignWorkCause, mayActOn, type Caller } from '../caller.js';
+import { sqlHeadOf } from '../compact-request.js';
 import type { FanOut } from '../fan-out.js';
 import type { QueryRequest } from '../request.js';
 import type { Target } from '../targets/target.js';
@@ -145,12 +146,8 @@ export function countBy<Item>(items: Iterable<Item>, keyOf: (item: Item) => stri
 export function startOfSql({ sql, perTarget = {} }: QueryRequest): string | undefined {
   for (const name in perTarget) if ((sql ??= perTarget[name]!.sql) !== undefined) break;
   if (sql === undefined) return undefined;
-  const items = typeof sql === 'string' ? [sql] : sql.slice(0, MAX_SQL_CHARACTERS);
-  const texts = items.map((item) =>
-    (typeof item === 'string' ? item : item.sql).slice(0, 2 * MAX_SQL_CHARACTERS),
-  );
   // The text is copied through a Buffer, since a slice would keep the whole script alive.
-  return Buffer.from(texts.join('; ').slice(0, 2 * MAX_SQL_CHARACTERS)).toString();
+  return Buffer.from(sqlHeadOf(sql, 2 * MAX_SQL_CHARACTERS)).toString();
 }
 
 /** The start of some SQL, with any password left out. */

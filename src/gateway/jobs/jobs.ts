@@ -3,9 +3,9 @@ import type { Logger } from 'pino';
 import type { WaitResult } from '../../api/jobs.js';
 import type { JobsConfig } from '../../config/types.js';
 import { Refusal } from '../../errors.js';
-import { ExactNumber } from '../../values/json-parser.js';
 import { auditAction } from '../audit.js';
 import { foreignWorkCause, mayActOn, type Caller } from '../caller.js';
+import { fingerprintOf } from '../compact-request.js';
 import type { Dispatcher, Submission } from '../dispatcher.js';
 import { Tombstones } from '../ids.js';
 import type { AnswerBudget } from '../output/answer-budget.js';
@@ -176,7 +176,7 @@ class IdempotencyKeys {
   /** No await lies between the lookup and the record, so simultaneous repeats cannot both start. */
   once(submission: Submission, key: string, start: () => Job): Job {
     const scopedKey = JSON.stringify([submission.caller.name, key]);
-    const fingerprint = createHash('sha256').update(canonical(submission.request)).digest('base64');
+    const fingerprint = fingerprintOf(submission.request);
     const known = this.byKey.get(scopedKey);
     if (known?.fingerprint === fingerprint) return known.job;
     if (known) {
@@ -195,16 +195,6 @@ class IdempotencyKeys {
     this.byKey.delete(this.keyOf.get(job) ?? '');
     this.keyOf.delete(job);
   }
-}
-
-/** Gives the same text for bodies that differ only in spacing and in the order of keys. */
-function canonical(value: unknown): string {
-  if (value instanceof ExactNumber) return value.text;
-  if (Array.isArray(value)) return `[${value.map(canonical).join()}]`;
-  if (typeof value !== 'object' || value === null)
-    return typeof value === 'bigint' ? `${value}` : JSON.stringify(value);
-  const members = Object.entries(value).map(([key, member]) => `${JSON.stringify(key)}:${canonical(member)}`);
-  return `{${members.sort().join()}}`;
 }
 
 /** The submission for a job's retry, and a key that is the same whenever the same retry is asked for. */

@@ -25,8 +25,10 @@ import {
   type RowReservation,
   type TargetOutput,
 } from '../output/output.js';
+import { PlanStore } from '../plan/plan-store.js';
 import { Planner } from '../plan/planner.js';
 import { isTransactionMode } from '../plan/settings.js';
+import type { RequestMemory } from '../request-memory.js';
 import { chooseNotices, type TargetPlan } from '../plan/target-plan.js';
 import type { QueryRequest, ReduceRequest } from '../request.js';
 import type { Target } from '../targets/target.js';
@@ -45,6 +47,7 @@ interface ReduceOptions {
   disk: DiskBudget;
   /** Counts rows on their way to the row file. The phase closes it. */
   budget: AnswerBudget;
+  requestMemory: RequestMemory;
 }
 
 export class ReducePhase implements Phase {
@@ -64,7 +67,7 @@ export class ReducePhase implements Phase {
     this.plan = {
       target: on,
       request,
-      planner: new Planner(reduce.sql, [], request),
+      planner: new Planner(reduce.sql, [], request, new PlanStore(request, options.requestMemory, caller)),
       notices: chooseNotices(options.request, on, caller),
     };
     this.file = new RowFile(disk, options.budget);
@@ -96,6 +99,7 @@ export class ReducePhase implements Phase {
       this.audit = { reduce: { on: on.name, status: verdict.status, whole } };
       return whole;
     } finally {
+      this.plan.planner.store.close();
       await this.file.close();
     }
   }
