@@ -130,7 +130,7 @@ export const rootSchema = withVariables({
     ),
     totalRequestBytes: optional(
       size('1B', '1024GB'),
-      'The total size of the request bodies of all unfinished queries and jobs. Past it, a request gets a 429. Unset: 16 times `requestBytes`, and at least 256MB.',
+      'The memory that the requests of all unfinished queries and jobs may hold. Past it, a request gets a 429, and a large one that was accepted waits to be planned. Unset: 16 times `requestBytes`, and at least 256MB.',
     ),
     totalResponseBytes: optional(
       size('1B', '1024GB'),

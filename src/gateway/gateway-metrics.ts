@@ -56,6 +56,11 @@ const STATE: MetricDefinition<Gateway>[] = [
     'The part of limits.totalResponseBytes in use.',
     ({ answerMemory }) => answerMemory.used,
   ),
+  metric(
+    'pgfan_request_bytes',
+    'The memory of unfinished requests and their plans.',
+    ({ dispatcher }) => dispatcher.requestMemory.used,
+  ),
   metric('pgfan_jobs', 'Jobs, running or kept.', ({ jobs }) => jobs.size),
   metric('pgfan_jobs_kept_bytes', 'The part of jobs.keepBytes in use.', ({ jobs }) => jobs.retention.bytes),
   metric('pgfan_sessions', 'Open sessions.', ({ sessions }) => sessions.size),

@@ -243,8 +243,7 @@ export class Fleet {
     for (let discovery; (discovery = discoveryOf()) && !discovery.attempted;)
       await interruptible(context, discovery.whenAttempted());
     const target = this.index.find(old.name);
-    // The caller's SQL was planned for the old kind of pooler.
-    if (!target || target.unavailable || target.behindPooler !== old.behindPooler) {
+    if (!target || target.unavailable || !runsSqlAlike(target, old)) {
       const change = this.connections.has(old.config.name) ? 'changed' : 'removed';
       throw new SqlError(
         SqlState.notStarted,
@@ -292,4 +291,13 @@ function covers(caller: Caller, { name, groups, discover }: ConnectionConfig): b
 function requireCover(caller: Caller, config: ConnectionConfig): void {
   if (!covers(caller, config))
     throw new Refusal('forbidden', `"${config.name}" is not among this token's targets`);
+}
+
+/** A waiting caller's SQL was planned for the old target's kind of pooler, and meant for its user and options. */
+function runsSqlAlike(one: Target, other: Target): boolean {
+  return (
+    one.behindPooler === other.behindPooler &&
+    one.conninfo.user === other.conninfo.user &&
+    one.conninfo.options === other.conninfo.options
+  );
 }
