@@ -69,9 +69,10 @@ export const JOB_INPUTS: IsolationInput[] = [
   },
   {
     name: 'jobs-list',
-    title: '`GET /v1/jobs` with 1,000 jobs of 500 targets',
+    title: '`GET /v1/jobs` with 1,000 jobs of 300 targets',
     prepare(context) {
-      const [jobs, targets] = context.size([1000, 500], [30, 50]);
+      // With many more targets, the jobs would not all fit `jobs.keepBytes`.
+      const [jobs, targets] = context.size([1000, 300], [30, 50]);
       return {
         connections: shards(context, targets),
         async run({ writer }) {
