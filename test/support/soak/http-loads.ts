@@ -63,9 +63,12 @@ const stream: Action = async ({ pgfan, random, newWrite }) => {
   await canceling;
   recordResults(write, results);
   assert.deepEqual([last?.type, results.length], ['end', write.targets.length]);
-  // Every target also sends the one row of `chatter`.
-  for (const { target, status } of results)
-    if (status === 'ok') assert.equal(rows.get(target), BULK_ROWS + 1);
+  // A write that commits during its cancel stays `ok`, and is `truncated` if rows were dropped to read that answer.
+  for (const result of results.filter(({ status, truncated }) => status === 'ok' && !truncated)) {
+    const count = rows.get(result.target);
+    // The row of `chatter` counts too.
+    assert.equal(count, BULK_ROWS + 1, `${count} rows came with ${JSON.stringify(result)}`);
+  }
 };
 
 const csv: Action = async ({ pgfan, random, newWrite }) => {
