@@ -1,4 +1,4 @@
-// What the front doors may ask of the gateway. They get these interfaces, and never the gateway's parts.
+// What the front doors may ask of the gateway. Only the relay goes further, and leases from a target's pool itself.
 import type { Logger } from 'pino';
 import type { Limits } from '../config/types.js';
 import type { Conninfo } from '../conninfo/conninfo.js';

@@ -18,7 +18,7 @@ const STARTS_PER_TURN = 64;
 /** A fan-out this small starts at once, without waiting for a turn. */
 const FEW_TARGETS = 8;
 
-/** The right to start targets in this turn. The event loop is one for all gateways of a process, and so is this. */
+/** Lets one large fan-out start targets in each turn of the event loop. All gateways of a process share it. */
 const startTurn = new Semaphore(1);
 
 /** One stage of a fan-out, such as running the targets, `reduce` or `compare`. The stages run one after another. */
@@ -153,7 +153,10 @@ export class FanOut {
     this.runContext.internalError(error);
   }
 
-  /** For phases: runs some of the targets, each of which must be run once. Resolves to whether all so far are `ok`. */
+  /**
+   * Runs some of the targets, and resolves to whether all so far are `ok`. A phase must pass every run exactly once.
+   * To skip a run, stop it and pass it all the same.
+   */
   async runTargets(runs: readonly TargetRun[]): Promise<boolean> {
     void this.inTurns(runs, (run) => void run.start());
     await this.waitSet.whenFinished((this.started += runs.length));
@@ -194,11 +197,11 @@ export class FanOut {
    * so a huge fan-out holds up no one, and a crowd of callers reuses a few warm backends instead of waking them all.
    */
   private async inTurns(runs: readonly TargetRun[], start: (run: TargetRun) => void): Promise<void> {
-    const standing = { priority: this.request.priority, background: this.background };
+    const scheduling = { priority: this.request.priority, background: this.background };
     for (let first = 0; first < runs.length; first += STARTS_PER_TURN) {
       if (runs.length > FEW_TARGETS)
         setImmediate(
-          startTurn.hasRoom ? startTurn.take() : await startTurn.acquire(newAcquireContext(this, standing)),
+          startTurn.hasRoom ? startTurn.take() : await startTurn.acquire(newAcquireContext(this, scheduling)),
         );
       for (const run of runs.slice(first, first + STARTS_PER_TURN)) start(run);
     }

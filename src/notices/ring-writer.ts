@@ -1,5 +1,5 @@
-// Writes notices into one sink's queue, on the main thread. Nothing here waits for a sink or a disk, and a drop
-// costs less than a copy.
+// Writes notices into one sink's ring, on the main thread. Nothing here waits for a sink or a disk: a notice that
+// finds no room is dropped and counted.
 import { Severity } from '../wire/notice-fields.js';
 import { FILL_LIMITS, type SinkBudget } from './budget.js';
 import { DropCounts } from './drop-counts.js';

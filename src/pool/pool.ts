@@ -43,7 +43,7 @@ export interface AcquireOptions {
 
 export interface ReleaseOptions {
   /**
-   * `configured` rolls back, and then resets as `pool.reset` says. `discard` resets whatever that says. `skip` leaves
+   * `configured` rolls back, and then resets as `pool.reset` says. `discard` always runs DISCARD ALL. `skip` leaves
    * the session as it is, which must be in no transaction. `close` closes the backend.
    */
   reset?: 'configured' | 'discard' | 'skip' | 'close';
@@ -259,7 +259,7 @@ export class Pool implements RegisteredPool {
     this.closeIdle();
   }
 
-  // The way out of the pool.
+  // Acquiring.
 
   private admit(context: AcquireContext, { queue }: AcquireOptions): Promise<Release> {
     if (queue === 'spare') return this.server.spareSlot.acquire(context);
@@ -413,7 +413,7 @@ export class Pool implements RegisteredPool {
     }
   }
 
-  // The way back into the pool.
+  // Releasing.
 
   private release(pooled: PooledBackend, slot: Release, options: ReleaseOptions): void {
     const { reset = 'configured', cleanUp, deferTo } = options;

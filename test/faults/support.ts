@@ -42,7 +42,8 @@ export function nothingHeld({ service: { gateway } }: Pick<TestService, 'service
       waiting: sum(pools.map(({ stats }) => stats.waiting)) + gateway.dispatcher.queuedTargets,
       fanOuts: gateway.dispatcher.running.size,
       answerBytes: gateway.answerMemory.used,
-    }).toEqual({ slots: 0, busy: 0, waiting: 0, fanOuts: 0, answerBytes: 0 });
+      requestBytes: gateway.dispatcher.requestMemory.used,
+    }).toEqual({ slots: 0, busy: 0, waiting: 0, fanOuts: 0, answerBytes: 0, requestBytes: 0 });
   });
 }
 

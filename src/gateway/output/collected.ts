@@ -146,7 +146,7 @@ export class CollectedResult implements TargetOutput {
     this.answer.budget.addNotice(notices.length - before);
   }
 
-  holdBack(bytes: number): void {
+  chargeBytes(bytes: number): void {
     this.share.charge(bytes);
   }
 

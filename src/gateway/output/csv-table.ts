@@ -1,4 +1,5 @@
-// A fan-out as one CSV table. CSV has no place for an error, so the table is whole, or refused, or cut.
+// A fan-out as one CSV table. CSV has no place for an error, so a failure is an HTTP error before the first byte,
+// and ends the response abruptly after it.
 import type { Writable } from 'node:stream';
 import { Refusal } from '../../errors.js';
 import { ByteWriter } from '../../values/byte-writer.js';
@@ -48,14 +49,14 @@ const IGNORED: TargetOutput = {
   row() {},
   complete() {},
   notice() {},
-  holdBack() {},
+  chargeBytes() {},
   finish() {},
 };
 
 export class CsvTable implements AnswerOutput {
   readonly escapeFormulas: boolean;
   private readonly reduces: boolean;
-  private readonly sources: CsvSource[] = [];
+  private readonly sources: CsvTargetOutput[] = [];
   private header: { target: string; names: string[]; signatures: string[] } | undefined;
   private coverage: Coverage | undefined;
   private heldBytes = 0;
@@ -110,7 +111,7 @@ export class CsvTable implements AnswerOutput {
     return columnDifference(signatures, this.header.signatures, other);
   }
 
-  write(source: CsvSource, encoder: LineEncoder, bytes: Buffer, start: number, end: number): void {
+  write(source: CsvTargetOutput, encoder: LineEncoder, bytes: Buffer, start: number, end: number): void {
     if (this.failed) return;
     const { writer } = this;
     const out = writer?.out ?? (source.held ??= new ByteWriter());
@@ -130,8 +131,8 @@ export class CsvTable implements AnswerOutput {
     this.writer?.breakOff(CUT_MARK, () => this.destination.cut());
   }
 
-  private addSource(producer: RowProducer, lead: string | undefined): CsvSource {
-    const source = new CsvSource(producer, lead, this);
+  private addSource(producer: RowProducer, lead: string | undefined): CsvTargetOutput {
+    const source = new CsvTargetOutput(producer, lead, this);
     this.sources.push(source);
     return source;
   }
@@ -158,7 +159,7 @@ export class CsvTable implements AnswerOutput {
 }
 
 /** One target's part of the table. */
-class CsvSource implements TargetOutput {
+class CsvTargetOutput implements TargetOutput {
   readonly streams = true;
   readonly target: string;
   /** The target's lines, until the table begins. */
@@ -194,7 +195,7 @@ class CsvSource implements TargetOutput {
   /** CSV has no place for notices, so they reach only the log. */
   notice(): void {}
 
-  holdBack(bytes: number): void {
+  chargeBytes(bytes: number): void {
     this.share.charge(bytes);
   }
 

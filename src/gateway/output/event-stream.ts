@@ -185,7 +185,7 @@ class TargetEvents implements TargetOutput {
     writer.wroteNotice(out.length - before, this.producer);
   }
 
-  holdBack(bytes: number): void {
+  chargeBytes(bytes: number): void {
     this.share.charge(bytes);
   }
 

@@ -52,8 +52,8 @@ export interface TargetOutput {
   complete(completion: Completion): void;
   notice(bytes: Buffer, start: number, end: number, severity: Severity, verbosity: Verbosity): void;
   /** Accounts for rows that are arriving or wait for a type lookup. A negative count gives the room back. */
-  holdBack(bytes: number): void;
-  /** Lets a large row wait on its server until `onGranted`. A row without a reservation goes to `holdBack` at once. */
+  chargeBytes(bytes: number): void;
+  /** Lets a large row wait on its server until `onGranted`. A row without a reservation goes to `chargeBytes` at once. */
   reserveRow?(bytes: number, onGranted: () => void): RowReservation | undefined;
   /** No more rows will come, and the output may no longer call `overflow`. */
   settle?(): void;
@@ -85,7 +85,7 @@ export interface AnswerOutput {
   open(producer: RowProducer): TargetOutput;
   /** Takes the result of `reduce`, after the last target's. */
   openReduced(producer: RowProducer, coverage: Coverage): TargetOutput;
-  /** Takes the result of `compare`, last of all. A form that lacks this refuses such a request. */
+  /** Takes the result of `compare`, last of all. An output without this must throw a Refusal for `compare` in its constructor. */
   groups?(groups: ComparisonGroup[]): void;
 }
 
@@ -116,8 +116,8 @@ export class ForwardingOutput implements TargetOutput {
     this.next.notice(bytes, start, end, severity, verbosity);
   }
 
-  holdBack(bytes: number): void {
-    this.next.holdBack(bytes);
+  chargeBytes(bytes: number): void {
+    this.next.chargeBytes(bytes);
   }
 
   reserveRow(bytes: number, onGranted: () => void): RowReservation | undefined {

@@ -199,7 +199,7 @@ export class StreamWriter implements AnswerReader {
       try {
         this.send(SLICE_BYTES);
       } catch {
-        // No caller is here to hear of it, and the reader must not take the rest for the whole.
+        // Nothing catches an error here, so the stream is destroyed, which tells its reader that it is incomplete.
         this.disconnect();
       }
     });

@@ -182,7 +182,7 @@ class ReduceInput extends ForwardingOutput {
     super.complete(completion);
   }
 
-  override holdBack(bytes: number): void {
+  override chargeBytes(bytes: number): void {
     this.share.charge(bytes);
   }
 

@@ -113,10 +113,11 @@ function shapeOf(
     // Up to its Sync, a pipeline has the implicit transactions of a simple query.
     if (hasControl) return { rounds: [{ steps }], enclosed };
   }
-  if (state.inTransaction) return { rounds: pipelined(steps), enclosed };
-  if (steps[0]?.control === 'begin') return { rounds: opened(request, [steps[0]], steps.slice(1)), enclosed };
+  if (state.inTransaction) return { rounds: groupIntoRounds(steps), enclosed };
+  if (steps[0]?.control === 'begin')
+    return { rounds: roundsWithOpening(request, [steps[0]], steps.slice(1)), enclosed };
 
-  const rounds = opened(
+  const rounds = roundsWithOpening(
     request,
     [ownStep('BEGIN'), ...settings],
     hasControl ? steps : [...steps, ownStep('COMMIT')],
@@ -146,22 +147,25 @@ function rolledBackShape(
   const opening = [...own(begin), ...settings];
   // A dry run rolls back in a round of its own, so that the types it created can be looked up first.
   const rounds = readOnly
-    ? opened(request, opening, [...steps, ...closing])
-    : [...opened(request, opening, [...steps, ownStep('SET CONSTRAINTS ALL IMMEDIATE')]), { steps: closing }];
+    ? roundsWithOpening(request, opening, [...steps, ...closing])
+    : [
+        ...roundsWithOpening(request, opening, [...steps, ownStep('SET CONSTRAINTS ALL IMMEDIATE')]),
+        { steps: closing },
+      ];
   return { rounds, enclosed: true, undo: undo.join('; ') };
 }
 
-function opened(request: QueryRequest, opening: Step[], rest: Step[]): Round[] {
-  if (request.once === undefined) return pipelined([...opening, ...rest]);
+function roundsWithOpening(request: QueryRequest, opening: Step[], rest: Step[]): Round[] {
+  if (request.once === undefined) return groupIntoRounds([...opening, ...rest]);
   // SET TRANSACTION must come before any query, the one that records the key included.
   const modes = rest.findIndex((step) => step.control !== 'mode');
   const first = { steps: [...opening, ...rest.slice(0, modes)], opensOnce: true };
-  if (alwaysRollsBack(request)) return [first, ...pipelined(rest.slice(modes))];
-  return [first, ...pipelined(rest.slice(modes, -1)), { steps: rest.slice(-1), closesOnce: true }];
+  if (alwaysRollsBack(request)) return [first, ...groupIntoRounds(rest.slice(modes))];
+  return [first, ...groupIntoRounds(rest.slice(modes, -1)), { steps: rest.slice(-1), closesOnce: true }];
 }
 
 /** Groups steps into as few rounds as possible. A new one starts where parameter types must be asked for, after earlier statements ran. */
-function pipelined(steps: Step[]): Round[] {
+function groupIntoRounds(steps: Step[]): Round[] {
   const rounds: Round[] = [];
   for (const step of steps) {
     const current = rounds.at(-1);

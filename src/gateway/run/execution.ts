@@ -20,7 +20,7 @@ import { formatCorrections, refuseMisreadStrings, restoreEncoding } from '../pla
 import { alwaysRollsBack } from '../request.js';
 import { messageLevelOf } from '../targets/target.js';
 import { plannerOn, stateOf, type BackendSource, type Leftovers } from './backend-source.js';
-import { FlowControl, ResultRouter, type SideLookup, type TypesByOid } from './result-router.js';
+import { FlowControl, ResultRouter, type ResultSource, type TypesByOid } from './result-router.js';
 import { NoticeRouter, runRound, type RoundListeners, type RoundReport } from './round-reader.js';
 import { mayHaveCommitted, noFacts, type Facts } from './verdict.js';
 
@@ -35,7 +35,7 @@ export interface ExecutionOwner {
 }
 
 /** One target's SQL on one backend, from the first byte sent to the last read. */
-export class Execution implements RoundListeners, SideLookup {
+export class Execution implements RoundListeners, ResultSource {
   readonly results: ResultRouter;
   readonly notices: NoticeRouter;
   readonly flow: FlowControl;
@@ -96,13 +96,13 @@ export class Execution implements RoundListeners, SideLookup {
     return facts;
   }
 
-  dropRows(error: SqlError): void {
+  abortOnOverflow(error: SqlError): void {
     this.results.dropRows();
     this.owner.context.interrupt.trigger(new Stop('error', error));
   }
 
   oversizedRow(bodyBytes: number): void {
-    this.dropRows(
+    this.abortOnOverflow(
       new SqlError(SqlState.overLimit, `a row of ${bodyBytes} bytes is over limits.messageBytes`),
     );
   }
@@ -254,7 +254,7 @@ export class Execution implements RoundListeners, SideLookup {
     return oids.map((oid) => types.get(oid)!);
   }
 
-  /** Call it just before each write of the caller's SQL, and throws if that must not happen. */
+  /** Call it just before each write of the caller's SQL. It throws if the SQL may no longer be sent. */
   private markSent(): void {
     this.owner.context.interrupt.throwIfTriggered();
     if (this.backend.closedBy) throw this.backend.closedBy;

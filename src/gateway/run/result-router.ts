@@ -15,7 +15,7 @@ const RESULT_HOLD_BYTES = 2 * 1024 * 1024;
 export type TypesByOid = ReadonlyMap<number, PgType>;
 
 /** How a stream learns types while its own backend is still sending rows. */
-export interface SideLookup {
+export interface ResultSource {
   /** Never rejects: a type that could not be looked up is absent or has no name. */
   lookUp(oids: number[]): Promise<TypesByOid>;
   readonly flow: FlowControl;
@@ -40,7 +40,7 @@ export class ResultRouter {
     private readonly output: TargetOutput,
     private readonly maxRows: number,
     private readonly catalog: TypeCatalog,
-    private readonly aside: SideLookup,
+    private readonly source: ResultSource,
   ) {}
 
   /** Whether rows have been given up, beyond what `maxRows` asked for. */
@@ -61,7 +61,7 @@ export class ResultRouter {
   dropRows(): void {
     if (this.rowsDropped) return;
     this.rowsDropped = true;
-    if (this.arrivingBytes > 0 || this.reservation) this.aside.flow.skipLargeRow();
+    if (this.arrivingBytes > 0 || this.reservation) this.source.flow.skipLargeRow();
   }
 
   describe(shapes: ColumnShape[], isoDates: boolean): void {
@@ -69,7 +69,7 @@ export class ResultRouter {
       const columns = shapes.map((shape) => columnOf(shape, this.catalog.known(shape.oid)!));
       if (columns.every(({ type }) => type)) return this.output.columns(columns, isoDates);
       this.held = new HeldResults();
-      if (this.output.streams) this.holdTimer = setTimeout(() => this.lookAside(), STREAM_HOLD_MS);
+      if (this.output.streams) this.holdTimer = setTimeout(() => this.lookUpTypesEarly(), STREAM_HOLD_MS);
     }
     this.held.describe(shapes, isoDates);
     this.chargeHeld(this.held);
@@ -89,13 +89,13 @@ export class ResultRouter {
    */
   makeRoom(bodyBytes: number): boolean {
     if (!this.wantsRows) return false;
-    const { flow } = this.aside;
+    const { flow } = this.source;
     let granted = false;
     this.reservation = this.output.reserveRow?.(bodyBytes, () => {
       granted = true;
       flow.set('largeRow', false);
     });
-    if (!this.reservation) this.output.holdBack((this.arrivingBytes = bodyBytes));
+    if (!this.reservation) this.output.chargeBytes((this.arrivingBytes = bodyBytes));
     else if (!granted) flow.set('largeRow', true);
     return this.wantsRows;
   }
@@ -140,27 +140,27 @@ export class ResultRouter {
     const cannotFail = this.dropping || this.reservation?.hasRoomFor((end - start) * (MAX_ESCAPE_GROWTH - 1));
     const growth = cannotFail ? 0 : escapeGrowth(bytes, start, end);
     this.arrivingBytes += growth;
-    this.output.holdBack(growth);
+    this.output.chargeBytes(growth);
     this.endArrival();
   }
 
   private endArrival(): void {
-    this.output.holdBack(-this.arrivingBytes);
+    this.output.chargeBytes(-this.arrivingBytes);
     this.arrivingBytes = 0;
     this.reservation?.release();
     this.reservation = undefined;
-    this.aside.flow.set('largeRow', false);
+    this.source.flow.set('largeRow', false);
   }
 
   private chargeHeld(held: HeldResults): void {
     const added = held.bytes - this.heldBytes;
     this.heldBytes = held.bytes;
-    this.output.holdBack(added);
+    this.output.chargeBytes(added);
     if (!this.output.streams) {
-      if (held.bytes > RESULT_HOLD_BYTES && held.oids.size > this.oidsAsked) this.lookAside();
+      if (held.bytes > RESULT_HOLD_BYTES && held.oids.size > this.oidsAsked) this.lookUpTypesEarly();
     } else if (held.bytes > STREAM_HOLD_BYTES) {
-      this.aside.flow.set('typeLookup', true);
-      this.lookAside();
+      this.source.flow.set('typeLookup', true);
+      this.lookUpTypesEarly();
     }
   }
 
@@ -169,28 +169,28 @@ export class ResultRouter {
     if (!held) return undefined;
     this.held = undefined;
     clearTimeout(this.holdTimer);
-    this.output.holdBack(-this.heldBytes);
+    this.output.chargeBytes(-this.heldBytes);
     this.heldBytes = this.oidsAsked = 0;
-    this.aside.flow.set('typeLookup', false);
+    this.source.flow.set('typeLookup', false);
     return held;
   }
 
-  private lookAside(): void {
+  private lookUpTypesEarly(): void {
     const { held } = this;
     if (!held || this.lookingAside) return;
     const oids = [...held.oids];
     this.lookingAside = true;
     this.oidsAsked = oids.length;
-    this.aside
+    this.source
       .lookUp(oids)
       .then((types) => {
         this.lookingAside = false;
-        if (this.held !== held || held.oids.size > oids.length) return this.lookAside();
+        if (this.held !== held || held.oids.size > oids.length) return this.lookUpTypesEarly();
         // A type that this very transaction made is hidden from other backends: wait for the end while there is room.
         const allFound = oids.every((oid) => types.get(oid)?.name);
         if (allFound || (this.output.streams && held.bytes > STREAM_HOLD_BYTES)) this.release(types);
       })
-      .catch((error: unknown) => this.aside.fail(error));
+      .catch((error: unknown) => this.source.fail(error));
   }
 }
 

@@ -150,7 +150,7 @@ class RoundReader implements ResponseHandler {
 
   private complete(tag: string): void {
     const { report, round, step } = this;
-    // The scanner's count of a script is not taken on trust, but no script has more statements than characters.
+    // The server may split a script differently from pgfan, but no script has more statements than characters.
     if (report.completed >= (round.scriptLength ?? round.steps.length)) {
       throw protocolViolation('it completed more statements than were sent');
     }

@@ -35,7 +35,7 @@ export interface RunContext {
   readonly limits: readonly Semaphore[];
   /** Holds the run back while the fan-out's output is jammed. */
   readonly gate: StartGate | undefined;
-  /** The number of runs that share the room for errors. */
+  /** The number of the fan-out's runs. The more there are, the shorter each one's error is cut. */
   readonly runCount: number;
   readonly pipeline: NoticePipeline;
   /** Called once for each run, when it gets a backend or ends without one. */
@@ -131,7 +131,7 @@ export class TargetRun implements RowProducer, ExecutionOwner {
   }
 
   overflow(error: SqlError): void {
-    this.execution?.dropRows(error);
+    this.execution?.abortOnOverflow(error);
   }
 
   openNoticeLogger(): NoticeLogger {

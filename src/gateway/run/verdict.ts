@@ -1,4 +1,4 @@
-// From what happened on a backend to what may be said of it.
+// Decides a target's status from the facts that its Execution recorded.
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
 import type { TransactionStatus } from '../../wire/messages.js';
 import type { Stop, Verdict } from '../outcome.js';
@@ -84,7 +84,7 @@ export function judge(facts: Facts): Verdict {
       error: new SqlError(SqlState.transactionLeftOpen, message, { hint }),
     };
   }
-  // Calling a committed write failed would invite its repetition; a read without its rows is of no use.
+  // A committed write that lost its rows stays `ok`, so that nobody repeats it. A read that lost its rows fails.
   if (facts.rowsDropped && stop && (facts.alwaysRollsBack || !facts.writes)) {
     return { status: stop.status, sent, safeToRetry, error: stop.error };
   }

@@ -289,7 +289,7 @@ class GroupTargetOutput implements TargetOutput {
     writer.wroteNotice(frame.length);
   }
 
-  holdBack(bytes: number): void {
+  chargeBytes(bytes: number): void {
     this.share.charge(bytes);
   }
 
