@@ -17,7 +17,7 @@ async function waitingAt(connection: object, paused: string, target: string) {
     targets: target,
   });
   await eventually(async () => expect(await pgfan.metric('pgfan_pool_waiting')).toBe(1));
-  return { admin, waiting };
+  return { pgfan, admin, waiting };
 }
 
 test('a replaced connection stays paused, and its waiting callers run on the new server', async () => {
@@ -38,6 +38,15 @@ test.each(['db', tenant])(
     expect((await waiting).rows).toEqual([[before.name, 'new']]);
   },
 );
+
+test('a request that comes after a paused discovery was replaced waits as well', async () => {
+  const { pgfan, admin, waiting } = await waitingAt({ discover }, 'db', tenant);
+  await admin('PUT', 'db', { dsn: `${before.dsn}?application_name=new`, discover });
+  const later = pgfan.run("select current_setting('application_name')", { targets: tenant });
+  await eventually(async () => expect(await pgfan.metric('pgfan_queued_targets')).toBe(2));
+  await admin('POST', 'db/resume');
+  expect([(await waiting).status, (await later).rows]).toEqual(['ok', [['new']]]);
+});
 
 test.each([
   ['DELETE', undefined, 'removed'],

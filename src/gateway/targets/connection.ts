@@ -54,8 +54,9 @@ export class Connection {
 
   /** Pauses whatever is paused in the connection that this one replaces. */
   inheritPauses({ own, discovery }: Connection): void {
-    if (own.paused) return this.own.setPaused(true);
+    if (own.paused) this.own.setPaused(true);
     if (!discovery || !this.discovery) return;
+    if (own.paused) return this.discovery.inheritList(discovery);
     const paused = discovery.targets.filter((target) => target.paused).map(({ name }) => name);
     this.discovery.pausedNames = new Set([...discovery.pausedNames, ...paused]);
   }

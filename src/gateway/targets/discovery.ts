@@ -79,6 +79,14 @@ export class Discovery {
     }));
   }
 
+  /** A paused connection cannot list its databases, so until it resumes it keeps the list of the one that it replaces. */
+  inheritList(replaced: Discovery): void {
+    if (!replaced.loaded || replaced.source.config.discover!.sql !== this.source.config.discover!.sql) return;
+    this.running = this.succeed([...replaced.found.keys()], replaced.status.refreshedAt!).finally(
+      () => (this.running = undefined),
+    );
+  }
+
   stop(): void {
     this.stopped = true;
     clearTimeout(this.timer);
@@ -125,7 +133,7 @@ export class Discovery {
   }
 
   /** Requests see the old list until the new one is whole. */
-  private async succeed(databases: string[]): Promise<void> {
+  private async succeed(databases: string[], refreshedAt = new Date().toISOString()): Promise<void> {
     const { source, found: before, unlisted } = this;
     // Sorted, since a query without ORDER BY would shuffle the targets from one refresh to the next.
     const ordered = /\border\s+by\b/i.test(source.config.discover!.sql) ? databases : await sorted(databases);
@@ -148,7 +156,7 @@ export class Discovery {
     }
     this.found = found;
     this.failures = 0;
-    this.status = { targets: found.size, refreshedAt: new Date().toISOString() };
+    this.status = { targets: found.size, refreshedAt };
     unlisted.clear();
     for (const target of gone) unlisted.add(target);
     if (changed || gone.length > 0) this.onChange();
