@@ -164,7 +164,7 @@ export class Pool implements RegisteredPool {
       // A spare backend serves work that is already running, which a pause lets finish.
       const mayPause = options.queue !== 'spare';
       while (mayPause && this.paused && !this.closing) await this.untilResumed(context);
-      if (this.paused && this.closing && (mayPause || this.findSuccessor))
+      if (this.paused && this.closing && (mayPause || (this.findSuccessor && !this.hasBackends)))
         return (await this.successor(context)).acquire(context, options);
       const slot = await this.admit(context, options);
       if (mayPause && this.paused) slot();

@@ -66,11 +66,12 @@ test.each([
   await enforce(cap);
   const unblock = await blockWaits();
   const pgfan = await serve({ connections: copies(25, dsn), servers });
-  const answer = pgfan.query({ sql: WAIT });
+  // One query alone would stop at four fifths of the budget.
+  const answers = [pgfan.query({ sql: WAIT }), pgfan.query({ sql: WAIT })];
   await eventually(async () => expect(await countOurs(WAITING)).toBe(cap));
-  expect(await pgfan.metric('pgfan_pool_waiting')).toBe(25 - cap);
+  expect(await pgfan.metric('pgfan_pool_waiting')).toBe(50 - cap);
   await unblock();
-  expect((await answer).status).toBe('ok');
+  for (const answer of answers) expect((await answer).status).toBe('ok');
   await nothingHeld(pgfan);
 });
 

@@ -4,7 +4,7 @@ import { gatesIn, jobsOf, openSession, problem } from '../support/jobs.js';
 import { servePooler } from '../support/pooler.js';
 import { createDatabase, sharedPostgres } from '../support/postgres.js';
 import { copies, eventually, serve } from '../support/service.js';
-import { errorOf, send } from '../support/wire-client.js';
+import { errorOf, send, WireClient } from '../support/wire-client.js';
 import { callerAt, token } from './tokens.js';
 
 async function setUp(maxConnections = 20) {
@@ -193,4 +193,21 @@ test("a pooler client's statement is canceled, and an idle transaction is ended"
   await call('POST', `/v1/activity/${entry.id}/cancel?all=true`);
   expect(errorOf(await client.untilClosed())?.C).toBe('57P01');
   await eventually(async () => expect(await activity()).toEqual([]));
+});
+
+test("a group's client is listed with its own statement", async () => {
+  const db = await createDatabase();
+  const pgfan = await serve({
+    connections: copies(2, db.dsn, { groups: ['shards'] }),
+    wire: { port: 0, auth: 'trust' },
+  });
+  const client = await WireClient.login(pgfan.service.wirePort!, 'shards');
+  const answer = client.ask(send.query('select pg_sleep(60)'));
+  const id = await eventually(async () => {
+    const { activity } = (await pgfan.call('GET', '/v1/activity?all=true')).body;
+    expect(activity).toMatchObject([{ kind: 'client', sql: 'select pg_sleep(60)', counts: { running: 2 } }]);
+    return activity[0].id;
+  });
+  await pgfan.call('POST', `/v1/activity/${id}/cancel?all=true`);
+  expect(errorOf(await answer)?.C).toBe('57014');
 });

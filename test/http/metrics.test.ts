@@ -90,9 +90,8 @@ test('the gauges follow the backends that are open and idle, and the servers tha
   await pgfan.run('select 1', { targets: 't1' });
   await eventually(async () => expect(await gauges()).toEqual([1, 1, 0]));
   await db.query('create table go ()');
-  const held = pgfan.query({
-    sql: 'do $$ begin while not exists (table go) loop perform pg_sleep(0.01); end loop; end $$',
-  });
+  const sql = 'do $$ begin while not exists (table go) loop perform pg_sleep(0.01); end loop; end $$';
+  const held = Promise.all(['t1', 't2'].map((targets) => pgfan.query({ sql, targets })));
   await eventually(async () => expect(await gauges()).toEqual([2, 0, 1]));
   await db.query('insert into go default values');
   await held;

@@ -183,3 +183,30 @@ test('these actions are for admins, within their targets, and each is audited', 
     actions.map((action) => ({ audit: 'connection', caller: 'admin', connection: 'db', action })),
   );
 });
+
+test('a pause also holds for work that was accepted before the DSN changed', async () => {
+  const pgfan = await serveDatabase();
+  const moved = await createDatabase();
+  const gates = await gatesIn(pgfan.db);
+  await pgfan.call('PUT', '/v1/connections/first', { dsn: pgfan.db.dsn });
+  const session = await openSession(pgfan, { targets: 'db' });
+  const queued = pgfan.query({
+    targets: ['first', 'db'],
+    concurrency: 1,
+    perTarget: { first: { sql: gates.sql() }, db: { sql: 'select current_database()' } },
+  });
+  await gates.reached();
+  await pgfan.call('PUT', '/v1/connections/db', { dsn: moved.dsn });
+
+  const refused = await act(pgfan, 'pause', { timeoutMs: 50 });
+  expect(refused).toMatchObject(problem(409, 'connection_busy'));
+  expect(refused.body.detail).toContain(session.id);
+  await session.close();
+  expect((await act(pgfan, 'pause')).status).toBe(200);
+  await gates.open();
+  await eventually(async () => expect(await pgfan.metric('pgfan_pool_waiting')).toBe(1));
+  const { error } = await pgfan.run('select 1', { targets: 'db', timeoutMs: 50 });
+  expect(error.hint).toContain('paused');
+  await act(pgfan, 'resume');
+  expect((await queued).results[1]).toMatchObject({ status: 'ok', rows: [[moved.name]] });
+});

@@ -50,7 +50,7 @@ export class Stragglers {
     const fit = (text: string): string => excerpt(INDENT + text, style.width - 1);
     const names = (targets: string[]): string => namesWithin(targets, style.width / 3);
     if (this.stall && queued.length > 0 && now - this.stall.since >= STRAGGLER_MS)
-      return [fit(`${names(queued)}: queued, waiting for a turn or a backend`)];
+      return [fit(`${names(queued)}: queued, waiting for a turn, a backend or a resume`)];
 
     const groups = groupByWait(slow);
     const others = groups.slice(MAX_GROUPS).flatMap(({ targets }) => targets.map(({ target }) => target));

@@ -126,7 +126,9 @@ export function workOfFanOut(fanOut: FanOut): Work {
     caller: caller.name,
     label: request.label,
     get sql() {
-      return startOfSql(request);
+      // A group's fan-out sets up the client's session before the client's one statement.
+      const { sql } = request;
+      return startOfSql(caller.isWireUser && Array.isArray(sql) ? { sql: sql.slice(-1) } : request);
     },
     startedAt,
     targets: () => [...runs.map(({ target }) => target.name), ...(request.reduce ? [request.reduce.on] : [])],

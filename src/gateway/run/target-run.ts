@@ -19,6 +19,8 @@ import { Execution, type ExecutionOwner } from './execution.js';
 import type { StartGate } from './start-gate.js';
 import { fitError, judge, withoutResult, type Facts } from './verdict.js';
 
+const PAUSED_HINT = 'An admin has paused this connection.';
+
 /** Takes a run out of the queues without ending it. It never becomes a verdict. */
 const WITHDRAWAL = new Stop(
   'skipped',
@@ -215,6 +217,8 @@ export class TargetRun implements RowProducer, ExecutionOwner {
     const { status, error } =
       reason instanceof Stop ? reason : { status: 'error' as const, error: toSqlError(reason) };
     const safeToRetry = !sent || alwaysRollsBack(this.plan.request);
+    if (status === 'timeout' && !sent && this.target.paused)
+      return { status, sent, safeToRetry, error: error.with({ hint: PAUSED_HINT }) };
     return { status: safeToRetry ? status : 'unknown', sent, safeToRetry, error };
   }
 

@@ -46,7 +46,11 @@ export class Sessions {
     const readOnly = caller.access === 'read';
     const context = newAcquireContext(request, { priority, background: true });
     const giveUp = (why: string) => (): void => context.interrupt.trigger(new Error(why));
-    const timer = setTimeout(giveUp(`no backend was free within timeoutMs (${timeoutMs} ms)`), timeoutMs);
+    const timer = setTimeout(() => {
+      const paused = targets.find((target) => target.paused);
+      const cause = paused ? `, as ${paused.name} is paused` : '';
+      giveUp(`no backend was free within timeoutMs (${timeoutMs} ms)${cause}`)();
+    }, timeoutMs);
     const hangUp = giveUp('the caller hung up');
     if (signal?.aborted) hangUp();
     signal?.addEventListener('abort', hangUp);

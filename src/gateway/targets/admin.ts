@@ -101,9 +101,10 @@ export class ConnectionAdmin {
   ): Promise<TargetView> {
     const { named, targets } = this.scopeOf(caller, name, 'pause a connection');
     for (const target of targets) target.setPaused(true);
+    const retired = this.fleet.retired.pause(named.name);
     this.audit(caller, name, 'paused', { action: 'pause' });
     const deadline = performance.now() + timeoutMs;
-    for (let busy = targets; ; await sleep(PAUSE_CHECK_MS)) {
+    for (let busy = targets.concat(retired); ; await sleep(PAUSE_CHECK_MS)) {
       if (!named.paused)
         throw new Refusal('connection_busy', `${name} was resumed before its work had ended`);
       busy = busy.filter(({ pools }) => pools.some((pool) => !pool.isEmpty));

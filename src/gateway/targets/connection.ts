@@ -1,15 +1,11 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { Logger } from 'pino';
 import type { ConnectionConfig } from '../../config/types.js';
 import type { Conninfo } from '../../conninfo/conninfo.js';
 import type { AcquireContext } from '../../pool/acquire-context.js';
 import type { Pool } from '../../pool/pool.js';
-import { closeTarget } from './close-target.js';
-import { Discovery } from './discovery.js';
+import { Discovery, type ConnectionServices } from './discovery.js';
 import { forEachInSlices } from './slices.js';
-import { Target, type TargetServices } from './target.js';
-
-export type ConnectionServices = TargetServices & { log: Logger };
+import { Target } from './target.js';
 
 export interface ConnectionDefinition {
   config: ConnectionConfig;
@@ -24,7 +20,7 @@ export class Connection {
 
   constructor(
     { config, conninfo }: ConnectionDefinition,
-    services: ConnectionServices,
+    private readonly services: ConnectionServices,
     onChange: () => void,
   ) {
     this.own = new Target(config.name, config, conninfo, services);
@@ -67,7 +63,10 @@ export class Connection {
     const closings: Promise<void>[] = [];
     await forEachInSlices(this.everyTarget, (target) => {
       const { hasBackends } = target.pool;
-      const closing = closeTarget(target, successorOf && ((context) => successorOf(target, context)));
+      const closing = this.services.retired.retire(
+        target,
+        successorOf && ((context) => successorOf(target, context)),
+      );
       if (hasBackends) closings.push(closing);
     });
     await Promise.all(closings);

@@ -4,7 +4,7 @@ import { command } from '../../connection/command.js';
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
 import { newAcquireContext, type AcquireContext } from '../../pool/acquire-context.js';
 import { withDsnSettings } from '../../pool/login-check.js';
-import { closeTarget } from './close-target.js';
+import type { RetiredTargets } from './retired-targets.js';
 import { forEachInSlices } from './slices.js';
 import { Target, type TargetServices } from './target.js';
 
@@ -12,6 +12,8 @@ import { Target, type TargetServices } from './target.js';
 const FIRST_RETRY_MS = 500;
 
 const SORTED_AT_ONCE = 2000;
+
+export type ConnectionServices = TargetServices & { log: Logger; retired: RetiredTargets };
 
 export interface DiscoveryStatus {
   /** How many databases the last good list had; null if there has been none. */
@@ -42,7 +44,7 @@ export class Discovery {
   /** `source` is the database that is asked, from the first `refresh` on. `onChange` is called when `targets` has changed. */
   constructor(
     private readonly source: Target,
-    private readonly services: TargetServices & { log: Logger },
+    private readonly services: ConnectionServices,
     private readonly onChange: () => void,
   ) {
     source.unavailable = new SqlError(
@@ -161,7 +163,7 @@ export class Discovery {
     for (const target of gone) unlisted.add(target);
     if (changed || gone.length > 0) this.onChange();
     await forEachInSlices(gone, (target) => {
-      if (!this.stopped) void closeTarget(target);
+      if (!this.stopped) void this.services.retired.retire(target);
       unlisted.delete(target);
     });
   }

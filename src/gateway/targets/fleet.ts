@@ -5,8 +5,9 @@ import { Refusal, SqlError, SqlState } from '../../errors.js';
 import { interruptible, type AcquireContext } from '../../pool/acquire-context.js';
 import type { Pool } from '../../pool/pool.js';
 import { requireAdmin, type Caller } from '../caller.js';
-import { Connection, type ConnectionDefinition, type ConnectionServices } from './connection.js';
-import type { Discovery } from './discovery.js';
+import { Connection, type ConnectionDefinition } from './connection.js';
+import type { ConnectionServices, Discovery } from './discovery.js';
+import { RetiredTargets } from './retired-targets.js';
 import { matchesAllAfter, matchesGlob, TargetIndex } from './selection.js';
 import { forEachInSlices } from './slices.js';
 import { suggestion } from './suggestion.js';
@@ -29,7 +30,12 @@ export class Fleet {
   private indexByCaller = new WeakMap<Caller, TargetIndex>();
   private wasReady = false;
 
-  constructor(private readonly services: ConnectionServices) {}
+  readonly retired = new RetiredTargets();
+  private readonly services: ConnectionServices;
+
+  constructor(services: Omit<ConnectionServices, 'retired'>) {
+    this.services = { ...services, retired: this.retired };
+  }
 
   get all(): Connection[] {
     return [...this.connections.values()];
