@@ -74,6 +74,9 @@ type ProtocolState =
   | { kind: 'tapped'; tap: FrameTap }
   | { kind: 'closed'; reason: SqlError };
 
+/** Statements cost far more per byte than rows do, so a read that holds more than this many may be split over turns. */
+const STATEMENTS_AT_ONCE = 32;
+
 const IDLE: ProtocolState = { kind: 'idle' };
 
 /** One server process: writes requests, and hands each frame of the answers to the handler it belongs to. */
@@ -93,6 +96,9 @@ export class Backend {
 
   observer: StatementObserver | undefined;
 
+  /** How often a read had more statements than its turn had time for. While this grows, pgfan lags behind the server. */
+  splitReads = 0;
+
   /** A query that `close` sends ahead of Terminate, without waiting for its answer. */
   sqlAtClose: string | undefined;
 
@@ -101,6 +107,9 @@ export class Backend {
   /** The socket is read only while both `paused` and `awaitsTurn` are false. */
   private paused = false;
   private awaitsTurn = false;
+  /** The rest of a read that the end of a turn interrupted. */
+  private unscanned: Buffer | undefined;
+  private statementsInRead = 0;
   /** Set while a large request is being written. Later writes must go behind it. */
   private paced: PacedWriter | undefined;
   private readonly scanner: FrameScanner;
@@ -121,9 +130,9 @@ export class Backend {
     );
     const { socket } = transport;
     this.gone = new Promise((resolve) => socket.once('close', () => resolve()));
-    socket.on('error', (error) => this.destroy(connectionLost(error.message)));
-    socket.on('end', () => this.destroy(connectionLost('the server closed it')));
-    socket.on('close', () => this.destroy(connectionLost('the socket closed')));
+    socket.on('error', (error) => this.lose(error.message));
+    socket.on('end', () => this.lose('the server closed it'));
+    socket.on('close', () => this.lose('the socket closed'));
     transport.read((bytes, length) => this.receive(bytes, length));
   }
 
@@ -227,24 +236,52 @@ export class Backend {
     for (const handler of [state.handler, ...state.pipelined]) handler.lost(reason);
   }
 
+  /** What has been read counts first, since it may hold the end of an answer or the server's last error. */
+  private lose(cause: string): void {
+    while (this.unscanned) this.scanRest();
+    this.destroy(connectionLost(cause));
+  }
+
   private receive(bytes: Buffer, length: number): void {
+    if (this.unscanned) {
+      this.unscanned = Buffer.concat([this.unscanned, bytes.subarray(0, length)]);
+      return;
+    }
+    const taken = this.scan(bytes, length);
+    if (taken < length) this.unscanned = Buffer.from(bytes.subarray(taken, length));
+    const isBusy = this.state.kind === 'running' || this.state.kind === 'tapped';
+    if (this.unscanned || (length >= BULK_READ_BYTES && turnIsOver() && isBusy)) this.yieldTurn();
+  }
+
+  /** Returns how many bytes it took. */
+  private scan(bytes: Buffer, length: number): number {
+    this.statementsInRead = 0;
     try {
-      this.scanner.push(bytes, length);
+      const taken = this.scanner.push(bytes, length);
       if (this.state.kind === 'tapped') this.state.tap.endOfRead();
-      if (length >= BULK_READ_BYTES) this.yieldIfTurnIsOver();
+      if (taken < length) this.splitReads++;
+      return taken;
     } catch (error) {
       this.destroy(toSqlError(error));
+      return length;
     }
   }
 
-  private yieldIfTurnIsOver(): void {
-    const isBusy = this.state.kind === 'running' || this.state.kind === 'tapped';
-    if (!turnIsOver() || !isBusy || this.awaitsTurn) return;
+  private scanRest(): void {
+    const rest = this.unscanned!;
+    const taken = this.scan(rest, rest.length);
+    this.unscanned = taken < rest.length ? rest.subarray(taken) : undefined;
+  }
+
+  private yieldTurn(): void {
+    if (this.awaitsTurn) return;
     this.awaitsTurn = true;
     this.transport.socket.pause();
     awaitTurn(() => {
+      if (this.unscanned) this.scanRest();
       this.awaitsTurn = false;
-      if (!this.paused) this.transport.socket.resume();
+      if (this.unscanned) this.yieldTurn();
+      else if (!this.paused) this.transport.socket.resume();
     });
   }
 
@@ -257,6 +294,8 @@ export class Backend {
     else if (type === FrameType.notice) this.routeNotice(bytes, start, end);
     else if (type === FrameType.dataRow) throw protocolViolation('a row arrived outside a query');
     else this.routeMessage(parseMessage(type, bytes, start, end));
+    if (type === FrameType.commandComplete && ++this.statementsInRead > STATEMENTS_AT_ONCE && turnIsOver())
+      this.scanner.stopAfterFrame();
   }
 
   private notifyObserver(

@@ -43,16 +43,18 @@ export class FrameScanner {
   private filled = 0;
   private bytesToSkip = 0;
   private streaming = false;
+  private isStopping = false;
 
   constructor(
     private readonly handler: FrameHandler,
     public maxBodyBytes: number,
   ) {}
 
-  /** Throws a 08P01 on an impossible length. `bytes` may be reused once this returns. */
-  push(bytes: Buffer, length: number): void {
+  /** Returns how many bytes it took, and `bytes` may then be reused. Throws a 08P01 on an impossible length. */
+  push(bytes: Buffer, length: number): number {
     let at = 0;
-    while (at < length) {
+    this.isStopping = false;
+    while (at < length && !this.isStopping) {
       if (this.bytesToSkip > 0) {
         const skipped = Math.min(this.bytesToSkip, length - at);
         this.bytesToSkip -= skipped;
@@ -61,8 +63,14 @@ export class FrameScanner {
         continue;
       }
       if (this.filled === 0) at = this.scanWholeFrames(bytes, at, length);
-      if (at < length) at = this.fillPartial(bytes, at, length);
+      if (at < length && !this.isStopping) at = this.fillPartial(bytes, at, length);
     }
+    return at;
+  }
+
+  /** Makes `push` return after the frame that the handler is being given. Its caller must push the rest later. */
+  stopAfterFrame(): void {
+    this.isStopping = true;
   }
 
   /** Gives up the large frame that is being buffered. The rest of it is skipped, and the handler hears no more of it. */
@@ -75,7 +83,7 @@ export class FrameScanner {
 
   private scanWholeFrames(bytes: Buffer, from: number, length: number): number {
     let at = from;
-    while (at + HEADER_BYTES <= length) {
+    while (at + HEADER_BYTES <= length && !this.isStopping) {
       const bodyBytes = int32At(bytes, at + 1) - 4;
       const start = at + HEADER_BYTES;
       const end = start + bodyBytes;

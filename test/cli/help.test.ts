@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { pgfan } from './support.js';
 
@@ -10,3 +11,7 @@ test.each(['pgfan', 'pgfan check', 'pgfan serve', 'pgfan demo'])(
     expect(stdout).toContain(`\nExamples:\n  ${command}`);
   },
 );
+
+test('the built command starts with a shebang, since an install links to it', () => {
+  expect(readFileSync('dist/src/cli/main.js', 'utf8')).toMatch(/^#!\/usr\/bin\/env node\n/);
+});

@@ -69,3 +69,29 @@ test('a gigabyte frame is skipped with little of it held, and the next one is re
   scanner.push(frame('Z', 'I'), 6);
   expect(seen).toEqual([2 * 2 ** 20, 0x5a]);
 });
+
+test('a scan that stops after some frames, and goes on with the rest, gives each frame once', () => {
+  const message = fc.record({ body: fc.uint8Array({ maxLength: 60 }), stops: fc.boolean() });
+  const property = fc.property(fc.array(message), chunkSizes, (messages, sizes) => {
+    const stream = Buffer.concat(messages.map(({ body }) => frame('C', Buffer.from(body))));
+    const seen: string[] = [];
+    let isStopped = false;
+    const scanner: FrameScanner = new FrameScanner(
+      {
+        frame(_type, bytes, start, end) {
+          expect(isStopped).toBe(false);
+          isStopped = messages[seen.push(bytes.toString('hex', start, end)) - 1]!.stops;
+          if (isStopped) scanner.stopAfterFrame();
+        },
+        oversized() {},
+      },
+      Infinity,
+    );
+    for (let at = 0, turn = 0; at < stream.length; turn++, isStopped = false) {
+      const read = stream.subarray(at, at + sizes[turn % sizes.length]!);
+      at += scanner.push(read, read.length);
+    }
+    expect(seen).toEqual(messages.map(({ body }) => Buffer.from(body).toString('hex')));
+  });
+  fc.assert(property, RUNS);
+});

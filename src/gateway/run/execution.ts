@@ -292,7 +292,14 @@ class Cancellation {
     reason: SqlError,
   ) {
     const message = `${reason.message}, and the server did not confirm the cancel within ${CONFIRM_WITHIN_MS / 1000} s`;
-    const giveUp = (): void => backend.destroy(new SqlError(SqlState.connectionLost, message));
+    let { splitReads } = backend;
+    const giveUp = (): void => {
+      if (splitReads === backend.splitReads)
+        return backend.destroy(new SqlError(SqlState.connectionLost, message));
+      // The confirmation may lie behind answers that pgfan has yet to read, and a script has only so many.
+      splitReads = backend.splitReads;
+      this.deadline.refresh();
+    };
     this.deadline = setTimeout(giveUp, CONFIRM_WITHIN_MS);
     this.send();
   }
