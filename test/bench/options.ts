@@ -8,6 +8,8 @@ export interface BenchOptions {
   peers: PeerName[];
   /** The inputs of `isolation` to run, if not all. */
   inputs?: string[];
+  /** Lets the server of `isolation` use every core. */
+  shareCores: boolean;
   rounds?: number;
   /** The seed of the soak's first round. */
   seed: number;
@@ -21,6 +23,7 @@ export interface BenchOptions {
 export const OPTIONS_HELP = `
   --peers A,B      Run only these beside pgfan: ${PEER_NAMES.slice(1).join(', ')}
   --inputs A,B     Run only these inputs of isolation
+  --share-cores    In isolation, do not keep the server off the first core
   --rounds N       Time this many rounds in each comparison, or soak with this many seeds
   --seed N         Start the soak with this seed
   --quick          Shrink the sizes, to see that it all works; the figures are not for quoting
@@ -34,6 +37,7 @@ export function readOptions(args: string[]): BenchOptions {
     options: {
       peers: { type: 'string', default: PEER_NAMES.join() },
       inputs: { type: 'string' },
+      'share-cores': { type: 'boolean', default: false },
       rounds: { type: 'string' },
       seed: { type: 'string', default: '1' },
       quick: { type: 'boolean', default: false },
@@ -44,7 +48,7 @@ export function readOptions(args: string[]): BenchOptions {
     },
     allowPositionals: true,
   });
-  const { peers, rounds, seed, 'cpu-prof': cpuProf, ...plain } = values;
+  const { peers, rounds, seed, 'cpu-prof': cpuProf, 'share-cores': shareCores, ...plain } = values;
   if (rounds !== undefined && !/^[1-9]\d*$/.test(rounds)) {
     throw new Error('--rounds must be a whole number above 0');
   }
@@ -61,6 +65,7 @@ export function readOptions(args: string[]): BenchOptions {
     peers: PEER_NAMES.filter((name) => name === 'pgfan' || named.includes(name)),
     rounds: rounds === undefined ? undefined : Number(rounds),
     inputs,
+    shareCores,
     seed: Number(seed),
     cpuProf,
   };

@@ -1,12 +1,11 @@
 import assert from 'node:assert/strict';
-import { spawnSync } from 'node:child_process';
-import { availableParallelism } from 'node:os';
 import { setTimeout as delay } from 'node:timers/promises';
 import pg from 'pg';
 import { HttpClient, successOf } from '../http-client.js';
 import { POOL_SIZE } from '../listener/endpoints.js';
 import { targetNames } from '../peer.js';
 import { openPgfan } from '../peers/pgfan.js';
+import { divideCores } from '../cores.js';
 import type { Scenario } from '../scenario.js';
 import { median, quantile, worst } from '../statistics.js';
 import { MB } from '../usage.js';
@@ -76,21 +75,6 @@ export const fairness: Scenario = {
 interface TargetBackend {
   target: string;
   pid: number;
-}
-
-/**
- * Separates waiting for pgfan's event loop from waiting for a core: `near` get the first core and `far` the
- * others, as if they were on other machines. Returns the function that undoes this, or undefined if it cannot be
- * done.
- */
-function divideCores(near: number[], far: number[]) {
-  const last = availableParallelism() - 1;
-  const confine = (pids: number[], cores: string) =>
-    pids.every((pid) => spawnSync('taskset', ['-acp', cores, String(pid)]).status === 0);
-  const restoreCores = () => void confine(near, `0-${last}`);
-  if (last > 0 && confine(far, `1-${last}`) && confine(near, '0')) return restoreCores;
-  restoreCores();
-  return undefined;
 }
 
 /** Opens a backend for each target and a full pool for the probed one, so that no login happens during a trial. */

@@ -1,3 +1,4 @@
+import { keepOffFirstCore } from '../cores.js';
 import { ISOLATION_INPUTS } from '../isolation/inputs.js';
 import { measureInput, type Measurement } from '../isolation/measure.js';
 import { MAX_HEALTH_MS, MAX_RSS_MB, missesOf } from '../isolation/misses.js';
@@ -20,7 +21,15 @@ export const isolation: Scenario = {
   name: 'isolation',
   title: 'one heavy caller at a time, beside a health check, another caller and a pooler client',
   async run(context, report) {
-    const { inputs, quick } = context.options;
+    const { inputs, quick, shareCores } = context.options;
+    const [[postmaster]] = await context.query(
+      `select split_part(pg_read_file('postmaster.pid'), e'\\n', 1)::int`,
+    );
+    report.note(
+      !shareCores && keepOffFirstCore([postmaster])
+        ? 'The server is kept off the first core, since dozens of busy backends would starve every other process'
+        : 'The server shares all cores with pgfan, so the times include waiting for a core',
+    );
     report.note('Each input gets a new process, with a heap of 512 MB and `jobs.keepBytes: 128MB`');
     report.note(
       `It must stay under ${MAX_RSS_MB} MB, and answer /healthz within ${MAX_HEALTH_MS} ms. Times are the slowest seen`,
