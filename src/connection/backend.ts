@@ -33,7 +33,7 @@ export type BodyListener = (bytes: Buffer, start: number, end: number) => void;
  */
 export interface ResponseHandler {
   row(bytes: Buffer, start: number, end: number): void;
-  /** Called before a large row is buffered. Returning false skips the row. */
+  /** Called before a large row is buffered. Returning false skips the row, and otherwise its bytes are the handler's. */
   wantsLargeRow?(bodyBytes: number): boolean;
   /** Called for a row that was skipped, because it was over the size limit or not wanted. */
   oversizedRow(bodyBytes: number): void;
@@ -107,8 +107,9 @@ export class Backend {
   /** The socket is read only while both `paused` and `awaitsTurn` are false. */
   private paused = false;
   private awaitsTurn = false;
-  /** The rest of a read that the end of a turn interrupted. */
+  /** The rest of a read that a suspension or the end of a turn interrupted. */
   private unscanned: Buffer | undefined;
+  private suspension: Promise<void> | undefined;
   private statementsInRead = 0;
   /** Set while a large request is being written. Later writes must go behind it. */
   private paced: PacedWriter | undefined;
@@ -187,6 +188,12 @@ export class Backend {
     if (!this.awaitsTurn) this.transport.socket.resume();
   }
 
+  /** Makes all that follows the current frame wait for `done`, even the news of a lost connection. */
+  suspendUntil(done: Promise<void>): void {
+    this.scanner.stopAfterFrame();
+    this.suspension = done.then(() => (this.suspension = undefined));
+  }
+
   /** Stops buffering the row that `wantsLargeRow` accepted. */
   skipLargeRow(): void {
     this.scanner.skipLarge();
@@ -238,8 +245,9 @@ export class Backend {
 
   /** What has been read counts first, since it may hold the end of an answer or the server's last error. */
   private lose(cause: string): void {
-    while (this.unscanned) this.scanRest();
-    this.destroy(connectionLost(cause));
+    while (this.unscanned && !this.suspension) this.scanRest();
+    if (this.suspension) void this.suspension.then(() => this.lose(cause));
+    else this.destroy(connectionLost(cause));
   }
 
   private receive(bytes: Buffer, length: number): void {
@@ -248,7 +256,7 @@ export class Backend {
       return;
     }
     const taken = this.scan(bytes, length);
-    if (taken < length) this.unscanned = Buffer.from(bytes.subarray(taken, length));
+    if (taken < length || this.suspension) this.unscanned = Buffer.from(bytes.subarray(taken, length));
     const isBusy = this.state.kind === 'running' || this.state.kind === 'tapped';
     if (this.unscanned || (length >= BULK_READ_BYTES && turnIsOver() && isBusy)) this.yieldTurn();
   }
@@ -270,19 +278,21 @@ export class Backend {
   private scanRest(): void {
     const rest = this.unscanned!;
     const taken = this.scan(rest, rest.length);
-    this.unscanned = taken < rest.length ? rest.subarray(taken) : undefined;
+    this.unscanned = taken < rest.length || this.suspension ? rest.subarray(taken) : undefined;
   }
 
   private yieldTurn(): void {
     if (this.awaitsTurn) return;
     this.awaitsTurn = true;
     this.transport.socket.pause();
-    awaitTurn(() => {
-      if (this.unscanned) this.scanRest();
+    const goOn = (): void => {
+      if (this.unscanned && !this.suspension) this.scanRest();
       this.awaitsTurn = false;
       if (this.unscanned) this.yieldTurn();
       else if (!this.paused) this.transport.socket.resume();
-    });
+    };
+    if (this.suspension) void this.suspension.then(goOn);
+    else awaitTurn(goOn);
   }
 
   private route(type: number, bytes: Buffer, start: number, end: number): void {

@@ -24,7 +24,10 @@ export class ByteWriter {
   private sealed: Buffer[] = [];
   private sealedBytes = 0;
 
-  constructor(private nextChunkBytes: number = FIRST_CHUNK_BYTES) {}
+  constructor(
+    private nextChunkBytes: number = FIRST_CHUNK_BYTES,
+    private readonly largestChunkBytes: number = LARGEST_CHUNK_BYTES,
+  ) {}
 
   /** Bytes written since the last `take`. */
   get length(): number {
@@ -59,6 +62,15 @@ export class ByteWriter {
     this.at += this.bytes.write(text, this.at);
   }
 
+  /** Adds chunks without copying them. */
+  append(chunks: Buffer[]): void {
+    this.seal();
+    for (const chunk of chunks) {
+      this.sealed.push(chunk);
+      this.sealedBytes += chunk.length;
+    }
+  }
+
   /** Returns and forgets what was written. Later writes never touch those bytes. */
   take(): Buffer[] {
     this.seal();
@@ -80,7 +92,7 @@ export class ByteWriter {
     this.bytes = Buffer.allocUnsafe(Math.max(atLeast, this.nextChunkBytes));
     this.view = new DataView(this.bytes.buffer, this.bytes.byteOffset, this.bytes.length);
     this.at = this.chunkStart = 0;
-    this.nextChunkBytes = Math.min(this.nextChunkBytes * 2, LARGEST_CHUNK_BYTES);
+    this.nextChunkBytes = Math.min(this.nextChunkBytes * 2, this.largestChunkBytes);
   }
 }
 

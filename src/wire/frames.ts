@@ -20,7 +20,10 @@ export interface FrameHandler {
   rest?(bytes: Buffer, start: number, end: number): void;
   /** Builds the error for an impossible length. The default error blames the server. */
   impossibleLength?: (cause: string) => Error;
-  /** Called before a large frame is buffered. Returning false treats the frame as oversized. */
+  /**
+   * Called before a large frame is buffered. Returning false treats the frame as oversized. Otherwise the frame
+   * gets memory of its own, which the handler may keep.
+   */
   wantsLarge?(type: number, bodyBytes: number): boolean;
   /** Called for a frame over the limit. `head` is the start of its body, and the rest is skipped unread. */
   oversized(type: number, head: Buffer, bodyBytes: number): void;

@@ -3,6 +3,7 @@ import type { Verbosity } from '../../config/types.js';
 import { writeNoticeFields } from '../../notices/notice-json.js';
 import { ByteWriter } from '../../values/byte-writer.js';
 import type { PgColumn, RowEncoder } from '../../values/row-encoder.js';
+import type { RowEncoding } from '../../values/row-encoding.js';
 import type { Severity } from '../../wire/notice-fields.js';
 import { hasResults, type Outcome } from '../outcome.js';
 import { valueFormatOf, type QueryRequest } from '../request.js';
@@ -89,6 +90,7 @@ export class CollectedResult implements TargetOutput {
   readonly streams = false;
   /** The whole result, once it has finished. */
   json: JsonParts = [];
+  encoding: RowEncoding | undefined;
 
   private readonly share: BudgetShare;
   private readonly allowance: NoticeAllowance;
@@ -111,7 +113,8 @@ export class CollectedResult implements TargetOutput {
   }
 
   columns(columns: PgColumn[], isoDates: boolean): void {
-    ({ encoder: this.encoder, json: this.currentColumns } = this.answer.layouts.of(columns, isoDates));
+    const layout = this.answer.layouts.of(columns, isoDates);
+    ({ encoder: this.encoder, encoding: this.encoding, json: this.currentColumns } = layout);
     this.share.charge(this.currentColumns.length);
   }
 
@@ -120,6 +123,14 @@ export class CollectedResult implements TargetOutput {
     const before = rows.length;
     if (before > this.statementStart) rows.byte(COMMA);
     this.encoder!.write(rows, bytes, start, end);
+    this.share.charge(rows.length - before);
+  }
+
+  encodedRow(chunks: Buffer[]): void {
+    const { rows } = this;
+    const before = rows.length;
+    if (before > this.statementStart) rows.byte(COMMA);
+    rows.append(chunks);
     this.share.charge(rows.length - before);
   }
 
@@ -176,7 +187,7 @@ export class CollectedResult implements TargetOutput {
     this.json = parts;
     // A job replaces `json` with a compact copy, and the writers must not keep the original alive.
     this.rows = new ByteWriter();
-    this.notices = this.encoder = undefined;
+    this.notices = this.encoder = this.encoding = undefined;
     onFinish?.(parts);
   }
 

@@ -6,6 +6,7 @@ import { ByteWriter } from '../../values/byte-writer.js';
 import { csvEncoder, csvHeader } from '../../values/csv.js';
 import type { LineEncoder } from '../../values/delimited.js';
 import type { PgColumn } from '../../values/row-encoder.js';
+import type { RowEncoding } from '../../values/row-encoding.js';
 import type { Outcome } from '../outcome.js';
 import type { QueryRequest } from '../request.js';
 import { BudgetShare, type AnswerBudget } from './answer-budget.js';
@@ -113,15 +114,16 @@ export class CsvTable implements AnswerOutput {
 
   write(source: CsvTargetOutput, encoder: LineEncoder, bytes: Buffer, start: number, end: number): void {
     if (this.failed) return;
-    const { writer } = this;
-    const out = writer?.out ?? (source.held ??= new ByteWriter());
+    const out = this.outOf(source);
     const before = out.length;
     encoder.write(out, bytes, start, end);
-    const added = out.length - before;
-    if (writer) return writer.wroteRow(source.producer, added);
-    this.heldBytes += added;
-    this.budget.track(added);
-    if (this.heldBytes > HOLD_BYTES) this.beginWriting();
+    this.wroteLine(source, out.length - before);
+  }
+
+  writeEncoded(source: CsvTargetOutput, line: Buffer[]): void {
+    if (this.failed) return;
+    this.outOf(source).append(line);
+    this.wroteLine(source, byteLengthOf(line));
   }
 
   fail(): void {
@@ -129,6 +131,17 @@ export class CsvTable implements AnswerOutput {
     this.failed = true;
     this.takeHeld();
     this.writer?.breakOff(CUT_MARK, () => this.destination.cut());
+  }
+
+  private outOf(source: CsvTargetOutput): ByteWriter {
+    return this.writer?.out ?? (source.held ??= new ByteWriter());
+  }
+
+  private wroteLine({ producer }: CsvTargetOutput, bytes: number): void {
+    if (this.writer) return this.writer.wroteRow(producer, bytes);
+    this.heldBytes += bytes;
+    this.budget.track(bytes);
+    if (this.heldBytes > HOLD_BYTES) this.beginWriting();
   }
 
   private addSource(producer: RowProducer, lead: string | undefined): CsvTargetOutput {
@@ -166,6 +179,7 @@ class CsvTargetOutput implements TargetOutput {
   held: ByteWriter | undefined;
   /** Why this target keeps the table from being whole, if it does. */
   cause: string | undefined;
+  encoding: RowEncoding | undefined;
   private encoder: LineEncoder | undefined;
   private truncated = false;
   private readonly share: BudgetShare;
@@ -180,12 +194,18 @@ class CsvTargetOutput implements TargetOutput {
   }
 
   columns(columns: PgColumn[]): void {
-    this.encoder = csvEncoder(columns, this.table.escapeFormulas, this.lead);
+    const { escapeFormulas } = this.table;
+    this.encoder = csvEncoder(columns, escapeFormulas, this.lead);
+    this.encoding = { kind: 'csv', columns, escapeFormulas, lead: this.lead };
     this.failFor(this.table.admit(this.target, columns));
   }
 
   row(bytes: Buffer, start: number, end: number): void {
     this.table.write(this, this.encoder!, bytes, start, end);
+  }
+
+  encodedRow(chunks: Buffer[]): void {
+    this.table.writeEncoded(this, chunks);
   }
 
   complete({ truncated }: Completion): void {
@@ -205,7 +225,7 @@ class CsvTargetOutput implements TargetOutput {
 
   finish({ verdict }: Outcome): void {
     this.share.giveBack();
-    this.encoder = undefined;
+    this.encoder = this.encoding = undefined;
     this.failFor(causeOfMissingRows(verdict, this.truncated));
   }
 

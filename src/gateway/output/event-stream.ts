@@ -4,6 +4,7 @@ import type { Verbosity } from '../../config/types.js';
 import type { SqlError } from '../../errors.js';
 import { writeNoticeFields } from '../../notices/notice-json.js';
 import type { PgColumn, RowEncoder } from '../../values/row-encoder.js';
+import type { RowEncoding } from '../../values/row-encoding.js';
 import type { Severity } from '../../wire/notice-fields.js';
 import { hasResults, type FanOutStatus, type Outcome } from '../outcome.js';
 import { valueFormatOf, type QueryRequest } from '../request.js';
@@ -126,6 +127,7 @@ class TargetEvents implements TargetOutput {
   readonly allowance: NoticeAllowance;
   /** A cut has dropped some of the events that make up the target's results. */
   lostRows = false;
+  encoding: RowEncoding | undefined;
   private readonly share: BudgetShare;
   private statements = new StatementLog();
   private encoder: RowEncoder | undefined;
@@ -148,8 +150,9 @@ class TargetEvents implements TargetOutput {
   }
 
   columns(columns: PgColumn[], isoDates: boolean): void {
-    const { encoder, json } = this.stream.layouts.of(columns, isoDates);
+    const { encoder, encoding, json } = this.stream.layouts.of(columns, isoDates);
     this.encoder = encoder;
+    this.encoding = encoding;
     this.rowPrefix ??= Buffer.from(`${this.opening('row')}"row":`);
     this.writeEvent(`${this.opening('columns')}"columns":${json}}\n`);
   }
@@ -161,6 +164,15 @@ class TargetEvents implements TargetOutput {
     const before = out.length;
     this.encoder!.write(out, bytes, start, end, this.rowPrefix);
     out.copy(EVENT_END);
+    writer.wroteRow(this.producer, out.length - before);
+  }
+
+  encodedRow(chunks: Buffer[]): void {
+    const { writer, cutBy } = this.stream;
+    if (cutBy) return void (this.lostRows = true);
+    const { out } = writer;
+    const before = out.length;
+    out.append([this.rowPrefix!, ...chunks, EVENT_END]);
     writer.wroteRow(this.producer, out.length - before);
   }
 
@@ -199,7 +211,7 @@ class TargetEvents implements TargetOutput {
     this.share.giveBack();
     const statements = hasResults(verdict) ? this.statements : new StatementLog();
     this.statements = new StatementLog();
-    this.encoder = this.rowPrefix = this.noticePrefix = undefined;
+    this.encoder = this.encoding = this.rowPrefix = this.noticePrefix = undefined;
     const status = statusFields(this.producer.target.name, outcome);
     const event = (): JsonParts => {
       const top = statements.topFields(verdict.status === 'ok' && (verdict.rowsDropped || this.lostRows));

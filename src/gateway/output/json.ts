@@ -1,6 +1,7 @@
 // The pieces of JSON that the collected answer and the event stream have in common. Fields are written without braces.
 import { ByteWriter } from '../../values/byte-writer.js';
 import { RowEncoder, type PgColumn, type ValueFormat } from '../../values/row-encoder.js';
+import type { RowEncoding } from '../../values/row-encoding.js';
 import type { Outcome } from '../outcome.js';
 import type { Completion, Coverage } from './output.js';
 
@@ -112,6 +113,7 @@ export function memoryOf(parts: JsonParts): number {
 /** How one statement's result is written. */
 interface Layout {
   encoder: RowEncoder;
+  encoding: RowEncoding;
   /** The value of `columns`. */
   json: string;
 }
@@ -127,7 +129,8 @@ export class Layouts {
     if (last?.isoDates === isoDates && areSame(last.columns, columns)) return last;
     const encoder = new RowEncoder(columns, this.format, { isoDates });
     const json = JSON.stringify(columns.map(({ name, type }) => ({ name, type: type.name, oid: type.oid })));
-    this.last = { encoder, json, columns, isoDates };
+    const encoding = { kind: 'json', columns, format: this.format, isoDates } as const;
+    this.last = { encoder, encoding, json, columns, isoDates };
     return this.last;
   }
 }

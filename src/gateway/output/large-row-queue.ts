@@ -1,6 +1,6 @@
 import type { RowReservation } from './output.js';
 
-/** One stream receives large rows side by side only up to this size, since each is encoded in one step. */
+/** One stream receives large rows side by side only up to this size, since they are encoded one at a time. */
 const ARRIVING_BYTES_PER_STREAM = 32 * 1024 * 1024;
 
 /** Waiters look again this often, since memory is given back in many places and readers stall unannounced. */

@@ -2,6 +2,7 @@
 import type { Verbosity } from '../../config/types.js';
 import type { SqlError } from '../../errors.js';
 import type { PgColumn } from '../../values/row-encoder.js';
+import type { RowEncoding } from '../../values/row-encoding.js';
 import type { Severity } from '../../wire/notice-fields.js';
 import type { Outcome } from '../outcome.js';
 
@@ -49,6 +50,9 @@ export interface TargetOutput {
   /** Starts a statement that returns rows. */
   columns(columns: PgColumn[], isoDates: boolean): void;
   row(bytes: Buffer, start: number, end: number): void;
+  /** How the current statement's rows are encoded. With it, a large row is encoded on another thread for `encodedRow`. */
+  readonly encoding?: RowEncoding;
+  encodedRow?(chunks: Buffer[]): void;
   complete(completion: Completion): void;
   notice(bytes: Buffer, start: number, end: number, severity: Severity, verbosity: Verbosity): void;
   /** Accounts for rows that are arriving or wait for a type lookup. A negative count gives the room back. */
@@ -89,7 +93,7 @@ export interface AnswerOutput {
   groups?(groups: ComparisonGroup[]): void;
 }
 
-/** Passes everything on. An output that stands in front of another overrides what it wants to see. */
+/** Passes everything on, and every row as it came from the wire. An output that stands in front of another overrides what it wants to see. */
 export class ForwardingOutput implements TargetOutput {
   constructor(
     private readonly next: TargetOutput,

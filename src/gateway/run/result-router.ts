@@ -1,7 +1,11 @@
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import type { Backend } from '../../connection/backend.js';
-import { escapeGrowth, MAX_ESCAPE_GROWTH } from '../../values/json-string.js';
+import { allocateCopyRow, copyDataAsRow, ROW_HEADER_BYTES } from '../../values/copy-row.js';
+import { escapeGrowth, MAX_ESCAPE_GROWTH, viewOf } from '../../values/json-string.js';
+import { checkRow } from '../../values/row-encoder.js';
 import { unknownType, type PgType } from '../../values/types.js';
 import type { Completion, RowReservation, TargetOutput } from '../output/output.js';
+import { encodeOnThread } from '../output/row-thread.js';
 import type { TypeCatalog } from '../targets/type-catalog.js';
 import { columnOf, HeldResults, type ColumnShape } from './held-results.js';
 
@@ -11,6 +15,12 @@ const STREAM_HOLD_BYTES = 1024 * 1024;
 
 /** Other outputs try a second backend past this, without waiting for it, since held results are played in one step. */
 const RESULT_HOLD_BYTES = 2 * 1024 * 1024;
+
+/** Their first large row waits this long for the second backend, since a held row is encoded in one step too. */
+const LARGE_ROW_HOLD_MS = 1000;
+
+/** How much of a large row one turn scans or copies. */
+const SLICE_BYTES = 512 * 1024;
 
 export type TypesByOid = ReadonlyMap<number, PgType>;
 
@@ -29,6 +39,8 @@ export class ResultRouter {
   /** What the large row that is arriving has been charged, or the room that it has reserved instead. */
   private arrivingBytes = 0;
   private reservation: RowReservation | undefined;
+  /** Gives up the large row that has arrived and has not yet reached the output. */
+  private largeRow: AbortController | undefined;
   private heldBytes = 0;
   /** How many types the latest lookup on a second backend asked for. */
   private oidsAsked = 0;
@@ -61,7 +73,8 @@ export class ResultRouter {
   dropRows(): void {
     if (this.rowsDropped) return;
     this.rowsDropped = true;
-    if (this.arrivingBytes > 0 || this.reservation) this.source.flow.skipLargeRow();
+    if (this.largeRow) this.largeRow.abort();
+    else if (this.awaitsLargeRow) this.source.flow.skipLargeRow();
   }
 
   describe(shapes: ColumnShape[], isoDates: boolean): void {
@@ -76,11 +89,17 @@ export class ResultRouter {
   }
 
   row(bytes: Buffer, start: number, end: number): void {
-    if (this.arrivingBytes > 0 || this.reservation) this.weighArrival(bytes, start, end);
+    if (this.awaitsLargeRow) return this.takeLargeRow(bytes.subarray(start, end));
     if (this.rowsSeen++ >= this.maxRows || this.dropping) return;
-    if (!this.held) return this.output.row(bytes, start, end);
-    this.held.row(bytes, start, end);
-    this.chargeHeld(this.held);
+    this.passRow(bytes, start, end);
+  }
+
+  copyData(chunk: Buffer, binary: boolean): void {
+    if (!this.awaitsLargeRow) {
+      const row = copyDataAsRow(chunk, binary);
+      return this.row(row, 0, row.length);
+    }
+    this.takeLargeRow(allocateCopyRow(chunk, binary), chunk);
   }
 
   /**
@@ -131,20 +150,87 @@ export class ResultRouter {
 
   /** Forgets held results, which a failed target has no use for. */
   abandon(): void {
+    this.largeRow?.abort();
     this.endArrival();
     this.takeHeld();
   }
 
+  private get awaitsLargeRow(): boolean {
+    return this.arrivingBytes > 0 || this.reservation !== undefined;
+  }
+
+  private passRow(bytes: Buffer, start: number, end: number): void {
+    if (!this.held) return this.output.row(bytes, start, end);
+    this.held.row(bytes, start, end);
+    this.chargeHeld(this.held);
+  }
+
+  /** A large row takes many turns, and its backend waits meanwhile. `copyData` is what has yet to be copied into it. */
+  private takeLargeRow(row: Buffer, copyData?: Buffer): void {
+    const { flow } = this.source;
+    // The pause lets a cancel drop the row.
+    flow.set('largeRow', true);
+    if (this.dropping) return this.skipRow();
+    this.rowsSeen++;
+    const { signal } = (this.largeRow = new AbortController());
+    flow.suspendUntil(
+      new Promise((resolve) => {
+        signal.onabort = () => resolve(this.endArrival());
+        this.passLargeRow(row, copyData, signal).then(resolve, (error: unknown) => {
+          if (!signal.aborted) this.source.fail(error);
+          resolve();
+        });
+      }),
+    );
+  }
+
+  private async passLargeRow(row: Buffer, copyData: Buffer | undefined, signal: AbortSignal): Promise<void> {
+    const { output } = this;
+    if (copyData)
+      await inSlices(copyData, signal, (from, to) => copyData.copy(row, ROW_HEADER_BYTES + from, from, to));
+    await this.weigh(row, signal);
+    if (this.held) await this.releaseForLargeRow(this.held, signal);
+    signal.throwIfAborted();
+
+    let chunks: Buffer[] | undefined;
+    if (output.encoding && !this.held) {
+      checkRow(viewOf(row), 0, row.length, output.encoding.columns.length);
+      // A thread that cannot start, as for want of file descriptors, has not taken the row, which is then encoded here.
+      chunks = await encodeOnThread(output.encoding, row, signal).catch((error: unknown) => {
+        if (row.length === 0) throw error;
+        return undefined;
+      });
+      signal.throwIfAborted();
+    }
+    this.endArrival();
+    if (chunks) output.encodedRow!(chunks);
+    else this.passRow(row, 0, row.length);
+  }
+
   /** Escaping can make a row six times its size, so one that would then be too large fails before it is encoded. */
-  private weighArrival(bytes: Buffer, start: number, end: number): void {
-    const cannotFail = this.dropping || this.reservation?.hasRoomFor((end - start) * (MAX_ESCAPE_GROWTH - 1));
-    const growth = cannotFail ? 0 : escapeGrowth(bytes, start, end);
+  private async weigh(row: Buffer, signal: AbortSignal): Promise<void> {
+    if (this.reservation?.hasRoomFor(row.length * (MAX_ESCAPE_GROWTH - 1))) return;
+    let growth = 0;
+    await inSlices(row, signal, (from, to) => (growth += escapeGrowth(row, from, to)));
+    signal.throwIfAborted();
     this.arrivingBytes += growth;
     this.output.chargeBytes(growth);
-    this.endArrival();
+  }
+
+  private async releaseForLargeRow(held: HeldResults, signal: AbortSignal): Promise<void> {
+    const { streams } = this.output;
+    if (!streams && held.bytes > RESULT_HOLD_BYTES) return;
+    const oids = [...held.oids];
+    const lookup = this.source.lookUp(oids);
+    const types = await (streams
+      ? lookup
+      : Promise.race([lookup, sleep(LARGE_ROW_HOLD_MS, undefined, { ref: false })]));
+    signal.throwIfAborted();
+    if (types && (streams || allFound(oids, types))) this.release(types);
   }
 
   private endArrival(): void {
+    this.largeRow = undefined;
     this.output.chargeBytes(-this.arrivingBytes);
     this.arrivingBytes = 0;
     this.reservation?.release();
@@ -187,10 +273,26 @@ export class ResultRouter {
         this.lookingAside = false;
         if (this.held !== held || held.oids.size > oids.length) return this.lookUpTypesEarly();
         // A type that this very transaction made is hidden from other backends: wait for the end while there is room.
-        const allFound = oids.every((oid) => types.get(oid)?.name);
-        if (allFound || (this.output.streams && held.bytes > STREAM_HOLD_BYTES)) this.release(types);
+        if (allFound(oids, types) || (this.output.streams && held.bytes > STREAM_HOLD_BYTES))
+          this.release(types);
       })
       .catch((error: unknown) => this.source.fail(error));
+  }
+}
+
+function allFound(oids: number[], types: TypesByOid): boolean {
+  return oids.every((oid) => types.get(oid)?.name);
+}
+
+async function inSlices(
+  { length }: Buffer,
+  signal: AbortSignal,
+  work: (from: number, to: number) => void,
+): Promise<void> {
+  for (let from = 0; from < length; from += SLICE_BYTES) {
+    await nextTurn();
+    signal.throwIfAborted();
+    work(from, Math.min(length, from + SLICE_BYTES));
   }
 }
 
@@ -221,6 +323,10 @@ export class FlowControl {
 
   skipLargeRow(): void {
     this.backend.skipLargeRow();
+  }
+
+  suspendUntil(done: Promise<void>): void {
+    this.backend.suspendUntil(done);
   }
 
   /** The answer to a cancel comes after the rows already on their way, so those must be read, if only to be dropped. */

@@ -3,7 +3,7 @@ import type { NoticeSettings } from '../../config/types.js';
 import type { Backend, ResponseHandler } from '../../connection/backend.js';
 import { protocolViolation, SqlError, SqlState } from '../../errors.js';
 import type { NoticeLogger } from '../../notices/pipeline.js';
-import { copyColumn, copyDataAsRow } from '../../values/copy-row.js';
+import { copyColumn } from '../../values/copy-row.js';
 import type { ServerMessage } from '../../wire/messages.js';
 import { severityOf, thresholdOf, warningBody } from '../../wire/notice-fields.js';
 import type { TargetOutput } from '../output/output.js';
@@ -68,7 +68,7 @@ class RoundReader implements ResponseHandler {
   }
 
   wantsLargeRow(bodyBytes: number): boolean {
-    return this.to.results.makeRoom(bodyBytes);
+    return this.expecting === 'nothing' || this.to.results.makeRoom(bodyBytes);
   }
 
   oversizedRow(bodyBytes: number): void {
@@ -188,8 +188,7 @@ class RoundReader implements ResponseHandler {
 
   private copyData(chunk: Buffer): void {
     if (!this.expecting.startsWith('copy')) throw protocolViolation('COPY data outside a COPY');
-    const row = copyDataAsRow(chunk, this.expecting === 'copyBinary');
-    this.to.results.row(row, 0, row.length);
+    this.to.results.copyData(chunk, this.expecting === 'copyBinary');
   }
 
   /** The plan refuses COPY FROM STDIN before it is sent. This is for one that the scanner did not see. */
