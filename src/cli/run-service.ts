@@ -1,3 +1,4 @@
+import { setFlagsFromString } from 'node:v8';
 import type { SettingsTask } from '../../workers/settings.js';
 import { startService, type Service } from '../app.js';
 import { loadConfig } from '../config/load.js';
@@ -12,8 +13,15 @@ export interface ServeOptions {
   logLevel?: string;
 }
 
+/**
+ * V8 counts new buffers against the heap's next full collection. With a small heap it may set that limit so low that every
+ * few large answers cause one. This fixes the heap's growth at the factor that V8 itself chooses when it is busy.
+ */
+const HEAP_GROWTH_FLAG = '--heap-growing-percent=300';
+
 /** Resolves when the service has stopped. */
 export async function runService(connections: string[], options: ServeOptions): Promise<void> {
+  setFlagsFromString(HEAP_GROWTH_FLAG);
   const sources: SettingsTask = {
     file: options.config || undefined,
     connections,
