@@ -104,6 +104,7 @@ export class Backend {
 
   private state: ProtocolState = IDLE;
   private secretKey = 0;
+  private signature: string | undefined;
   /** The socket is read only while both `paused` and `awaitsTurn` are false. */
   private paused = false;
   private awaitsTurn = false;
@@ -139,6 +140,11 @@ export class Backend {
 
   get closedBy(): SqlError | undefined {
     return this.state.kind === 'closed' ? this.state.reason : undefined;
+  }
+
+  /** A text that is the same for all backends with the same `parameters`. */
+  get parametersSignature(): string {
+    return (this.signature ??= JSON.stringify([...this.parameters]));
   }
 
   set maxMessageBytes(limit: number) {
@@ -376,6 +382,7 @@ export class Backend {
 
   private recordParameter(name: string, value: string): void {
     this.parameters.set(name, value);
+    this.signature = undefined;
     if (this.parameters.size > 1000) throw protocolViolation('it reported over 1,000 settings');
   }
 

@@ -57,6 +57,8 @@ const PROVOKED_ERROR = new RegExp(`\\0C(?:${UNKNOWN_STATEMENT}|${SYNTAX_ERROR})\
 export interface LeaseOwner {
   readonly context: ClientContext;
   readonly statements: ClientStatements;
+  /** The `parametersSignature` of a backend whose parameters the client is known to have been sent. */
+  reportedSignature: string | undefined;
   /** Called when the backend has answered or taken something, and may be free. */
   advance(): void;
 }
@@ -129,7 +131,8 @@ export class LeasedBackend implements FrameTap {
   open(): void {
     const { context, statements } = this.owner;
     const { sessionState } = this;
-    this.reportParameters((bytes) => context.client.write(bytes));
+    if (this.owner.reportedSignature !== this.backend.parametersSignature)
+      this.reportParameters((bytes) => context.client.write(bytes));
     this.backend.setTap(this);
     this.ownsUnnamed = sessionState.unnamed !== undefined && sessionState.unnamed === statements.unnamed;
     sessionState.unnamed = undefined;
@@ -292,6 +295,7 @@ export class LeasedBackend implements FrameTap {
       write(replies.parameterStatus(name, value));
       reported.set(name, value);
     }
+    this.owner.reportedSignature = this.backend.parametersSignature;
   }
 
   /** Returns whether the frame is kept from the client, or has been replaced. */
@@ -334,6 +338,7 @@ export class LeasedBackend implements FrameTap {
       case FrameType.parameterStatus: {
         const [name = '', value = ''] = bytes.toString('utf8', start, end).split('\0');
         const { reported } = this.owner.context;
+        this.owner.reportedSignature = undefined;
         this.changed ??= new Map();
         if (!this.changed.has(name)) this.changed.set(name, reported.get(name));
         // A function may have reset the name, with no tag to show it.
@@ -393,7 +398,7 @@ export class LeasedBackend implements FrameTap {
 
 /** Collects what one read leads to, so that it leaves in one write. Adjacent frames stay one slice. */
 class WriteBuffer {
-  private pieces: Buffer[] = [];
+  private pieces: Buffer[] | undefined;
   private source: Buffer | undefined;
   private from = 0;
   private to = 0;
@@ -409,21 +414,30 @@ class WriteBuffer {
 
   add(bytes: Buffer): void {
     this.closeRange();
-    this.pieces.push(bytes);
+    (this.pieces ??= []).push(bytes);
   }
 
   /** `copy` is for bytes in a buffer that the next read overwrites. */
   take(copy: boolean): Buffer | undefined {
+    if (!this.pieces) return this.takeRange(copy);
     this.closeRange();
     const { pieces } = this;
-    if (pieces.length === 0) return undefined;
-    this.pieces = [];
+    this.pieces = undefined;
     return pieces.length === 1 && !copy ? pieces[0] : Buffer.concat(pieces);
   }
 
   private closeRange(): void {
+    const range = this.takeRange(false);
+    if (range) (this.pieces ??= []).push(range);
+  }
+
+  private takeRange(copy: boolean): Buffer | undefined {
     const { source, from, to } = this;
-    if (source) this.pieces.push(from === 0 && to === source.length ? source : source.subarray(from, to));
+    if (!source) return undefined;
     this.source = undefined;
+    if (!copy) return from === 0 && to === source.length ? source : source.subarray(from, to);
+    const bytes = Buffer.allocUnsafe(to - from);
+    source.copy(bytes, 0, from, to);
+    return bytes;
   }
 }

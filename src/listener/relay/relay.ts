@@ -35,6 +35,7 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
   readonly statements: ClientStatements;
   /** The client has sent Terminate. What it sent before that still runs. */
   finishing = false;
+  reportedSignature: string | undefined;
 
   private state: RelayState = FREE;
   private readonly client: ClientSocket;
