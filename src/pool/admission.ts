@@ -44,7 +44,9 @@ export class Admission {
     if (!this.hasRoom) return undefined;
     const share = owner && server.shareOf(owner);
     if (share && !share.hasRoom) return undefined;
-    const [ofPool, ofServer, ofShare] = [this.slots.take(), server.slots.take(), share?.take()];
+    const ofPool = this.slots.take();
+    const ofServer = server.slots.take();
+    const ofShare = share?.take();
     return () => {
       ofPool();
       ofServer();

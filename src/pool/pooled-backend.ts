@@ -143,14 +143,17 @@ export class PooledBackend {
     const { backend } = this;
     // Each statement gets a query of its own, because DISCARD ALL cannot share one.
     let answers: Promise<unknown>[] = [];
-    const restore = statements.some((sql) => /^(DISCARD|RESET) /.test(sql)) ? this.login.restore : undefined;
+    const restore =
+      this.login.restore && statements.some((sql) => /^(DISCARD|RESET) /.test(sql))
+        ? this.login.restore
+        : undefined;
     backend.corked(() => {
       answers = statements.map((sql) => command(backend, sql));
       if (statements.includes(DISCARD_ALL)) answers.push(...this.completeDiscard());
       if (restore) answers.push(restore());
     });
     try {
-      await this.within(timeoutMs, Promise.all(answers));
+      await this.within(timeoutMs, answers.length === 1 ? answers[0]! : Promise.all(answers));
       if (restore) this.messageLevel = this.loginMessageLevel;
       if (!statements.includes(DISCARD_ALL)) return;
       this.messageLevel = this.loginMessageLevel;
