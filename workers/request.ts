@@ -6,6 +6,7 @@ import type { PackedPlan } from '../src/gateway/plan/packed-plan.js';
 import { PLAN_TASKS } from '../src/gateway/plan/plan-tasks.js';
 import type { TaskReply } from '../src/gateway/request-thread.js';
 import { readLargeBody } from '../src/http/large-body.js';
+import { packStatements } from '../src/listener/group/split-query.js';
 
 /** `buffersOf` names the memory of the result that the main thread takes over instead of copying. */
 function task<Input, Value>(
@@ -41,6 +42,7 @@ export const planSettings = task(PLAN_TASKS.planSettings, buffersOfPlan);
 export const scanNeeds = task(PLAN_TASKS.scanNeeds);
 export const outline = task(PLAN_TASKS.outline);
 export const bind = task(PLAN_TASKS.bind, ({ buffer }) => [buffer]);
+export const splitQuery = task(packStatements);
 
 /** Piscina loads a default task when its thread starts. */
 export default readBody;

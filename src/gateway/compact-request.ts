@@ -76,7 +76,7 @@ export function sizeOf(value: unknown): number {
   if (typeof value === 'string')
     return STRING_BYTES + value.length * (TWO_BYTE_CHARACTER.test(value) ? 2 : 1);
   if (typeof value !== 'object' || value === null) return SLOT_BYTES;
-  if (value instanceof Uint8Array) return BYTE_ARRAY_BYTES + value.length;
+  if (ArrayBuffer.isView(value)) return BYTE_ARRAY_BYTES + value.byteLength;
   let bytes = OBJECT_BYTES;
   if (Array.isArray(value)) for (const item of value) bytes += sizeOf(item);
   else for (const key in value) bytes += key.length + sizeOf((value as Record<string, unknown>)[key]);

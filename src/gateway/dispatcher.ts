@@ -10,10 +10,10 @@ import type { AnswerOutput } from './output/output.js';
 import { ComparePhase } from './phases/compare.js';
 import { ReducePhase } from './phases/reduce.js';
 import { DiskBudget } from './phases/row-file.js';
-import { PlanStore } from './plan/plan-store.js';
+import { targetFieldsOf, type PackedRequest, type TargetFields } from './plan/long-fields.js';
+import { PlanStore, SESSION_ALLOWANCE_BYTES } from './plan/plan-store.js';
 import { planTargets, selectTargets, type TargetPlan } from './plan/target-plan.js';
 import { RequestMemory } from './request-memory.js';
-import type { QueryRequest } from './request.js';
 import type { Sessions } from './sessions/sessions.js';
 import type { Fleet } from './targets/fleet.js';
 import type { TargetIndex } from './targets/selection.js';
@@ -22,7 +22,9 @@ import type { Target } from './targets/target.js';
 /** A request, with who sent it. */
 export interface Submission {
   caller: Caller;
-  request: QueryRequest;
+  request: PackedRequest;
+  /** The request's packed fields, unpacked in this turn of the event loop. */
+  targetFields?: TargetFields;
   /** The memory that `request` takes, as its front door measured it. */
   requestBytes?: number;
   /** Chooses the targets in place of the request's own fields. */
@@ -81,21 +83,19 @@ export class Dispatcher {
     const request = restrictToCaller(session?.readOnly ? { ...asked, readOnly: true } : asked, caller);
     const index = session?.indexFor(caller) ?? fleet.visibleTo(caller);
     const store = new PlanStore(request, this.requestMemory, caller);
-    const plans = planTargets(
-      request,
-      submission.choose?.(index) ?? selectTargets(request, index),
-      caller,
-      store,
-    );
+    const fields = submission.targetFields ?? targetFieldsOf(request);
+    const targets = submission.choose?.(index) ?? selectTargets(request, index, fields);
+    const plans = planTargets(request, targets, caller, store, fields.overrides);
     const phases = this.phasesOf(submission, plans, session ? index.all : [], output);
     const sourceOf = session?.sources();
-    if (!session) this.refuseIfFull(plans.length, requestBytes);
+    if (!session) this.refuseIfQueueIsFull(plans.length);
+    if (!session || requestBytes > SESSION_ALLOWANCE_BYTES) this.refuseIfMemoryIsFull(requestBytes);
 
     this.queuedTargets += plans.length;
-    this.requestMemory.requestBytes += requestBytes;
+    this.requestMemory.addRequest(requestBytes);
     const queue = request.queue && this.queues.join(request.queue.name, request.queue.concurrency);
     const release = (): void => {
-      this.requestMemory.requestBytes -= requestBytes;
+      this.requestMemory.removeRequest(requestBytes);
       store.close();
       if (request.queue) this.queues.leave(request.queue.name, request.queue.concurrency);
     };
@@ -109,6 +109,8 @@ export class Dispatcher {
       throw error;
     }
     this.running.add(fanOut);
+    // A request in a named queue may itself wait for a slot that a waiter for room has taken.
+    if (queue) store.mayAdvance = () => fanOut.runs.some(({ status }) => status === 'running');
     session?.occupy(fanOut);
     this.parts.onStart(fanOut);
     fanOut.done
@@ -172,8 +174,8 @@ export class Dispatcher {
     return phases;
   }
 
-  private refuseIfFull(targets: number, requestBytes: number): void {
-    const { queuedTargets, totalRequestBytes } = this.parts.limits;
+  private refuseIfQueueIsFull(targets: number): void {
+    const { queuedTargets } = this.parts.limits;
     if (this.queuedTargets + targets > queuedTargets) {
       const limit = `limits.queuedTargets (${queuedTargets})`;
       throw new Refusal(
@@ -183,11 +185,15 @@ export class Dispatcher {
           : `${this.queuedTargets} targets are waiting and this request has ${targets}, which is over ${limit}`,
       );
     }
-    const held = this.requestMemory.requestBytes;
-    if (held > 0 && held + requestBytes > totalRequestBytes) {
-      const limit = `limits.totalRequestBytes (${totalRequestBytes} bytes)`;
-      throw new Refusal('queue_full', `with this one, the unfinished requests would be over ${limit}`);
-    }
+  }
+
+  private refuseIfMemoryIsFull(requestBytes: number): void {
+    if (this.requestMemory.admits(requestBytes)) return;
+    const limit = `limits.totalRequestBytes (${this.parts.limits.totalRequestBytes} bytes)`;
+    throw new Refusal(
+      'queue_full',
+      `with this one, the unfinished requests and their plans would be over ${limit}`,
+    );
   }
 }
 

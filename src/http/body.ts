@@ -3,7 +3,10 @@ import type { FastifyInstance, FastifyRequest, preHandlerHookHandler } from 'fas
 import { queryRequest } from '../api/query-request.js';
 import type { Limits } from '../config/types.js';
 import { Refusal, SqlError } from '../errors.js';
+import type { HttpApi } from '../gateway/api.js';
+import type { Caller } from '../gateway/caller.js';
 import { compactRequest, sizeOf } from '../gateway/compact-request.js';
+import { unpackTargetFields, type PackedRequest, type TargetFields } from '../gateway/plan/long-fields.js';
 import { endIdleThreads, runOnThread } from '../gateway/request-thread.js';
 import type { QueryRequest } from '../gateway/request.js';
 import { newAcquireContext } from '../pool/acquire-context.js';
@@ -16,6 +19,8 @@ declare module 'fastify' {
     bodyBytes: number;
     /** The request thread's result for a large query, which stands in for `body` once validation is over. */
     largeQuery: LargeBody | undefined;
+    /** The unpacked fields of a large query that has packed ones. */
+    targetFields: TargetFields | undefined;
   }
 }
 
@@ -25,14 +30,12 @@ const SMALL_BODY_BYTES = 64 * 1024;
 /** A query up to this size is kept as it was parsed. */
 const PLAIN_QUERY_BYTES = 4096;
 
-/** A list or a map of names is never held to fewer entries than this. */
-const LEAST_MAX_ENTRIES = 100_000;
-
 /** Reads every body as JSON, whatever its Content-Type, since `curl -d` calls it a form. */
-export function readBodiesAsJson(app: FastifyInstance, limits: Limits): void {
-  const reader = new BodyReader(limits);
+export function readBodiesAsJson(app: FastifyInstance, gateway: HttpApi): void {
+  const reader = new BodyReader(gateway.limits);
   app.decorateRequest('bodyBytes', 0);
   app.decorateRequest('largeQuery', undefined);
+  app.decorateRequest('targetFields', undefined);
   app.addHook('onRequest', ({ headers }, _reply, done) => {
     if (headers['content-type'] !== undefined) headers['content-type'] = 'application/json';
     done();
@@ -42,7 +45,7 @@ export function readBodiesAsJson(app: FastifyInstance, limits: Limits): void {
     const bytes = await reader.read(request.raw);
     request.bodyBytes = bytes.length;
     if (bytes.length <= SMALL_BODY_BYTES) return parseBody(bytes);
-    return reader.counting(bytes.length, parseOnThread(request, bytes, limits));
+    return reader.counting(bytes.length, parseOnThread(request, bytes, gateway));
   });
   app.addHook('onRoute', (route) => {
     if (route.schema?.body === queryRequest) route.preHandler = [route.preHandler ?? [], holdQuery].flat();
@@ -50,21 +53,35 @@ export function readBodiesAsJson(app: FastifyInstance, limits: Limits): void {
   app.addHook('onClose', endIdleThreads);
 }
 
-async function parseOnThread(request: FastifyRequest, bytes: Buffer, limits: Limits): Promise<unknown> {
+async function parseOnThread(request: FastifyRequest, bytes: Buffer, gateway: HttpApi): Promise<unknown> {
   const schema = request.routeOptions.schema?.body;
   const input: LargeBodyTask = {
     bytes,
     schema: JSON.stringify(schema),
     isQuery: schema === queryRequest,
     withFingerprint: hasIdempotencyKey(request),
-    maxEntries: Math.max(LEAST_MAX_ENTRIES, limits.queuedTargets),
   };
   const task = { name: 'readBody', input, bytes: bytes.length, transfer: [bytes.buffer as ArrayBuffer] };
   const large = await runOnThread<LargeBody>(task, newAcquireContext(request.caller)).catch(refuseIfTooLarge);
-  if (!input.isQuery) return large.body;
+  const { body } = large;
+  const targetFields = body?.packed && (await unpackFor(gateway, request.caller, body));
+  if (!input.isQuery) return targetFields ? withSelectors(body, targetFields) : body;
+  request.targetFields = targetFields;
   // The schema does not know compact fields, and the thread has validated the query.
   request.largeQuery = large;
   return {};
+}
+
+/** Unpacks a request's long fields for the targets among which it selects: its session's, or all of the caller's. */
+export function unpackFor(gateway: HttpApi, caller: Caller, request: PackedRequest): Promise<TargetFields> {
+  const session = gateway.sessions.list(caller).find(({ id }) => id === request.session);
+  const ofSession = session?.indexFor(caller);
+  return unpackTargetFields(request, () => ofSession ?? gateway.targetsOf(caller));
+}
+
+function withSelectors(body: PackedRequest, { targets, exclude }: TargetFields): object {
+  delete body.packed;
+  return { ...body, targets, ...(exclude && { exclude }) };
 }
 
 function refuseIfTooLarge(error: unknown): never {

@@ -1,8 +1,8 @@
 // Parses and validates a large body on a request thread, and gives back only what is cheap for the main thread to take.
 import { Ajv, type ValidateFunction } from 'ajv';
 import type { FastifySchemaValidationError } from 'fastify';
-import { Refusal } from '../errors.js';
-import { compactRequest, sizeOf } from '../gateway/compact-request.js';
+import { compactRequest, fingerprintOf, sizeOf } from '../gateway/compact-request.js';
+import { packLongFields, type PackedRequest } from '../gateway/plan/long-fields.js';
 import type { QueryRequest } from '../gateway/request.js';
 import { parseBody } from './parse-body.js';
 import { AJV_OPTIONS, explainValidationError } from './validation.js';
@@ -13,12 +13,11 @@ export interface LargeBodyTask {
   schema: string | undefined;
   isQuery: boolean;
   withFingerprint: boolean;
-  /** The most distinct entries of a list of selectors, of `perTarget` and of `settings`. */
-  maxEntries: number;
 }
 
 export interface LargeBody {
-  body: unknown;
+  /** A body that is no query may also have packed selectors. */
+  body: PackedRequest | undefined;
   /** The memory that the body takes. */
   size: number;
   /** The memory of its compact fields. */
@@ -29,15 +28,9 @@ const ajv = new Ajv({ ...AJV_OPTIONS, strict: false, addUsedSchema: false });
 const validators = new Map<string, ValidateFunction>();
 
 /** Throws a Refusal. */
-export function readLargeBody({
-  bytes,
-  schema,
-  isQuery,
-  withFingerprint,
-  maxEntries,
-}: LargeBodyTask): LargeBody {
+export function readLargeBody({ bytes, schema, isQuery, withFingerprint }: LargeBodyTask): LargeBody {
   const text = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
-  const parsed = parseBody(text, { lazy: true, maxStructures: 2 * maxEntries });
+  const parsed = parseBody(text, { lazy: true });
   if (schema === undefined) return { body: undefined, size: 0 };
   const validate = validators.get(schema) ?? ajv.compile(JSON.parse(schema) as object);
   validators.set(schema, validate);
@@ -45,22 +38,9 @@ export function readLargeBody({
     throw explainValidationError(validate.errors as FastifySchemaValidationError[], 'body');
 
   const whole = parsed as QueryRequest;
-  const fields = boundedFields(whole, maxEntries);
-  const { request, buffer } = isQuery ? compactRequest(whole, withFingerprint) : { request: whole };
-  const body = { ...request, ...fields };
-  return { body, size: sizeOf(body), buffer };
-}
-
-/** Gives the lists of selectors without their repeats. Throws a Refusal for a field with too many entries. */
-function boundedFields(body: QueryRequest, maxEntries: number): Pick<QueryRequest, 'targets' | 'exclude'> {
-  const fields: Pick<QueryRequest, 'targets' | 'exclude'> = {};
-  for (const name of ['targets', 'exclude', 'perTarget', 'settings'] as const) {
-    const value = body[name];
-    if (typeof value !== 'object') continue;
-    const entries = Array.isArray(value) ? [...new Set(value)] : Object.keys(value);
-    if (entries.length > maxEntries)
-      throw new Refusal('invalid_request', `${name}: may hold at most ${maxEntries} different entries`);
-    if (name === 'targets' || name === 'exclude') fields[name] = entries;
-  }
-  return fields;
+  const packed = packLongFields(
+    withFingerprint && isQuery ? { ...whole, fingerprint: fingerprintOf(whole) } : whole,
+  );
+  const { request, buffer } = isQuery ? compactRequest(packed, false) : { request: packed };
+  return { body: request, size: sizeOf(request), buffer };
 }

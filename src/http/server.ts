@@ -88,7 +88,7 @@ export async function startHttpServer(
   refuseSurplusClients(app, clientLimit);
   accessControl.protect(app);
   const countAnswer = measureRequests(app, metrics);
-  readBodiesAsJson(app, limits);
+  readBodiesAsJson(app, gateway);
   normalizeBeforeValidation(app);
   refuseUnknownRoutes(app, refuse);
   openApiRoute(app);

@@ -165,7 +165,7 @@ test('a deadline stops the planning of a script, with nothing sent', async () =>
 });
 
 test('a huge plan waits for room without a backend, while smaller requests run', async () => {
-  const service = await serveCopies(2, { totalRequestBytes: '3MB' });
+  const service = await serveCopies(2, { totalRequestBytes: '4MB' });
   const [jobs, gate] = [jobsOf(service), await gatesIn(db)];
   const first = await jobs.submit({ targets: 't1', sql: gate.sql() + comment(1100) });
   await gate.reached();
@@ -198,13 +198,11 @@ test('a large reduce runs, and frees its plan', async () => {
   await eventually(() => expect(memoryOf(service).used).toBe(0));
 });
 
-test('a large body may repeat a selector, but not hold endless different ones', async () => {
+test('a large body may repeat a selector', async () => {
   const { call } = await serveCopies();
   const targets = Array<string>(150_000).fill('t1');
   expect((await call('POST', '/v1/query', { targets, sql: '' })).body.status).toBe('ok');
   expect((await call('POST', '/v1/sessions', { targets })).status).toBe(201);
-  const refused = await call('POST', '/v1/query', { targets: ids(100_001).map(String), sql: '' });
-  expect(refused.body.detail).toBe('targets: may hold at most 100000 different entries');
 });
 
 test('the head of compact SQL has its statements and none of its parameters', () => {

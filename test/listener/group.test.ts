@@ -328,3 +328,13 @@ test('a discover connection is a group, and a list that never loaded is not pass
   for (const database of ['broken', 'broken.x'])
     await expect(to(database)).rejects.toThrow('division by zero');
 });
+
+test('a long message is split as a short one is', async () => {
+  const client = await login();
+  const script = `select '😀'; ${'begin;'.repeat(5000)} select nope`;
+  const answers = await client.ask(send.query(script));
+  expect(answers.filter(({ body }) => String(body) === 'BEGIN\0')).toHaveLength(5000);
+  expect(errorOf(answers)?.P).toBe(String([...script].length - 3));
+  expect(await statusAfter(client, `rollback; ${'begin;'.repeat(5000)}`)).toBe('T');
+  expect(errorOf(await client.ask(send.parse('', 'begin;'.repeat(5000)), send.sync))?.C).toBe('42601');
+});

@@ -6,6 +6,7 @@ import { auditAction } from '../audit.js';
 import { foreignWorkCause, mayActOn, type Caller } from '../caller.js';
 import { sqlHeadOf } from '../compact-request.js';
 import type { FanOut } from '../fan-out.js';
+import { someOverrideSql } from '../plan/long-fields.js';
 import type { QueryRequest } from '../request.js';
 import type { Target } from '../targets/target.js';
 import { BlockerLookup, type BackendWait } from './blockers.js';
@@ -132,7 +133,7 @@ export function workOfFanOut(fanOut: FanOut): Work {
     },
     startedAt,
     targets: () => [...runs.map(({ target }) => target.name), ...(request.reduce ? [request.reduce.on] : [])],
-    counts: () => countBy(runs, ({ status }) => status),
+    counts: () => countBy(fanOut.allRuns, ({ status }) => status),
     running: () => fanOut.allRuns.flatMap(({ target, running }) => (running ? [{ target, ...running }] : [])),
     cancel: (why) => fanOut.cancel(why),
   };
@@ -145,8 +146,8 @@ export function countBy<Item>(items: Iterable<Item>, keyOf: (item: Item) => stri
 }
 
 /** Enough of a request's SQL for an excerpt, without its parameters. */
-export function startOfSql({ sql, perTarget = {} }: QueryRequest): string | undefined {
-  for (const name in perTarget) if ((sql ??= perTarget[name]!.sql) !== undefined) break;
+export function startOfSql(request: QueryRequest): string | undefined {
+  const sql = request.sql ?? someOverrideSql(request);
   if (sql === undefined) return undefined;
   // The text is copied through a Buffer, since a slice would keep the whole script alive.
   return Buffer.from(sqlHeadOf(sql, 2 * MAX_SQL_CHARACTERS)).toString();

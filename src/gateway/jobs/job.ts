@@ -235,5 +235,5 @@ function resultsOf({ fanOut, output }: RunningJob, after: number): { json: JsonP
 
 /** Leaves out `choose`, which holds the job that was retried. The request is copied, since plans are cached under it. */
 function keptForRetry(submission: Submission): Submission {
-  return { ...submission, request: { ...submission.request }, choose: undefined };
+  return { ...submission, request: { ...submission.request }, choose: undefined, targetFields: undefined };
 }

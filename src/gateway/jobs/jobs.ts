@@ -10,6 +10,7 @@ import type { Dispatcher, Submission } from '../dispatcher.js';
 import { Tombstones } from '../ids.js';
 import type { AnswerBudget } from '../output/answer-budget.js';
 import { CollectedOutput } from '../output/collected.js';
+import type { TargetFields } from '../plan/long-fields.js';
 import { selectTargets } from '../plan/target-plan.js';
 import { TargetIndex, type Selectors } from '../targets/selection.js';
 import type { Target } from '../targets/target.js';
@@ -87,9 +88,17 @@ export class Jobs {
     await job.cancel('the job was deleted');
   }
 
-  retry(caller: Caller, id: string, targets: Selectors | undefined): Job {
+  /** `unpack` reads the packed fields of the job's request for the caller that will run it. */
+  async retry(
+    caller: Caller,
+    id: string,
+    targets: Selectors | undefined,
+    unpack: (owner: Caller) => Promise<TargetFields>,
+  ): Promise<Job> {
     const job = this.get(caller, id);
-    const { key, submission } = retryOf(job, caller.oversees ? this.ownerOf(job) : caller, targets);
+    const owner = caller.oversees ? this.ownerOf(job) : caller;
+    const targetFields = job.submission.request.packed && (await unpack(owner));
+    const { key, submission } = retryOf(job, owner, targets, targetFields);
     const earlier = job.retries?.get(key);
     if (earlier) return this.get(caller, earlier);
     const retry = this.start(submission);
@@ -202,6 +211,7 @@ function retryOf(
   job: Job,
   caller: Caller,
   selectors: Selectors | undefined,
+  targetFields: TargetFields | undefined,
 ): { key: string; submission: Submission } {
   if (!job.finished)
     throw new Refusal('job_running', 'the job has not finished: wait for it, or cancel it first');
@@ -220,7 +230,8 @@ function retryOf(
       if (target) return [target];
       // The name may have stood in for a `discover` list that has loaded since.
       const isList = index.all.some(({ config }) => config.name === name);
-      if (isList) return selectTargets(request, index).filter(({ config }) => config.name === name);
+      if (isList)
+        return selectTargets(request, index, targetFields).filter(({ config }) => config.name === name);
       return selectors === undefined ? [index.named(name, 'the retry')] : [];
     });
     if (targets.length === 0)
@@ -231,6 +242,6 @@ function retryOf(
   const asked = selectors === undefined ? '' : JSON.stringify([...new Set([selectors].flat())].sort());
   return {
     key: createHash('sha256').update(asked).digest('base64'),
-    submission: { caller, request, requestBytes, choose, originalTargets },
+    submission: { caller, request, requestBytes, targetFields, choose, originalTargets },
   };
 }

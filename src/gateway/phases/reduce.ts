@@ -25,19 +25,20 @@ import {
   type RowReservation,
   type TargetOutput,
 } from '../output/output.js';
+import type { PackedRequest } from '../plan/long-fields.js';
 import { PlanStore } from '../plan/plan-store.js';
 import { Planner } from '../plan/planner.js';
-import { isTransactionMode } from '../plan/settings.js';
+import { settingsOfReduce } from '../plan/settings.js';
 import type { RequestMemory } from '../request-memory.js';
 import { chooseNotices, type TargetPlan } from '../plan/target-plan.js';
-import type { QueryRequest, ReduceRequest } from '../request.js';
+import type { ReduceRequest } from '../request.js';
 import type { Target } from '../targets/target.js';
 import { ResultsTable } from './results-table.js';
 import { RowFile, type Extent, type DiskBudget } from './row-file.js';
 
 interface ReduceOptions {
   caller: Caller;
-  request: QueryRequest;
+  request: PackedRequest;
   reduce: ReduceRequest;
   on: Target;
   /** The request's own session holds backends on that server, perhaps the last. */
@@ -62,8 +63,14 @@ export class ReducePhase implements Phase {
     private readonly options: ReduceOptions,
   ) {
     const { caller, reduce, on, disk } = options;
-    const { label, priority, settings } = options.request;
-    const request = { label, priority, settings: settingsOfReduce(settings), readOnly: true };
+    const { label, priority, settings, packedSettings } = options.request;
+    const request = {
+      label,
+      priority,
+      settings: settingsOfReduce(settings),
+      packedSettings: packedSettings && { ...packedSettings, ofReduce: true },
+      readOnly: true,
+    };
     this.plan = {
       target: on,
       request,
@@ -110,18 +117,6 @@ class ReducedOutput extends ForwardingOutput {
   override finish(outcome: Outcome): void {
     super.finish({ ...outcome, transaction: undefined });
   }
-}
-
-/** The request's search_path must not hide `results`, and the transaction that holds it already has its modes. */
-function settingsOfReduce(settings: QueryRequest['settings'] = {}): QueryRequest['settings'] {
-  return Object.fromEntries(
-    Object.entries(settings)
-      .filter(([name]) => !isTransactionMode(name))
-      .map(([name, value]) => [
-        name,
-        name.toLowerCase() === 'search_path' && value !== '' ? `pg_temp,${value}` : value,
-      ]),
-  );
 }
 
 const EXTENT_BYTES = 64 * 1024;

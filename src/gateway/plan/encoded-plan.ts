@@ -66,6 +66,8 @@ export function encodePlan({ rounds: planned, dialect, ...facts }: Plan): Encode
   return { ...facts, rounds, bytes };
 }
 
+export const bytesOfPlan = ({ bytes }: EncodedPlan): number => bytes;
+
 export function lengthOf(parts: readonly Uint8Array[]): number {
   return parts.reduce((bytes, { length }) => bytes + length, 0);
 }

@@ -4,10 +4,11 @@ import { parseBoolean } from '../../sql/string-mode.js';
 import { jsonText, type BindValue } from '../../values/params.js';
 import type { PgType } from '../../values/types.js';
 import { expandParams, sizeOf } from '../compact-request.js';
-import { RequestMemory } from '../request-memory.js';
-import { HUGE_BYTES, runOnThread } from '../request-thread.js';
-import type { HeldParams, HeldSql, QueryRequest } from '../request.js';
-import { encodeBind, encodePlan, type EncodedPlan } from './encoded-plan.js';
+import { RequestMemory, type PlanHolder } from '../request-memory.js';
+import { runOnThread } from '../request-thread.js';
+import type { HeldParams, HeldSql } from '../request.js';
+import { bytesOfPlan, encodeBind, encodePlan, type EncodedPlan } from './encoded-plan.js';
+import type { PackedRequest } from './long-fields.js';
 import { SHARED_PARAMS_BYTES, unpackPlan } from './packed-plan.js';
 import { PLAN_TASKS, settingsPlan } from './plan-tasks.js';
 import type { SettingScope } from './settings.js';
@@ -26,6 +27,9 @@ const TARGETS_AT_FULL_SIZE = 8;
 
 /** A statement costs about as much to plan as this many characters. */
 export const STATEMENT_WEIGHT = 32;
+
+/** A session's request or plan up to this size always has room, so that the session can end its transaction. */
+export const SESSION_ALLOWANCE_BYTES = 4096;
 
 const STANDARD_STRINGS = /^standard_conforming_strings$/i;
 
@@ -69,33 +73,44 @@ export class Memo<Key, Value> {
 }
 
 /** Holds what the planners of one request share, runs their large tasks, and counts their memory until the fan-out ends. */
-export class PlanStore {
+export class PlanStore implements PlanHolder {
   /** The cost of planning the request's `settings`, in characters. */
   readonly settingsWeight: number = 0;
   /** The standard_conforming_strings that the `settings` give, if they do. */
   readonly standardStrings: boolean | undefined;
   /** The number of targets with SQL or parameters of their own. */
   overrides = 0;
+  /** Set for a request that may be held up by others in some way beside the lack of room. */
+  mayAdvance: (() => boolean) | undefined;
 
   private bytes = 0;
   private closed = false;
   private context: AcquireContext | undefined;
-  private hugePlan: Promise<void> | undefined;
+  /** The targets that wait for a plan without a backend, and the plans that wait for room. */
+  private preparing = 0;
+  private waiting = 0;
   private settings: Memo<SettingScope, EncodedPlan> | undefined;
   private outlines: Memo<Uint8Array, BindValue[]> | undefined;
   private binds: Map<HeldParams, Memo<string, Uint8Array>> | undefined;
 
   /** The threads serve each `owner` in turn. */
   constructor(
-    private readonly request: QueryRequest,
+    private readonly request: PackedRequest,
     private readonly memory: RequestMemory = new RequestMemory(),
     private readonly owner: object = request,
   ) {
+    const { packedSettings } = request;
+    if (packedSettings)
+      this.settingsWeight = STATEMENT_WEIGHT * packedSettings.count + packedSettings.json.length;
     for (const name in request.settings) {
       const value = String(request.settings[name]);
       this.settingsWeight += STATEMENT_WEIGHT + name.length + value.length;
       if (STANDARD_STRINGS.test(name)) this.standardStrings = parseBoolean(value);
     }
+  }
+
+  get isAdvancing(): boolean {
+    return this.waiting === 0 && (this.mayAdvance?.() ?? true);
   }
 
   /** The weight above which a task goes to a thread. */
@@ -111,32 +126,52 @@ export class PlanStore {
     return runOnThread({ name, input, bytes }, this.threadContext);
   }
 
-  /** Counts a plan until the fan-out ends. */
-  readonly keep = (plan: EncodedPlan): EncodedPlan => {
+  /** Counts a plan until the fan-out ends. Throws a SqlError if it has no room. */
+  keep(plan: EncodedPlan): EncodedPlan {
     this.charge(plan.bytes);
     return plan;
-  };
+  }
 
-  /** Runs `makePlan` once the request may hold plans of this weight. Only its first huge plan waits for room. */
-  async withRoom(weight: number, context: AcquireContext, makePlan: () => Promise<unknown>): Promise<void> {
-    if (weight > HUGE_BYTES) {
-      this.hugePlan ??= this.memory.whenRoom(this.threadContext, async () => {
-        await makePlan();
-        // A request in a named queue may itself wait for a slot that a waiter for room has taken.
-        if (!this.closed && !this.request.queue) this.memory.addHolder(this);
-      });
-      await interruptible(context, this.hugePlan);
+  /**
+   * Counts what a thread makes until the fan-out ends. If that has no room, it is dropped and made again when it has.
+   * A target that holds a backend must not wait, since those who hold the room may need that backend.
+   */
+  async keepLarge<Value>(make: () => Promise<Value>, bytesOf: (value: Value) => number): Promise<Value> {
+    let value: Value | undefined = await make();
+    const bytes = bytesOf(value);
+    const take = (): void => {
+      this.charge(bytes);
+      if (!this.closed) this.memory.holders.add(this);
+    };
+    if (this.preparing === 0 || this.memory.hasRoomForPlan(bytes)) {
+      take();
+      return value;
     }
-    await interruptible(context, makePlan());
+    value = undefined;
+    this.waiting++;
+    await this.memory.whenRoom(bytes, this.threadContext, take).finally(() => this.waiting--);
+    return make();
+  }
+
+  /** Runs `makePlan` for a target that holds no backend, and so may wait for room. */
+  async prepare(context: AcquireContext, makePlan: () => Promise<unknown>): Promise<void> {
+    this.preparing++;
+    await interruptible(
+      context,
+      makePlan().finally(() => this.preparing--),
+    );
   }
 
   /** The plan that applies the request's `settings`. */
   settingsPlan(scope: SettingScope): Pending<EncodedPlan> {
-    const { settings, readOnly } = this.request;
-    const request = { settings, readOnly };
+    const { settings, packedSettings, readOnly } = this.request;
+    const request = { settings, packedSettings, readOnly };
     return (this.settings ??= new Memo()).get(scope, () =>
       this.settingsWeight > INLINE_BYTES
-        ? this.run('planSettings', { request, scope }, this.settingsWeight).then(unpackPlan).then(this.keep)
+        ? this.keepLarge(
+            () => this.run('planSettings', { request, scope }, this.settingsWeight).then(unpackPlan),
+            bytesOfPlan,
+          )
         : this.keep(encodePlan(settingsPlan(request, scope))),
     );
   }
@@ -164,14 +199,14 @@ export class PlanStore {
       (this.binds ??= new Map<HeldParams, Memo<string, Uint8Array>>()).get(params) ?? new Memo();
     this.binds.set(params, byTypes);
     return byTypes.get(types.map(shapeOf).join(), () => {
-      const bind: Pending<Uint8Array> =
-        isCompact && params.length > this.inlineWeight
-          ? this.run('bind', { params: forThread(params), types }, params.length)
-          : encodeBind(expandParams(params), types);
-      return andThen(bind, (message) => {
-        this.charge(message.length);
-        return message;
-      });
+      if (isCompact && params.length > this.inlineWeight) {
+        const encode = (): Promise<Uint8Array> =>
+          this.run('bind', { params: forThread(params), types }, params.length);
+        return this.keepLarge(encode, ({ length }) => length);
+      }
+      const message = encodeBind(expandParams(params), types);
+      this.charge(message.length);
+      return message;
     });
   }
 
@@ -179,7 +214,8 @@ export class PlanStore {
   close(): void {
     this.closed = true;
     this.context?.interrupt.trigger(new SqlError(SqlState.queryCanceled, 'the request has ended'));
-    this.memory.freePlans(this, this.bytes);
+    this.memory.planBytes -= this.bytes;
+    if (this.context) this.memory.holders.delete(this);
     this.bytes = 0;
   }
 
@@ -189,6 +225,8 @@ export class PlanStore {
 
   private charge(bytes: number): void {
     if (this.closed) return;
+    const isAllowed = this.request.session !== undefined && bytes <= SESSION_ALLOWANCE_BYTES;
+    if (!isAllowed && !this.memory.hasRoomForPlan(bytes)) throw this.memory.noRoom(bytes);
     this.bytes += bytes;
     this.memory.planBytes += bytes;
   }

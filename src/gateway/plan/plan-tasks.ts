@@ -5,6 +5,7 @@ import { expandParams, expandSql } from '../compact-request.js';
 import type { HeldParams, HeldSql, QueryRequest } from '../request.js';
 import { backendNeedsOf, textsOf, type BackendNeeds } from './backend-needs.js';
 import { encodeBind } from './encoded-plan.js';
+import { withAllSettings } from './long-fields.js';
 import { packPlan, type PackedPlan } from './packed-plan.js';
 import { makePlan, type BackendState, type Plan, type PlanSource } from './plan.js';
 import { settingSteps, type SettingScope } from './settings.js';
@@ -24,13 +25,23 @@ export function settingsPlan(request: QueryRequest, scope: SettingScope): Plan {
 
 export const PLAN_TASKS = {
   plan: ({ source, state }: { source: HeldSource; state: BackendState }): PackedPlan =>
-    packPlan(makePlan({ ...source, sql: expandSql(source.sql), params: expandParams(source.params) }, state)),
+    packPlan(
+      makePlan(
+        {
+          ...source,
+          request: withAllSettings(source.request),
+          sql: expandSql(source.sql),
+          params: expandParams(source.params),
+        },
+        state,
+      ),
+    ),
 
   planSettings: ({ request, scope }: { request: QueryRequest; scope: SettingScope }): PackedPlan =>
-    packPlan(settingsPlan(request, scope)),
+    packPlan(settingsPlan(withAllSettings(request), scope)),
 
   scanNeeds: ({ request, sql, params }: HeldSource): BackendNeeds =>
-    backendNeedsOf(textsOf(request.settings, expandSql(sql), expandParams(params))),
+    backendNeedsOf(textsOf(withAllSettings(request).settings, expandSql(sql), expandParams(params))),
 
   /** What planning reads of parameters: nulls, short strings, and which are structures. */
   outline: (params: Uint8Array): BindValue[] =>

@@ -3,9 +3,16 @@ import type { AcquireContext } from '../../pool/acquire-context.js';
 import { needsType, type BindValue } from '../../values/params.js';
 import type { PgType } from '../../values/types.js';
 import { expandSql, isStatementList } from '../compact-request.js';
-import type { HeldParams, HeldSql, QueryRequest } from '../request.js';
+import type { HeldParams, HeldSql } from '../request.js';
 import { filterOfNeeds, filterOfTexts, textsOf } from './backend-needs.js';
-import { encodePlan, failStatement, type EncodedPlan, type UnboundStatement } from './encoded-plan.js';
+import {
+  bytesOfPlan,
+  encodePlan,
+  failStatement,
+  type EncodedPlan,
+  type UnboundStatement,
+} from './encoded-plan.js';
+import type { PackedRequest } from './long-fields.js';
 import { unpackPlan } from './packed-plan.js';
 import { andThen, forThread, Memo, PlanStore, STATEMENT_WEIGHT, type Pending } from './plan-store.js';
 import type { HeldSource } from './plan-tasks.js';
@@ -19,7 +26,7 @@ const NOTHING_DROPPED: ReadonlyMap<string, string> = new Map();
  * Small SQL is planned at once, and large SQL on a request thread.
  */
 export class Planner {
-  private readonly plans = new Memo<number, EncodedPlan>();
+  private plans: Memo<number, EncodedPlan> | undefined;
   private filter: Pending<BackendFilter> | undefined;
   private variants: Map<string, Planner> | undefined;
   private measuredWeight: number | undefined;
@@ -27,7 +34,7 @@ export class Planner {
   constructor(
     private readonly sql: HeldSql,
     private readonly params: HeldParams,
-    private readonly request: QueryRequest,
+    private readonly request: PackedRequest,
     readonly store: PlanStore = new PlanStore(request),
     private readonly dropped: ReadonlyMap<string, string> = NOTHING_DROPPED,
   ) {}
@@ -39,21 +46,19 @@ export class Planner {
 
   /** Throws a SqlError, or rejects with one, for SQL that must not be sent. */
   plan(state: BackendState): Pending<EncodedPlan> {
-    return this.plans.get(this.keyOf(state), () =>
+    return (this.plans ??= new Memo()).get(this.keyOf(state), () =>
       andThen(this.checkedOutline(), (params) => this.make(params, state)),
     );
   }
 
   hasPlan(state: BackendState): boolean {
-    return this.plans.isSettled(this.keyOf(state));
+    return this.plans?.isSettled(this.keyOf(state)) ?? false;
   }
 
   /** Makes the plan ahead of its use, when there is room for it. A refusal is left for `plan` to throw. */
   prepare(state: BackendState, context: AcquireContext): Promise<void> {
     const plan = async (): Promise<EncodedPlan> => this.plan(state);
-    return this.store.withRoom(this.sqlWeight + this.paramsWeight, context, () =>
-      plan().catch(() => undefined),
-    );
+    return this.store.prepare(context, () => plan().catch(() => undefined));
   }
 
   bind({ params = this.params }: UnboundStatement, types: readonly PgType[]): Pending<Uint8Array> {
@@ -124,10 +129,10 @@ export class Planner {
   private make(params: BindValue[], state: BackendState): Pending<EncodedPlan> {
     const { request, dropped, store, sqlWeight } = this;
     if (sqlWeight > store.inlineWeight)
-      return store
-        .run('plan', { source: this.sourceForThread(params), state }, sqlWeight)
-        .then(unpackPlan)
-        .then(store.keep);
+      return store.keepLarge(
+        () => store.run('plan', { source: this.sourceForThread(params), state }, sqlWeight).then(unpackPlan),
+        bytesOfPlan,
+      );
     const source = {
       sql: expandSql(this.sql),
       params,
@@ -139,8 +144,8 @@ export class Planner {
   }
 
   private sourceForThread(params: BindValue[]): HeldSource {
-    const { transaction, readOnly, dryRun, once, settings, bound } = this.request;
-    const request = { transaction, readOnly, dryRun, once, settings, bound };
+    const { transaction, readOnly, dryRun, once, settings, packedSettings, bound } = this.request;
+    const request = { transaction, readOnly, dryRun, once, settings, packedSettings, bound };
     return {
       sql: forThread(this.sql),
       params: this.paramsWeight > 0 ? params : forThread(params),

@@ -101,3 +101,15 @@ function resetsOf({ text, params }: Step, scan: ScanOptions): string[] {
   const ofUnknown = SET_CONFIG_OF_UNKNOWN_TO_NULL.test(written) ? [DISCARD_ALL] : [];
   return [...changes.resets.map(({ name }) => name), ...changes.nestedResets, ...ofUnknown];
 }
+
+/** In a reduce, the request's search_path must not hide `results`, and the transaction that holds it already has its modes. */
+export function settingsOfReduce(settings: QueryRequest['settings'] = {}): QueryRequest['settings'] {
+  return Object.fromEntries(
+    Object.entries(settings)
+      .filter(([name]) => !isTransactionMode(name))
+      .map(([name, value]) => [
+        name,
+        name.toLowerCase() === 'search_path' && value !== '' ? `pg_temp,${value}` : value,
+      ]),
+  );
+}

@@ -6,6 +6,7 @@ import { isStatementList } from '../compact-request.js';
 import type { QueryRequest } from '../request.js';
 import type { TargetIndex } from '../targets/selection.js';
 import { isQuieter, type Target } from '../targets/target.js';
+import { targetFieldsOf, type Override, type TargetFields } from './long-fields.js';
 import type { PlanStore } from './plan-store.js';
 import { Planner } from './planner.js';
 
@@ -17,18 +18,19 @@ export interface TargetPlan {
   notices: NoticeChoice;
 }
 
-type Override = NonNullable<QueryRequest['perTarget']>[string];
-
 /** The request's targets. Throws a Refusal for a name that `index` lacks. */
-export function selectTargets(request: QueryRequest, index: TargetIndex): Target[] {
-  const named = Object.keys(request.perTarget ?? {}).map((name) => index.named(name, 'perTarget'));
-  const selectors =
-    request.targets ?? (named.length === 0 && request.session !== undefined ? '*' : undefined);
+export function selectTargets(
+  request: QueryRequest,
+  index: TargetIndex,
+  { targets: given, exclude, overrides }: TargetFields = targetFieldsOf(request),
+): Target[] {
+  const named = [...overrides.keys()].map((name) => index.named(name, 'perTarget'));
+  const selectors = given ?? (named.length === 0 && request.session !== undefined ? '*' : undefined);
   if (selectors === undefined && named.length === 0) {
     throw new Refusal('invalid_request', 'targets: is required, such as "*" for every target');
   }
   const targets = selectors === undefined ? [...new Set(named)] : index.select(selectors, 'targets');
-  return request.exclude === undefined ? targets : index.without(targets, request.exclude);
+  return exclude === undefined ? targets : index.without(targets, exclude);
 }
 
 /** Throws a Refusal before anything has run. */
@@ -37,9 +39,9 @@ export function planTargets(
   targets: Target[],
   caller: Caller,
   store: PlanStore,
+  overrides: TargetFields['overrides'],
 ): TargetPlan[] {
   refuseContradictions(request);
-  const overrides = new Map(Object.entries(request.perTarget ?? {}));
   store.overrides = overrides.size;
   let common: Planner | undefined;
   const plannerFor = ({ name, unavailable }: Target): Planner => {

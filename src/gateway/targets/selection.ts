@@ -75,6 +75,21 @@ export class TargetIndex {
     );
   }
 
+  /**
+   * A test that passes, of a list of distinct names, those that can change what it selects or why it is refused. Names
+   * that are not known differ only in the unloaded lists that might hold them, so the first of each sort is enough.
+   */
+  newNameFilter(): (name: string) => boolean {
+    const prefixes = this.unloaded.map(({ name }) => `${name}.`);
+    const sorts = new Set<string>();
+    let globs = 0;
+    return (name) => {
+      if (this.find(name) || this.byGroup.has(name) || (isGlob(name) && globs++ <= MAX_GLOBS)) return true;
+      const sort = prefixes.filter((prefix) => name.startsWith(prefix)).join() + prefixes.includes(name);
+      return sorts.size < sorts.add(sort).size;
+    };
+  }
+
   /** A `discover` connection's name is a group of the targets it found. */
   private get byGroup(): Map<string, Target[]> {
     if (this.groups) return this.groups;

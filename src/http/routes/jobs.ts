@@ -5,8 +5,12 @@ import { array, boolean, integer, object, optional, string } from '../../api/jso
 import { queryRequest } from '../../api/query-request.js';
 import { JOB_STATUSES } from '../../api/statuses.js';
 import type { HttpApi } from '../../gateway/api.js';
+import type { Caller } from '../../gateway/caller.js';
 import { viewsJson, type Job } from '../../gateway/jobs/job.js';
 import { pushArray, type JsonParts } from '../../gateway/output/json.js';
+import type { TargetFields } from '../../gateway/plan/long-fields.js';
+import { unpackFor } from '../body.js';
+import { sendPage } from '../job-pages.js';
 import { hangUpSignal, sendJsonParts } from '../respond.js';
 import { all, allQuery, callerOf, createdResponse, jsonResponse, type FastifyApp } from '../route.js';
 import { FAN_OUT_PROBLEMS, submissionOf } from './queries.js';
@@ -113,7 +117,7 @@ export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
       const page = await job.results(after, { waitMs, signal: hangUpSignal(reply) });
       const parts: JsonParts = [`{"id":"${job.id}","status":"${page.status}","results":`];
       pushArray(parts, page.results);
-      sendJsonParts(reply, parts.concat(page.extras, `,"next":${page.next}}\n`));
+      sendPage(reply, parts.concat(page.extras, `,"next":${page.next}}\n`), gateway.answerBudget(), job);
     },
   });
 
@@ -132,11 +136,12 @@ export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
       const { after = 0, waitMs = 0 } = request.query;
       const job = jobs.get(callerOf(request, gateway), request.params.id);
       const { json, next, omitted } = await job.noticesAfter(after, { waitMs, signal: hangUpSignal(reply) });
-      sendJsonParts(reply, [
+      const parts = [
         '{"notices":[',
         json,
         `],"next":${next},"omitted":${omitted},"status":"${job.status}"}\n`,
-      ]);
+      ];
+      sendPage(reply, parts, gateway.answerBudget(), json);
     },
   });
 
@@ -210,8 +215,13 @@ export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
       responses: { 202: createdResponse('The new job.', api.jobReceipt) },
       problems: [...JOB_LOOKUP_PROBLEMS, ...FAN_OUT_PROBLEMS, 'job_running', 'nothing_to_retry'],
     },
-    handler: (request, reply) =>
-      sendReceipt(reply, jobs.retry(callerOf(request, gateway), request.params.id, request.body.targets)),
+    async handler(request, reply) {
+      const caller = callerOf(request, gateway);
+      const job = jobs.get(caller, request.params.id);
+      const unpack = (owner: Caller): Promise<TargetFields> =>
+        unpackFor(gateway, owner, job.submission.request);
+      return sendReceipt(reply, await jobs.retry(caller, job.id, request.body.targets, unpack));
+    },
   });
 }
 

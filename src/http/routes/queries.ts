@@ -96,8 +96,9 @@ export function submissionOf({
   caller,
   body,
   bodyBytes,
-}: Pick<FastifyRequest, 'caller' | 'bodyBytes'> & { body: QueryBody }): Submission {
-  return { caller, request: body, requestBytes: bodyBytes };
+  targetFields,
+}: Pick<FastifyRequest, 'caller' | 'bodyBytes' | 'targetFields'> & { body: QueryBody }): Submission {
+  return { caller, request: body, requestBytes: bodyBytes, targetFields };
 }
 
 async function answerWithJson(gateway: HttpApi, submission: Submission, reply: FastifyReply): Promise<void> {

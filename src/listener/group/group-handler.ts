@@ -2,7 +2,6 @@
 import { setImmediate } from 'node:timers/promises';
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
 import { LinkedList } from '../../pool/linked-list.js';
-import { splitStatements } from '../../sql/statements.js';
 import type { FrameScanner } from '../../wire/frames.js';
 import { replies } from '../../wire/backend-messages.js';
 import { MessageReader, OF_STATEMENT, FrontendType } from '../../wire/frontend-messages.js';
@@ -11,6 +10,7 @@ import type { ClientContext } from '../client-context.js';
 import { GroupRunner } from './group-runner.js';
 import { GroupState } from './group-state.js';
 import { Portals, withTargetColumn } from './portals.js';
+import { splitQuery } from './split-query.js';
 
 /** Past this size, the client is not read until its earlier messages have been answered. */
 const MAX_UNANSWERED_BYTES = 256 * 1024;
@@ -168,10 +168,11 @@ export class GroupHandler implements ClientHandler {
 
   private async query(sql: string): Promise<void> {
     const { client, portals } = this;
-    const statements = splitStatements(sql, this.state.scanOptions);
+    const statements = await splitQuery(sql, this.state.scanOptions, this);
     portals.deallocate('');
     if (statements.length === 0) client.write(replies.emptyQuery);
-    for (const [index, statement] of statements.entries()) {
+    for (let index = 0; index < statements.length; index++) {
+      const statement = statements.at(index)!;
       if (index % STATEMENTS_PER_TURN === STATEMENTS_PER_TURN - 1)
         await setImmediate().then(() => this.untilDrained());
       if (client.closed) return;

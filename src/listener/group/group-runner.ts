@@ -5,7 +5,6 @@ import { StreamWriter } from '../../gateway/output/stream-writer.js';
 import type { BoundValues } from '../../gateway/request.js';
 import type { Target } from '../../gateway/targets/target.js';
 import { newAcquireContext, type AcquireContext } from '../../pool/acquire-context.js';
-import type { Statement } from '../../sql/statements.js';
 import type { PgColumn } from '../../values/row-encoder.js';
 import { builtinType, unknownType } from '../../values/types.js';
 import { HEADER_BYTES } from '../../wire/frames.js';
@@ -25,6 +24,7 @@ import {
   TOO_MANY_CONNECTIONS,
   UNKNOWN_DATABASE,
 } from '../sql-states.js';
+import type { QueryStatement } from './split-query.js';
 
 const CANCELED = 'canceling statement due to user request';
 
@@ -88,7 +88,7 @@ export class GroupRunner {
     this.fanOut?.cancel(CANCELED);
   }
 
-  async run(statement: Statement, options: GroupRunOptions): Promise<GroupResult> {
+  async run(statement: QueryStatement, options: GroupRunOptions): Promise<GroupResult> {
     const command = this.classify(statement);
     if (command.kind !== 'query' && command.kind !== 'setting')
       return { tag: this.runLocally(command, options) };
@@ -106,7 +106,7 @@ export class GroupRunner {
   }
 
   /** The types are the first target's. The other targets are asked only whether they have the same modifiers. */
-  async describe(statement: Statement, paramTypes: number[]): Promise<GroupDescription> {
+  async describe(statement: QueryStatement, paramTypes: number[]): Promise<GroupDescription> {
     if (this.classify(statement).kind !== 'query')
       return { params: paramTypes.map(unknownType), columns: undefined };
     const [first, ...others] = await this.startStatement();
@@ -170,7 +170,7 @@ export class GroupRunner {
     );
   }
 
-  private classify(statement: Statement): GroupCommand {
+  private classify(statement: QueryStatement): GroupCommand {
     const command = groupCommandOf(statement, this.state.scanOptions);
     if (this.state.status !== 'E' || command.kind === 'end' || command.kind === 'rollBackTo') return command;
     throw new SqlError(

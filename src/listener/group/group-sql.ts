@@ -1,8 +1,8 @@
 // What each statement means on a group, where no backend is kept from one statement to the next.
 import { SqlError, SqlState } from '../../errors.js';
 import { sessionEffectsOf } from '../../sql/session-state.js';
-import type { Statement } from '../../sql/statements.js';
 import { Tokenizer, type ScanOptions } from '../../sql/tokenizer.js';
+import type { QueryStatement } from './split-query.js';
 
 export type GroupCommand =
   /** The statement runs on every target, or on the first where drivers take nothing but a single row. */
@@ -37,7 +37,7 @@ export function refuseUnreadableEncoding(encoding: string): void {
 }
 
 /** Throws a 0A000 for what would need a backend of its own. */
-export function groupCommandOf({ text, control }: Statement, scanOptions: ScanOptions): GroupCommand {
+export function groupCommandOf({ text, control }: QueryStatement, scanOptions: ScanOptions): GroupCommand {
   const words = firstWords(text, 12, scanOptions);
   const [verb = '', second = ''] = words;
   if (TWO_PHASE.includes(`${verb} ${second}`)) throw refusal('two-phase commit');

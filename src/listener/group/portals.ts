@@ -1,6 +1,5 @@
 // The extended protocol on a group: pgfan itself keeps the statements and portals.
 import { SqlError, SqlState } from '../../errors.js';
-import { splitStatements, type Statement } from '../../sql/statements.js';
 import type { ScanOptions } from '../../sql/tokenizer.js';
 import type { PgColumn } from '../../values/row-encoder.js';
 import { builtinType, unknownType } from '../../values/types.js';
@@ -15,6 +14,7 @@ import {
   UNKNOWN_PORTAL,
   UNKNOWN_STATEMENT,
 } from '../sql-states.js';
+import { splitQuery, type QueryStatement } from './split-query.js';
 
 const TEXT_OID = 25;
 const MAX_KEPT_BYTES = 64 * 1024 * 1024;
@@ -22,7 +22,7 @@ const RECORD_BYTES = 512;
 
 interface GroupStatement {
   /** Undefined for SQL with no statement in it. */
-  statement: Statement | undefined;
+  statement: QueryStatement | undefined;
   paramTypes: number[];
   description?: GroupDescription;
   bytes: number;
@@ -58,14 +58,15 @@ export class Portals {
     private readonly write: (bytes: Buffer) => void,
   ) {}
 
-  parse(body: Buffer, scanOptions: ScanOptions): void {
+  async parse(body: Buffer, scanOptions: ScanOptions): Promise<void> {
     const reader = new MessageReader(body);
     const [name, sql] = [reader.string(), reader.utf8()];
     const paramTypes = reader.list(() => reader.int32() >>> 0);
     if (name !== '' && this.statements.has(name))
       throw new SqlError(DUPLICATE_STATEMENT, `prepared statement "${name}" already exists`);
-    const [statement, another] = splitStatements(sql, scanOptions);
-    if (another)
+    const statements = await splitQuery(sql, scanOptions, this);
+    const statement = statements.at(0);
+    if (statements.length > 1)
       throw new SqlError(SYNTAX_ERROR, 'cannot insert multiple commands into a prepared statement');
     this.deallocate(name);
     this.statements.set(name, {
