@@ -44,11 +44,12 @@ export interface ParseOptions {
   maxDepth: number;
   /** Saves memory in parameters: a structure is a LazyStructure, and a number that prints as it was spelled is plain. */
   lazy?: boolean;
-  /** The most lists and objects that the text may have beside its statements and parameters. */
-  maxStructures?: number;
 }
 
 const LAZY: ParseOptions = { maxDepth: Infinity, lazy: true };
+
+/** Past this many lists and objects that a query cannot have, a lazy parse gives null for each, which saves their memory. */
+const KEPT_STRAY_STRUCTURES = 100_000;
 
 const BYTE_ORDER_MARK = '\ufeff';
 const NUMBER = /-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?/y;
@@ -83,7 +84,7 @@ function partOfItem(parent: RequestPart): RequestPart {
 
 class JsonParser {
   private at = 0;
-  private structures = 0;
+  private strayStructures = 0;
 
   constructor(
     private readonly text: string,
@@ -117,7 +118,7 @@ class JsonParser {
   }
 
   private structure(first: number, part: RequestPart, depth: number): unknown {
-    const { lazy, maxStructures = Infinity } = this.options;
+    const { lazy } = this.options;
     if (lazy && part === 'param') {
       const start = this.at;
       this.structure(first, 'skipped', depth);
@@ -125,14 +126,8 @@ class JsonParser {
     }
     const value =
       first === Ascii.openBrace ? this.object(part, depth + 1) : this.array(partOfItem(part), depth + 1);
-    const isOther = part === 'elsewhere' || part === 'target' || (part === 'statement' && !('sql' in value));
-    if (isOther && ++this.structures > maxStructures) {
-      throw new Refusal(
-        'invalid_request',
-        `the body has over ${maxStructures} lists and objects that are neither statements nor parameters`,
-      );
-    }
-    return value;
+    const isStray = (part === 'elsewhere' && depth > 1) || (part === 'statement' && !('sql' in value));
+    return lazy && isStray && ++this.strayStructures > KEPT_STRAY_STRUCTURES ? null : value;
   }
 
   private object(part: RequestPart, depth: number): Record<string, unknown> {

@@ -113,3 +113,11 @@ test('every one of many settings applies, behind a pooler and in a reduce too', 
   const { reduced } = await query({ targets: 'pooled', sql, settings, reduce });
   expect(reduced.rows).toEqual([[1, 'éé', 'pg_temp,public']]);
 });
+
+test('countless lists are refused where they count, and accepted where a later key replaces them', async () => {
+  const lists = `"targets":[${'[0],'.repeat(200_001)}{}]`;
+  const refused = await call('POST', '/v1/query', `{${lists},"sql":""}`);
+  expect(refused.body.detail).toBe('targets[0]: must be a string');
+  const rest = `"targets":["t1"],"sql":[{"sql":"show a.b"}],"settings":{"a.b":1}`;
+  expect((await call('POST', '/v1/query', `{${lists},${rest}}`)).body.results[0].rows).toEqual([['1']]);
+});
