@@ -137,17 +137,18 @@ export class PlanStore implements PlanHolder {
    * A target that holds a backend must not wait, since those who hold the room may need that backend.
    */
   async keepLarge<Value>(make: () => Promise<Value>, bytesOf: (value: Value) => number): Promise<Value> {
-    let value: Value | undefined = await make();
-    const bytes = bytesOf(value);
+    let bytes = 0;
     const take = (): void => {
       this.charge(bytes);
       if (!this.closed) this.memory.holders.add(this);
     };
-    if (this.preparing === 0 || this.memory.hasRoomForPlan(bytes)) {
+    const kept = await make().then((value) => {
+      bytes = bytesOf(value);
+      if (this.preparing > 0 && !this.memory.hasRoomForPlan(bytes)) return undefined;
       take();
       return value;
-    }
-    value = undefined;
+    });
+    if (kept !== undefined) return kept;
     this.waiting++;
     await this.memory.whenRoom(bytes, this.threadContext, take).finally(() => this.waiting--);
     return make();
