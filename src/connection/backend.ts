@@ -77,6 +77,9 @@ type ProtocolState =
 /** Statements cost far more per byte than rows do, so a read that holds more than this many may be split over turns. */
 const STATEMENTS_AT_ONCE = 32;
 
+/** A long script fills the server's send buffer, and many sockets with such reads would add up to a long turn. */
+const FULL_READ = { bytes: 8192, statementsAtOnce: 2 };
+
 const IDLE: ProtocolState = { kind: 'idle' };
 
 /** One server process: writes requests, and hands each frame of the answers to the handler it belongs to. */
@@ -111,7 +114,8 @@ export class Backend {
   /** The rest of a read that a suspension or the end of a turn interrupted. */
   private unscanned: Buffer | undefined;
   private suspension: Promise<void> | undefined;
-  private statementsInRead = 0;
+  /** How many more statements the current read may complete after the end of its turn. */
+  private statementsLeft = 0;
   /** Set while a large request is being written. Later writes must go behind it. */
   private paced: PacedWriter | undefined;
   private readonly scanner: FrameScanner;
@@ -269,7 +273,7 @@ export class Backend {
 
   /** Returns how many bytes it took. */
   private scan(bytes: Buffer, length: number): number {
-    this.statementsInRead = 0;
+    this.statementsLeft = length < FULL_READ.bytes ? STATEMENTS_AT_ONCE : FULL_READ.statementsAtOnce;
     try {
       const taken = this.scanner.push(bytes, length);
       if (this.state.kind === 'tapped') this.state.tap.endOfRead();
@@ -310,7 +314,7 @@ export class Backend {
     else if (type === FrameType.notice) this.routeNotice(bytes, start, end);
     else if (type === FrameType.dataRow) throw protocolViolation('a row arrived outside a query');
     else this.routeMessage(parseMessage(type, bytes, start, end));
-    if (type === FrameType.commandComplete && ++this.statementsInRead > STATEMENTS_AT_ONCE && turnIsOver())
+    if (type === FrameType.commandComplete && --this.statementsLeft < 0 && turnIsOver())
       this.scanner.stopAfterFrame();
   }
 

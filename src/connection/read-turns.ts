@@ -7,11 +7,11 @@ export const BULK_READ_BYTES = 16_000;
 const TURN_MS = 1.5;
 const SOCKETS_PER_TURN = 4;
 
-/** Callbacks that each resume one paused socket, oldest first. A socket has at most one here. */
+/** Callbacks that each resume one socket, oldest first. A socket has at most one for reading and one for writing. */
 const waiting: (() => void)[] = [];
 let turnEndsAt: number | undefined;
 
-/** Tells a socket that has just made a bulk read whether it must pause and call `awaitTurn`. */
+/** Tells a socket that reads or writes in bulk whether it must pause and call `awaitTurn`. */
 export function turnIsOver(): boolean {
   if (turnEndsAt === undefined) beginTurn();
   return performance.now() > turnEndsAt!;
