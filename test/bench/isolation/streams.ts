@@ -109,4 +109,21 @@ export const STREAM_INPUTS: IsolationInput[] = [
       },
     }),
   },
+  ...Object.entries({ json: 'application/json', ndjson: 'application/x-ndjson', csv: 'text/csv' }).map(
+    ([format, accept]): IsolationInput => ({
+      name: `huge-row-${format}`,
+      title: `one row of 200 MB, as ${format.toUpperCase()}`,
+      prepare: (context) => ({
+        connections: shards(context, 1),
+        async run({ writer }) {
+          const bytes = context.size(200, 3) * MB;
+          const body = { targets: 'shards', sql: rowOf(bytes) };
+          const response = await writer.open('POST', '/v1/query', body, { headers: { accept } });
+          let received = 0;
+          for await (const chunk of response) received += chunk.length;
+          assert.deepEqual([response.statusCode, Math.floor(received / MB)], [200, bytes / MB]);
+        },
+      }),
+    }),
+  ),
 ];
