@@ -103,6 +103,13 @@ test('of over 100,000 settings the last spelling holds, and a pool that does not
   expect((await run(`show ${name}`, { targets: 'shared' })).rows).toEqual([['0']]);
 });
 
+test('a pool that does not reset forgets every one of many different settings', async () => {
+  const settings = mapOf(names(2001, 'application.setting_number_'), 'x');
+  const sql = `select coalesce(current_setting('application.setting_number_' || 2000, true), '')`;
+  expect((await run(sql, { targets: 'shared', settings })).rows).toEqual([['x']]);
+  expect((await run(sql, { targets: 'shared' })).rows).toEqual([['']]);
+});
+
 test('every one of many settings applies, behind a pooler and in a reduce too', async () => {
   const settings = { ...mapOf(names(2001, 'application.setting_number_'), 'é'), search_path: 'public' };
   const sql = `select current_setting('application.setting_number_2000') a`;

@@ -3,6 +3,7 @@ import { DeferredResets, type BackendFilter, type Lease } from '../../pool/pool.
 import { quoteIdentifier } from '../../sql/quote.js';
 import type { TransactionState } from '../outcome.js';
 import { filterOfTexts, textsOf } from '../plan/backend-needs.js';
+import type { PackedRequest } from '../plan/long-fields.js';
 import type { BackendState } from '../plan/plan.js';
 import type { Planner } from '../plan/planner.js';
 import { sessionNameOf } from '../plan/settings.js';
@@ -48,6 +49,9 @@ export class PoolSource implements BackendSource {
   release(lease: Lease, leftovers: Leftovers, { request }: TargetPlan): void {
     // A CancelRequest names a backend and not a statement, and may arrive late enough to hit the next caller.
     if (leftovers.cancelLanded) lease.release({ reset: 'close' });
+    // Packed settings are too many to reset by name.
+    else if (leftovers.appliedSettings && (request as PackedRequest).packedSettings)
+      lease.release({ reset: 'close' });
     else lease.release({ cleanUp: cleanUpSql(leftovers, request), deferTo: this.resets });
   }
 
