@@ -17,6 +17,7 @@ import {
   type OptionalSchema,
   type Schema,
 } from './json-schema.js';
+import { migrationReport } from './migrations.js';
 import { FAN_OUT_STATUSES, TARGET_STATUSES, TRANSACTION_STATES, type TargetStatus } from './statuses.js';
 
 /** A number with more digits than JavaScript's can hold comes as a string of them all. */
@@ -112,6 +113,8 @@ const targetOutcome = strict({
   error: optional(targetError),
   /** The target already had the `once` key. */
   alreadyApplied: trueOrAbsent('The target already had the `once` key.'),
+  /** With `migrations`, once the target's history has been read. */
+  migration: optional(migrationReport),
   pid: optional(integer()),
   /** Of a session's backend, after the request. */
   transaction: optional(transactionState),
@@ -186,6 +189,8 @@ const startEvent = named('StartEvent', {
   targets: names,
   /** Set when the request, its session or its token makes the fan-out read-only. */
   readOnly: optional(literal(true)),
+  /** With `waves`: the targets of each. */
+  waves: optional(array(names)),
 });
 export interface StartEvent extends Infer<typeof startEvent> {}
 

@@ -1,7 +1,8 @@
 // The body of a query or a job.
 import type { BindValue } from '../values/params.js';
 import { mapOf, milliseconds, named, noticeLevels, oneOf, selectors, strict } from './common.js';
-import { boolean, custom, integer, optional, string, type Infer } from './json-schema.js';
+import { array, boolean, custom, integer, optional, string, type Infer } from './json-schema.js';
+import { migrateOptions, migration } from './migrations.js';
 
 export type Sql = string | (string | { sql: string; params?: BindValue[] })[];
 
@@ -23,6 +24,27 @@ const sql = custom<Sql>({
     'A script, or one statement if there are params, or a list of statements run as one transaction.',
 });
 
+/** So many of the next targets, a share of them all such as "10%", or the targets that selectors match. */
+export type Wave = number | string | string[];
+
+/** Each wave costs a pass over the targets. */
+const MAX_WAVES = 100;
+
+export const waves = array(
+  custom<Wave>({
+    ...selectors('', 1),
+    type: ['integer', 'string', 'array'],
+    minimum: 1,
+    maxItems: 1000,
+    description: undefined,
+  }),
+  {
+    maxItems: MAX_WAVES,
+    description:
+      'Stages: a number of targets, a share such as "10%", or selectors. The rest are the last wave.',
+  },
+);
+
 export const queryRequest = named('QueryRequest', {
   targets: optional(selectors('Names, groups or globs.', 1)),
   exclude: optional(selectors('Names, groups or globs to leave out.', 0)),
@@ -34,6 +56,16 @@ export const queryRequest = named('QueryRequest', {
       'Other SQL or values for some targets, by name.',
     ),
   ),
+  /** In place of `sql`: each target runs those that it lacks. */
+  migrations: optional(
+    array(migration, {
+      maxItems: 10_000,
+      description: 'In place of sql: each target runs those that it lacks.',
+    }),
+  ),
+  migrate: optional(migrateOptions),
+  /** A wave starts only when every target before it is `ok`. */
+  waves: optional(waves),
   /** `false` runs the statements one by one, each committing by itself. */
   transaction: optional(
     boolean({ description: 'false runs the statements one by one, each committing by itself.' }),

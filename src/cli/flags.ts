@@ -1,5 +1,6 @@
 // Parsers for the values of flags, the flags that several commands share, and guards against flags that get lost.
 import { CommanderError, InvalidArgumentError, Option, type Command } from 'commander';
+import type { Wave } from '../api/query-request.js';
 
 export const DEFAULT_URL = 'http://127.0.0.1:7432';
 
@@ -36,6 +37,22 @@ export function names(text: string, earlier: string[] = []): string[] {
   return [...earlier, ...given];
 }
 
+/** Parses `1,10%,eu+us`: a number of targets, a share of them all, or selectors joined by a plus. */
+export function waveList(text: string, earlier: Wave[] = []): Wave[] {
+  const given = text.split(',').map((item): Wave => {
+    const wave = item.trim();
+    if (/^[1-9]\d{0,8}$/.test(wave)) return Number(wave);
+    if (/^\d+(\.\d+)?%$/.test(wave)) return wave;
+    const selectors = wave.split('+').map((selector) => selector.trim());
+    if (selectors.some((selector) => /^-?[\d.]*%?$/.test(selector)))
+      throw new InvalidArgumentError(
+        'Each wave must be a count above 0, a share or a selector, as in 1,10%,eu.',
+      );
+    return selectors;
+  });
+  return [...earlier, ...given];
+}
+
 export function setting(text: string, earlier: Record<string, string> = {}): Record<string, string> {
   const [, name, value = ''] = /^([^=]+)=(.*)$/s.exec(text) ?? [];
   if (name === undefined) throw new InvalidArgumentError('It must be NAME=VALUE, such as lock_timeout=2s.');
@@ -57,6 +74,35 @@ export function withUrl(command: Command): Command {
     '--url <url>',
     `the service (PGFAN_URL, or ${DEFAULT_URL}); its token is read from PGFAN_TOKEN`,
   );
+}
+
+export function withTargets(command: Command): Command {
+  return command
+    .option('-t, --target <names>', 'names, groups or globs; repeatable (default: all)', names)
+    .option('-x, --exclude <names>', 'names, groups or globs to leave out; repeatable', names);
+}
+
+/** The flags that choose between a service and this process. */
+export function withUrlOrConfig(command: Command): Command {
+  return withUrl(command.optionsGroup('Through a service, or in this process:'))
+    .addOption(
+      new Option('-c, --config <file>', 'run in process with these settings (PGFAN_CONFIG)').conflicts('url'),
+    )
+    .addOption(
+      new Option('-d, --db <name=dsn>', 'run in process with this connection; repeatable')
+        .argParser(repeated)
+        .conflicts('url'),
+    );
+}
+
+/** The flags that say when each target runs. */
+export function withScheduling(command: Command): Command {
+  return command
+    .option('-j, --concurrency <n>', 'the most targets running at once', wholeNumber(1))
+    .option('--waves <list>', 'run in stages, each only if all before it succeeded: 1,10%,eu+us', waveList)
+    .option('--stop-on-error', 'start no more targets after a failure')
+    .option('--timeout <duration>', 'a deadline for the whole run, such as 30s', milliseconds)
+    .option('--target-timeout <duration>', 'a deadline for each target', milliseconds);
 }
 
 export function withExamples(command: Command, ...examples: string[]): Command {

@@ -1,5 +1,6 @@
 // The requests' types as a caller writes them: lists may be readonly, and a parameter may be any JavaScript value.
 import type { ConnectionBody, Duration } from '../api/connections.js';
+import type { Migration } from '../api/migrations.js';
 import type { QueryBody } from '../api/query-request.js';
 import type { SessionBody } from '../api/sessions.js';
 import type { Config } from '../config/types.js';
@@ -15,7 +16,7 @@ export type Sql = string | readonly (string | { sql: string; params?: readonly P
 
 export interface QueryRequest extends Omit<
   QueryBody,
-  'targets' | 'exclude' | 'sql' | 'params' | 'perTarget'
+  'targets' | 'exclude' | 'sql' | 'params' | 'perTarget' | 'waves' | 'migrations'
 > {
   targets?: Selectors;
   exclude?: Selectors;
@@ -23,6 +24,10 @@ export interface QueryRequest extends Omit<
   params?: readonly Param[];
   /** Other SQL or values for some targets, by name. */
   perTarget?: Record<string, { sql?: Sql; params?: readonly Param[] }>;
+  /** In place of `sql`: each target runs those that it lacks. */
+  migrations?: readonly Migration[];
+  /** Stages: a number of targets, a share such as "10%", or selectors. The rest are the last wave. */
+  waves?: readonly (number | Selectors)[];
 }
 
 export interface SessionRequest extends Omit<SessionBody, 'targets' | 'exclude'> {

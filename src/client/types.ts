@@ -37,6 +37,7 @@ export type {
   JobSummaryList,
   WaitResult,
 } from '../api/jobs.js';
+export type { MigrateOptions, Migration, MigrationReport } from '../api/migrations.js';
 export type { GapLine, LogLine, NoticeLine } from '../api/notice-log.js';
 export type {
   Answer,

@@ -11,9 +11,11 @@ import { ComparePhase } from './phases/compare.js';
 import { ReducePhase } from './phases/reduce.js';
 import { DiskBudget } from './phases/row-file.js';
 import { targetFieldsOf, type PackedRequest, type TargetFields } from './plan/long-fields.js';
+import { WavesPhase } from './phases/waves.js';
 import { PlanStore, SESSION_ALLOWANCE_BYTES } from './plan/plan-store.js';
 import { planTargets, selectTargets, type TargetPlan } from './plan/target-plan.js';
 import { RequestMemory } from './request-memory.js';
+import type { Procedure } from './run/procedure.js';
 import type { Sessions } from './sessions/sessions.js';
 import type { Fleet } from './targets/fleet.js';
 import type { TargetIndex } from './targets/selection.js';
@@ -29,6 +31,8 @@ export interface Submission {
   requestBytes?: number;
   /** Chooses the targets in place of the request's own fields. */
   choose?: (index: TargetIndex) => Target[];
+  /** Runs on each target in place of the request's SQL. */
+  procedure?: Procedure;
   /** For a retry: the targets of the first job, all of which a `reduce` needs. */
   originalTargets?: string[];
 }
@@ -85,8 +89,8 @@ export class Dispatcher {
     const store = new PlanStore(request, this.requestMemory, caller);
     const fields = submission.targetFields ?? targetFieldsOf(request);
     const targets = submission.choose?.(index) ?? selectTargets(request, index, fields);
-    const plans = planTargets(request, targets, caller, store, fields.overrides);
-    const phases = this.phasesOf(submission, plans, session ? index.all : [], output);
+    const plans = planTargets(request, targets, caller, store, fields.overrides, submission.procedure);
+    const phases = this.phasesOf(submission, plans, index, output);
     const sourceOf = session?.sources();
     if (!session) this.refuseIfQueueIsFull(plans.length);
     if (!session || requestBytes > SESSION_ALLOWANCE_BYTES) this.refuseIfMemoryIsFull(requestBytes);
@@ -144,15 +148,18 @@ export class Dispatcher {
     this.queuedTargets--;
   };
 
-  /** The phases of a request, in the order in which they run. `ofSession` are the targets of its session. */
+  /** The phases of a request, in the order in which they run. `index` has the targets of its session, if it has one. */
   private phasesOf(
     { caller, request, originalTargets = [] }: Submission,
     plans: TargetPlan[],
-    ofSession: readonly Target[],
+    index: TargetIndex,
     output: AnswerOutput,
   ): Phase[] {
-    const phases = [RUN_ALL_TARGETS];
-    const { reduce, compare } = request;
+    const { waves, reduce, compare } = request;
+    const ofSession = request.session === undefined ? [] : index.all;
+    const isRetry = originalTargets.length > 0;
+    const targetOf = ({ target }: TargetPlan): Target => target;
+    const phases = [waves ? new WavesPhase(waves, plans.map(targetOf), index, isRetry) : RUN_ALL_TARGETS];
     if (reduce) {
       const on = this.parts.fleet.visibleTo(caller).named(reduce.on, 'reduce.on');
       const planned = new Set(plans.map(({ target }) => target.name));

@@ -27,6 +27,8 @@ export interface Phase {
   intercept?(producer: RowProducer, next: TargetOutput): TargetOutput;
   /** Resolves to whether the phase gave all that was asked of it. If it did not, the fan-out is not `ok`. */
   run(fanOut: FanOut): Promise<boolean>;
+  /** Set by a phase that runs the targets in stages: the places of each stage's targets. */
+  readonly waves?: readonly number[][];
   /** Fields for the fan-out's audit line. */
   readonly audit?: object;
 }
@@ -118,6 +120,7 @@ export class FanOut {
       id,
       targets: plans.map(({ target }) => target.name),
       readOnly: request.readOnly === true,
+      waves: phases[0]!.waves?.map((wave) => wave.map((place) => plans[place]!.target.name)),
       control: {
         pause: () => this.gate.pause(),
         resume: () => this.gate.resume(),

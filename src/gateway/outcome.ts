@@ -1,3 +1,4 @@
+import type { MigrationReport } from '../api/migrations.js';
 import type { TargetStatus, TransactionState } from '../api/statuses.js';
 import type { SqlError } from '../errors.js';
 
@@ -22,12 +23,18 @@ export type Verdict =
   | { status: 'ok'; sent: boolean; rowsDropped: boolean; alreadyApplied: boolean }
   | { status: FailedStatus; sent: boolean; safeToRetry: boolean; error: SqlError };
 
+/** What a procedure adds to its target's result. */
+export interface OutcomeDetails {
+  migration?: MigrationReport;
+}
+
 export interface Outcome {
   verdict: Verdict;
   pid: number | undefined;
   timing: Timing;
   /** The state of a session's transaction after the request. */
   transaction: TransactionState | undefined;
+  details?: OutcomeDetails | undefined;
 }
 
 /** pgfan's reason to stop a target, and the status it gets if the stop succeeds. */

@@ -2,13 +2,13 @@ import { Option, type Command } from 'commander';
 import { NOTICE_LEVELS, VERBOSITIES } from '../../config/types.js';
 import {
   choice,
-  milliseconds,
-  names,
   repeated,
   setting,
   wholeNumber,
   withExamples,
-  withUrl,
+  withScheduling,
+  withTargets,
+  withUrlOrConfig,
 } from '../flags.js';
 import { FORMATS, type QueryFlags } from './request.js';
 
@@ -24,29 +24,14 @@ export function addQueryCommand(program: Command): void {
 
   query
     .optionsGroup('What to run, and where:')
-    .option('-f, --file <file>', 'read the SQL from a file, or - for stdin; repeatable', repeated)
-    .option('-t, --target <names>', 'names, groups or globs; repeatable (default: all)', names)
-    .option('-x, --exclude <names>', 'names, groups or globs to leave out; repeatable', names)
+    .option('-f, --file <file>', 'read the SQL from a file, or - for stdin; repeatable', repeated);
+  withTargets(query)
     .option('-p, --param <value>', 'the value of $1, then $2...; \\N is NULL; repeatable', repeated)
     .option('-s, --set <name=value>', 'a server setting for this run; repeatable', setting);
 
-  withUrl(query.optionsGroup('Through a service, or in this process:'))
-    .addOption(
-      new Option('-c, --config <file>', 'run in process with these settings (PGFAN_CONFIG)').conflicts('url'),
-    )
-    .addOption(
-      new Option('-d, --db <name=dsn>', 'run in process with this connection; repeatable')
-        .argParser(repeated)
-        .conflicts('url'),
-    )
-    .option('--detach', "submit it as a job of the service, and print the job's id");
+  withUrlOrConfig(query).option('--detach', "submit it as a job of the service, and print the job's id");
 
-  query
-    .optionsGroup('How to run it:')
-    .option('-j, --concurrency <n>', 'the most targets running at once', wholeNumber(1))
-    .option('--stop-on-error', 'start no more targets after a failure')
-    .option('--timeout <duration>', 'a deadline for the whole run, such as 30s', milliseconds)
-    .option('--target-timeout <duration>', 'a deadline for each target', milliseconds)
+  withScheduling(query.optionsGroup('How to run it:'))
     .option('--read-only', 'run in a read-only transaction')
     .option('--dry-run', 'run in a transaction, then roll it back')
     .option(

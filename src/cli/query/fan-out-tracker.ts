@@ -1,6 +1,7 @@
 import type { EndEvent, GroupsEvent, ReducedEvent, ResultEvent, StreamEvent } from '../../client/types.js';
 import type { ProgressCounts } from '../terminal/terminal.js';
 import type { UnfinishedTargets } from './stragglers.js';
+import { WaveProgress } from './wave-progress.js';
 
 const READ_TAGS = /^(SELECT|SHOW|EXPLAIN|FETCH|COPY|SET|RESET)$/;
 const NON_COMMITTING_TAGS = /^(ROLLBACK|PREPARE TRANSACTION)/;
@@ -23,6 +24,10 @@ export class FanOutTracker {
   private readonly completed = new Map<string, number>();
   private readonly commands = new Set<string>();
   private failed = 0;
+  private waves: WaveProgress | undefined;
+
+  /** `onWaveEnd` gets a line about each wave that has ended. */
+  constructor(private readonly onWaveEnd?: (line: string) => void) {}
 
   /** Whether the command tags show a write, and no ROLLBACK or PREPARE TRANSACTION that kept it from committing. */
   get keepsWrites(): boolean {
@@ -34,8 +39,8 @@ export class FanOutTracker {
   }
 
   get counts(): ProgressCounts {
-    const { targets, outcomes, running, failed } = this;
-    return { total: targets.length, done: outcomes.size, running: running.size, failed };
+    const { targets, outcomes, running, failed, waves } = this;
+    return { total: targets.length, done: outcomes.size, running: running.size, failed, stage: waves?.label };
   }
 
   get unfinished(): UnfinishedTargets {
@@ -59,6 +64,7 @@ export class FanOutTracker {
         this.id = event.id;
         this.targets = event.targets;
         this.readOnly = event.readOnly === true;
+        this.waves = event.waves && new WaveProgress(event.waves);
         break;
       case 'running':
         this.running.add(event.target);
@@ -94,5 +100,7 @@ export class FanOutTracker {
     this.running.delete(result.target);
     if (result.status === 'ok') this.rows += this.rowsOf(result.target);
     else this.failed++;
+    const line = this.waves?.accept(result);
+    if (line) this.onWaveEnd?.(line);
   }
 }

@@ -57,7 +57,7 @@ async function submit(client: Client, request: QueryRequest, { quiet }: QueryFla
 
 class QueryRunner {
   private readonly terminal = new Terminal();
-  private readonly tracker = new FanOutTracker();
+  private readonly tracker = new FanOutTracker((line) => this.flags.quiet || this.terminal.printErr([line]));
   private readonly view: ResultView;
   private readonly stragglers: Stragglers;
   private readonly isJson: boolean;

@@ -1,3 +1,4 @@
+import type { Wave } from '../../api/query-request.js';
 import type { NoticeLevel, QueryRequest, Verbosity } from '../../client/types.js';
 import { SetupError } from '../../errors.js';
 import type { ClientFlags } from '../open-client.js';
@@ -13,6 +14,7 @@ export interface QueryFlags extends ClientFlags {
   set?: Record<string, string>;
   detach?: boolean;
   concurrency?: number;
+  waves?: Wave[];
   stopOnError?: boolean;
   timeout?: number;
   targetTimeout?: number;
@@ -48,6 +50,7 @@ export function requestOf(sql: string, flags: QueryFlags): QueryRequest {
     params: flags.param?.map((value) => (value === NULL_PARAM ? null : value)),
     settings: flags.set,
     concurrency: flags.concurrency,
+    waves: flags.waves,
     onError: flags.stopOnError ? 'stop' : undefined,
     timeoutMs: flags.timeout,
     targetTimeoutMs: flags.targetTimeout,

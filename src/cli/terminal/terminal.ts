@@ -137,6 +137,8 @@ export interface ProgressCounts {
   done: number;
   running: number;
   failed: number;
+  /** Such as "wave 2/3". */
+  stage?: string | undefined;
 }
 
 const WIDEST_BAR = 24;
@@ -144,11 +146,11 @@ const NARROWEST_BAR = 6;
 
 /** The progress line is always narrower than the terminal, since a line that wrapped could not be erased. */
 export function progressLine(
-  { total, done, running, failed }: ProgressCounts,
+  { total, done, running, failed, stage }: ProgressCounts,
   elapsedMs: number,
   style: TerminalStyle,
 ): string {
-  const figures = `${done}/${total} done, ${running} running, ${failed} failed, ${duration(elapsedMs)}`;
+  const figures = `${stage ? `${stage}, ` : ''}${done}/${total} done, ${running} running, ${failed} failed, ${duration(elapsedMs)}`;
   const cells = Math.min(WIDEST_BAR, style.width - figures.length - 4);
   if (cells < NARROWEST_BAR) return figures.slice(0, style.width - 1);
 

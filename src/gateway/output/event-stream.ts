@@ -58,7 +58,7 @@ export class EventStream implements AnswerOutput {
     private readonly openDestination: () => Writable,
   ) {}
 
-  begin({ id, targets, readOnly, control }: FanOutStart): void {
+  begin({ id, targets, readOnly, waves, control }: FanOutStart): void {
     const { request, budget } = this;
     const writer = new StreamWriter(this.openDestination(), budget, (reason, dropped) =>
       this.cut(reason, dropped),
@@ -72,7 +72,7 @@ export class EventStream implements AnswerOutput {
       tellsProgress: request.progress === true,
       cutBy: undefined,
     };
-    this.keepEvent({ type: 'start', id, targets, ...(readOnly && { readOnly }) });
+    this.keepEvent({ type: 'start', id, targets, ...(readOnly && { readOnly }), waves });
   }
 
   open(producer: RowProducer): TargetOutput {

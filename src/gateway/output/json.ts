@@ -159,8 +159,9 @@ export function coverageFields(coverage: Coverage): string {
   return `"partial":true,${JSON.stringify(coverage).slice(1, -1)},`;
 }
 
-export function closingFields({ verdict, timing }: Outcome, noticesOmitted: number): string {
+export function closingFields({ verdict, timing, details }: Outcome, noticesOmitted: number): string {
   const error = verdict.status === 'ok' ? '' : `,"error":${JSON.stringify(verdict.error)}`;
   const times = `"queueMs":${timing.queueMs},"connectMs":${timing.connectMs},"runMs":${timing.runMs}`;
-  return `"noticesOmitted":${noticesOmitted}${error},"timing":{${times}}`;
+  const more = details && JSON.stringify(details).slice(1, -1);
+  return `${more ? `${more},` : ''}"noticesOmitted":${noticesOmitted}${error},"timing":{${times}}`;
 }

@@ -68,6 +68,8 @@ export interface FanOutStart {
   id: string;
   targets: string[];
   readOnly: boolean;
+  /** The targets of each wave, if the request has waves. */
+  waves?: string[][] | undefined;
   control: FanOutControl;
 }
 

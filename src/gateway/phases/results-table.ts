@@ -11,7 +11,8 @@ import { uniqueNames, type PgColumn } from '../../values/row-encoder.js';
 import { TARGET_COLUMN } from '../output/output.js';
 import type { TargetPlan } from '../plan/target-plan.js';
 import { formatCorrections } from '../plan/text-settings.js';
-import { backendFilterFor, type BackendSource, type Leftovers } from '../run/backend-source.js';
+import { backendFilterFor, type BackendSource } from '../run/backend-source.js';
+import type { Leftovers } from '../run/leftovers.js';
 
 const TABLE = 'pg_temp.results';
 const CANCEL_WITHIN_MS = 2000;

@@ -4,6 +4,7 @@ import { Refusal } from '../../errors.js';
 import { requireAdmin, type Caller } from '../caller.js';
 import { isStatementList } from '../compact-request.js';
 import type { QueryRequest } from '../request.js';
+import type { Procedure } from '../run/procedure.js';
 import type { TargetIndex } from '../targets/selection.js';
 import { isQuieter, type Target } from '../targets/target.js';
 import { targetFieldsOf, type Override, type TargetFields } from './long-fields.js';
@@ -16,6 +17,8 @@ export interface TargetPlan {
   request: QueryRequest;
   planner: Planner;
   notices: NoticeChoice;
+  /** Runs in place of the planner's SQL, which is then empty. */
+  procedure?: Procedure | undefined;
 }
 
 /** The request's targets. Throws a Refusal for a name that `index` lacks. */
@@ -40,11 +43,13 @@ export function planTargets(
   caller: Caller,
   store: PlanStore,
   overrides: TargetFields['overrides'],
+  procedure?: Procedure,
 ): TargetPlan[] {
   refuseContradictions(request);
   store.overrides = overrides.size;
   let common: Planner | undefined;
   const plannerFor = ({ name, unavailable }: Target): Planner => {
+    if (procedure) return (common ??= new Planner('', [], request, store));
     const override = overrides.get(name);
     if (override) return plannerOf(request, override, `perTarget.${name}.`, store);
     if (request.sql !== undefined || overrides.size === 0)
@@ -57,6 +62,7 @@ export function planTargets(
     request,
     planner: plannerFor(target),
     notices: chooseNotices(request, target, caller),
+    procedure,
   }));
 }
 

@@ -11,18 +11,7 @@ import type { TargetPlan } from '../plan/target-plan.js';
 import { scanOptionsOf } from '../plan/text-settings.js';
 import type { QueryRequest } from '../request.js';
 import type { Target } from '../targets/target.js';
-
-/** What an execution has left on its backend. */
-export interface Leftovers {
-  /** Set if a cancel was sent. Resolves to whether it is known to have reached the server. */
-  cancelLanded?: Promise<boolean>;
-  /** SQL that leaves a transaction of pgfan's own, while one may be open. */
-  undo?: string;
-  /** SQL that frees the advisory lock of `once`. */
-  unlock?: string;
-  /** The request's `settings` are in force, and outlast it unless they are put back. */
-  appliedSettings?: boolean;
-}
+import type { Leftovers } from './leftovers.js';
 
 /** Where a run gets its backend: the target's pool, a session, or a reduce that has loaded its table. */
 export interface BackendSource {

@@ -6,7 +6,7 @@ import { interruptible, newAcquireContext, type AcquireContext } from '../../poo
 import type { Lease } from '../../pool/pool.js';
 import type { PgType } from '../../values/types.js';
 import { Once } from '../once/once.js';
-import { Stop } from '../outcome.js';
+import { Stop, type OutcomeDetails } from '../outcome.js';
 import type { TargetOutput } from '../output/output.js';
 import {
   failStatement,
@@ -14,12 +14,15 @@ import {
   type EncodedRound,
   type UnboundStatement,
 } from '../plan/encoded-plan.js';
-import type { Pending } from '../plan/plan-store.js';
+import { PlanStore, type Pending } from '../plan/plan-store.js';
+import { withSettingsUnder } from '../plan/settings.js';
 import type { TargetPlan } from '../plan/target-plan.js';
 import { formatCorrections, refuseMisreadStrings, restoreEncoding } from '../plan/text-settings.js';
 import { alwaysRollsBack } from '../request.js';
 import { messageLevelOf } from '../targets/target.js';
-import { plannerOn, stateOf, type BackendSource, type Leftovers } from './backend-source.js';
+import { plannerOn, stateOf, type BackendSource } from './backend-source.js';
+import type { Leftovers } from './leftovers.js';
+import type { ProcedureContext } from './procedure.js';
 import { FlowControl, ResultRouter, type ResultSource, type TypesByOid } from './result-router.js';
 import { NoticeRouter, runRound, type RoundListeners, type RoundReport } from './round-reader.js';
 import { mayHaveCommitted, noFacts, type Facts } from './verdict.js';
@@ -31,6 +34,7 @@ export interface ExecutionOwner {
   readonly source: BackendSource;
   readonly output: TargetOutput;
   readonly context: AcquireContext<Stop>;
+  details: OutcomeDetails | undefined;
   openNoticeLogger(): NoticeLogger;
 }
 
@@ -58,7 +62,8 @@ export class Execution implements RoundListeners, ResultSource {
     this.notices = new NoticeRouter(plan.notices, () => owner.openNoticeLogger(), output);
     this.flow = new FlowControl(this.backend, () => this.results.dropRows());
     this.facts = noFacts(alwaysRollsBack(request));
-    if (request.once !== undefined) this.once = new Once(this.backend, target.conninfo, request, queryId);
+    if (request.once !== undefined && !plan.procedure)
+      this.once = new Once(this.backend, target.conninfo, request, queryId);
   }
 
   get sent(): boolean {
@@ -75,7 +80,8 @@ export class Execution implements RoundListeners, ResultSource {
     });
     const deadline = this.startDeadline();
     try {
-      await this.sendAll();
+      const { procedure } = this.owner.plan;
+      await (procedure ? procedure(this.procedureContext()) : this.sendAll());
       this.leftovers.undo = undefined;
       facts.finished = true;
     } catch (error) {
@@ -87,7 +93,7 @@ export class Execution implements RoundListeners, ResultSource {
     this.results.abandon();
     this.lookupContext?.interrupt.trigger(new Error('the lookup is no longer needed'));
     this.leftovers.cancelLanded = this.cancellation?.end();
-    this.leftovers.unlock = this.once?.unlock;
+    if (this.once) this.leftovers.unlock = this.once.unlock;
     this.flow.end();
 
     facts.stop = interrupt.reason;
@@ -168,6 +174,30 @@ export class Execution implements RoundListeners, ResultSource {
     this.leftovers.appliedSettings ||= inReadOnlyTransaction;
   }
 
+  private procedureContext(): ProcedureContext {
+    const { owner, lease, backend, notices, facts, leftovers } = this;
+    const { queryId, output, plan, source } = owner;
+    const { target, request } = plan;
+    const dropped = lease.pooled.login.droppedSettings;
+    return {
+      ...{ queryId, target, lease, backend, output, notices, facts, leftovers },
+      interrupt: owner.context.interrupt,
+      details: (owner.details = {}),
+      markSent: () => this.markSent(),
+      applySettings: async () => {
+        this.correctSession();
+        if (!target.behindPooler) return this.applySettings();
+        const local = new PlanStore(withSettingsUnder(request, Object.fromEntries(dropped)));
+        await this.sendSettings(await local.settingsPlan('newTransaction'));
+      },
+      send: async (planner) => {
+        const state = { ...stateOf(lease, plan, source), localSettings: false };
+        const planned = await this.unlessStopped(planner.withDropped(dropped, false).plan(state));
+        for (const round of planned.rounds) await this.sendRound(planned, round);
+      },
+    };
+  }
+
   private planNow(): Pending<EncodedPlan> {
     const { plan, source } = this.owner;
     return this.unlessStopped(plannerOn(this.lease, plan, source).plan(stateOf(this.lease, plan, source)));
@@ -224,14 +254,19 @@ export class Execution implements RoundListeners, ResultSource {
   /** The settings are awaited, because the SQL must not run without them. */
   private async applySettings(): Promise<void> {
     const scope = this.backend.transaction === 'I' ? 'session' : 'openTransaction';
-    const [round] = (await this.unlessStopped(this.owner.plan.planner.store.settingsPlan(scope))).rounds;
-    if (!round) return;
+    if (await this.sendSettings(await this.unlessStopped(this.owner.plan.planner.store.settingsPlan(scope))))
+      this.leftovers.appliedSettings = true;
+  }
+
+  /** Returns whether there were any. */
+  private async sendSettings({ rounds: [round] }: EncodedPlan): Promise<boolean> {
+    if (!round) return false;
     await restoreEncoding(this.backend, round);
     this.owner.context.interrupt.throwIfTriggered();
     this.lease.pooled.forgetMessageLevel();
     const { error } = await this.runRound(round, round.messages);
     if (error) throw error;
-    this.leftovers.appliedSettings = true;
+    return true;
   }
 
   private async bind(statement: UnboundStatement): Promise<Uint8Array> {

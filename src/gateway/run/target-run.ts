@@ -9,7 +9,14 @@ import {
 import type { Lease } from '../../pool/pool.js';
 import type { Release, Semaphore } from '../../pool/semaphore.js';
 import type { Caller } from '../caller.js';
-import { roundMs, Stop, type Outcome, type TargetProgress, type Verdict } from '../outcome.js';
+import {
+  roundMs,
+  Stop,
+  type Outcome,
+  type OutcomeDetails,
+  type TargetProgress,
+  type Verdict,
+} from '../outcome.js';
 import type { RowProducer, TargetOutput } from '../output/output.js';
 import type { TargetPlan } from '../plan/target-plan.js';
 import { alwaysRollsBack } from '../request.js';
@@ -53,6 +60,7 @@ export class TargetRun implements RowProducer, ExecutionOwner {
   readonly output: TargetOutput;
   readonly context: AcquireContext<Stop>;
   outcome: Outcome | undefined;
+  details: OutcomeDetails | undefined;
 
   private execution: Execution | undefined;
   private wasSent = false;
@@ -234,7 +242,8 @@ export class TargetRun implements RowProducer, ExecutionOwner {
       connectMs: roundMs(connectMs),
       runMs: roundMs(now - acquiredAt),
     };
-    this.outcome = { verdict, pid: this.pid, timing, transaction: this.source.transaction };
+    const { pid, source, details } = this;
+    this.outcome = { verdict, pid, timing, transaction: source.transaction, details };
     try {
       output.finish(this.outcome);
     } catch (error) {

@@ -9,7 +9,8 @@ import type { TransactionState } from '../outcome.js';
 import { sessionNameOf } from '../plan/settings.js';
 import type { TargetPlan } from '../plan/target-plan.js';
 import { formatCorrections } from '../plan/text-settings.js';
-import type { BackendSource, Leftovers } from '../run/backend-source.js';
+import type { BackendSource } from '../run/backend-source.js';
+import type { Leftovers } from '../run/leftovers.js';
 import type { Target } from '../targets/target.js';
 
 const STATES = { I: 'idle', T: 'open', E: 'failed' } as const;

@@ -5,7 +5,7 @@ import type { Target } from './target.js';
 export type Selectors = string | readonly string[];
 
 /** Each glob costs a pass over every target. */
-const MAX_GLOBS = 100;
+export const MAX_GLOBS = 100;
 
 /** How a selector must relate to the names that an unloaded `discover` list might hold. */
 type PrefixMatch = (selector: string, prefix: string) => boolean;

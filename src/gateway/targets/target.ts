@@ -43,6 +43,8 @@ export class Target {
    * on it fails. It stays set, or a request that queued before the list loaded would run in the wrong database.
    */
   unavailable: SqlError | undefined;
+  /** Set on a target that is one schema of its database. */
+  readonly schema: string | undefined;
   /** The pools that `withLogin` has made, for as long as they may have backends. */
   private otherPools: Pool[] = [];
 
