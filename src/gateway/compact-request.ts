@@ -1,5 +1,6 @@
 // Keeps a request's SQL and parameters as JSON bytes, since parsed they take up to ten times their size in the body.
 import { createHash } from 'node:crypto';
+import { withoutCopyData } from '../sql/statements.js';
 import { Ascii } from '../values/ascii.js';
 import { parseField } from '../values/json-parser.js';
 import { jsonText, type BindValue } from '../values/params.js';
@@ -83,11 +84,13 @@ export function sizeOf(value: unknown): number {
   return bytes;
 }
 
-/** The start of a request's SQL without its parameters, at a cost that does not grow with the request. */
+/** The start of a request's SQL without its parameters and COPY data, at a cost that does not grow with the request. */
 export function sqlHeadOf(sql: HeldSql, characters: number): string {
-  if (typeof sql === 'string') return sql.slice(0, characters);
+  const headOf = (text: string): string =>
+    withoutCopyData(text.slice(0, characters), { standardStrings: true });
+  if (typeof sql === 'string') return headOf(sql);
   const items = sql instanceof Uint8Array ? firstStatements(sql, characters) : sql.slice(0, characters);
-  const texts = items.map((item) => (typeof item === 'string' ? item : item.sql).slice(0, characters));
+  const texts = items.map((item) => headOf(typeof item === 'string' ? item : item.sql));
   return texts.join('; ').slice(0, characters);
 }
 

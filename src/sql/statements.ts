@@ -1,5 +1,6 @@
 import { SqlError, SqlState } from '../errors.js';
 import { StatementClassifier, type StatementTraits } from './classifier.js';
+import { copyDataAfter, type CopyData, type TextRange } from './copy-data.js';
 import { StandardStringsTracker } from './string-mode.js';
 import { skipSpace, termOf, Tokenizer, type ScanOptions, type Term, type Token } from './tokenizer.js';
 
@@ -10,10 +11,12 @@ export interface Statement extends StatementTraits {
   offset: number;
   /** The statement has a string whose meaning depends on standard_conforming_strings or backslash_quote. */
   hasEscapes: boolean;
+  /** In a script, what follows the semicolon of a COPY FROM STDIN. That statement's `text` has no leading comments. */
+  copyData?: CopyData | undefined;
 }
 
 export interface Script<Item = Statement> {
-  /** The script with spaces in place of `\restrict` and `\unrestrict` lines, so that error positions stay correct. */
+  /** The script with spaces in place of COPY data and `\restrict` and `\unrestrict` lines, so that error positions stay correct. */
   text: string;
   statements: Item[];
 }
@@ -24,15 +27,17 @@ const RESTRICT_LINE = /\\(?:un)?restrict[ \t]+[a-zA-Z0-9]+[ \t]*(?=[\r\n]|$)/y;
 /** Each statement takes over 100 bytes here, so 16 MB of `a;a;a;` would otherwise take a gigabyte. */
 const MAX_STATEMENTS = 1_000_000;
 
+const MAY_COPY_FROM_CLIENT = /std(?:in|out)\b/i;
+
 /**
  * Splits a script where Postgres's grammar does, leaving out empty statements as it does. Whatever is left
  * open at the end is one last statement, for the server to refuse. Throws a SqlError past MAX_STATEMENTS.
  */
 export function splitStatements(sql: string, options: ScanOptions): Statement[] {
-  return split(sql, options, false, (statement) => statement).statements;
+  return collect(sql, options, false, (statement) => statement).statements;
 }
 
-/** Like `splitStatements`, for text that may have been written for psql. */
+/** Like `splitStatements`, for text that may have been written for psql, and so may hold data for COPY. */
 export function splitScript(sql: string, options: ScanOptions): Script {
   return mapScript(sql, options, (statement) => statement);
 }
@@ -43,21 +48,51 @@ export function mapScript<Item>(
   options: ScanOptions,
   map: (statement: Statement) => Item,
 ): Script<Item> {
-  return split(sql, options, true, map);
+  return collect(sql, options, true, map);
 }
 
-function split<Item>(
+/** A script for scans that must see only SQL. A `fill` of one space keeps every index as it was. */
+export function withoutCopyData(sql: string, options: ScanOptions, fill: '' | ' ' = ''): string {
+  if (!MAY_COPY_FROM_CLIENT.test(sql)) return sql;
+  let kept = '';
+  let at = 0;
+  split(sql, options, true, ({ copyData }) => {
+    if (!copyData) return;
+    kept += sql.slice(at, copyData.start) + fill.repeat(copyData.end - copyData.start);
+    at = copyData.end;
+  });
+  return kept + sql.slice(at);
+}
+
+function collect<Item>(
   sql: string,
-  { standardStrings }: ScanOptions,
-  skipsRestrict: boolean,
+  options: ScanOptions,
+  isForPsql: boolean,
   map: (statement: Statement) => Item,
 ): Script<Item> {
   const statements: Item[] = [];
+  const text = split(sql, options, isForPsql, (statement) => {
+    if (statements.length === MAX_STATEMENTS) {
+      throw new SqlError(SqlState.overLimit, `the script has more than ${MAX_STATEMENTS} statements`);
+    }
+    statements.push(map(statement));
+  });
+  return { text, statements };
+}
+
+/** Returns the script's `text`. */
+function split(
+  sql: string,
+  { standardStrings }: ScanOptions,
+  isForPsql: boolean,
+  visit: (statement: Statement) => void,
+): string {
   const options = { standardStrings };
   const tracker = StandardStringsTracker.of(sql, standardStrings);
-  const tokenizer = new Tokenizer(sql, options);
+  let tokenizer = new Tokenizer(sql, options);
   const escapesIn = escapeFinder(sql);
   let blanked = '';
+  let blankedUpTo = 0;
   let hasEscapes = false;
   let firstToken = 0;
   const codePointsBefore = codePointCounter(sql);
@@ -66,31 +101,64 @@ function split<Item>(
   let previous: Term | undefined;
   let start = 0;
   let end = 0;
+  /** The data of the COPY statements that end on the current line. The rest of that line is SQL. */
+  let dataAhead: TextRange | undefined;
+  /** The data that was passed last. A statement that began on the line of its COPY goes on after it. */
+  let dataBehind: TextRange | undefined;
 
-  const finishStatement = (): void => {
+  const blank = (range: TextRange): void => {
+    blanked += sql.slice(blankedUpTo, range.start) + spacesFor(sql, range);
+    blankedUpTo = range.end;
+  };
+
+  const textFrom = (index: number): string =>
+    dataBehind && index < dataBehind.start && end > dataBehind.end
+      ? sql.slice(index, dataBehind.start) + spacesFor(sql, dataBehind) + sql.slice(dataBehind.end, end)
+      : sql.slice(index, end);
+
+  /** The tokenizer is kept to the rest of the line, so that it never looks into the data. */
+  const takeData = (afterSemicolon: number): CopyData => {
+    const data = copyDataAfter(sql, dataAhead ? dataAhead.end - 1 : afterSemicolon);
+    dataAhead = { start: (dataAhead ?? data).start, end: data.end };
+    tokenizer = new Tokenizer(sql.slice(0, dataAhead.start), options);
+    tokenizer.skipTo(afterSemicolon);
+    return data;
+  };
+
+  const nextToken = (): Token | undefined => {
+    const token = tokenizer.next();
+    if (token || !dataAhead) return token;
+    blank((dataBehind = dataAhead));
+    dataAhead = undefined;
+    if (classifier.isEmpty) start = dataBehind.end;
+    tokenizer = new Tokenizer(sql, options);
+    tokenizer.skipTo(dataBehind.end);
+    return tokenizer.next();
+  };
+
+  const finishStatement = (semicolon?: Token): void => {
     if (classifier.isEmpty) return;
-    if (statements.length === MAX_STATEMENTS) {
-      throw new SqlError(SqlState.overLimit, `the script has more than ${MAX_STATEMENTS} statements`);
-    }
-    start = skipSpace(sql, start);
     const traits = classifier.traits();
-    statements.push(
-      map({ text: sql.slice(start, end), offset: codePointsBefore(start), hasEscapes, ...traits }),
-    );
-    if (tracker) options.standardStrings = tracker.after(sql.slice(firstToken, end), traits.control);
+    const takesData = isForPsql && traits.copiesFromClient;
+    start = takesData ? firstToken : skipSpace(sql, start);
+    const offset = codePointsBefore(start);
+    const statement: Statement = { text: textFrom(start), offset, hasEscapes, ...traits };
+    if (takesData && semicolon) statement.copyData = takeData(semicolon.end);
+    visit(statement);
+    if (tracker) options.standardStrings = tracker.after(textFrom(firstToken), traits.control);
     hasEscapes = false;
     classifier = new StatementClassifier();
     nesting = new StatementNesting();
   };
 
-  for (let token = tokenizer.next(); token; token = tokenizer.next()) {
+  for (let token = nextToken(); token; token = nextToken()) {
     const term = termOf(sql, token, previous);
     if (term === ';' && !nesting.isOpen) {
-      finishStatement();
+      finishStatement(token);
       start = token.end;
-    } else if (term === '\\' && skipsRestrict && classifier.isEmpty && isRestrictLine(sql, token.start)) {
+    } else if (term === '\\' && isForPsql && classifier.isEmpty && isRestrictLine(sql, token.start)) {
       start = RESTRICT_LINE.lastIndex;
-      blanked += sql.slice(blanked.length, token.start) + ' '.repeat(start - token.start);
+      blank({ start: token.start, end: start });
       tokenizer.skipTo(start);
     } else {
       if (classifier.isEmpty) firstToken = token.start;
@@ -98,11 +166,17 @@ function split<Item>(
       classifier.add(term, nesting.parentheses);
       nesting.add(term, previous, classifier.createsRoutine);
       end = token.end;
+      // A quote or comment that is open where data begins ends its statement, for the server to refuse.
+      if (token.kind === 'unterminated') finishStatement();
     }
     previous = term;
   }
   finishStatement();
-  return { text: blanked + sql.slice(blanked.length), statements };
+  return blanked + sql.slice(blankedUpTo);
+}
+
+function spacesFor(sql: string, { start, end }: TextRange): string {
+  return ' '.repeat(codePointCounter(sql.slice(start, end))(end - start));
 }
 
 function isRestrictLine(sql: string, at: number): boolean {
@@ -158,6 +232,7 @@ class StatementNesting {
 
 /** Turns rising string indexes into counts of code points, reading the text once. */
 function codePointCounter(text: string): (index: number) => number {
+  if (!/[\ud800-\udbff]/.test(text)) return (index) => index;
   let at = 0;
   let count = 0;
   return (index) => {

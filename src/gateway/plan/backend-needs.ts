@@ -1,6 +1,7 @@
 // What SQL needs of a used backend, given what earlier callers left there that DISCARD ALL does not clear.
 import type { BackendFilter } from '../../pool/pool.js';
 import { asSetStatements, backendEffectsOfAll, type SqlText } from '../../sql/backend-effects.js';
+import { withoutCopyData } from '../../sql/statements.js';
 import type { BindValue } from '../../values/params.js';
 import type { QueryRequest, Sql } from '../request.js';
 
@@ -28,7 +29,8 @@ export function textsOf(settings: QueryRequest['settings'], sql: Sql, params?: B
   );
 }
 
-export function backendNeedsOf(texts: SqlText[]): BackendNeeds {
+export function backendNeedsOf(scripts: SqlText[]): BackendNeeds {
+  const texts = scripts.map(({ text, params }) => ({ text: withoutCopyData(text, SCAN_OPTIONS), params }));
   const effects = backendEffectsOfAll(texts, SCAN_OPTIONS);
   return {
     newBackend: effects?.needsNewBackend === true && mayNeedNewBackend(texts),

@@ -19,6 +19,8 @@ export interface RoundFacts extends Pick<Round, 'opensOnce' | 'closesOnce' | 'ma
   /** The simple query has strings after its first statement that depend on standard_conforming_strings. */
   hasLaterEscapes?: boolean;
   needsUtf8?: boolean;
+  /** How many statements have COPY data. In the messages, a Flush comes before the data of each. */
+  copies?: number;
   /** The place of the first step that may commit part of its work even when it fails. */
   firstToCommitInside?: number;
   /** What the SQL does beyond its own session and transaction, in each way that the server may read it. */
@@ -55,6 +57,9 @@ const STEP_BYTES = 150;
 /** Messages are joined this many at a time, since each is an object several times its own size. */
 const JOINED_AT_ONCE = 4096;
 
+/** A server takes no cancel while it reads a message, and a failed round can stop only between two. */
+const COPY_MESSAGE_BYTES = 32 * 1024;
+
 /** Throws a SqlError for a parameter that cannot be sent, so that this is found before any statement has committed. */
 export function encodePlan({ rounds: planned, dialect, ...facts }: Plan): EncodedPlan {
   const rounds = planned.map((round, index) => encodeRound(round, dialect, index));
@@ -83,6 +88,7 @@ export function encodeRound(round: Round, dialect: ScanOptions, place: number): 
     scriptLength: script?.length,
     hasLaterEscapes: (script !== undefined && hasLaterEscapes(steps)) || undefined,
     needsUtf8: needsUtf8(round) || undefined,
+    copies: undefined,
     firstToCommitInside: commitsInside < 0 ? undefined : commitsInside,
     effects: effectsOf(steps, dialect, place),
     steps,
@@ -125,10 +131,21 @@ function encodeSteps(steps: Step[], round: EncodedRound): void {
     }
     if (!step.own) messages.push(serialize.describe({ type: 'P' }));
     messages.push(serialize.execute());
+    if (step.copyData) {
+      round.copies = (round.copies ?? 0) + 1;
+      addCopyData(messages, Buffer.from(step.copyData.text!));
+    }
     if (messages.length >= JOINED_AT_ONCE) join();
   }
   messages.push(serialize.sync());
   join();
+}
+
+function addCopyData(messages: Uint8Array[], data: Buffer): void {
+  messages.push(serialize.flush());
+  for (let at = 0; at < data.length; at += COPY_MESSAGE_BYTES)
+    messages.push(serialize.copyData(data.subarray(at, at + COPY_MESSAGE_BYTES)));
+  messages.push(serialize.copyDone());
 }
 
 const BIND_NOTHING = encodeBind([], []);

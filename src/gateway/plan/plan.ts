@@ -195,10 +195,9 @@ function refuseUnsendable(sql: UnsentSql): void {
 }
 
 export function copyFromClientRefusal(): SqlError {
-  return new SqlError(
-    SqlState.notSupported,
-    'COPY FROM STDIN is not supported: a request carries no data for it',
-  );
+  return new SqlError(SqlState.notSupported, 'COPY FROM STDIN has no data, or its data has no end', {
+    hint: 'In a script, put the data on the lines after the semicolon, and close it with a line that holds only \\.',
+  });
 }
 
 /** A NUL would end the text early on the wire, and half a surrogate pair would be replaced in silence. */
@@ -209,7 +208,12 @@ function faultIn(sql: string): SqlError | undefined {
 }
 
 function faultInStep(step: Step, request: QueryRequest): SqlError | undefined {
-  if (step.copiesFromClient) return copyFromClientRefusal();
+  if (step.copiesFromClient) {
+    const data = step.copyData?.text;
+    return (data === undefined ? copyFromClientRefusal() : faultIn(data))?.with({
+      position: step.offset + 1,
+    });
+  }
   if (!step.control || !alwaysRollsBack(request)) return undefined;
   const mode = request.readOnly ? 'readOnly' : 'dryRun';
   return new SqlError(

@@ -42,11 +42,15 @@ const PLAIN: Statement = {
   writes: false,
 };
 
-export function scriptSteps(sql: string, dialect: ScanOptions): { script: string; steps: Step[] } {
+/** There is no `script` if the steps have COPY data, which goes between them. */
+export function scriptSteps(
+  sql: string,
+  dialect: ScanOptions,
+): { script: string | undefined; steps: Step[] } {
   const { text, statements } = mapScript(sql, dialect, (each) =>
     stepOf(each, each.text, each.offset, NO_PARAMS, false),
   );
-  return { script: text, steps: statements };
+  return { script: statements.some((step) => step.copyData) ? undefined : text, steps: statements };
 }
 
 /** Each item goes to the server whole. One that holds several statements is the server's to refuse. */
@@ -54,7 +58,10 @@ export function listSteps(items: Exclude<Sql, string>, dialect: ScanOptions): St
   return items.map((item) => {
     const { sql, params = NO_PARAMS } = typeof item === 'string' ? { sql: item } : item;
     const { text, statements } = splitScript(sql, dialect);
-    return stepOf(statements[0] ?? PLAIN, text, 0, params, false);
+    const [first = PLAIN] = statements;
+    if (first.copyData && statements.length === 1)
+      return stepOf(first, first.text, first.offset, params, false);
+    return stepOf(first, text, 0, params, false);
   });
 }
 
@@ -64,7 +71,7 @@ export function ownStep(text: string, params: BindValue[] = NO_PARAMS): Step {
 
 /** One literal keeps the steps of a long script at half the size that a spread gives them. */
 function stepOf(statement: Statement, text: string, offset: number, params: BindValue[], own: boolean): Step {
-  const { hasEscapes, control, commitsInside, copiesFromClient, writes } = statement;
+  const { hasEscapes, control, commitsInside, copiesFromClient, copyData, writes } = statement;
   return {
     text,
     offset,
@@ -72,6 +79,7 @@ function stepOf(statement: Statement, text: string, offset: number, params: Bind
     control,
     commitsInside,
     copiesFromClient,
+    copyData,
     writes,
     params,
     own,

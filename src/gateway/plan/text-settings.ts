@@ -16,9 +16,11 @@ const MAY_SET_ENCODING = /client_encoding|\bnames\b/i;
 
 /**
  * Whether a script must be sent statement by statement. The server reads every string of a simple query before it
- * runs any of it, so a setting that the script changes would not reach them.
+ * runs any of it, so a setting that the script changes would not reach them. COPY data is read later, by the
+ * client_encoding of that moment, which pgfan can keep only between statements.
  */
 export function needsSeparateParsing(steps: Step[], inTransaction: boolean): boolean {
+  if (steps.some((step) => step.copyData)) return true;
   if (!hasLaterEscapes(steps)) return false;
   // Sent apart, a script's early transactions would commit before a late syntax error is seen, so such a script
   // is sent apart only if its text shows that it may change the setting.
@@ -48,10 +50,11 @@ export function needsUtf8({ script, steps }: Round): boolean {
   return script === undefined ? steps.some(hasNonAscii) : NOT_ASCII.test(script);
 }
 
-function hasNonAscii({ text, params, sharesParams }: Step): boolean {
+function hasNonAscii({ text, copyData, params, sharesParams }: Step): boolean {
   return (
     sharesParams === true ||
     NOT_ASCII.test(text) ||
+    (copyData?.text !== undefined && NOT_ASCII.test(copyData.text)) ||
     params.some((param) => (typeof param === 'string' ? NOT_ASCII.test(param) : needsType(param)))
   );
 }

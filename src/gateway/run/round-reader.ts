@@ -10,6 +10,7 @@ import type { TargetOutput } from '../output/output.js';
 import type { EncodedRound, StepFacts } from '../plan/encoded-plan.js';
 import { copyFromClientRefusal } from '../plan/plan.js';
 import { floatWarning, formatWarning, hasIsoDates } from '../plan/text-settings.js';
+import { CopyRoundWriter } from './copy-round-writer.js';
 import type { ResultRouter } from './result-router.js';
 
 /** What the server made of a round. */
@@ -40,7 +41,11 @@ export function runRound(
   request: readonly Uint8Array[],
   to: RoundListeners,
 ): Promise<RoundReport> {
-  return new Promise((resolve) => backend.send(request, new RoundReader(backend, round, to, resolve)));
+  return new Promise((resolve) => {
+    const writer = round.copies ? new CopyRoundWriter(backend, request, round.copies) : undefined;
+    backend.send(writer ? [] : request, new RoundReader(backend, round, to, resolve, writer));
+    writer?.start();
+  });
 }
 
 class RoundReader implements ResponseHandler {
@@ -52,7 +57,7 @@ class RoundReader implements ResponseHandler {
     renamedTypes: false,
   };
   /** What the current statement has announced. */
-  private expecting: 'nothing' | 'rows' | 'copyText' | 'copyBinary' = 'nothing';
+  private expecting: 'nothing' | 'rows' | 'copyText' | 'copyBinary' | 'copyIn' = 'nothing';
   private answered = false;
 
   constructor(
@@ -60,6 +65,7 @@ class RoundReader implements ResponseHandler {
     private readonly round: EncodedRound,
     private readonly to: RoundListeners,
     private readonly finish: (report: RoundReport) => void,
+    private readonly writer: CopyRoundWriter | undefined,
   ) {}
 
   row(bytes: Buffer, start: number, end: number): void {
@@ -100,6 +106,7 @@ class RoundReader implements ResponseHandler {
         this.answered = true;
         return this.round.scriptLength === undefined ? this.complete('') : undefined;
       case 'error':
+        this.writer?.skipToSync();
         return this.fail(message.error);
       case 'parameterStatus':
         return this.warn(formatWarning(message.parameterName, message.parameterValue));
@@ -111,7 +118,9 @@ class RoundReader implements ResponseHandler {
       case 'copyData':
         return this.copyData(message.chunk);
       case 'copyInResponse':
-        return this.refuseCopyIn();
+        if (!this.writer) return this.refuseCopyIn();
+        this.expect('copyIn');
+        return this.writer.sendData();
       case 'parseComplete':
       case 'bindComplete':
       case 'noData':
@@ -125,7 +134,7 @@ class RoundReader implements ResponseHandler {
   ready(): void {
     const { report, round } = this;
     const whole = round.scriptLength === undefined ? report.completed === round.steps.length : this.answered;
-    if (!report.error && (!whole || this.expecting !== 'nothing')) {
+    if ((!report.error && (!whole || this.expecting !== 'nothing')) || this.writer?.isDone === false) {
       report.error = protocolViolation('it was ready for a new query before it had answered this one');
       this.backend.destroy(report.error);
     }
@@ -168,7 +177,8 @@ class RoundReader implements ResponseHandler {
 
   private fail(error: SqlError): void {
     const { report, round, step } = this;
-    const { position, severity } = error.fields;
+    // Postgres gives an error in COPY data no position, so it gets that of its statement.
+    const { position = this.expecting === 'copyIn' ? 1 : undefined, severity } = error.fields;
     if (report.error && severity !== 'FATAL' && severity !== 'PANIC') return;
     // A statement cut from a script is located in the script, as if that had been sent whole.
     const offset = round.scriptLength === undefined ? (step?.offset ?? 0) : 0;
@@ -187,11 +197,12 @@ class RoundReader implements ResponseHandler {
   }
 
   private copyData(chunk: Buffer): void {
-    if (!this.expecting.startsWith('copy')) throw protocolViolation('COPY data outside a COPY');
+    if (this.expecting !== 'copyText' && this.expecting !== 'copyBinary')
+      throw protocolViolation('COPY data outside a COPY');
     this.to.results.copyData(chunk, this.expecting === 'copyBinary');
   }
 
-  /** The plan refuses COPY FROM STDIN before it is sent. This is for one that the scanner did not see. */
+  /** The plan refuses a COPY FROM STDIN without data before it is sent. This is for one that the scanner did not see. */
   private refuseCopyIn(): void {
     const refusal = copyFromClientRefusal();
     this.fail(refusal);
