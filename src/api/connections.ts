@@ -36,7 +36,14 @@ export const connectionRequest = strict({
     }),
   ),
   pooler: optional(pooler),
-  discover: optional(strict({ sql: string({ maxLength: 100_000 }), everyMs: duration })),
+  discover: optional(
+    strict({
+      kind: optional(oneOf(['databases', 'schemas'])),
+      sql: string({ maxLength: 100_000 }),
+      everyMs: duration,
+      searchPath: optional(array(string({ maxLength: 256 }), { maxItems: 100 })),
+    }),
+  ),
 });
 export type ConnectionBody = Infer<typeof connectionRequest>;
 
@@ -58,6 +65,12 @@ export const connection = named('Connection', {
   paused: optional(literal(true)),
   /** The `discover` connection that found it. */
   discoveredBy: optional(string({ description: 'The `discover` connection that found it.' })),
+  /** Set on a schema target, whose `pool` is the one that its connection's schemas share. */
+  schema: optional(
+    string({
+      description: "Set on a schema target, whose `pool` is the one that its connection's schemas share.",
+    }),
+  ),
   /** Of a `discover` connection itself. */
   discover: optional(
     strict(

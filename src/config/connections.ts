@@ -45,7 +45,8 @@ function readEntry(
   const groups = readGroups(reader, names, [...path, 'groups']);
   if (name !== null) names.addConnection(name, [...path, 'name']);
   if (dsn !== null) reader.checkDsn(dsn, [...path, 'dsn']);
-  const { sql, everyMs } = discover;
+  const { kind, sql, everyMs } = discover;
+  const searchPath = readSearchPath(reader, kind, [...path, 'discover', 'searchPath']);
   if (sql === undefined && reader.isGiven([...path, 'discover']))
     reader.problems.add([...path, 'discover', 'sql'], 'is missing');
   if (name === null || dsn === null) return undefined;
@@ -56,8 +57,17 @@ function readEntry(
     notices,
     pool,
     pooler,
-    ...(sql !== undefined && { discover: { sql, everyMs } }),
+    ...(sql !== undefined && { discover: { sql, everyMs, ...(kind === 'schemas' && { kind, searchPath }) } }),
   };
+}
+
+function readSearchPath(reader: ConfigReader, kind: string, path: KeyPath): string[] {
+  const given = reader.rawValue(path);
+  if (given !== undefined && kind !== 'schemas') reader.problems.add(path, 'needs "kind: schemas"');
+  // One text with commas is how Postgres writes a path, and would be taken for one schema's name.
+  if (typeof given === 'string' && given.includes(','))
+    reader.problems.add(path, 'must be a list, such as [shared, public]');
+  return reader.values(path, formats.schemaName, '[public]');
 }
 
 function readGroups(reader: ConfigReader, names: TargetNamespace, path: KeyPath): string[] {

@@ -41,6 +41,15 @@ export const name = defineFormat(
   (value) => (/^\.*$|[\s,/\\*?[\]{}\p{Cc}\p{Cf}\p{Cs}]/u.test(value) ? undefined : value),
 );
 
+/** A schema's name is taken as it is, but Postgres would cut a longer one. */
+export const schemaName = defineFormat(
+  "a schema's name of 1 to 63 bytes, without quotes around it",
+  (value) =>
+    value === '' || value.includes('\0') || /^".*"$/s.test(value) || Buffer.byteLength(value) > 63
+      ? undefined
+      : value,
+);
+
 export const instanceName = defineFormat(
   '1 to 16 letters and digits',
   (value) => /^[a-z\d]{1,16}$/i.exec(value.trim())?.[0],

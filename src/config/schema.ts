@@ -229,11 +229,19 @@ export const connectionSchema = {
     'Use `transaction` for a database behind PgBouncer in transaction mode. pgfan then does not set the notice level on the server, does not reset backends, and refuses sessions.',
   ),
   discover: {
+    kind: setting(
+      oneOf(['databases', 'schemas']),
+      'databases',
+      "What `sql` names. Schemas are those of the DSN's database, and share one pool.",
+    ),
     sql: optional(
       text,
-      'A query whose first column names databases. Each becomes a target, named CONNECTION.DATABASE.',
+      'A query whose first column names databases or schemas. Each becomes a target, named CONNECTION.NAME.',
     ),
     everyMs: setting(duration('10ms'), '60s', 'How often that query runs again.'),
+    searchPath: compound(
+      "With `schemas`, a list of the schemas that follow each target's own on its search_path. Left out: none.",
+    ),
   },
   ...connectionDefaults,
 };

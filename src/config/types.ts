@@ -27,8 +27,15 @@ export interface ConnectionConfig {
   notices: NoticeSettings;
   pool: PoolSettings;
   pooler: 'none' | 'transaction';
-  /** With `discover`, the connection becomes one target for each database that `sql` names. */
-  discover?: { sql: string; everyMs: number };
+  /** With `discover`, the connection becomes one target for each database or schema that `sql` names. */
+  discover?: {
+    sql: string;
+    everyMs: number;
+    /** Left out for databases. */
+    kind?: 'schemas';
+    /** The schemas that follow each target's own. */
+    searchPath?: string[];
+  };
 }
 
 export interface ServerConfig {

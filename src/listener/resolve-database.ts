@@ -4,6 +4,7 @@ import type { ListenerApi } from '../gateway/api.js';
 import type { Target } from '../gateway/targets/target.js';
 import type { AcquireContext } from '../pool/acquire-context.js';
 import type { Server } from '../pool/server.js';
+import { refuseGroupSearchPath, schemaPathFor } from './client-schema.js';
 import { NO_SETTINGS, type ClientSettings } from './client-settings.js';
 import { refuseUnreadableEncoding } from './group/group-sql.js';
 import type { ClientIdentity } from './client-context.js';
@@ -41,8 +42,12 @@ export async function resolveDatabase(
       `${database} is behind a transaction pooler, where pgfan cannot keep a backend; connect to that pooler`,
     );
   }
-  if (target && !target.unavailable)
-    return { isGroup: false, parameters: await parametersOf(target, settings) };
+  if (target && !target.unavailable) {
+    const parameters = await parametersOf(target, settings);
+    const path = schemaPathFor(target, settings);
+    if (path && parameters.has('search_path')) parameters.set('search_path', path.searchPath);
+    return { isGroup: false, parameters };
+  }
 
   let members: Target[];
   try {
@@ -61,6 +66,7 @@ export async function resolveDatabase(
       ? asWritten(await parametersOf(member, NO_SETTINGS), settings)
       : parametersOf(member, settings),
   );
+  if (settings.values.has('search_path')) refuseGroupSearchPath(members);
   return { isGroup: true, parameters: ofGroup(ofMember, settings) };
 }
 

@@ -56,7 +56,10 @@ async function cachedParameters(
   }
   // Only a login without a client's settings tells the pool what the server reports by itself.
   const split = atLogin && splitSettings(settings, pool);
-  const lease = await pool.acquire(acquireContext, { sharesSession: true, loginSettings: split?.atLogin });
+  const lease = await target.poolOwner.acquire(acquireContext, {
+    sharesSession: true,
+    loginSettings: split?.atLogin,
+  });
   try {
     await applySettings(
       lease.pooled,

@@ -16,6 +16,8 @@ export interface PoolOptions {
   settings: PoolSettings;
   /** The connection has `pooler: transaction`. */
   behindPooler: boolean;
+  /** The pool serves schema targets. */
+  emptySearchPath?: boolean;
   maxMessageBytes: number;
   /** The client_min_messages for a backend that logs in now. */
   messageLevel: () => string;
@@ -168,6 +170,7 @@ export class Opener {
     return logInAndCheck({
       conninfo,
       behindPooler,
+      emptySearchPath: this.options.emptySearchPath,
       messageLevel,
       maxMessageBytes,
       timeoutMs,

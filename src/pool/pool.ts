@@ -32,6 +32,8 @@ export interface AcquireOptions {
   prepare?: (lease: Lease) => Promise<void> | undefined;
   /** The caller takes a backend that was released with `reset: 'skip'` as it is. For others it is reset first. */
   sharesSession?: boolean;
+  /** The caller's schema. A session that has served another is discarded first, whatever `pool.reset` says. */
+  schema?: string;
   /** The backend logs in with these settings, and goes only to callers who ask for the same. */
   loginSettings?: LoginSettings;
   /**
@@ -64,8 +66,15 @@ export interface Lease {
   release(options?: ReleaseOptions): void;
 }
 
-/** Gives the pool that has replaced a paused one, or rejects with the reason why its waiting callers fail. */
-export type FindSuccessor = (context: AcquireContext) => Promise<Pool>;
+/** Gives what has replaced a paused pool, or rejects with the reason why its waiting callers fail. */
+export type FindSuccessor = (context: AcquireContext) => Promise<Pick<Pool, 'acquire'>>;
+
+export function removedWhilePaused(): SqlError {
+  return new SqlError(
+    SqlState.notStarted,
+    'not started, because the connection was removed while it was paused',
+  );
+}
 
 export interface PoolStats {
   open: number;
@@ -170,6 +179,8 @@ export class Pool implements RegisteredPool {
       if (mayPause && this.paused) slot();
       else lease = await this.leaseAny(context, options, slot);
     }
+    // Behind a transaction pooler there is no session to discard.
+    if (options.schema !== undefined && !this.options.behindPooler) lease.pooled.schema = options.schema;
     try {
       const preparing = options.prepare?.(lease);
       if (preparing) await preparing;
@@ -277,12 +288,9 @@ export class Pool implements RegisteredPool {
     }
   }
 
-  private async successor(context: AcquireContext): Promise<Pool> {
+  private async successor(context: AcquireContext): ReturnType<FindSuccessor> {
     if (this.findSuccessor) return this.findSuccessor(context);
-    throw new SqlError(
-      SqlState.notStarted,
-      'not started, because the connection was removed while it was paused',
-    );
+    throw removedWhilePaused();
   }
 
   /** Tries an idle backend, then one that is being reset, and then a login. */
@@ -292,10 +300,15 @@ export class Pool implements RegisteredPool {
     let abandonedLogin: Promise<void> | undefined;
     this.inTransit++;
     try {
-      const index = this.idle.findLastIndex(suits);
+      const ofSchema =
+        options.schema === undefined ? -1 : this.idle.findLastIndex((each) => isReadyFor(each, options));
+      const index = ofSchema < 0 ? this.idle.findLastIndex(suits) : ofSchema;
       let pooled = index < 0 ? undefined : this.takeIdleAt(index);
       if (!pooled && this.resetting > this.awaitingReset.size) pooled = await this.nextReset(suits);
-      if (pooled?.needsReset && !options.sharesSession) await pooled.reset([DISCARD_ALL], connectTimeoutMs);
+      if (pooled && needsDiscard(pooled, options)) {
+        await pooled.reset([DISCARD_ALL], connectTimeoutMs);
+        pooled.schema = undefined;
+      }
       if (pooled && isReadyFor(pooled, options)) return this.leaseOf(pooled, slot, context.owner);
       if (pooled) void pooled.backend.close();
       pooled = await this.registry.connectionLimits.logIn({
@@ -446,6 +459,7 @@ export class Pool implements RegisteredPool {
     this.resetting++;
     const reset = async (): Promise<void> => {
       await pooled.reset(statements, this.options.settings.connectTimeoutMs);
+      if (statements.includes(DISCARD_ALL)) pooled.schema = undefined;
       this.resetting--;
       this.makeIdle(pooled);
       slot();
@@ -525,7 +539,11 @@ function suitsCaller(
 
 function isReadyFor(pooled: PooledBackend, options: AcquireOptions): boolean {
   const isUsable = !pooled.backend.closedBy && !pooled.retired;
-  return isUsable && (options.sharesSession === true || !pooled.needsReset) && suitsCaller(pooled, options);
+  return isUsable && !needsDiscard(pooled, options) && suitsCaller(pooled, options);
+}
+
+function needsDiscard(pooled: PooledBackend, { sharesSession, schema }: AcquireOptions): boolean {
+  return (pooled.needsReset && !sharesSession) || (pooled.schema !== undefined && pooled.schema !== schema);
 }
 
 function watcherOf({ backend }: PooledBackend): CommandWatcher | undefined {

@@ -27,6 +27,8 @@ export class PooledBackend {
   inherited: LastingState | undefined;
   /** The pool's count of how often it has handed this backend out. */
   leases = 0;
+  /** The pool's note of the schema target that has had the session since the pool last discarded it. */
+  schema: string | undefined;
   /** When the pool last made it idle, by `performance.now`. */
   idleSince = 0;
   /** The server's note of its place among the idle backends. */

@@ -18,6 +18,8 @@ export interface LoginOptions {
   conninfo: Conninfo;
   /** The connection has `pooler: transaction`. */
   behindPooler: boolean;
+  /** The default search_path is to be empty, so that SQL which resets a schema's finds no other schema's tables. */
+  emptySearchPath?: boolean;
   /** The value of client_min_messages. */
   messageLevel: string;
   timeoutMs: number;
@@ -107,6 +109,7 @@ function switchesAt(level: OptionsLevel, options: LoginOptions): string[] {
     ...ofDsn,
     ...(conninfo.timeZone ? [switchOf(['TimeZone', conninfo.timeZone])] : []),
     switchOf(['client_min_messages', messageLevel]),
+    ...(options.emptySearchPath ? [switchOf(['search_path', ''])] : []),
     ...[...(loginSettings?.values ?? [])].map(switchOf),
   ];
 }

@@ -18,7 +18,7 @@ export interface CheckOptions {
   concurrency: number;
 }
 
-type NamedProbeResult = ProbeResult & { name: string };
+type NamedProbeResult = ProbeResult & { name: string; isSchema?: boolean };
 
 const MAX_NAMES = 10;
 const HEADINGS = [
@@ -62,11 +62,21 @@ async function tryAll(config: Config, concurrency: number, terminal: Terminal): 
     const result = await queue.add(() => probe(probeOptions));
     counts.done++;
     if (result.error) counts.failed++;
-    const found = (result.databases ?? []).map((database) =>
+    const { login, schemaErrors } = result;
+    if (schemaErrors) {
+      const schemas = result.found!.map((schema) => ({
+        name: `${name}.${schema}`,
+        isSchema: true,
+        login,
+        error: schemaErrors.get(schema),
+      }));
+      return [{ name, ...result }, ...schemas];
+    }
+    const found = (result.found ?? []).map((database) =>
       tryOne(`${name}.${database}`, {
         ...probeOptions,
         conninfo: { ...probeOptions.conninfo, database },
-        discoverSql: undefined,
+        discover: undefined,
       }),
     );
     return [{ name, ...result }, ...(await Promise.all(found)).flat()];
@@ -79,7 +89,7 @@ async function tryAll(config: Config, concurrency: number, terminal: Terminal): 
         conninfo: parseConninfo(dsn),
         timeoutMs: pool.connectTimeoutMs,
         pooler,
-        discoverSql: discover?.sql,
+        discover,
       }),
     ),
     ...config.notices.sinks
@@ -95,8 +105,8 @@ async function tryAll(config: Config, concurrency: number, terminal: Terminal): 
   return checked.flat();
 }
 
-function outcomeOf({ login, databases, error }: ProbeResult): string[] {
-  const status = error ? 'FAILED' : databases ? `ok, found ${databases.length}` : 'ok';
+function outcomeOf({ login, found, error }: ProbeResult): string[] {
+  const status = error ? 'FAILED' : found ? `ok, found ${found.length}` : 'ok';
   return [status, login?.version ?? '', login?.tls ?? ''];
 }
 
@@ -115,11 +125,14 @@ function rowOf(range: NamedProbeResult[]): TableRow {
 function explain(failed: NamedProbeResult[], style: TerminalStyle): string[] {
   const groups = groupBy(failed, ({ error }) => error!.message);
   return [...groups.values()].flatMap((group) => {
-    const { login, error } = group[0]!;
+    const { login, error, isSchema } = group[0]!;
     const names = group.map(({ name }) => name);
-    const fix = login
-      ? "The login works. Check discover.sql, and the role's right to run it."
-      : likelyFix(error!);
+    const fix = isSchema
+      ? (error!.fields.hint ??
+        'Create the schema and grant the role USAGE on it, or leave it out of discover.sql.')
+      : login
+        ? "The login works. Check discover.sql, and the role's right to run it."
+        : likelyFix(error!);
     return [
       '',
       ...paragraph(`${nameList(names, MAX_NAMES)}: ${error!.message}`, style.width).map(style.red),

@@ -5,7 +5,9 @@ import { command } from '../../connection/command.js';
 import { connect } from '../../connection/connect.js';
 import type { Conninfo } from '../../conninfo/conninfo.js';
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
-import { logInAndCheck, withDsnSettings } from '../../pool/login-check.js';
+import { listNames } from '../../gateway/targets/discovery.js';
+import { schemaSql, unreachableSchemaError } from '../../gateway/targets/search-path.js';
+import { logInAndCheck, withDsnSettings, type Login } from '../../pool/login-check.js';
 
 const MAX_MESSAGE_BYTES = 16 * 1024 * 1024;
 
@@ -19,7 +21,10 @@ export interface LoginStats {
 /** A result with both `login` and `error` means that the login worked and a query failed. */
 export interface ProbeResult {
   login?: LoginStats;
-  databases?: string[];
+  /** What `discover` found. */
+  found?: string[];
+  /** For `kind: schemas`: why each of those that cannot be used fails. */
+  schemaErrors?: Map<string, SqlError>;
   error?: SqlError;
 }
 
@@ -28,16 +33,11 @@ export interface ProbeOptions {
   timeoutMs: number;
   /** A connection's `pooler`. A sink has none, and logs in without a pool's settings. */
   pooler?: ConnectionConfig['pooler'];
-  discoverSql?: string;
+  discover?: ConnectionConfig['discover'];
 }
 
-/** Logs in as the service would, times an empty query, and runs `discoverSql` if there is one. Never rejects. */
-export async function probe({
-  conninfo,
-  timeoutMs,
-  pooler,
-  discoverSql,
-}: ProbeOptions): Promise<ProbeResult> {
+/** Logs in as the service would, times an empty query, and runs the query of `discover`. Never rejects. */
+export async function probe({ conninfo, timeoutMs, pooler, discover }: ProbeOptions): Promise<ProbeResult> {
   const result: ProbeResult = {};
   let backend: Backend | undefined;
   let deadline: NodeJS.Timeout | undefined;
@@ -49,6 +49,7 @@ export async function probe({
       (await logInAndCheck({
         conninfo,
         behindPooler: pooler === 'transaction',
+        emptySearchPath: discover?.kind === 'schemas',
         messageLevel: 'error',
         ...limits,
       }));
@@ -63,9 +64,10 @@ export async function probe({
       loginMs: loggedInAt - startedAt,
       pingMs: performance.now() - loggedInAt,
     };
-    if (discoverSql !== undefined) {
-      const rows = await command(backend, login ? withDsnSettings(login, discoverSql) : discoverSql);
-      result.databases = [...new Set(rows.flatMap(([name]) => name || []))].sort();
+    if (discover && login) {
+      const found = [...new Set(await listNames(login, conninfo, discover))].sort();
+      if (discover.kind === 'schemas') result.schemaErrors = await checkSchemas(login, found, deadline);
+      result.found = found;
     }
   } catch (error) {
     result.error = toSqlError(error);
@@ -73,6 +75,27 @@ export async function probe({
   clearTimeout(deadline);
   await backend?.close();
   return result;
+}
+
+/** Each schema has the whole of the deadline. Rejects only if the backend is lost. */
+async function checkSchemas(
+  login: Login,
+  schemas: string[],
+  deadline: NodeJS.Timeout,
+): Promise<Map<string, SqlError>> {
+  const errors = new Map<string, SqlError>();
+  for (const schema of schemas) {
+    deadline.refresh();
+    try {
+      const unreachable = unreachableSchemaError(schema);
+      if (unreachable) throw unreachable;
+      await command(login.backend, withDsnSettings(login, schemaSql({ schema, searchPath: '' }, 'check')));
+    } catch (error) {
+      if (login.backend.closedBy) throw error;
+      errors.set(schema, toSqlError(error));
+    }
+  }
+  return errors;
 }
 
 function describeTls({ transport: { socket } }: Backend): string {

@@ -3,12 +3,12 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Backend } from '../../connection/backend.js';
 import { command } from '../../connection/command.js';
 import { dsnSettings } from '../../connection/startup-options.js';
-import type { Conninfo } from '../../conninfo/conninfo.js';
 import { SqlError, toSqlError } from '../../errors.js';
 import type { Interrupt } from '../../pool/acquire-context.js';
-import { parseSearchPath, quoteLiteral } from '../../sql/quote.js';
+import { parseSearchPath, quoteIdentifier, quoteLiteral } from '../../sql/quote.js';
 import { settingOf } from '../plan/settings.js';
 import { alwaysRollsBack, type QueryRequest } from '../request.js';
+import type { Target } from '../targets/target.js';
 import {
   advisoryLockOf,
   commentSql,
@@ -62,12 +62,14 @@ export class Once {
 
   constructor(
     private readonly backend: Backend,
-    private readonly conninfo: Conninfo,
+    private readonly target: Target,
     private readonly request: QueryRequest,
     private readonly queryId: string,
   ) {
     this.key = request.once!;
-    this.dsn = dsnSettings(conninfo);
+    this.dsn = dsnSettings(target.conninfo);
+    // The rest of a schema target's path is left out, since keys in a table there would count for all its tenants.
+    if (target.schema !== undefined) this.dsn.set('search_path', quoteIdentifier(target.schema));
   }
 
   /** Looks for the key, and creates the table unless this is a dry run or the SQL may do so itself. */
@@ -247,7 +249,7 @@ export class Once {
 
   private async findKeyInAllTables(): Promise<void> {
     this.rows = await this.asLogin(async () => {
-      await this.survey(true);
+      await this.survey(this.target.schema === undefined);
       return this.find(this.tenancy.requiredTables);
     });
     const others = this.tenancy.otherTables;
@@ -358,7 +360,7 @@ export class Once {
         backend,
         `${isOwn ? begin : ''} SET LOCAL client_encoding = UTF8; SELECT ${shown}`,
       );
-      const changedUser = values[0] !== this.conninfo.user;
+      const changedUser = values[0] !== this.target.conninfo.user;
       const role = this.dsn.get('role');
       await command(
         backend,

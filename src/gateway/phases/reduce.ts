@@ -28,6 +28,7 @@ import {
 import type { PackedRequest } from '../plan/long-fields.js';
 import { PlanStore } from '../plan/plan-store.js';
 import { Planner } from '../plan/planner.js';
+import { refuseOwnSearchPath } from '../plan/schema-steps.js';
 import { settingsOfReduce } from '../plan/settings.js';
 import type { RequestMemory } from '../request-memory.js';
 import { chooseNotices, type TargetPlan } from '../plan/target-plan.js';
@@ -64,6 +65,7 @@ export class ReducePhase implements Phase {
   ) {
     const { caller, reduce, on, disk } = options;
     const { label, priority, settings, packedSettings } = options.request;
+    refuseOwnSearchPath(options.request, [on]);
     const request = {
       label,
       priority,

@@ -13,6 +13,7 @@ import type { TargetPlan } from '../plan/target-plan.js';
 import { formatCorrections } from '../plan/text-settings.js';
 import { backendFilterFor, type BackendSource } from '../run/backend-source.js';
 import type { Leftovers } from '../run/leftovers.js';
+import { schemaSql, type SchemaPath } from '../targets/search-path.js';
 
 const TABLE = 'pg_temp.results';
 const CANCEL_WITHIN_MS = 2000;
@@ -47,10 +48,10 @@ export class ResultsTable implements BackendSource {
     context.interrupt.throwIfTriggered();
     const contents = this.contents();
     if (target.unavailable) throw target.unavailable;
-    return target.pool.acquire(context, {
+    return target.acquire(context, {
       queue: this.needsSpare ? 'spare' : 'fair',
       accepts: backendFilterFor(request, target),
-      prepare: ({ pooled }) => loadOrClose(pooled, contents, context),
+      prepare: ({ pooled }) => loadOrClose(pooled, contents, target.schemaPath, context),
     });
   }
 
@@ -63,11 +64,12 @@ export class ResultsTable implements BackendSource {
 async function loadOrClose(
   pooled: PooledBackend,
   contents: TableContents,
+  path: SchemaPath | undefined,
   context: AcquireContext,
 ): Promise<void> {
   pooled.recordTempTable();
   try {
-    await interruptible(context, load(pooled.login, contents));
+    await interruptible(context, load(pooled.login, contents, path));
   } catch (error) {
     // The cancel stops a statement that waits, and the closed socket one that reads.
     if (context.interrupt.reason) pooled.backend.cancel(CANCEL_WITHIN_MS).catch(() => undefined);
@@ -79,7 +81,11 @@ async function loadOrClose(
   }
 }
 
-async function load(login: Login, { columns, lines }: TableContents): Promise<void> {
+async function load(
+  login: Login,
+  { columns, lines }: TableContents,
+  path: SchemaPath | undefined,
+): Promise<void> {
   const { backend } = login;
   const run = (...statements: string[]): Promise<unknown> => command(backend, statements.join('; '));
   // Only this IntervalStyle reads the signs of every style as they were meant.
@@ -87,6 +93,7 @@ async function load(login: Login, { columns, lines }: TableContents): Promise<vo
     'BEGIN READ WRITE',
     ...formatCorrections(backend),
     withDsnSettings(login, 'SET LOCAL IntervalStyle = sql_standard'),
+    ...(path ? [schemaSql(path, 'local')] : []),
     TEMP_FIRST,
   );
   // The grant is for a request whose settings choose another role. No other backend can see the table.

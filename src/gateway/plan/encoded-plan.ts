@@ -7,11 +7,18 @@ import { encodeParam, needsType, type BindValue } from '../../values/params.js';
 import type { PgType } from '../../values/types.js';
 import { message } from '../../wire/backend-messages.js';
 import type { HeldParams } from '../request.js';
+import type { SchemaAction } from '../targets/search-path.js';
 import type { Plan, PlanFacts } from './plan.js';
 import type { Round, Step } from './round.js';
 import { hasLaterEscapes, needsUtf8 } from './text-settings.js';
 
 export type StepFacts = Pick<Step, 'own' | 'control' | 'index' | 'offset'>;
+
+/** The place of a schema's statement in a round's bytes, not counting the Parse and the Bind of an unbound statement. */
+export interface SchemaMark {
+  offset: number;
+  action: SchemaAction;
+}
 
 export interface RoundFacts extends Pick<Round, 'opensOnce' | 'closesOnce' | 'mayRoundFloats'> {
   /** The length of the text, if the round is one simple query. */
@@ -25,6 +32,7 @@ export interface RoundFacts extends Pick<Round, 'opensOnce' | 'closesOnce' | 'ma
   firstToCommitInside?: number;
   /** What the SQL does beyond its own session and transaction, in each way that the server may read it. */
   effects?: BackendEffects[];
+  schemaMarks?: SchemaMark[];
 }
 
 /** A statement whose Bind is not in the plan, because it depends on the target's types or other plans share it. */
@@ -119,6 +127,12 @@ function encodeSteps(steps: Step[], round: EncodedRound): void {
     if (messages.length > 0) joined.push(Buffer.concat(messages.splice(0)));
   };
   for (const step of steps) {
+    if (step.schemaAction) {
+      join();
+      const offset = lengthOf(round.messages) + lengthOf(round.unbound?.rest ?? []);
+      (round.schemaMarks ??= []).push({ offset, action: step.schemaAction });
+      continue;
+    }
     const { params, sharesParams, index } = step;
     const parse = serialize.parse({ text: step.text, types: step.bound?.paramTypes });
     const needsTypes = params.some(needsType);

@@ -98,14 +98,15 @@ export class Planner {
   }
 
   private keyOf(state: BackendState): number {
-    const { localSettings, inTransaction, inReadOnlyTransaction, roundsFloats } = state;
+    const { localSettings, inTransaction, inReadOnlyTransaction, roundsFloats, schemaScope } = state;
     const standardStrings = this.store.standardStrings ?? state.standardStrings;
     return (
       +standardStrings +
       2 * +localSettings +
       4 * +inTransaction +
       8 * +inReadOnlyTransaction +
-      16 * +roundsFloats
+      16 * +roundsFloats +
+      (schemaScope === undefined ? 0 : schemaScope === 'local' ? 32 : 64)
     );
   }
 

@@ -3,6 +3,7 @@ import { mapScript, splitScript, type Statement } from '../../sql/statements.js'
 import type { ScanOptions } from '../../sql/tokenizer.js';
 import type { BindValue } from '../../values/params.js';
 import type { BoundValues, Sql } from '../request.js';
+import type { SchemaAction } from '../targets/search-path.js';
 
 /** One statement, as it will be sent. */
 export interface Step extends Statement {
@@ -13,6 +14,8 @@ export interface Step extends Statement {
   sharesParams?: boolean;
   /** pgfan's own statement, whose result the caller never sees. */
   own: boolean;
+  /** The step stands for a statement that each schema target writes for itself. */
+  schemaAction?: SchemaAction;
   /** The statement's place among the caller's statements, where those are sent one by one. */
   index?: number;
 }

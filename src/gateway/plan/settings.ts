@@ -89,7 +89,7 @@ export function refuseResetOfDropped(
 }
 
 /** The settings that a statement resets. A parameter of set_config counts as if it were written in the text. */
-function resetsOf({ text, params }: Step, scan: ScanOptions): string[] {
+export function resetsOf({ text, params }: Step, scan: ScanOptions): string[] {
   if (!MAY_RESET.test(text)) return [];
   const written = text.replace(/\$(\d+)/g, (placeholder, number: string) => {
     const value = params[Number(number) - 1];

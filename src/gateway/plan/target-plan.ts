@@ -10,6 +10,7 @@ import { isQuieter, type Target } from '../targets/target.js';
 import { targetFieldsOf, type Override, type TargetFields } from './long-fields.js';
 import type { PlanStore } from './plan-store.js';
 import { Planner } from './planner.js';
+import { refuseOwnSearchPath } from './schema-steps.js';
 
 /** What one target of a fan-out is to run. */
 export interface TargetPlan {
@@ -46,6 +47,7 @@ export function planTargets(
   procedure?: Procedure,
 ): TargetPlan[] {
   refuseContradictions(request);
+  refuseOwnSearchPath(request, targets);
   store.overrides = overrides.size;
   let common: Planner | undefined;
   const plannerFor = ({ name, unavailable }: Target): Planner => {

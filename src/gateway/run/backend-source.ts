@@ -32,7 +32,7 @@ export class PoolSource implements BackendSource {
     if (target.unavailable) throw target.unavailable;
     const accepts = filterOfTarget(target) ?? planner.backendFilter();
     if (planner.isLarge || accepts instanceof Promise) return this.acquireForLarge(context, plan, accepts);
-    return target.pool.acquire(context, { accepts });
+    return target.acquire(context, { accepts });
   }
 
   release(lease: Lease, leftovers: Leftovers, { request }: TargetPlan): void {
@@ -54,13 +54,13 @@ export class PoolSource implements BackendSource {
     filter: BackendFilter | Promise<BackendFilter>,
   ): Promise<Lease> {
     const accepts = await interruptible(context, Promise.resolve(filter));
-    const lease = await plan.target.pool.acquire(context, { accepts });
+    const lease = await plan.target.acquire(context, { accepts });
     const planner = plannerOn(lease, plan, this);
     const state = stateOf(lease, plan, this);
     if (planner.hasPlan(state)) return lease;
     lease.release();
     await planner.prepare(state, context);
-    return plan.target.pool.acquire(context, { accepts });
+    return plan.target.acquire(context, { accepts });
   }
 }
 
@@ -84,6 +84,7 @@ export function stateOf(
     roundsFloats: pooled.login.roundsFloats,
     localSettings: target.behindPooler || inReadOnlyTransaction,
     inReadOnlyTransaction,
+    schemaScope: target.schema === undefined ? undefined : target.behindPooler ? 'local' : 'session',
   };
 }
 

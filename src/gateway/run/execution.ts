@@ -19,12 +19,14 @@ import { withSettingsUnder } from '../plan/settings.js';
 import type { TargetPlan } from '../plan/target-plan.js';
 import { formatCorrections, refuseMisreadStrings, restoreEncoding } from '../plan/text-settings.js';
 import { alwaysRollsBack } from '../request.js';
+import { enterSchema, type SchemaAction } from '../targets/search-path.js';
 import { messageLevelOf } from '../targets/target.js';
 import { plannerOn, stateOf, type BackendSource } from './backend-source.js';
 import type { Leftovers } from './leftovers.js';
 import type { ProcedureContext } from './procedure.js';
 import { FlowControl, ResultRouter, type ResultSource, type TypesByOid } from './result-router.js';
 import { NoticeRouter, runRound, type RoundListeners, type RoundReport } from './round-reader.js';
+import { roundInSchema } from './schema-round.js';
 import { mayHaveCommitted, noFacts, type Facts } from './verdict.js';
 
 /** The run that an execution belongs to. */
@@ -63,7 +65,7 @@ export class Execution implements RoundListeners, ResultSource {
     this.flow = new FlowControl(this.backend, () => this.results.dropRows());
     this.facts = noFacts(alwaysRollsBack(request));
     if (request.once !== undefined && !plan.procedure)
-      this.once = new Once(this.backend, target.conninfo, request, queryId);
+      this.once = new Once(this.backend, target, request, queryId);
   }
 
   get sent(): boolean {
@@ -79,6 +81,8 @@ export class Execution implements RoundListeners, ResultSource {
       this.flow.beginCancel();
     });
     const deadline = this.startDeadline();
+    const { schema, behindPooler } = this.owner.plan.target;
+    const reported = schema !== undefined && behindPooler ? backend.parametersSignature : undefined;
     try {
       const { procedure } = this.owner.plan;
       await (procedure ? procedure(this.procedureContext()) : this.sendAll());
@@ -95,6 +99,9 @@ export class Execution implements RoundListeners, ResultSource {
     this.leftovers.cancelLanded = this.cancellation?.end();
     if (this.once) this.leftovers.unlock = this.once.unlock;
     this.flow.end();
+    // A transaction pooler keeps the reported settings for its client, and would give them to the next schema.
+    if (reported !== undefined && backend.transaction === 'I' && reported !== backend.parametersSignature)
+      this.lease.pooled.retire();
 
     facts.stop = interrupt.reason;
     facts.rowsDropped = this.results.dropping;
@@ -149,10 +156,16 @@ export class Execution implements RoundListeners, ResultSource {
     }
 
     this.correctSession();
+    const inSchema = target.schema !== undefined;
+    if (inSchema) await this.openSchema(localSettings);
     if (once) await once.prepare((await this.planNow()).tableEffects!);
     // A failed transaction refuses settings, which must not keep a session from rolling it back.
     const onlyRecovers = backend.transaction === 'E' && (await this.planNow()).onlyControls;
-    if (request.settings && !localSettings && !onlyRecovers) await this.applySettings();
+    if (request.settings && !localSettings && !onlyRecovers) {
+      await this.applySettings();
+      // The settings may have changed the role.
+      if (inSchema && this.mayCheckSchema(await this.planNow())) await this.enterSchema('check');
+    }
     const planned = this.planNow();
     const plan = planned instanceof Promise ? await planned : planned;
     facts.writes = plan.writes;
@@ -186,16 +199,41 @@ export class Execution implements RoundListeners, ResultSource {
       markSent: () => this.markSent(),
       applySettings: async () => {
         this.correctSession();
-        if (!target.behindPooler) return this.applySettings();
+        if (!target.behindPooler) return this.applySettings().then(() => this.enterSchema('session'));
         const local = new PlanStore(withSettingsUnder(request, Object.fromEntries(dropped)));
         await this.sendSettings(await local.settingsPlan('newTransaction'));
+        await this.enterSchema('local');
       },
       send: async (planner) => {
-        const state = { ...stateOf(lease, plan, source), localSettings: false };
+        const state = stateOf(lease, plan, source);
+        // Behind a pooler, SQL that comes outside a transaction needs one for its schema's search_path.
+        state.localSettings = state.schemaScope === 'local' && !state.inTransaction;
         const planned = await this.unlessStopped(planner.withDropped(dropped, false).plan(state));
         for (const round of planned.rounds) await this.sendRound(planned, round);
       },
     };
+  }
+
+  /** Enters a schema target's schema, unless the source has done so or the plan does. Rejects if it cannot be used. */
+  private async openSchema(localSettings: boolean): Promise<void> {
+    if (localSettings) return this.once && this.enterSchema('check');
+    if (!this.owner.source.transaction) return this.enterSchema('session');
+    if (this.mayCheckSchema(await this.planNow())) await this.enterSchema('check');
+  }
+
+  /** A check is a query, which must neither come before SET TRANSACTION nor keep a session from ending its transaction. */
+  private mayCheckSchema({ onlyControls, rounds: [first] }: EncodedPlan): boolean {
+    const { transaction } = this.backend;
+    return (
+      transaction === 'I' || (transaction === 'T' && !onlyControls && first?.steps.at(0)?.control !== 'mode')
+    );
+  }
+
+  private async enterSchema(action: SchemaAction): Promise<void> {
+    const { schemaPath } = this.owner.plan.target;
+    if (!schemaPath) return;
+    this.owner.context.interrupt.throwIfTriggered();
+    await enterSchema(this.lease.pooled, schemaPath, action);
   }
 
   private planNow(): Pending<EncodedPlan> {
@@ -213,7 +251,9 @@ export class Execution implements RoundListeners, ResultSource {
     const restoring = restoreEncoding(backend, round);
     if (restoring) await restoring;
     const standardStrings = backend.parameters.get('standard_conforming_strings');
-    const { messages, unbound } = round;
+    const { messages, unbound } = round.schemaMarks
+      ? roundInSchema(round, this.owner.plan.target.schemaPath!)
+      : round;
     const bytes = unbound
       ? [...messages, unbound.parse, await this.bind(unbound), ...unbound.rest]
       : messages;

@@ -32,7 +32,8 @@ export interface ProcedureContext {
   /** Call it just before sending anything that may write. It throws if the run has been stopped. */
   markSent(): void;
   /**
-   * Puts the settings of the target and the request in force. Call it first, and again after a reset of the session.
+   * Puts the settings of the target and the request in force, a schema target's search_path among them, and throws if
+   * that schema is gone. Call it first, and again after a reset of the session.
    * Behind a transaction pooler they last for one transaction, so there call it after each BEGIN.
    */
   applySettings(): Promise<void>;

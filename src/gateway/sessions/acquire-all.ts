@@ -2,10 +2,14 @@
 import { command } from '../../connection/command.js';
 import { messageOf, Refusal } from '../../errors.js';
 import { interruptible, type AcquireContext } from '../../pool/acquire-context.js';
-import type { AcquireOptions, Lease } from '../../pool/pool.js';
+import type { AcquireOptions, Lease, Pool } from '../../pool/pool.js';
+import { Semaphore, type Release } from '../../pool/semaphore.js';
 import type { Server } from '../../pool/server.js';
 import type { Target } from '../targets/target.js';
 import { SessionBackend } from './session-backend.js';
+
+/** Two sessions could each take half of a pool that schemas share, so one at a time takes its backends there. */
+const turns = new WeakMap<Pool, Semaphore>();
 
 /** Gives backends in the order of `targets`, or throws a Refusal and holds nothing. */
 export async function acquireAll(
@@ -13,6 +17,7 @@ export async function acquireAll(
   readOnly: boolean,
   context: AcquireContext,
 ): Promise<SessionBackend[]> {
+  refuseOverPoolMax(targets);
   for (const target of targets) {
     if (target.behindPooler) {
       throw new Refusal(
@@ -25,23 +30,49 @@ export async function acquireAll(
   reserveSlots(targets);
 
   // Every session takes its backends in the same order, so none waits for one that waits for it.
-  const ordered = targets.toSorted((a, b) => (a.name < b.name ? -1 : 1));
+  const ordered = targets.toSorted((a, b) =>
+    (a.pool === b.pool ? a.name < b.name : a.poolOwner.name < b.poolOwner.name) ? -1 : 1,
+  );
   const backends = new Map<Target, SessionBackend>();
+  let endTurn: Release | undefined;
   try {
-    for (const target of ordered) {
+    for (const [index, target] of ordered.entries()) {
+      const needsMore = ordered[index + 1]?.pool === target.pool;
+      if (needsMore) endTurn ??= await turnAt(target.pool).acquire(context);
       const backend = new SessionBackend(target, await leaseForSession(target, context), readOnly);
       backends.set(target, backend);
       void backend.closed.then(() => target.pool.server.reservedForSessions--);
       await backend.prepare().catch((error: unknown) => Promise.reject(unavailable(target, error)));
+      if (needsMore) continue;
+      endTurn?.();
+      endTurn = undefined;
     }
     context.interrupt.throwIfTriggered();
     return targets.map((target) => backends.get(target)!);
   } catch (error) {
+    endTurn?.();
     for (const target of targets) if (!backends.has(target)) target.pool.server.reservedForSessions--;
     await Promise.all([...backends.values()].map((backend) => backend.close()));
     throw error instanceof Refusal
       ? error
       : new Refusal('target_unavailable', `no session was opened: ${messageOf(error)}`);
+  }
+}
+
+function turnAt(pool: Pool): Semaphore {
+  if (!turns.has(pool)) turns.set(pool, new Semaphore(1));
+  return turns.get(pool)!;
+}
+
+function refuseOverPoolMax(targets: Target[]): void {
+  const needs = new Map<Target, number>();
+  for (const { poolOwner } of targets) needs.set(poolOwner, (needs.get(poolOwner) ?? 0) + 1);
+  for (const [{ name, config }, need] of needs) {
+    if (need <= config.pool.max) continue;
+    throw new Refusal(
+      'invalid_request',
+      `targets: a session holds a backend for each schema, but ${need} schemas of ${name} share a pool.max of ${config.pool.max}; choose fewer, or raise it`,
+    );
   }
 }
 
@@ -79,7 +110,7 @@ async function leaseForSession(target: Target, context: AcquireContext): Promise
 async function lease(target: Target, context: AcquireContext, options?: AcquireOptions): Promise<Lease> {
   try {
     if (target.unavailable) throw target.unavailable;
-    return await target.pool.acquire(context, options);
+    return await target.acquire(context, options);
   } catch (error) {
     throw unavailable(target, error);
   }

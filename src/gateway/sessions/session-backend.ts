@@ -11,6 +11,7 @@ import type { TargetPlan } from '../plan/target-plan.js';
 import { formatCorrections } from '../plan/text-settings.js';
 import type { BackendSource } from '../run/backend-source.js';
 import type { Leftovers } from '../run/leftovers.js';
+import { enterSchema } from '../targets/search-path.js';
 import type { Target } from '../targets/target.js';
 
 const STATES = { I: 'idle', T: 'open', E: 'failed' } as const;
@@ -45,8 +46,10 @@ export class SessionBackend implements BackendSource {
     return backend.closedBy ? 'lost' : STATES[backend.transaction];
   }
 
-  /** Rejects if the backend is lost meanwhile. */
+  /** Rejects if the backend is lost meanwhile, or if the target's schema cannot be used. */
   async prepare(): Promise<void> {
+    const { schemaPath } = this.target;
+    if (schemaPath) await this.pooled.within(this.timeoutMs, enterSchema(this.pooled, schemaPath, 'session'));
     // Once a query has run, Postgres itself refuses to make the transaction writable.
     await this.runOwn([
       ...formatCorrections(this.pooled.backend),

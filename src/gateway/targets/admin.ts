@@ -87,7 +87,7 @@ export class ConnectionAdmin {
     if (error)
       throw new Refusal(
         'target_unavailable',
-        `the databases of ${name} could not be listed, and the last list is kept: ${error.message}`,
+        `the ${discovery.kind} of ${name} could not be listed, and the last list is kept: ${error.message}`,
       );
     return this.view(named);
   }
@@ -99,7 +99,8 @@ export class ConnectionAdmin {
     timeoutMs = DEFAULT_PAUSE_TIMEOUT_MS,
     signal?: AbortSignal,
   ): Promise<TargetView> {
-    const { named, targets } = this.scopeOf(caller, name, 'pause a connection');
+    const { named, targets: all } = this.scopeOf(caller, name, 'pause a connection');
+    const targets = ownersAmong(all, named);
     for (const target of targets) target.setPaused(true);
     const retired = this.fleet.retired.pause(named.name);
     this.audit(caller, name, 'paused', { action: 'pause' });
@@ -107,7 +108,7 @@ export class ConnectionAdmin {
     for (let busy = targets.concat(retired); ; await sleep(PAUSE_CHECK_MS)) {
       if (!named.paused)
         throw new Refusal('connection_busy', `${name} was resumed before its work had ended`);
-      busy = busy.filter(({ pools }) => pools.some((pool) => !pool.isEmpty));
+      busy = busy.filter(({ isBusy }) => isBusy);
       if (busy.length === 0) return this.view(named);
       if (signal?.aborted || performance.now() >= deadline) throw this.stillBusy(name, busy, timeoutMs);
     }
@@ -115,6 +116,13 @@ export class ConnectionAdmin {
 
   resume(caller: Caller, name: string): TargetView {
     const { named, targets } = this.scopeOf(caller, name, 'resume a connection');
+    if (named.schema !== undefined && named.pool.paused) {
+      const { name: whole } = named.config;
+      throw new Refusal(
+        'connection_paused',
+        `${name} shares the pool of ${whole}, which is paused; resume ${whole}`,
+      );
+    }
     for (const target of targets) target.setPaused(false);
     this.audit(caller, name, 'resumed', { action: 'resume' });
     return this.view(named);
@@ -122,7 +130,7 @@ export class ConnectionAdmin {
 
   reconnect(caller: Caller, name: string): TargetView {
     const { named, targets } = this.scopeOf(caller, name, 'reconnect a connection');
-    for (const target of targets) target.reconnect();
+    for (const target of ownersAmong(targets, named)) target.reconnect();
     this.audit(caller, name, 'reconnected', { action: 'reconnect' });
     return this.view(named);
   }
@@ -138,7 +146,13 @@ export class ConnectionAdmin {
   }
 
   private stillBusy(name: string, busy: Target[], timeoutMs: number): Refusal {
-    const works = this.activity.runningOn(new Set(busy.map((target) => target.name)));
+    const users = busy.flatMap(
+      (target) =>
+        this.fleet.connectionOf(target)?.everyTarget.filter(({ poolOwner }) => poolOwner === target) ?? [
+          target,
+        ],
+    );
+    const works = this.activity.runningOn(new Set(users.map((target) => target.name)));
     const named = works
       .slice(0, MAX_NAMED_WORK)
       .map(({ kind, id, caller: owner }) => `${kind} ${id} of ${owner}`);
@@ -159,16 +173,25 @@ export class ConnectionAdmin {
   }
 }
 
+/** A connection's schemas follow its pool, so only one that is `named` by itself needs a step of its own. */
+function ownersAmong(targets: Target[], named: Target): Target[] {
+  return targets.filter((target) => target === named || target.schema === undefined);
+}
+
 /** What callers may know of a target. Nothing of its DSN is here. */
-function viewOf({ name, config, notices, pool }: Target, discovery: Discovery | undefined): TargetView {
+function viewOf(
+  { name, config, notices, pool, paused, schema }: Target,
+  discovery: Discovery | undefined,
+): TargetView {
   return {
     name,
     groups: config.groups,
     notices,
     pool: { ...config.pool, ...pool.stats },
     pooler: config.pooler,
-    paused: pool.paused || undefined,
+    paused: paused || undefined,
     discoveredBy: name === config.name ? undefined : config.name,
+    schema,
     discover: discovery?.status,
   };
 }

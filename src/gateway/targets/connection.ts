@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { ConnectionConfig } from '../../config/types.js';
 import type { Conninfo } from '../../conninfo/conninfo.js';
 import type { AcquireContext } from '../../pool/acquire-context.js';
-import type { Pool } from '../../pool/pool.js';
+import type { FindSuccessor } from '../../pool/pool.js';
 import { Discovery, type ConnectionServices } from './discovery.js';
 import { forEachInSlices } from './slices.js';
 import { Target } from './target.js';
@@ -41,7 +41,11 @@ export class Connection {
   canAdopt({ config, conninfo }: ConnectionDefinition): boolean {
     const { own } = this;
     const sameLogin = config.pooler === own.config.pooler && isDeepStrictEqual(conninfo, own.conninfo);
-    return sameLogin && Boolean(config.discover) === Boolean(this.discovery);
+    return (
+      sameLogin &&
+      Boolean(config.discover) === Boolean(this.discovery) &&
+      config.discover?.kind === own.config.discover?.kind
+    );
   }
 
   adopt(config: ConnectionConfig): void {
@@ -51,14 +55,16 @@ export class Connection {
   /** Pauses whatever is paused in the connection that this one replaces. */
   inheritPauses({ own, discovery }: Connection): void {
     if (own.paused) this.own.setPaused(true);
-    if (!discovery || !this.discovery) return;
+    if (!discovery || this.discovery?.kind !== discovery.kind) return;
     if (own.paused) return this.discovery.inheritList(discovery);
     const paused = discovery.targets.filter((target) => target.paused).map(({ name }) => name);
     this.discovery.pausedNames = new Set([...discovery.pausedNames, ...paused]);
   }
 
-  /** Work that has been accepted still runs. Work that waits at a pause goes to the pool that `successorOf` gives. */
-  async close(successorOf?: (target: Target, context: AcquireContext) => Promise<Pool>): Promise<void> {
+  /** Work that has been accepted still runs. Work that waits at a pause goes to what `successorOf` gives. */
+  async close(
+    successorOf?: (target: Target, context: AcquireContext) => ReturnType<FindSuccessor>,
+  ): Promise<void> {
     this.discovery?.stop();
     const closings: Promise<void>[] = [];
     await forEachInSlices(this.everyTarget, (target) => {

@@ -1,10 +1,15 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Logger } from 'pino';
+import type { ConnectionConfig } from '../../config/types.js';
 import { command } from '../../connection/command.js';
+import { dsnSettings } from '../../connection/startup-options.js';
+import type { Conninfo } from '../../conninfo/conninfo.js';
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
 import { newAcquireContext, type AcquireContext } from '../../pool/acquire-context.js';
-import { withDsnSettings } from '../../pool/login-check.js';
+import { withDsnSettings, type Login } from '../../pool/login-check.js';
 import type { RetiredTargets } from './retired-targets.js';
+import { SchemaTarget } from './schema-target.js';
+import { withOrdinaryPath } from './search-path.js';
 import { forEachInSlices } from './slices.js';
 import { Target, type TargetServices } from './target.js';
 
@@ -16,14 +21,14 @@ const SORTED_AT_ONCE = 2000;
 export type ConnectionServices = TargetServices & { log: Logger; retired: RetiredTargets };
 
 export interface DiscoveryStatus {
-  /** How many databases the last good list had; null if there has been none. */
+  /** How many names the last good list had; null if there has been none. */
   targets: number | null;
   refreshedAt: string | null;
   /** Why the latest refresh failed, if it did. */
   error?: SqlError;
 }
 
-/** Keeps the list of one `discover` connection's databases fresh. A failed refresh keeps the last list. */
+/** Keeps the list of one `discover` connection's databases or schemas fresh. A failed refresh keeps the last list. */
 export class Discovery {
   attempted = false;
   status: DiscoveryStatus = { targets: null, refreshedAt: null };
@@ -49,8 +54,12 @@ export class Discovery {
   ) {
     source.unavailable = new SqlError(
       SqlState.couldNotConnect,
-      `the databases of ${source.name} are not listed yet`,
+      `the ${this.kind} of ${source.name} are not listed yet`,
     );
+  }
+
+  get kind(): 'databases' | 'schemas' {
+    return this.source.config.discover!.kind ?? 'databases';
   }
 
   get targets(): Target[] {
@@ -62,8 +71,8 @@ export class Discovery {
     return [...this.found.values(), ...this.unlisted];
   }
 
-  find(database: string): Target | undefined {
-    return this.found.get(database);
+  find(name: string): Target | undefined {
+    return this.found.get(name);
   }
 
   /** Resolves when the first refresh has ended, well or not. */
@@ -102,8 +111,8 @@ export class Discovery {
   private async attempt(): Promise<void> {
     clearTimeout(this.timer);
     try {
-      const databases = this.stopped ? [] : await this.listDatabases();
-      if (!this.stopped) await this.succeed(databases);
+      const names = this.stopped ? [] : await this.list();
+      if (!this.stopped) await this.succeed(names);
     } catch (error) {
       if (!this.stopped) this.fail(toSqlError(error));
     }
@@ -116,18 +125,17 @@ export class Discovery {
     this.timer = setTimeout(() => void this.refresh(), delayMs).unref();
   }
 
-  private async listDatabases(): Promise<string[]> {
-    const { pool, config } = this.source;
+  private async list(): Promise<string[]> {
+    const { pool, config, conninfo } = this.source;
     const context = (this.context = newAcquireContext(this));
     const lease = await pool.acquire(context);
-    const { backend } = lease.pooled;
+    const { backend, login } = lease.pooled;
     const stopListening = context.interrupt.listen(() => void backend.close());
     try {
-      const rows = await lease.pooled.within(
+      return await lease.pooled.within(
         config.pool.connectTimeoutMs,
-        command(backend, withDsnSettings(lease.pooled.login, config.discover!.sql)),
+        listNames(login, conninfo, config.discover!),
       );
-      return rows.map(([name]) => name ?? '').filter(Boolean);
     } finally {
       stopListening();
       lease.release();
@@ -135,10 +143,10 @@ export class Discovery {
   }
 
   /** Requests see the old list until the new one is whole. */
-  private async succeed(databases: string[], refreshedAt = new Date().toISOString()): Promise<void> {
+  private async succeed(names: string[], refreshedAt = new Date().toISOString()): Promise<void> {
     const { source, found: before, unlisted } = this;
     // Sorted, since a query without ORDER BY would shuffle the targets from one refresh to the next.
-    const ordered = /\border\s+by\b/i.test(source.config.discover!.sql) ? databases : await sorted(databases);
+    const ordered = /\border\s+by\b/i.test(source.config.discover!.sql) ? names : await sorted(names);
     const found = new Map<string, Target>();
     const oldOrder = before.keys();
     let changed = !this.loaded;
@@ -154,7 +162,7 @@ export class Discovery {
     const added = unlisted.size;
     if (!this.loaded || this.failures > 0 || added + gone.length > 0) {
       const counts = { targets: found.size, added, removed: gone.length };
-      this.services.log.info({ connection: source.name, ...counts }, 'discovery listed the databases');
+      this.services.log.info({ connection: source.name, ...counts }, `discovery listed the ${this.kind}`);
     }
     this.found = found;
     this.failures = 0;
@@ -182,18 +190,34 @@ export class Discovery {
     if (this.loaded) return;
     source.unavailable = new SqlError(
       error.code,
-      `the databases of ${source.name} could not be listed: ${error.message}`,
+      `the ${this.kind} of ${source.name} could not be listed: ${error.message}`,
     );
   }
 
-  private newTarget(database: string): Target {
-    const { name, config, conninfo, notices } = this.source;
-    const target = new Target(`${name}.${database}`, config, { ...conninfo, database }, this.services);
+  private newTarget(found: string): Target {
+    const { name, config, conninfo, notices, paused } = this.source;
+    const isSchema = this.kind === 'schemas';
+    const target = isSchema
+      ? new SchemaTarget(this.source, found)
+      : new Target(`${name}.${found}`, config, { ...conninfo, database: found }, this.services);
     target.notices = notices;
-    if (this.pausedNames.delete(target.name) || this.source.paused) target.setPaused(true);
+    if (this.pausedNames.delete(target.name) || (paused && !isSchema)) target.setPaused(true);
     this.unlisted.add(target);
     return target;
   }
+}
+
+/** Runs a `discover` query, and gives the names in its first column. */
+export async function listNames(
+  login: Login,
+  conninfo: Conninfo,
+  { kind, sql }: NonNullable<ConnectionConfig['discover']>,
+): Promise<string[]> {
+  const query =
+    kind === 'schemas'
+      ? withOrdinaryPath(login, dsnSettings(conninfo).get('search_path'), sql)
+      : withDsnSettings(login, sql);
+  return (await command(login.backend, query)).map(([name]) => name ?? '').filter(Boolean);
 }
 
 /** A merge sort that lets the event loop turn. `sort` finds both halves in order, and only merges them. */

@@ -3,7 +3,7 @@ import type { ConnectionConfig, NoticeSettings } from '../../config/types.js';
 import { parseConninfo } from '../../conninfo/conninfo.js';
 import { Refusal, SqlError, SqlState } from '../../errors.js';
 import { interruptible, type AcquireContext } from '../../pool/acquire-context.js';
-import type { Pool } from '../../pool/pool.js';
+import type { FindSuccessor } from '../../pool/pool.js';
 import { requireAdmin, type Caller } from '../caller.js';
 import { Connection, type ConnectionDefinition } from './connection.js';
 import type { ConnectionServices, Discovery } from './discovery.js';
@@ -243,13 +243,15 @@ export class Fleet {
     this.forgetUnusedServers();
   }
 
-  /** The pool for a caller who waited at the pause of `old`, whose connection has been replaced or dropped. */
-  private readonly successorOf = async (old: Target, context: AcquireContext): Promise<Pool> => {
+  /** What serves a caller who waited at the pause of `old`, whose connection has been replaced or dropped. */
+  private readonly successorOf = async (old: Target, context: AcquireContext): ReturnType<FindSuccessor> => {
     const discoveryOf = (): Discovery | undefined => this.connections.get(old.config.name)?.discovery;
     for (let discovery; (discovery = discoveryOf()) && !discovery.attempted;)
       await interruptible(context, discovery.whenAttempted());
-    const target = this.index.find(old.name);
-    if (!target || target.unavailable || !runsSqlAlike(target, old)) {
+    // A connection's schemas wait at the pool of its own target.
+    const isShared = old.config.discover?.kind === 'schemas' && old.schema === undefined;
+    const target = isShared ? this.connections.get(old.name)?.own : this.index.find(old.name);
+    if (!target || (target.unavailable && !isShared) || !runsSqlAlike(target, old)) {
       const change = this.connections.has(old.config.name) ? 'changed' : 'removed';
       throw new SqlError(
         SqlState.notStarted,
@@ -258,7 +260,7 @@ export class Fleet {
     }
     // The same OID may be another type on the new server.
     old.types.forget();
-    return target.pool;
+    return target;
   };
 
   private forgetUnusedServers(): void {
@@ -303,6 +305,7 @@ function requireCover(caller: Caller, config: ConnectionConfig): void {
 function runsSqlAlike(one: Target, other: Target): boolean {
   return (
     one.behindPooler === other.behindPooler &&
+    one.config.discover?.kind === other.config.discover?.kind &&
     one.conninfo.user === other.conninfo.user &&
     one.conninfo.options === other.conninfo.options
   );

@@ -17,14 +17,19 @@ export class RetiredTargets {
     this.references.add(reference);
     this.finalizer.register(target, reference);
     if (target.paused) closeOtherLogins(target);
-    return target.pool.close(findSuccessor);
+    return target.close(findSuccessor);
   }
 
-  /** Pauses for good the targets that had this name, or belonged to a connection of this name, and returns them. */
+  /**
+   * Pauses for good the targets that had this name, or belonged to a connection of this name, and returns them.
+   * A connection's schemas are paused through its pool.
+   */
   pause(name: string): Target[] {
     const targets = [...this.references]
       .flatMap((reference) => reference.deref() ?? [])
-      .filter((target) => target.name === name || target.config.name === name);
+      .filter(
+        (target) => target.name === name || (target.config.name === name && target.schema === undefined),
+      );
     for (const target of targets) {
       target.setPaused(true);
       closeOtherLogins(target);
@@ -35,5 +40,6 @@ export class RetiredTargets {
 
 /** A successor's pool logs in as the DSN's user, so it cannot serve those who log in as themselves. */
 function closeOtherLogins(target: Target): void {
+  if (target.schema !== undefined) return;
   for (const pool of target.pools.slice(1)) void pool.close();
 }

@@ -10,10 +10,11 @@ import type { Conninfo } from '../../conninfo/conninfo.js';
 import type { SqlError } from '../../errors.js';
 import type { NoticePipeline } from '../../notices/pipeline.js';
 import type { AcquireContext } from '../../pool/acquire-context.js';
-import { Pool } from '../../pool/pool.js';
+import { Pool, type AcquireOptions, type FindSuccessor, type Lease } from '../../pool/pool.js';
 import type { Servers } from '../../pool/server.js';
 import type { PgType } from '../../values/types.js';
 import { severityOf } from '../../wire/notice-fields.js';
+import type { SchemaPath } from './search-path.js';
 import { TypeCatalog } from './type-catalog.js';
 
 export interface TargetServices {
@@ -32,10 +33,10 @@ export function messageLevelOf({ log, client }: NoticeSettings): string {
   return lower === 'off' ? 'error' : lower === 'debug' ? 'debug1' : lower;
 }
 
-/** One database that SQL can be sent to. */
+/** One database, or one schema of a database, that SQL can be sent to. */
 export class Target {
   readonly pool: Pool;
-  readonly types = new TypeCatalog();
+  readonly types: TypeCatalog;
   /** Replaced, never changed in place, so that a running query keeps the levels it began with. */
   notices: NoticeSettings;
   /**
@@ -48,33 +49,53 @@ export class Target {
   /** The pools that `withLogin` has made, for as long as they may have backends. */
   private otherPools: Pool[] = [];
 
-  /** `config` is the connection's, so a discovered target's name differs from its config's. */
+  /** `config` is the connection's, so a discovered target's name differs from its config's. A schema gives its `database`. */
   constructor(
     readonly name: string,
     public config: ConnectionConfig,
     readonly conninfo: Conninfo,
-    private readonly services: TargetServices,
+    readonly services: TargetServices,
+    database?: Target,
   ) {
     const { pipeline, servers, limits } = services;
     this.notices = config.notices;
-    this.pool = new Pool({
-      conninfo,
-      server: servers.of(conninfo),
-      settings: config.pool,
-      behindPooler: this.behindPooler,
-      maxMessageBytes: limits.messageBytes,
-      messageLevel: () => messageLevelOf(this.notices),
-      onUnclaimedNotice: (bytes, start, end) => {
-        const { log, verbosity } = this.notices;
-        pipeline
-          .open({ target: name, log, verbosity })
-          .push(bytes, start, end, severityOf(bytes, start, end));
-      },
-    });
+    this.types = database?.types ?? new TypeCatalog();
+    this.pool =
+      database?.pool ??
+      new Pool({
+        conninfo,
+        server: servers.of(conninfo),
+        settings: config.pool,
+        behindPooler: this.behindPooler,
+        emptySearchPath: config.discover?.kind === 'schemas',
+        maxMessageBytes: limits.messageBytes,
+        messageLevel: () => messageLevelOf(this.notices),
+        onUnclaimedNotice: (bytes, start, end) => {
+          const { log, verbosity } = this.notices;
+          pipeline
+            .open({ target: name, log, verbosity })
+            .push(bytes, start, end, severityOf(bytes, start, end));
+        },
+      });
   }
 
   get behindPooler(): boolean {
     return this.config.pooler === 'transaction';
+  }
+
+  /** The target whose pool this one uses. */
+  get poolOwner(): Target {
+    return this;
+  }
+
+  /** Set on a schema target. */
+  get schemaPath(): SchemaPath | undefined {
+    return undefined;
+  }
+
+  /** Whether a pause has yet to take effect. */
+  get isBusy(): boolean {
+    return this.pools.some((pool) => !pool.isEmpty);
   }
 
   /** Every pool that reaches this database under this target's name. */
@@ -85,6 +106,15 @@ export class Target {
 
   get paused(): boolean {
     return this.pool.paused;
+  }
+
+  /** Leases a backend as the pool does. On a schema target, the caller must then enter the schema. */
+  acquire(context: AcquireContext, options?: AcquireOptions): Promise<Lease> {
+    return this.pool.acquire(context, options);
+  }
+
+  close(findSuccessor?: FindSuccessor): Promise<void> {
+    return this.pool.close(findSuccessor);
   }
 
   setPaused(paused: boolean): void {
@@ -108,21 +138,30 @@ export class Target {
     return other;
   }
 
-  /** Levels changed live outlast a reload that does not touch them, such as the one for rotating logs. */
+  /** This target in the pool of `login`, which `withLogin` has made of its `poolOwner`. */
+  through(login: Target): Target {
+    return login;
+  }
+
   reconfigure(config: ConnectionConfig): void {
-    if (!isDeepStrictEqual(config.notices, this.config.notices)) this.notices = config.notices;
-    this.config = config;
+    this.takeConfig(config);
     this.pool.configure(config.pool);
   }
 
   /** Looks types up on a second backend. Rejects if that fails. */
   async lookUpTypesAside(oids: number[], context: AcquireContext): Promise<Map<number, PgType>> {
-    const lease = await this.pool.acquire(context, { queue: 'spare', accepts: () => true });
+    const lease = await this.acquire(context, { queue: 'spare', accepts: () => true });
     const { pooled } = lease;
     try {
       return await pooled.within(this.config.pool.connectTimeoutMs, this.types.resolve(pooled.backend, oids));
     } finally {
       lease.release();
     }
+  }
+
+  /** Levels changed live outlast a reload that does not touch them, such as the one for rotating logs. */
+  protected takeConfig(config: ConnectionConfig): void {
+    if (!isDeepStrictEqual(config.notices, this.config.notices)) this.notices = config.notices;
+    this.config = config;
   }
 }

@@ -5,6 +5,7 @@ import { describeStatement } from '../../connection/describe.js';
 import { SqlError } from '../../errors.js';
 import { formatCorrections } from '../../gateway/plan/text-settings.js';
 import { columnOf } from '../../gateway/run/held-results.js';
+import { schemaSql } from '../../gateway/targets/search-path.js';
 import type { Target } from '../../gateway/targets/target.js';
 import { interruptible, type AcquireContext } from '../../pool/acquire-context.js';
 import { quoteLiteral } from '../../sql/quote.js';
@@ -34,7 +35,7 @@ export async function describeOn(
 ): Promise<GroupDescription> {
   try {
     if (target.unavailable) throw target.unavailable;
-    const lease = await target.pool.acquire(acquireContext);
+    const lease = await target.acquire(acquireContext);
     onLeased();
     try {
       const description = await interruptible(
@@ -66,6 +67,7 @@ async function describeWithSettings(
   await command(backend, ['BEGIN READ ONLY', ...formatCorrections(backend), 'SELECT', ...locals].join('; '));
   // The extended protocol makes the server take each text as one statement or refuse it.
   for (const statement of prelude) await command(backend, statement, []);
+  if (target.schemaPath) await command(backend, schemaSql(target.schemaPath, 'local'));
   const { paramTypes: oids, fields } = await describeStatement(backend, sql, paramTypes);
   const types = await target.types.resolve(backend, [...oids, ...(fields ?? []).map(({ oid }) => oid)]);
   return {

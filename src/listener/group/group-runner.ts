@@ -11,6 +11,7 @@ import { HEADER_BYTES } from '../../wire/frames.js';
 import { MessageReader } from '../../wire/frontend-messages.js';
 import { parametersFor } from '../server-parameters.js';
 import type { ClientContext } from '../client-context.js';
+import { refuseGroupSearchPath } from '../client-schema.js';
 import { hasModifier, holdsMoney, mergeColumns, shapeOf, withoutModifiers } from './columns.js';
 import { describeOn, type GroupDescription, type DescribeRequest } from './describe.js';
 import { FORMAT_SETTINGS, MONEY_SAMPLE_SQL, setLocalSql, showSql } from './formats.js';
@@ -141,6 +142,7 @@ export class GroupRunner {
   ): Promise<GroupResult> {
     const { state } = this;
     const { name, local, resets, tag } = command;
+    if (name === 'search_path' && !resets) refuseGroupSearchPath(targets);
     const isFormat = FORMAT_SETTINGS.includes(name);
     const statements = [text];
     // The statement's backslashes must keep their meaning, whatever is set later.

@@ -93,15 +93,18 @@ export class PassthroughCredential {
   /** Rejects with the first refusal, which names its target. */
   authorize(targets: readonly Target[], acquireContext: AcquireContext): Promise<void> | undefined {
     if (this.left) throw new SqlError(CONNECTION_DOES_NOT_EXIST, 'the client has left');
-    const checks = targets.flatMap((target) => this.authorizeOn(target) ?? []);
+    // The schemas of one database share a check and a pool.
+    const owners = new Set(targets.map(({ poolOwner }) => poolOwner));
+    const checks = [...owners].flatMap((target) => this.authorizeOn(target) ?? []);
     return checks.length === 0
       ? undefined
       : interruptible(acquireContext, Promise.all(checks)).then(() => undefined);
   }
 
   targetFor(target: Target): Target {
-    const userPool = this.authorized.get(target);
-    if (userPool) return userPool.target;
+    const userPool = this.authorized.get(target.poolOwner);
+    // Every query on an unavailable target fails before it reaches a pool.
+    if (userPool) return target.unavailable ? target : target.through(userPool.target);
     throw new SqlError(
       NOT_AUTHORIZED,
       `${target.name} has changed since this login was checked; connect again`,
@@ -178,8 +181,6 @@ class UserPool {
   /** The target to run on, for a client whose password has been accepted. */
   get target(): Target {
     const { shared, copied } = this;
-    // Every query on an unavailable target fails before it reaches a pool.
-    if (shared.unavailable) return shared;
     const { target } = this.copy!;
     const { config, notices } = shared;
     if (copied?.config !== config || copied.notices !== notices) {

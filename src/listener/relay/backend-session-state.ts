@@ -1,4 +1,5 @@
 // What Postgres clients leave on a backend for each other: their startup settings and their prepared statements.
+import type { SchemaPath } from '../../gateway/targets/search-path.js';
 import type { PooledBackend } from '../../pool/pooled-backend.js';
 import { LABEL_SETTINGS, NO_SETTINGS, type ClientSettings } from '../client-settings.js';
 import type { StatementTypes } from './client-statements.js';
@@ -20,6 +21,8 @@ export interface BackendStatement {
 export class BackendSessionState {
   /** The startup parameters that were set after the login. */
   settings = NO_SETTINGS;
+  /** Set while the session serves a schema target: what its client's search_path starts as. */
+  schemaPath: SchemaPath | undefined;
   /** The `parsedAt` of the client's statement that is the unnamed one, if that is known. */
   unnamed: number | undefined;
   /** The statements by their name on the backend, with the least recently used first. */
@@ -34,12 +37,17 @@ export class BackendSessionState {
 
   /** Whether a reset that pgfan cannot follow could change what SQL means. */
   get mayLoseDefaults(): boolean {
-    return !this.gotOptions || !isLoginEncoding(this.settings.values.get('client_encoding') ?? 'UTF8');
+    return (
+      !this.gotOptions ||
+      this.schemaPath !== undefined ||
+      !isLoginEncoding(this.settings.values.get('client_encoding') ?? 'UTF8')
+    );
   }
 
   /** The values that a reset must return to, and that the server does not know as defaults. */
   get defaults(): ReadonlyMap<string, string> {
-    return new Map([...this.ofDsn, ...this.settings.values]);
+    const defaults = new Map([...this.ofDsn, ...this.settings.values]);
+    return this.schemaPath ? defaults.set('search_path', this.schemaPath.searchPath) : defaults;
   }
 }
 

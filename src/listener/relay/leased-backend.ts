@@ -2,6 +2,7 @@
 import { serialize } from 'pg-protocol';
 import type { Backend, FrameTap } from '../../connection/backend.js';
 import { SqlError, SqlState } from '../../errors.js';
+import { schemaSql } from '../../gateway/targets/search-path.js';
 import { messageLevelOf, type Target } from '../../gateway/targets/target.js';
 import type { NoticeLogger } from '../../notices/pipeline.js';
 import type { Lease } from '../../pool/pool.js';
@@ -9,7 +10,7 @@ import type { BackendEffects } from '../../sql/backend-effects.js';
 import type { StateKind } from '../../sql/session-state.js';
 import { message, replies } from '../../wire/backend-messages.js';
 import { bytesToCome, HEADER_BYTES } from '../../wire/frames.js';
-import { FrameType, isRow } from '../../wire/messages.js';
+import { FrameType, isRow, parseMessage as parseReply } from '../../wire/messages.js';
 import { severityOf, thresholdOf } from '../../wire/notice-fields.js';
 import type { ClientContext } from '../client-context.js';
 import { noticeFrame } from '../notice-frame.js';
@@ -209,6 +210,33 @@ export class LeasedBackend implements FrameTap {
     this.send(serialize.query(sql), { kind: 'query', hidden: true, silent: true, settled });
     this.write();
     return true;
+  }
+
+  /**
+   * Ahead of a pinned client's next transaction, starts to check that its schema is still there. The client's messages
+   * wait for the answer, and it is ended if they would run in the rest of its search_path.
+   */
+  checkSchema(): void {
+    const { schemaPath } = this.sessionState;
+    if (!schemaPath || !this.atRest) return;
+    const { client } = this.owner.context;
+    let cause = new SqlError(
+      SqlState.connectionLost,
+      `the schema of ${this.target.name} could not be checked`,
+    );
+    const rewrite: PendingResponse['rewrite'] = (type, bytes, start, end) => {
+      const reply = type === FrameType.error ? parseReply(type, bytes, start, end) : undefined;
+      if (reply?.name === 'error') cause = reply.error;
+      return undefined;
+    };
+    const settled = (status: ResponseStatus): void => {
+      this.restoring--;
+      if (status !== 'done') client.end(cause);
+    };
+    this.restoring++;
+    this.ownsUnnamed = false;
+    const query = serialize.query(schemaSql(schemaPath, 'check'));
+    this.send(query, { kind: 'query', hidden: true, silent: true, rewrite, settled });
   }
 
   /** Ends a transaction's bookkeeping. Returns the kind of any state that the client's SQL did not show. */

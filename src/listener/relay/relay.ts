@@ -2,6 +2,7 @@
 import { SqlError, SqlState } from '../../errors.js';
 import type { Work } from '../../gateway/activity/activity.js';
 import { roundMs } from '../../gateway/outcome.js';
+import { enterSchema } from '../../gateway/targets/search-path.js';
 import { messageLevelOf, type Target } from '../../gateway/targets/target.js';
 import { newAcquireContext, type Interrupt } from '../../pool/acquire-context.js';
 import { inheritedNothing, type Lease } from '../../pool/pool.js';
@@ -9,9 +10,10 @@ import type { StateKind } from '../../sql/session-state.js';
 import { bytesToCome, type FrameScanner } from '../../wire/frames.js';
 import { FrontendType } from '../../wire/frontend-messages.js';
 import type { ClientContext } from '../client-context.js';
+import { schemaPathFor } from '../client-schema.js';
 import { clientScanner, type ClientHandler, type ClientSocket } from '../client-socket.js';
 import { ADMIN_SHUTDOWN, TOO_MANY_CONNECTIONS, UNKNOWN_DATABASE } from '../sql-states.js';
-import { applySettings, hasSettings } from './backend-session-state.js';
+import { applySettings, hasSettings, sessionStateOf } from './backend-session-state.js';
 import { ClientStatements } from './client-statements.js';
 import { Forwarder, type ForwarderHost } from './forwarder.js';
 import { InputQueue } from './input-queue.js';
@@ -175,6 +177,7 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
       if (lease) this.attach(lease, target);
     }
     const { state } = this;
+    if (this.isPinned && first && state.kind === 'leased' && !needsNoAnswer(type)) state.leased.checkSchema();
     if (!(first && state.kind === 'leased' && this.forwarder.forward(state.leased, type, bytes, start, end)))
       this.input.add({ type, bytes, start, end });
   }
@@ -193,12 +196,23 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
     const { pool, config } = target;
     const { waitTimeoutMs } = this.context;
     const split = splitSettings(this.context.settings, pool);
-    const prepare = ({ pooled }: Lease): Promise<void> | undefined => {
+    const takeSettings = ({ pooled }: Lease): Promise<void> | undefined => {
       const [settings, level] = [settingsToSet(pooled, split), messageLevelOf(target.notices)];
       return hasSettings(pooled, settings, level)
         ? undefined
         : applySettings(pooled, settings, level, config.pool.connectTimeoutMs);
     };
+    // The schema is entered for every transaction, since it may have been dropped or a function may have left it.
+    const takeSchema = async (lease: Lease): Promise<void> => {
+      const path = schemaPathFor(target, this.context.settings)!;
+      const { pooled } = lease;
+      await takeSettings(lease);
+      const sessionState = sessionStateOf(pooled);
+      sessionState.unnamed = undefined;
+      sessionState.schemaPath = path;
+      await pooled.within(config.pool.connectTimeoutMs, enterSchema(pooled, path, 'session'));
+    };
+    const prepare = target.schema === undefined ? takeSettings : takeSchema;
     const acquireContext = newAcquireContext(this);
     const { interrupt } = acquireContext;
     const timer = setTimeout(() => {
@@ -222,7 +236,7 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
     };
     this.state = { kind: 'waiting', interrupt };
     this.busySince = acquireContext.since;
-    pool
+    target
       .acquire(acquireContext, { queue: 'fifo', sharesSession: true, loginSettings: split.atLogin, prepare })
       .then(succeed, fail);
   }
@@ -296,6 +310,7 @@ function targetOf({ gateway, identity, database }: ClientContext): Target {
 }
 
 function tryLease({ settings }: ClientContext, target: Target): Lease | undefined {
+  if (target.schema !== undefined) return undefined;
   const level = messageLevelOf(target.notices);
   const split = splitSettings(settings, target.pool);
   return target.pool.tryAcquire({

@@ -54,7 +54,8 @@ export function lostDefaultError(
   const isLost = (name: string): boolean =>
     name === 'client_encoding'
       ? !isLoginEncoding(defaults.get(name)!)
-      : !sessionState.gotOptions && !LABEL_SETTINGS.has(name);
+      : (!sessionState.gotOptions && !LABEL_SETTINGS.has(name)) ||
+        (name === 'search_path' && sessionState.schemaPath !== undefined);
   const lost = [...new Set(nestedResets)].flatMap((reset) => namesTakenBy(reset, defaults)).find(isLost);
   if (lost === undefined) return undefined;
   return new SqlError(
