@@ -140,6 +140,7 @@ export const queryRequest = named('QueryRequest', {
       escapeFormulas: optional(
         boolean({ description: "false leaves out the ' before text that looks like a formula." }),
       ),
+      bom: optional(boolean({ description: 'Starts the table with a byte order mark, for Excel.' })),
     }),
   ),
 });

@@ -9,16 +9,18 @@ const READ_FAILURES: Record<string, string> = {
 };
 
 export function readTextFile(path: string): string {
-  let bytes: Buffer;
+  return decodeText(readFileBytes(path), path);
+}
+
+export function readFileBytes(path: string): Buffer {
   try {
-    bytes = readFileSync(path);
+    return readFileSync(path);
   } catch (error) {
     if (/:\/\/|password\s*=/.test(path))
       throw new SetupError('expected the path of a file, but got a DSN or URL');
     const cause = READ_FAILURES[(error as NodeJS.ErrnoException).code ?? ''] ?? messageOf(error);
     throw new SetupError(`cannot read ${path}: ${cause}`);
   }
-  return decodeText(bytes, path);
 }
 
 /** Decodes UTF-8 or UTF-16, with or without a BOM. Line ends stay, since in SQL they may be data. */

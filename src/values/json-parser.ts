@@ -36,6 +36,8 @@ type RequestPart =
   | 'statement'
   | 'params'
   | 'param'
+  | 'settings'
+  | 'setting'
   | 'skipped'
   | 'elsewhere';
 
@@ -50,6 +52,8 @@ const LAZY: ParseOptions = { maxDepth: Infinity, lazy: true };
 
 /** Past this many lists and objects that a query cannot have, a lazy parse gives null for each, which saves their memory. */
 const KEPT_STRAY_STRUCTURES = 100_000;
+
+const EXACT_DIGITS = 15;
 
 const BYTE_ORDER_MARK = '\ufeff';
 const NUMBER = /-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?/y;
@@ -70,6 +74,8 @@ function partOfMember(parent: RequestPart, key: string): RequestPart {
   if (parent === 'params' || parent === 'param') return 'param';
   if (parent === 'skipped') return parent;
   if (parent === 'targets') return 'target';
+  if (parent === 'settings') return 'setting';
+  if (key === 'settings' && parent === 'request') return key;
   const holdsSql = parent === 'request' || parent === 'target';
   if (key === 'params' && (holdsSql || parent === 'statement')) return 'params';
   if (key === 'sql' && holdsSql) return 'statements';
@@ -126,7 +132,9 @@ class JsonParser {
     }
     const value =
       first === Ascii.openBrace ? this.object(part, depth + 1) : this.array(partOfItem(part), depth + 1);
-    const isStray = (part === 'elsewhere' && depth > 1) || (part === 'statement' && !('sql' in value));
+    const isStray =
+      ((part === 'elsewhere' || part === 'setting') && depth > 1) ||
+      (part === 'statement' && !('sql' in value));
     return lazy && isStray && ++this.strayStructures > KEPT_STRAY_STRUCTURES ? null : value;
   }
 
@@ -168,7 +176,7 @@ class JsonParser {
     this.at++;
   }
 
-  private number(part: RequestPart): number | ExactNumber {
+  private number(part: RequestPart): number | string | ExactNumber {
     const start = this.at;
     NUMBER.lastIndex = start;
     if (!NUMBER.test(this.text)) {
@@ -178,6 +186,9 @@ class JsonParser {
     this.at = NUMBER.lastIndex;
     if (part === 'skipped') return 0;
     const spelling = this.text.slice(start, this.at);
+    // A setting goes to the server as text, so one that a double may round is kept as that.
+    if (part === 'setting' && spelling.length > EXACT_DIGITS && String(Number(spelling)) !== spelling)
+      return spelling;
     if (part !== 'params' && part !== 'param') return Number(spelling);
     if (this.options.lazy && String(Number(spelling)) === spelling) return Number(spelling);
     return new ExactNumber(spelling);

@@ -130,7 +130,7 @@ test("refuses psql's commands, but no backslash in quotes or comments", () => {
   expect(() => refuseBackslashCommands({ text: 'select 1;\r\n\\connect x', file: 'a.sql' })).toThrow(
     'a.sql:2: \\connect is a psql command',
   );
-  expect(() => refuseBackslashCommands({ text: 'copy t from stdin;\n1\n\\.\n' })).toThrow(/line 3.*COPY/);
+  expect(() => refuseBackslashCommands({ text: 'copy t from stdin\n1\n\\.\n' })).toThrow(/line 3.*COPY/);
   for (const text of ["select '\\d', E'\\'', $$\n\\d$$ -- \\d", "select 'it\\'s \\n'", 'select "\\"'])
     expect(() => refuseBackslashCommands({ text })).not.toThrow();
 });

@@ -24,7 +24,8 @@ export function addQueryCommand(program: Command): void {
 
   query
     .optionsGroup('What to run, and where:')
-    .option('-f, --file <file>', 'read the SQL from a file, or - for stdin; repeatable', repeated);
+    .option('-f, --file <file>', 'read the SQL from a file, or - for stdin; repeatable', repeated)
+    .option('--request <file>', 'read a JSON request body from a file, or - for stdin; flags go over it');
   withTargets(query)
     .option('-p, --param <value>', 'the value of $1, then $2...; \\N is NULL; repeatable', repeated)
     .option('-s, --set <name=value>', 'a server setting for this run; repeatable', setting);
@@ -59,6 +60,7 @@ export function addQueryCommand(program: Command): void {
     .option('--reduce-on <target>', 'where that runs (default: the first target)')
     .option('--allow-partial', 'reduce even if some targets failed')
     .option('--no-escape-formulas', "in CSV, put no ' before text that a spreadsheet would run")
+    .option('--bom', 'start CSV with a byte order mark, by which Excel knows UTF-8')
     .addOption(choice('--notices <level>', 'the least severity shown', NOTICE_LEVELS))
     .addOption(choice('--verbosity <level>', 'of notices', VERBOSITIES))
     .option('-q, --quiet', 'no progress, notices or summary, unless something is wrong');
@@ -71,6 +73,7 @@ export function addQueryCommand(program: Command): void {
     'pgfan query -c pgfan.yaml -f 007.sql --once 007 -j 4 --stop-on-error',
     "pgfan query 'select count(*) n from orders' \\",
     "  --reduce 'select sum(n) from results'",
+    'pgfan query --request per-tenant.json --dry-run',
     "pgfan query --compare 'select indexdef from pg_indexes'",
   ).action(async (sql: string | undefined, flags: QueryFlags) => {
     process.exitCode = await (await import('./query.js')).query(sql, flags);

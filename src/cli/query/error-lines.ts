@@ -1,5 +1,6 @@
 import { basename } from 'node:path';
 import type { Notice, TargetError, TargetOutcome } from '../../client/types.js';
+import { copyLineOf, startOfCopyRow } from '../../sql/copy-lines.js';
 import { splitScript } from '../../sql/statements.js';
 import { Tokenizer } from '../../sql/tokenizer.js';
 import { groupBy } from '../group-by.js';
@@ -30,8 +31,9 @@ export function errorLines(
       ? completedOn?.(target)
       : undefined;
   const groups = groupBy(failed, (outcome) => {
-    const { code, message, position, statement } = outcome.error!;
-    return JSON.stringify([outcome.status, code, message, position, statement, completedBefore(outcome)]);
+    const { code, message, position, statement, context } = outcome.error!;
+    const place = [position, statement, copyLineOf(context), completedBefore(outcome)];
+    return JSON.stringify([outcome.status, code, message, place]);
   });
   return [...groups.values()].flatMap((group) => {
     const { status, target } = group[0]!;
@@ -102,16 +104,17 @@ function extraLines(
   );
 }
 
-/** The line that an error is on, with a caret under its position if it has one. */
+/** The line that an error is on, with a caret under its position if it has one. In COPY data, it is the row's line. */
 export function pointAt(
   source: SqlSource,
-  { position, statement }: { position?: number; statement?: number },
+  { position, statement, context }: { position?: number; statement?: number; context?: string },
   style: TerminalStyle,
 ): string[] {
+  const row = startOfRow(source.text, position, context);
   const index =
     position === undefined
       ? startOfStatement(source.text, statement)
-      : indexOfCodePoint(source.text, position - 1);
+      : (row ?? indexOfCodePoint(source.text, position - 1));
   if (index === undefined) return [];
   const { text, file, at } = withinFile(source, index);
   const linesBefore = text.slice(0, at).split(LINE_END);
@@ -129,7 +132,9 @@ export function pointAt(
   const roomBefore = Math.max(room - widthOf(after.join('')), Math.floor(room / 2));
   const head = shorten(before.reverse(), roomBefore).reverse().join('');
   const line = label + head + shorten(after, room - widthOf(head)).join('');
-  return position === undefined ? [line] : [line, ' '.repeat(widthOf(label + head)) + style.red('^')];
+  return position === undefined || row !== undefined
+    ? [line]
+    : [line, ' '.repeat(widthOf(label + head)) + style.red('^')];
 }
 
 /**
@@ -161,6 +166,21 @@ function shorten(characters: string[], width: number): string[] {
   if (widthOf(characters.join('')) <= width) return characters;
   let used = ELLIPSIS.length;
   return [...characters.filter((character) => (used += widthOf(character)) <= width), ELLIPSIS];
+}
+
+/** An error in COPY data has the position of its statement, and a context that counts lines from the data's start. */
+function startOfRow(
+  sql: string,
+  position: number | undefined,
+  context: string | undefined,
+): number | undefined {
+  const line = copyLineOf(context);
+  if (position === undefined || line === undefined) return undefined;
+  const { text = '', copyData } =
+    splitScript(sql, SCAN).statements.find(({ offset }) => offset === position - 1) ?? {};
+  if (copyData?.text === undefined) return undefined;
+  const start = startOfCopyRow(text, copyData.text, line, SCAN);
+  return start === undefined ? undefined : copyData.start + start;
 }
 
 function startOfStatement(sql: string, index: number | undefined): number | undefined {

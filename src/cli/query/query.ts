@@ -12,7 +12,8 @@ import type { RawStreamEvent, ResultView } from '../views/view.js';
 import { noticeLines } from './error-lines.js';
 import { FanOutTracker } from './fan-out-tracker.js';
 import { NoticePrinter } from './notice-printer.js';
-import { ignoredFlags, requestOf, type QueryFlags } from './request.js';
+import { readRequestFile } from './request-file.js';
+import { ignoredFlags, requestOf, selectorsOf, type QueryFlags } from './request.js';
 import { readSql, type SqlSource } from './sql-source.js';
 import { Stragglers } from './stragglers.js';
 import { exitStatusOf, summaryLines, type SummaryInput } from './summary.js';
@@ -24,15 +25,19 @@ export async function query(sql: string | undefined, flags: QueryFlags): Promise
     throw new SetupError(
       '--detach exits before any drift is known, so it cannot go with --fail-on-drift; use --compare',
     );
-  const source = await readSql(sql, flags.file, flags.set);
-  const request = requestOf(source.text, flags);
+  if (flags.request === '-' && flags.file?.includes('-'))
+    throw new SetupError('--request - and -f - are both given, but stdin can be read only once');
+  const body = flags.request === undefined ? undefined : await readRequestFile(flags.request);
+  const hasScript = !body || sql !== undefined || flags.file !== undefined;
+  const source = hasScript ? await readSql(sql, flags.file, { ...body?.settings, ...flags.set }) : undefined;
+  const request = requestOf(source?.text, flags, body);
   for (const warning of ignoredFlags(flags)) process.stderr.write(`pgfan: ${warning}\n`);
   const gateway = !flags.detach && runsInProcess(flags) ? await gatewayInProcess(flags) : undefined;
   const client = gateway ?? serviceClient(flags);
   try {
-    if (request.reduce && flags.reduceOn === undefined) {
+    if (request.reduce?.sql !== undefined && request.reduce.on === undefined) {
       const { firstTarget } = await import('./reduce-target.js');
-      request.reduce.on = await firstTarget(client, flags);
+      request.reduce.on = await firstTarget(client, selectorsOf(request));
     }
     return await (flags.detach
       ? submit(client, request, flags)
@@ -67,13 +72,16 @@ class QueryRunner {
   constructor(
     private readonly client: Client,
     private readonly request: QueryRequest,
-    private readonly source: SqlSource,
+    private readonly source: SqlSource | undefined,
     private readonly flags: QueryFlags,
   ) {
     this.stragglers = new Stragglers(client, this.tracker);
-    this.isJson = request.values === 'json';
+    this.isJson = flags.format === 'json' || flags.format === 'ndjson';
     this.view = chooseView(this.terminal, {
-      ...flags,
+      format: flags.format,
+      escapeFormulas: flags.escapeFormulas !== false && request.csv?.escapeFormulas !== false,
+      bom: flags.bom ?? request.csv?.bom,
+      progress: request.progress,
       compares: !!request.compare,
       reduces: !!request.reduce,
     });

@@ -1,9 +1,10 @@
 // Reads the SQL to run from an argument, stdin or files, and joins several files into one script.
 import { buffer } from 'node:stream/consumers';
-import { decodeText, readTextFile } from '../../config/text-file.js';
+import { readFileBytes } from '../../config/text-file.js';
 import { SetupError } from '../../errors.js';
-import { splitScript } from '../../sql/statements.js';
+import { splitScript, withoutCopyData } from '../../sql/statements.js';
 import { Tokenizer, type ScanOptions } from '../../sql/tokenizer.js';
+import { decodeScript } from './script-encoding.js';
 
 export interface SqlSource {
   text: string;
@@ -23,7 +24,7 @@ const RESTRICT_LINE = /\\(?:un)?restrict[ \t]+[a-z\d]+[ \t]*$/imy;
 export async function readSql(
   argument: string | undefined,
   paths: string[] = [],
-  settings: Record<string, string> = {},
+  settings: Record<string, string | number | boolean> = {},
 ): Promise<SqlSource> {
   if (argument !== undefined && /^[^\s'"]+\.sql$/i.test(argument))
     throw new SetupError(
@@ -41,14 +42,14 @@ export async function readSql(
   for (const path of paths) files.push(checked(await readSqlFile(path)));
   if (files.length === 1) return files[0]!;
   const standardStrings = !Object.entries(settings).some(
-    ([name, value]) => name.toLowerCase() === 'standard_conforming_strings' && OFF.test(value),
+    ([name, value]) => name.toLowerCase() === 'standard_conforming_strings' && OFF.test(String(value)),
   );
   return joinFiles(files, { standardStrings });
 }
 
 async function readSqlFile(path: string): Promise<SqlFile> {
-  if (path !== '-') return { text: readTextFile(path), file: path };
-  return { text: decodeText(await buffer(process.stdin), 'stdin'), file: 'stdin' };
+  if (path !== '-') return { text: decodeScript(readFileBytes(path), path), file: path };
+  return { text: decodeScript(await buffer(process.stdin), 'stdin'), file: 'stdin' };
 }
 
 function checked<Source extends SqlSource>(source: Source): Source {
@@ -67,12 +68,13 @@ export function refuseBackslashCommands({ text, file }: SqlSource): void {
   const line = text.slice(0, at).split(LINE_END).length;
   const cause =
     name === '\\.' || name === '\\N'
-      ? 'this is data for COPY FROM STDIN, which pgfan cannot send; use INSERT'
+      ? 'this looks like data for COPY, but no COPY ... FROM stdin; is open here'
       : `${name} is a psql command, not SQL; pgfan runs only SQL`;
   throw new SetupError(`${file === undefined ? 'line ' : `${file}:`}${line}: ${cause}`);
 }
 
-function firstBackslash(sql: string, standardStrings: boolean): number | undefined {
+function firstBackslash(script: string, standardStrings: boolean): number | undefined {
+  const sql = withoutCopyData(script, { standardStrings }, ' ');
   const tokenizer = new Tokenizer(sql, { standardStrings });
   for (let token = tokenizer.next(); token; token = tokenizer.next()) {
     if (token.kind !== 'symbol' || sql[token.start] !== '\\') continue;
@@ -118,7 +120,7 @@ const SEPARATOR = '\n;\n';
  */
 const OPEN_STRING_GUARD = "\n--',,";
 
-/** Throws if a statement would run on from one file into the next. */
+/** Throws if a statement or its COPY data would run on from one file into the next. */
 function joinFiles(files: SqlFile[], scan: ScanOptions): { text: string; spans: FileSpan[] } {
   refuseUnfinished(files, scan);
   let script = '';
@@ -134,17 +136,27 @@ function joinFiles(files: SqlFile[], scan: ScanOptions): { text: string; spans: 
 function refuseUnfinished(files: SqlFile[], scan: ScanOptions): void {
   const { statements } = splitScript(files.map(({ text }) => text).join(SEPARATOR), scan);
   let fileStart = 0;
+  let fileIndex = 0;
   let next = 0;
   for (const { file, text } of files.slice(0, -1)) {
     const fileEnd = fileStart + codePointsIn(text);
-    while ((statements[next]?.offset ?? Infinity) < fileEnd) next++;
-    const last = statements[next - 1];
-    if (last && last.offset + codePointsIn(last.text) > fileEnd) {
-      const before = text.slice(0, indexOfCodePoint(text, last.offset - fileStart));
-      throw new SetupError(
-        `${file}:${before.split(/\r\n?|\n/).length}: what starts here leaves a quote, comment, parenthesis or BEGIN ATOMIC open at the end of the file`,
-      );
+    const refuse = (offset: number, cause: string): never => {
+      const before = text.slice(0, indexOfCodePoint(text, offset - fileStart));
+      throw new SetupError(`${file}:${before.split(LINE_END).length}: ${cause}`);
+    };
+    for (; (statements[next]?.offset ?? Infinity) < fileEnd; next++) {
+      const { copyData, offset } = statements[next]!;
+      // The closing line may end in the separator's line break.
+      if (copyData && (copyData.text === undefined || copyData.end > fileIndex + text.length + 1))
+        refuse(offset, '0A000: this COPY FROM STDIN has no data that a line \\. closes within the file');
     }
+    const last = statements[next - 1];
+    if (last && last.offset + codePointsIn(last.text) > fileEnd)
+      refuse(
+        last.offset,
+        'what starts here leaves a quote, comment, parenthesis or BEGIN ATOMIC open at the end of the file',
+      );
+    fileIndex += text.length + SEPARATOR.length;
     fileStart = fileEnd + SEPARATOR.length;
   }
 }

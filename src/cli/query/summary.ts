@@ -2,8 +2,10 @@
 import type { QueryRequest, TargetOutcome } from '../../client/types.js';
 import { Exit } from '../exit-status.js';
 import type { Colorize, TerminalStyle } from '../terminal/style.js';
+import { groupBy } from '../group-by.js';
 import { count, duration, nameList, paragraph, targetList } from '../terminal/text.js';
 import { errorLines } from './error-lines.js';
+import { sourceOfError } from './request-file.js';
 import { looksLikeRead, type SqlSource } from './sql-source.js';
 import type { FanOutTracker } from './fan-out-tracker.js';
 
@@ -45,7 +47,7 @@ function lostRows({ tracker, request }: SummaryInput): boolean {
 }
 
 export function summaryLines(summaryInput: SummaryInput, style: TerminalStyle): string[] {
-  const { tracker, source, quiet } = summaryInput;
+  const { tracker, quiet } = summaryInput;
   const outcomes = tracker.targets.flatMap((target) => tracker.outcomes.get(target) ?? []);
   const failed = outcomes.filter(({ status }) => status !== 'ok');
   const isClean = exitStatusOf({ ...summaryInput, failOnDrift: true }) === Exit.ok;
@@ -53,7 +55,7 @@ export function summaryLines(summaryInput: SummaryInput, style: TerminalStyle): 
     texts.flatMap((text) => paragraph(text, style.width)).map(colorize);
 
   const lines = [
-    ...errorLines(failed, source, style, (target) => tracker.completedOn(target)),
+    ...targetErrorLines(summaryInput, failed, style),
     ...reduceErrorLines(summaryInput, style),
     ...say(warnings(summaryInput, outcomes, style), style.yellow),
   ];
@@ -65,6 +67,28 @@ export function summaryLines(summaryInput: SummaryInput, style: TerminalStyle): 
     ...say(failed.length > 0 || !tracker.end ? commitStatusLines(summaryInput, outcomes, style) : []),
     ...say(drift(tracker)),
   ];
+}
+
+/** A request from a file may give each target SQL of its own, or a list of statements. */
+function targetErrorLines(
+  { tracker, request, source }: SummaryInput,
+  failed: TargetOutcome[],
+  style: TerminalStyle,
+): string[] {
+  const completedOn = (target: string): number => tracker.completedOn(target);
+  if (!request || (source && !request.perTarget)) return errorLines(failed, source, style, completedOn);
+  const located = failed.map((outcome) => {
+    const { source: own, statement } = sourceOfError(request, outcome, source);
+    return { own, outcome: { ...outcome, error: { ...outcome.error!, statement } } };
+  });
+  return [...groupBy(located, ({ own }) => own?.text ?? '').values()].flatMap((group) =>
+    errorLines(
+      group.map(({ outcome }) => outcome),
+      group[0]!.own,
+      style,
+      completedOn,
+    ),
+  );
 }
 
 function headline({ tracker, request }: SummaryInput, outcomes: TargetOutcome[]): string {

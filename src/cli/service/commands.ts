@@ -85,6 +85,7 @@ export function addJobsCommand(program: Command): void {
   )
     .addOption(choice('--format <format>', 'of the results', ['table', 'json', 'csv']))
     .option('--no-escape-formulas', "in CSV, put no ' before text that a spreadsheet would run")
+    .option('--bom', 'start CSV with a byte order mark, by which Excel knows UTF-8')
     .option('-q, --quiet', 'no notices or summary, unless something is wrong')
     .action(lazily(async () => (await module()).show));
 
@@ -98,6 +99,7 @@ export function addJobsCommand(program: Command): void {
     .option('--timeout <duration>', 'give up with status 1; the jobs run on', milliseconds)
     .addOption(choice('--format <format>', 'of the results', ['table', 'json', 'csv']))
     .option('--no-escape-formulas', "in CSV, put no ' before text that a spreadsheet would run")
+    .option('--bom', 'start CSV with a byte order mark, by which Excel knows UTF-8')
     .option('-q, --quiet', 'no progress, notices or summary, unless something is wrong')
     .action(lazily(async () => (await module()).wait));
 

@@ -33,6 +33,7 @@ interface JobFlags {
   all?: boolean;
   format?: 'table' | 'json' | 'csv';
   escapeFormulas?: boolean;
+  bom?: boolean;
   quiet?: boolean;
 }
 

@@ -10,20 +10,23 @@ import type { ResultView } from './view.js';
 interface ViewOptions {
   format?: ResultFormat | undefined;
   escapeFormulas?: boolean | undefined;
+  bom?: boolean | undefined;
+  /** NDJSON includes the `running` and `complete` events. */
+  progress?: boolean | undefined;
   compares: boolean;
   reduces: boolean;
 }
 
 export function chooseView(terminal: Terminal, options: ViewOptions): ResultView {
-  const { format = 'table', escapeFormulas = true, compares, reduces } = options;
+  const { format = 'table', escapeFormulas = true, bom, progress, compares, reduces } = options;
   switch (format) {
     case 'json':
       return new JsonView(terminal);
     case 'ndjson':
-      return new NdjsonView(terminal);
+      return new NdjsonView(terminal, progress);
     case 'csv':
       return new RowsView(
-        new CsvFormat({ escapeFormulas, forScreen: terminal.outIsScreen }),
+        new CsvFormat({ escapeFormulas, bom, forScreen: terminal.outIsScreen }),
         terminal,
         reduces,
       );

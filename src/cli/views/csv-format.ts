@@ -15,7 +15,9 @@ export class CsvFormat implements RowFormat {
   private readonly mismatchedTargets = new Set<string>();
 
   /** For a screen, control characters are escaped. A file or a pipe gets the exact text. */
-  constructor(private readonly options: { escapeFormulas: boolean; forScreen: boolean }) {}
+  constructor(
+    private readonly options: { escapeFormulas: boolean; bom?: boolean | undefined; forScreen: boolean },
+  ) {}
 
   get missingOutput(): string | undefined {
     if (this.mismatchedTargets.size === 0) return undefined;
@@ -26,7 +28,7 @@ export class CsvFormat implements RowFormat {
   *lines(batches: RowBatch[]): Generator<string> {
     for (const { target, columns, rows } of batches) {
       const header = this.line(['pgfan_target', ...columns.map(({ name }) => name)]);
-      if (this.header === undefined) yield (this.header = header);
+      if (this.header === undefined) yield this.mark + (this.header = header);
       if (header !== this.header) {
         this.mismatchedTargets.add(target);
         continue;
@@ -38,8 +40,12 @@ export class CsvFormat implements RowFormat {
 
   *reducedLines(columns: Column[], rows: TableRow[]): Generator<string> {
     const numeric = columns.map(isNumeric);
-    yield this.line(columns.map(({ name }) => name));
+    yield this.mark + this.line(columns.map(({ name }) => name));
     for (const row of rows) yield this.line(row, numeric);
+  }
+
+  private get mark(): string {
+    return this.options.bom && !this.options.forScreen ? '\ufeff' : '';
   }
 
   /** Returns a CSV line without the line feed of its CRLF, which the terminal adds. */

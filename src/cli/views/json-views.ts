@@ -8,10 +8,13 @@ import type { RawStreamEvent, ResultView } from './view.js';
 export class NdjsonView implements ResultView {
   private readonly rows = new Map<string, number>();
 
-  constructor(private readonly terminal: Terminal) {}
+  constructor(
+    private readonly terminal: Terminal,
+    private readonly progress: boolean = false,
+  ) {}
 
   accept(event: RawStreamEvent): void {
-    if (event.type === 'running' || event.type === 'complete') return;
+    if (!this.progress && (event.type === 'running' || event.type === 'complete')) return;
     if (event.type === 'row') this.rows.set(event.target, this.rowsPrinted(event.target) + 1);
     this.terminal.write(`${safeJson(event.raw!)}\n`);
   }

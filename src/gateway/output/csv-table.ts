@@ -56,6 +56,7 @@ const IGNORED: TargetOutput = {
 
 export class CsvTable implements AnswerOutput {
   readonly escapeFormulas: boolean;
+  private readonly byteOrderMark: string;
   private readonly reduces: boolean;
   private readonly sources: CsvTargetOutput[] = [];
   private header: { target: string; names: string[]; signatures: string[] } | undefined;
@@ -75,6 +76,7 @@ export class CsvTable implements AnswerOutput {
       throw new Refusal('invalid_request', 'compare: CSV has no place for groups; ask for JSON or NDJSON');
     }
     this.escapeFormulas = request.csv?.escapeFormulas ?? true;
+    this.byteOrderMark = request.csv?.bom ? '\ufeff' : '';
     this.reduces = request.reduce !== undefined;
   }
 
@@ -156,7 +158,8 @@ export class CsvTable implements AnswerOutput {
     ));
     writer.fanOut = this.control;
     const names = [...(this.reduces ? [] : [TARGET_COLUMN]), ...(this.header?.names ?? [])];
-    const lines = [names.length > 0 ? csvHeader(names, this.escapeFormulas) : '', ...this.takeHeld()];
+    const header = names.length > 0 ? this.byteOrderMark + csvHeader(names, this.escapeFormulas) : '';
+    const lines = [header, ...this.takeHeld()];
     writer.keep(() => lines, byteLengthOf(lines));
     return writer;
   }
