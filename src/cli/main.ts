@@ -2,6 +2,7 @@
 import { createRequire } from 'node:module';
 import { Command, CommanderError, Option } from 'commander';
 import type { CheckOptions } from './check/check.js';
+import { addDriftCommand } from './drift/command.js';
 import { Exit, explainFailure } from './exit-status.js';
 import { refuseLostFlags, wholeNumber, withExamples } from './flags.js';
 import { addQueryCommand, escapeLeadingComments } from './query/command.js';
@@ -43,6 +44,7 @@ withExamples(
 );
 
 addQueryCommand(program);
+addDriftCommand(program);
 
 withExamples(
   program.command('check'),

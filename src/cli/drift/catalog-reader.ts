@@ -1,0 +1,163 @@
+// Reads the targets' catalogs through the public API, and keeps the failures.
+import type { Client, QueryRequest, StreamEvent, TargetError, TargetOutcome } from '../../client/types.js';
+import { isClientError } from '../exit-status.js';
+import { FanOutTracker } from '../query/fan-out-tracker.js';
+import { Stragglers } from '../query/stragglers.js';
+import type { Terminal } from '../terminal/terminal.js';
+import { catalogSql, type ObjectRow, type Scope, type SummaryRow } from './catalog-sql.js';
+import type { DriftFlags } from './command.js';
+import { quoted } from './snapshot.js';
+
+/** A target whose digest was read, and the scope that gave it. */
+export interface SurveyedTarget extends SummaryRow {
+  name: string;
+  scope: Scope;
+}
+
+export interface TargetObjects {
+  rows: ObjectRow[];
+  characters: number;
+}
+
+interface CatalogRow {
+  summary?: string | null;
+  object?: string | null;
+}
+
+/** The most text that one target's definitions may have. */
+const MAX_CHARACTERS = 256 * 1024 * 1024;
+
+export class CatalogReader {
+  /** Every selected target, in the service's order. */
+  targets: string[] = [];
+  readonly failures = new Map<string, TargetOutcome>();
+  private readonly outcomes = new Map<string, TargetOutcome>();
+  private readonly deadline: number | undefined;
+
+  constructor(
+    private readonly client: Client,
+    private readonly flags: DriftFlags,
+    private readonly terminal: Terminal,
+    private readonly signal: AbortSignal,
+  ) {
+    this.deadline = flags.timeout && performance.now() + flags.timeout;
+  }
+
+  /** Reads every target's digest. Throws if the request is refused. */
+  async survey(): Promise<SurveyedTarget[]> {
+    const { target: targets = '*', exclude, schema: schemas, columnOrder = false } = this.flags;
+    const scope: Scope = { tenant: schemas ? 'never' : 'unlessPublic', schemas, columnOrder };
+    const surveyed = await this.summaries({ targets, exclude }, scope);
+    this.targets = [...this.outcomes.keys()];
+
+    const tenants = await this.overlookedTenants([...surveyed.values()]);
+    if (tenants.length > 0) {
+      const again = await this.summaries({ targets: tenants }, { ...scope, tenant: 'always' });
+      for (const [name, target] of again) surveyed.set(name, target);
+    }
+    for (const { name, isTenant, home, found } of surveyed.values())
+      if (isTenant && found.length === 0 && !this.failures.has(name))
+        this.fail(name, { code: '3F000', message: `schema ${quoted(home)} does not exist` });
+    return this.targets.flatMap((name) => (this.failures.has(name) ? [] : surveyed.get(name)!));
+  }
+
+  /** Returns undefined if the target fails, or no longer has the digest that it was grouped by. */
+  async objects({ name, scope, digest }: SurveyedTarget): Promise<TargetObjects | undefined> {
+    const objects: TargetObjects = { rows: [], characters: 0 };
+    let current: string | undefined;
+    try {
+      for await (const [, { summary, object }] of this.rows({
+        targets: [name],
+        sql: catalogSql(scope, 'objects'),
+      })) {
+        if (summary) current = (JSON.parse(summary) as SummaryRow).digest;
+        if (!object) continue;
+        objects.rows.push(JSON.parse(object) as ObjectRow);
+        if ((objects.characters += object.length) <= MAX_CHARACTERS) continue;
+        this.fail(name, {
+          code: '54000',
+          message: 'its definitions pass 256MB; compare a part with --schema',
+        });
+        break;
+      }
+    } catch (error) {
+      // Discovery or an admin may have removed the target since its digest was read.
+      if (!isClientError(error) || error.status !== 404) throw error;
+      this.fail(name, { code: '55000', message: error.detail });
+    }
+    if (!this.failures.has(name) && current !== digest)
+      this.fail(name, { code: '40001', message: 'its schema changed during the comparison; run it again' });
+    return this.failures.has(name) ? undefined : objects;
+  }
+
+  /**
+   * The targets that were read as databases, but are tenants. SQL cannot tell a schema target from a DSN's search_path.
+   * The first is always a tenant. The second is none with --schema, and `public` is one only beside other tenants.
+   */
+  private async overlookedTenants(surveyed: SurveyedTarget[]): Promise<string[]> {
+    const candidates = surveyed.filter(({ pathSchema, isTenant }) => pathSchema !== null && !isTenant);
+    const names = candidates.map(({ name }) => name);
+    if (names.length === 0 || surveyed.some(({ isTenant }) => isTenant)) return names;
+    const { connections } = await this.client.connections.list({ signal: this.signal });
+    const schemaTargets = new Set(connections.filter((each) => 'schema' in each).map(({ name }) => name));
+    return names.filter((name) => schemaTargets.has(name));
+  }
+
+  private async summaries(selection: QueryRequest, scope: Scope): Promise<Map<string, SurveyedTarget>> {
+    const surveyed = new Map<string, SurveyedTarget>();
+    const tracker = new FanOutTracker();
+    const stragglers = new Stragglers(this.client, tracker);
+    this.terminal.showProgress(
+      () => tracker.counts,
+      (style) => stragglers.lines(style),
+    );
+    try {
+      for await (const [name, { summary }] of this.rows(
+        { ...selection, sql: catalogSql(scope, 'summary') },
+        tracker,
+      ))
+        if (summary) surveyed.set(name, { ...(JSON.parse(summary) as SummaryRow), name, scope });
+    } finally {
+      this.terminal.hideProgress();
+      stragglers.close();
+    }
+    return surveyed;
+  }
+
+  private async *rows(
+    request: QueryRequest,
+    tracker: FanOutTracker = new FanOutTracker(),
+  ): AsyncGenerator<[target: string, row: CatalogRow]> {
+    const { deadline, flags, signal } = this;
+    const events = this.client.stream<CatalogRow>(
+      {
+        ...request,
+        readOnly: true,
+        label: 'pgfan drift',
+        concurrency: flags.concurrency,
+        timeoutMs: deadline && Math.max(1, Math.ceil(deadline - performance.now())),
+        targetTimeoutMs: flags.targetTimeout,
+        progress: true,
+        values: 'text',
+        rowFormat: 'object',
+        notices: { client: 'off' },
+      },
+      { signal },
+    );
+    for await (const event of events) {
+      if (event.type === 'row') yield [event.target, event.row];
+      else tracker.accept(event as StreamEvent);
+    }
+    for (const target of tracker.targets) {
+      const outcome = tracker.outcomes.get(target)!;
+      this.outcomes.set(target, outcome);
+      if (outcome.status !== 'ok') this.failures.set(target, outcome);
+      else if (outcome.truncated)
+        this.fail(target, { code: '54000', message: 'a limit cut its catalog short' });
+    }
+  }
+
+  private fail(target: string, error: TargetError): void {
+    this.failures.set(target, { ...this.outcomes.get(target)!, status: 'error', safeToRetry: true, error });
+  }
+}
