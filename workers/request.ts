@@ -40,6 +40,7 @@ export const readBody = task(readLargeBody, ({ buffer }) => (buffer ? [buffer] :
 export const plan = task(PLAN_TASKS.plan, buffersOfPlan);
 export const planSettings = task(PLAN_TASKS.planSettings, buffersOfPlan);
 export const scanNeeds = task(PLAN_TASKS.scanNeeds);
+export const scanMigration = task(PLAN_TASKS.scanMigration, ({ lineStarts }) => [lineStarts.buffer]);
 export const outline = task(PLAN_TASKS.outline);
 export const bind = task(PLAN_TASKS.bind, ({ buffer }) => [buffer]);
 export const splitQuery = task(packStatements);

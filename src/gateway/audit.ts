@@ -2,6 +2,7 @@ import type { Logger } from 'pino';
 import type { Caller } from './caller.js';
 import type { FanOut } from './fan-out.js';
 import type { TargetStatus } from './outcome.js';
+import { migrateActionOf } from './request.js';
 
 /** Keeps one line within what log shippers take. `counts` is always complete. */
 const MAX_NAMES_PER_STATUS = 2000;
@@ -28,6 +29,7 @@ export function audit(log: Logger, fanOut: FanOut): void {
       once,
       readOnly,
       dryRun,
+      migrate: migrateActionOf(request),
       ...fanOut.phases.reduce((fields, phase) => ({ ...fields, ...phase.audit }), {}),
       status,
       durationMs,

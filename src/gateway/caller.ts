@@ -1,6 +1,6 @@
 import type { Access } from '../config/types.js';
 import { Refusal } from '../errors.js';
-import type { QueryRequest } from './request.js';
+import { migrateActionOf, type QueryRequest } from './request.js';
 
 /** Who asks. A front door has established it. */
 export interface Caller {
@@ -39,5 +39,8 @@ export function restrictToCaller(request: QueryRequest, caller: Caller): QueryRe
   if (caller.access !== 'read') return request;
   if (request.once !== undefined)
     throw new Refusal('forbidden', 'once: it writes, and this token may only read');
+  const action = migrateActionOf(request) ?? 'status';
+  if (action !== 'status')
+    throw new Refusal('forbidden', `migrations: the action ${action} writes, and this token may only read`);
   return { ...request, readOnly: true };
 }

@@ -4,6 +4,7 @@ import { withoutCopyData } from '../sql/statements.js';
 import { Ascii } from '../values/ascii.js';
 import { parseField } from '../values/json-parser.js';
 import { jsonText, type BindValue } from '../values/params.js';
+import { readMigrations } from './migrations/files.js';
 import type { HeldParams, HeldSql, QueryRequest, Sql } from './request.js';
 
 /** A shorter text of SQL stays a string. */
@@ -31,9 +32,16 @@ export function compactRequest(original: QueryRequest, withFingerprint: boolean)
     request.perTarget = Object.fromEntries(
       Object.entries(request.perTarget).map(([name, own]) => [name, { ...own }]),
     );
+  if (request.migrations) request.migrationFiles = readMigrations(request.migrations);
+  delete request.migrations;
 
   const fields: { holder: Pick<QueryRequest, 'sql' | 'params'>; name: 'sql' | 'params'; json: string }[] = [];
-  for (const holder of [request, ...Object.values(request.perTarget ?? {})]) {
+  const holders: Pick<QueryRequest, 'sql' | 'params'>[] = [
+    request,
+    ...Object.values(request.perTarget ?? {}),
+    ...(request.migrationFiles ?? []),
+  ];
+  for (const holder of holders) {
     for (const name of ['sql', 'params'] as const) {
       const value = holder[name] as Sql | BindValue[] | undefined;
       if (value && value.length > (typeof value === 'string' ? COMPACT_TEXT_CHARACTERS : 0))

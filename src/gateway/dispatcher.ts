@@ -5,6 +5,7 @@ import { Semaphore } from '../pool/semaphore.js';
 import { restrictToCaller, type Caller } from './caller.js';
 import { FanOut, RUN_ALL_TARGETS, type Phase } from './fan-out.js';
 import type { Ids } from './ids.js';
+import { migrationProcedure } from './migrations/procedure.js';
 import type { AnswerBudget } from './output/answer-budget.js';
 import type { AnswerOutput } from './output/output.js';
 import { ComparePhase } from './phases/compare.js';
@@ -15,6 +16,7 @@ import { WavesPhase } from './phases/waves.js';
 import { PlanStore, SESSION_ALLOWANCE_BYTES } from './plan/plan-store.js';
 import { planTargets, selectTargets, type TargetPlan } from './plan/target-plan.js';
 import { RequestMemory } from './request-memory.js';
+import { migrateActionOf } from './request.js';
 import type { Procedure } from './run/procedure.js';
 import type { Sessions } from './sessions/sessions.js';
 import type { Fleet } from './targets/fleet.js';
@@ -80,6 +82,8 @@ export class Dispatcher {
     const { fleet, sessions, ids, pipeline, onDone, onInternalError } = this.parts;
     const { caller, request: asked } = submission;
     const requestBytes = requestSizeOf(submission);
+    if (asked.session !== undefined && migrateActionOf(asked))
+      throw new Refusal('invalid_request', 'session: it cannot go with migrations');
     const session = asked.session === undefined ? undefined : sessions.get(caller, asked.session);
     // During the drain a session may still finish its transaction.
     if (!session) this.refuseIfClosing();
@@ -87,9 +91,10 @@ export class Dispatcher {
     const request = restrictToCaller(session?.readOnly ? { ...asked, readOnly: true } : asked, caller);
     const index = session?.indexFor(caller) ?? fleet.visibleTo(caller);
     const store = new PlanStore(request, this.requestMemory, caller);
+    const procedure = submission.procedure ?? migrationProcedure(request, store);
     const fields = submission.targetFields ?? targetFieldsOf(request);
     const targets = submission.choose?.(index) ?? selectTargets(request, index, fields);
-    const plans = planTargets(request, targets, caller, store, fields.overrides, submission.procedure);
+    const plans = planTargets(request, targets, caller, store, fields.overrides, procedure);
     const phases = this.phasesOf(submission, plans, index, output);
     const sourceOf = session?.sources();
     if (!session) this.refuseIfQueueIsFull(plans.length);

@@ -1,6 +1,7 @@
 import type { QueryBody, Sql } from '../api/query-request.js';
 import type { BindValue } from '../values/params.js';
 import type { ValueFormat } from '../values/row-encoder.js';
+import type { MigrationFile } from './migrations/files.js';
 
 /** Parameters that are already encoded, as a client of the Postgres protocol sends them. */
 export interface BoundValues {
@@ -24,6 +25,8 @@ export interface QueryRequest extends Omit<QueryBody, 'sql' | 'params' | 'perTar
   perTarget?: Record<string, { sql?: HeldSql; params?: HeldParams }>;
   /** The fingerprint of a request that had an Idempotency-Key, taken before it was made compact. */
   fingerprint?: string;
+  /** Stands in for `migrations` in a compact request. */
+  migrationFiles?: MigrationFile[];
   /** Stands in for the last statement's `params`. Only the Postgres protocol listener gives it. */
   bound?: BoundValues;
 }
@@ -31,6 +34,11 @@ export interface QueryRequest extends Omit<QueryBody, 'sql' | 'params' | 'perTar
 export function valueFormatOf(request: QueryRequest): ValueFormat {
   const { rowFormat = 'array', values = 'json', bigNumbers = 'string' } = request;
   return { rowFormat, values, bigNumbers };
+}
+
+/** Undefined for a request without migrations. */
+export function migrateActionOf({ migrations, migrationFiles, migrate }: QueryRequest): string | undefined {
+  return (migrations ?? migrationFiles) && (migrate?.action ?? 'up');
 }
 
 /** Whether nothing that the request does is kept. */

@@ -52,7 +52,7 @@ export function newAcquireContext<Reason extends Error = Error>(
 
 /** Waits for `promise`, or rejects with the reason of the context's interrupt if that comes first. */
 export async function interruptible<Result>(
-  { interrupt }: AcquireContext,
+  { interrupt }: Pick<AcquireContext, 'interrupt'>,
   promise: Promise<Result>,
 ): Promise<Result> {
   let stopListening: (() => void) | undefined;

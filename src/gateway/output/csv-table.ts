@@ -8,7 +8,7 @@ import type { LineEncoder } from '../../values/delimited.js';
 import type { PgColumn } from '../../values/row-encoder.js';
 import type { RowEncoding } from '../../values/row-encoding.js';
 import type { Outcome } from '../outcome.js';
-import type { QueryRequest } from '../request.js';
+import { migrateActionOf, type QueryRequest } from '../request.js';
 import { BudgetShare, type AnswerBudget } from './answer-budget.js';
 import { byteLengthOf } from './json.js';
 import {
@@ -75,6 +75,11 @@ export class CsvTable implements AnswerOutput {
     if (request.compare) {
       throw new Refusal('invalid_request', 'compare: CSV has no place for groups; ask for JSON or NDJSON');
     }
+    if (migrateActionOf(request))
+      throw new Refusal(
+        'invalid_request',
+        'migrations: CSV has no place for their reports; ask for JSON or NDJSON',
+      );
     this.escapeFormulas = request.csv?.escapeFormulas ?? true;
     this.byteOrderMark = request.csv?.bom ? '\ufeff' : '';
     this.reduces = request.reduce !== undefined;

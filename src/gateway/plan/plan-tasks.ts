@@ -2,6 +2,7 @@
 import { needsType, type BindValue } from '../../values/params.js';
 import type { PgType } from '../../values/types.js';
 import { expandParams, expandSql } from '../compact-request.js';
+import { scanHeldMigration } from '../migrations/scan-task.js';
 import type { HeldParams, HeldSql, QueryRequest } from '../request.js';
 import { backendNeedsOf, textsOf, type BackendNeeds } from './backend-needs.js';
 import { encodeBind } from './encoded-plan.js';
@@ -39,6 +40,8 @@ export const PLAN_TASKS = {
 
   planSettings: ({ request, scope }: { request: QueryRequest; scope: SettingScope }): PackedPlan =>
     packPlan(settingsPlan(withAllSettings(request), scope)),
+
+  scanMigration: scanHeldMigration,
 
   scanNeeds: ({ request, sql, params }: HeldSource): BackendNeeds =>
     backendNeedsOf(textsOf(withAllSettings(request).settings, expandSql(sql), expandParams(params))),

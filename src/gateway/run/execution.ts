@@ -204,12 +204,13 @@ export class Execution implements RoundListeners, ResultSource {
         await this.sendSettings(await local.settingsPlan('newTransaction'));
         await this.enterSchema('local');
       },
-      send: async (planner) => {
+      discardResults: (onComplete) => this.results.discard(onComplete),
+      send: async (planner, around = (_, send) => send()) => {
         const state = stateOf(lease, plan, source);
         // Behind a pooler, SQL that comes outside a transaction needs one for its schema's search_path.
         state.localSettings = state.schemaScope === 'local' && !state.inTransaction;
         const planned = await this.unlessStopped(planner.withDropped(dropped, false).plan(state));
-        for (const round of planned.rounds) await this.sendRound(planned, round);
+        for (const round of planned.rounds) await around(round, () => this.sendRound(planned, round));
       },
     };
   }

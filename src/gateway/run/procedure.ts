@@ -3,6 +3,7 @@ import type { Interrupt } from '../../pool/acquire-context.js';
 import type { Lease } from '../../pool/pool.js';
 import type { OutcomeDetails, Stop } from '../outcome.js';
 import type { TargetOutput } from '../output/output.js';
+import type { EncodedRound } from '../plan/encoded-plan.js';
 import type { Planner } from '../plan/planner.js';
 import type { Target } from '../targets/target.js';
 import type { Leftovers } from './leftovers.js';
@@ -37,6 +38,11 @@ export interface ProcedureContext {
    * Behind a transaction pooler they last for one transaction, so there call it after each BEGIN.
    */
   applySettings(): Promise<void>;
-  /** Sends a planner's SQL as a request's would be sent, and throws its error. */
-  send(planner: Planner): Promise<void>;
+  /** Sends a planner's SQL as a request's would be sent, and throws its error. `around` may repeat a round. */
+  send(
+    planner: Planner,
+    around?: (round: EncodedRound, send: () => Promise<void>) => Promise<void>,
+  ): Promise<void>;
+  /** Keeps the results of `send` from the output, and calls `onComplete` as each of its statements ends. */
+  discardResults(onComplete: () => void): void;
 }

@@ -47,10 +47,11 @@ export class ResultRouter {
   private held: HeldResults | undefined;
   private holdTimer: NodeJS.Timeout | undefined;
   private lookingAside = false;
+  private onDiscarded: (() => void) | undefined;
 
   constructor(
     private readonly output: TargetOutput,
-    private readonly maxRows: number,
+    private maxRows: number,
     private readonly catalog: TypeCatalog,
     private readonly source: ResultSource,
   ) {}
@@ -77,7 +78,14 @@ export class ResultRouter {
     else if (this.awaitsLargeRow) this.source.flow.skipLargeRow();
   }
 
+  /** Passes nothing more to the output, and calls `onComplete` as each statement ends. */
+  discard(onComplete: () => void): void {
+    this.maxRows = 0;
+    this.onDiscarded = onComplete;
+  }
+
   describe(shapes: ColumnShape[], isoDates: boolean): void {
+    if (this.onDiscarded) return;
     if (!this.held) {
       const columns = shapes.map((shape) => columnOf(shape, this.catalog.known(shape.oid)!));
       if (columns.every(({ type }) => type)) return this.output.columns(columns, isoDates);
@@ -125,6 +133,7 @@ export class ResultRouter {
   }
 
   complete(tag: string): void {
+    if (this.onDiscarded) return this.onDiscarded();
     const completion = completionOf(tag, this.rowsSeen > this.maxRows);
     this.rowsSeen = 0;
     if (!this.held) return this.output.complete(completion);
