@@ -1,5 +1,5 @@
 // Finds the settings that SQL resets to their defaults, and changes to settings that affect how later SQL is read.
-import { STRING, termOf, Tokenizer, type ScanOptions, type Term } from './tokenizer.js';
+import { STRING, termOf, Tokenizer, UNICODE_NAME, type ScanOptions, type Term } from './tokenizer.js';
 
 /** The names that stand for RESET ALL and DISCARD ALL. No setting has a space in its name. */
 export const RESET_ALL = 'reset all';
@@ -124,7 +124,9 @@ function changeOf(words: string): { name: string; local: boolean; toDefault: boo
     const value = rest.slice(spelling[0].length).trim();
     return { name: spelling[1], local, toDefault: ['', 'default', 'local'].includes(value) };
   }
-  const [written = '', value] = rest.replaceAll(' . ', '.').split(/ (.*)/);
+  const [written = '', value] = rest.startsWith(UNICODE_NAME)
+    ? [UNICODE_NAME, rest.slice(UNICODE_NAME.length + 1) || undefined]
+    : rest.replaceAll(' . ', '.').split(/ (.*)/);
   if (written === STRING) return undefined;
   const toDefault = verb === 'reset' ? value === undefined : value === 'to default' || value === '= default';
   return { name: written.replaceAll('"', ''), local, toDefault };

@@ -6,12 +6,7 @@ import { needsType, type BindValue } from '../../values/params.js';
 import { tableEffectsOf, type TableEffects } from '../once/table-effects.js';
 import { alwaysRollsBack, type QueryRequest, type Sql } from '../request.js';
 import { isBoundary, listSteps, ownStep, scriptSteps, type Round, type Step } from './round.js';
-import {
-  refuseBeyondTransaction,
-  addOpeningStep,
-  withSchemaRestored,
-  type SchemaScope,
-} from './schema-steps.js';
+import { cleanUpSteps, withSchemaSteps, type SchemaState } from './schema-steps.js';
 import { refuseResetOfDropped, settingOf, settingSteps } from './settings.js';
 import { FLOAT_DIGITS, needsSeparateParsing, withEncodingKept, withExactFloats } from './text-settings.js';
 
@@ -47,7 +42,7 @@ export interface PlanSource {
 }
 
 /** The facts of a backend that a plan depends on. */
-export interface BackendState {
+export interface BackendState extends SchemaState {
   standardStrings: boolean;
   /** `settings` go inside the transaction, since nothing set outside one would last or be safe to set. */
   localSettings: boolean;
@@ -56,8 +51,6 @@ export interface BackendState {
   roundsFloats: boolean;
   /** The open transaction is read-only, and outlasts the request. */
   inReadOnlyTransaction: boolean;
-  /** Set on a schema target. */
-  schemaScope?: SchemaScope | undefined;
 }
 
 type PlanShape = Pick<Plan, 'rounds' | 'enclosed' | 'undo'>;
@@ -79,14 +72,13 @@ export function makePlan(source: PlanSource, state: BackendState): Plan {
   if (source.sharesParams) steps[0]!.sharesParams = true;
   const scope = state.inTransaction ? 'openTransaction' : 'newTransaction';
   const settings = state.localSettings ? settingSteps(request, scope) : [];
-  const { schemaScope } = state;
-  if (schemaScope === 'local') refuseBeyondTransaction(steps, request, state.inTransaction, dialect);
   refuseUnsendable({ script, steps, request, hasLocalSettings: settings.length > 0 });
   if (dropped.size > 0) refuseResetOfDropped(steps, dropped, dialect);
 
-  const sent = schemaScope ? withSchemaRestored(steps, schemaScope, dialect) : steps;
-  if (schemaScope && state.localSettings) addOpeningStep(sent, state.inTransaction ? 'check' : 'local');
+  const sent = withSchemaSteps(steps, request, state, dialect);
   const shape = shapeOf(request, sent, settings, script, typeof sql === 'string', state);
+  if (state.schemaScope === 'local' && !state.inTransaction && !alwaysRollsBack(request))
+    shape.rounds.at(-1)!.steps.push(...cleanUpSteps(steps, dialect));
   const choosesDigits = (): boolean =>
     settingOf(request, FLOAT_DIGITS) !== undefined ||
     steps.some(({ text }) => text.toLowerCase().includes(FLOAT_DIGITS));
@@ -119,12 +111,12 @@ function shapeOf(
   if (alwaysRollsBack(request)) return rolledBackShape(request, steps, settings, state);
   const hasControl = steps.some(isBoundary);
   const enclosed = state.inTransaction && !hasControl;
-  const restoresSchema = state.schemaScope !== undefined && steps.some((step) => step.schemaAction);
+  const hasSchemaSteps = state.schemaScope !== undefined && steps.some((step) => step.schemaAction);
   // DISCARD ALL cannot run after a BEGIN.
-  const isLoneReset = restoresSchema && steps.length === 2 && !state.localSettings;
+  const isLoneReset = hasSchemaSteps && steps.length === 2 && !state.localSettings;
   if (request.transaction === false) return { rounds: roundForEach(steps), enclosed };
   if (isText && settings.length === 0 && request.once === undefined) {
-    if (!restoresSchema && !needsSeparateParsing(steps, state.inTransaction))
+    if (!hasSchemaSteps && !needsSeparateParsing(steps, state.inTransaction))
       return { rounds: [{ steps, script }], enclosed };
     // Up to its Sync, a pipeline has the implicit transactions of a simple query.
     if (hasControl || isLoneReset) return { rounds: [{ steps }], enclosed };
@@ -171,11 +163,11 @@ function rolledBackShape(
   return { rounds, enclosed: true, undo: undo.join('; ') };
 }
 
-/** A schema's step goes with the reset before it, so that no cancel comes between them. */
+/** A schema's step shares the round of the statement that it follows up, so that no cancel comes between them. */
 function roundForEach(steps: Step[]): Round[] {
   const rounds: Round[] = [];
   for (const step of steps) {
-    if (step.schemaAction) rounds.at(-1)!.steps.push(step);
+    if (step.schemaAction && step.index !== undefined) rounds.at(-1)!.steps.push(step);
     else rounds.push({ steps: [step] });
   }
   return rounds;

@@ -2,15 +2,28 @@
 import { Refusal, SqlError, SqlState } from '../../errors.js';
 import { sessionEffectsOf } from '../../sql/session-state.js';
 import { DISCARD_ALL, RESET_ALL, settingChangesOf } from '../../sql/setting-changes.js';
-import { UNICODE_NAME, type ScanOptions } from '../../sql/tokenizer.js';
+import { termOf, Tokenizer, UNICODE_NAME, type ScanOptions } from '../../sql/tokenizer.js';
 import { alwaysRollsBack, type QueryRequest } from '../request.js';
-import type { SchemaAction } from '../targets/search-path.js';
+import { REFUSE_HIDDEN_RESET, type SchemaAction } from '../targets/search-path.js';
 import type { Target } from '../targets/target.js';
 import { isBoundary, ownStep, type Step } from './round.js';
 import { resetsOf, settingOf } from './settings.js';
 
 /** How long a schema target's search_path lasts. Behind a transaction pooler it is `local`. */
-export type SchemaScope = Exclude<SchemaAction, 'check'>;
+type SchemaScope = Exclude<SchemaAction, 'check'>;
+
+/** What planning for a schema target must know of its backend. */
+export interface SchemaState {
+  /** Set on a schema target. */
+  schemaScope?: SchemaScope | undefined;
+  /** The schema was entered earlier in the open transaction, and may have gone since. */
+  checksSchema?: boolean;
+  inTransaction: boolean;
+  localSettings: boolean;
+}
+
+const SETS_ROLE = /\b(?:set|session|set_config)\W+(?:role|(?:session_)?authorization)\b/i;
+const TAKES_NO_SNAPSHOT = /^(?:set|reset|show|lock|)$/;
 
 /** Each target puts its own statement at every mark, on the main thread. */
 const MAX_RESETS = 1000;
@@ -19,12 +32,6 @@ const TAKES_PATH = new Set(['search_path', RESET_ALL, DISCARD_ALL]);
 
 function schemaStep(action: SchemaAction): Step {
   return { ...ownStep(''), schemaAction: action };
-}
-
-/** Enters the schema after pgfan's settings, which may change the role, and after SET TRANSACTION, which no query may precede. */
-export function addOpeningStep(steps: Step[], action: SchemaAction): void {
-  const first = steps.findIndex(({ control }) => control !== 'mode');
-  steps.splice(first < 0 ? steps.length : first, 0, schemaStep(action));
 }
 
 /** Throws a Refusal if the request's `settings` would take the place of a schema target's search_path. */
@@ -38,57 +45,114 @@ export function refuseOwnSearchPath(request: QueryRequest, targets: Target[]): v
   );
 }
 
-/** The steps with the search_path set again after each reset. Throws a SqlError for a reset that nothing can follow. */
-export function withSchemaRestored(steps: Step[], scope: SchemaScope, scan: ScanOptions): Step[] {
+/** `steps` with those that keep them in the schema. Throws a SqlError for SQL that cannot be kept there. */
+export function withSchemaSteps(
+  steps: Step[],
+  request: QueryRequest,
+  { schemaScope, inTransaction, localSettings, checksSchema }: SchemaState,
+  scan: ScanOptions,
+): Step[] {
+  if (!schemaScope) return steps;
+  const kept = withPathRestored(steps, schemaScope, scan);
+  if (checksSchema) {
+    // The check takes a snapshot, so it waits for the first statement that would take one too.
+    const first = kept.findIndex(
+      (step) => !step.own && !step.control && !TAKES_NO_SNAPSHOT.test(firstTerms(step, 1, scan)),
+    );
+    if (first >= 0) kept.splice(first, 0, schemaStep('check'));
+  }
+  if (schemaScope === 'session' || inTransaction || !localSettings) return kept;
+
+  const isEnclosed = steps[0]?.control === 'begin' && steps.at(-1)?.control === 'commit';
+  if (!alwaysRollsBack(request)) refuseSeveralTransactions(steps, request, isEnclosed);
+  // The path is set after pgfan's settings, which may change the role, and no query may precede SET TRANSACTION.
+  const first = kept.findIndex(({ control }) => control !== 'begin' && control !== 'mode');
+  if (first < 0) return kept;
+  kept.splice(first, 0, schemaStep('local'));
+  kept.splice(kept.length - Number(isEnclosed), 0, ownStep(REFUSE_HIDDEN_RESET));
+  return kept;
+}
+
+/** A statement's first terms, joined by spaces. */
+function firstTerms({ text }: Step, count: number, scan: ScanOptions): string {
+  const tokenizer = new Tokenizer(text, scan);
+  const terms: string[] = [];
+  for (let token; terms.length < count && (token = tokenizer.next());)
+    terms.push(termOf(text, token, undefined));
+  return terms.join(' ');
+}
+
+function setsRole(step: Step, scan: ScanOptions): boolean {
+  if (!/role|authorization/i.test(step.text)) return false;
+  return /^set (?:local |session )?"?(?:role|(?:session[ _])?authorization)\b/.test(
+    firstTerms(step, 4, scan),
+  );
+}
+
+/** Sets the path again after each reset, and checks the schema after each change of role. */
+function withPathRestored(steps: Step[], scope: SchemaScope, scan: ScanOptions): Step[] {
   const restored: Step[] = [];
-  let resets = 0;
+  let added = 0;
+  const add = (action: SchemaAction, { index }: Step): void => {
+    if (++added > MAX_RESETS)
+      throw new SqlError(
+        SqlState.overLimit,
+        `the SQL resets search_path or sets a role more than ${MAX_RESETS} times`,
+      );
+    restored.push({ ...schemaStep(action), index });
+  };
   for (const step of steps) {
     restored.push(step);
-    const names = resetsOf(step, scan).filter((name) => TAKES_PATH.has(name) || name === UNICODE_NAME);
-    if (names.length === 0) continue;
+    if (setsRole(step, scan)) add('check', step);
+    // A name in Unicode escapes may be any.
+    const mayReset = (name: string): boolean => TAKES_PATH.has(name) || name === UNICODE_NAME;
+    if (!resetsOf(step, scan).some(mayReset)) continue;
     const reset = settingChangesOf(step.text, scan)?.resets.find(({ name }) => TAKES_PATH.has(name));
     if (!reset) {
       throw new SqlError(
         SqlState.notSupported,
-        "the SQL may reset search_path inside a statement, where pgfan cannot return it to the target's schema",
+        "the SQL may reset search_path in a way after which pgfan cannot return to the target's schema",
         { hint: 'Send RESET search_path as a statement of its own.', statement: step.index },
       );
     }
-    if (++resets > MAX_RESETS)
-      throw new SqlError(SqlState.overLimit, `the SQL resets search_path more than ${MAX_RESETS} times`);
-    restored.push(schemaStep(reset.local ? 'local' : scope));
+    add(reset.local ? 'local' : scope, step);
   }
   return restored;
 }
 
-const DROPPED_AT_COMMIT = /\bon\s+commit\s+drop\b/i;
+function refuseSeveralTransactions(steps: Step[], { transaction }: QueryRequest, isEnclosed: boolean): void {
+  if (transaction !== false && steps.filter(isBoundary).length === (isEnclosed ? 2 : 0)) return;
+  throw new SqlError(
+    SqlState.notSupported,
+    "behind a transaction pooler, a schema's search_path lasts for one transaction, so the SQL must be one",
+    {
+      hint: 'Leave out transaction: false, and keep BEGIN and COMMIT only around the whole, or connect past the pooler.',
+    },
+  );
+}
 
-/** Behind a transaction pooler the search_path ends with the transaction, and no reset follows that. */
-export function refuseBeyondTransaction(
-  steps: Step[],
-  request: QueryRequest,
-  inTransaction: boolean,
-  scan: ScanOptions,
-): void {
-  if (alwaysRollsBack(request)) return;
-  if ((request.transaction === false && !inTransaction) || steps.some(isBoundary)) {
-    throw new SqlError(
-      SqlState.notSupported,
-      "behind a transaction pooler, a schema's search_path lasts for one transaction, so it cannot go with transaction: false, BEGIN or COMMIT",
-      { hint: 'Leave those out, or connect past the pooler.' },
-    );
-  }
-  // A procedure that has opened the transaction also cleans up before its end.
-  if (inTransaction) return;
-  for (const { text, index } of steps) {
+/** In a DO block, a SET that starts a statement is not the one of an UPDATE. */
+const STATE_IN_BLOCK = /(?:[;'$]|\b(?:begin|then|else|loop))\s*set\s|set_config|\b(?:pg_)?temp(?:orary)?\b/i;
+
+/**
+ * Behind a transaction pooler, the steps that follow the COMMIT of SQL which would leave settings or temporary tables
+ * for the next schema. They share the COMMIT's round, before whose end the pooler does not pass the server on.
+ */
+export function cleanUpSteps(steps: Step[], scan: ScanOptions): Step[] {
+  const leavesState = steps.some(({ text }) => {
     const { state } = sessionEffectsOf(text, scan);
-    const lasts =
-      state === 'temporary' ? !DROPPED_AT_COMMIT.test(text) : state === 'set' || state === 'set_config';
-    if (!lasts) continue;
-    throw new SqlError(
-      SqlState.notSupported,
-      "behind a transaction pooler, this setting or temporary object would outlast the transaction, and reach other schemas' SQL",
-      { hint: 'Use SET LOCAL, set_config(..., true), ON COMMIT DROP or "settings".', statement: index },
-    );
-  }
+    return state === 'unsure' ? STATE_IN_BLOCK.test(text) : state !== undefined;
+  });
+  if (!leavesState) return [];
+  return [
+    // The pooler itself may have chosen a role for its server connections.
+    ...(steps.some(({ text }) => SETS_ROLE.test(text))
+      ? ['SET SESSION AUTHORIZATION DEFAULT', 'RESET ROLE']
+      : []),
+    'RESET ALL',
+    'CLOSE ALL',
+    'DISCARD TEMP',
+    'SET client_encoding = UTF8',
+    'SET DateStyle = ISO',
+  ].map((text) => ownStep(text));
 }

@@ -76,7 +76,7 @@ export function plannerOn(
 export function stateOf(
   { pooled }: Lease,
   { target }: TargetPlan,
-  { inReadOnlyTransaction = false }: BackendSource,
+  { inReadOnlyTransaction = false, transaction }: BackendSource,
 ): BackendState {
   return {
     standardStrings: scanOptionsOf(pooled.backend).standardStrings,
@@ -85,6 +85,7 @@ export function stateOf(
     localSettings: target.behindPooler || inReadOnlyTransaction,
     inReadOnlyTransaction,
     schemaScope: target.schema === undefined ? undefined : target.behindPooler ? 'local' : 'session',
+    checksSchema: target.schema !== undefined && (transaction === 'open' || transaction === 'failed'),
   };
 }
 

@@ -1,4 +1,5 @@
 import type { Backend } from '../../connection/backend.js';
+import { command } from '../../connection/command.js';
 import { describeParse } from '../../connection/describe.js';
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
 import type { NoticeLogger } from '../../notices/pipeline.js';
@@ -19,7 +20,7 @@ import { withSettingsUnder } from '../plan/settings.js';
 import type { TargetPlan } from '../plan/target-plan.js';
 import { formatCorrections, refuseMisreadStrings, restoreEncoding } from '../plan/text-settings.js';
 import { alwaysRollsBack } from '../request.js';
-import { enterSchema, type SchemaAction } from '../targets/search-path.js';
+import { enterSchema, REFUSE_HIDDEN_RESET, type SchemaAction } from '../targets/search-path.js';
 import { messageLevelOf } from '../targets/target.js';
 import { plannerOn, stateOf, type BackendSource } from './backend-source.js';
 import type { Leftovers } from './leftovers.js';
@@ -157,14 +158,14 @@ export class Execution implements RoundListeners, ResultSource {
 
     this.correctSession();
     const inSchema = target.schema !== undefined;
-    if (inSchema) await this.openSchema(localSettings);
+    if (inSchema) await this.openSchema();
     if (once) await once.prepare((await this.planNow()).tableEffects!);
     // A failed transaction refuses settings, which must not keep a session from rolling it back.
     const onlyRecovers = backend.transaction === 'E' && (await this.planNow()).onlyControls;
     if (request.settings && !localSettings && !onlyRecovers) {
       await this.applySettings();
       // The settings may have changed the role.
-      if (inSchema && this.mayCheckSchema(await this.planNow())) await this.enterSchema('check');
+      if (inSchema && backend.transaction === 'I') await this.enterSchema('check');
     }
     const planned = this.planNow();
     const plan = planned instanceof Promise ? await planned : planned;
@@ -179,6 +180,7 @@ export class Execution implements RoundListeners, ResultSource {
         if (facts.alreadyApplied) break;
         await this.sendRound(plan, round);
       }
+      if (inSchema) await this.refuseHiddenReset(plan);
     } catch (error) {
       if (once && locksKey) await once.keepEarlierKeys();
       throw error;
@@ -215,19 +217,24 @@ export class Execution implements RoundListeners, ResultSource {
     };
   }
 
-  /** Enters a schema target's schema, unless the source has done so or the plan does. Rejects if it cannot be used. */
-  private async openSchema(localSettings: boolean): Promise<void> {
-    if (localSettings) return this.once && this.enterSchema('check');
-    if (!this.owner.source.transaction) return this.enterSchema('session');
-    if (this.mayCheckSchema(await this.planNow())) await this.enterSchema('check');
+  /** Enters a schema target's schema, and rejects if it cannot be used. Inside a transaction, the plan sees to that. */
+  private async openSchema(): Promise<void> {
+    const { plan, source } = this.owner;
+    if (this.backend.transaction !== 'I') return;
+    if (!plan.target.behindPooler) await this.enterSchema(source.transaction ? 'check' : 'session');
+    else if (this.once) await this.enterSchema('check');
   }
 
-  /** A check is a query, which must neither come before SET TRANSACTION nor keep a session from ending its transaction. */
-  private mayCheckSchema({ onlyControls, rounds: [first] }: EncodedPlan): boolean {
-    const { transaction } = this.backend;
-    return (
-      transaction === 'I' || (transaction === 'T' && !onlyControls && first?.steps.at(0)?.control !== 'mode')
-    );
+  /** Behind a session proxy, rejects if the SQL has reset the search_path unseen, and returns a session to its schema. */
+  private async refuseHiddenReset(plan: EncodedPlan): Promise<void> {
+    const { login } = this.lease.pooled;
+    if (!login.restore || login.gotOptions || plan.onlyControls) return;
+    try {
+      await command(this.backend, REFUSE_HIDDEN_RESET);
+    } catch (error) {
+      if (this.backend.transaction === 'I') await this.enterSchema('session');
+      throw error;
+    }
   }
 
   private async enterSchema(action: SchemaAction): Promise<void> {

@@ -26,6 +26,9 @@ export function unreachableSchemaError(schema: string): SqlError | undefined {
   });
 }
 
+/** An open transaction learns of a dropped schema only when it takes a new lock, as this does for a moment. It is false. */
+const REFRESH_CACHES = `pg_catalog.pg_relation_size('pg_catalog.pg_transform') IS NULL`;
+
 /**
  * One statement without rows. A search_path passes over a schema that is missing or that the role may not use, so this
  * fails for them: has_schema_privilege raises 3F000, and to_regclass raises 42501.
@@ -34,7 +37,9 @@ export function schemaSql({ schema, searchPath }: SchemaPath, action: SchemaActi
   const set = `pg_catalog.set_config('search_path', ${textOf(searchPath)}, ${action === 'local'}) IS NULL`;
   const refuse = `pg_catalog.to_regclass(${textOf(`${quoteIdentifier(schema)}.pgfan`)}) IS NULL`;
   const mayUse = `pg_catalog.has_schema_privilege(${textOf(schema)}, 'USAGE')`;
-  return `SELECT WHERE CASE WHEN ${mayUse} THEN ${action === 'check' ? 'false' : set} ELSE ${refuse} END`;
+  const cases =
+    action === 'check' ? `${REFRESH_CACHES} THEN false WHEN ${mayUse} THEN false` : `${mayUse} THEN ${set}`;
+  return `SELECT WHERE CASE WHEN ${cases} ELSE ${refuse} END`;
 }
 
 /** Rejects if the schema is gone or may not be used, and then no SQL of the caller's may follow. */
@@ -45,6 +50,17 @@ export async function enterSchema(
 ): Promise<void> {
   await command(backend, schemaSql(path, action));
 }
+
+/**
+ * Fails if the search_path is back at its default. A proxy keeps the empty default from the server, so there a reset
+ * inside a function leads to other schemas' tables.
+ */
+export const REFUSE_HIDDEN_RESET = `DO $$ BEGIN
+  IF (SELECT source OPERATOR(pg_catalog.<>) 'session' FROM pg_catalog.pg_settings WHERE name OPERATOR(pg_catalog.=) 'search_path') THEN
+    RAISE feature_not_supported USING MESSAGE = 'a function reset search_path, so the SQL went on outside the target''s schema',
+      HINT = 'Give that function a SET search_path clause.';
+  END IF;
+END $$`;
 
 function textOf(text: string): string {
   if (/^[ -~]*$/.test(text)) return `${quoteLiteral(text)}::pg_catalog.text`;

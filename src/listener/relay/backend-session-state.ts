@@ -37,11 +37,7 @@ export class BackendSessionState {
 
   /** Whether a reset that pgfan cannot follow could change what SQL means. */
   get mayLoseDefaults(): boolean {
-    return (
-      !this.gotOptions ||
-      this.schemaPath !== undefined ||
-      !isLoginEncoding(this.settings.values.get('client_encoding') ?? 'UTF8')
-    );
+    return !this.gotOptions || !isLoginEncoding(this.settings.values.get('client_encoding') ?? 'UTF8');
   }
 
   /** The values that a reset must return to, and that the server does not know as defaults. */
