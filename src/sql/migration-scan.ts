@@ -19,8 +19,9 @@ export const StatementKind = {
 
 /** An index that a statement builds. Both names are as the SQL spells them. */
 export interface IndexBuild {
-  table: string;
-  /** Undefined where the server chooses the name, or where all the table's indexes are rebuilt. */
+  /** The table, or the index that REINDEX INDEX names. */
+  relation: string;
+  /** Undefined for REINDEX, and where the server chooses the name. */
   name: string | undefined;
 }
 
@@ -67,6 +68,7 @@ interface ScannedStatement {
 /** Enough tokens for the longest opening that matters, which is that of CREATE INDEX up to its table. */
 const HEAD_TOKENS = 20;
 
+const LONGEST_NAME = 1000;
 const MAX_INDEXES = 10_000;
 
 /** Matched against a statement's first tokens. What depends on the catalog is left for the server to refuse. */
@@ -84,10 +86,10 @@ const REFUSED_IN_TRANSACTION: [RegExp, string][] = [
 const NAME = String.raw`(?:"(?:[^"]|"")*"|[^ ".(),&]+)`;
 const QUALIFIED_NAME = String.raw`${NAME}(?: \. ${NAME})*`;
 const CREATE_INDEX = new RegExp(
-  String.raw`^create (?:unique )?index (concurrently )?(if not exists )?(?:(${NAME}) )??on (?:only )?(?:\( )?(${QUALIFIED_NAME}) `,
+  String.raw`^create (?:unique )?index (concurrently )?(if not exists )?(?:(${NAME}) )??on (?:only )?(${QUALIFIED_NAME}) `,
 );
-const REINDEX_TABLE = new RegExp(
-  String.raw`^reindex (?:\(.*?\) )?table (?:concurrently )?(${QUALIFIED_NAME})$`,
+const REINDEX = new RegExp(
+  String.raw`^reindex (?:\(.*?\) )?(?:table|index) (?:concurrently )?(${QUALIFIED_NAME})$`,
 );
 const SETTING = /^(?:set|reset|select (?:pg_catalog \. )?set_config \( ' , ' , \w+ \)$)/;
 const PLAIN_COMMIT = /^(?:commit|end)(?: work| transaction)?(?: and no chain)?$/;
@@ -143,7 +145,7 @@ function scanStatement(statement: Statement, options: ScanOptions): ScannedState
     if (words.length === 0) firstToken += codePointsIn(text.slice(0, token.start));
     const written = text.slice(token.start, token.end);
     if (token.kind === 'string' && words[0] === 'do') blockCommits ||= commitsIn(written);
-    if (token.kind === 'string') words.push("'");
+    if (token.kind === 'string' || written.length > LONGEST_NAME) words.push("'");
     else words.push(token.kind === 'word' ? written.replace(/[A-Z]+/g, (up) => up.toLowerCase()) : written);
   }
   const head = words.join(' ');
@@ -180,9 +182,9 @@ function scanStatement(statement: Statement, options: ScanOptions): ScannedState
 
 function indexBuiltBy(head: string, isConcurrent: boolean): IndexBuild | undefined {
   const [, concurrently, ifNotExists, name, table] = CREATE_INDEX.exec(head) ?? [];
-  if (table && (concurrently || ifNotExists)) return { table, name };
-  const reindexed = isConcurrent ? REINDEX_TABLE.exec(head)?.[1] : undefined;
-  return reindexed === undefined ? undefined : { table: reindexed, name: undefined };
+  if (table && (concurrently || ifNotExists)) return { relation: table, name };
+  const reindexed = isConcurrent ? REINDEX.exec(head)?.[1] : undefined;
+  return reindexed === undefined ? undefined : { relation: reindexed, name: undefined };
 }
 
 /** Whether the quoted body of a DO block has a COMMIT or a ROLLBACK. */

@@ -10,19 +10,24 @@ export interface UpHalf {
 
 /** The markers of dbmate, goose and sql-migrate. */
 const MARKER =
-  /^[ \t]*--[ \t]*(?:migrate:[ \t]*|\+(?:goose|migrate)[ \t]+)(up|down|statementend|no[ \t]+transaction)(?!\S)(.*)/gim;
+  /^[ \t]*--+[ \t]*(?:migrate:[ \t]*|\+(?:goose|migrate)[ \t]+)(up|down|statementend|no[ \t]+transaction)\b(.*)/gim;
+/** The markers of node-pg-migrate. One alone may be an ordinary comment, so they count only as a pair. */
+const WORDED_MARKER = /^[ \t]*--+[ \t]*(up|down) migration[ \t]*$/gim;
 const NO_TRANSACTION_OPTION = /\btransaction:[ \t]*false\b|\bnotransaction\b/i;
 
 /** Returns the fault of a file whose halves cannot be told apart. */
 export function upHalfOf(file: string): UpHalf | { fault: string } {
   const text = file.startsWith('\ufeff') ? ` ${file.slice(1)}` : file;
+  const worded = new Set<string>();
+  for (const [, word] of text.matchAll(WORDED_MARKER)) worded.add(word!.toLowerCase());
+  const markers = text.matchAll(worded.size === 2 && text.search(MARKER) < 0 ? WORDED_MARKER : MARKER);
   let section: 'none' | 'up' | 'down' = 'none';
   let forbidsTransaction = false;
   let hasUp = false;
   let preamble: string | undefined;
   let sql = '';
   let at = 0;
-  for (const { 0: line, 1: word = '', 2: options = '', index } of text.matchAll(MARKER)) {
+  for (const { 0: line, 1: word = '', 2: options = '', index } of markers) {
     const marker = word.toLowerCase();
     forbidsTransaction ||=
       marker.startsWith('no') || (marker === 'up' && NO_TRANSACTION_OPTION.test(options));

@@ -20,8 +20,12 @@ import type { Home } from './home.js';
 import { findInvalidIndex, invalidIndexError } from './indexes.js';
 import type { Migrator } from './migrator.js';
 import type { Script } from './scripts.js';
+import { halfApplied } from './standing.js';
+import { labelOf } from './versions.js';
 
 const LOCK_NOT_AVAILABLE = '55P03';
+const DEADLOCK_DETECTED = '40P01';
+const UNIQUE_VIOLATION = '23505';
 const UNSAFE_NEW_ENUM_VALUE = '55P04';
 const DUPLICATE_TABLE = '42P07';
 const NO_SUCH_TABLE = new Set(['42P01', '3F000']);
@@ -81,7 +85,8 @@ export class FileRunner {
     const { migrator } = this;
     // A file that freed the lock has let another runner in.
     const row = migrator.history.get(file.key);
-    if (row?.checksum === file.checksum && row.state !== 'started') return;
+    if (row?.state === 'started') throw new SqlError(SqlState.notStarted, halfApplied(row));
+    if (row?.checksum === file.checksum) return;
 
     const script = await this.prepare(file);
     if (this.whyOutsideTransaction() || !(await this.applyInTransaction())) await this.applyOneByOne();
@@ -354,9 +359,7 @@ export class FileRunner {
         const isGone = error instanceof SqlError && NO_SUCH_TABLE.has(error.code) && !error.fields.context;
         throw isGone ? lostHistory(home) : error;
       });
-    // In a dry run, the transaction goes on under pgfan's own search_path.
     if (end) context.facts.mayHaveCommitted = true;
-    else await migrator.afterReset('');
     this.remember('applied');
     migrator.report.applied.push({ version, name, durationMs });
     this.file = undefined;
@@ -389,14 +392,15 @@ export class FileRunner {
       try {
         return await attempt(retries > 0);
       } catch (error) {
-        if (!(error instanceof SqlError) || error.code !== LOCK_NOT_AVAILABLE) throw error;
+        if (!isLockConflict(error)) throw error;
         if (retries === lockRetries) {
           const hint = `pgfan tried ${retries === 0 ? 'once' : `${retries + 1} times`}. End the transaction that holds the lock, or raise the lock timeout or its retries.`;
           throw error.with({ hint: error.fields.hint ?? hint });
         }
+        const subject = this.file ? labelOf(this.file) : 'the dry run';
+        this.warn(`pgfan: retry ${retries + 1} of ${lockRetries} for ${subject}: ${error.message}`);
       }
       await undo();
-      this.warn(`pgfan: ${this.file?.version} could not get a lock; retry ${retries + 1} of ${lockRetries}`);
       await this.migrator.pause(
         Math.min(MAX_BACKOFF_MS, FIRST_BACKOFF_MS * 2 ** retries) * (0.5 + Math.random()),
       );
@@ -427,6 +431,21 @@ export class FileRunner {
 }
 
 const LEAVE_OUT_HISTORY = `Leave the history out of a dump, as pg_dump -T "*.${HISTORY_TABLE}" does.`;
+
+/**
+ * Whether a statement lost to another transaction, and kept nothing. Tenants that create or change one shared object at
+ * once, such as an extension or a role, conflict in the catalog.
+ */
+function isLockConflict(error: unknown): error is SqlError {
+  if (!(error instanceof SqlError)) return false;
+  const { code, message, fields } = error;
+  return (
+    code === LOCK_NOT_AVAILABLE ||
+    code === DEADLOCK_DETECTED ||
+    (code === UNIQUE_VIOLATION && fields.schema === 'pg_catalog') ||
+    (code === SqlState.internal && message.startsWith('tuple concurrently'))
+  );
+}
 
 function lineOf(
   script: Script,

@@ -136,8 +136,9 @@ async function defaultHome(ask: Ask, survey: Survey): Promise<Pick<Home, 'schema
 
   const shared =
     pick(({ tenant }) => tenant?.kind === 'database') ??
-    near.find(({ schema, tenant }) => schema === current || schema === 'public' || !tenant) ??
-    pick(({ tenant, writable }) => !tenant && writable);
+    near.find(({ schema, tenant }) => schema === current || schema === 'public' || !tenant);
+  const unnamed = tables.filter(({ tenant, writable }) => !tenant && writable);
+  if (!shared && unnamed.length > 0) throw unclearHistory(unnamed);
   const isRoles =
     !shared?.writable &&
     current !== 'public' &&
@@ -148,11 +149,15 @@ async function defaultHome(ask: Ask, survey: Survey): Promise<Pick<Home, 'schema
 }
 
 function theOnly(tables: FoundTable[]): FoundTable | undefined {
-  if (tables.length < 2) return tables[0];
+  if (tables.length > 1) throw unclearHistory(tables);
+  return tables[0];
+}
+
+function unclearHistory(tables: FoundTable[]): SqlError {
   const names = tables.slice(0, 5).map(({ schema }) => historyName(schema));
-  throw new SqlError(
+  return new SqlError(
     SqlState.notStarted,
-    `cannot tell which is this target's history: ${names.join(' or ')}`,
+    `cannot tell whether this target's history is ${names.join(' or ')}`,
     {
       hint: 'Give the connection a search_path in its DSN that starts with the right schema.',
     },

@@ -20,17 +20,19 @@ export async function findInvalidIndex(
   builds: Iterable<[number, IndexBuild]>,
 ): Promise<InvalidIndex | undefined> {
   const values = [...builds].map(
-    ([statement, { table, name }]) =>
-      `(${statement}, ${quoteLiteral(table)}, ${name === undefined ? 'NULL' : quoteLiteral(name)})`,
+    ([statement, { relation, name }]) =>
+      `(${statement}, ${quoteLiteral(relation)}, ${name === undefined ? 'NULL' : quoteLiteral(name)})`,
   );
   if (values.length === 0) return undefined;
   const [row] = await send(
     `SELECT pg_catalog.format('%s.%I', relnamespace::pg_catalog.regnamespace, relname), statement
     FROM pg_catalog.pg_index JOIN pg_catalog.pg_class c ON c.oid = indexrelid,
-      (VALUES ${values.join(', ')}) build (statement, of_table, name)
+      (VALUES ${values.join(', ')}) build (statement, relation, name)
     WHERE NOT indisvalid AND relkind = 'i' AND CASE
-      WHEN build.name IS NULL OR relname = (pg_catalog.parse_ident(build.name))[1]::pg_catalog.name
-      THEN pg_catalog.has_schema_privilege(relnamespace, 'USAGE') AND indrelid = pg_catalog.to_regclass(of_table) END
+      WHEN build.name IS NOT NULL
+      THEN relname = (pg_catalog.parse_ident(build.name))[1]::pg_catalog.name AND indrelid = pg_catalog.to_regclass(relation)
+      ELSE indrelid = pg_catalog.to_regclass(relation) OR (relname ~ '_cc(new|old)[0-9]*$' AND indrelid =
+        (SELECT indrelid FROM pg_catalog.pg_index WHERE indexrelid = pg_catalog.to_regclass(relation))) END
     ORDER BY 2, 1 LIMIT 1`,
   );
   return row && { name: row[0]!, statement: Number(row[1]) };

@@ -35,7 +35,8 @@ export interface MigrationWork {
 const LOCK_POLL_MS = 100;
 const DEFAULT_LOCK_TIMEOUT_MS = 2000;
 
-const OWN_PATH = 'SET LOCAL search_path = pg_catalog, pg_temp';
+/** Without row_security, a policy that would hide part of a history gives an error. */
+const FOR_READING = 'SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL row_security = off';
 
 /** All of DISCARD ALL that a later file could notice, but for the advisory locks. It may run in a transaction. */
 const RESET_SESSION = `SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; RESET ALL;
@@ -69,8 +70,8 @@ export class Migrator {
     return command(this.context.backend, sql);
   };
 
-  /** Runs SQL that names only Postgres's own objects without a schema. */
-  readonly ask: Ask = (sql) => this.askAsLogin(`${OWN_PATH}; ${sql}`);
+  /** Runs a query of pgfan's own, whose unqualified names are all in pg_catalog. */
+  readonly ask: Ask = (sql) => this.askAsLogin(`${FOR_READING}; ${sql}`);
 
   private readonly askAsLogin: Ask = (sql) =>
     this.send(withDsnSettings(this.context.lease.pooled.login, sql));
@@ -182,11 +183,11 @@ export class Migrator {
     const { restore } = pooled.login;
     const reset = `${before}; ${RESET_SESSION}; ${this.keepMessageLevel}`;
     if (!this.keepMessageLevel) pooled.forgetMessageLevel();
-    if (!restore) return void (await this.send(`${reset}; ${sql && OWN_PATH}; ${sql}`));
+    if (!restore) return void (await this.send(`${reset}; ${sql}`));
     await this.send(reset);
     pooled.forgetMessageLevel();
     await restore();
-    if (sql) await this.ask(sql);
+    if (sql) await this.send(sql);
   }
 
   /** Leaves a failed file's transaction and its session. */
@@ -214,7 +215,7 @@ export class Migrator {
     const { dryRun } = this.work.request;
     const sql = [this.creationSql(), ...statements].join('; ');
     this.context.facts.sent = true;
-    await this.send(`BEGIN; ${OWN_PATH}; ${sql}; ${dryRun ? 'ROLLBACK' : 'COMMIT'}`);
+    await this.send(`BEGIN; ${sql}; ${dryRun ? 'ROLLBACK' : 'COMMIT'}`);
     this.context.facts.mayHaveCommitted ||= !dryRun;
   }
 }

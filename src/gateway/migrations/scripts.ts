@@ -32,12 +32,18 @@ export class Scripts {
     );
   }
 
-  private scan({ sql }: MigrationFile, options: ScanOptions): Promise<HeldScan> {
+  private scan({ sql }: MigrationFile, options: ScanOptions): Pending<HeldScan> {
     const { store } = this;
-    const make = async (): Promise<HeldScan> =>
-      new Planner(sql, [], {}, store).isLarge
-        ? store.run('scanMigration', { sql: forThread(sql), options }, sql.length)
-        : scanHeldMigration({ sql, options });
-    return store.keepLarge(make, (scan) => SCRIPT_BYTES + sizeOf(scan) + sizeOf([...scan.indexes.values()]));
+    if (new Planner(sql, [], {}, store).isLarge) {
+      const make = (): Promise<HeldScan> =>
+        store.run('scanMigration', { sql: forThread(sql), options }, sql.length);
+      return store.keepLarge(make, bytesOf);
+    }
+    const scan = scanHeldMigration({ sql, options });
+    return store.keep({ scan, bytes: bytesOf(scan) }).scan;
   }
+}
+
+function bytesOf(scan: HeldScan): number {
+  return SCRIPT_BYTES + sizeOf(scan) + sizeOf([...scan.indexes.values()]);
 }

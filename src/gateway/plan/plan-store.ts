@@ -127,7 +127,7 @@ export class PlanStore implements PlanHolder {
   }
 
   /** Counts a plan until the fan-out ends. Throws a SqlError if it has no room. */
-  keep(plan: EncodedPlan): EncodedPlan {
+  keep<Kept extends { bytes: number }>(plan: Kept): Kept {
     this.charge(plan.bytes);
     return plan;
   }

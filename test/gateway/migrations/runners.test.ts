@@ -22,8 +22,10 @@ test('two runners apply each file once, on the schemas of one database and besid
   const discover = { kind: 'schemas', sql: "values ('a'), ('b'), ('c'), ('gone')", searchPath: ['public'] };
   const connections = [{ name: 'db', dsn: db.dsn, discover }];
   const runners = await Promise.all([serve({ connections }), serve({ connections })]);
+  for (const { query } of runners)
+    await eventually(async () => expect((await query({ sql: '' })).results).toHaveLength(4));
   const migrations = migrationsOf([
-    'create table t as select generate_series(1, 1000) n',
+    'create extension if not exists citext schema public; select pg_sleep(0.05); create table t as select generate_series(1, 1000) n',
     'reset all; create index concurrently t_n on t (n); set search_path = public',
     'insert into t values (0)',
     'create unique index concurrently on t (n)',

@@ -136,7 +136,7 @@ test('only the up halves run, and lines and positions are those of the file', as
   const files = [
     '-- migrate:up\r\ncreate table a ()\r\n-- migrate:down\r\ndrop table a;\r\n-- migrate:up\r\ncreate table b (n int);\r\n-- migrate:down\r\ndrop table b;',
     `-- +goose NO TRANSACTION\n-- +goose Up\n-- +goose StatementBegin\ncreate function f() returns int language sql as $$ select 1; $$\n-- +goose StatementEnd\ncreate table c ();\n-- +goose Down\n-- +goose StatementBegin\ndrop table a;\n-- +goose StatementEnd\n`,
-    '-- only a comment',
+    '-- Up Migration\n-- only a comment\n-- Down Migration\ndrop table a',
   ];
   for (const option of ['', ' transaction:false']) {
     const bad = `\ufeff-- migrate:down\ndrop table a; -- 😀\n-- migrate:up${option}\nselect '😀',\n  nope;`;
@@ -228,6 +228,23 @@ test('a file that fails midway is marked until repair, and an invalid index is n
   expect(await db.query("select indisvalid from pg_index where indrelid = 't'::regclass")).toEqual([
     { indisvalid: true },
   ]);
+});
+
+test('what a concurrent REINDEX left invalid fails its next run', async () => {
+  const { migrate, db } = await setUp(`create table t (n int); insert into t values (1);
+    create function f(n int) returns int immutable language plpgsql as $$ begin return n; end $$;
+    create index t_f on t (f(n))`);
+  const define = (value: string) =>
+    db.query(
+      `create or replace function f(n int) returns int immutable language plpgsql as $$ begin return ${value}; end $$`,
+    );
+  const files = ['reindex index concurrently t_f'];
+  await define('n / 0');
+  expect(await migrate(files)).toMatchObject({ error: { code: '22012' } });
+  await Promise.all([define('n'), migrate(files, REPAIR)]);
+  expect((await migrate(files)).error.hint).toContain('DROP INDEX CONCURRENTLY public.t_f_ccnew');
+  await db.query('drop index t_f_ccnew');
+  expect(await migrate(files)).toMatchObject({ status: 'ok', applied: ['1'] });
 });
 
 test("one file's session reaches neither the next file, nor the history, nor the next caller", async () => {
