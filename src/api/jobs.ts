@@ -2,6 +2,7 @@
 import { mapOf, named, names, oneOf, strict } from './common.js';
 import { union, array, integer, literal, optional, string, type Infer } from './json-schema.js';
 /* eslint @typescript-eslint/no-empty-object-type: ['error', { allowInterfaces: 'with-single-extends' }] */
+import { MIGRATE_ACTIONS } from './migrations.js';
 import {
   durationMs,
   notice,
@@ -25,6 +26,10 @@ const jobFields = {
   /** With `all`: the name of the token that submitted the job. */
   caller: optional(string({ description: 'With `all`: the name of the token that submitted the job.' })),
   label: optional(string()),
+  /** Of a job with `migrations`: its action. */
+  migrate: optional(oneOf(MIGRATE_ACTIONS, 'Of a job with `migrations`: its action.')),
+  /** Of a job with `migrations`: it rolls them back. */
+  dryRun: optional(literal(true)),
   createdAt: string({ description: 'In ISO 8601.' }),
   durationMs: optional(durationMs),
   resultsEvicted: optional(literal(true)),

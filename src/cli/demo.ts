@@ -1,6 +1,8 @@
 import { once } from 'node:events';
 import { request, type IncomingMessage } from 'node:http';
+import { relative } from 'node:path';
 import { json } from 'node:stream/consumers';
+import { fileURLToPath } from 'node:url';
 import { startService } from '../app.js';
 import { loadConfig } from '../config/load.js';
 import type { Config } from '../config/types.js';
@@ -8,7 +10,11 @@ import { Cluster } from '../local-postgres/cluster.js';
 import { unsetLibpqVariables } from '../local-postgres/environment.js';
 import { findPostgres } from '../local-postgres/find.js';
 import { createShards, newPassword, type DemoConnection } from './demo-shards.js';
+import { DEFAULT_URL } from './flags.js';
 import { STOP_SIGNALS } from './stop-signals.js';
+import { shellWord } from './terminal/text.js';
+
+const SAMPLE_MIGRATIONS = fileURLToPath(new URL('../../../demo/migrations', import.meta.url));
 
 /** Serves sample shards from a throwaway Postgres. Resolves once it has been told to stop and has cleaned up. */
 export async function demo(options: { port?: number }): Promise<void> {
@@ -54,6 +60,7 @@ async function serveShards(config: Config, signal: AbortSignal): Promise<void> {
     console.log(`pgfan is serving the shards ${names} at ${service.url}\n`);
     console.log(await showFanOut(service.url, signal));
     console.log('\nPaste the curl line into another terminal, and its notices are logged here.');
+    console.log(`Or apply the sample migrations to every shard:\n\n${indent(migrateLines(service.url))}\n`);
     console.log('Press Ctrl-C to stop and remove everything.');
     if (!signal.aborted) await once(signal, 'abort');
   } finally {
@@ -112,6 +119,17 @@ function curlLines(url: URL): string[] {
     `  "sql": ["${QUERY.sql[0]}",`,
     `          "${QUERY.sql[1]}"]}'`,
   ];
+}
+
+/** Under `npm run demo` the command may not be installed, and the reader's terminal is in the clone. */
+function migrateLines(url: string): string[] {
+  const within = (path: string): string => {
+    const short = relative('', path);
+    return shellWord(short.startsWith('..') ? path : short);
+  };
+  const command = process.env.npm_lifecycle_event === 'demo' ? `node ${within(process.argv[1]!)}` : 'pgfan';
+  const line = `${command} migrate up ${within(SAMPLE_MIGRATIONS)}`;
+  return url === DEFAULT_URL ? [line] : [`${line} \\`, `  --url ${url}`];
 }
 
 function rowLines({ results }: DemoAnswer): string[] {

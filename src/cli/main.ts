@@ -5,6 +5,7 @@ import type { CheckOptions } from './check/check.js';
 import { addDriftCommand } from './drift/command.js';
 import { Exit, explainFailure } from './exit-status.js';
 import { refuseLostFlags, wholeNumber, withExamples } from './flags.js';
+import { addMigrateCommand } from './migrate/command.js';
 import { addQueryCommand, escapeLeadingComments } from './query/command.js';
 import type { ServeOptions } from './serve.js';
 import {
@@ -39,11 +40,13 @@ withExamples(
   program,
   'pgfan demo',
   "pgfan query -d eu=postgres://db1/app -d us=postgres://db2/app 'table plans'",
+  'pgfan migrate up db/migrations --config pgfan.yaml',
   'pgfan serve --config pgfan.yaml',
   'pgfan query --help',
 );
 
 addQueryCommand(program);
+addMigrateCommand(program);
 addDriftCommand(program);
 
 withExamples(

@@ -1,3 +1,4 @@
+import type { MigrateOptions } from '../api/migrations.js';
 import type { QueryBody, Sql } from '../api/query-request.js';
 import type { BindValue } from '../values/params.js';
 import type { ValueFormat } from '../values/row-encoder.js';
@@ -37,7 +38,11 @@ export function valueFormatOf(request: QueryRequest): ValueFormat {
 }
 
 /** Undefined for a request without migrations. */
-export function migrateActionOf({ migrations, migrationFiles, migrate }: QueryRequest): string | undefined {
+export function migrateActionOf({
+  migrations,
+  migrationFiles,
+  migrate,
+}: QueryRequest): MigrateOptions['action'] {
   return (migrations ?? migrationFiles) && (migrate?.action ?? 'up');
 }
 

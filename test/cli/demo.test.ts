@@ -6,6 +6,7 @@ import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { isListening, portOf, scratchFolder } from '../local-postgres/leftovers.js';
 import { queryOnce } from '../support/postgres.js';
+import { runPgfan } from '../support/process.js';
 
 const LONG_WAIT = { timeout: 25_000, interval: 5 };
 
@@ -61,6 +62,10 @@ test('shows a fan-out that its curl line repeats, and cleans up on Ctrl-C', asyn
     expect(screen).toContain(`NOTICE: ${notices[1].message}`);
     await vi.waitUntil(() => demo.output.stdout.includes(`"msg":"${notices[1].message}"`), LONG_WAIT);
   }
+
+  const [, folder, url] = /migrate up (\S+) \\\n +--url (\S+)/.exec(screen)!;
+  const migrated = await runPgfan(['migrate', 'up', folder, '--url', url]);
+  expect(migrated).toMatchObject({ code: 0, stderr: expect.stringContaining('4 targets: 4 migrated') });
 
   const postgresPort = portOf(demo.dataDir());
   demo.send('SIGINT');

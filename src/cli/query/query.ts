@@ -16,7 +16,7 @@ import { readRequestFile } from './request-file.js';
 import { ignoredFlags, requestOf, selectorsOf, type QueryFlags } from './request.js';
 import { readSql, type SqlSource } from './sql-source.js';
 import { Stragglers } from './stragglers.js';
-import { exitStatusOf, summaryLines, type SummaryInput } from './summary.js';
+import { exitStatusOf, summaryLines, type Presenter, type SummaryInput } from './summary.js';
 
 export async function query(sql: string | undefined, flags: QueryFlags): Promise<number> {
   if (flags.detach && (flags.config ?? flags.db) !== undefined)
@@ -43,16 +43,21 @@ export async function query(sql: string | undefined, flags: QueryFlags): Promise
       ? submit(client, request, flags)
       : new QueryRunner(client, request, source, flags).run());
   } catch (error) {
-    const usesDefaultUrl = !flags.detach && flags.url === undefined && !process.env.PGFAN_URL;
-    if (usesDefaultUrl && isClientError(error) && error.code === 'unreachable')
-      throw new SetupError(`${error.detail} Without a service, give --config FILE or --db NAME=DSN.`);
-    throw error;
+    throw explainUnreachable(error, flags);
   } finally {
     await gateway?.close({ drainMs: 0 });
   }
 }
 
-async function submit(client: Client, request: QueryRequest, { quiet }: QueryFlags): Promise<number> {
+/** Adds the way to do without a service, where none answers at the default address. */
+export function explainUnreachable(error: unknown, flags: QueryFlags): unknown {
+  const usesDefaultUrl = !flags.detach && flags.url === undefined && !process.env.PGFAN_URL;
+  return usesDefaultUrl && isClientError(error) && error.code === 'unreachable'
+    ? new SetupError(`${error.detail} Without a service, give --config FILE or --db NAME=DSN.`)
+    : error;
+}
+
+export async function submit(client: Client, request: QueryRequest, { quiet }: QueryFlags): Promise<number> {
   const id = safeLine((await client.jobs.submit(request)).id);
   const terminal = new Terminal();
   await terminal.print([id]);
@@ -60,10 +65,11 @@ async function submit(client: Client, request: QueryRequest, { quiet }: QueryFla
   return Exit.ok;
 }
 
-class QueryRunner {
+export class QueryRunner {
   private readonly terminal = new Terminal();
   private readonly tracker = new FanOutTracker((line) => this.flags.quiet || this.terminal.printErr([line]));
-  private readonly view: ResultView;
+  private view: ResultView;
+  private summary: Omit<Presenter, 'view'> = { summaryLines, exitStatusOf };
   private readonly stragglers: Stragglers;
   private readonly isJson: boolean;
   private notices: NoticePrinter | undefined;
@@ -85,6 +91,14 @@ class QueryRunner {
       compares: !!request.compare,
       reduces: !!request.reduce,
     });
+  }
+
+  /** Prints the fan-out in another command's way. */
+  presentWith(presenterFor: (terminal: Terminal) => Presenter): this {
+    const presenter = presenterFor(this.terminal);
+    this.view = presenter.view;
+    this.summary = presenter;
+    return this;
   }
 
   /** Returns the exit status. Throws if the request was refused, in which case nothing has run. */
@@ -147,11 +161,11 @@ class QueryRunner {
     const { pipeClosed } = terminal;
     const summaryInput = this.summaryInput();
     // A closed pipe gets no summary, unless that would hide a write that reached only some targets.
-    const isQuiet =
-      pipeClosed && stoppedBy === 'SIGPIPE' && (tracker.end?.status === 'ok' || !tracker.keepsWrites);
+    const writes = tracker.keepsWrites || this.request.migrations !== undefined;
+    const isQuiet = pipeClosed && stoppedBy === 'SIGPIPE' && (tracker.end?.status === 'ok' || !writes);
     if (tracker.id !== undefined && !isQuiet) this.summarize(summaryInput);
     if (stoppedBy === undefined || (stoppedBy === 'SIGPIPE' && !pipeClosed))
-      return exitStatusOf(summaryInput);
+      return this.summary.exitStatusOf(summaryInput);
     return Exit[stoppedBy];
   }
 
@@ -172,7 +186,7 @@ class QueryRunner {
 
   private summarize(summaryInput: SummaryInput): void {
     const { terminal } = this;
-    const lines = summaryLines(summaryInput, terminal.errStyle);
+    const lines = this.summary.summaryLines(summaryInput, terminal.errStyle);
     terminal.printErr(terminal.outIsScreen && lines.length > 0 ? ['', ...lines] : lines);
   }
 

@@ -4,6 +4,7 @@ import { Exit } from '../exit-status.js';
 import type { Colorize, TerminalStyle } from '../terminal/style.js';
 import { groupBy } from '../group-by.js';
 import { count, duration, nameList, paragraph, targetList } from '../terminal/text.js';
+import type { ResultView } from '../views/view.js';
 import { errorLines } from './error-lines.js';
 import { sourceOfError } from './request-file.js';
 import { looksLikeRead, type SqlSource } from './sql-source.js';
@@ -19,6 +20,13 @@ export interface SummaryInput {
   missingOutput?: string | undefined;
   quiet?: boolean | undefined;
   failOnDrift?: boolean | undefined;
+}
+
+/** How a command prints a fan-out, and what it exits with. */
+export interface Presenter {
+  view: ResultView;
+  summaryLines(summaryInput: SummaryInput, style: TerminalStyle): string[];
+  exitStatusOf(summaryInput: SummaryInput): number;
 }
 
 /** Lists of targets are cut to this length, except those on which the user must act. */

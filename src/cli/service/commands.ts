@@ -92,7 +92,7 @@ export function addJobsCommand(program: Command): void {
   subcommand(
     jobs,
     'wait <id...>',
-    'follow jobs to their end, and exit as pgfan query would',
+    'follow jobs to their end, and exit as pgfan query or migrate would',
     'pgfan jobs wait "$id"',
     'pgfan jobs wait "$a" "$b" --timeout 10min',
   )

@@ -14,7 +14,9 @@ import type {
   Value,
 } from '../../client/types.js';
 import type { PgfanError } from '../../client/error.js';
+import { SetupError } from '../../errors.js';
 import { Exit, isClientError } from '../exit-status.js';
+import { migrationPresenter } from '../migrate/presenter.js';
 import { serviceClient } from '../open-client.js';
 import { FanOutTracker } from '../query/fan-out-tracker.js';
 import { NoticePrinter } from '../query/notice-printer.js';
@@ -23,7 +25,7 @@ import { exitStatusOf, summaryLines, type SummaryInput } from '../query/summary.
 import { safeJson, safeLine } from '../terminal/safe-text.js';
 import { TextTable } from '../terminal/table.js';
 import { Terminal } from '../terminal/terminal.js';
-import { age, count, paragraph } from '../terminal/text.js';
+import { age, count, paragraph, shellWord } from '../terminal/text.js';
 import { chooseView } from '../views/choose-view.js';
 import { countsOf, isUnderWay, lastKnownLines, statusLines } from './job-status.js';
 import { JobWatcher } from './job-watcher.js';
@@ -244,12 +246,10 @@ function reportLoss(
   ]);
 }
 
-function shellWord(text: string): string {
-  return /^[\w.:/@%+=-]+$/.test(text) ? text : `'${text.replaceAll("'", `'\\''`)}'`;
-}
-
-/** Prints a finished job as `pgfan query` would have, and gives the same exit status. */
+/** Prints a finished job as `pgfan query` or `pgfan migrate` would have, and gives the same exit status. */
 async function report(jobs: Jobs, job: Job, flags: JobFlags, terminal: Terminal): Promise<number> {
+  if (job.migrate && flags.format === 'csv')
+    throw new SetupError('a migration has no rows for CSV; give --format table or json');
   const isJson = flags.format === 'json';
   let page: JobResultPage & Raw;
   try {
@@ -258,12 +258,18 @@ async function report(jobs: Jobs, job: Job, flags: JobFlags, terminal: Terminal)
     if (!isEviction(error)) throw error;
     await printStatuses(job, flags, terminal);
     terminal.printErr(["The job's results are no longer kept, only its statuses."]);
-    return job.status === 'ok' ? Exit.ok : Exit.failed;
+    // Without its results, a status cannot say that the targets are up to date.
+    return job.status === 'ok' && job.migrate !== 'status' ? Exit.ok : Exit.failed;
   }
   const tracker = new FanOutTracker();
-  const view = isJson
-    ? undefined
-    : chooseView(terminal, { ...flags, compares: !!page.groups, reduces: !!page.reduced });
+  const presenter =
+    job.migrate && migrationPresenter({ action: job.migrate, dryRun: job.dryRun }, flags.format, terminal);
+  // The page is the JSON of every command but `migrate status`.
+  const view =
+    isJson && job.migrate !== 'status'
+      ? undefined
+      : (presenter?.view ??
+        chooseView(terminal, { ...flags, compares: !!page.groups, reduces: !!page.reduced }));
   for (const event of eventsOf(job, page)) {
     tracker.accept(event);
     await view?.accept(event);
@@ -276,8 +282,9 @@ async function report(jobs: Jobs, job: Job, flags: JobFlags, terminal: Terminal)
     missingOutput: view?.missingOutput ?? terminal.lostOutput,
     quiet: flags.quiet,
   };
-  if (!terminal.pipeClosed) terminal.printErr(summaryLines(summaryInput, terminal.errStyle));
-  return exitStatusOf(summaryInput);
+  const summary = presenter ?? { summaryLines, exitStatusOf };
+  if (!terminal.pipeClosed) terminal.printErr(summary.summaryLines(summaryInput, terminal.errStyle));
+  return summary.exitStatusOf(summaryInput);
 }
 
 async function printStatuses(job: Job, { format }: JobFlags, terminal: Terminal): Promise<void> {

@@ -30,6 +30,11 @@ export function age(time: string): string {
   return duration(Math.max(0, Date.now() - Date.parse(time)));
 }
 
+/** Quotes text for a command line that the reader may paste. */
+export function shellWord(text: string): string {
+  return /^[\w.:/@%+=-]+$/.test(text) ? text : `'${text.replaceAll("'", `'\\''`)}'`;
+}
+
 export function nameList(names: readonly string[], most: number = Infinity): string {
   const shown = safeLine(names.slice(0, most).join(', '));
   return names.length > most ? `${shown} and ${names.length - most} more` : shown;

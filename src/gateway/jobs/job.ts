@@ -1,9 +1,11 @@
+import type { MigrateOptions } from '../../api/migrations.js';
 import type { JobStatus } from '../../api/statuses.js';
 import { Refusal } from '../../errors.js';
 import { requestSizeOf, type Submission } from '../dispatcher.js';
 import type { FanOut } from '../fan-out.js';
 import type { CollectedOutput, NoticeListener } from '../output/collected.js';
 import { memoryOf, type JsonParts } from '../output/json.js';
+import { migrateActionOf } from '../request.js';
 import { Wakeup, waitUntil, type WaitLimit } from '../wait-set.js';
 import { JobNotices, type NoticePage } from './job-notices.js';
 import { JobResults } from './job-results.js';
@@ -13,6 +15,8 @@ interface JobFields {
   id: string;
   status: JobStatus;
   label?: string;
+  migrate?: MigrateOptions['action'];
+  dryRun?: true;
   createdAt: string;
   durationMs?: number;
   resultsEvicted?: true;
@@ -160,10 +164,14 @@ export class Job {
 
   private fields(): JobFields {
     const { id, status, state } = this;
+    const { request } = this.submission;
+    const migrate = migrateActionOf(request);
     return {
       id,
       status,
-      label: this.submission.request.label,
+      label: request.label,
+      migrate,
+      dryRun: migrate && request.dryRun ? true : undefined,
       createdAt: new Date(this.createdAt).toISOString(),
       durationMs: state.kind === 'finished' ? state.durationMs : undefined,
       resultsEvicted: this.resultsEvicted || undefined,
