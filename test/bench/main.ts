@@ -15,6 +15,7 @@ import { chatter, rows, storm, tiny } from './scenarios/headline.js';
 import { isolation } from './scenarios/isolation.js';
 import { jobs, wake } from './scenarios/jobs.js';
 import { logins } from './scenarios/logins.js';
+import { migrate } from './scenarios/migrate.js';
 import { pgbench } from './scenarios/pgbench.js';
 import { flood, sinks } from './scenarios/sinks.js';
 import { soak } from './scenarios/soak.js';
@@ -28,6 +29,7 @@ const SCENARIOS: Scenario[] = [
   ...[defaults, params, tls, callers],
   ...[sinks, flood, wake, jobs],
   ...[stream, targets, growth, fairness],
+  migrate,
   ...[pgbench, logins],
   ...[isolation, tails, soak],
 ];
