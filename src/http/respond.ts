@@ -14,6 +14,10 @@ export const CSV_TYPE = 'text/csv';
 const STALLED_READER_MS = 60_000;
 const LARGE_ANSWER_BYTES = 256 * 1024;
 
+/** Up to these sizes, handing an answer's buffers to the socket takes no longer than making one slice. */
+const MAX_READY_BYTES = 8 * 1024 * 1024;
+const MAX_READY_PARTS = 2000;
+
 /** An answer of more parts is sent without its length, since adding that up would take too long. */
 const MAX_MEASURED_PARTS = 50_000;
 
@@ -28,16 +32,23 @@ export function sendJsonParts(reply: FastifyReply, parts: Iterable<JsonPart>, bu
     Array.isArray(parts) && parts.length <= MAX_MEASURED_PARTS ? (parts as JsonPart[]) : undefined;
   const length = measured && byteLengthOf(measured);
   response.writeHead(200, { 'content-type': JSON_TYPE, ...(measured && { 'content-length': length }) });
-  if (measured && length! <= LARGE_ANSWER_BYTES) {
+  const isSmall = measured && length! <= LARGE_ANSWER_BYTES;
+  if (!isSmall) response.setTimeout(STALLED_READER_MS, () => response.destroy());
+  if (measured && (isSmall || (length! <= MAX_READY_BYTES && isReady(measured, budget)))) {
     const chunks = toChunks(measured);
     const last = chunks.pop();
     for (const chunk of chunks) response.write(chunk);
     return void response.end(last);
   }
-  response.setTimeout(STALLED_READER_MS, () => response.destroy());
   const writer = new StreamWriter(response, budget ?? new AnswerBudget(Infinity, new AnswerMemory(Infinity)));
   writer.keep(() => parts, 0);
   writer.end();
+}
+
+/** Whether no part has yet to be rendered, and the answer is too small for its reader to be disconnected. */
+function isReady(parts: JsonPart[], budget: AnswerBudget | undefined): boolean {
+  if (parts.length > MAX_READY_PARTS || !budget || budget.shared.isWorthDisconnecting(budget)) return false;
+  return parts.every((part) => typeof part === 'string' || Buffer.isBuffer(part));
 }
 
 /** Sets the headers of a stream, which leave with its first bytes. */

@@ -76,6 +76,11 @@ export class AnswerMemory {
     return this.unreadNoticeBytes + this.ringBytes <= this.noticeLimit;
   }
 
+  /** Whether the answer holds so much that its reader, if it stalls, may be disconnected for the sake of others. */
+  isWorthDisconnecting({ used }: HeldAnswer): boolean {
+    return used > Math.max(MODEST_ANSWER_BYTES, this.limit / 64);
+  }
+
   /** Call it after `ring.bytes` has changed by `bytes`. */
   trackRing(ring: NoticeRing, bytes: number): void {
     this.used += bytes;
@@ -149,8 +154,9 @@ export class AnswerMemory {
   /** Cuts a stream, or failing that disconnects the reader of a large answer that cannot be cut. */
   private dropReader(needy: HeldAnswer, stalledMs: number): boolean {
     if (this.cutStream(needy, stalledMs, ({ used }) => used > 2 * SMALL_ANSWER_BYTES)) return true;
-    const isLarge = ({ used }: HeldAnswer): boolean => used > Math.max(MODEST_ANSWER_BYTES, this.limit / 64);
-    const answer = this.unreadLongest(needy, Math.max(stalledMs, DISCONNECT_AFTER_MS), isLarge);
+    const answer = this.unreadLongest(needy, Math.max(stalledMs, DISCONNECT_AFTER_MS), (each) =>
+      this.isWorthDisconnecting(each),
+    );
     answer?.reader!.disconnect();
     answer?.close();
     return answer !== undefined;
