@@ -80,6 +80,12 @@ const STATEMENTS_AT_ONCE = 32;
 /** A long script fills the server's send buffer, and many sockets with such reads would add up to a long turn. */
 const FULL_READ = { bytes: 8192, statementsAtOnce: 2 };
 
+const USUAL_FORMATS = Object.entries({
+  DateStyle: /^(ISO|$)/,
+  client_encoding: /^(UTF8)?$/,
+  standard_conforming_strings: /^(on)?$/,
+});
+
 const IDLE: ProtocolState = { kind: 'idle' };
 
 /** One server process: writes requests, and hands each frame of the answers to the handler it belongs to. */
@@ -88,6 +94,8 @@ export class Backend {
   transaction: TransactionStatus = 'I';
   /** The server's latest ParameterStatus values. */
   readonly parameters = new Map<string, string>();
+  /** Whether the server reads and writes text in the usual way: ISO dates, UTF8 and standard strings. */
+  hasUsualFormats = true;
   /** Resolves when the socket has closed, which is when the server stops counting this backend. */
   readonly gone: Promise<void>;
 
@@ -387,6 +395,9 @@ export class Backend {
   private recordParameter(name: string, value: string): void {
     this.parameters.set(name, value);
     this.signature = undefined;
+    this.hasUsualFormats = USUAL_FORMATS.every(([each, usual]) =>
+      usual.test(this.parameters.get(each) ?? ''),
+    );
     if (this.parameters.size > 1000) throw protocolViolation('it reported over 1,000 settings');
   }
 

@@ -142,8 +142,38 @@ const keepParsed = (message: unknown): void => {
   parsed = message;
 };
 
-/** Parses the frame whose body is `bytes[start..end)`, or throws a 08P01. */
+const MAX_REPEATED_BYTES = 512;
+
+/** The last short message of one type. The targets of a fan-out nearly always send the same, so it is parsed once. */
+class LastMessage {
+  private readonly body = new Uint8Array(MAX_REPEATED_BYTES);
+  private length = -1;
+  private message: ServerMessage | undefined;
+
+  parse(type: number, bytes: Buffer, start: number, end: number): ServerMessage {
+    const { body } = this;
+    const length = end - start;
+    let same = 0;
+    if (length === this.length) while (same < length && body[same] === bytes[start + same]) same++;
+    if (length === this.length && same === length) return this.message!;
+    this.message = parseAnew(type, bytes, start, end);
+    this.length = length;
+    for (let at = same; at < length; at++) body[at] = bytes[start + at]!;
+    return this.message;
+  }
+}
+
+const LAST_MESSAGES = new Map<number, LastMessage>(
+  [...'12CTZ'].map((letter) => [letter.charCodeAt(0), new LastMessage()]),
+);
+
+/** Parses the frame whose body is `bytes[start..end)`, or throws a 08P01. The message may be shared, so never change it. */
 export function parseMessage(type: number, bytes: Buffer, start: number, end: number): ServerMessage {
+  const last = end - start <= MAX_REPEATED_BYTES ? LAST_MESSAGES.get(type) : undefined;
+  return last ? last.parse(type, bytes, start, end) : parseAnew(type, bytes, start, end);
+}
+
+function parseAnew(type: number, bytes: Buffer, start: number, end: number): ServerMessage {
   const letter = String.fromCharCode(type);
   const check = BODY_CHECKS[letter];
   if (!check) throw protocolViolation(`unknown message type ${describeFrameType(type)}`);

@@ -161,6 +161,15 @@ export function coverageFields(coverage: Coverage): string {
 
 export function closingFields({ verdict, timing }: Outcome, noticesOmitted: number): string {
   const error = verdict.status === 'ok' ? '' : `,"error":${JSON.stringify(verdict.error)}`;
-  const times = `"queueMs":${timing.queueMs},"connectMs":${timing.connectMs},"runMs":${timing.runMs}`;
+  const times = `"queueMs":${msText(timing.queueMs)},"connectMs":${msText(timing.connectMs)},"runMs":${msText(timing.runMs)}`;
   return `"noticesOmitted":${noticesOmitted}${error},"timing":{${times}}`;
+}
+
+/** What follows the whole number, for each count of hundredths. */
+const FRACTIONS = Array.from({ length: 100 }, (_, hundredths) => String(hundredths / 100).slice(1));
+
+/** Prints a time that `roundMs` has rounded as JSON does, but by whole numbers, which is several times faster. */
+function msText(ms: number): string {
+  const hundredths = Math.round(ms * 100);
+  return `${Math.floor(hundredths / 100)}${FRACTIONS[hundredths % 100]}`;
 }

@@ -93,8 +93,7 @@ export function restoreEncoding(
   backend: Backend,
   { needsUtf8 }: { needsUtf8?: boolean },
 ): Promise<unknown> | undefined {
-  if ((backend.parameters.get('client_encoding') ?? 'UTF8') === 'UTF8') return undefined;
-  if (!needsUtf8) return undefined;
+  if (!needsUtf8 || (backend.parameters.get('client_encoding') ?? 'UTF8') === 'UTF8') return undefined;
   // A failed transaction refuses this too, so its ROLLBACK must come in a request of its own.
   return command(backend, SET_UTF8);
 }
@@ -133,16 +132,17 @@ export function floatWarning(oids: number[]): string | undefined {
 const isIso = (dateStyle: string): boolean => dateStyle.startsWith('ISO');
 const isUtf8 = (encoding: string): boolean => encoding === 'UTF8' || encoding === 'UNICODE';
 
-export function scanOptionsOf({ parameters }: Backend): ScanOptions {
-  return { standardStrings: parameters.get('standard_conforming_strings') !== 'off' };
+export function scanOptionsOf({ hasUsualFormats, parameters }: Backend): ScanOptions {
+  return { standardStrings: hasUsualFormats || parameters.get('standard_conforming_strings') !== 'off' };
 }
 
 export function hasIsoDates(backend: Backend): boolean {
-  return isIso(backend.parameters.get('DateStyle') ?? 'ISO');
+  return backend.hasUsualFormats || isIso(backend.parameters.get('DateStyle') ?? 'ISO');
 }
 
 /** DateStyle is set here and not at login, where it would also override the database's order of day and month. */
 export function formatCorrections(backend: Backend): string[] {
+  if (backend.hasUsualFormats) return [];
   const corrections = hasIsoDates(backend) ? [] : ['SET DateStyle = ISO'];
   if (!isUtf8(backend.parameters.get('client_encoding') ?? 'UTF8'))
     corrections.push('SET client_encoding = UTF8');

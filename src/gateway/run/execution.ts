@@ -16,7 +16,12 @@ import {
 } from '../plan/encoded-plan.js';
 import type { Pending } from '../plan/plan-store.js';
 import type { TargetPlan } from '../plan/target-plan.js';
-import { formatCorrections, refuseMisreadStrings, restoreEncoding } from '../plan/text-settings.js';
+import {
+  formatCorrections,
+  refuseMisreadStrings,
+  restoreEncoding,
+  scanOptionsOf,
+} from '../plan/text-settings.js';
 import { alwaysRollsBack } from '../request.js';
 import { messageLevelOf } from '../targets/target.js';
 import { plannerOn, stateOf, type BackendSource, type Leftovers } from './backend-source.js';
@@ -182,7 +187,7 @@ export class Execution implements RoundListeners, ResultSource {
     if (round.closesOnce) await this.once!.record();
     const restoring = restoreEncoding(backend, round);
     if (restoring) await restoring;
-    const standardStrings = backend.parameters.get('standard_conforming_strings');
+    const { standardStrings } = scanOptionsOf(backend);
     const { messages, unbound } = round;
     const bytes = unbound
       ? [...messages, unbound.parse, await this.bind(unbound), ...unbound.rest]
@@ -195,8 +200,7 @@ export class Execution implements RoundListeners, ResultSource {
     if (report.renamedTypes) this.owner.plan.target.types.forget();
     facts.mayHaveCommitted ||= mayHaveCommitted(plan, round, report, backend.transaction);
     if (report.error) throw report.error;
-    if (standardStrings !== backend.parameters.get('standard_conforming_strings'))
-      refuseMisreadStrings(round);
+    if (standardStrings !== scanOptionsOf(backend).standardStrings) refuseMisreadStrings(round);
 
     if (results.awaitedOids) await this.releaseHeldResults(results.awaitedOids);
     if (round.opensOnce) facts.alreadyApplied = !(await this.once!.claimOrRollBack());
