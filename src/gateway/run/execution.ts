@@ -18,7 +18,12 @@ import {
 import { PlanStore, type Pending } from '../plan/plan-store.js';
 import { withSettingsUnder } from '../plan/settings.js';
 import type { TargetPlan } from '../plan/target-plan.js';
-import { formatCorrections, refuseMisreadStrings, restoreEncoding } from '../plan/text-settings.js';
+import {
+  formatCorrections,
+  refuseMisreadStrings,
+  restoreEncoding,
+  scanOptionsOf,
+} from '../plan/text-settings.js';
 import { alwaysRollsBack } from '../request.js';
 import { enterSchema, REFUSE_HIDDEN_RESET, type SchemaAction } from '../targets/search-path.js';
 import { messageLevelOf } from '../targets/target.js';
@@ -258,7 +263,7 @@ export class Execution implements RoundListeners, ResultSource {
     if (round.closesOnce) await this.once!.record();
     const restoring = restoreEncoding(backend, round);
     if (restoring) await restoring;
-    const standardStrings = backend.parameters.get('standard_conforming_strings');
+    const { standardStrings } = scanOptionsOf(backend);
     const { messages, unbound } = round.schemaMarks
       ? roundInSchema(round, this.owner.plan.target.schemaPath!)
       : round;
@@ -273,8 +278,7 @@ export class Execution implements RoundListeners, ResultSource {
     if (report.renamedTypes) this.owner.plan.target.types.forget();
     facts.mayHaveCommitted ||= mayHaveCommitted(plan, round, report, backend.transaction);
     if (report.error) throw report.error;
-    if (standardStrings !== backend.parameters.get('standard_conforming_strings'))
-      refuseMisreadStrings(round);
+    if (standardStrings !== scanOptionsOf(backend).standardStrings) refuseMisreadStrings(round);
 
     if (results.awaitedOids) await this.releaseHeldResults(results.awaitedOids);
     if (round.opensOnce) facts.alreadyApplied = !(await this.once!.claimOrRollBack());
