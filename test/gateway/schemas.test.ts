@@ -48,7 +48,11 @@ for (const [way, connection] of Object.entries(WAYS)) {
       expect(await values(`begin; update t set who = who; commit`, { once: 'whole' })).toEqual(
         thrice(undefined),
       );
-      expect(await values(WHO, { transaction: false })).toEqual(isLocal ? thrice('0A000') : ALL);
+      const typed = { sql: `${WHO} where who <> all($1)`, params: [['x']] };
+      expect(await values(['reset all', typed, typed], { transaction: false })).toEqual(ALL);
+      expect(await values('create index concurrently on t (who)', { transaction: false })).toEqual(
+        thrice(isLocal ? '0A000' : undefined),
+      );
       expect(await values(`begin; set search_path = public; rollback; ${WHO}`)).toEqual(
         isLocal ? thrice('0A000') : ALL,
       );
@@ -125,6 +129,8 @@ for (const [way, connection] of Object.entries(WAYS)) {
       ]);
     });
 
+    // The other two ways send these names in the same statements as the first.
+    if (way !== 'directly' && !isLocal) return;
     test('odd names stay text, and each has its own once keys', async () => {
       const schemas = [
         'a"b',
@@ -164,6 +170,19 @@ test("a name that no search_path can hold fails, and does not stand for another'
   const setup = `insert into tenants values ('${long}y')`;
   const { values } = await serveSchemas({ schemas: ['$user', 'postgres', long], setup });
   expect(await values(WHO)).toEqual(['0A000', 'postgres', long, '3F000']);
+});
+
+test("a migration's reset keeps the rest of its file in the schema, in a transaction or not", async () => {
+  const { query, values } = await serveSchemas();
+  const sql = `reset all; update t set who = who || '!'; set search_path = public`;
+  const migrations = [true, false].map((transaction, at) => ({
+    version: `${at + 1}`,
+    name: 'mark',
+    sql,
+    transaction,
+  }));
+  expect((await query({ migrations })).results.map(({ error }) => error)).toEqual(thrice(undefined));
+  expect(await values(WHO)).toEqual(ALL.map((name) => `${name}!!`));
 });
 
 test("a request's own search_path is refused", async () => {

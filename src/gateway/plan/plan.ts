@@ -6,7 +6,7 @@ import { needsType, type BindValue } from '../../values/params.js';
 import { tableEffectsOf, type TableEffects } from '../once/table-effects.js';
 import { alwaysRollsBack, type QueryRequest, type Sql } from '../request.js';
 import { isBoundary, listSteps, ownStep, scriptSteps, type Round, type Step } from './round.js';
-import { cleanUpSteps, withSchemaSteps, type SchemaState } from './schema-steps.js';
+import { cleanUpSteps, transactionForEach, withSchemaSteps, type SchemaState } from './schema-steps.js';
 import { refuseResetOfDropped, settingOf, settingSteps } from './settings.js';
 import { FLOAT_DIGITS, needsSeparateParsing, withEncodingKept, withExactFloats } from './text-settings.js';
 
@@ -75,10 +75,19 @@ export function makePlan(source: PlanSource, state: BackendState): Plan {
   refuseUnsendable({ script, steps, request, hasLocalSettings: settings.length > 0 });
   if (dropped.size > 0) refuseResetOfDropped(steps, dropped, dialect);
 
-  const sent = withSchemaSteps(steps, request, state, dialect);
-  const shape = shapeOf(request, sent, settings, script, typeof sql === 'string', state);
-  if (state.schemaScope === 'local' && !state.inTransaction && !alwaysRollsBack(request))
-    shape.rounds.at(-1)!.steps.push(...cleanUpSteps(steps, dialect));
+  const commitsLocalPath = state.schemaScope === 'local' && !state.inTransaction && !alwaysRollsBack(request);
+  const shape: PlanShape =
+    commitsLocalPath && request.transaction === false
+      ? { rounds: transactionForEach(steps, state, dialect).flatMap(groupIntoRounds), enclosed: true }
+      : shapeOf(
+          request,
+          withSchemaSteps(steps, state, dialect),
+          settings,
+          script,
+          typeof sql === 'string',
+          state,
+        );
+  if (commitsLocalPath) shape.rounds.at(-1)?.steps.push(...cleanUpSteps(steps, dialect));
   const choosesDigits = (): boolean =>
     settingOf(request, FLOAT_DIGITS) !== undefined ||
     steps.some(({ text }) => text.toLowerCase().includes(FLOAT_DIGITS));

@@ -3,7 +3,7 @@ import { Refusal, SqlError, SqlState } from '../../errors.js';
 import { sessionEffectsOf } from '../../sql/session-state.js';
 import { DISCARD_ALL, RESET_ALL, settingChangesOf } from '../../sql/setting-changes.js';
 import { termOf, Tokenizer, UNICODE_NAME, type ScanOptions } from '../../sql/tokenizer.js';
-import { alwaysRollsBack, type QueryRequest } from '../request.js';
+import type { QueryRequest } from '../request.js';
 import { REFUSE_HIDDEN_RESET, type SchemaAction } from '../targets/search-path.js';
 import type { Target } from '../targets/target.js';
 import { isBoundary, ownStep, type Step } from './round.js';
@@ -23,6 +23,7 @@ export interface SchemaState {
 }
 
 const SETS_ROLE = /\b(?:set|session|set_config)\W+(?:role|(?:session_)?authorization)\b/i;
+const NEEDS_NO_TRANSACTION = /^vacuum\b|^(?:create|drop|reindex) .*\bconcurrently\b/;
 const TAKES_NO_SNAPSHOT = /^(?:set|reset|show|lock|)$/;
 
 /** Each target puts its own statement at every mark, on the main thread. */
@@ -48,7 +49,6 @@ export function refuseOwnSearchPath(request: QueryRequest, targets: Target[]): v
 /** `steps` with those that keep them in the schema. Throws a SqlError for SQL that cannot be kept there. */
 export function withSchemaSteps(
   steps: Step[],
-  request: QueryRequest,
   { schemaScope, inTransaction, localSettings, checksSchema }: SchemaState,
   scan: ScanOptions,
 ): Step[] {
@@ -64,7 +64,8 @@ export function withSchemaSteps(
   if (schemaScope === 'session' || inTransaction || !localSettings) return kept;
 
   const isEnclosed = steps[0]?.control === 'begin' && steps.at(-1)?.control === 'commit';
-  if (!alwaysRollsBack(request)) refuseSeveralTransactions(steps, request, isEnclosed);
+  if (steps.filter(isBoundary).length > (isEnclosed ? 2 : 0))
+    throw localPathRefusal('so BEGIN and COMMIT may only surround the whole of the SQL');
   // The path is set after pgfan's settings, which may change the role, and no query may precede SET TRANSACTION.
   const first = kept.findIndex(({ control }) => control !== 'begin' && control !== 'mode');
   if (first < 0) return kept;
@@ -120,14 +121,25 @@ function withPathRestored(steps: Step[], scope: SchemaScope, scan: ScanOptions):
   return restored;
 }
 
-function refuseSeveralTransactions(steps: Step[], { transaction }: QueryRequest, isEnclosed: boolean): void {
-  if (transaction !== false && steps.filter(isBoundary).length === (isEnclosed ? 2 : 0)) return;
-  throw new SqlError(
+/** For `transaction: false` behind a transaction pooler. Throws a SqlError for a statement that cannot run so. */
+export function transactionForEach(steps: Step[], state: SchemaState, scan: ScanOptions): Step[][] {
+  return steps.map((step) => {
+    const start = firstTerms(step, 4, scan);
+    if (step.control || NEEDS_NO_TRANSACTION.test(start) || cleanUpSteps([step], scan).length > 0) {
+      throw localPathRefusal(
+        'so transaction: false cannot go with transaction control, session state, VACUUM or CONCURRENTLY',
+      ).with({ statement: step.index });
+    }
+    const commit = { ...ownStep('COMMIT'), index: step.index };
+    return [ownStep('BEGIN'), ...withSchemaSteps([step], state, scan), commit];
+  });
+}
+
+function localPathRefusal(consequence: string): SqlError {
+  return new SqlError(
     SqlState.notSupported,
-    "behind a transaction pooler, a schema's search_path lasts for one transaction, so the SQL must be one",
-    {
-      hint: 'Leave out transaction: false, and keep BEGIN and COMMIT only around the whole, or connect past the pooler.',
-    },
+    `behind a transaction pooler, a schema's search_path lasts for one transaction, ${consequence}`,
+    { hint: 'Send the SQL as one transaction, or connect past the pooler.' },
   );
 }
 

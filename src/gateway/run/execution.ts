@@ -218,6 +218,7 @@ export class Execution implements RoundListeners, ResultSource {
         state.localSettings = state.schemaScope === 'local' && !state.inTransaction;
         const planned = await this.unlessStopped(planner.withDropped(dropped, false).plan(state));
         for (const round of planned.rounds) await around(round, () => this.sendRound(planned, round));
+        if (target.schema !== undefined) await this.refuseHiddenReset(planned);
       },
     };
   }
