@@ -1,11 +1,15 @@
 // JSON.stringify would turn undefined and NaN into null, a Map into {}, and refuse a bigint.
 import { isDate, isUint8Array } from 'node:util/types';
-import { ExactNumber } from '../values/json-parser.js';
 
 /** This is the service's own limit, and it also ends the walk of a cycle. */
 const MAX_DEPTH = 128;
 
 type Path = (string | number)[];
+
+/** JSON that is sent as it is, such as a number with more digits than a double has. */
+export class RawJson {
+  constructor(readonly text: string) {}
+}
 
 /** Throws a TypeError that names the place of a value that JSON cannot carry. */
 export function encodeBody(body: unknown): string {
@@ -33,7 +37,7 @@ function encode(value: unknown, path: Path): string {
 }
 
 function encodeObject(value: object, path: Path): string {
-  if (value instanceof ExactNumber) return value.text;
+  if (value instanceof RawJson) return value.text;
   if (path.length >= MAX_DEPTH)
     throw unsendable(path.slice(0, 2), `contains itself, or is nested over ${MAX_DEPTH} deep`);
   if (isDate(value)) {

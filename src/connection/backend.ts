@@ -154,6 +154,11 @@ export class Backend {
     return this.state.kind === 'closed' ? this.state.reason : undefined;
   }
 
+  /** A request has yet to be answered. */
+  get isRunning(): boolean {
+    return this.state.kind === 'running';
+  }
+
   /** A text that is the same for all backends with the same `parameters`. */
   get parametersSignature(): string {
     return (this.signature ??= JSON.stringify([...this.parameters]));

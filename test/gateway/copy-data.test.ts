@@ -123,7 +123,7 @@ test('a failure before, at the start of or within large data leaves the backend 
 
 test('a timeout or a cancel stops it midway, and activity shows no data', async () => {
   const { call } = await serve({ connections: copies(2, db.dsn) });
-  const sql = copy(rowsOf(80_000), 'slow');
+  const sql = copy(rowsOf(40_000), 'slow');
   const timedOut = await call('POST', '/v1/query', { targets: '*', sql, targetTimeoutMs: 200 });
   expect(timedOut.body.results).toMatchObject(Array(2).fill({ status: 'timeout', safeToRetry: true }));
 
@@ -137,11 +137,14 @@ test('a timeout or a cancel stops it midway, and activity shows no data', async 
 
 describe.skipIf(!PGBOUNCER)('behind PgBouncer', () => {
   test('data loads, with settings and after failures', async () => {
+    // pgfan corrects this with a query of its own, just ahead of the first script.
+    await db.query(`alter database ${db.name} set datestyle = german`);
     const bouncer = await startPgBouncer();
     onTestFinished(() => bouncer.stop());
     const { run } = await serve({
       connections: [{ name: 'db', dsn: bouncer.dsn(db.name), pooler: 'transaction' }],
     });
+    expect(await run(copy('1\ta\n'), { dryRun: true })).toMatchObject({ status: 'ok' });
     const more = { settings: { lock_timeout: '5s' } };
     for (const sql of [copy(`x\ty\n${rowsOf(5000)}`), copy('1\n', 'guarded'), copy('1\n', 'missing')])
       expect(await run(sql, more)).toMatchObject({ status: 'error', safeToRetry: true });

@@ -1,9 +1,10 @@
 // `pgfan query --request`: a request body from a file, with the flags laid over it.
 import { buffer } from 'node:stream/consumers';
+import { RawJson } from '../../client/encode.js';
 import type { QueryRequest, TargetOutcome } from '../../client/types.js';
 import { decodeText, readTextFile } from '../../config/text-file.js';
 import { Refusal, SetupError } from '../../errors.js';
-import { parseJson } from '../../values/json-parser.js';
+import { ExactNumber, parseJson } from '../../values/json-parser.js';
 import type { SqlSource } from './sql-source.js';
 
 /** The service's own limit. */
@@ -15,13 +16,20 @@ export async function readRequestFile(path: string): Promise<QueryRequest> {
   const text = path === '-' ? decodeText(await buffer(process.stdin), name) : readTextFile(path);
   let body: unknown;
   try {
-    body = parseJson(text, { maxDepth: MAX_DEPTH });
+    body = withRawNumbers(parseJson(text, { maxDepth: MAX_DEPTH }));
   } catch (error) {
     throw error instanceof Refusal ? new SetupError(`${name}: ${error.message}`) : error;
   }
   if (!isObject(body))
     throw new SetupError(`${name}: a request is a JSON object, such as {"targets": "*", "sql": "select 1"}`);
   return body;
+}
+
+function withRawNumbers(value: unknown): unknown {
+  if (value instanceof ExactNumber) return new RawJson(value.text);
+  if (Array.isArray(value)) return value.map(withRawNumbers);
+  if (!isObject(value)) return value;
+  return Object.fromEntries(Object.entries(value).map(([key, member]) => [key, withRawNumbers(member)]));
 }
 
 /** A flag replaces its field, but adds to `exclude`, `settings`, `notices` and `reduce`. */

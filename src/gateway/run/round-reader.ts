@@ -1,6 +1,7 @@
 import { serialize } from 'pg-protocol';
 import type { NoticeSettings } from '../../config/types.js';
 import type { Backend, ResponseHandler } from '../../connection/backend.js';
+import { command } from '../../connection/command.js';
 import { protocolViolation, SqlError, SqlState } from '../../errors.js';
 import type { NoticeLogger } from '../../notices/pipeline.js';
 import { copyColumn } from '../../values/copy-row.js';
@@ -41,6 +42,11 @@ export function runRound(
   request: readonly Uint8Array[],
   to: RoundListeners,
 ): Promise<RoundReport> {
+  // Such a round's Sync comes late. At the answer to an earlier request, a pooler would give its server away.
+  if (round.copies && backend.isRunning) {
+    const retry = (): Promise<RoundReport> => runRound(backend, round, request, to);
+    return command(backend, '').then(retry, retry);
+  }
   return new Promise((resolve) => {
     const writer = round.copies ? new CopyRoundWriter(backend, request, round.copies) : undefined;
     backend.send(writer ? [] : request, new RoundReader(backend, round, to, resolve, writer));
