@@ -1,5 +1,6 @@
 import { beforeEach, describe, expect, onTestFinished, test } from 'vitest';
 import { PGBOUNCER, startPgBouncer } from '../support/pgbouncer.js';
+import { servePooler } from '../support/pooler.js';
 import { createDatabase } from '../support/postgres.js';
 import { activeQueries, copies, eventually, serve, serveForFile } from '../support/service.js';
 
@@ -133,6 +134,27 @@ test('a timeout or a cancel stops it midway, and activity shows no data', async 
   await call('POST', `/v1/jobs/${id}/cancel`);
   await eventually(async () => expect((await call('GET', `/v1/jobs/${id}`)).body.status).toBe('canceled'));
   expect(await db.query('select from slow')).toEqual([]);
+});
+
+test("schema targets load their own tables, and so does a target behind pgfan's pooler", async () => {
+  const { db, dsn } = await servePooler(`
+    create table t (id int, body text);
+    create schema a create table t (id int, body text);
+    create schema b create table t (id int, body text)`);
+  const discover = { kind: 'schemas', sql: `values ('a'), ('b')` };
+  const { query } = await serve({
+    connections: [
+      { name: 'direct', dsn: db.dsn, discover },
+      { name: 'pooled', dsn, pooler: 'transaction' },
+    ],
+  });
+  await eventually(async () =>
+    expect((await query({ sql: 'select' })).results.flatMap(({ error }) => error ?? [])).toEqual([]),
+  );
+  expect(await query({ sql: copy(`x\ty\n${rowsOf(3000)}`) })).toMatchObject({ status: 'error' });
+  expect(await query({ sql: `${SCRIPT}reset all; ${copy('10\ta\n')}` })).toMatchObject({ status: 'ok' });
+  for (const schema of ['a', 'b', 'public'])
+    expect(await db.query(`select from ${schema}.t`)).toHaveLength(10);
 });
 
 describe.skipIf(!PGBOUNCER)('behind PgBouncer', () => {
