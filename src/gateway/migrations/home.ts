@@ -62,6 +62,31 @@ export async function findHome(
   return { schema, schemaExists, oid: table?.oid, tenant, foreignSchemas: [...new Set([schema, ...others])] };
 }
 
+/**
+ * Finds the usual home, where one table plainly is the target's, with half the catalog reads of `findHome`. On a new
+ * backend those reads are most of a run that has nothing to do. The result serves only to read a history that has rows.
+ */
+export async function findUsualHome(
+  ask: Ask,
+  target: Target,
+  request: QueryRequest,
+): Promise<Home | undefined> {
+  const [given, ...more] = givenSchemas(target, request);
+  if (more.length > 0) return undefined;
+  const [row, another] = await ask(
+    `SELECT relnamespace::regnamespace, oid, has_table_privilege(oid, 'INSERT'),
+      (SELECT description FROM pg_description WHERE objoid = c.oid AND classoid = c.tableoid AND objsubid = 0)
+    FROM pg_class c WHERE relname = '${HISTORY_TABLE}'
+    ${given ? `AND relnamespace = to_regnamespace(quote_ident(${given}))` : ''} LIMIT 2`,
+  );
+  const [quoted, oid, writable, comment = null] = row ?? [];
+  const tenant = tenantIn(comment);
+  if (!tenant || another || !(given || (tenant.kind === 'database' && writable === 't'))) return undefined;
+  const schema = parseSearchPath(quoted!)[0]!;
+  refuseNewerFormat(schema, comment);
+  return { schema, schemaExists: true, oid: oid!, tenant, foreignSchemas: [schema] };
+}
+
 export function missingSchema(schema: string): SqlError {
   return new SqlError(INVALID_SCHEMA_NAME, `schema "${schema}" does not exist`, {
     hint: `It is this target's own schema, which holds ${HISTORY_TABLE}. Create it first.`,

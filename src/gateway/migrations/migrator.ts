@@ -19,7 +19,7 @@ import {
   type Ask,
   type History,
 } from './history-table.js';
-import { findHome, missingSchema, type Home } from './home.js';
+import { findHome, findUsualHome, missingSchema, type Home } from './home.js';
 import type { Scripts } from './scripts.js';
 import { standingOf, type Standing } from './standing.js';
 
@@ -80,7 +80,9 @@ export class Migrator {
   async open(): Promise<void> {
     const { target } = this.context;
     if (!target.behindPooler && target.config.pool.reset === 'none') await this.afterReset('');
-    await this.read();
+    const usual = await findUsualHome(this.ask, target, this.work.request);
+    if (usual) this.history = await readHistory(this.ask, (this.home = usual).schema);
+    if (this.history.size === 0) await this.read();
   }
 
   async findHome(): Promise<Home> {
@@ -89,7 +91,7 @@ export class Migrator {
 
   async read(): Promise<void> {
     this.home = await this.findHome();
-    this.history = this.home.oid ? await readHistory(this.ask, this.home.schema) : new Map();
+    this.history = this.home.oid ? await readHistory(this.ask, this.home.schema) : (new Map() as History);
   }
 
   /** Compares the history with the files, and reports that. */

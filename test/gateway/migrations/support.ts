@@ -29,7 +29,7 @@ export async function setUp(setupSql?: string, connection: object = {}, document
 }
 
 export async function tablesOf(db: TestDatabase): Promise<string[]> {
-  const rows = await db.query(`select oid::regclass::text name from pg_class
+  const rows = await db.query(`select oid::regclass::text as name from pg_class
     where relkind = 'r' and oid > 16383 and relname <> 'pgfan_migrations' order by 1`);
   return rows.map(({ name }) => name);
 }

@@ -150,7 +150,7 @@ test('only the up halves run, and lines and positions are those of the file', as
 test("a file's own BEGIN and COMMIT hold, and one transaction commits with its row", async () => {
   const { migrate, tables, db } = await setUp();
   const first = `set lock_timeout = 5; -- 😀\nBEGIN ISOLATION LEVEL SERIALIZABLE;
-    create table a as select current_setting('transaction_isolation') level;\nCOMMIT;`;
+    create table a as select current_setting('transaction_isolation') as level;\nCOMMIT;`;
   expect(await migrate([first])).toMatchObject({ status: 'ok', notices: [] });
   expect(await db.query('select level, a.xmin = m.xmin same from a, pgfan_migrations m')).toEqual([
     { level: 'serializable', same: true },
