@@ -252,6 +252,37 @@ describe('tenants', () => {
 });
 
 describe('through a service', () => {
+  test('a discovered schema is compared alone, also if it is public', async () => {
+    const table = 'create table t (id serial primary key)';
+    const own = await dsnOf(
+      `${table}; ${tenantSql('t1', table)} ${tenantSql('t2', `${table}; create index x on t (id)`)}`,
+    );
+    const discover = (names: string) => ({
+      kind: 'schemas',
+      sql: `select unnest('{${names}}'::text[])`,
+      searchPath: ['public'],
+    });
+    const { service } = await serve({
+      connections: [
+        { name: 'a', dsn: own, discover: discover('public,t1,t2') },
+        { name: 'b', dsn: await dsnOf(table), discover: discover('public') },
+      ],
+    });
+    await service.gateway.fleet.whenReady();
+    const run = (...flags: string[]) => drift({}, '--url', service.url, ...flags);
+    expect((await run()).groups).toEqual([
+      { targets: ['a.public', 'a.t1', 'b.public'], differences: [] },
+      { targets: ['a.t2'], differences: ['index x is extra'] },
+    ]);
+    expect((await run('-t', '*.public')).stderr).toBe(
+      'No drift among 2 targets, each compared by its own schema.\n',
+    );
+    expect(await run('--schema', 'public')).toMatchObject({
+      code: 2,
+      stderr: expect.stringContaining('with -t'),
+    });
+  });
+
   test('a read token compares its own targets, and a failure is never "no drift"', async () => {
     const dsn = await dsnOf('create table t (n int)');
     const { service } = await serve({

@@ -127,8 +127,8 @@ function withoutSoleQualifier(query: Node[], isObject: (qualifier: string, name:
   if (from < 0) return query;
   const end = query.findIndex((node, at) => at > from && !isList(node) && CLAUSES_AFTER_FROM.test(node));
   const item = query.slice(from + 1, end < 0 ? undefined : end);
-  const alias = item.findLast((node) => !isList(node));
-  if (typeof alias !== 'string' || item.includes(',')) return query;
+  const alias = item.findLast((node) => typeof node === 'string')?.replace(/^XMLTABLE$/, 'xmltable');
+  if (alias === undefined || item.includes(',')) return query;
   return mapLists(query, (list) => {
     const isQualifier = (at: number): boolean => {
       const name = list[at + 2];
@@ -139,9 +139,10 @@ function withoutSoleQualifier(query: Node[], isObject: (qualifier: string, name:
   });
 }
 
-/** Only some versions print the name of a column that has none. */
+/** Only some versions print the name of a column that has none, or XMLSERIALIZE's default. */
 function withoutNoise(list: Node[]): Node[] {
-  const isNoise = (at: number): boolean => hasAt(list, at, ['AS', '"?column?"']);
+  const isNoise = (at: number): boolean =>
+    hasAt(list, at, ['AS', '"?column?"']) || hasAt(list, at, ['NO', 'INDENT']);
   return list.filter((_, at) => !isNoise(at) && !isNoise(at - 1));
 }
 

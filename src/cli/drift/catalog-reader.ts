@@ -99,7 +99,9 @@ export class CatalogReader {
     const names = candidates.map(({ name }) => name);
     if (names.length === 0 || surveyed.some(({ isTenant }) => isTenant)) return names;
     const { connections } = await this.client.connections.list({ signal: this.signal });
-    const schemaTargets = new Set(connections.filter((each) => 'schema' in each).map(({ name }) => name));
+    const schemaTargets = new Set(
+      connections.filter(({ schema }) => schema !== undefined).map(({ name }) => name),
+    );
     return names.filter((name) => schemaTargets.has(name));
   }
 

@@ -87,10 +87,11 @@ async function compare(reader: CatalogReader, flags: DriftFlags, terminal: Termi
 
 /** A misspelt schema is missing everywhere, which would pass for no drift. */
 function refuseUnknownSchemas(schemas: string[], targets: SurveyedTarget[]): void {
-  const unknown = schemas.find((schema) => !targets.some(({ found }) => found.includes(schema)));
+  const databases = targets.filter(({ isTenant }) => !isTenant);
+  const unknown = schemas.find((schema) => !databases.some(({ found }) => found.includes(schema)));
   if (unknown === undefined) return;
   throw new SetupError(
-    targets.every(({ isTenant }) => isTenant)
+    databases.length === 0
       ? '--schema narrows databases, but these targets are schemas; choose among them with -t'
       : `no target has the schema ${quoted(unknown)}`,
   );

@@ -73,8 +73,10 @@ export class Snapshot {
       .filter((row) => row.class === 'extension')
       .map((row) => propertiesOf(row).get('schema')!);
     const implied = [home, 'public', ...shared];
-    for (const namesakes of groupBy(rows, (row) => keyOf(row, implied)).values())
-      for (const row of namesakes) this.add(row, namesakes.length > 1 ? [home] : implied);
+    for (const [key, namesakes] of groupBy(rows, (row) => portableKey(row, implied))) {
+      if (namesakes.length === 1) this.add(key, namesakes[0]!, implied);
+      else for (const row of namesakes) this.add(keyOf(row, [home]), row, [home]);
+    }
   }
 
   /** Whether a property has the same meaning here as in `other`. */
@@ -120,8 +122,7 @@ export class Snapshot {
     return this.majorVersion < 14 !== other.majorVersion < 14;
   }
 
-  private add(row: ObjectRow, impliedSchemas: string[]): void {
-    const key = keyOf(row, impliedSchemas);
+  private add(key: string, row: ObjectRow, impliedSchemas: string[]): void {
     const properties = propertiesOf(row);
     if (properties.has('out of scope')) return void this.otherExtensions.add(key);
     if (row.schema === null && NAMED_IN_SQL.includes(row.class)) this.homeNames.add(row.name);
@@ -213,6 +214,13 @@ function objectKey(
 
 function keyOf(row: ObjectRow, impliedSchemas: string[]): string {
   return objectKey(row.class, row.schema, row.owner, row.name + signatureOf(row, impliedSchemas));
+}
+
+/** Postgres names an index on EXTRACT after the function that it calls, which is date_part before 14. */
+function portableKey(row: ObjectRow, impliedSchemas: string[]): string {
+  const isOnExtract = row.class === 'index' && propertiesOf(row).get('definition')?.includes('EXTRACT(');
+  const name = isOnExtract ? row.name.replace(/_extract(?=\d*_(.*_)?idx\d*$)/g, '_date_part') : row.name;
+  return keyOf({ ...row, name }, impliedSchemas);
 }
 
 function signatureOf(row: ObjectRow, impliedSchemas: string[]): string {
