@@ -5,7 +5,7 @@ import { FanOutTracker } from '../query/fan-out-tracker.js';
 import { Stragglers } from '../query/stragglers.js';
 import type { Terminal } from '../terminal/terminal.js';
 import { catalogSql, type ObjectRow, type Scope, type SummaryRow } from './catalog-sql.js';
-import type { DriftFlags } from './command.js';
+import type { DriftFlags } from './flags.js';
 import { quoted } from './snapshot.js';
 
 /** A target whose digest was read, and the scope that gave it. */

@@ -1,17 +1,6 @@
 import { InvalidArgumentError, type Command } from 'commander';
 import { choice, milliseconds, wholeNumber, withExamples, withTargets, withUrlOrConfig } from '../flags.js';
-import type { ClientFlags } from '../open-client.js';
-
-export interface DriftFlags extends ClientFlags {
-  target?: string[];
-  exclude?: string[];
-  schema?: string[];
-  columnOrder?: boolean;
-  concurrency?: number;
-  timeout?: number;
-  targetTimeout?: number;
-  format?: 'table' | 'json';
-}
+import type { DriftFlags } from './flags.js';
 
 const EXIT_STATUS = `
 Exit status: 0 no drift; 1 a target could not be compared; 2 a bad call;

@@ -10,7 +10,7 @@ import type { TerminalStyle } from '../terminal/style.js';
 import { Terminal } from '../terminal/terminal.js';
 import { count, nameList, paragraph } from '../terminal/text.js';
 import { CatalogReader, type SurveyedTarget } from './catalog-reader.js';
-import type { DriftFlags } from './command.js';
+import type { DriftFlags } from './flags.js';
 import { driftGroups, type DriftGroup } from './groups.js';
 import { quoted } from './snapshot.js';
 

@@ -26,7 +26,10 @@ export async function* driftGroups(
   targets: SurveyedTarget[],
 ): AsyncGenerator<DriftGroup> {
   const byDigest = [...groupBy(targets, ({ digest }) => digest).values()].sort((a, b) => b.length - a.length);
-  if (byDigest.length === 1) return yield { targets: targets.map(({ name }) => name), differences: [] };
+  if (byDigest.length === 1) {
+    yield { targets: targets.map(({ name }) => name), differences: [] };
+    return;
+  }
 
   const positions = new Map(targets.map(({ name }, index) => [name, index]));
   const byPosition = (a: string, b: string): number => positions.get(a)! - positions.get(b)!;
