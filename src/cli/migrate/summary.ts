@@ -142,7 +142,8 @@ function nextSteps(
   const unknown = tracker.targets.filter(
     (target) => (tracker.outcomes.get(target)?.status ?? 'unknown') === 'unknown',
   );
-  const isResumable = action === 'up' && outcomes.some((each) => each.status !== 'ok' && !isRefused(each));
+  const isResumable =
+    action === 'up' && outcomes.some((each) => each.status !== 'ok' && !standingOf(each)?.problems.length);
   return [
     unknown.length > 0 && `Unknown, see pgfan migrate status: ${targetList(unknown, tracker.targets, style)}`,
     isResumable && 'What was applied stays applied. Run pgfan migrate up again to go on from there.',
