@@ -9,7 +9,7 @@ import { exposeGatewayMetrics } from './gateway/gateway-metrics.js';
 import { Gateway } from './gateway/gateway.js';
 import { exposeNoticeMetrics } from './gateway/notice-metrics.js';
 import { startHttpServer, type HttpServer } from './http/server.js';
-import { startListener, type Listener } from './listener/listener.js';
+import type { Listener } from './listener/listener.js';
 import { WireMetrics } from './listener/wire-metrics.js';
 import { NoticePipeline } from './notices/pipeline.js';
 import { DescriptorMonitor } from './pool/descriptor-monitor.js';
@@ -73,7 +73,11 @@ export async function startService(config: Config, { listen = true } = {}): Prom
     exposeListenOverflows(metrics);
     descriptors = new DescriptorMonitor(gateway.servers.registry.connectionLimits.descriptors, log);
     const wireMetrics = new WireMetrics(metrics);
-    if (listen && config.wire) listener = await startListener(config.wire, gateway, wireMetrics, descriptors);
+    if (listen && config.wire) {
+      // The listener is imported here, so that a command that runs in process never loads it.
+      const { startListener } = await import('./listener/listener.js');
+      listener = await startListener(config.wire, gateway, wireMetrics, descriptors);
+    }
     server = await startHttpServer(config, gateway, metrics, descriptors, listen);
     descriptors.start(listen ? [Number(server.url.split(':').at(-1)), listener?.port] : []);
   } catch (error) {

@@ -28,10 +28,10 @@ import { queryRoutes } from './routes/queries.js';
 import { sessionRoutes } from './routes/sessions.js';
 import { statusRoutes } from './routes/status.js';
 import {
-  AJV_OPTIONS,
   explainValidationError,
   normalizeBeforeValidation,
   parseQueryString,
+  schemaController,
 } from './validation.js';
 
 const SERVER_OPTIONS = {
@@ -74,7 +74,7 @@ export async function startHttpServer(
     refuse(reply, toRefusal(error, gateway.log));
   const app = Fastify({
     serverFactory: (listener) => createServer(listener, credentials),
-    ajv: { customOptions: AJV_OPTIONS },
+    schemaController: schemaController(listen),
     schemaErrorFormatter: explainValidationError,
     frameworkErrors: onError,
     clientErrorHandler: (error, socket) => refuseUnreadable(error, socket, limits),

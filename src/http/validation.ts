@@ -1,5 +1,11 @@
 // Prepares requests for their schemas, and turns a schema's error into a sentence that names the field and the cause.
-import type { FastifyInstance, FastifySchemaValidationError, preValidationHookHandler } from 'fastify';
+import { Ajv, type ValidateFunction } from 'ajv';
+import type {
+  FastifyInstance,
+  FastifySchemaValidationError,
+  FastifyServerOptions,
+  preValidationHookHandler,
+} from 'fastify';
 import { parse } from 'node:querystring';
 import { nearest } from '../config/nearest.js';
 import { Refusal } from '../errors.js';
@@ -12,6 +18,25 @@ export const AJV_OPTIONS = {
   allowUnionTypes: true,
   verbose: true,
 };
+
+type SchemaController = NonNullable<FastifyServerOptions['schemaController']>;
+
+/**
+ * Compiling every route's schemas is a quarter of the start of a command that runs in process and uses one route. So unless
+ * `atOnce`, each is compiled at its first use. The schemas themselves are checked by the tests of the OpenAPI document.
+ */
+export function schemaController(atOnce: boolean): SchemaController {
+  const ajv = new Ajv({ ...AJV_OPTIONS, meta: false, validateSchema: false, addUsedSchema: false });
+  const compile = ({ schema }: { schema: object }): ((data: unknown) => boolean) => {
+    if (atOnce) return ajv.compile(schema);
+    let validate: ValidateFunction | undefined;
+    const validator = (data: unknown): boolean => (validate ??= ajv.compile(schema))(data);
+    return Object.defineProperty(validator, 'errors', { get: () => validate?.errors });
+  };
+  // No route gives Fastify a schema for its answers, so its serializer need not be loaded.
+  const compilersFactory = { buildValidator: () => compile, buildSerializer: () => () => JSON.stringify };
+  return { compilersFactory } as object as SchemaController;
+}
 
 type ValidationError = FastifySchemaValidationError & { parentSchema?: { properties?: object } };
 

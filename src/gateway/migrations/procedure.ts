@@ -40,6 +40,9 @@ export function migrationProcedure(request: PackedRequest, store: PlanStore): Pr
       await action(migrator);
     } finally {
       await migrator.close();
+      // A fleet has more databases than backends, so one that was opened for this would be reset only to be closed.
+      const { pooled } = context.lease;
+      if (pooled.leases === 1 && context.target.schema === undefined) pooled.retire();
     }
   };
 }

@@ -7,10 +7,11 @@ import { text } from 'node:stream/consumers';
 import PQueue from 'p-queue';
 import pg from 'pg';
 import { dbmateArgs, findDbmate } from '../../support/dbmate.js';
-import { projectFile } from '../../support/programs.js';
 import { killOnExit, startNode } from '../child.js';
 import type { BenchContext } from '../context.js';
+import { profilerFlags, PROGRAM } from '../peers/pgfan.js';
 import type { Scenario } from '../scenario.js';
+import { startServerProcess } from '../server-process.js';
 import { median } from '../statistics.js';
 
 const TABLES = ['customers', 'orders', 'invoices', 'payments'];
@@ -44,7 +45,18 @@ export const migrate: Scenario = {
     const tenants = Array.from({ length: context.size(200, 6) }, (_, index) => `tenant${index + 1}`);
     for (const tenant of tenants) await context.query(`create database ${tenant}`);
     const folder = writeFolder(context);
-    const migrators = [pgfanOn(context, folder), dbmateOn(context, folder, dbmate, tenants)];
+    const service = await startServerProcess(context, (port) => [
+      PROGRAM,
+      'serve',
+      '--config',
+      settingsFile(context, { http: { port } }),
+    ]);
+    const ours = [
+      pgfanOn(context, folder, 'pgfan through a service', ['--url', `http://127.0.0.1:${service.port}`]),
+      pgfanOn(context, folder, 'pgfan in process', ['--config', settingsFile(context)]),
+    ];
+    const theirs = dbmateOn(context, folder, dbmate, tenants);
+    const migrators = [...ours, theirs];
 
     const rounds = context.options.rounds ?? context.size(3, 1);
     const wrong = new Set<string>();
@@ -58,6 +70,7 @@ export const migrate: Scenario = {
         if (!(await onEach(context, tenants, check)).every(Boolean)) wrong.add(name);
       }
     }
+    await service.stop();
 
     report.table(
       ['command', 'rounds', 'all pending, median ms', 'nothing pending, median ms'],
@@ -68,14 +81,14 @@ export const migrate: Scenario = {
         `After ${name}, each tenant has every file's work and history row, once`,
         !wrong.has(name),
       );
-    const [ours, theirs] = migrators;
-    const ratio = (run: 'firstMs' | 'rerunMs') => median(ours[run]) / median(theirs[run]);
-    report.goal({ what: "With all pending, pgfan's time over dbmate's", value: ratio('firstMs'), atMost: 1 });
-    report.goal({
-      what: "With nothing pending, pgfan's time over dbmate's",
-      value: ratio('rerunMs'),
-      atMost: 0.5,
-    });
+    for (const { name, firstMs, rerunMs } of ours) {
+      const [first, rerun] = [
+        median(firstMs) / median(theirs.firstMs),
+        median(rerunMs) / median(theirs.rerunMs),
+      ];
+      report.goal({ what: `With all pending, ${name} over dbmate`, value: first, atMost: 1 });
+      report.goal({ what: `With nothing pending, ${name} over dbmate`, value: rerun, atMost: 0.5 });
+    }
   },
 };
 
@@ -88,18 +101,21 @@ function writeFolder(context: BenchContext): string {
   return folder;
 }
 
-/** pgfan runs in process with its default settings, and discovers the tenants. */
-function pgfanOn(context: BenchContext, folder: string): Migrator {
+/** pgfan has its default settings, and discovers the tenants. */
+function settingsFile(context: BenchContext, more: object = {}): string {
   const config = context.newPath('pgfan.json');
   const discover = { sql: "select datname from pg_database where datname like 'tenant%'" };
-  writeFileSync(config, JSON.stringify({ connections: [{ name: 'app', dsn: context.dsn, discover }] }));
-  const { cpuProf } = context.options;
-  const args = [
-    ...(cpuProf ? ['--cpu-prof', `--cpu-prof-dir=${cpuProf}`] : []),
-    ...[projectFile('dist/src/cli/main.js'), 'migrate', 'up', folder, '--config', config],
-  ];
+  writeFileSync(
+    config,
+    JSON.stringify({ connections: [{ name: 'app', dsn: context.dsn, discover }], ...more }),
+  );
+  return config;
+}
+
+function pgfanOn(context: BenchContext, folder: string, name: string, where: string[]): Migrator {
+  const args = [...profilerFlags(context), PROGRAM, 'migrate', 'up', folder, ...where];
   const run = () => succeeded(startNode(args, ['ignore', 'ignore', 'pipe']));
-  return { name: 'pgfan migrate up', history: 'pgfan_migrations', run, firstMs: [], rerunMs: [] };
+  return { name, history: 'pgfan_migrations', run, firstMs: [], rerunMs: [] };
 }
 
 function dbmateOn(context: BenchContext, folder: string, dbmate: string, tenants: string[]): Migrator {
