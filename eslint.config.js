@@ -62,8 +62,8 @@ export default defineConfig(
     rules: { '@typescript-eslint/no-explicit-any': 'off', 'no-undef': 'off' },
   },
   importDirections,
-  // The request thread runs parts of the front door and of the gateway, which start it by its file's name.
-  { files: ['workers/request.ts'], rules: { 'no-restricted-imports': 'off' } },
+  // These threads run parts of the front door and of the gateway, which start them by their files' names.
+  { files: ['workers/request.ts', 'workers/load.ts'], rules: { 'no-restricted-imports': 'off' } },
   {
     files: ['src/client/**'],
     rules: {

@@ -28,7 +28,7 @@ const sql = custom<Sql>({
 export type Wave = number | string | string[];
 
 /** Each wave costs a pass over the targets. */
-const MAX_WAVES = 100;
+export const MAX_WAVES = 100;
 
 export const waves = array(
   custom<Wave>({

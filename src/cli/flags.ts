@@ -110,7 +110,7 @@ export function withExamples(command: Command, ...examples: string[]): Command {
 }
 
 /** These flags say what to run or where, so a second value would drop work. For other flags the last value wins. */
-const SINGLE_VALUED = ['--config', '--url', '--request', '--once', '--reduce', '--reduce-on'];
+const SINGLE_VALUED = ['--config', '--url', '--request', '--once', '--table', '--reduce', '--reduce-on'];
 
 /**
  * Refuses calls in which commander would silently drop a flag. `program` must have all its commands, and `args`

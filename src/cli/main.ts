@@ -5,6 +5,7 @@ import type { CheckOptions } from './check/check.js';
 import { addDriftCommand } from './drift/command.js';
 import { Exit, explainFailure } from './exit-status.js';
 import { refuseLostFlags, wholeNumber, withExamples } from './flags.js';
+import { addLoadCommand } from './load/command.js';
 import { addMigrateCommand } from './migrate/command.js';
 import { addQueryCommand, escapeLeadingComments } from './query/command.js';
 import type { ServeOptions } from './serve.js';
@@ -48,6 +49,7 @@ withExamples(
 addQueryCommand(program);
 addMigrateCommand(program);
 addDriftCommand(program);
+addLoadCommand(program);
 
 withExamples(
   program.command('check'),

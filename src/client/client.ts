@@ -2,6 +2,7 @@ import { PgfanError } from './error.js';
 import { RequestSender, type ApiCall, type ClientTransport } from './request-sender.js';
 import { withRows } from './decode.js';
 import { allQuery, jobsOver } from './jobs.js';
+import { loadCall } from './load.js';
 import { networkTransport } from './network.js';
 import type {
   Answer,
@@ -26,6 +27,10 @@ export function clientOver(transport: ClientTransport): Client {
   const sender = new RequestSender(transport);
   return {
     ...querierOver(sender),
+    load: async (request, file, options) =>
+      withRows(await sender.json<Answer>(loadCall(request, file), options)),
+    loadStream: (request, file, options) =>
+      sender.lines<StreamEvent>(loadCall(request, file), options, { isLast: ({ type }) => type === 'end' }),
     cancel: (id, options) =>
       sender.json({ method: 'POST', path: `/v1/queries/${encodeURIComponent(id)}/cancel` }, options),
     notices: (query, options) =>

@@ -3,7 +3,7 @@ import { STATUS_CODES, type ClientRequest, type IncomingMessage } from 'node:htt
 import { decodeJson } from './decode.js';
 import { encodeBody } from './encode.js';
 import { PgfanError } from './error.js';
-import type { ProblemCode, RawOptions } from './types.js';
+import type { LoadFile, ProblemCode, RawOptions } from './types.js';
 
 /** Opens requests to the service, over the network or through memory. */
 export interface ClientTransport {
@@ -22,6 +22,8 @@ export interface ApiCall {
   query?: Record<string, string | number | boolean | readonly string[] | undefined>;
   headers?: Record<string, string>;
   body?: unknown;
+  /** Sent as it is, in place of `body`. */
+  file?: LoadFile;
 }
 
 const JSON_TYPE = 'application/json';
@@ -84,13 +86,21 @@ export class RequestSender {
         ...instanceHeader(call),
         accept,
         ...(body && { 'content-type': JSON_TYPE }),
+        ...(call.file !== undefined && { 'content-type': 'text/csv' }),
       },
     });
     const hangUp = (): unknown => request.destroy();
     signal?.addEventListener('abort', hangUp);
-    const isIncomplete = upload(request, body);
+    let unreadable: { error: unknown } | undefined;
+    const onUnreadable = (error: unknown): void => {
+      unreadable = { error };
+      hangUp();
+    };
+    const isIncomplete =
+      call.file === undefined ? upload(request, body) : uploadFile(request, call.file, onUnreadable);
     const fail = (error: Error): never => {
       signal?.throwIfAborted();
+      if (unreadable) throw unreadable.error;
       throw (
         unsent?.(error) ?? (isIncomplete() ? this.undelivered(error.message) : this.lost(call, error.message))
       );
@@ -174,6 +184,30 @@ function upload(request: ClientRequest, body: Buffer | undefined): () => boolean
   request.setHeader('content-length', body.length).write(body.subarray(0, -1), (error) => {
     if (!error && !answered && !request.socket?.destroyed) request.end(body.subarray(-1));
   });
+  return () => !request.writableEnded;
+}
+
+/** The same for a file, which is read only as fast as it leaves. Its last chunk, which is empty, is what completes it. */
+function uploadFile(
+  request: ClientRequest,
+  file: LoadFile,
+  onUnreadable: (error: unknown) => void,
+): () => boolean {
+  let isOver = false;
+  let wake: (() => void) | undefined;
+  const stop = (): void => {
+    isOver = true;
+    wake?.();
+  };
+  request.once('response', stop).once('close', stop);
+  const send = async (): Promise<void> => {
+    for await (const chunk of typeof file === 'string' || file instanceof Uint8Array ? [file] : file) {
+      if (!isOver) await new Promise<void>((resolve) => request.write(chunk, (wake = () => resolve())));
+      if (isOver || request.socket?.destroyed) return;
+    }
+    if (!isOver) request.end();
+  };
+  send().catch(onUnreadable);
   return () => !request.writableEnded;
 }
 

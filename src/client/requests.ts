@@ -1,5 +1,6 @@
 // The requests' types as a caller writes them: lists may be readonly, and a parameter may be any JavaScript value.
 import type { ConnectionBody, Duration } from '../api/connections.js';
+import type { LoadQuery } from '../api/load.js';
 import type { Migration } from '../api/migrations.js';
 import type { QueryBody } from '../api/query-request.js';
 import type { SessionBody } from '../api/sessions.js';
@@ -29,6 +30,15 @@ export interface QueryRequest extends Omit<
   /** Stages: a number of targets, a share such as "10%", or selectors. The rest are the last wave. */
   waves?: readonly (number | Selectors)[];
 }
+
+export interface LoadRequest extends Omit<LoadQuery, 'targets' | 'exclude' | 'waves'> {
+  targets: Selectors;
+  exclude?: Selectors;
+  waves?: QueryRequest['waves'];
+}
+
+/** A CSV file's text or bytes, or a stream of them such as `fs.createReadStream` gives. It is never a path. */
+export type LoadFile = string | Uint8Array | AsyncIterable<string | Uint8Array>;
 
 export interface SessionRequest extends Omit<SessionBody, 'targets' | 'exclude'> {
   targets: Selectors;

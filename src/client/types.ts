@@ -23,7 +23,14 @@ import type {
 import type { NotificationPage, SessionList, SessionState } from '../api/sessions.js';
 import type { JobStatus } from '../api/statuses.js';
 import type { NoticeLevel, NoticeSettings } from '../config/types.js';
-import type { ConnectionRequest, QueryRequest, Selectors, SessionRequest } from './requests.js';
+import type {
+  ConnectionRequest,
+  LoadFile,
+  LoadRequest,
+  QueryRequest,
+  Selectors,
+  SessionRequest,
+} from './requests.js';
 
 export type { ActivityEntry, ActivityList, Blocker, RunningTarget } from '../api/activity.js';
 export type { Connection, ConnectionList, Duration } from '../api/connections.js';
@@ -72,6 +79,8 @@ export type { RefusalCode as ProblemCode } from '../errors.js';
 export type {
   ConnectionRequest,
   GatewaySettings,
+  LoadFile,
+  LoadRequest,
   Param,
   QueryRequest,
   Selectors,
@@ -143,6 +152,10 @@ export interface Querier {
 }
 
 export interface Client extends Querier {
+  /** Copies a CSV file into a table of every target. Like `query`, it resolves even if targets fail. */
+  load(request: LoadRequest, file: LoadFile, options?: RawOptions): Promise<Answer & Raw>;
+  /** The same, answered as `stream` is. */
+  loadStream(request: LoadRequest, file: LoadFile, options?: RawOptions): AsyncIterable<StreamEvent & Raw>;
   /** Cancels a stream's query by the id in its `start`. The stream goes on to tell each target's outcome. */
   cancel(id: string, options?: CallOptions): Promise<void>;
   /** The live notice log, until the service ends it. */

@@ -57,6 +57,7 @@ export function loadConfig(sources: ConfigSources): Config {
       ...limits,
       totalRequestBytes: limits.totalRequestBytes ?? Math.max(16 * limits.requestBytes, 256 * MB),
       totalResponseBytes: limits.totalResponseBytes ?? Math.max(2 * limits.responseBytes, 64 * MB),
+      totalLoadBytes: limits.totalLoadBytes ?? Math.max(2 * limits.loadBytes, 64 * MB),
     },
     connections: readConnections(reader, settings.defaults, args),
     notices: {

@@ -146,6 +146,11 @@ export const rootSchema = withVariables({
       '8GB',
       'The rows that all running reduces keep in temporary files. Past it, a reduce fails with 54000.',
     ),
+    loadBytes: setting(size('1B', '1024GB'), '8GB', 'The largest file of a load. A larger one gets a 413.'),
+    totalLoadBytes: optional(
+      size('1B', '1024GB'),
+      'The rows that all running loads keep in temporary files. Past it, a load gets a 429. Unset: twice `loadBytes`, and at least 64MB.',
+    ),
     queuedTargets: setting(
       integer(1, 1_000_000_000),
       '100000',

@@ -16,11 +16,15 @@ export function readFileBytes(path: string): Buffer {
   try {
     return readFileSync(path);
   } catch (error) {
-    if (/:\/\/|password\s*=/.test(path))
-      throw new SetupError('expected the path of a file, but got a DSN or URL');
-    const cause = READ_FAILURES[(error as NodeJS.ErrnoException).code ?? ''] ?? messageOf(error);
-    throw new SetupError(`cannot read ${path}: ${cause}`);
+    throw cannotRead(path, error);
   }
+}
+
+export function cannotRead(path: string, error: unknown): SetupError {
+  if (/:\/\/|password\s*=/.test(path))
+    return new SetupError('expected the path of a file, but got a DSN or URL');
+  const cause = READ_FAILURES[(error as NodeJS.ErrnoException).code ?? ''] ?? messageOf(error);
+  return new SetupError(`cannot read ${path}: ${cause}`);
 }
 
 /** Decodes UTF-8 or UTF-16, with or without a BOM. Line ends stay, since in SQL they may be data. */
@@ -39,7 +43,7 @@ type ByteOrder = 'little' | 'big';
  * Without a BOM, UTF-16 is recognized by its ASCII characters, whose zero bytes are all at odd or all at even
  * offsets.
  */
-function utf16ByteOrder(bytes: Buffer): ByteOrder | undefined {
+export function utf16ByteOrder(bytes: Buffer): ByteOrder | undefined {
   if (bytes[0] === 0xff && bytes[1] === 0xfe) return 'little';
   if (bytes[0] === 0xfe && bytes[1] === 0xff) return 'big';
   let oddMinusEven = 0;

@@ -87,6 +87,8 @@ export interface Limits {
   totalResponseBytes: number;
   messageBytes: number;
   reduceBytes: number;
+  loadBytes: number;
+  totalLoadBytes: number;
   queuedTargets: number;
   drainMs: number;
 }

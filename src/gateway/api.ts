@@ -8,6 +8,7 @@ import type { Caller } from './caller.js';
 import type { Submission } from './dispatcher.js';
 import type { FanOut } from './fan-out.js';
 import type { Jobs } from './jobs/jobs.js';
+import type { Uploads } from './load/upload.js';
 import type { AnswerBudget } from './output/answer-budget.js';
 import type { AnswerOutput } from './output/output.js';
 import type { Sessions } from './sessions/sessions.js';
@@ -36,6 +37,7 @@ export interface HttpApi extends QueryApi {
   readonly jobs: Pick<Jobs, 'submit' | 'list' | 'get' | 'wait' | 'cancel' | 'retry' | 'delete'>;
   readonly sessions: Pick<Sessions, 'open' | 'list' | 'get' | 'close'>;
   readonly connections: ConnectionAdmin;
+  readonly uploads: Pick<Uploads, 'receive'>;
   readonly activity: Pick<Activity, 'list' | 'cancel'>;
   /** The same admin, acting on anyone's work within its targets. Throws a Refusal for any other caller. */
   overseer(caller: Caller): Caller;

@@ -30,6 +30,7 @@ export function audit(log: Logger, fanOut: FanOut): void {
       readOnly,
       dryRun,
       migrate: migrateActionOf(request),
+      load: request.load,
       ...fanOut.phases.reduce((fields, phase) => ({ ...fields, ...phase.audit }), {}),
       status,
       durationMs,

@@ -13,6 +13,7 @@ import { Dispatcher, type Submission } from './dispatcher.js';
 import type { FanOut } from './fan-out.js';
 import { Ids } from './ids.js';
 import { Jobs } from './jobs/jobs.js';
+import { Uploads } from './load/upload.js';
 import { AnswerBudget, AnswerMemory } from './output/answer-budget.js';
 import type { AnswerOutput } from './output/output.js';
 import { Sessions } from './sessions/sessions.js';
@@ -30,6 +31,7 @@ export class Gateway implements HttpApi, ListenerApi {
   readonly jobs: Jobs;
   readonly connections: ConnectionAdmin;
   readonly activity: Activity;
+  readonly uploads: Uploads;
   readonly limits: Limits;
   readonly answerMemory: AnswerMemory;
   /** Told of every fan-out when it is done. */
@@ -46,6 +48,7 @@ export class Gateway implements HttpApi, ListenerApi {
     const ids = (this.ids = new Ids(config.instance));
     this.observers = [(fanOut) => audit(log, fanOut)];
     this.answerMemory = new AnswerMemory(limits.totalResponseBytes);
+    this.uploads = new Uploads(limits);
     this.fleet = new Fleet({ pipeline, servers: this.servers, limits, log });
     this.activity = new Activity(log);
     this.connections = new ConnectionAdmin(this.fleet, this.activity, log, () => this.config.defaults);

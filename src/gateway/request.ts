@@ -30,6 +30,8 @@ export interface QueryRequest extends Omit<QueryBody, 'sql' | 'params' | 'perTar
   migrationFiles?: MigrationFile[];
   /** Stands in for the last statement's `params`. Only the Postgres protocol listener gives it. */
   bound?: BoundValues;
+  /** What a load does, for its audit line. */
+  load?: { table: string; replace?: boolean; onConflict?: string };
 }
 
 export function valueFormatOf(request: QueryRequest): ValueFormat {

@@ -30,7 +30,7 @@ const SMALL_BODY_BYTES = 64 * 1024;
 /** A query up to this size is kept as it was parsed. */
 const PLAIN_QUERY_BYTES = 4096;
 
-/** Reads every body as JSON, whatever its Content-Type, since `curl -d` calls it a form. */
+/** Reads every body but a file as JSON, whatever its Content-Type, since `curl -d` calls it a form. */
 export function readBodiesAsJson(app: FastifyInstance, gateway: HttpApi): void {
   const reader = new BodyReader(gateway.limits);
   app.decorateRequest('bodyBytes', 0);
@@ -42,6 +42,7 @@ export function readBodiesAsJson(app: FastifyInstance, gateway: HttpApi): void {
   });
   app.removeAllContentTypeParsers();
   app.addContentTypeParser('*', async (request: FastifyRequest) => {
+    if (request.routeOptions.schema?.fileBody) return undefined;
     const bytes = await reader.read(request.raw);
     request.bodyBytes = bytes.length;
     if (bytes.length <= SMALL_BODY_BYTES) return parseBody(bytes);

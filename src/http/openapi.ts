@@ -2,8 +2,15 @@
 import { existsSync, readFileSync } from 'node:fs';
 import type { RouteOptions } from 'fastify';
 import { problem, PROBLEM_TYPE, STATUS_BY_CODE } from './problem.js';
-import { JSON_TYPE } from './respond.js';
-import { COMMON_PROBLEMS, INTEGER, jsonResponse, type FastifyApp, type ResponseObject } from './route.js';
+import { CSV_TYPE, JSON_TYPE } from './respond.js';
+import {
+  COMMON_PROBLEMS,
+  INTEGER,
+  jsonResponse,
+  TEXT,
+  type FastifyApp,
+  type ResponseObject,
+} from './route.js';
 
 interface ParameterSchemas {
   properties: Record<string, { description?: string }>;
@@ -61,7 +68,7 @@ function documentOf(routes: RouteOptions[]): object {
 
 function operationOf({ method, url, schema, config }: RouteOptions): object {
   if (!schema) throw new Error(`${String(method)} ${url} has no schema to describe it by`);
-  const { operationId, summary, body, bodyIsOptional, responses } = schema;
+  const { operationId, summary, body, bodyIsOptional, fileBody, responses } = schema;
   return {
     operationId,
     summary,
@@ -72,7 +79,9 @@ function operationOf({ method, url, schema, config }: RouteOptions): object {
         location,
       ),
     ),
-    requestBody: body && { required: !bodyIsOptional, content: { 'application/json': { schema: body } } },
+    requestBody: fileBody
+      ? { required: true, description: fileBody, content: { [CSV_TYPE]: TEXT, '*/*': {} } }
+      : body && { required: !bodyIsOptional, content: { 'application/json': { schema: body } } },
     responses: {
       ...responses,
       '4XX': { $ref: '#/components/responses/Refused' },

@@ -80,7 +80,8 @@ export function sendProblem(
   response.writeHead(status, headers).write(body);
   request.once('end', () => response.end());
   response.once('close', () => response.writableEnded || onAbandoned(reply));
-  discardRest(request, limits);
+  // Only a caller that is known may send a whole file in vain.
+  discardRest(request, limits, Boolean(reply.request.routeOptions.schema?.fileBody && reply.request.caller));
 }
 
 /** Refuses bytes that Node could not parse as a request. There is no reply object, so it writes to the socket. */
@@ -104,11 +105,12 @@ export function refuseUnreadable(error: ConnectionError, socket: Socket, limits:
  * Reads a refused request to its end, because closing a socket with unread bytes resets it, and a caller that is still
  * sending then loses the answer. Past the bounds it destroys `input`, and so the socket.
  */
-function discardRest(input: Readable, { requestBytes }: Limits): void {
-  let bytesLeft = Math.max(DISCARD_BYTES, 2 * requestBytes);
+function discardRest(input: Readable, { requestBytes, loadBytes }: Limits, isFile: boolean = false): void {
+  let bytesLeft = Math.max(DISCARD_BYTES, 2 * (isFile ? loadBytes : requestBytes));
   const timer = setTimeout(() => input.destroy(), DISCARD_MS).unref();
   input.once('close', () => clearTimeout(timer));
   input.on('data', (chunk: Buffer) => {
+    if (isFile) timer.refresh();
     bytesLeft -= chunk.length;
     if (bytesLeft < 0) input.destroy();
   });

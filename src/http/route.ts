@@ -12,6 +12,8 @@ declare module 'fastify' {
     summary: string;
     /** A request without a body is taken as one with `{}`. */
     bodyIsOptional?: boolean;
+    /** Describes a body that is a file and not JSON. The handler reads it from `request.raw`. */
+    fileBody?: string;
     /** The good answers, by status. Fastify's own `response` key would add a serializer that drops unknown fields. */
     responses: Record<number, ResponseObject>;
     /** The codes that the route may refuse with, beside COMMON_PROBLEMS. */

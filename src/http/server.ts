@@ -23,6 +23,7 @@ import type { SchemaTypes } from './route.js';
 import { activityRoutes } from './routes/activity.js';
 import { connectionRoutes } from './routes/connections.js';
 import { jobRoutes } from './routes/jobs.js';
+import { loadRoute } from './routes/load.js';
 import { noticeRoute } from './routes/notices.js';
 import { queryRoutes } from './routes/queries.js';
 import { sessionRoutes } from './routes/sessions.js';
@@ -35,7 +36,7 @@ import {
 } from './validation.js';
 
 const SERVER_OPTIONS = {
-  /** How long a caller may take to send its request. Answers have no such limit. */
+  /** How long a caller may take to send its request. Files and answers have no such limit. */
   requestTimeout: 120_000,
   /** This is longer than the timeout of common load balancers, so that they close an idle socket first. */
   keepAliveTimeout: 75_000,
@@ -72,12 +73,16 @@ export async function startHttpServer(
     sendProblem(reply, refusal, limits, countAnswer);
   const onError = (error: FastifyError, _request: unknown, reply: FastifyReply): void =>
     refuse(reply, toRefusal(error, gateway.log));
+  const uploading = new WeakSet<Socket>();
   const app = Fastify({
     serverFactory: (listener) => createServer(listener, credentials),
     schemaController: schemaController(listen),
     schemaErrorFormatter: explainValidationError,
     frameworkErrors: onError,
-    clientErrorHandler: (error, socket) => refuseUnreadable(error, socket, limits),
+    clientErrorHandler(error, socket) {
+      if (error.code !== 'ERR_HTTP_REQUEST_TIMEOUT' || !uploading.has(socket))
+        refuseUnreadable(error, socket, limits);
+    },
     routerOptions: { maxParamLength: 1024, querystringParser: parseQueryString },
     return503OnClosing: false,
   }).withTypeProvider<SchemaTypes>();
@@ -89,10 +94,12 @@ export async function startHttpServer(
   accessControl.protect(app);
   const countAnswer = measureRequests(app, metrics);
   readBodiesAsJson(app, gateway);
+  trackUploads(app, uploading);
   normalizeBeforeValidation(app);
   refuseUnknownRoutes(app, refuse);
   openApiRoute(app);
   queryRoutes(app, gateway);
+  loadRoute(app, gateway);
   jobRoutes(app, gateway);
   activityRoutes(app, gateway);
   sessionRoutes(app, gateway);
@@ -123,6 +130,18 @@ function createServer(listener: RequestListener, credentials: Credentials | unde
   return credentials
     ? createHttpsServer({ ...SERVER_OPTIONS, ...credentials }, listener)
     : createHttpServer(SERVER_OPTIONS, listener);
+}
+
+/** Keeps the sockets on which a known caller's file is arriving. A file may take any time, and fails only if it stalls. */
+function trackUploads(app: FastifyInstance, uploading: WeakSet<Socket>): void {
+  app.addHook('onRoute', (route) => {
+    if (!route.schema?.fileBody) return;
+    route.onRequest = ({ raw, socket }, _reply, done) => {
+      uploading.add(socket);
+      raw.once('end', () => uploading.delete(socket));
+      done();
+    };
+  });
 }
 
 /** A client beyond the descriptor budget gets one answer: a status page, or else a 429. */

@@ -14,6 +14,7 @@ import { growth, targets } from './scenarios/growth.js';
 import { chatter, rows, storm, tiny } from './scenarios/headline.js';
 import { isolation } from './scenarios/isolation.js';
 import { jobs, wake } from './scenarios/jobs.js';
+import { load } from './scenarios/load.js';
 import { logins } from './scenarios/logins.js';
 import { migrate } from './scenarios/migrate.js';
 import { pgbench } from './scenarios/pgbench.js';
@@ -31,6 +32,7 @@ const SCENARIOS: Scenario[] = [
   ...[stream, targets, growth, fairness],
   migrate,
   ...[pgbench, logins],
+  load,
   ...[isolation, tails, soak],
 ];
 

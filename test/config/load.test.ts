@@ -26,6 +26,8 @@ test('one connection is enough', () => {
       totalRequestBytes: 256 * 2 ** 20,
       totalResponseBytes: 512 * 2 ** 20,
       reduceBytes: 8 * 2 ** 30,
+      loadBytes: 8 * 2 ** 30,
+      totalLoadBytes: 16 * 2 ** 30,
       queuedTargets: 100_000,
       drainMs: 30_000,
     },

@@ -58,7 +58,7 @@ async function call(route: string, { id = '', query = '', body, headers, status 
 
   const { operationId, responses, requestBody } = operations.find((operation) => operation.route === route);
   if (answer.status >= 400) expect(problemsByOperation.get(operationId)).toContain(answer.body.code);
-  if (!status && body)
+  if (!status && typeof body === 'object')
     expect(schemaErrors(requestBody.content['application/json'].schema, body)).toBeUndefined();
   if (!status && !body) expect(requestBody?.required).not.toBe(true);
   const listed = responses[answer.status] ?? responses[`${String(answer.status)[0]}XX`];
@@ -185,6 +185,9 @@ async function fanOuts() {
     await call('POST /v1/query', { body });
     await call('POST /v1/query', { body, headers: NDJSON });
   }
+  const load = { query: '?targets=t1&table=parent&onConflict=ignore', body: 'id\n1\n' };
+  await call('POST /v1/load', load);
+  await call('POST /v1/load', { ...load, headers: NDJSON });
   const csv = { accept: 'text/csv' };
   await call('POST /v1/query', { body: { targets: 'both', sql: 'select 1' }, headers: csv });
   await call('POST /v1/query', { body: { targets: 'both', sql: 'nonsense' }, headers: csv, status: 502 });

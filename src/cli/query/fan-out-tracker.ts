@@ -12,6 +12,8 @@ export class FanOutTracker {
   targets: string[] = [];
   /** Whether the request, its session or its token made the fan-out read-only. */
   readOnly = false;
+  /** Set where every statement is known to write, whatever its command tag. */
+  writes = false;
   readonly outcomes = new Map<string, ResultEvent>();
   reduced: ReducedEvent | undefined;
   groups: GroupsEvent['groups'] | undefined;
@@ -34,7 +36,8 @@ export class FanOutTracker {
     if (this.readOnly) return false;
     const commands = [...this.commands];
     return (
-      commands.some((tag) => !READ_TAGS.test(tag)) && !commands.some((tag) => NON_COMMITTING_TAGS.test(tag))
+      commands.some((tag) => this.writes || !READ_TAGS.test(tag)) &&
+      !commands.some((tag) => NON_COMMITTING_TAGS.test(tag))
     );
   }
 

@@ -65,6 +65,13 @@ export async function submit(client: Client, request: QueryRequest, { quiet }: Q
   return Exit.ok;
 }
 
+/** A fan-out that another route starts, in place of the request's query. */
+interface OtherFanOut {
+  /** It writes, whatever its command tags are. */
+  writes: boolean;
+  events(options: { raw: boolean }): AsyncIterable<RawStreamEvent>;
+}
+
 export class QueryRunner {
   private readonly terminal = new Terminal();
   private readonly tracker = new FanOutTracker((line) => this.flags.quiet || this.terminal.printErr([line]));
@@ -80,7 +87,9 @@ export class QueryRunner {
     private readonly request: QueryRequest,
     private readonly source: SqlSource | undefined,
     private readonly flags: QueryFlags,
+    private readonly other?: OtherFanOut,
   ) {
+    this.tracker.writes = other?.writes ?? false;
     this.stragglers = new Stragglers(client, this.tracker);
     this.isJson = flags.format === 'json' || flags.format === 'ndjson';
     this.view = chooseView(this.terminal, {
@@ -129,7 +138,10 @@ export class QueryRunner {
 
   private async readEvents(): Promise<void> {
     const { terminal, tracker, view } = this;
-    for await (const event of this.client.stream({ ...this.request, progress: true }, { raw: this.isJson })) {
+    const options = { raw: this.isJson };
+    const events =
+      this.other?.events(options) ?? this.client.stream({ ...this.request, progress: true }, options);
+    for await (const event of events) {
       tracker.accept(event);
       if (event.type === 'start' && this.stoppedBy) this.sendCancel();
       if (event.type === 'start' && !this.flags.quiet)

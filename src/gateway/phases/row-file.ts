@@ -16,7 +16,7 @@ const BACKLOG_BYTES = 4 * BATCH_BYTES;
 const READ_BYTES = 256 * 1024;
 const IO_ERROR = '58030';
 
-/** The disk that all running reduces share. */
+/** The disk that all running reduces share, or all loads. */
 export class DiskBudget {
   used = 0;
 
@@ -97,7 +97,7 @@ export class RowFile {
 
   private async writeBatches(): Promise<void> {
     try {
-      this.file ??= await openNameless();
+      this.file ??= await openNameless('reduce');
       while (this.backlog >= BATCH_BYTES) {
         const { unwritten, backlog } = this;
         this.unwritten = [];
@@ -134,8 +134,8 @@ export class RowFile {
 }
 
 /** Unlinked before its first byte, so that not even a crash leaves rows behind. */
-async function openNameless(): Promise<FileHandle> {
-  const path = join(tmpdir(), `pgfan-reduce-${randomUUID()}`);
+export async function openNameless(purpose: string): Promise<FileHandle> {
+  const path = join(tmpdir(), `pgfan-${purpose}-${randomUUID()}`);
   const file = await open(path, 'wx+', 0o600);
   try {
     await unlink(path);

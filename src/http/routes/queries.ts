@@ -35,7 +35,7 @@ export const FAN_OUT_PROBLEMS: readonly RefusalCode[] = [
 /** An estimate of what a finished run holds. */
 const RUN_BYTES = 1024;
 
-const HANDLER_BY_TYPE = {
+export const HANDLER_BY_TYPE = {
   'application/json': answerWithJson,
   [NDJSON_TYPE]: answerWithEvents,
   [CSV_TYPE]: answerWithCsv,

@@ -1,0 +1,95 @@
+// The SQL for loads that COPY cannot do alone. Their rows go into a temporary table, and from there into their own.
+import type { LoadOptions } from '../../api/load.js';
+import { quoteIdentifier } from '../../sql/quote.js';
+import type { Mapping } from './mapping.js';
+import type { Column, ForeignKey, Table } from './table.js';
+
+export const STAGING_NAME = 'pgfan_load';
+export const STAGING = `pg_temp.${STAGING_NAME}`;
+
+/** The column that numbers the staged rows from 1. */
+const ROW = 'pgfan_load_row';
+
+export function columnList(columns: Column[], prefix: string = ''): string {
+  return columns.map(({ name }) => prefix + quoteIdentifier(name)).join(', ');
+}
+
+/** In these statements `s` is a staged row, and `t` is a row of the table. */
+export class StagingSql {
+  private readonly key: Column[];
+  private readonly columns: Column[];
+  private readonly filter: string;
+
+  constructor(
+    private readonly table: Table,
+    { columns, skipsNulls }: Mapping,
+  ) {
+    this.columns = columns;
+    this.filter = skipsNulls ? ` AND ${columnList(columns, 's.')} IS DISTINCT FROM NULL` : '';
+    this.key = table.columns.filter(({ isInPrimaryKey }) => isInPrimaryKey);
+  }
+
+  get create(): string {
+    const columns = this.columns.map(({ name, type }) => `${quoteIdentifier(name)} ${type}`);
+    const row = `${ROW} bigint GENERATED ALWAYS AS IDENTITY (CACHE 10000)`;
+    return `CREATE TEMPORARY TABLE ${STAGING_NAME} (${row}, ${columns.join(', ')}) ON COMMIT DROP`;
+  }
+
+  /** Gives the first two rows that share a key, and that key. */
+  get findDuplicate(): string {
+    const key = columnList(this.key);
+    return `SELECT min(${ROW}), (array_agg(${ROW} ORDER BY ${ROW}))[2], ROW(${key})::text FROM ${STAGING}
+      WHERE ROW(${key}) IS NOT NULL GROUP BY ${key} HAVING count(*) > 1 ORDER BY 2 LIMIT 1`;
+  }
+
+  /** The statements that write the staged rows from `first` to `last`. Their row counts add up. */
+  write(mode: LoadOptions['onConflict'] | 'replace', first: number, last: number): string[] {
+    const { table, columns } = this;
+    const inRange = `s.${ROW} BETWEEN ${first} AND ${last}${this.filter}`;
+    const insert = (condition: string): string =>
+      `INSERT INTO ${table.sql} (${columnList(columns)}) OVERRIDING SYSTEM VALUE
+      SELECT ${columnList(columns, 's.')} FROM ${STAGING} s WHERE ${condition} ORDER BY s.${ROW}`;
+    if (!mode) return [insert(inRange)];
+
+    // A replaced row takes the defaults of the columns that the file lacks, as a new one does.
+    const updated = (mode === 'replace' ? table.columns : mode === 'update' ? columns : []).filter(
+      (column) => !column.isInPrimaryKey && !column.isGenerated && !column.isAlwaysIdentity,
+    );
+    const setFrom = (source: string): string =>
+      updated.map(({ name }) => `${quoteIdentifier(name)} = ${source}.${quoteIdentifier(name)}`).join(', ');
+    const action = updated.length > 0 ? `UPDATE SET ${setFrom('EXCLUDED')}` : 'NOTHING';
+    const onConflict = `ON CONFLICT (${columnList(this.key)}) DO ${action}`;
+    const loaded = new Set(columns.map(({ name }) => name));
+    if (mode === 'replace' || table.columns.every(({ name }) => loaded.has(name)))
+      return [`${insert(inRange)} ${onConflict}`];
+
+    // ON CONFLICT checks the row with its defaults first, which a file that has only some columns of old rows would fail.
+    const insertNew = `${insert(`${inRange} AND NOT EXISTS (SELECT FROM ${table.sql} t WHERE ${this.sameKey('t')})`)} ${onConflict}`;
+    const update = `UPDATE ${table.sql} t SET ${setFrom('s')} FROM ${STAGING} s WHERE ${inRange} AND ${this.sameKey('t')}`;
+    return updated.length > 0 ? [update, insertNew] : [insertNew];
+  }
+
+  /** Gives the first staged row that would change a column which no UPDATE can set. */
+  findChanged({ name }: Column): string {
+    const column = quoteIdentifier(name);
+    return `SELECT s.${ROW} FROM ${STAGING} s JOIN ${this.table.sql} t ON ${this.sameKey('t')}
+      WHERE s.${column} IS DISTINCT FROM t.${column} ORDER BY 1 LIMIT 1`;
+  }
+
+  /** The condition that the file lacks the row `alias`. */
+  isUnstaged(alias: string): string {
+    return `NOT EXISTS (SELECT FROM ${STAGING} s WHERE ${this.sameKey(alias)})`;
+  }
+
+  private sameKey(alias: string): string {
+    return `(${columnList(this.key, 's.')}) = (${columnList(this.key, `${alias}.`)})`;
+  }
+}
+
+/** Gives a key to which a row `r` refers, in a row `t` that meets `condition`. */
+export function findReference({ from, to, columns }: ForeignKey, condition: string): string {
+  const side = (alias: string, index: 0 | 1): string =>
+    `ROW(${columns.map((pair) => `${alias}.${quoteIdentifier(pair[index])}`).join(', ')})`;
+  return `SELECT ${side('t', 1)}::text FROM ${from} r JOIN ${to} t ON ${side('r', 0)} = ${side('t', 1)}
+    WHERE ${condition} LIMIT 1`;
+}

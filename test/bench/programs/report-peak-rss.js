@@ -1,0 +1,5 @@
+// Loaded into a command with --import: prints its peak RSS as it exits.
+import { writeSync } from 'node:fs';
+import { isMainThread } from 'node:worker_threads';
+
+if (isMainThread) process.on('exit', () => writeSync(1, `peak RSS kB ${process.resourceUsage().maxRSS}\n`));
