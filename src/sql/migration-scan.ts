@@ -40,6 +40,8 @@ export interface MigrationScan {
   namesHistory: boolean;
   /** The SQL may free the runner's advisory lock. */
   freesLocks: boolean;
+  /** The SQL may call setval. */
+  setsSequences: boolean;
   /** For each statement, its StatementKind and the line of its first token. */
   kinds: Uint8Array;
   lines: Uint32Array;
@@ -116,6 +118,7 @@ export function scanMigration(sql: string, options: ScanOptions): MigrationScan 
     needsTransaction: isWrapped || all.some((statement) => statement.needsTransaction),
     namesHistory: /pgfan_migrations/i.test(sql),
     freesLocks: /\bdiscard\s+all\b|advisory_unlock_all/i.test(sql),
+    setsSequences: /\bsetval"?\s*\(/i.test(sql),
     kinds: Uint8Array.from(statements, ({ kind }) => kind),
     lines: Uint32Array.from(statements, ({ firstToken }) => lineAt(lineStarts, firstToken)),
     dataLines: Uint32Array.from(statements, ({ copyEnd }) => (copyEnd ? lineAt(lineStarts, copyEnd) + 1 : 0)),

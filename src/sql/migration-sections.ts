@@ -11,13 +11,15 @@ export interface UpHalf {
 /** The markers of dbmate, goose and sql-migrate. */
 const MARKER =
   /^[ \t]*--+[ \t]*(?:migrate:[ \t]*|\+(?:goose|migrate)[ \t]+)(up|down|statementend|no[ \t]+transaction)\b(.*)/gim;
-/** The markers of node-pg-migrate. One alone may be an ordinary comment, so they count only as a pair. */
-const WORDED_MARKER = /^[ \t]*--+[ \t]*(up|down) migration[ \t]*$/gim;
+/** tern's marker, before which all is the up half. */
+const DIVIDER = /^---- create above \/ drop below ----/m;
+/** The markers of node-pg-migrate and of plain files. One alone may be an ordinary comment, so they count only as a pair. */
+const WORDED_MARKER = /^[ \t]*--+[ \t]*(up|down)(?: migration)?[ \t]*$/gim;
 const NO_TRANSACTION_OPTION = /\btransaction:[ \t]*false\b|\bnotransaction\b/i;
 
 /** Returns the fault of a file whose halves cannot be told apart. */
 export function upHalfOf(file: string): UpHalf | { fault: string } {
-  const text = file.startsWith('\ufeff') ? ` ${file.slice(1)}` : file;
+  const text = (file.startsWith('\ufeff') ? ` ${file.slice(1)}` : file).split(DIVIDER, 1)[0]!;
   const worded = new Set<string>();
   for (const [, word] of text.matchAll(WORDED_MARKER)) worded.add(word!.toLowerCase());
   const markers = text.matchAll(worded.size === 2 && text.search(MARKER) < 0 ? WORDED_MARKER : MARKER);

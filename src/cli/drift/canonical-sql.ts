@@ -21,9 +21,8 @@ const STANDARD_FUNCTIONS = new Set([
 
 /** EXTRACT gives a double precision before Postgres 14 and a numeric since, which changes the casts around it. */
 const NUMBER_TYPES = [['double', 'precision'], ['numeric']];
-const TEXT_TYPE = ['text'];
 const IMPLICIT_TYPES = [
-  TEXT_TYPE,
+  ['text'],
   ['integer'],
   ['interval'],
   ['timestamp', 'with', 'time', 'zone'],
@@ -235,10 +234,10 @@ function unwrapped(nodes: Node[]): Node[] {
 }
 
 function withoutHiddenCasts(list: Node[], across14: boolean): Node[] {
-  const types = across14 ? IMPLICIT_TYPES : [TEXT_TYPE];
+  if (!across14) return list;
   const uncast = (argument: Node[]): Node[] => {
     const [value] = argument;
-    const isCast = types.some(
+    const isCast = IMPLICIT_TYPES.some(
       (type) => argument.length === type.length + 3 && hasAt(argument, 1, [':', ':', ...type]),
     );
     return isCast && isList(value) ? uncast(value) : argument;

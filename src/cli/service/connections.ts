@@ -24,7 +24,7 @@ export async function list(flags: ConnectionFlags): Promise<number> {
   else await printTable(answer.connections, terminal);
   for (const { name, discover } of answer.discovery)
     if (discover?.error)
-      warn(`${name}: its databases could not be listed: ${discover.error.message}`, terminal);
+      warn(`${name}: its targets could not be listed: ${discover.error.message}`, terminal);
   return Exit.ok;
 }
 

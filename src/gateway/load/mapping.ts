@@ -65,6 +65,14 @@ function mapColumns(file: FileSummary, table: Table, options: LoadOptions): Mapp
   const first = file.headers[0]!;
   const mayBeTitle = options.headerLine === undefined && !first.names.some((name) => matches(name)[0]);
   const header = (mayBeTitle ? file.headers.find(namesAll) : undefined) ?? first;
+  const { titleCells } = file;
+  if (titleCells.length > 1 && titleCells.every((name) => matches(name)[0])) {
+    const lines = `lines ${file.titleLine} and ${header.line}`;
+    throw new SqlError(
+      UNDEFINED_COLUMN,
+      `${lines} both name the table's columns: give ${option('headerLine', 'N')}`,
+    );
+  }
   const named = matchHeader(header, file, table, matches);
 
   const warnings: string[] = [];
@@ -171,7 +179,7 @@ function listOf(names: string[]): string {
 
 function refuseAmbiguous(
   column: Column,
-  { foreignNumber, pointOrThousands, hasDecimalPoint, shortDate }: ColumnSurvey,
+  { foreignNumber, pointOrThousands, hasDecimalPoint, shortDate, sixDigits, amounts }: ColumnSurvey,
   { separator }: FileSummary,
   { decimal, dateOrder }: LoadOptions,
 ): void {
@@ -183,7 +191,26 @@ function refuseAmbiguous(
     const choice = `${option('dateOrder', 'dmy')}, or mdy or ymd`;
     refuse(INVALID_DATE, shortDate, `does not say whether the day or the month is first: give ${choice}`);
   }
+  if (column.hasDates && sixDigits && dateOrder !== 'ymd')
+    refuse(
+      INVALID_DATE,
+      sixDigits,
+      `can be read only as year, month and day: give ${option('dateOrder', 'ymd')}, or divide its parts`,
+    );
   if (!column.decimalMark) return;
+  if (column.isMoney && amounts) {
+    // An amount with a currency goes to the server as it is, so it must have the server's own decimal mark.
+    const [own, other] = column.decimalMark === '.' ? ['point', ',' as const] : ['comma', '.' as const];
+    const misread =
+      amounts[other] ??
+      (decimal === own ? undefined : (amounts.unclear ?? (decimal && amounts[column.decimalMark])));
+    if (misread)
+      refuse(
+        INVALID_NUMBER,
+        misread,
+        `would be read with a decimal ${own}: write it without a currency or parentheses, and give ${option('decimal', 'comma')} or ${option('decimal', 'point')}`,
+      );
+  }
   if (foreignNumber && decimal)
     refuse(INVALID_NUMBER, foreignNumber, `is not a number with a decimal ${decimal}`);
   // Spreadsheets divide by semicolons or tabs where 1.234 is a thousand and more.

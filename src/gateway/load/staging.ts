@@ -81,6 +81,17 @@ export class StagingSql {
     return `NOT EXISTS (SELECT FROM ${STAGING} s WHERE ${this.sameKey(alias)})`;
   }
 
+  /** The condition that a replace would change what `key` refers to in the row `alias`. A column that the file lacks may. */
+  changesReferred(key: ForeignKey, alias: string): string {
+    const referred = this.table.columns.filter(
+      ({ name, isInPrimaryKey }) => !isInPrimaryKey && key.columns.some((pair) => pair[1] === name),
+    );
+    if (referred.length === 0) return 'false';
+    const areLoaded = referred.every(({ name }) => this.columns.some((column) => column.name === name));
+    const differs = `ROW(${columnList(referred, 's.')}) IS DISTINCT FROM ROW(${columnList(referred, `${alias}.`)})`;
+    return `EXISTS (SELECT FROM ${STAGING} s WHERE ${this.sameKey(alias)}${areLoaded ? ` AND ${differs}` : ''})`;
+  }
+
   private sameKey(alias: string): string {
     return `(${columnList(this.key, 's.')}) = (${columnList(this.key, `${alias}.`)})`;
   }

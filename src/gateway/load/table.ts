@@ -31,6 +31,7 @@ export interface Column {
   isInPrimaryKey: boolean;
   /** Set for a column of numbers: the decimal mark that the server reads. */
   decimalMark: '.' | ',' | undefined;
+  isMoney: boolean;
   hasDates: boolean;
 }
 
@@ -54,6 +55,8 @@ export interface ForeignKey {
   columns: [string, string][];
   /** A delete would delete or change the referring rows, in place of failing. */
   cascades: boolean;
+  /** An update of a referred column would change them. */
+  cascadesUpdates: boolean;
   isSelfReference: boolean;
   /** Row security keeps some referring rows out of sight. */
   hidesRows: boolean;
@@ -86,6 +89,9 @@ const INNER_TYPES = `WITH RECURSIVE found (given, type, is_base) AS (
     ) part (type, is_domain) WHERE part.type <> 0
   ) TABLE found`;
 
+const INHERITANCE_CHILDREN = `SELECT FROM pg_catalog.pg_inherits JOIN pg_catalog.pg_class ON oid = inhrelid
+  WHERE inhparent = $1 AND NOT relispartition LIMIT 1`;
+
 const FOREIGN_KEYS = `WITH RECURSIVE tree (oid) AS (
     SELECT $1::pg_catalog.oid UNION SELECT inhrelid FROM pg_catalog.pg_inherits JOIN tree ON inhparent = tree.oid
   ), keys AS (SELECT * FROM pg_catalog.pg_constraint WHERE contype = 'f' AND confrelid IN (TABLE tree))
@@ -94,7 +100,8 @@ const FOREIGN_KEYS = `WITH RECURSIVE tree (oid) AS (
       FROM ROWS FROM (pg_catalog.unnest(conkey), pg_catalog.unnest(confkey)) pair (f, t)
       JOIN pg_catalog.pg_attribute f ON (f.attrelid, f.attnum) = (conrelid, pair.f)
       JOIN pg_catalog.pg_attribute t ON (t.attrelid, t.attnum) = (confrelid, pair.t)),
-    confdeltype IN ('c', 'n', 'd'), conrelid IN (TABLE tree), pg_catalog.row_security_active(conrelid)
+    confdeltype IN ('c', 'n', 'd'), conrelid IN (TABLE tree), pg_catalog.row_security_active(conrelid),
+    confupdtype IN ('c', 'n', 'd')
   FROM keys WHERE conparentid NOT IN (SELECT oid FROM keys) ORDER BY conname`;
 
 /**
@@ -144,15 +151,27 @@ export async function findTable(
 
 export async function foreignKeysTo(backend: Backend, { oid }: Table): Promise<ForeignKey[]> {
   const rows = await command(backend, FOREIGN_KEYS, [oid]);
-  return rows.map(([name, from, to, columns, cascades, isSelfReference, hidesRows]) => ({
+  return rows.map(([name, from, to, columns, cascades, isSelfReference, hidesRows, cascadesUpdates]) => ({
     name: name!,
     from: from!,
     to: to!,
     columns: JSON.parse(columns!) as [string, string][],
     cascades: cascades === 't',
+    cascadesUpdates: cascadesUpdates === 't',
     isSelfReference: isSelfReference === 't',
     hidesRows: hidesRows === 't',
   }));
+}
+
+/** A table that inherits from this one and has rows. A partition is no such table. */
+export async function findFilledChild(backend: Backend, { oid, sql }: Table): Promise<string | undefined> {
+  const children = await command(backend, INHERITANCE_CHILDREN, [oid]);
+  if (children.length === 0) return undefined;
+  const found = await command(
+    backend,
+    `SELECT tableoid::pg_catalog.regclass FROM ${sql} WHERE tableoid <> ${oid} LIMIT 1`,
+  );
+  return found[0]?.[0] ?? undefined;
 }
 
 function unquoted(identifier: string, folds: boolean): string {
@@ -164,7 +183,7 @@ function unquoted(identifier: string, folds: boolean): string {
 async function notations(
   backend: Backend,
   types: number[],
-): Promise<(type: number) => Pick<Column, 'decimalMark' | 'hasDates'>> {
+): Promise<(type: number) => Pick<Column, 'decimalMark' | 'isMoney' | 'hasDates'>> {
   const own = types.filter((type) => type >= FIRST_USER_OID);
   const inner = own.length > 0 ? await command(backend, INNER_TYPES, [`{${own.join(',')}}`]) : [];
   const parts = [
@@ -181,6 +200,7 @@ async function notations(
     const base = found.find(({ type, isBase }) => isBase && (NUMBER_TYPES.has(type) || type === MONEY));
     return {
       decimalMark: base && (base.type === MONEY ? moneyMark : '.'),
+      isMoney: base?.type === MONEY,
       hasDates: found.some(({ type }) => DATE_TYPES.has(type)),
     };
   };

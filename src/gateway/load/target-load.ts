@@ -13,7 +13,7 @@ import type { Mapping } from './mapping.js';
 import { counted, quoted } from './messages.js';
 import { columnList, findReference, STAGING, STAGING_NAME, StagingSql } from './staging.js';
 import { execute } from './statement.js';
-import { foreignKeysTo, type Column, type ForeignKey, type Table } from './table.js';
+import { findFilledChild, foreignKeysTo, type Column, type ForeignKey, type Table } from './table.js';
 import type { Upload } from './upload.js';
 
 const CARDINALITY_VIOLATION = '21000';
@@ -119,10 +119,18 @@ export class TargetLoad {
       );
     // Other writers wait, or two loads would both keep their rows.
     if (table.kind === 'table') await this.execute(`LOCK ${table.sql} IN SHARE ROW EXCLUSIVE MODE`);
+    const child = await findFilledChild(this.context.backend, table);
+    if (child !== undefined) {
+      const message = `replacing the rows of ${quoted(table.name)} would delete those of ${child}, which inherits from it`;
+      throw new SqlError(SqlState.notSupported, message, {
+        hint: 'Delete the rows first, and load without replacing.',
+      });
+    }
     const keys = await foreignKeysTo(this.context.backend, table);
     const foreign = keys.filter(({ isSelfReference }) => !isSelfReference);
     // New references wait too, or one could be made after the check and be deleted with its row.
-    if (foreign.some(({ cascades }) => cascades)) await this.execute(`LOCK ${table.sql} IN EXCLUSIVE MODE`);
+    if (foreign.some((key) => key.cascades || key.cascadesUpdates))
+      await this.execute(`LOCK ${table.sql} IN EXCLUSIVE MODE`);
     if (foreign.length === 0 || this.key.length === 0 || this.missingKeyColumns().length > 0) {
       await this.delete(foreign, () => 'true');
       return this.append();
@@ -130,6 +138,8 @@ export class TargetLoad {
 
     const rows = await this.stage();
     await this.refuseUnmergeable();
+    for (const key of foreign.filter(({ cascadesUpdates }) => cascadesUpdates))
+      await this.refuseCascade(key, (alias) => staging.changesReferred(key, alias));
     const deleteRest = (): Promise<void> => this.delete(keys, (alias) => staging.isUnstaged(alias));
     // Deleting first frees unique values for the file's rows, but a row's own table may still refer to it then.
     const deletesFirst = foreign.length === keys.length;
@@ -145,26 +155,29 @@ export class TargetLoad {
 
   /** Deletes the rows that meet a condition, unless one of `keys` would delete or change any other row with them. */
   private async delete(keys: ForeignKey[], conditionOn: (alias: string) => string): Promise<void> {
-    for (const key of keys.filter(({ cascades }) => cascades)) {
-      const condition = conditionOn('t') + (key.isSelfReference ? ` AND NOT (${conditionOn('r')})` : '');
-      const search = key.hidesRows
-        ? `SELECT '' FROM ${key.to} t WHERE ${conditionOn('t')} LIMIT 1`
-        : findReference(key, condition);
-      const [[referred] = []] = await this.query(search);
-      if (referred === undefined) continue;
-      throw new SqlError(
-        FOREIGN_KEY_VIOLATION,
-        `replacing the rows of ${quoted(this.table.name)} would delete or change rows of ${key.from}, through the foreign key ${quoted(key.name)}`,
-        {
-          detail: key.hidesRows
-            ? 'Row security hides whether any refer to it.'
-            : `They refer to the key ${referred}.`,
-          hint: 'Keep those rows in the file, with their primary key, or first delete what refers to them.',
-          constraint: key.name,
-        },
-      );
-    }
+    for (const key of keys.filter(({ cascades }) => cascades)) await this.refuseCascade(key, conditionOn);
     await this.execute(`DELETE FROM ${this.table.sql} t WHERE ${conditionOn('t')}`);
+  }
+
+  /** Throws if `key` refers to a row that meets the condition. */
+  private async refuseCascade(key: ForeignKey, conditionOn: (alias: string) => string): Promise<void> {
+    const condition = conditionOn('t') + (key.isSelfReference ? ` AND NOT (${conditionOn('r')})` : '');
+    const search = key.hidesRows
+      ? `SELECT '' FROM ${key.to} t WHERE ${conditionOn('t')} LIMIT 1`
+      : findReference(key, condition);
+    const [[referred] = []] = await this.query(search);
+    if (referred === undefined) return;
+    throw new SqlError(
+      FOREIGN_KEY_VIOLATION,
+      `replacing the rows of ${quoted(this.table.name)} would delete or change rows of ${key.from}, through the foreign key ${quoted(key.name)}`,
+      {
+        detail: key.hidesRows
+          ? 'Row security hides whether any refer to it.'
+          : `They refer to the key ${referred}.`,
+        hint: 'Keep those rows in the file, with their primary key, or first delete what refers to them.',
+        constraint: key.name,
+      },
+    );
   }
 
   private missingKeyColumns(): Column[] {

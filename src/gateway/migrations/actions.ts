@@ -2,10 +2,12 @@
 import type { MIGRATE_ACTIONS } from '../../api/migrations.js';
 import { SqlError, SqlState } from '../../errors.js';
 import { quoteLiteral } from '../../sql/quote.js';
+import { scanOptionsOf } from '../plan/text-settings.js';
 import { FileRunner } from './file-runner.js';
 import type { MigrationFile } from './files.js';
 import { FOREIGN_TABLES, readForeignHistories } from './foreign-history.js';
 import { checksumSql, deleteSql, HISTORY_TABLE, insertSql } from './history-table.js';
+import { findInvalidIndex, invalidIndexError } from './indexes.js';
 import type { Migrator } from './migrator.js';
 import { isEdited, shortened } from './standing.js';
 import { compareKeys, isRepeatable, keyOf } from './versions.js';
@@ -72,8 +74,29 @@ async function adopt(migrator: Migrator): Promise<void> {
         );
   if (files.length === 0) return;
   const marks = files.flatMap(({ key }) => history.get(key) ?? []);
+  await refuseInvalidIndexes(
+    migrator,
+    files.filter(({ key }) => history.has(key)),
+  );
+  if (at !== undefined && history.size === 0 && !(await hasTables(migrator)))
+    migrator.warn(
+      `pgfan: the schema "${home.schema}" has no tables, yet the files up to ${at} are recorded as applied`,
+    );
   const insert = insertSql(home.schema, files, { state: 'adopted', queryId: context.queryId });
   await change(migrator, files, marks.length > 0 ? [deleteSql(home.schema, marks), insert] : [insert]);
+}
+
+/** A half-applied file is not done while an index that it builds is invalid. */
+async function refuseInvalidIndexes(
+  { context, work, send }: Migrator,
+  files: MigrationFile[],
+): Promise<void> {
+  for (const file of files) {
+    await context.applySettings();
+    const { indexes } = await work.scripts.of(file, scanOptionsOf(context.backend));
+    const invalid = await findInvalidIndex(send, indexes);
+    if (invalid) throw invalidIndexError(invalid);
+  }
 }
 
 function filesUpTo({ work }: Migrator, last: string): MigrationFile[] {

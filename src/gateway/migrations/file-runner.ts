@@ -3,7 +3,6 @@ import { SqlError, SqlState, type ErrorFields } from '../../errors.js';
 import { interruptible } from '../../pool/acquire-context.js';
 import { lineAt, StatementKind } from '../../sql/migration-scan.js';
 import { quoteLiteral } from '../../sql/quote.js';
-import { warningBody } from '../../wire/notice-fields.js';
 import { roundMs } from '../outcome.js';
 import { scanOptionsOf } from '../plan/text-settings.js';
 import type { ProcedureContext } from '../run/procedure.js';
@@ -39,6 +38,9 @@ const MAX_REPEATED_STATEMENTS = 10_000;
 
 /** Deferred triggers must fire under the file's own settings, and so before the reset. */
 const FIRE_DEFERRED = 'SET CONSTRAINTS ALL IMMEDIATE';
+
+/** A sequence that the dry run itself creates goes with its rollback. */
+const ANY_SEQUENCE = "SELECT FROM pg_class WHERE relkind = 'S' LIMIT 1";
 
 /** The deferrable constraints in the schemas that this transaction has touched. */
 const TOUCHED_CONSTRAINTS = `SELECT pg_catalog.format('%s.%I', connamespace::pg_catalog.regnamespace, conname),
@@ -216,7 +218,7 @@ export class FileRunner {
     context.markSent();
     this.isPartlyApplied = true;
     if (invalid) {
-      this.warn(`pgfan: the index ${invalid.name} is invalid, so it is dropped and built again`);
+      this.migrator.warn(`pgfan: the index ${invalid.name} is invalid, so it is dropped and built again`);
       await migrator.send(`DROP INDEX CONCURRENTLY ${invalid.name}`);
     }
     await send();
@@ -230,10 +232,11 @@ export class FileRunner {
     migrator.history = new Map(history);
     report.applied = [];
     try {
+      const hasSequences = (await migrator.ask(ANY_SEQUENCE)).length > 0;
       await context.applySettings();
       await migrator.send('BEGIN');
       for (const file of files) {
-        const reason = await this.tryFile(file);
+        const reason = await this.tryFile(file, hasSequences);
         if (reason === undefined) continue;
         report.stoppedBefore = { version: file.version, name: file.name, reason };
         break;
@@ -246,11 +249,12 @@ export class FileRunner {
   }
 
   /** Resolves to the reason, if the file cannot be part of a dry run. */
-  private async tryFile(file: MigrationFile): Promise<string | undefined> {
+  private async tryFile(file: MigrationFile, hasSequences: boolean): Promise<string | undefined> {
     const { migrator } = this;
     const script = await this.prepare(file);
     const why = this.whyOutsideTransaction();
     if (why) return `it ${why}, so it runs outside a transaction and cannot be rolled back`;
+    if (script.setsSequences && hasSequences) return 'it calls setval, which no rollback undoes';
     await migrator.send(this.lockTimeoutSql('LOCAL'));
     try {
       await this.sendWhole();
@@ -398,18 +402,13 @@ export class FileRunner {
           throw error.with({ hint: error.fields.hint ?? hint });
         }
         const subject = this.file ? labelOf(this.file) : 'the dry run';
-        this.warn(`pgfan: retry ${retries + 1} of ${lockRetries} for ${subject}: ${error.message}`);
+        this.migrator.warn(`pgfan: retry ${retries + 1} of ${lockRetries} for ${subject}: ${error.message}`);
       }
       await undo();
       await this.migrator.pause(
         Math.min(MAX_BACKOFF_MS, FIRST_BACKOFF_MS * 2 ** retries) * (0.5 + Math.random()),
       );
     }
-  }
-
-  private warn(message: string): void {
-    const body = warningBody(message);
-    this.context.notices.route(body, 0, body.length);
   }
 
   /** Reports the file and line of a failure. */

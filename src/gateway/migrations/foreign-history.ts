@@ -72,17 +72,30 @@ const TOOLS: Tool[] = [
       }
     },
   },
-  {
-    table: '__drizzle_migrations',
-    columns: ['hash'],
-    read: (rows, { faults }) => rows.length > 0 && faults.push('holds no versions'),
-  },
+  // Drizzle, SQLx, Diesel, sql-migrate and node-pg-migrate.
+  ...Object.entries({
+    __drizzle_migrations: 'hash',
+    _sqlx_migrations: 'version',
+    __diesel_schema_migrations: 'version',
+    gorp_migrations: 'id',
+    pgmigrations: 'name',
+  }).map(([table, column]): Tool => ({
+    table,
+    columns: [column],
+    read: (rows, { faults }) => rows.length > 0 && faults.push('holds no versions that pgfan can read'),
+  })),
 ];
+
+/** These may be a database's history in any schema. Hosted services keep a schema_migrations of their own in several. */
+const IN_ANY_SCHEMA = ['flyway_schema_history', 'goose_db_version', '_prisma_migrations'];
 
 export const FOREIGN_TABLES = TOOLS.map(({ table }) => table);
 
 /** The histories in the first of the home's schemas that has any. A table that records nothing is none. */
-export async function readForeignHistories(ask: Ask, { foreignSchemas }: Home): Promise<ForeignHistory[]> {
+export async function readForeignHistories(
+  ask: Ask,
+  { foreignSchemas, tenant }: Home,
+): Promise<ForeignHistory[]> {
   const list = (names: string[]): string => names.map(quoteLiteral).join(', ');
   const found = await ask(
     `SELECT nspname, relname, attname
@@ -108,7 +121,13 @@ export async function readForeignHistories(ask: Ask, { foreignSchemas }: Home): 
     );
     if (used.length > 0) return used;
   }
-  return [];
+  if (tenant.kind !== 'database') return [];
+  const elsewhere = await ask(
+    `SELECT oid::regclass FROM pg_class WHERE relname IN (${list(IN_ANY_SCHEMA)}) AND relkind = 'r'
+    AND relnamespace NOT IN (SELECT oid FROM pg_namespace WHERE nspname IN (${list(foreignSchemas)})) LIMIT 1`,
+  );
+  const fault = "is not on the search_path, so it may be another's (a search_path in the DSN says whose)";
+  return elsewhere.map(([table]) => ({ table: table!, versions: new Set(), faults: [fault] }));
 }
 
 /** The last row of each file holds. */

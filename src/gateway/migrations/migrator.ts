@@ -5,6 +5,7 @@ import { command } from '../../connection/command.js';
 import { SqlError, SqlState } from '../../errors.js';
 import { withDsnSettings } from '../../pool/login-check.js';
 import { quoteLiteral } from '../../sql/quote.js';
+import { warningBody } from '../../wire/notice-fields.js';
 import { settingOf } from '../plan/settings.js';
 import { restoreEncoding } from '../plan/text-settings.js';
 import type { QueryRequest } from '../request.js';
@@ -166,6 +167,11 @@ export class Migrator {
     if (!leftovers.unlock) return;
     await this.send(leftovers.unlock);
     leftovers.unlock = undefined;
+  }
+
+  warn(message: string): void {
+    const body = warningBody(message);
+    this.context.notices.route(body, 0, body.length);
   }
 
   /** Throws if the run is stopped meanwhile. */

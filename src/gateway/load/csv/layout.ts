@@ -19,6 +19,8 @@ export interface Layout {
   headerLine: number;
   /** The first line above the header that holds any text. */
   titleLine: number | undefined;
+  /** The texts on that line. */
+  titleCells: string[];
 }
 
 interface SampleRow {
@@ -70,7 +72,13 @@ export function findLayout(head: Buffer, isWhole: boolean, options: CsvOptions):
     );
   }
   const { separator, header, rows } = chooseReading(readings);
-  return { separator, headerLine: header.line, titleLine: rows[0] === header ? undefined : rows[0]!.line };
+  const title = rows[0] === header ? undefined : rows[0];
+  return {
+    separator,
+    headerLine: header.line,
+    titleLine: title?.line,
+    titleCells: title?.cells.filter(Boolean) ?? [],
+  };
 }
 
 function sampleRows(scanner: CsvScanner, firstLine: number): SampleRow[] {

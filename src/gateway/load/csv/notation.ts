@@ -4,9 +4,14 @@ import type { CsvScanner } from './scanner.js';
 
 const ZERO = 0x30;
 const POINT = 0x2e;
+const COMMA = 0x2c;
 const COLON = 0x3a;
 const MAX_NUMBER_BYTES = 200;
 const MAX_EXAMPLE_BYTES = 100;
+const MAX_AMOUNT_BYTES = 48;
+
+/** A date such as 25-Feb-01, where either number may be the year. */
+const SHORT_AROUND_MONTH = /^\d\d?[-/. ]?[a-z]{3,9}[-/., ]*\d\d?(?!\d)/i;
 
 /** Marks 1 for what may join the parts of a date anywhere, and 2 for what may do so only at the start of a value. */
 const DATE_JOINERS = new Uint8Array(256);
@@ -55,6 +60,10 @@ export interface ColumnSurvey {
   hasDecimalPoint?: boolean;
   /** The first date that does not begin with a year of four digits. */
   shortDate?: Example;
+  /** The first value of six digits, which Postgres reads as year, month and day in any DateStyle. */
+  sixDigits?: Example;
+  /** Among numbers with a currency or parentheses, the first with each decimal mark, and the first that shows none. */
+  amounts?: Partial<Record<'.' | ',' | 'unclear', Example>>;
 }
 
 /** Adds a field of the scanner's row to its column's survey. */
@@ -79,10 +88,14 @@ export function surveyField(
     if (byte === POINT) points++;
     else if (!NUMBER_BYTES[byte]) break;
     else if (at > start) others++;
-    else if (byte === 0x2c) others++;
+    else if (byte === COMMA) others++;
   }
   if (at === end) {
-    if (points + others === 0) return;
+    if (points + others === 0) {
+      if (end - start === 6)
+        column.sixDigits ??= { line: scanner.line, value: out.toString('utf8', start, end) };
+      return;
+    }
     const isPlain = others === 0 && points === 1;
     const isKnown = isPlain && decimal !== 'comma' && column.hasDecimalPoint;
     if (isKnown) return;
@@ -90,8 +103,20 @@ export function surveyField(
     if (!column.foreignNumber && !isIsoDate && end - start <= MAX_NUMBER_BYTES)
       surveyNumber(column, { line: scanner.line, value: out.toString('utf8', start, end) }, decimal);
   }
+  if (at < end && end - start <= MAX_AMOUNT_BYTES) surveyAmount(column, scanner, start, end);
   if (!column.shortDate && hasShortDate(out, start, end))
     column.shortDate = { line: scanner.line, value: scanner.value(field, MAX_EXAMPLE_BYTES)! };
+}
+
+/** The last mark between digits is the decimal one, unless three digits follow it. */
+function surveyAmount(column: ColumnSurvey, { out, line }: CsvScanner, start: number, end: number): void {
+  let last = end - 1;
+  while (last >= start && !isDigit(out[last]!)) last--;
+  let at = last;
+  while (at >= start && isDigit(out[at]!)) at--;
+  if (at < start || (out[at] !== POINT && out[at] !== COMMA)) return;
+  const kind = last - at === 3 ? 'unclear' : out[at] === POINT ? '.' : ',';
+  (column.amounts ??= {})[kind] ??= { line, value: out.toString('utf8', start, end) };
 }
 
 function surveyNumber(column: ColumnSurvey, example: Example, decimal: CsvOptions['decimal']): void {
@@ -110,6 +135,9 @@ function hasShortDate(bytes: Buffer, start: number, end: number): boolean {
   let digits = 0;
   while (start + digits < end && isDigit(bytes[start + digits]!)) digits++;
   if (digits >= 4) return false;
+  const mayNameMonth = digits > 0 && start + digits + 1 < end && bytes[start + digits + 1]! > 0x40;
+  if (mayNameMonth && SHORT_AROUND_MONTH.test(bytes.toString('latin1', start, Math.min(end, start + 24))))
+    return true;
   let joiners = 3;
   for (let at = start; at < end;) {
     if (!isDigit(bytes[at]!)) {
