@@ -102,10 +102,11 @@ test('an upload that is too large, malformed or cut loads nothing, and leaves no
 
   async function* unreadable() {
     yield MANY_ROWS;
-    await eventually(() => expect(disk.used).toBeGreaterThan(0));
+    await eventually(() => expect(disk.used).toBeGreaterThan(MANY_ROWS.length - 100));
     await expect(load(MANY_ROWS + MANY_ROWS.slice(5, 200_000))).rejects.toMatchObject({ status: 429 });
     throw new Error('the disk broke');
   }
+  await eventually(() => expect(disk.used).toBe(0));
   await expect(load(unreadable())).rejects.toThrow('the disk broke');
 
   const socket = connect(Number(new URL(url).port), '127.0.0.1').resume();
