@@ -35,7 +35,7 @@ export function schemaController(atOnce: boolean): SchemaController {
   };
   // No route gives Fastify a schema for its answers, so its serializer need not be loaded.
   const compilersFactory = { buildValidator: () => compile, buildSerializer: () => () => JSON.stringify };
-  return { compilersFactory } as object as SchemaController;
+  return { compilersFactory } as object;
 }
 
 type ValidationError = FastifySchemaValidationError & { parentSchema?: { properties?: object } };
