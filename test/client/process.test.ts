@@ -31,7 +31,7 @@ test('the examples of docs/client.md run', async () => {
   const examples = [...readFileSync('docs/client.md', 'utf8').matchAll(/```js\n(.*?)```/gs)];
   const program = examples.map(([, code]) => code).join('\n');
   expect(await runProgram(program, { env: { PGFAN_URL: url, PGFAN_TOKEN: token } })).toEqual({
-    stdout: 't1 1\nt1 [ 7 ]\nt1 ok\nt1 ok\n404 unknown_target\nok\n',
+    stdout: 't1 1\nt1 [ 7 ]\nt1 ok\n[ 2 ]\nt1 ok\n404 unknown_target\nok\n',
     stderr: '',
   });
 });

@@ -63,6 +63,12 @@ test('what is left out is said', async () => {
   expect(await load(`${PLAIN},,\n`, { emptyRows: 'null' })).toMatchObject({ rowCount: 3, notices: [] });
 });
 
+test('a space after each separator is kept, with a warning', async () => {
+  const { load, rows } = await tableOf(PEOPLE);
+  expect(warningsOf(await load('id, note\n1, a\n'))).toEqual([expect.stringContaining('spaces were kept')]);
+  expect(await rows()).toEqual(['(1,," a")']);
+});
+
 test('in one column an empty line is NULL, unless the column cannot be', async () => {
   const file = 'Our codes\nCode\na;b\n\nc\n';
   const nullable = await tableOf('code text');

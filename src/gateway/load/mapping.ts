@@ -79,6 +79,10 @@ function mapColumns(file: FileSummary, table: Table, options: LoadOptions): Mapp
   const titleLine = file.titleLine ?? (header === first ? undefined : first.line);
   if (titleLine !== undefined)
     warnings.push(`the text above the header on line ${header.line} was taken for a title, and left out`);
+  if (header.names.length > 1 && header.names.slice(1).every((name) => name.startsWith(' ')))
+    warnings.push(
+      'the header has a space after each separator; in text without quotes, such spaces were kept',
+    );
   const fields = named.map((column, field) => {
     if (column?.isGenerated)
       warnings.push(`${quoted(column.name)} is generated, so its values were computed anew`);
