@@ -66,3 +66,13 @@ export async function interruptible<Result>(
     stopListening?.();
   }
 }
+
+/** Waits among `waiters` until their owner calls them, or rejects with the reason of the context's interrupt. */
+export async function untilWoken(context: AcquireContext, waiters: Set<() => void>): Promise<void> {
+  let wake!: () => void;
+  try {
+    await interruptible(context, new Promise<void>((resolve) => waiters.add((wake = resolve))));
+  } finally {
+    waiters.delete(wake);
+  }
+}

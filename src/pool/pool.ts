@@ -4,7 +4,7 @@ import type { PoolSettings } from '../config/types.js';
 import type { Conninfo } from '../conninfo/conninfo.js';
 import { SqlError, SqlState } from '../errors.js';
 import type { BackendEffects } from '../sql/backend-effects.js';
-import { interruptible, type AcquireContext } from './acquire-context.js';
+import { untilWoken, type AcquireContext } from './acquire-context.js';
 import { Admission } from './admission.js';
 import { Opener, type PoolOptions } from './opener.js';
 import { DatabaseFacts, DISCARD_ALL, type PooledBackend } from './pooled-backend.js';
@@ -172,7 +172,7 @@ export class Pool implements RegisteredPool {
     while (!lease) {
       // A spare backend serves work that is already running, which a pause lets finish.
       const mayPause = options.queue !== 'spare';
-      while (mayPause && this.paused && !this.closing) await this.untilResumed(context);
+      while (mayPause && this.paused && !this.closing) await untilWoken(context, this.awaitingResume!);
       if (this.paused && this.closing && (mayPause || (this.findSuccessor && !this.hasBackends)))
         return (await this.successor(context)).acquire(context, options);
       const slot = await this.admit(context, options);
@@ -276,16 +276,6 @@ export class Pool implements RegisteredPool {
     if (queue === 'spare') return this.server.spareSlot.acquire(context);
     this.startDeferredReset?.();
     return queue === 'fifo' ? this.admission.admitInOrder(context) : this.admission.admit(context);
-  }
-
-  private async untilResumed(context: AcquireContext): Promise<void> {
-    const waiters = this.awaitingResume!;
-    let wake!: () => void;
-    try {
-      await interruptible(context, new Promise<void>((resolve) => waiters.add((wake = resolve))));
-    } finally {
-      waiters.delete(wake);
-    }
   }
 
   private async successor(context: AcquireContext): ReturnType<FindSuccessor> {

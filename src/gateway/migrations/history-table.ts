@@ -2,7 +2,7 @@
 import { createHash } from 'node:crypto';
 import { SqlError, SqlState } from '../../errors.js';
 import { quoteIdentifier, quoteLiteral } from '../../sql/quote.js';
-import type { Tenant } from '../once/applied-table.js';
+import { describeTenant, type Tenant } from '../once/applied-table.js';
 import type { MigrationFile } from './files.js';
 import { keyOf } from './versions.js';
 
@@ -74,13 +74,7 @@ export function createTableSql(schema: string, tenant: Tenant): string {
 }
 
 export function commentSql(schema: string, tenant: Tenant): string {
-  const whom =
-    tenant.kind === 'role'
-      ? `the role ${tenant.role}`
-      : tenant.kind === 'schema'
-        ? 'its schema'
-        : 'the database';
-  const comment = `${HISTORY_TABLE} format ${FORMAT}: for ${whom}`;
+  const comment = `${HISTORY_TABLE} format ${FORMAT}: for ${describeTenant(tenant)}`;
   return `COMMENT ON TABLE ${historyName(schema)} IS ${quoteLiteral(comment)}`;
 }
 

@@ -61,14 +61,14 @@ export function advisoryLockOf(name: string): string {
   return `'${createHash('sha256').update(`pgfan_applied:${name}`).digest().readBigInt64BE()}'::pg_catalog.int8`;
 }
 
+/** These words are stored in the comments of pgfan_applied and pgfan_migrations, and read back from them. */
+export function describeTenant(tenant: Tenant): string {
+  if (tenant.kind === 'role') return `the role ${tenant.role}`;
+  return tenant.kind === 'schema' ? 'its schema' : 'the database';
+}
+
 export function commentSql(schema: string, verb: 'created' | 'kept', tenant: Tenant): string {
-  const whom =
-    tenant.kind === 'role'
-      ? `the role ${tenant.role}`
-      : tenant.kind === 'schema'
-        ? 'its schema'
-        : 'the database';
-  return `COMMENT ON TABLE ${tableName(schema)} IS ${quoteLiteral(`pgfan_applied format ${FORMAT}: ${verb} for ${whom}`)}`;
+  return `COMMENT ON TABLE ${tableName(schema)} IS ${quoteLiteral(`pgfan_applied format ${FORMAT}: ${verb} for ${describeTenant(tenant)}`)}`;
 }
 
 export function refuseNewerFormat(table: AppliedTable | undefined): void {

@@ -1,5 +1,5 @@
 import type { ConnectionConfig } from '../../config/types.js';
-import { interruptible, type AcquireContext } from '../../pool/acquire-context.js';
+import { untilWoken, type AcquireContext } from '../../pool/acquire-context.js';
 import {
   removedWhilePaused,
   type AcquireOptions,
@@ -66,7 +66,7 @@ export class SchemaTarget extends Target {
     // A spare backend serves work that is already running, which a pause lets finish.
     const mustWait = (): boolean => listed.awaitingResume !== undefined && options.queue !== 'spare';
     for (;;) {
-      while (mustWait() && !listed.closed) await listed.untilWoken(context);
+      while (mustWait() && !listed.closed) await untilWoken(context, listed.awaitingResume!);
       if (mustWait()) {
         // A successor logs in as the DSN's user, so it cannot serve a copy.
         const findSuccessor = this.closed?.findSuccessor;
@@ -107,16 +107,6 @@ export class SchemaTarget extends Target {
         lease.release(options);
       },
     };
-  }
-
-  private async untilWoken(context: AcquireContext): Promise<void> {
-    const waiters = this.awaitingResume!;
-    let wake!: () => void;
-    try {
-      await interruptible(context, new Promise<void>((resolve) => waiters.add((wake = resolve))));
-    } finally {
-      waiters.delete(wake);
-    }
   }
 
   private wakeWaiters(): void {

@@ -1,11 +1,8 @@
 // Numbers and dates whose meaning depends on the country that they were written in.
 import type { CsvOptions } from '../../../api/load.js';
+import { Ascii } from '../../../values/ascii.js';
 import type { CsvScanner } from './scanner.js';
 
-const ZERO = 0x30;
-const POINT = 0x2e;
-const COMMA = 0x2c;
-const COLON = 0x3a;
 const MAX_NUMBER_BYTES = 200;
 const MAX_EXAMPLE_BYTES = 100;
 const MAX_AMOUNT_BYTES = 48;
@@ -85,10 +82,10 @@ export function surveyField(
   for (; at < end; at++) {
     const byte = out[at]!;
     if (isDigit(byte)) continue;
-    if (byte === POINT) points++;
+    if (byte === Ascii.dot) points++;
     else if (!NUMBER_BYTES[byte]) break;
     else if (at > start) others++;
-    else if (byte === COMMA) others++;
+    else if (byte === Ascii.comma) others++;
   }
   if (at === end) {
     if (points + others === 0) {
@@ -114,8 +111,8 @@ function surveyAmount(column: ColumnSurvey, { out, line }: CsvScanner, start: nu
   while (last >= start && !isDigit(out[last]!)) last--;
   let at = last;
   while (at >= start && isDigit(out[at]!)) at--;
-  if (at < start || (out[at] !== POINT && out[at] !== COMMA)) return;
-  const kind = last - at === 3 ? 'unclear' : out[at] === POINT ? '.' : ',';
+  if (at < start || (out[at] !== Ascii.dot && out[at] !== Ascii.comma)) return;
+  const kind = last - at === 3 ? 'unclear' : out[at] === Ascii.dot ? '.' : ',';
   (column.amounts ??= {})[kind] ??= { line, value: out.toString('utf8', start, end) };
 }
 
@@ -144,7 +141,7 @@ function hasShortDate(bytes: Buffer, start: number, end: number): boolean {
       if (bytes[at++] !== 0x20) joiners = 1;
       continue;
     }
-    let isShort = bytes[at - 1] !== COLON;
+    let isShort = bytes[at - 1] !== Ascii.colon;
     for (let part = 1; at < end && isDigit(bytes[at]!); part++) {
       if (part === 3 && isShort) return true;
       const from = at;
@@ -158,5 +155,5 @@ function hasShortDate(bytes: Buffer, start: number, end: number): boolean {
 }
 
 function isDigit(byte: number): boolean {
-  return byte >= ZERO && byte <= ZERO + 9;
+  return byte >= Ascii.zero && byte <= Ascii.zero + 9;
 }
