@@ -9,9 +9,12 @@ import type { TargetPlan } from './plan/target-plan.js';
 import type { QueryRequest } from './request.js';
 import { PoolSource, type BackendSource } from './run/backend-source.js';
 import { StartGate } from './run/start-gate.js';
+import { StartWindow, WINDOW_RUNS } from './run/start-window.js';
 import { TargetRun, type RunContext } from './run/target-run.js';
+import { forEachInSlices } from './targets/slices.js';
 import type { Target } from './targets/target.js';
 import { WaitSet } from './wait-set.js';
+
 /** A fan-out starts this many of its targets in each turn of the event loop. */
 const STARTS_PER_TURN = 64;
 
@@ -20,6 +23,8 @@ const FEW_TARGETS = 8;
 
 /** Lets one large fan-out start targets in each turn of the event loop. All gateways of a process share it. */
 const startTurn = new Semaphore(1);
+
+const startRun = (run: TargetRun): void => void run.start();
 
 /** One stage of a fan-out, such as running the targets, `reduce` or `compare`. The stages run one after another. */
 export interface Phase {
@@ -80,10 +85,12 @@ export class FanOut {
     withdraw: () => this.runs.toReversed().forEach((run) => run.withdraw()),
     requeue: () =>
       void this.inTurns(
-        this.runs.filter(({ status }) => status === 'queued'),
+        this.runs.filter(({ isWithdrawn }) => isWithdrawn),
         (run) => run.requeue(),
       ),
   });
+  /** Set for a fan-out that is too large to open and to queue all its runs at once. */
+  private readonly window: StartWindow | undefined;
   private readonly extraRuns: TargetRun[] = [];
   private started = 0;
   private succeeded = 0;
@@ -98,6 +105,8 @@ export class FanOut {
     this.phases = phases;
     this.background = background;
     this.waitSet = new WaitSet(plans.length);
+    if (plans.length > WINDOW_RUNS)
+      this.window = new StartWindow(STARTS_PER_TURN, (runs) => this.inTurns(runs, startRun, 0));
 
     const { concurrency = Infinity } = request;
     this.runContext = {
@@ -112,7 +121,10 @@ export class FanOut {
       gate: this.gate,
       runCount: plans.length,
       pipeline: options.pipeline,
-      dequeued: options.onDequeued,
+      dequeued: (run) => {
+        options.onDequeued();
+        this.window?.dequeued(run);
+      },
       finished: (run) => this.finished(run),
       internalError: (error) => options.onInternalError(error, id),
     };
@@ -133,6 +145,7 @@ export class FanOut {
       const source = options.sourceOf?.(plan.target) ?? this.pools;
       return new TargetRun(index, plan, source, openOutput, this.runContext);
     });
+    if (!this.window) for (const run of this.runs) run.open();
     this.done = this.runPhases();
   }
 
@@ -144,7 +157,7 @@ export class FanOut {
 
   /** The targets' runs, and those that phases have added. */
   get allRuns(): TargetRun[] {
-    return [...this.runs, ...this.extraRuns];
+    return this.runs.concat(this.extraRuns);
   }
 
   /** Starts no more targets, and cancels the running ones on their servers. */
@@ -161,7 +174,8 @@ export class FanOut {
    * To skip a run, stop it and pass it all the same.
    */
   async runTargets(runs: readonly TargetRun[]): Promise<boolean> {
-    void this.inTurns(runs, (run) => void run.start());
+    if (this.window) this.window.start(runs, this.runContext.limits);
+    else void this.inTurns(runs, startRun);
     await this.waitSet.whenFinished((this.started += runs.length));
     this.pools.resets.startAll();
     return this.succeeded === this.started;
@@ -175,6 +189,7 @@ export class FanOut {
   ): Promise<Outcome> {
     const alone = { startedAt: performance.now(), limits: [], runCount: 1, dequeued() {}, finished() {} };
     const run = new TargetRun(0, plan, source, openOutput, { ...this.runContext, ...alone, gate: undefined });
+    run.open();
     this.extraRuns.push(run);
     if (this.stopped) run.stop(this.stopped);
     await run.start();
@@ -186,6 +201,7 @@ export class FanOut {
     const timeOut = (): void => this.stopAll('timeout', `timeoutMs (${timeoutMs} ms) ran out`);
     const deadline = timeoutMs === undefined ? undefined : setTimeout(timeOut, timeoutMs);
     try {
+      if (this.window) await forEachInSlices(this.runs, (run) => run.open());
       for (const phase of this.phases) if (!(await phase.run(this))) this.phasesSucceeded = false;
     } catch (error) {
       this.phasesSucceeded = false;
@@ -199,10 +215,14 @@ export class FanOut {
    * Starts a slice of the runs in each turn of the event loop, one fan-out at a time. Answers are read between slices,
    * so a huge fan-out holds up no one, and a crowd of callers reuses a few warm backends instead of waking them all.
    */
-  private async inTurns(runs: readonly TargetRun[], start: (run: TargetRun) => void): Promise<void> {
+  private async inTurns(
+    runs: readonly TargetRun[],
+    start: (run: TargetRun) => void,
+    few = FEW_TARGETS,
+  ): Promise<void> {
     const scheduling = { priority: this.request.priority, background: this.background };
     for (let first = 0; first < runs.length; first += STARTS_PER_TURN) {
-      if (runs.length > FEW_TARGETS)
+      if (runs.length > few)
         setImmediate(
           startTurn.hasRoom ? startTurn.take() : await startTurn.acquire(newAcquireContext(this, scheduling)),
         );

@@ -3,6 +3,7 @@ import { Counter, Histogram } from 'prom-client';
 import { LATENCY_BUCKETS, type Metrics, type MetricDefinition } from '../telemetry/metrics.js';
 import type { Gateway } from './gateway.js';
 import { TARGET_STATUSES } from './outcome.js';
+import { forEachInSlices } from './targets/slices.js';
 
 const sum = <Item>(items: readonly Item[], read: (item: Item) => number): number =>
   items.reduce((total, item) => total + read(item), 0);
@@ -88,11 +89,14 @@ export function exposeGatewayMetrics(metrics: Metrics, gateway: Gateway): void {
   gateway.observers.push(({ runs, background, status }) => {
     fanOuts.inc({ kind: background ? 'job' : 'query', status });
     for (const { outcome } of runs) {
+      const { status } = outcome!.verdict;
+      outcomes.set(status, outcomes.get(status)! + 1);
+    }
+    void forEachInSlices(runs, ({ outcome }) => {
       const { verdict, timing } = outcome!;
-      outcomes.set(verdict.status, outcomes.get(verdict.status)! + 1);
       waitTimes.observe((timing.queueMs + timing.connectMs) / 1000);
       if (verdict.sent) runTimes.observe(timing.runMs / 1000);
-    }
+    });
   });
   metrics.expose(
     () => gateway,

@@ -59,13 +59,14 @@ export function planTargets(
     if (unavailable) return new Planner('', [], request, store);
     throw new Refusal('invalid_request', `sql: is required, since perTarget has none for "${name}"`);
   };
-  return targets.map((target) => ({
-    target,
-    request,
-    planner: plannerFor(target),
-    notices: chooseNotices(request, target, caller),
-    procedure,
-  }));
+  let previous: TargetPlan | undefined;
+  return targets.map((target) => {
+    const planner = plannerFor(target);
+    // The targets of one `discover` connection share their levels.
+    const notices =
+      previous?.target.notices === target.notices ? previous.notices : chooseNotices(request, target, caller);
+    return (previous = { target, request, planner, notices, procedure });
+  });
 }
 
 function plannerOf(request: QueryRequest, override: Override, field: string, store: PlanStore): Planner {

@@ -48,7 +48,7 @@ export interface RunContext {
   readonly runCount: number;
   readonly pipeline: NoticePipeline;
   /** Called once for each run, when it gets a backend or ends without one. */
-  dequeued(): void;
+  dequeued(run: TargetRun): void;
   finished(run: TargetRun): void;
   /** Logs an exception that is a bug in pgfan. */
   internalError(error: unknown): void;
@@ -57,11 +57,11 @@ export interface RunContext {
 /** One target's way through a fan-out: it queues, acquires a backend, executes its plan, and reports. */
 export class TargetRun implements RowProducer, ExecutionOwner {
   readonly target: Target;
-  readonly output: TargetOutput;
-  readonly context: AcquireContext<Stop>;
   outcome: Outcome | undefined;
   details: OutcomeDetails | undefined;
 
+  private openedOutput: TargetOutput | undefined;
+  private madeContext: AcquireContext<Stop> | undefined;
   private execution: Execution | undefined;
   private wasSent = false;
   private pid: number | undefined;
@@ -76,13 +76,24 @@ export class TargetRun implements RowProducer, ExecutionOwner {
     readonly index: number,
     readonly plan: TargetPlan,
     readonly source: BackendSource,
-    openOutput: (producer: RowProducer) => TargetOutput,
+    private readonly openOutput: (producer: RowProducer) => TargetOutput,
     private readonly fanOut: RunContext,
   ) {
-    const { background, startedAt } = fanOut;
     this.target = plan.target;
-    this.context = newAcquireContext(fanOut, { priority: plan.request.priority, background }, startedAt);
-    this.output = openOutput(this);
+  }
+
+  get output(): TargetOutput {
+    return this.openedOutput!;
+  }
+
+  /** Made at first use, so that a run costs little until it starts. */
+  get context(): AcquireContext<Stop> {
+    const { fanOut, plan } = this;
+    return (this.madeContext ??= newAcquireContext(
+      fanOut,
+      { priority: plan.request.priority, background: fanOut.background },
+      fanOut.startedAt,
+    ));
   }
 
   get queryId(): string {
@@ -103,20 +114,30 @@ export class TargetRun implements RowProducer, ExecutionOwner {
     return this.execution?.sent ?? this.wasSent;
   }
 
+  get isWithdrawn(): boolean {
+    return this.wake !== undefined;
+  }
+
+  /** Opens the run's output. Call it once, before `start`. */
+  open(): void {
+    this.openedOutput = this.openOutput(this);
+  }
+
   /** Resolves when the run has its outcome. Never rejects. */
   async start(): Promise<void> {
     this.isStarted = true;
     for (;;) {
+      if (this.stopped) this.context.interrupt.trigger(this.stopped);
       while (this.fanOut.gate?.state === 'withdrawn' && !this.stopped)
         await new Promise<void>((wake) => (this.wake = wake));
       if (await this.attempt()) return;
       this.context.interrupt = new Interrupt();
-      if (this.stopped) this.context.interrupt.trigger(this.stopped);
     }
   }
 
   stop(stop: Stop): void {
     this.stopped ??= stop;
+    if (!this.isStarted || this.outcome) return;
     this.logIfThrows(() => this.context.interrupt.trigger(stop));
     this.requeue();
   }
@@ -194,7 +215,7 @@ export class TargetRun implements RowProducer, ExecutionOwner {
       this.acquiredAt = performance.now();
       this.pid = login.pid;
       if (isFirst) {
-        fanOut.dequeued();
+        fanOut.dequeued(this);
         output.running?.();
       }
       this.execution = new Execution(this, lease);
@@ -233,7 +254,7 @@ export class TargetRun implements RowProducer, ExecutionOwner {
   private finish(verdict: Verdict): void {
     const { fanOut, output } = this;
     const { connectMs } = this.context;
-    if (this.acquiredAt === undefined) fanOut.dequeued();
+    if (this.acquiredAt === undefined) fanOut.dequeued(this);
     if (verdict.status !== 'ok') verdict.error = fitError(verdict.error, fanOut.runCount);
     const now = performance.now();
     const acquiredAt = this.acquiredAt ?? now;
