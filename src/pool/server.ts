@@ -42,7 +42,9 @@ export class Server {
   /** The idle backends of all its pools, the longest unused first. */
   private readonly idle = new LinkedList<PooledBackend>();
   /** The share of each owner that holds or waits for foreground slots. */
-  private readonly shares = new Map<object, Semaphore>();
+  private readonly shares = new Set<Semaphore>();
+  /** Weak, because the tables that a Map outgrows keep their keys, here whole fan-outs, until a full collection. */
+  private readonly shareByOwner = new WeakMap<object, Semaphore>();
   private readonly awaitingRoom = new Set<() => void>();
   private readonly breakers = new Map<string, CircuitBreaker>();
 
@@ -79,19 +81,23 @@ export class Server {
 
   /** The foreground slots that one owner may hold. Whoever takes one, or stops waiting for one, calls `leaveShare`. */
   shareOf(owner: object): Semaphore {
-    let share = this.shares.get(owner);
-    if (!share) this.shares.set(owner, (share = new Semaphore(this.backgroundSlots.limit)));
+    let share = this.shareByOwner.get(owner);
+    if (share) return share;
+    this.shareByOwner.set(owner, (share = new Semaphore(this.backgroundSlots.limit)));
+    this.shares.add(share);
     return share;
   }
 
   leaveShare(owner: object): void {
-    const share = this.shares.get(owner);
-    if (share?.taken === 0 && share.waiting === 0) this.shares.delete(owner);
+    const share = this.shareByOwner.get(owner);
+    if (!share || share.taken > 0 || share.waiting > 0) return;
+    this.shareByOwner.delete(owner);
+    this.shares.delete(share);
   }
 
   /** Whether some of this owner's work waits because the rest has used up its share. */
   waitsForShare(owner: object): boolean {
-    return (this.shares.get(owner)?.waiting ?? 0) > 0;
+    return (this.shareByOwner.get(owner)?.waiting ?? 0) > 0;
   }
 
   /** Waits for a turn to log in. */
@@ -163,7 +169,7 @@ export class Server {
     const limit = this.configuredLimit ?? this.reportedLimit ?? this.guessedLimit;
     this.slots.limit = limit;
     this.backgroundSlots.limit = Math.max(1, limit - Math.ceil(limit * RESERVED_PART));
-    for (const share of this.shares.values()) share.limit = this.backgroundSlots.limit;
+    for (const share of this.shares) share.limit = this.backgroundSlots.limit;
     this.balance();
   }
 
