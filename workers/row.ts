@@ -8,7 +8,7 @@ const closedPort = new MessageChannel().port1;
 closedPort.close();
 
 export default function encode({ encoding, row }: { encoding: RowEncoding; row: Uint8Array }): unknown {
-  const chunks = encodeLargeRow(encoding, Buffer.from(row.buffer, row.byteOffset, row.length));
+  const encoded = encodeLargeRow(encoding, Buffer.from(row.buffer, row.byteOffset, row.length));
   closedPort.postMessage(undefined, [row.buffer as ArrayBuffer]);
-  return move({ [transferableSymbol]: chunks.map(({ buffer }) => buffer), [valueSymbol]: chunks });
+  return move({ [transferableSymbol]: encoded.chunks.map(({ buffer }) => buffer), [valueSymbol]: encoded });
 }

@@ -1,5 +1,5 @@
 import { Piscina } from 'piscina';
-import { afterEach, expect, test, vi } from 'vitest';
+import { afterEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { LineEncoder } from '../../src/values/delimited.js';
 import { RowEncoder } from '../../src/values/row-encoder.js';
 import { createDatabase } from '../support/postgres.js';
@@ -79,10 +79,7 @@ test('a large line of COPY is encoded off the main thread', async () => {
   expect(encodedHere()).toBe(0);
 });
 
-test.each([
-  { max: 2, encoded: 0 },
-  { max: 1, encoded: 2 },
-])('a large row waits for its types, with a pool of $max', async ({ max, encoded }) => {
+test.each([2, 1])('a large row waits for its types, with a pool of %i', async (max) => {
   const fresh = await serve({ connections: copies(1, db.dsn, { pool: { max } }) });
   const encodedHere = watchEncoders();
   const { rows } = await fresh.run(`select *, array['calm'::mood] from (${ROWS}) s`);
@@ -90,7 +87,100 @@ test.each([
     rows,
     EXPECTED.map((row) => [...row, ['calm']]),
   );
-  expect(encodedHere()).toBeLessThanOrEqual(encoded);
+  expect(encodedHere()).toBe(0);
+});
+
+describe('rows of a type that no second backend can see', () => {
+  const hidden = (sql: string) =>
+    `create type pg_temp.hidden as enum ('h'); select *, array['h'::pg_temp.hidden] from (${sql}) s`;
+
+  test('are encoded off the main thread if they are large', async () => {
+    const encodedHere = watchEncoders();
+    same(
+      (await api.run(hidden(ROWS))).rows,
+      EXPECTED.map((row) => [...row, ['h']]),
+    );
+    expect(encodedHere()).toBe(0);
+  });
+
+  test('are encoded over several turns if they are many', async () => {
+    const { write } = RowEncoder.prototype;
+    let [written, atNextTurn] = [0, 0];
+    RowEncoder.prototype.write = function (...args) {
+      if (written++ === 0) setImmediate(() => (atNextTurn = written));
+      write.apply(this, args);
+    };
+    onTestFinished(() => void (RowEncoder.prototype.write = write));
+    same(
+      (await api.run(hidden('select generate_series(1, 50000)'))).rows,
+      Array.from({ length: 50_000 }, (_, index) => [index + 1, ['h']]),
+    );
+    expect(atNextTurn).toBeLessThan(25_000);
+  });
+
+  test('stay charged while they are encoded, and a cancel does not wait for the thread', async () => {
+    const { letGo, hasRow } = holdThread();
+    onTestFinished(letGo);
+    const { body: job } = await api.call('POST', '/v1/jobs', {
+      targets: '*',
+      sql: hidden(ROWS),
+      dryRun: true,
+    });
+    await hasRow();
+    expect(await api.metric('pgfan_answer_bytes')).toBeGreaterThan(2 * Buffer.byteLength(TEXT));
+    await api.call('POST', `/v1/jobs/${job.id}/cancel`);
+    await eventually(async () => expect(await api.metric('pgfan_answer_bytes')).toBe(0));
+  });
+});
+
+test('what arrives while held rows are encoded follows them, with its own types', async () => {
+  await db.query(`create type shade as enum ('dark')`);
+  const fresh = await serve({ connections: copies(1, db.dsn) });
+  const sql = `select *, array['calm'::mood] from (${ROWS}) s; select array['dark'::shade], ${LARGE}; select 1`;
+  const { earlier, rows } = await fresh.run(sql);
+  same(
+    [...earlier.map((each: any) => each.rows), rows],
+    [EXPECTED.map((row) => [...row, ['calm']]), [[['dark'], TEXT]], [[1]]],
+  );
+});
+
+test('compare tells large rows apart by their last byte, and leaves them to the row thread', async () => {
+  const three = await serve({ connections: copies(3, db.dsn) });
+  const encodedHere = watchEncoders();
+  const sql = (last: string) => `select ${LARGE} || '${last}' t`;
+  const request = { targets: '*', sql: sql('a'), perTarget: { t2: { sql: sql('b') } }, compare: true };
+  const { body } = await three.call('POST', '/v1/query', request);
+  expect(body.groups).toEqual([{ targets: ['t1', 't3'] }, { targets: ['t2'] }]);
+  same(body.results[1].rows, [[`${TEXT}b`]]);
+  expect(encodedHere()).toBe(0);
+});
+
+describe('reduce', () => {
+  const reduce = async (sql: string, more = {}) => {
+    const request = { targets: '*', sql, reduce: { on: 't1', sql: 'select n, t from results' }, ...more };
+    return (await api.call('POST', '/v1/query', request)).body.reduced;
+  };
+
+  test.each([{}, { compare: true }])(
+    'takes and gives large rows off the main thread, with %j',
+    async (more) => {
+      const encodedHere = watchEncoders();
+      same((await reduce(ROWS, more)).rows, EXPECTED);
+      expect(encodedHere()).toBe(0);
+    },
+  );
+
+  test('refuses a large row with a date that is not in ISO style', async () => {
+    const { error } = await reduce(
+      `set local datestyle = 'SQL, DMY'; select date '2024-02-01' n, ${LARGE} t`,
+    );
+    expect(error.message).toContain('column "n" came in a DateStyle other than ISO');
+  });
+
+  test('encodes on the main thread if the other cannot start', async () => {
+    vi.spyOn(Piscina.prototype, 'run').mockRejectedValue(new Error('EMFILE'));
+    same((await reduce(ROWS)).rows, EXPECTED);
+  });
 });
 
 test("a large row of pgfan's own query is not taken for the caller's", async () => {

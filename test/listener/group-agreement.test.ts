@@ -206,6 +206,24 @@ describe('type modifiers and lengths', () => {
     expect([columnsOf(replies)[0], rowsOf(replies).length]).toEqual([[1043, -1, 10004], 2000]);
   });
 
+  test.each([0, 2])('rows of several MB wait too, and come whole in fetches of %i', async (maxRows) => {
+    const sql = `select n, repeat(n::text, 1 + n % 2 * 3000000)::varchar(3000001) from ${slowOn(b)}, generate_series(1, 3) n`;
+    const fetches = Array.from({ length: maxRows ? 4 : 1 }, () => send.execute('', maxRows));
+    const replies = await (
+      await login()
+    ).ask(send.parse('', sql), send.bind(''), send.describe('P'), ...fetches, send.sync);
+    expect(columnsOf(replies)[1]).toEqual([1043, -1, 3000005]);
+    expect(replies.map(({ type }) => type).join('')).toBe(maxRows ? '12TDDsDDsDDsCZ' : '12TDDDDDDCZ');
+    const rows = rowsOf(replies).map(([n, text, target]) => [
+      target,
+      n,
+      text === n!.repeat(1 + (+n! % 2) * 3e6),
+    ]);
+    expect(rows.sort()).toEqual(
+      ['a', 'b'].flatMap((target) => ['1', '2', '3'].map((n) => [target, n, true])),
+    );
+  });
+
   test('a large result goes on without modifiers while a target has no backend', async () => {
     const narrow = connections.map((connection) => ({ ...connection, pool: { max: 1 } }));
     const { wirePort } = (await serve({ connections: narrow, wire })).service;
@@ -259,6 +277,16 @@ describe("a database's own types", () => {
     ];
     expect(columnsOf(group)[0]).toEqual(columnsOf(direct)[0]);
     expect(firstFields(group)).toEqual([...firstFields(direct), ...firstFields(direct)]);
+  });
+
+  test("a binary array of several MB has the first target's OIDs, or is refused", async () => {
+    const ofMany = (value: string) =>
+      inBinary(`select array_fill(${value}, array[110000]) from ${slowOn(a)}`);
+    const [direct] = firstFields(await (await loginDirectly()).ask(...ofMany('row(1)::plain')));
+    const client = await login();
+    const fields = firstFields(await client.ask(...ofMany('row(1)::plain')));
+    expect(fields.map((field) => field === direct)).toEqual([true, true]);
+    expect(errorOf(await client.ask(...ofMany("row(1, 'calm')::pair")))).toMatchObject({ C: '0A000' });
   });
 
   test("a binary composite that holds another database's OIDs is refused", async () => {

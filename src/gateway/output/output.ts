@@ -41,6 +41,9 @@ export interface RowReservation {
   release(): void;
 }
 
+/** Adds a large row, whose slow work is done, to its output in one short step. */
+export type PreparedRow = () => void;
+
 /** Takes one target's part of an answer. */
 export interface TargetOutput {
   /** The output wants its rows promptly, so unknown types are looked up on a second backend instead of after the last row. */
@@ -53,6 +56,8 @@ export interface TargetOutput {
   /** How the current statement's rows are encoded. With it, a large row is encoded on another thread for `encodedRow`. */
   readonly encoding?: RowEncoding;
   encodedRow?(chunks: Buffer[]): void;
+  /** For an output that does more with a large row than encode it. It works over many turns, and may keep `row`. */
+  prepareLargeRow?(row: Buffer, signal: AbortSignal): Promise<PreparedRow>;
   complete(completion: Completion): void;
   notice(bytes: Buffer, start: number, end: number, severity: Severity, verbosity: Verbosity): void;
   /** Accounts for rows that are arriving or wait for a type lookup. A negative count gives the room back. */
@@ -98,7 +103,7 @@ export interface AnswerOutput {
 /** Passes everything on, and every row as it came from the wire. An output that stands in front of another overrides what it wants to see. */
 export class ForwardingOutput implements TargetOutput {
   constructor(
-    private readonly next: TargetOutput,
+    protected readonly next: TargetOutput,
     readonly streams: boolean = next.streams,
   ) {}
 

@@ -3,12 +3,14 @@ import { createHash } from 'node:crypto';
 import type { PgColumn } from '../../values/row-encoder.js';
 import type { Phase } from '../fan-out.js';
 import { hasResults, type Outcome } from '../outcome.js';
+import { inSlices, prepareLargeRow } from '../output/large-row.js';
 import { columnSignatures } from '../output/missing-rows.js';
 import {
   ForwardingOutput,
   type AnswerOutput,
   type ComparisonGroup,
   type Completion,
+  type PreparedRow,
   type RowProducer,
   type TargetOutput,
 } from '../output/output.js';
@@ -57,8 +59,18 @@ class DigestingOutput extends ForwardingOutput {
   }
 
   override row(bytes: Buffer, start: number, end: number): void {
-    this.current!.add(bytes.subarray(start, end));
+    this.current!.add(createHash('sha256').update(bytes.subarray(start, end)).digest());
     super.row(bytes, start, end);
+  }
+
+  async prepareLargeRow(row: Buffer, signal: AbortSignal): Promise<PreparedRow> {
+    const hash = createHash('sha256');
+    await inSlices(row, signal, (from, to) => hash.update(row.subarray(from, to)));
+    const passOn = await prepareLargeRow(this.next, row, signal);
+    return () => {
+      this.current!.add(hash.digest());
+      passOn();
+    };
   }
 
   override complete(completion: Completion): void {
@@ -84,9 +96,8 @@ class TableDigest {
 
   constructor(private readonly columns: PgColumn[]) {}
 
-  add(row: Buffer): void {
+  add(hash: Buffer): void {
     const { sum } = this;
-    const hash = createHash('sha256').update(row).digest();
     let carry = 0;
     for (let word = 0; word < sum.length; word++) {
       const total = sum[word]! + hash.readUInt32LE(word * 4) + carry;

@@ -9,6 +9,7 @@ import type { Caller } from '../caller.js';
 import type { FanOut, Phase } from '../fan-out.js';
 import { hasResults, type Outcome, type TargetStatus } from '../outcome.js';
 import { BudgetShare, type AnswerBudget } from '../output/answer-budget.js';
+import { prepareLargeRow, tryEncodeOnThread } from '../output/large-row.js';
 import {
   causeOfMissingRows,
   columnDifference,
@@ -21,6 +22,7 @@ import {
   type AnswerOutput,
   type Completion,
   type Coverage,
+  type PreparedRow,
   type RowProducer,
   type RowReservation,
   type TargetOutput,
@@ -115,6 +117,10 @@ export class ReducePhase implements Phase {
 }
 
 class ReducedOutput extends ForwardingOutput {
+  prepareLargeRow(row: Buffer, signal: AbortSignal): Promise<PreparedRow> {
+    return prepareLargeRow(this.next, row, signal);
+  }
+
   /** The transaction around `results` is pgfan's own, not a session's to report. */
   override finish(outcome: Outcome): void {
     super.finish({ ...outcome, transaction: undefined });
@@ -166,9 +172,22 @@ class ReduceInput extends ForwardingOutput {
   override row(bytes: Buffer, start: number, end: number): void {
     const { encoder, lines } = this.current!;
     encoder.write(lines, bytes, start, end);
-    if (lines.length < EXTENT_BYTES) return;
-    this.storeLines();
-    if (this.file.failure) this.producer.overflow(this.file.failure);
+    if (lines.length >= EXTENT_BYTES) this.storeOrOverflow();
+  }
+
+  async prepareLargeRow(row: Buffer, signal: AbortSignal): Promise<PreparedRow> {
+    const { rows, lines } = this.current!;
+    const encoded = await tryEncodeOnThread(
+      { kind: 'copy', columns: rows.columns, lead: this.target },
+      row,
+      signal,
+    );
+    if (!encoded) return () => this.row(row, 0, row.length);
+    return () => {
+      rows.nonIsoColumn ??= encoded.nonIsoColumn;
+      lines.append(encoded.chunks);
+      this.storeOrOverflow();
+    };
   }
 
   override complete(completion: Completion): void {
@@ -195,6 +214,11 @@ class ReduceInput extends ForwardingOutput {
     this.cause = causeOfMissingRows(verdict, this.truncated);
     if (!this.usable) this.cause ??= 'it already had the once key, and ran nothing';
     super.finish(outcome);
+  }
+
+  private storeOrOverflow(): void {
+    this.storeLines();
+    if (this.file.failure) this.producer.overflow(this.file.failure);
   }
 
   private storeLines(): void {

@@ -355,7 +355,7 @@ export class Execution implements RoundListeners, ResultSource {
       .resolve(this.backend, oids)
       .catch((): TypesByOid => new Map());
     try {
-      this.results.release(types);
+      await this.results.release(types);
     } catch (error) {
       this.fail(error);
       throw error;

@@ -15,20 +15,22 @@ export function columnOf({ name, binary, typmod, size }: ColumnShape, type: PgTy
   return { name, type, binary, typmod, size };
 }
 
-export interface ResultListener {
-  describe(shapes: ColumnShape[], isoDates: boolean): void;
-  row(bytes: Buffer, start: number, end: number): void;
-  complete(completion: Completion): void;
-}
+export type HeldRecord =
+  | { kind: 'description'; shapes: ColumnShape[]; isoDates: boolean }
+  | { kind: 'row'; bytes: Buffer; start: number; end: number }
+  | { kind: 'largeRow'; row: Buffer }
+  | { kind: 'completion'; completion: Completion };
 
 /** In place of a row's length, these mark a record whose JSON follows, after its own length. */
 const DESCRIPTION = -1;
 const COMPLETION = -2;
 
 /** Results kept as bytes, rows as they came from the wire, to be played back once their types are known. */
-export class HeldResults implements ResultListener {
+export class HeldResults {
   readonly oids = new Set<number>();
   bytes = 0;
+  /** Chunks of records, and the large rows between them. The latest records are still in `records`. */
+  private readonly parts: (Buffer | HeldRecord)[] = [];
   private readonly records = new ByteWriter();
 
   describe(shapes: ColumnShape[], isoDates: boolean): void {
@@ -45,20 +47,38 @@ export class HeldResults implements ResultListener {
     this.bytes += end - start;
   }
 
+  /** Keeps the row's own memory instead of a copy. */
+  largeRow(row: Buffer): void {
+    this.seal();
+    this.parts.push({ kind: 'largeRow', row });
+    this.bytes += row.length;
+  }
+
   complete(completion: Completion): void {
     this.record(COMPLETION, completion);
   }
 
-  play(listener: ResultListener): void {
-    for (const chunk of this.records.take()) {
-      for (let at = 0; at < chunk.length;) {
-        const mark = chunk.readInt32BE(at);
+  /** Yields the records in order, and lets go of their memory on the way. */
+  *take(): Generator<HeldRecord> {
+    this.seal();
+    for (let part = this.parts.shift(); part; part = this.parts.shift()) {
+      if (!Buffer.isBuffer(part)) {
+        yield part;
+        continue;
+      }
+      for (let at = 0; at < part.length;) {
+        const mark = part.readInt32BE(at);
         const start = at + (mark < 0 ? 8 : 4);
-        at = start + chunk.readInt32BE(start - 4);
-        if (mark >= 0) listener.row(chunk, start, at);
-        else playRecord(mark, JSON.parse(chunk.toString('utf8', start, at)), listener);
+        at = start + part.readInt32BE(start - 4);
+        yield mark < 0
+          ? recordOf(mark, JSON.parse(part.toString('utf8', start, at)))
+          : { kind: 'row', bytes: part, start, end: at };
       }
     }
+  }
+
+  private seal(): void {
+    for (const chunk of this.records.take()) this.parts.push(chunk);
   }
 
   private record(mark: number, value: object): void {
@@ -69,7 +89,8 @@ export class HeldResults implements ResultListener {
   }
 }
 
-function playRecord(mark: number, value: unknown, listener: ResultListener): void {
-  if (mark === DESCRIPTION) listener.describe(...(value as [ColumnShape[], boolean]));
-  else listener.complete(value as Completion);
+function recordOf(mark: number, value: unknown): HeldRecord {
+  if (mark === COMPLETION) return { kind: 'completion', completion: value as Completion };
+  const [shapes, isoDates] = value as [ColumnShape[], boolean];
+  return { kind: 'description', shapes, isoDates };
 }

@@ -1,26 +1,25 @@
-import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Backend } from '../../connection/backend.js';
 import { allocateCopyRow, copyDataAsRow, ROW_HEADER_BYTES } from '../../values/copy-row.js';
-import { escapeGrowth, MAX_ESCAPE_GROWTH, viewOf } from '../../values/json-string.js';
-import { checkRow } from '../../values/row-encoder.js';
+import { escapeGrowth, MAX_ESCAPE_GROWTH } from '../../values/json-string.js';
 import { unknownType, type PgType } from '../../values/types.js';
+import { inSlices, prepareLargeRow, TURN_BYTES } from '../output/large-row.js';
 import type { Completion, RowReservation, TargetOutput } from '../output/output.js';
-import { encodeOnThread } from '../output/row-thread.js';
 import type { TypeCatalog } from '../targets/type-catalog.js';
-import { columnOf, HeldResults, type ColumnShape } from './held-results.js';
+import { columnOf, HeldResults, type ColumnShape, type HeldRecord } from './held-results.js';
 
 /** A stream waits this long, and holds this much, in the hope that its own backend is soon free for the lookup. */
 const STREAM_HOLD_MS = 100;
 const STREAM_HOLD_BYTES = 1024 * 1024;
 
-/** Other outputs try a second backend past this, without waiting for it, since held results are played in one step. */
+/** Other outputs try a second backend past this, without waiting for it, so that rows are encoded as they come. */
 const RESULT_HOLD_BYTES = 2 * 1024 * 1024;
 
-/** Their first large row waits this long for the second backend, since a held row is encoded in one step too. */
-const LARGE_ROW_HOLD_MS = 1000;
+/** Held statements cost far more than their bytes, so each of their records counts as this much of a turn. */
+const STATEMENT_TURN_BYTES = 1024;
 
-/** How much of a large row one turn scans or copies. */
-const SLICE_BYTES = 512 * 1024;
+/** A held row counts as this much of a turn, beside its bytes. */
+const ROW_TURN_BYTES = 32;
 
 export type TypesByOid = ReadonlyMap<number, PgType>;
 
@@ -30,6 +29,14 @@ export interface ResultSource {
   lookUp(oids: number[]): Promise<TypesByOid>;
   readonly flow: FlowControl;
   fail(error: unknown): void;
+}
+
+/** Held results on their way to the output. What arrives meanwhile is held behind them. */
+interface Playback {
+  /** What is still charged for them. */
+  bytes: number;
+  /** Gives up their rows. */
+  readonly rows: AbortController;
 }
 
 /** Passes one target's results to its output: applies `maxRows`, and holds back rows of a type not yet looked up. */
@@ -45,6 +52,9 @@ export class ResultRouter {
   /** How many types the latest lookup on a second backend asked for. */
   private oidsAsked = 0;
   private held: HeldResults | undefined;
+  private playback: Playback | undefined;
+  /** Settles when the latest playback has ended. One that has failed is never over, so that nothing can follow it. */
+  private played: Promise<void> | undefined;
   private holdTimer: NodeJS.Timeout | undefined;
   private lookingAside = false;
   private onDiscarded: (() => void) | undefined;
@@ -74,6 +84,7 @@ export class ResultRouter {
   dropRows(): void {
     if (this.rowsDropped) return;
     this.rowsDropped = true;
+    this.playback?.rows.abort();
     if (this.largeRow) this.largeRow.abort();
     else if (this.awaitsLargeRow) this.source.flow.skipLargeRow();
   }
@@ -141,27 +152,21 @@ export class ResultRouter {
     this.chargeHeld(this.held);
   }
 
-  /** Lets held results go on. Columns of a type missing from `types` come out as text. */
-  release(types: TypesByOid): void {
-    const { output } = this;
-    this.takeHeld()?.play({
-      describe: (shapes, isoDates) => {
-        const typed = shapes.map((shape) => {
-          const { oid } = shape;
-          return columnOf(shape, types.get(oid) ?? this.catalog.known(oid) ?? unknownType(oid));
-        });
-        output.columns(typed, isoDates);
-      },
-      row: (bytes, start, end) => (this.dropping ? undefined : output.row(bytes, start, end)),
-      complete: (completion) => output.complete(completion),
-    });
+  /** Lets held results go on, a slice in each turn. Columns of a type missing from `types` come out as text. */
+  async release(types: TypesByOid): Promise<void> {
+    while (this.playback) await this.played;
+    if (this.held) await (this.played = this.playAll(this.held, types));
   }
 
   /** Forgets held results, which a failed target has no use for. */
   abandon(): void {
+    const { playback } = this;
     this.largeRow?.abort();
     this.endArrival();
-    this.takeHeld();
+    this.forgetHeld();
+    if (!playback) return;
+    playback.rows.abort();
+    this.chargePlayback(playback, -playback.bytes);
   }
 
   private get awaitsLargeRow(): boolean {
@@ -197,45 +202,110 @@ export class ResultRouter {
     const { output } = this;
     if (copyData)
       await inSlices(copyData, signal, (from, to) => copyData.copy(row, ROW_HEADER_BYTES + from, from, to));
-    await this.weigh(row, signal);
-    if (this.held) await this.releaseForLargeRow(this.held, signal);
-    signal.throwIfAborted();
-
-    let chunks: Buffer[] | undefined;
-    if (output.encoding && !this.held) {
-      checkRow(viewOf(row), 0, row.length, output.encoding.columns.length);
-      // A thread that cannot start, as for want of file descriptors, has not taken the row, which is then encoded here.
-      chunks = await encodeOnThread(output.encoding, row, signal).catch((error: unknown) => {
-        if (row.length === 0) throw error;
-        return undefined;
-      });
+    if (!this.reservation?.hasRoomFor(row.length * (MAX_ESCAPE_GROWTH - 1))) {
+      const growth = await growthOf(row, signal);
       signal.throwIfAborted();
+      this.arrivingBytes += growth;
+      output.chargeBytes(growth);
     }
+    if (output.streams) await this.releaseForLargeRow(signal);
+    signal.throwIfAborted();
+
+    const { held } = this;
+    const addRow = held ? undefined : await prepareLargeRow(output, row, signal);
+    signal.throwIfAborted();
     this.endArrival();
-    if (chunks) output.encodedRow!(chunks);
-    else this.passRow(row, 0, row.length);
+    if (!held) return addRow!();
+    held.largeRow(row);
+    this.chargeHeld(held);
   }
 
-  /** Escaping can make a row six times its size, so one that would then be too large fails before it is encoded. */
-  private async weigh(row: Buffer, signal: AbortSignal): Promise<void> {
-    if (this.reservation?.hasRoomFor(row.length * (MAX_ESCAPE_GROWTH - 1))) return;
-    let growth = 0;
-    await inSlices(row, signal, (from, to) => (growth += escapeGrowth(row, from, to)));
+  /** A stream holds no large row, which would take its room without waiting for the reader. */
+  private async releaseForLargeRow(signal: AbortSignal): Promise<void> {
+    while (this.playback) await this.played;
+    if (!this.held) return;
+    const types = await this.source.lookUp([...this.held.oids]);
     signal.throwIfAborted();
-    this.arrivingBytes += growth;
-    this.output.chargeBytes(growth);
+    await this.release(types);
   }
 
-  private async releaseForLargeRow(held: HeldResults, signal: AbortSignal): Promise<void> {
-    const { streams } = this.output;
-    if (!streams && held.bytes > RESULT_HOLD_BYTES) return;
-    const oids = [...held.oids];
-    const lookup = this.source.lookUp(oids);
-    const types = await (streams
-      ? lookup
-      : Promise.race([lookup, sleep(LARGE_ROW_HOLD_MS, undefined, { ref: false })]));
-    signal.throwIfAborted();
-    if (types && (streams || allFound(oids, types))) this.release(types);
+  /** What has arrived meanwhile is played too, unless it needs further types. */
+  private async playAll(held: HeldResults, types: TypesByOid): Promise<void> {
+    const playback = (this.playback = { bytes: 0, rows: new AbortController() });
+    const isKnown = (oid: number): boolean => types.has(oid) || this.catalog.known(oid) !== undefined;
+    await this.play(held, types, playback);
+    while (this.held?.bytes && [...this.held.oids].every(isKnown))
+      await this.play(this.held, types, playback);
+    if (this.held?.bytes === 0) this.forgetHeld();
+    this.playback = undefined;
+    this.source.flow.set('playback', false);
+    this.lookUpTypesEarly();
+  }
+
+  /** Returns early if the results are abandoned. */
+  private async play(held: HeldResults, types: TypesByOid, playback: Playback): Promise<void> {
+    playback.bytes = this.heldBytes;
+    this.heldBytes = this.oidsAsked = 0;
+    this.held = new HeldResults();
+    this.source.flow.set('typeLookup', false);
+    let turnBytes = 0;
+    for (const record of held.take()) {
+      if (record.kind === 'largeRow' || turnBytes > TURN_BYTES) {
+        // The pause bounds what is held meanwhile, and lets a cancel drop the rows.
+        this.source.flow.set('playback', true);
+        await (record.kind === 'largeRow' ? this.playLargeRow(record.row, playback) : nextTurn());
+        if (!this.held) return;
+        turnBytes = 0;
+      }
+      turnBytes += this.playRecord(record, types, playback);
+    }
+    this.chargePlayback(playback, -playback.bytes);
+  }
+
+  /** Returns how much of a turn the record has taken. */
+  private playRecord(record: HeldRecord, types: TypesByOid, playback: Playback): number {
+    const { output, catalog } = this;
+    if (record.kind === 'row') {
+      const { bytes, start, end } = record;
+      this.chargePlayback(playback, start - end);
+      if (!this.dropping) output.row(bytes, start, end);
+      return ROW_TURN_BYTES + end - start;
+    }
+    if (record.kind === 'completion') output.complete(record.completion);
+    else if (record.kind === 'description') {
+      const typeOf = (oid: number): PgType => types.get(oid) ?? catalog.known(oid) ?? unknownType(oid);
+      output.columns(
+        record.shapes.map((shape) => columnOf(shape, typeOf(shape.oid))),
+        record.isoDates,
+      );
+    }
+    return STATEMENT_TURN_BYTES;
+  }
+
+  /** Ends as soon as the rows are given up, without waiting for the row thread. */
+  private playLargeRow(row: Buffer, playback: Playback): Promise<void> {
+    const { signal } = playback.rows;
+    const pass = async (): Promise<void> => {
+      const { length } = row;
+      const growth = await growthOf(row, signal);
+      signal.throwIfAborted();
+      this.chargePlayback(playback, growth);
+      signal.throwIfAborted();
+      const addRow = await prepareLargeRow(this.output, row, signal);
+      signal.throwIfAborted();
+      this.chargePlayback(playback, -length - growth);
+      addRow();
+    };
+    return new Promise((resolve, reject) => {
+      if (this.dropping) return resolve();
+      signal.onabort = () => resolve();
+      pass().then(resolve, reject);
+    });
+  }
+
+  private chargePlayback(playback: Playback, bytes: number): void {
+    playback.bytes += bytes;
+    this.output.chargeBytes(bytes);
   }
 
   private endArrival(): void {
@@ -259,20 +329,18 @@ export class ResultRouter {
     }
   }
 
-  private takeHeld(): HeldResults | undefined {
-    const { held } = this;
-    if (!held) return undefined;
+  private forgetHeld(): void {
+    if (!this.held) return;
     this.held = undefined;
     clearTimeout(this.holdTimer);
     this.output.chargeBytes(-this.heldBytes);
     this.heldBytes = this.oidsAsked = 0;
     this.source.flow.set('typeLookup', false);
-    return held;
   }
 
   private lookUpTypesEarly(): void {
     const { held } = this;
-    if (!held || this.lookingAside) return;
+    if (!held || this.lookingAside || this.playback) return;
     const oids = [...held.oids];
     this.lookingAside = true;
     this.oidsAsked = oids.length;
@@ -283,7 +351,7 @@ export class ResultRouter {
         if (this.held !== held || held.oids.size > oids.length) return this.lookUpTypesEarly();
         // A type that this very transaction made is hidden from other backends: wait for the end while there is room.
         if (allFound(oids, types) || (this.output.streams && held.bytes > STREAM_HOLD_BYTES))
-          this.release(types);
+          return this.release(types);
       })
       .catch((error: unknown) => this.source.fail(error));
   }
@@ -293,16 +361,11 @@ function allFound(oids: number[], types: TypesByOid): boolean {
   return oids.every((oid) => types.get(oid)?.name);
 }
 
-async function inSlices(
-  { length }: Buffer,
-  signal: AbortSignal,
-  work: (from: number, to: number) => void,
-): Promise<void> {
-  for (let from = 0; from < length; from += SLICE_BYTES) {
-    await nextTurn();
-    signal.throwIfAborted();
-    work(from, Math.min(length, from + SLICE_BYTES));
-  }
+/** Escaping can make a row six times its size, so one that would then be too large fails before it is encoded. */
+async function growthOf(row: Buffer, signal: AbortSignal): Promise<number> {
+  let growth = 0;
+  await inSlices(row, signal, (from, to) => (growth += escapeGrowth(row, from, to)));
+  return growth;
 }
 
 /** `INSERT 0 3` is the command INSERT and 3 rows. */
@@ -312,7 +375,7 @@ function completionOf(tag: string, truncated: boolean): Completion {
   return { command: tag.slice(0, 100) || null, rowCount: null, truncated };
 }
 
-type PauseReason = 'slowReader' | 'typeLookup' | 'largeRow';
+type PauseReason = 'slowReader' | 'typeLookup' | 'playback' | 'largeRow';
 
 /** Whether a backend's rows are being read. It is paused while any reason holds, except during a cancel. */
 export class FlowControl {

@@ -1,4 +1,5 @@
 // One statement's rows and notices from every target of a group, as one result in the Postgres protocol.
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Verbosity } from '../../config/types.js';
 import { protocolViolation, SqlError, SqlState, toSqlError } from '../../errors.js';
 import type { RunningQuery } from '../../gateway/api.js';
@@ -7,20 +8,21 @@ import type {
   AnswerOutput,
   Completion,
   FanOutStart,
+  PreparedRow,
   RowProducer,
   RowReservation,
   TargetOutput,
 } from '../../gateway/output/output.js';
 import type { StreamWriter } from '../../gateway/output/stream-writer.js';
-import { HeldResults } from '../../gateway/run/held-results.js';
 import { ByteWriter } from '../../values/byte-writer.js';
 import type { PgColumn } from '../../values/row-encoder.js';
 import { int32 } from '../../wire/backend-messages.js';
+import { HEADER_BYTES } from '../../wire/frames.js';
 import { FrameType } from '../../wire/messages.js';
 import { warningBody, type Severity } from '../../wire/notice-fields.js';
 import { noticeFrame } from '../notice-frame.js';
 import { DATATYPE_MISMATCH, STALE_STATEMENT_ROUTINE } from '../sql-states.js';
-import { rowTranslator } from './binary-oids.js';
+import { mayHoldOids, rowTranslator, type OidTranslator } from './binary-oids.js';
 import {
   fitsDescription,
   hasModifier,
@@ -40,6 +42,12 @@ const HELD_BYTES = 1024 * 1024;
 const QUEUED_WAIT_MS = 1000;
 /** A target with one large row ends though it is paused, so past this size they do not wait at all. */
 const MAX_HELD_BYTES = 32 * HELD_BYTES;
+
+/** How many parts of a large row's arrays and composites one turn translates. */
+const PARTS_PER_TURN = 2000;
+
+/** A DataRow's header, and its count of fields. */
+const ROW_HEAD_BYTES = HEADER_BYTES + 2;
 
 export interface GroupOutputOptions {
   writer: StreamWriter;
@@ -71,6 +79,7 @@ export class GroupOutput implements AnswerOutput {
   private merged: PgColumn[] | undefined;
   private heldBytes = 0;
   private timer: NodeJS.Timeout | undefined;
+  private readonly awaitingColumns: (() => void)[] = [];
 
   constructor(readonly options: GroupOutputOptions) {}
 
@@ -119,9 +128,20 @@ export class GroupOutput implements AnswerOutput {
   hold(bytes: number): boolean {
     this.heldBytes += bytes;
     if (this.heldBytes <= HELD_BYTES || this.options.keepRows) return true;
-    this.timer ??= setInterval(() => this.settleIfAnyQueued(), QUEUED_WAIT_MS);
+    this.limitWait();
     if (this.heldBytes > MAX_HELD_BYTES) this.settleIfAnyQueued();
     return this.columns !== undefined;
+  }
+
+  /** For a target that keeps its backend until the result's columns are settled. */
+  async whenSettled(): Promise<void> {
+    if (this.columns) return;
+    this.limitWait();
+    await new Promise<void>((resolve) => this.awaitingColumns.push(resolve));
+  }
+
+  private limitWait(): void {
+    this.timer ??= setInterval(() => this.settleIfAnyQueued(), QUEUED_WAIT_MS);
   }
 
   private settleIfAnyQueued(): void {
@@ -135,6 +155,7 @@ export class GroupOutput implements AnswerOutput {
     this.options.writer.flush();
     this.options.describe(columns);
     for (const part of this.parts) part.release();
+    for (const wake of this.awaitingColumns.splice(0)) wake();
   }
 
   /** The result's command tag. Throws an error with each target's outcome unless all succeeded and agree. */
@@ -194,8 +215,9 @@ class GroupTargetOutput implements TargetOutput {
   /** The target's columns, if they fit the result. */
   private accepted: PgColumn[] | undefined;
   private completed = 0;
-  private held: HeldResults | undefined;
-  private translate: ((fields: Buffer) => void) | undefined;
+  /** The target's DataRow frames, not yet translated, until the result's columns are settled. */
+  private held: ByteWriter | undefined;
+  private translate: OidTranslator | undefined;
   private readonly share: BudgetShare;
   /** The target's name, as the last field of each row. Text is the same in both formats. */
   private readonly nameField: Buffer;
@@ -224,56 +246,112 @@ class GroupTargetOutput implements TargetOutput {
   }
 
   row(bytes: Buffer, start: number, end: number): void {
-    const { accepted, group } = this;
-    if (!accepted) return;
-    if (end - start < 2 || bytes.readUInt16BE(start) !== accepted.length)
-      throw protocolViolation('a row does not match its columns');
-    if (group.columns) return this.send(bytes, start, end);
-    (this.held ??= new HeldResults()).row(bytes, start, end);
-    this.share.charge(end - start);
-    if (!group.hold(end - start)) this.producer.pause();
+    if (!this.accepted) return;
+    this.checkFieldCount(bytes, start, end);
+    this.copyRow(bytes, start, end);
+  }
+
+  /** The row is not copied: its frame is three chunks, of which the second is the row's own memory. */
+  async prepareLargeRow(row: Buffer, signal: AbortSignal): Promise<PreparedRow> {
+    if (!this.accepted) return () => undefined;
+    this.checkFieldCount(row, 0, row.length);
+    const fields = row.subarray(2);
+    // Held rows are translated in one step, so this one is not among them.
+    if (mayHoldOids(this.accepted)) await this.group.whenSettled();
+    let parts = 0;
+    try {
+      for (const steps = this.translate?.(fields)[Symbol.iterator](); steps && !steps.next().done;)
+        if (++parts % PARTS_PER_TURN === 0) await nextTurn(undefined, { signal });
+    } catch (error) {
+      signal.throwIfAborted();
+      this.group.refusal ??= toSqlError(error);
+    }
+    return () => {
+      const out = this.destination();
+      if (!out) return;
+      const frameBytes = this.writeHead(out, fields.length, 0);
+      out.append([fields]);
+      out.copy(this.nameField);
+      this.wrote(frameBytes);
+    };
   }
 
   /** Sends the held rows, once the result's columns are settled. */
   release(): void {
-    const { accepted, held } = this;
+    const { accepted, held, nameField } = this;
     this.translate = accepted && rowTranslator(accepted, this.group.columns!);
     if (!held) return;
+    const { length } = held;
     this.held = undefined;
-    this.share.charge(-held.bytes);
+    this.share.charge(-length);
     this.producer.resume();
-    const ignore = (): void => undefined;
-    held.play({
-      describe: ignore,
-      complete: ignore,
-      row: (bytes, start, end) => this.send(bytes, start, end),
-    });
+    const out = this.destination();
+    if (!out) return;
+    if (!this.translate) {
+      out.append(held.take());
+      return this.wrote(length);
+    }
+    for (const chunk of held.take()) {
+      for (let at = 0; at < chunk.length;) {
+        const start = at + HEADER_BYTES;
+        at += 1 + chunk.readInt32BE(at + 1);
+        this.copyRow(chunk, start, at - nameField.length);
+      }
+    }
   }
 
-  private send(bytes: Buffer, start: number, end: number): void {
+  private checkFieldCount(bytes: Buffer, start: number, end: number): void {
+    if (end - start < 2 || bytes.readUInt16BE(start) !== this.accepted!.length)
+      throw protocolViolation('a row does not match its columns');
+  }
+
+  /** Where the next frames go. Undefined if the result has failed. */
+  private destination(): ByteWriter | undefined {
     const { group } = this;
-    if (group.refusal || group.cutBy) return;
-    const { writer, keepRows } = group.options;
-    const out = keepRows ? group.rows : writer.out;
-    const length = 4 + end - start + this.nameField.length;
+    if (!group.columns) return (this.held ??= new ByteWriter());
+    if (group.refusal || group.cutBy) return undefined;
+    return group.options.keepRows ? group.rows : group.options.writer.out;
+  }
+
+  private copyRow(bytes: Buffer, start: number, end: number): void {
+    const out = this.destination();
+    if (!out) return;
+    const fieldBytes = end - start - 2;
     // The whole row is reserved at once, so that it lies in one chunk.
-    out.reserve(1 + length);
+    const frameBytes = this.writeHead(out, fieldBytes, fieldBytes + this.nameField.length);
     const { at } = out;
-    out.view.setUint8(at, FrameType.dataRow);
-    out.view.setInt32(at + 1, length);
-    out.view.setUint16(at + 5, this.accepted!.length + 1);
-    out.at += 7;
     out.copy(bytes, start + 2, end);
     try {
-      this.translate?.(out.bytes.subarray(at + 7, out.at));
+      if (this.translate) Array.from(this.translate(out.bytes.subarray(at, out.at)));
     } catch (error) {
-      group.refusal = toSqlError(error);
-      out.at = at;
+      this.group.refusal = toSqlError(error);
+      out.at = at - ROW_HEAD_BYTES;
       return;
     }
     out.copy(this.nameField);
-    if (keepRows) this.share.charge(1 + length);
-    else if (this.isRunning) writer.wroteRow(this.producer, 1 + length);
+    this.wrote(frameBytes);
+  }
+
+  /** Begins a frame in a chunk that has room for `moreBytes` after the head. Returns the size of the whole frame. */
+  private writeHead(out: ByteWriter, fieldBytes: number, moreBytes: number): number {
+    const frameBytes = ROW_HEAD_BYTES + fieldBytes + this.nameField.length;
+    out.reserve(ROW_HEAD_BYTES + moreBytes);
+    const { at, view } = out;
+    view.setUint8(at, FrameType.dataRow);
+    view.setInt32(at + 1, frameBytes - 1);
+    view.setUint16(at + HEADER_BYTES, this.accepted!.length + 1);
+    out.at += ROW_HEAD_BYTES;
+    return frameBytes;
+  }
+
+  /** Counts frames that have been written to the destination. */
+  private wrote(bytes: number): void {
+    const { group, producer } = this;
+    if (!group.columns) {
+      this.share.charge(bytes);
+      if (!group.hold(bytes)) producer.pause();
+    } else if (group.options.keepRows) this.share.charge(bytes);
+    else group.options.writer.wroteRow(producer, bytes);
   }
 
   complete(completion: Completion): void {

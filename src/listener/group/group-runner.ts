@@ -1,6 +1,7 @@
 import { Refusal, SqlError, SqlState } from '../../errors.js';
 import type { RunningQuery } from '../../gateway/api.js';
 import { Stop } from '../../gateway/outcome.js';
+import { AnswerBudget, AnswerMemory } from '../../gateway/output/answer-budget.js';
 import { StreamWriter } from '../../gateway/output/stream-writer.js';
 import type { BoundValues } from '../../gateway/request.js';
 import type { Target } from '../../gateway/targets/target.js';
@@ -53,7 +54,7 @@ export interface GroupRunOptions extends GroupResultOptions {
 export interface GroupResult {
   tag: string;
   columns?: PgColumn[];
-  /** With `keepRows`: whole DataRow frames, and the function that gives their memory back. */
+  /** With `keepRows`: the DataRow frames, and the function that gives their memory back. */
   kept?: { chunks: Buffer[]; free(): void };
 }
 
@@ -104,6 +105,14 @@ export class GroupRunner {
       throw error;
     }
     return result;
+  }
+
+  /** Writes kept rows, which their portal's budget counts, a slice at a time as the client takes them. */
+  send(rows: Iterable<Buffer>): Promise<void> {
+    const uncounted = new AnswerBudget(Infinity, new AnswerMemory(Infinity));
+    const writer = new StreamWriter(this.context.client.socket, uncounted);
+    writer.keep(() => rows, 0);
+    return new Promise((resolve) => writer.whenWritten(resolve));
   }
 
   /** The types are the first target's. The other targets are asked only whether they have the same modifiers. */

@@ -134,7 +134,7 @@ export class Portals {
 
     const { tag, kept } = portal.result;
     if (!kept && isFirst) return this.write(replies.commandComplete(tag));
-    const count = this.sendRows(kept?.chunks ?? [], maxRows > 0 ? maxRows : Infinity);
+    const count = await this.sendRows(kept?.chunks ?? [], maxRows > 0 ? maxRows : Infinity);
     this.write(
       count === maxRows && maxRows > 0
         ? replies.portalSuspended
@@ -193,16 +193,22 @@ export class Portals {
   }
 
   /** Takes the rows off the front of `chunks`, and says how many there were. */
-  private sendRows(chunks: Buffer[], maxRows: number): number {
+  private async sendRows(chunks: Buffer[], maxRows: number): Promise<number> {
     let count = 0;
-    while (chunks[0] && count < maxRows) {
-      const chunk = chunks[0];
+    function* rows(): Generator<Buffer> {
+      // A large row goes on past its chunk, but no header is split.
       let at = 0;
-      for (; at < chunk.length && count < maxRows; count++) at += 1 + chunk.readInt32BE(at + 1);
-      this.write(chunk.subarray(0, at));
-      if (at < chunk.length) chunks[0] = chunk.subarray(at);
-      else chunks.shift();
+      while (chunks[0] && (count < maxRows || at > 0)) {
+        const chunk = chunks[0];
+        for (; at < chunk.length && count < maxRows; count++) at += 1 + chunk.readInt32BE(at + 1);
+        const taken = Math.min(at, chunk.length);
+        if (taken < chunk.length) chunks[0] = chunk.subarray(taken);
+        else chunks.shift();
+        at -= taken;
+        yield chunk.subarray(0, taken);
+      }
     }
+    await this.runner.send(rows());
     return count;
   }
 
