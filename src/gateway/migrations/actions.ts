@@ -10,7 +10,7 @@ import { checksumSql, deleteSql, HISTORY_TABLE, insertSql } from './history-tabl
 import { findInvalidIndex, invalidIndexError } from './indexes.js';
 import type { Migrator } from './migrator.js';
 import { isEdited, shortened } from './standing.js';
-import { compareKeys, isRepeatable, keyOf } from './versions.js';
+import { compareKeys, isRepeatable, keyOf, labelOf } from './versions.js';
 
 type Action = (migrator: Migrator) => Promise<void>;
 
@@ -57,7 +57,15 @@ async function status(migrator: Migrator): Promise<void> {
     await migrator.read();
     isRunning = hasStartedFile(migrator) && (await migrator.isLockedByAnother());
   }
-  migrator.assess(isRunning);
+  // A standby does not show the primary's advisory locks.
+  const isUnclear = hasStartedFile(migrator) && !isRunning && (await migrator.isStandby());
+  migrator.assess(isRunning || isUnclear);
+  for (const row of isUnclear ? migrator.history.values() : []) {
+    if (row.state !== 'started') continue;
+    migrator.report.problems.push(
+      `${labelOf(row)} is either running or half-applied, which a standby cannot tell: ask the primary`,
+    );
+  }
   await migrator.checkForeignHistory();
 }
 

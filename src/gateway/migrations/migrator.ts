@@ -123,6 +123,10 @@ export class Migrator {
     return rows.length > 0;
   }
 
+  async isStandby(): Promise<boolean> {
+    return (await this.ask('SELECT WHERE pg_is_in_recovery()')).length > 0;
+  }
+
   /** Waits until no other runner works on this history, and reads it again. */
   async lock(): Promise<void> {
     const { target, leftovers } = this.context;
