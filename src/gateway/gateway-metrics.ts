@@ -31,9 +31,11 @@ const STATE: MetricDefinition<Gateway>[] = [
   ),
   metric(
     'pgfan_pool_waiting',
-    "Targets that wait for their pool's or their server's limit.",
-    ({ servers: { registry } }) =>
-      sum([...registry.pools], ({ stats }) => stats.waiting) + registry.connectionLimits.waiting,
+    "Targets that wait for their pool's or their server's limit, or at a pause.",
+    ({ fleet, servers: { registry } }) =>
+      sum([...registry.pools], ({ stats }) => stats.waiting) +
+      registry.connectionLimits.waiting +
+      sum(fleet.targets, ({ waitingAtPause }) => waitingAtPause),
   ),
   metric('pgfan_servers_down', 'Servers that did not answer the latest login.', ({ servers }) =>
     sum(servers.all, ({ down }) => Number(down)),

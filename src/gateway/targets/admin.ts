@@ -180,14 +180,14 @@ function ownersAmong(targets: Target[], named: Target): Target[] {
 
 /** What callers may know of a target. Nothing of its DSN is here. */
 function viewOf(
-  { name, config, notices, pool, paused, schema }: Target,
+  { name, config, notices, pool, paused, schema, waitingAtPause }: Target,
   discovery: Discovery | undefined,
 ): TargetView {
   return {
     name,
     groups: config.groups,
     notices,
-    pool: { ...config.pool, ...pool.stats },
+    pool: { ...config.pool, ...pool.stats, waiting: pool.stats.waiting + waitingAtPause },
     pooler: config.pooler,
     paused: paused || undefined,
     discoveredBy: name === config.name ? undefined : config.name,

@@ -53,6 +53,10 @@ export class SchemaTarget extends Target {
     return this.leases > 0;
   }
 
+  override get waitingAtPause(): number {
+    return this.awaitingResume?.size ?? 0;
+  }
+
   override setPaused(paused: boolean): void {
     if (paused) return void (this.awaitingResume ??= new Set());
     this.wakeWaiters();

@@ -98,6 +98,11 @@ export class Target {
     return this.pools.some((pool) => !pool.isEmpty);
   }
 
+  /** The callers who wait at a pause of this target alone, outside its pool. */
+  get waitingAtPause(): number {
+    return 0;
+  }
+
   /** Every pool that reaches this database under this target's name. */
   get pools(): Pool[] {
     this.otherPools = this.otherPools.filter((pool) => !pool.isFinished);
