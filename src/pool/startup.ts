@@ -82,8 +82,10 @@ async function startUpAt(
   const { conninfo } = options;
   const switches = switchesAt(level, options);
   const isWhole = level === 'all' || level === 'withoutConnectionCheck';
+  // A pooler client that is another pgfan has sent a digest of its own, and looks for that one.
+  const ofCaller = options.loginSettings?.values.get(OPTIONS_DIGEST);
   const digest = isWhole
-    ? createHash('sha256').update(switches.join(' ')).digest('hex').slice(0, 16)
+    ? ofCaller || createHash('sha256').update(switches.join(' ')).digest('hex').slice(0, 16)
     : undefined;
   if (digest) switches.push(switchOf([OPTIONS_DIGEST, digest]));
   // A parameter of its own would hold over a switch.
