@@ -63,6 +63,21 @@ test('what is left out is said', async () => {
   expect(await load(`${PLAIN},,\n`, { emptyRows: 'null' })).toMatchObject({ rowCount: 3, notices: [] });
 });
 
+test('an empty row is a row of NULLs only where pgfan could have written it', async () => {
+  const file = 'a,b\r\n,\r\n,\r\n1,2\r\n,\r\n3,4\r\n';
+  const { load } = await tableOf('a int, b int check (b < 5)');
+  expect(warningsOf(await load(file))).toEqual([expect.stringContaining('read 3 empty rows as NULLs')]);
+  expect(await load(file, { decimal: 'point' })).toMatchObject({ rowCount: 5 });
+  expect(await load(file, { emptyRows: 'skip' })).toMatchObject({ rowCount: 2 });
+  for (const other of [file.toUpperCase(), file.replaceAll(',', ';'), `Title\r\n${file}`, `${file}\r\n`])
+    expect(await load(other), other).toMatchObject({ rowCount: 2 });
+  expect(await (await tableOf('a int primary key, b int')).load(file)).toMatchObject({ rowCount: 2 });
+  expect((await load(`${file},\r\n5,6\r\n`)).error.message).toMatch(/^line 8, column "b"/);
+  const strict = await tableOf('a int, b int, check (num_nulls(a, b) < 2)');
+  expect((await strict.load('a,b\r\n1,2\r\n,\r\n3,4\r\n')).error.message).toMatch(/^line 3:/);
+  expect((await load(`a,b\r\n${'1,\r\n,\r\n'.repeat(50_001)}`)).error.message).toContain('--empty-rows null');
+});
+
 test('a space after each separator is kept, with a warning', async () => {
   const { load, rows } = await tableOf(PEOPLE);
   expect(warningsOf(await load('id, note\n1, a\n'))).toEqual([expect.stringContaining('spaces were kept')]);

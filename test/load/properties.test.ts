@@ -81,3 +81,15 @@ test('so does one column with its NULLs, with and without pgfan_target', async (
     await expectRoundTrip(from, to, { on: 'db', sql: 'select v from results' });
   }
 });
+
+test('so do the rows of NULLs from a reduce, in their places', async () => {
+  const [from, to] = [await tableOf('a text, b int'), await tableOf('a text, b int')];
+  const rows = fc.array(fc.option(fc.tuple(value, fc.option(fc.nat())), { freq: 2 }), { maxLength: 8 });
+  for (const sample of [[null], ...fc.sample(rows, { seed: 14, numRuns: 8 })]) {
+    await db.query(`truncate ${from.table}`);
+    const columns = [0, 1].map((at) => sample.map((row) => row?.[at] ?? null));
+    await db.query(`insert into ${from.table} select * from unnest($1::text[], $2::int[])`, columns);
+    await expectRoundTrip(from, to, { on: 'db', sql: 'select a, b from results' });
+    expect(await db.query(`table ${to.table}`)).toEqual(await db.query(`table ${from.table}`));
+  }
+});

@@ -4,7 +4,7 @@ import { nearest } from '../../config/nearest.js';
 import { SqlError } from '../../errors.js';
 import { TARGET_COLUMN } from '../output/output.js';
 import type { ColumnSurvey, Example } from './csv/notation.js';
-import type { FileSummary, Header } from './csv/reader.js';
+import { MAX_EMPTY_RUNS, type EmptyRun, type FileSummary, type Header } from './csv/reader.js';
 import type { FieldAction, Rewrite } from './csv/rewrite.js';
 import { counted, option, quoted } from './messages.js';
 import type { Column, Table } from './table.js';
@@ -13,6 +13,7 @@ const UNDEFINED_COLUMN = '42703';
 const DUPLICATE_COLUMN = '42701';
 const INVALID_NUMBER = '22P02';
 const INVALID_DATE = '22007';
+const BAD_COPY_FILE = '22P04';
 const MAX_NAMES = 20;
 
 /** Ever looser ways to compare names. The first under which a name matches any column decides. */
@@ -37,6 +38,8 @@ export interface Mapping {
   rewrite: Rewrite | undefined;
   /** Empty lines are sent as NULLs, and the server must leave them out. */
   skipsNulls: boolean;
+  /** The empty rows that the reader left out, and that this table gets as rows of NULLs. */
+  nullRuns: EmptyRun[];
   /** What of the file is not loaded as it stands. */
   warnings: string[];
 }
@@ -100,7 +103,12 @@ function mapColumns(file: FileSummary, table: Table, options: LoadOptions): Mapp
 
   const skipsNulls = options.emptyRows === undefined && file.nullRows > 0 && columns[0]!.notNull;
   const skipped = skipsNulls ? file.nullRows : file.skippedRows;
-  if (skipped > 0 && options.emptyRows === undefined)
+  const nullRuns = options.emptyRows === undefined && header === first ? nullRunsOf(file, named) : [];
+  if (nullRuns.length > 0)
+    warnings.push(
+      `read ${counted(skipped, 'empty row')} as NULLs, as pgfan writes them; ${option('emptyRows', 'skip')} leaves such rows out`,
+    );
+  else if (skipped > 0 && options.emptyRows === undefined)
     warnings.push(`left out ${counted(skipped, 'empty row')}`);
   else if (file.nullRows > 0 && options.emptyRows === undefined)
     warnings.push(
@@ -112,7 +120,19 @@ function mapColumns(file: FileSummary, table: Table, options: LoadOptions): Mapp
     column ? ((decimal && column.decimalMark) ?? 'keep') : 'drop',
   );
   const rewrite = actions.every((action) => action === 'keep') ? undefined : { actions, decimal };
-  return { header, fields, columns, rewrite, skipsNulls, warnings };
+  return { header, fields, columns, rewrite, skipsNulls, nullRuns, warnings };
+}
+
+/** A spreadsheet's empty row looks like pgfan's row of NULLs. It is the latter if pgfan could have written the file from this table. */
+function nullRunsOf({ headers, emptyRuns = [] }: FileSummary, named: (Column | undefined)[]): EmptyRun[] {
+  const { names } = headers[0]!;
+  if (!named.every((column, field) => column && column.name === names[field] && !column.notNull)) return [];
+  if (emptyRuns.length <= MAX_EMPTY_RUNS) return emptyRuns;
+  const choice = `${option('emptyRows', 'null')} or ${option('emptyRows', 'skip')}`;
+  throw new SqlError(
+    BAD_COPY_FILE,
+    `the file has empty rows in over ${MAX_EMPTY_RUNS} places: give ${choice}`,
+  );
 }
 
 function matcherOf({ columns }: Table): (name: string) => Column[] {

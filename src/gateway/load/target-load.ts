@@ -214,13 +214,13 @@ export class TargetLoad {
   }
 
   private async copy(destination: string, relation: string): Promise<number> {
-    const { context, upload } = this;
-    const { columns, header, rewrite, skipsNulls } = this.mapping;
+    const { context, upload, mapping } = this;
+    const { columns, skipsNulls } = mapping;
     const filter =
       skipsNulls && destination !== STAGING ? ` WHERE ${columnList(columns)} IS DISTINCT FROM NULL` : '';
     const sql = `COPY ${destination} (${columnList(columns)}) FROM STDIN (ENCODING 'UTF8')${filter}`;
     async function* pieces(): AsyncGenerator<Buffer> {
-      for await (const piece of upload.read(header, rewrite)) {
+      for await (const piece of upload.read(mapping)) {
         const stop = context.interrupt.reason;
         if (stop) throw stop.error;
         yield piece;
@@ -294,8 +294,8 @@ export class TargetLoad {
     const key = error.code === FOREIGN_KEY_VIOLATION ? violatedKey(error) : undefined;
     const indexes = key?.names.map((name) => fields.findIndex((column) => column?.name === name));
     if (!indexes || indexes.includes(-1)) return error;
-    const row = await this.upload.findKey(header, indexes, key!.values);
-    return row === undefined ? error : atLine(error, await this.lineOf(row), this.columnOf(error));
+    const line = await this.upload.lineOfKey(header, indexes, key!.values);
+    return line === undefined ? error : atLine(error, line, this.columnOf(error));
   }
 
   /** The one column that a violation concerns, if it shows one. Postgres names a column's check after it. */
@@ -308,7 +308,7 @@ export class TargetLoad {
   }
 
   private lineOf(row: number): Promise<number> {
-    return this.upload.lineOf(this.mapping.header, row);
+    return this.upload.lineOf(this.mapping, row);
   }
 
   private execute(sql: string): Promise<number> {

@@ -7,6 +7,7 @@ import { messageOf, Refusal, SqlError } from '../../errors.js';
 import { DiskBudget, openNameless } from '../phases/row-file.js';
 import type { FileSummary, Header } from './csv/reader.js';
 import type { Rewrite } from './csv/rewrite.js';
+import type { Mapping } from './mapping.js';
 import { badFile } from './messages.js';
 import { LoadThread } from './thread.js';
 
@@ -121,11 +122,23 @@ export class Upload {
     this.summary = summary;
   }
 
-  /** The rows below `header`, in pieces that need not end with a row. */
-  async *read({ bytesBefore }: Header, rewrite: Rewrite | undefined): AsyncGenerator<Buffer> {
+  /** The rows that a table gets, in pieces that need not end with a row. */
+  async *read({ header, columns, rewrite, nullRuns }: Mapping): AsyncGenerator<Buffer> {
+    const nullRow = `${columns.map(() => '\\N').join('\t')}\n`;
+    const rowsPerPiece = Math.floor(READ_BYTES / nullRow.length);
+    let from = header.bytesBefore;
+    for (const { bytesBefore, count } of nullRuns) {
+      yield* this.readBetween(from, (from = bytesBefore), rewrite);
+      for (let left = count; left > 0; left -= rowsPerPiece)
+        yield Buffer.from(nullRow.repeat(Math.min(left, rowsPerPiece)));
+    }
+    yield* this.readBetween(from, this.rows.size, rewrite);
+  }
+
+  private async *readBetween(from: number, to: number, rewrite: Rewrite | undefined): AsyncGenerator<Buffer> {
     let position = { field: 0, isInside: false };
-    for (let at = bytesBefore; at < this.rows.size;) {
-      const piece = await this.rows.read(at, READ_BYTES);
+    for (let at = from; at < to;) {
+      const piece = await this.rows.read(at, Math.min(READ_BYTES, to - at));
       if (!rewrite) {
         at += piece.length;
         yield piece;
@@ -138,8 +151,17 @@ export class Upload {
     }
   }
 
-  /** The file's line on which a row begins. `row` counts from 1, below `header`. */
-  async lineOf({ rowsBefore }: Header, row: number): Promise<number> {
+  /** The file's line on which a row begins. `row` counts from 1, among those that `read` gives. */
+  async lineOf({ header, nullRuns }: Mapping, row: number): Promise<number> {
+    for (const { line, count, rowsBefore } of nullRuns) {
+      if (row <= rowsBefore) break;
+      if (row <= rowsBefore + count) return line + row - rowsBefore - 1;
+      row -= count;
+    }
+    return this.lineOfConverted(header, row);
+  }
+
+  private async lineOfConverted({ rowsBefore }: Header, row: number): Promise<number> {
     let line = 0;
     for (let low = 0, high = this.lines.size / LINE_ENTRY_BYTES; low < high;) {
       const middle = Math.floor((low + high) / 2);
@@ -153,12 +175,12 @@ export class Upload {
     return line;
   }
 
-  /** The first row below `header` whose `fields` are `key`. The search ends at a row that is longer than a piece. */
-  async findKey(header: Header, fields: number[], key: string): Promise<number | undefined> {
+  /** The line of the first row whose `fields` are `key`. The search ends at a row that is longer than a piece. */
+  async lineOfKey(header: Header, fields: number[], key: string): Promise<number | undefined> {
     for (let at = header.bytesBefore, row = 1; at < this.rows.size;) {
       const piece = await this.rows.read(at, READ_BYTES);
       const { index, rows, taken } = await this.thread.run('findKey', piece, fields, key);
-      if (index >= 0) return row + index;
+      if (index >= 0) return this.lineOfConverted(header, row + index);
       if (taken === 0) break;
       at += taken;
       row += rows;

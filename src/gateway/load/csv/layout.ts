@@ -3,7 +3,7 @@
 import type { CsvOptions } from '../../../api/load.js';
 import { Refusal } from '../../../errors.js';
 import { badFile, option } from '../messages.js';
-import { CsvScanner } from './scanner.js';
+import { CR, CsvScanner, LF } from './scanner.js';
 
 const SEPARATORS = new Map(Object.entries({ comma: ',', semicolon: ';', tab: '\t', pipe: '|' }));
 const EXCEL_SEPARATOR_LINE = /^"?sep=([^\r\n"])"?[,;\t|]*(?:\r|\n|$)/i;
@@ -21,6 +21,8 @@ export interface Layout {
   titleLine: number | undefined;
   /** The texts on that line. */
   titleCells: string[];
+  /** The file begins as pgfan's own CSV does: with its header, divided by commas and ended by CRLF. */
+  isOwnDialect: boolean;
 }
 
 interface SampleRow {
@@ -78,6 +80,7 @@ export function findLayout(head: Buffer, isWhole: boolean, options: CsvOptions):
     headerLine: header.line,
     titleLine: title?.line,
     titleCells: title?.cells.filter(Boolean) ?? [],
+    isOwnDialect: separator === ',' && header.line === 1 && head[head.indexOf(LF) - 1] === CR,
   };
 }
 

@@ -16,6 +16,9 @@ const MAX_ROW_BYTES = 64 * 1024 * 1024;
 /** The most columns that a table has, and `pgfan_target`. */
 const MAX_COLUMNS = 1601;
 
+/** The runs of empty rows are kept in memory. */
+export const MAX_EMPTY_RUNS = 50_000;
+
 const FAULTS: Record<RowFault, string> = {
   unclosedQuote: 'has a quote that is never closed',
   textAfterQuote: 'has text after a closing quote; a quote inside quotes is written twice',
@@ -32,6 +35,14 @@ export interface Header {
   bytesBefore: number;
 }
 
+/** Empty rows on consecutive lines, and their place among the converted rows. */
+export interface EmptyRun {
+  line: number;
+  count: number;
+  rowsBefore: number;
+  bytesBefore: number;
+}
+
 /** What is known of a file once all of it has been read. */
 export interface FileSummary extends Layout {
   /** The header, and then the first rows, since only a table can tell its header from a title of the same width. */
@@ -41,6 +52,8 @@ export interface FileSummary extends Layout {
   skippedRows: number;
   /** The empty rows that were kept, as rows of NULLs. */
   nullRows: number;
+  /** The skipped rows, if pgfan may have written each as a row of NULLs. The list ends one after MAX_EMPTY_RUNS. */
+  emptyRuns: EmptyRun[] | undefined;
 }
 
 export interface Converted {
@@ -70,6 +83,7 @@ export class CsvReader {
   private bytes = 0;
   private skippedRows = 0;
   private nullRows = 0;
+  private emptyRuns: EmptyRun[] | undefined = [];
 
   constructor(private readonly options: CsvOptions) {}
 
@@ -93,8 +107,9 @@ export class CsvReader {
     this.keepRest(input.subarray(scanner.at));
     const rows = scanner.out.subarray(0, scanner.length);
     if (!isLast) return { rows, lines };
-    const { layout, headers, columns, skippedRows, nullRows } = this;
-    return { rows, lines, summary: { ...layout, headers, columns, rows: this.rows, skippedRows, nullRows } };
+    const { layout, headers, columns, skippedRows, nullRows, emptyRuns } = this;
+    const counts = { rows: this.rows, skippedRows, nullRows };
+    return { rows, lines, summary: { ...layout, headers, columns, ...counts, emptyRuns } };
   }
 
   private decode(piece: Buffer, isLast: boolean): Buffer {
@@ -175,7 +190,18 @@ export class CsvReader {
     const skips = emptyRows === 'skip' || fields < this.columns.length;
     if (skips) this.skippedRows++;
     else this.nullRows++;
+    if (skips) this.recordEmptyRow(scanner);
     return skips;
+  }
+
+  private recordEmptyRow({ fields, line, starts }: CsvScanner): void {
+    if (!this.layout!.isOwnDialect || fields !== this.columns.length) this.emptyRuns = undefined;
+    const { emptyRuns } = this;
+    if (!emptyRuns) return;
+    const last = emptyRuns.at(-1);
+    if (last && last.line + last.count === line) last.count++;
+    else if (emptyRuns.length <= MAX_EMPTY_RUNS)
+      emptyRuns.push({ line, count: 1, rowsBefore: this.rows, bytesBefore: this.bytes + starts[0]! });
   }
 
   /** Cuts off the row's empty fields beyond the header's last name. Throws if the row does not fit the header. */

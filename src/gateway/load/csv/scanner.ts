@@ -3,7 +3,7 @@
 
 export const TAB = 0x09;
 export const LF = 0x0a;
-const CR = 0x0d;
+export const CR = 0x0d;
 const SPACE = 0x20;
 const QUOTE = 0x22;
 const BACKSLASH = 0x5c;
