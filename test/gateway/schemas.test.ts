@@ -1,9 +1,13 @@
-import { afterAll, describe, expect, test, vi } from 'vitest';
+import { execFileSync } from 'node:child_process';
+import { join } from 'node:path';
+import { afterAll, describe, expect, onTestFinished, test, vi } from 'vitest';
+import { createClient } from '../../src/client/client.js';
 import { loadConfig } from '../../src/config/load.js';
 import { PlanStore } from '../../src/gateway/plan/plan-store.js';
 import { apiAt } from '../support/api.js';
 import { PGBOUNCER, startPgBouncer } from '../support/pgbouncer.js';
-import { createDatabase, queryOnce } from '../support/postgres.js';
+import { servePooler } from '../support/pooler.js';
+import { createDatabase, queryOnce, sharedPostgres } from '../support/postgres.js';
 import { DISCOVER, schemasSql, serveSchemas, WHO } from '../support/schemas.js';
 import { eventually, serve } from '../support/service.js';
 
@@ -89,9 +93,16 @@ for (const [way, connection] of Object.entries(WAYS)) {
     });
 
     test("no setting or temporary table of one schema reaches another's SQL", async () => {
-      const setup = 'grant usage on schema t_1 to pg_read_all_settings';
-      const { values, query } = await serveSchemas({ ...connection, setup });
-      const state = `select concat_ws(' ', who, current_setting('work_mem'), current_setting('TimeZone'),
+      const setup = `grant usage on schema t_1 to pg_read_all_settings;
+        create function meddle() returns void language plpgsql as $$ begin
+          set work_mem = '79MB'; set app.tenant = 'one'; set timezone = 'Asia/Tokyo';
+          create temp table t as select 'temp' as who; end $$;
+        create function demote() returns void language sql as 'set role pg_read_all_settings';
+        create function on_row() returns trigger language plpgsql as 'begin perform meddle(); return null; end';
+        create table t_1.log (n int);
+        create constraint trigger late after insert on t_1.log initially deferred for each row execute function on_row()`;
+      const { values, query, url } = await serveSchemas({ ...connection, setup });
+      const state = `select concat_ws(' ', who, current_user, current_setting('default_transaction_isolation'), current_setting('work_mem'), current_setting('TimeZone'),
         nullif(current_setting('app.tenant', true), '')) from t`;
       const [before] = await values(state, { targets: 'legacy.t_2' });
       for (const sql of [
@@ -102,10 +113,21 @@ for (const [way, connection] of Object.entries(WAYS)) {
         `begin; set role pg_read_all_settings; commit`,
         `do $$ begin set timezone = 'Asia/Tokyo'; end $$`,
         `do $$ begin set work_mem = '78MB'; end $$`,
+        `do $$ begin execute 'se' || 't work_mem = 8000'; end $$`,
+        'set session characteristics as transaction isolation level serializable',
+        'select meddle()',
+        'reset all; select demote()',
+        'insert into log values (1)',
       ]) {
-        expect((await query({ sql, targets: 'legacy.t_1' })).results[0].error).toBeUndefined();
+        expect((await query({ sql, targets: 'legacy.t_1' })).results[0].error, sql).toBeUndefined();
         expect(await values(state, { targets: 'legacy.t_2' }), sql).toEqual([before]);
       }
+      for (const mode of [{ transaction: false }, { once: 'k' }, { settings: { work_mem: '6MB' } }]) {
+        expect(await values('select meddle()', { targets: 'legacy.t_1', ...mode })).toEqual(['']);
+        expect(await values(state, { targets: 'legacy.t_2' })).toEqual([before]);
+      }
+      const loaded = await createClient({ url }).load({ targets: 'legacy.t_1', table: 'log' }, 'n\n1\n');
+      expect([loaded.status, await values(state, { targets: 'legacy.t_2' })]).toEqual(['ok', [before]]);
     });
 
     test('a schema that is gone or may not be used fails, and nothing runs in public', async () => {
@@ -163,6 +185,50 @@ test.skipIf(!ofTransactions)("a transaction pooler's other clients keep their se
   const { values, entry } = await serveSchemas(WAYS['behind a transaction pooler']);
   expect(await values(`reset all; ${WHO}`)).toEqual(ALL);
   expect(await queryOnce(entry.dsn, WHO)).toEqual([{ who: 'public' }]);
+});
+
+test.skipIf(!PGBOUNCER)("a transaction pooler's own role and settings outlast a schema's SQL", async () => {
+  const bouncer = await startPgBouncer({ connectQuery: 'set work_mem = 7000; set role pg_monitor' });
+  onTestFinished(bouncer.stop);
+  const setup = 'grant usage on schema t_1, t_2, t_3 to public; grant select on tenants to public';
+  const { values } = await serveSchemas({ dsnOf: bouncer.dsn, pooler: 'transaction', setup });
+  const state = `select current_user || current_setting('work_mem') || current_setting('application_name')`;
+  for (const sql of ['select 1', 'reset all; reset role', 'set work_mem = 9000']) {
+    expect(await values(`${sql}; select 'ran'`)).toEqual(thrice('ran'));
+    expect(await values(state), sql).toEqual(thrice('pg_monitor7000kBpgfan'));
+  }
+});
+
+test.each([{ pool: { max: 1 } }, { pool: { max: 3 }, pooler: 'transaction' }])(
+  "schemas are found and served through pgfan's own pooler of one backend: %j",
+  async (connection) => {
+    const { dsn } = await servePooler(schemasSql(ALL));
+    const { call, query } = await serve({
+      connections: [{ name: 'legacy', dsn, discover: DISCOVER, ...connection }],
+    });
+    expect((await call('POST', '/v1/connections/legacy/refresh')).status).toBe(200);
+    for (const sql of [WHO, `reset all; ${WHO}`])
+      expect((await query({ sql })).results.map(({ error, rows }) => error ?? rows[0][0])).toEqual(ALL);
+  },
+);
+
+test('a dump is refused, as a migration or a query, until it names no schema', async () => {
+  const source = await createDatabase('create table dumped (n int); insert into dumped values (1)');
+  const whole = execFileSync(join(sharedPostgres().binDir, 'pg_dump'), [source.dsn], { encoding: 'utf8' });
+  const cut = whole.replace(/^SELECT pg_catalog.set_config.*/m, '');
+  const { query, values, db } = await serveSchemas();
+  const migrate = async (sql: string, transaction?: boolean) =>
+    (await query({ migrations: [{ version: '1', name: 'dump', sql, transaction }] })).results.map(
+      ({ error }) => error?.message,
+    );
+  for (const sql of [whole, cut, cut.replaceAll('\n', '\r\n'), whole.replace(/^--.*/gm, '')]) {
+    for (const transaction of [undefined, false])
+      expect(await migrate(sql, transaction)).toEqual(thrice(expect.stringContaining('is a dump')));
+    expect(await values(sql)).toEqual(thrice('0A000'));
+  }
+  expect(await migrate(cut.replaceAll('public.', ''))).toEqual(thrice(undefined));
+  const found = await db.query(`select schemaname from pg_tables where tablename = 'dumped' order by 1`);
+  expect(found.map(({ schemaname }) => schemaname)).toEqual(ALL);
 });
 
 test("a name that no search_path can hold fails, and does not stand for another's", async () => {
@@ -296,7 +362,7 @@ describe('the shared pool', () => {
   });
 
   test('a pause of one schema waits for its work, and holds no other back', async () => {
-    const { call, values } = await serveSchemas({ pool: { max: 2 } });
+    const { call, values, metric } = await serveSchemas({ pool: { max: 2 } });
     const session = (await call('POST', '/v1/sessions', { targets: 'legacy.t_1' })).body.id;
     for (const name of ['legacy', 'legacy.t_1']) {
       await call('POST', '/v1/connections/legacy/resume');
@@ -308,6 +374,8 @@ describe('the shared pool', () => {
     expect((await call('POST', '/v1/connections/legacy.t_1/pause')).body.paused).toBe(true);
     const waiting = values(WHO);
     expect(await values(WHO, { timeoutMs: 300 })).toEqual(['57014', 't_2', 't_3']);
+    await eventually(async () => expect(await metric('pgfan_pool_waiting')).toBe(1));
+    expect((await call('GET', '/v1/connections/legacy.t_1')).body.pool.waiting).toBe(1);
     await call('POST', '/v1/connections/legacy.t_1/resume');
     expect(await waiting).toEqual(ALL);
   });

@@ -14,7 +14,12 @@ import { eventually } from './service.js';
 export const PGBOUNCER = findProgram('pgbouncer');
 
 /** By default each database gets one backend, so every client is handed the one that the last client used. */
-export async function startPgBouncer({ mode = 'transaction', poolSize = 1, more = '' } = {}) {
+export async function startPgBouncer({
+  mode = 'transaction',
+  poolSize = 1,
+  more = '',
+  connectQuery = '',
+} = {}) {
   const postgres = sharedPostgres();
   const [port, account] = await Promise.all([freePort(), serverAccount()]);
   const folder = mkdtempSync(join(tmpdir(), 'pgfan-pgbouncer-'));
@@ -22,7 +27,7 @@ export async function startPgBouncer({ mode = 'transaction', poolSize = 1, more 
   writeFileSync(
     file,
     `[databases]
-* = host=${postgres.host} port=${postgres.port} user=postgres
+* = host=${postgres.host} port=${postgres.port} user=postgres ${connectQuery && `connect_query='${connectQuery}'`}
 [pgbouncer]
 listen_addr = 127.0.0.1
 listen_port = ${port}

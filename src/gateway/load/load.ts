@@ -10,6 +10,7 @@ import { WavesPhase } from '../phases/waves.js';
 import { selectTargets } from '../plan/target-plan.js';
 import type { QueryRequest } from '../request.js';
 import type { Procedure } from '../run/procedure.js';
+import { RESTORE_SETTINGS, SAVE_SETTINGS } from '../targets/saved-settings.js';
 import { encodingNamed } from './csv/decoder.js';
 import { separatorNamed } from './csv/layout.js';
 import { Mapper } from './mapping.js';
@@ -51,7 +52,8 @@ function loadProcedure(request: QueryRequest, options: LoadOptions, upload: Uplo
   const mapper = new Mapper(upload.summary, options);
   const { replace = false, onConflict, dateOrder = 'mdy' } = options;
   // A replace must see the rows of those it has waited for. Without `dateOrder`, no date that depends on it is sent.
-  const begin = `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL DateStyle = 'ISO, ${dateOrder}'`;
+  const begin = (first: string): string =>
+    `BEGIN ISOLATION LEVEL READ COMMITTED; ${first}; SET LOCAL DateStyle = 'ISO, ${dateOrder}'`;
 
   return async (context) => {
     const { backend, target, facts, queryId } = context;
@@ -59,7 +61,8 @@ function loadProcedure(request: QueryRequest, options: LoadOptions, upload: Uplo
     facts.writes = true;
     if (!target.behindPooler) await context.applySettings();
     await once?.prepare({ mayReplace: false, createsIn: new Set() });
-    await command(backend, begin);
+    const restoresSettings = target.behindPooler && target.schema !== undefined;
+    await command(backend, begin(restoresSettings ? SAVE_SETTINGS : ''));
     if (target.behindPooler) await context.applySettings();
     if (once) context.markSent();
     facts.alreadyApplied = once !== undefined && !(await once.claimOrRollBack());
@@ -73,6 +76,7 @@ function loadProcedure(request: QueryRequest, options: LoadOptions, upload: Uplo
     if (request.dryRun) return void (await command(backend, 'ROLLBACK'));
     await once?.record();
     await load.advanceSequences();
+    if (restoresSettings) await command(backend, RESTORE_SETTINGS);
     context.markSent();
     await command(backend, 'COMMIT');
     facts.mayHaveCommitted = true;

@@ -6,7 +6,12 @@ import { needsType, type BindValue } from '../../values/params.js';
 import { tableEffectsOf, type TableEffects } from '../once/table-effects.js';
 import { alwaysRollsBack, type QueryRequest, type Sql } from '../request.js';
 import { isBoundary, listSteps, ownStep, scriptSteps, type Round, type Step } from './round.js';
-import { cleanUpSteps, transactionForEach, withSchemaSteps, type SchemaState } from './schema-steps.js';
+import {
+  transactionForEach,
+  withSchemaSteps,
+  withSettingsRestored,
+  type SchemaState,
+} from './schema-steps.js';
 import { refuseResetOfDropped, settingOf, settingSteps } from './settings.js';
 import { FLOAT_DIGITS, needsSeparateParsing, withEncodingKept, withExactFloats } from './text-settings.js';
 
@@ -87,7 +92,7 @@ export function makePlan(source: PlanSource, state: BackendState): Plan {
           typeof sql === 'string',
           state,
         );
-  if (commitsLocalPath) shape.rounds.at(-1)?.steps.push(...cleanUpSteps(steps, dialect));
+  if (commitsLocalPath) shape.rounds = withSettingsRestored(shape.rounds, dialect);
   const choosesDigits = (): boolean =>
     settingOf(request, FLOAT_DIGITS) !== undefined ||
     steps.some(({ text }) => text.toLowerCase().includes(FLOAT_DIGITS));

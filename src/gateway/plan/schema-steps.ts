@@ -4,9 +4,15 @@ import { sessionEffectsOf } from '../../sql/session-state.js';
 import { DISCARD_ALL, RESET_ALL, settingChangesOf } from '../../sql/setting-changes.js';
 import { termOf, Tokenizer, UNICODE_NAME, type ScanOptions } from '../../sql/tokenizer.js';
 import type { QueryRequest } from '../request.js';
+import {
+  AFTER_RESET_ALL,
+  BEFORE_RESET_ALL,
+  RESTORE_SETTINGS,
+  SAVE_SETTINGS,
+} from '../targets/saved-settings.js';
 import { REFUSE_HIDDEN_RESET, type SchemaAction } from '../targets/search-path.js';
 import type { Target } from '../targets/target.js';
-import { isBoundary, ownStep, type Step } from './round.js';
+import { isBoundary, ownStep, type Round, type Step } from './round.js';
 import { resetsOf, settingOf } from './settings.js';
 
 /** How long a schema target's search_path lasts. Behind a transaction pooler it is `local`. */
@@ -22,8 +28,8 @@ export interface SchemaState {
   localSettings: boolean;
 }
 
-const SETS_ROLE = /\b(?:set|session|set_config)\W+(?:role|(?:session_)?authorization)\b/i;
 const NEEDS_NO_TRANSACTION = /^vacuum\b|^(?:create|drop|reindex) .*\bconcurrently\b/;
+const SETS_DEFAULT_MODE = /\b(?:characteristics|default_)/;
 const TAKES_NO_SNAPSHOT = /^(?:set|reset|show|lock|)$/;
 
 /** Each target puts its own statement at every mark, on the main thread. */
@@ -53,6 +59,7 @@ export function withSchemaSteps(
   scan: ScanOptions,
 ): Step[] {
   if (!schemaScope) return steps;
+  refuseDump(steps);
   const kept = withPathRestored(steps, schemaScope, scan);
   if (checksSchema) {
     // The check takes a snapshot, so it waits for the first statement that would take one too.
@@ -67,11 +74,35 @@ export function withSchemaSteps(
   if (steps.filter(isBoundary).length > (isEnclosed ? 2 : 0))
     throw localPathRefusal('so BEGIN and COMMIT may only surround the whole of the SQL');
   // The path is set after pgfan's settings, which may change the role, and no query may precede SET TRANSACTION.
-  const first = kept.findIndex(({ control }) => control !== 'begin' && control !== 'mode');
+  const leads = (step: Step): boolean =>
+    step.control === 'begin' ||
+    (step.control === 'mode' && !SETS_DEFAULT_MODE.test(firstTerms(step, 3, scan)));
+  const first = kept.findIndex((step) => !leads(step));
   if (first < 0) return kept;
   kept.splice(first, 0, schemaStep('local'));
   kept.splice(kept.length - Number(isEnclosed), 0, ownStep(REFUSE_HIDDEN_RESET));
   return kept;
+}
+
+/** The statement with which pg_dump makes sure that only the schemas it names are used. */
+const EMPTIES_PATH = /^SELECT pg_catalog\.set_config\('search_path', '', false\)/m;
+
+/** pg_dump's comment on an object, above a statement that names the schema of that comment. */
+const DUMPED_OBJECT =
+  /^-- (?:Data for )?Name: [^;\n]*; Type: [A-Z ]+; Schema: ([^;\n]+); Owner: .*\r?\n--\s+[A-Z].*? "?\1"?\./m;
+
+/** Throws a SqlError for a dump, even one whose opening was cut, since every schema target would run it in the dumped schema. */
+function refuseDump(steps: Step[]): void {
+  const dumped = steps.find(({ text }) => EMPTIES_PATH.test(text) || DUMPED_OBJECT.test(text));
+  if (!dumped) return;
+  throw new SqlError(
+    SqlState.notSupported,
+    "the SQL is a dump, which names the schema of each object, so it would not run in this target's schema",
+    {
+      hint: "Remove the line that empties search_path, and the schema's name before each object. Or send the dump to a target that is the whole database.",
+      statement: dumped.index,
+    },
+  );
 }
 
 /** A statement's first terms, joined by spaces. */
@@ -125,7 +156,7 @@ function withPathRestored(steps: Step[], scope: SchemaScope, scan: ScanOptions):
 export function transactionForEach(steps: Step[], state: SchemaState, scan: ScanOptions): Step[][] {
   return steps.map((step) => {
     const start = firstTerms(step, 4, scan);
-    if (step.control || NEEDS_NO_TRANSACTION.test(start) || cleanUpSteps([step], scan).length > 0) {
+    if (step.control || NEEDS_NO_TRANSACTION.test(start) || showsSessionState(step, scan)) {
       throw localPathRefusal(
         'so transaction: false cannot go with transaction control, session state, VACUUM or CONCURRENTLY',
       ).with({ statement: step.index });
@@ -146,25 +177,33 @@ function localPathRefusal(consequence: string): SqlError {
 /** In a DO block, a SET that starts a statement is not the one of an UPDATE. */
 const STATE_IN_BLOCK = /(?:[;'$]|\b(?:begin|then|else|loop))\s*set\s|set_config|\b(?:pg_)?temp(?:orary)?\b/i;
 
-/**
- * Behind a transaction pooler, the steps that follow the COMMIT of SQL which would leave settings or temporary tables
- * for the next schema. They share the COMMIT's round, before whose end the pooler does not pass the server on.
- */
-export function cleanUpSteps(steps: Step[], scan: ScanOptions): Step[] {
-  const leavesState = steps.some(({ text }) => {
-    const { state } = sessionEffectsOf(text, scan);
-    return state === 'unsure' ? STATE_IN_BLOCK.test(text) : state !== undefined;
+function showsSessionState({ text }: Step, scan: ScanOptions): boolean {
+  const { state } = sessionEffectsOf(text, scan);
+  return state === 'unsure' ? STATE_IN_BLOCK.test(text) : state !== undefined;
+}
+
+/** For SQL that commits behind a transaction pooler: `rounds` with the steps that keep its settings from the next schema. */
+export function withSettingsRestored(rounds: Round[], scan: ScanOptions): Round[] {
+  let isSaved = false;
+  const expand = (step: Step): Step[] => {
+    const own = (text: string): Step => ({ ...ownStep(text), index: step.index });
+    if (!isSaved) {
+      // A transaction's first query is one of the request's settings, or else the one that sets the path.
+      isSaved = step.own && (step.params.length > 0 || step.schemaAction === 'local');
+      return isSaved ? [ownStep(SAVE_SETTINGS), step] : [step];
+    }
+    if (step.own ? step.text === 'COMMIT' : step.control === 'commit') {
+      isSaved = false;
+      return [own(RESTORE_SETTINGS), step];
+    }
+    const resetsAll = !step.own && resetsOf(step, scan).includes(RESET_ALL);
+    return resetsAll ? [own(BEFORE_RESET_ALL), step, own(AFTER_RESET_ALL)] : [step];
+  };
+  return rounds.map((round) => {
+    const steps = round.steps.flatMap(expand);
+    // The queries that record a `once` key change settings too.
+    if (round.opensOnce && !isSaved) steps.push(ownStep(SAVE_SETTINGS));
+    isSaved ||= round.opensOnce === true;
+    return { ...round, steps };
   });
-  if (!leavesState) return [];
-  return [
-    // The pooler itself may have chosen a role for its server connections.
-    ...(steps.some(({ text }) => SETS_ROLE.test(text))
-      ? ['SET SESSION AUTHORIZATION DEFAULT', 'RESET ROLE']
-      : []),
-    'RESET ALL',
-    'CLOSE ALL',
-    'DISCARD TEMP',
-    'SET client_encoding = UTF8',
-    'SET DateStyle = ISO',
-  ].map((text) => ownStep(text));
 }

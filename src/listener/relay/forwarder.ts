@@ -1,5 +1,6 @@
 // A client's messages on their way to a backend: passed on as bytes, but for the names of prepared statements.
 import { serialize } from 'pg-protocol';
+import { isStatelessBlock } from '../../gateway/targets/saved-settings.js';
 import { backendEffectsOf } from '../../sql/backend-effects.js';
 import {
   NO_EFFECTS,
@@ -185,6 +186,7 @@ export class Forwarder {
   private effectsOf(bytes: Buffer, start: number, end: number): StatementEffects {
     const sql = bytes.toString('latin1', start, endOfString(bytes, start, end));
     this.sql = sql;
+    if (isStatelessBlock(sql)) return NO_EFFECTS;
     const effects = sessionEffectsOf(sql, this.host);
     const settings = effects === NO_EFFECTS ? undefined : settingChangesOf(sql, this.host);
     const backend = backendEffectsOf(sql, this.host);
