@@ -21,7 +21,7 @@ import { exposeProcessMetrics } from './telemetry/process-metrics.js';
 /** What is left of the drain may be nothing, yet the last answers still need a moment to be read. */
 const LAST_ANSWERS_MS = 1000;
 
-const FIXED_AT_START = ['instance', 'http', 'notices', 'limits', 'jobs', 'wire'] as const;
+const FIXED_AT_START = ['instance', 'http', 'notices', 'limits', 'jobs', 'journal', 'wire'] as const;
 
 export interface Service {
   url: string;
@@ -60,6 +60,7 @@ export async function startService(config: Config, { listen = true } = {}): Prom
       server?.close(Math.max(drainEndsAt - performance.now(), LAST_ANSWERS_MS)),
       pipeline.close(),
     ]);
+    await gateway?.jobs.close();
     stopSampling();
     descriptors?.stop();
     if (server) log.info('stopped');
@@ -67,7 +68,9 @@ export async function startService(config: Config, { listen = true } = {}): Prom
   };
 
   try {
-    gateway = new Gateway(config, pipeline, log);
+    gateway = new Gateway(config, pipeline, log, listen);
+    // A command that runs in process reaches the journal only if it has a use for it.
+    if (listen) await gateway.journal?.replica.start();
     exposeNoticeMetrics(metrics, pipeline);
     exposeGatewayMetrics(metrics, gateway);
     exposeListenOverflows(metrics);

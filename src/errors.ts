@@ -84,6 +84,7 @@ export type RefusalCode =
   | 'internal_error'
   | 'incomplete_table'
   | 'target_unavailable'
+  | 'journal_unavailable'
   | 'not_ready'
   | 'shutting_down';
 

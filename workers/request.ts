@@ -5,7 +5,7 @@ import { Refusal, SqlError } from '../src/errors.js';
 import type { PackedPlan } from '../src/gateway/plan/packed-plan.js';
 import { PLAN_TASKS } from '../src/gateway/plan/plan-tasks.js';
 import type { TaskReply } from '../src/gateway/request-thread.js';
-import { readLargeBody } from '../src/http/large-body.js';
+import { readLargeBody, readStoredQuery } from '../src/http/large-body.js';
 import { packStatements } from '../src/listener/group/split-query.js';
 
 /** `buffersOf` names the memory of the result that the main thread takes over instead of copying. */
@@ -37,6 +37,7 @@ const buffersOfPlan = ({ bytes, ends, steps }: PackedPlan): ArrayBuffer[] => [
 ];
 
 export const readBody = task(readLargeBody, ({ buffer }) => (buffer ? [buffer] : []));
+export const readQuery = task(readStoredQuery, ({ buffer }) => (buffer ? [buffer] : []));
 export const plan = task(PLAN_TASKS.plan, buffersOfPlan);
 export const planSettings = task(PLAN_TASKS.planSettings, buffersOfPlan);
 export const scanNeeds = task(PLAN_TASKS.scanNeeds);

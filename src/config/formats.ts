@@ -100,9 +100,9 @@ const DURATION_UNITS = new Map(Object.entries({ ms: 1, s: 1e3, m: 6e4, min: 6e4,
 /** Node fires a timer of 2^31 ms (24.8 days) or more at once. */
 const LONGEST_TIMER = '24d';
 
-export function duration(min: string): SettingFormat<number> {
-  const expects = `a duration from ${min} to ${LONGEST_TIMER}, as milliseconds or with ms, s, min, h or d`;
-  return quantity(expects, DURATION_UNITS, min, LONGEST_TIMER);
+export function duration(min: string, max: string = LONGEST_TIMER): SettingFormat<number> {
+  const expects = `a duration from ${min} to ${max}, as milliseconds or with ms, s, min, h or d`;
+  return quantity(expects, DURATION_UNITS, min, max);
 }
 
 function quantity(

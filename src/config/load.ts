@@ -43,7 +43,7 @@ export function loadConfig(sources: ConfigSources): Config {
     sources.checkDsn,
   );
 
-  const { notices, http, auth, limits, wire, ...settings } = reader.section([], rootSchema, { flags });
+  const { notices, http, auth, limits, journal, wire, ...settings } = reader.section([], rootSchema, { flags });
   const config: Config = {
     ...settings,
     http: {
@@ -67,6 +67,7 @@ export function loadConfig(sources: ConfigSources): Config {
       sinks: readSinks(reader),
     },
   };
+  Object.assign(config, readJournal(reader, journal));
   const listener = readWire(
     reader,
     rootSchema.wire,
@@ -93,6 +94,20 @@ function readSpool(
   if (reader.isGiven(['notices', 'spool', 'maxBytes'])) {
     reader.problems.add(dirPath, 'is missing, and maxBytes does nothing without it');
   }
+  return {};
+}
+
+function readJournal(
+  reader: ConfigReader,
+  { dsn, ...settings }: ValuesOf<typeof rootSchema.journal>,
+): Pick<Config, 'journal'> {
+  const dsnPath = ['journal', 'dsn'];
+  if (dsn !== undefined) {
+    reader.checkDsn(dsn, reader.originOf(dsnPath));
+    return { journal: { dsn, ...settings } };
+  }
+  if (!reader.isGiven(dsnPath) && Object.keys(settings).some((key) => reader.isGiven(['journal', key])))
+    reader.problems.add(dsnPath, "is missing, and the journal's other settings do nothing without it");
   return {};
 }
 

@@ -7,6 +7,7 @@ import {
   integer,
   name,
   oneOf,
+  schemaName,
   secret,
   size,
   text,
@@ -168,6 +169,28 @@ export const rootSchema = withVariables({
       size('1B', '1024GB'),
       '512MB',
       'The memory for finished jobs. Past it, pgfan drops the results of the oldest jobs, and then the oldest jobs themselves.',
+    ),
+  },
+  journal: {
+    dsn: optional(
+      text,
+      'The database of the [journal](journal.md), where jobs outlast a restart and replicas share them. Unset: jobs live in memory.',
+    ),
+    schema: setting(schemaName, 'pgfan', "The journal's schema, which is created if it is missing."),
+    takeoverMs: setting(
+      duration('200ms'),
+      '10s',
+      'A replica that the journal has not heard from for this long loses its jobs to another.',
+    ),
+    keepMs: setting(
+      duration('0ms', '36500d'),
+      '30d',
+      'How long a finished job is kept, with its results and notices. It takes the place of `jobs.keepMs`.',
+    ),
+    resultBytes: setting(
+      size('0B', '256MB'),
+      '16MB',
+      'The rows kept for each job. Past it, rows are left out and marked, but never statuses or errors.',
     ),
   },
   wire: {

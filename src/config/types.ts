@@ -98,6 +98,14 @@ export interface JobsConfig {
   keepBytes: number;
 }
 
+export interface JournalConfig {
+  dsn: string;
+  schema: string;
+  takeoverMs: number;
+  keepMs: number;
+  resultBytes: number;
+}
+
 export interface HttpConfig {
   host: string;
   port: number;
@@ -135,5 +143,6 @@ export interface Config {
   notices: NoticesConfig;
   limits: Limits;
   jobs: JobsConfig;
+  journal?: JournalConfig;
   wire?: WireConfig;
 }

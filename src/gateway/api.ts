@@ -7,7 +7,7 @@ import type { Activity, WorkSource } from './activity/activity.js';
 import type { Caller } from './caller.js';
 import type { Submission } from './dispatcher.js';
 import type { FanOut } from './fan-out.js';
-import type { Jobs } from './jobs/jobs.js';
+import type { JobStore } from './jobs/job-store.js';
 import type { Uploads } from './load/upload.js';
 import type { AnswerBudget } from './output/answer-budget.js';
 import type { AnswerOutput } from './output/output.js';
@@ -34,7 +34,7 @@ export interface QueryApi {
 }
 
 export interface HttpApi extends QueryApi {
-  readonly jobs: Pick<Jobs, 'submit' | 'list' | 'get' | 'wait' | 'cancel' | 'retry' | 'delete'>;
+  readonly jobs: Omit<JobStore, 'drain' | 'cancelAll' | 'close'>;
   readonly sessions: Pick<Sessions, 'open' | 'list' | 'get' | 'close'>;
   readonly connections: ConnectionAdmin;
   readonly uploads: Pick<Uploads, 'receive'>;

@@ -42,9 +42,9 @@ export function audit(log: Logger, fanOut: FanOut): void {
 }
 
 /** A job leaves this line even if the process dies before it ends. It has no `audit` key, since programs count those lines. */
-export function logJobStart(log: Logger, { id, caller, request, runs }: FanOut): void {
+export function logJobStart(log: Logger, { id, caller, request, runs }: FanOut, message = 'job started'): void {
   const { label, once } = request;
-  log.info({ queryId: id, caller: caller.name, label, once, targetCount: runs.length }, 'job started');
+  log.info({ queryId: id, caller: caller.name, label, once, targetCount: runs.length }, message);
 }
 
 /** One line for what an admin did to running or finished work. */
@@ -55,4 +55,14 @@ export function auditAction(
   work: { id: string; kind: string; owner: string },
 ): void {
   log.info({ audit: 'admin', caller: caller.name, action, ...work }, `${work.kind} ${action}`);
+}
+
+/** The line for what an admin did to a job while acting on anyone's work. */
+export function auditOversight(
+  log: Logger,
+  caller: Caller,
+  action: string,
+  job: { id: string; caller: string },
+): void {
+  if (caller.oversees) auditAction(log, caller, action, { id: job.id, kind: 'job', owner: job.caller });
 }

@@ -12,12 +12,13 @@ import { ComparePhase } from './phases/compare.js';
 import { ReducePhase } from './phases/reduce.js';
 import { DiskBudget } from './phases/row-file.js';
 import { targetFieldsOf, type PackedRequest, type TargetFields } from './plan/long-fields.js';
-import { WavesPhase } from './phases/waves.js';
+import { formWaves, WavesPhase } from './phases/waves.js';
 import { PlanStore, SESSION_ALLOWANCE_BYTES } from './plan/plan-store.js';
 import { planTargets, selectTargets, type TargetPlan } from './plan/target-plan.js';
 import { RequestMemory } from './request-memory.js';
 import { migrateActionOf } from './request.js';
 import type { Procedure } from './run/procedure.js';
+import type { TargetTracker } from './run/tracker.js';
 import type { Sessions } from './sessions/sessions.js';
 import type { Fleet } from './targets/fleet.js';
 import type { TargetIndex } from './targets/selection.js';
@@ -39,6 +40,17 @@ export interface Submission {
   originalTargets?: string[];
 }
 
+/** What a job of the journal adds to its fan-out. */
+export interface Journaling {
+  id: string;
+  /** No target starts before this resolves. */
+  opened: Promise<void>;
+  /** Set for a job that is taken over. It was admitted once, so no limit on waiting work refuses it. */
+  resumed: { ageMs: number; waves: readonly number[][] | undefined } | undefined;
+  trackerAt(place: number): TargetTracker;
+  lastPhases: Phase[];
+}
+
 /** The bytes that a request holds without its plans, while it runs and while its job is kept. */
 export function requestSizeOf({ requestBytes = 0, originalTargets }: Submission): number {
   return requestBytes + 8 * (originalTargets?.length ?? 0);
@@ -50,7 +62,7 @@ export interface DispatcherParts {
   fleet: Fleet;
   sessions: Sessions;
   pipeline: NoticePipeline;
-  /** Told of every fan-out when it has started. */
+  /** Told of every fan-out when it has started, except for the journal's jobs. */
   onStart: (fanOut: FanOut) => void;
   /** Told of every fan-out when it is done. */
   onDone: (fanOut: FanOut) => void;
@@ -77,16 +89,21 @@ export class Dispatcher {
     return !this.admits;
   }
 
+  /** Whether more work would be admitted, if it is small. */
+  get hasRoom(): boolean {
+    return this.admits && this.queuedTargets < this.parts.limits.queuedTargets && this.requestMemory.admits(0);
+  }
+
   /** Plans a request and starts its fan-out, or throws a Refusal with nothing run and nothing written to `output`. */
-  start(submission: Submission, output: AnswerOutput, background: boolean): FanOut {
+  start(submission: Submission, output: AnswerOutput, background: boolean, journaling?: Journaling): FanOut {
     const { fleet, sessions, ids, pipeline, onDone, onInternalError } = this.parts;
     const { caller, request: asked } = submission;
     const requestBytes = requestSizeOf(submission);
     if (asked.session !== undefined && migrateActionOf(asked))
       throw new Refusal('invalid_request', 'session: it cannot go with migrations');
     const session = asked.session === undefined ? undefined : sessions.get(caller, asked.session);
-    // During the drain a session may still finish its transaction.
-    if (!session) this.refuseIfClosing();
+    // During the drain a session may still finish its transaction, and the journal may take a job for another replica.
+    if (!session && !journaling) this.refuseIfClosing();
 
     const request = restrictToCaller(session?.readOnly ? { ...asked, readOnly: true } : asked, caller);
     const index = session?.indexFor(caller) ?? fleet.visibleTo(caller);
@@ -95,10 +112,13 @@ export class Dispatcher {
     const fields = submission.targetFields ?? targetFieldsOf(request);
     const targets = submission.choose?.(index) ?? selectTargets(request, index, fields);
     const plans = planTargets(request, targets, caller, store, fields.overrides, procedure);
-    const phases = this.phasesOf(submission, plans, index, output);
+    const phases = this.phasesOf(submission, plans, index, output, journaling);
     const sourceOf = session?.sources();
-    if (!session) this.refuseIfQueueIsFull(plans.length);
-    if (!session || requestBytes > SESSION_ALLOWANCE_BYTES) this.refuseIfMemoryIsFull(requestBytes);
+    if (!journaling?.resumed) {
+      if (!session) this.refuseIfQueueIsFull(plans.length);
+      if (!session || requestBytes > SESSION_ALLOWANCE_BYTES) this.refuseIfMemoryIsFull(requestBytes);
+    }
+    if (journaling) plans.forEach((plan, place) => (plan.tracker = journaling.trackerAt(place)));
 
     this.queuedTargets += plans.length;
     this.requestMemory.addRequest(requestBytes);
@@ -108,7 +128,8 @@ export class Dispatcher {
       store.close();
       if (request.queue) this.queues.leave(request.queue.name, request.queue.concurrency);
     };
-    const work = { id: ids.next(), caller, request, plans, phases, output, background, queue, sourceOf };
+    const id = journaling?.id ?? ids.next();
+    const work = { id, journaling, caller, request, plans, phases, output, background, queue, sourceOf };
     let fanOut: FanOut;
     try {
       fanOut = new FanOut({ ...work, pipeline, onDequeued: this.onDequeued, onInternalError });
@@ -121,12 +142,12 @@ export class Dispatcher {
     // A request in a named queue may itself wait for a slot that a waiter for room has taken.
     if (queue) store.mayAdvance = () => fanOut.runs.some(({ status }) => status === 'running');
     session?.occupy(fanOut);
-    this.parts.onStart(fanOut);
+    if (!journaling) this.parts.onStart(fanOut);
     fanOut.done
       .then(() => {
         this.running.delete(fanOut);
         release();
-        onDone(fanOut);
+        if (!fanOut.isAbandoned) onDone(fanOut);
       })
       .catch((error: unknown) => fanOut.internalError(error));
     return fanOut;
@@ -159,12 +180,16 @@ export class Dispatcher {
     plans: TargetPlan[],
     index: TargetIndex,
     output: AnswerOutput,
+    journaling: Journaling | undefined,
   ): Phase[] {
-    const { waves, reduce, compare } = request;
+    const { reduce, compare } = request;
     const ofSession = request.session === undefined ? [] : index.all;
     const isRetry = originalTargets.length > 0;
     const targetOf = ({ target }: TargetPlan): Target => target;
-    const phases = [waves ? new WavesPhase(waves, plans.map(targetOf), index, isRetry) : RUN_ALL_TARGETS];
+    const waves = journaling?.resumed
+      ? journaling.resumed.waves
+      : request.waves && formWaves(request.waves, plans.map(targetOf), index, isRetry);
+    const phases = [waves ? new WavesPhase(waves) : RUN_ALL_TARGETS];
     if (reduce) {
       const on = this.parts.fleet.visibleTo(caller).named(reduce.on, 'reduce.on');
       const planned = new Set(plans.map(({ target }) => target.name));
@@ -183,7 +208,7 @@ export class Dispatcher {
       );
     }
     if (compare) phases.push(new ComparePhase(output));
-    return phases;
+    return journaling ? phases.concat(journaling.lastPhases) : phases;
   }
 
   private refuseIfQueueIsFull(targets: number): void {

@@ -51,6 +51,8 @@ export interface FanOutOptions {
   pipeline: NoticePipeline;
   /** The fan-out is a job, so no caller is waiting for it. */
   background: boolean;
+  /** For a job of the journal: when its targets may start, and after a takeover, how long ago it was accepted. */
+  journaling: { opened: Promise<void>; resumed: { ageMs: number } | undefined } | undefined;
   /** The limit of the request's named queue. */
   queue: Semaphore | undefined;
   /** Gives each target the backend of the request's session. Without it, backends come from the pools. */
@@ -67,7 +69,7 @@ export class FanOut {
   readonly request: QueryRequest;
   readonly phases: readonly Phase[];
   readonly background: boolean;
-  readonly startedAt = performance.now();
+  readonly startedAt: number;
   /** One run for each target, in the order of the request. */
   readonly runs: readonly TargetRun[];
   readonly waitSet: WaitSet<TargetRun>;
@@ -77,6 +79,8 @@ export class FanOut {
   durationMs: number | undefined;
   /** Why the fan-out was stopped as a whole, if it was. */
   stopped: Stop | undefined;
+  /** The fan-out is a job that another replica is to finish, so its end is not the job's. */
+  isAbandoned = false;
 
   private readonly runContext: RunContext;
   private readonly pools = new PoolSource();
@@ -98,8 +102,10 @@ export class FanOut {
   private skipping = false;
 
   constructor(options: FanOutOptions) {
-    const { id, caller, request, plans, phases, output, background, queue } = options;
+    const { id, caller, request, plans, phases, output, background, queue, journaling } = options;
+    const ageMs = journaling?.resumed?.ageMs ?? 0;
     this.id = id;
+    this.startedAt = performance.now() - ageMs;
     this.caller = caller;
     this.request = request;
     this.phases = phases;
@@ -146,7 +152,7 @@ export class FanOut {
       return new TargetRun(index, plan, source, openOutput, this.runContext);
     });
     if (!this.window) for (const run of this.runs) run.open();
-    this.done = this.runPhases();
+    this.done = this.runPhases(ageMs, journaling?.opened);
   }
 
   /** The status of a fan-out that is done. */
@@ -163,6 +169,15 @@ export class FanOut {
   /** Starts no more targets, and cancels the running ones on their servers. */
   cancel(why: string): void {
     this.stopAll('canceled', why);
+  }
+
+  /** Stops the targets that have been sent nothing, as `onError: stop` asks. */
+  skipUnsent(failed: TargetRun): void {
+    if (this.skipping) return;
+    this.skipping = true;
+    const why = `not started, because ${failed.target.name} failed and onError is "stop"`;
+    const stop = new Stop('skipped', new SqlError(SqlState.notStarted, why));
+    for (const run of this.runs) if (!run.sent) run.stop(stop);
   }
 
   internalError(error: unknown): void {
@@ -196,11 +211,13 @@ export class FanOut {
     return run.outcome!;
   }
 
-  private async runPhases(): Promise<void> {
+  private async runPhases(ageMs: number, opened: Promise<void> | undefined): Promise<void> {
     const { timeoutMs } = this.request;
     const timeOut = (): void => this.stopAll('timeout', `timeoutMs (${timeoutMs} ms) ran out`);
-    const deadline = timeoutMs === undefined ? undefined : setTimeout(timeOut, timeoutMs);
+    const deadline = timeoutMs === undefined ? undefined : setTimeout(timeOut, timeoutMs - ageMs);
+    if (ageMs > (timeoutMs ?? Infinity)) timeOut();
     try {
+      if (opened) await opened;
       if (this.window) await forEachInSlices(this.runs, (run) => run.open());
       for (const phase of this.phases) if (!(await phase.run(this))) this.phasesSucceeded = false;
     } catch (error) {
@@ -240,13 +257,5 @@ export class FanOut {
     if (this.durationMs !== undefined || this.stopped) return;
     const stop = (this.stopped = new Stop(status, new SqlError(SqlState.queryCanceled, why)));
     for (const run of this.allRuns) run.stop(stop);
-  }
-
-  private skipUnsent(failed: TargetRun): void {
-    if (this.skipping) return;
-    this.skipping = true;
-    const why = `not started, because ${failed.target.name} failed and onError is "stop"`;
-    const stop = new Stop('skipped', new SqlError(SqlState.notStarted, why));
-    for (const run of this.runs) if (!run.sent) run.stop(stop);
   }
 }

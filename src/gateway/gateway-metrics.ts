@@ -65,13 +65,21 @@ const STATE: MetricDefinition<Gateway>[] = [
     ({ dispatcher }) => dispatcher.requestMemory.used,
   ),
   metric('pgfan_jobs', 'Jobs, running or kept.', ({ jobs }) => jobs.size),
-  metric('pgfan_jobs_kept_bytes', 'The part of jobs.keepBytes in use.', ({ jobs }) => jobs.retention.bytes),
+  metric('pgfan_jobs_kept_bytes', 'The part of jobs.keepBytes in use.', ({ jobs }) => jobs.keptBytes),
   metric('pgfan_sessions', 'Open sessions.', ({ sessions }) => sessions.size),
   metric(
     'pgfan_notifications_dropped_total',
     'Notifications that a full session queue dropped.',
     ({ sessions }) => sessions.droppedNotifications,
   ),
+];
+
+/** These exist only where there is a journal. */
+const JOURNAL_STATE: MetricDefinition<Gateway>[] = [
+  metric('pgfan_journal_up', 'Whether the journal answered the latest heartbeat.', ({ journal }) => Number(journal!.replica.isUp !== false)),
+  metric('pgfan_journal_outages_total', 'Times that the journal stopped answering.', ({ journal }) => journal!.replica.outages),
+  metric('pgfan_replicas', 'Live replicas of the journal, as of the latest heartbeat.', ({ journal }) => journal!.replica.others + Number(journal!.replica.takesJobs)),
+  metric('pgfan_job_takeovers_total', 'Jobs that this replica took over.', ({ journal }) => journal!.jobs.takeovers.count),
 ];
 
 export function exposeGatewayMetrics(metrics: Metrics, gateway: Gateway): void {
@@ -104,6 +112,7 @@ export function exposeGatewayMetrics(metrics: Metrics, gateway: Gateway): void {
     () => gateway,
     [
       ...STATE,
+      ...(gateway.journal ? JOURNAL_STATE : []),
       {
         name: 'pgfan_target_outcomes_total',
         help: 'Targets of finished fan-outs.',

@@ -12,7 +12,11 @@ import { ANYONE, requireAdmin, type Caller } from './caller.js';
 import { Dispatcher, type Submission } from './dispatcher.js';
 import type { FanOut } from './fan-out.js';
 import { Ids } from './ids.js';
-import { Jobs } from './jobs/jobs.js';
+import type { JobStore } from './jobs/job-store.js';
+import { MemoryJobs } from './jobs/memory-jobs.js';
+import { JournalDatabase } from './journal/database.js';
+import { JournalJobs } from './journal/journal-jobs.js';
+import { Replica } from './journal/replica.js';
 import { Uploads } from './load/upload.js';
 import { AnswerBudget, AnswerMemory } from './output/answer-budget.js';
 import type { AnswerOutput } from './output/output.js';
@@ -28,7 +32,9 @@ export class Gateway implements HttpApi, ListenerApi {
   readonly fleet: Fleet;
   readonly sessions: Sessions;
   readonly dispatcher: Dispatcher;
-  readonly jobs: Jobs;
+  readonly jobs: JobStore;
+  /** Set where there is a journal. */
+  readonly journal: { database: JournalDatabase; replica: Replica; jobs: JournalJobs } | undefined;
   readonly connections: ConnectionAdmin;
   readonly activity: Activity;
   readonly uploads: Uploads;
@@ -38,10 +44,12 @@ export class Gateway implements HttpApi, ListenerApi {
   readonly observers: ((fanOut: FanOut) => void)[];
   private readonly ids: Ids;
 
+  /** A gateway that runs in another program's process is no replica: it takes over no jobs. */
   constructor(
     public config: Config,
     readonly pipeline: NoticePipeline,
     readonly log: Logger,
+    isReplica: boolean,
   ) {
     const { limits } = config;
     this.limits = limits;
@@ -66,13 +74,25 @@ export class Gateway implements HttpApi, ListenerApi {
       streamBudget: () => this.streamBudget(),
       onInternalError: (err, queryId) => log.error({ err, queryId }, 'internal error in a fan-out'),
     });
-    this.jobs = new Jobs(config.jobs, {
+    const jobParts = {
+      fleet: this.fleet,
       dispatcher: this.dispatcher,
       log,
       newBudget: () => this.answerBudget(),
-      callerNamed: (name) => this.callerNamed(name),
-    });
-    this.activity.addSource(() => [...this.dispatcher.running].map(workOfFanOut));
+      callerNamed: (name: string) => this.callerNamed(name),
+    };
+    if (config.journal) {
+      const database = new JournalDatabase(config.journal);
+      const replica = new Replica(ids.next(), isReplica, database, log);
+      const jobs = new JournalJobs({ ...jobParts, database, replica, ids });
+      this.journal = { database, replica, jobs };
+      this.activity.addSource(() => jobs.work());
+      this.activity.remoteSource = () => jobs.remoteWork();
+    }
+    this.jobs = this.journal?.jobs ?? new MemoryJobs(config.jobs, jobParts);
+    this.activity.addSource(() =>
+      [...this.dispatcher.running].filter(({ background }) => !(background && this.journal)).map(workOfFanOut),
+    );
     this.activity.addSource(() => this.sessions.work());
     this.reconfigure(config);
   }
@@ -139,6 +159,7 @@ export class Gateway implements HttpApi, ListenerApi {
 
   /** Ends the drain early. */
   cancelAll(): void {
+    this.jobs.cancelAll?.();
     for (const fanOut of this.dispatcher.running) fanOut.cancel('pgfan is shutting down');
     this.sessions.closeAll();
   }
@@ -149,11 +170,10 @@ export class Gateway implements HttpApi, ListenerApi {
     dispatcher.stopAdmitting();
     const timer = setTimeout(() => this.cancelAll(), drainMs);
     // Sessions first: a job may be waiting for a backend that an idle one holds.
-    await sessions.drain();
+    await Promise.all([sessions.drain(), this.jobs.drain()]);
     await Promise.all([...dispatcher.running].map(({ done }) => done));
     clearTimeout(timer);
     await Promise.all([this.fleet.close(), nextTurn()]);
-    this.jobs.retention.close();
   }
 
   private callerNamed(name: string): Caller | undefined {

@@ -23,9 +23,13 @@ export type Verdict =
   | { status: 'ok'; sent: boolean; rowsDropped: boolean; alreadyApplied: boolean }
   | { status: FailedStatus; sent: boolean; safeToRetry: boolean; error: SqlError };
 
-/** What a procedure adds to its target's result. */
+/** What a procedure or the journal adds to its target's result. */
 export interface OutcomeDetails {
   migration?: MigrationReport;
+  /** The SQL committed, but its results went with the connection or the replica. */
+  rowsLost?: true;
+  /** The rows were over what the journal keeps. */
+  rowsOmitted?: true;
 }
 
 export interface Outcome {

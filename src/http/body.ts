@@ -17,6 +17,8 @@ declare module 'fastify' {
   interface FastifyRequest {
     /** The size of the body as it arrived, and for a query or a job, from its handler on, the memory that it takes. */
     bodyBytes: number;
+    /** The body as it arrived, on a route that `keepsBody`. */
+    rawBody: Uint8Array | undefined;
     /** The request thread's result for a large query, which stands in for `body` once validation is over. */
     largeQuery: LargeBody | undefined;
     /** The unpacked fields of a large query that has packed ones. */
@@ -34,6 +36,7 @@ const PLAIN_QUERY_BYTES = 4096;
 export function readBodiesAsJson(app: FastifyInstance, gateway: HttpApi): void {
   const reader = new BodyReader(gateway.limits);
   app.decorateRequest('bodyBytes', 0);
+  app.decorateRequest('rawBody', undefined);
   app.decorateRequest('largeQuery', undefined);
   app.decorateRequest('targetFields', undefined);
   app.addHook('onRequest', ({ headers }, _reply, done) => {
@@ -45,6 +48,7 @@ export function readBodiesAsJson(app: FastifyInstance, gateway: HttpApi): void {
     if (request.routeOptions.schema?.fileBody) return undefined;
     const bytes = await reader.read(request.raw);
     request.bodyBytes = bytes.length;
+    if (request.routeOptions.schema?.keepsBody) request.rawBody = new Uint8Array(bytes);
     if (bytes.length <= SMALL_BODY_BYTES) return parseBody(bytes);
     return reader.counting(bytes.length, parseOnThread(request, bytes, gateway));
   });
@@ -74,7 +78,7 @@ async function parseOnThread(request: FastifyRequest, bytes: Buffer, gateway: Ht
 }
 
 /** Unpacks a request's long fields for the targets among which it selects: its session's, or all of the caller's. */
-export function unpackFor(gateway: HttpApi, caller: Caller, request: PackedRequest): Promise<TargetFields> {
+function unpackFor(gateway: HttpApi, caller: Caller, request: PackedRequest): Promise<TargetFields> {
   const session = gateway.sessions.list(caller).find(({ id }) => id === request.session);
   const ofSession = session?.indexFor(caller);
   return unpackTargetFields(request, () => ofSession ?? gateway.targetsOf(caller));

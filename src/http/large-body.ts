@@ -1,6 +1,7 @@
 // Parses and validates a large body on a request thread, and gives back only what is cheap for the main thread to take.
 import { Ajv, type ValidateFunction } from 'ajv';
 import type { FastifySchemaValidationError } from 'fastify';
+import { queryRequest } from '../api/query-request.js';
 import { compactRequest, fingerprintOf, sizeOf } from '../gateway/compact-request.js';
 import { packLongFields, type PackedRequest } from '../gateway/plan/long-fields.js';
 import type { QueryRequest } from '../gateway/request.js';
@@ -43,4 +44,9 @@ export function readLargeBody({ bytes, schema, isQuery, withFingerprint }: Large
   );
   const { request, buffer } = isQuery ? compactRequest(packed, false) : { request: packed };
   return { body: request, size: sizeOf(request), buffer };
+}
+
+/** Reads the body of a query that no request brings, such as one from the journal. Throws a Refusal. */
+export function readStoredQuery(bytes: Uint8Array): LargeBody {
+  return readLargeBody({ bytes, schema: JSON.stringify(queryRequest), isQuery: true, withFingerprint: false });
 }

@@ -36,6 +36,7 @@ export const STATUS_BY_CODE: Record<RefusalCode, number> = {
   internal_error: 500,
   incomplete_table: 502,
   target_unavailable: 503,
+  journal_unavailable: 503,
   not_ready: 503,
   shutting_down: 503,
 };

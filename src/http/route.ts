@@ -14,6 +14,8 @@ declare module 'fastify' {
     bodyIsOptional?: boolean;
     /** Describes a body that is a file and not JSON. The handler reads it from `request.raw`. */
     fileBody?: string;
+    /** The handler gets the body's bytes too, as `rawBody`. */
+    keepsBody?: boolean;
     /** The good answers, by status. Fastify's own `response` key would add a serializer that drops unknown fields. */
     responses: Record<number, ResponseObject>;
     /** The codes that the route may refuse with, beside COMMON_PROBLEMS. */

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { viewsJson } from '../../src/gateway/jobs/job.js';
+import { viewsJson } from '../../src/gateway/jobs/job-view.js';
 import { ANYONE } from '../../src/gateway/caller.js';
 import { byteLengthOf, toChunks, type JsonParts } from '../../src/gateway/output/json.js';
 import { StatementLog } from '../../src/gateway/output/statement-log.js';

@@ -1,7 +1,7 @@
 // What is running now, through any door, and the way to stop it.
 import type { Logger } from 'pino';
-import type { ActivityEntry, WorkKind } from '../../api/activity.js';
-import { Refusal } from '../../errors.js';
+import type { ActivityList, WorkKind } from '../../api/activity.js';
+import { messageOf, Refusal } from '../../errors.js';
 import { auditAction } from '../audit.js';
 import { foreignWorkCause, mayActOn, type Caller } from '../caller.js';
 import { sqlHeadOf } from '../compact-request.js';
@@ -47,6 +47,8 @@ export interface Work {
 export type WorkSource = () => Iterable<Work>;
 
 export class Activity {
+  /** Gives the jobs that other replicas run. */
+  remoteSource: (() => Promise<Work[]>) | undefined;
   private readonly sources: WorkSource[] = [];
   private readonly blockers = new BlockerLookup();
 
@@ -60,8 +62,10 @@ export class Activity {
   async list(
     caller: Caller,
     { id, blockers }: { id?: string; blockers?: boolean },
-  ): Promise<ActivityEntry[]> {
-    const works = this.of(caller, id).sort((a, b) => a.startedAt - b.startedAt);
+  ): Promise<ActivityList> {
+    let journalError: string | undefined;
+    const remote = await this.remoteSource?.().catch((error: unknown) => void (journalError = messageOf(error)));
+    const works = this.of(caller, id, this.all().concat(remote ?? [])).sort((a, b) => a.startedAt - b.startedAt);
     const snapshots = works.map((work) => ({ work, counts: work.counts(), running: work.running() }));
     const waits = blockers
       ? await this.blockers.find(snapshots.flatMap(({ running }) => running))
@@ -74,7 +78,7 @@ export class Activity {
       );
       return { ...wait, blockedBy };
     };
-    return snapshots.map(({ work, counts, running }) => ({
+    const activity = snapshots.map(({ work, counts, running }) => ({
       id: work.id,
       kind: work.kind,
       caller: work.caller,
@@ -89,11 +93,12 @@ export class Activity {
         ...waitOf(each),
       })),
     }));
+    return { activity, journalError };
   }
 
   /** Throws a Refusal if the caller has no such work. */
   async cancel(caller: Caller, id: string): Promise<void> {
-    const [work] = this.of(caller, id);
+    const work = this.of(caller, id, this.all())[0] ?? this.of(caller, id, (await this.remoteSource?.()) ?? [])[0];
     if (!work) {
       const causes = `it may have ended, or ${foreignWorkCause(caller)}`;
       throw new Refusal('unknown_query', `nothing with the id ${JSON.stringify(id)} is running: ${causes}`);
@@ -112,8 +117,8 @@ export class Activity {
     return this.sources.flatMap((source) => [...source()]);
   }
 
-  private of(caller: Caller, id: string | undefined): Work[] {
-    return this.all().filter(
+  private of(caller: Caller, id: string | undefined, works: Work[]): Work[] {
+    return works.filter(
       (work) => (id ?? work.id) === work.id && mayActOn(caller, work.caller, () => work.targets()),
     );
   }

@@ -4,7 +4,7 @@ import { ByteWriter } from '../../values/byte-writer.js';
 import type { Severity } from '../../wire/notice-fields.js';
 import type { AnswerMemory, NoticeRing } from '../output/answer-memory.js';
 
-const RING_BYTES = 1024 * 1024;
+export const RING_BYTES = 1024 * 1024;
 
 /** The oldest notices leave a segment at a time. */
 const SEGMENT_BYTES = 16 * 1024;
@@ -78,6 +78,12 @@ export class JobNotices implements NoticeRing {
   }
 
   read(after: number): NoticePage {
+    const { lines, next } = this.linesAfter(after);
+    return { json: joinLines(lines), next, omitted: Math.max(0, this.oldest - after) };
+  }
+
+  /** A copy of the notices from the number `after` on, one a line, and how many of them the ring still holds. */
+  linesAfter(after: number): { lines: Buffer; count: number; next: number } {
     this.seal();
     const pieces: Buffer[] = [];
     let skip = after - this.oldest;
@@ -85,13 +91,8 @@ export class JobNotices implements NoticeRing {
       if (skip < count) pieces.push(lines.subarray(startOfLine(lines, skip)));
       skip -= count;
     }
-    const json = Buffer.concat(pieces);
-    for (let at = json.indexOf(NEWLINE); at >= 0; at = json.indexOf(NEWLINE, at)) json[at] = COMMA;
-    return {
-      json: json.subarray(0, -1),
-      next: Math.max(after, this.next),
-      omitted: Math.max(0, this.oldest - after),
-    };
+    const next = Math.max(after, this.next);
+    return { lines: Buffer.concat(pieces), count: next - Math.max(after, this.oldest), next };
   }
 
   private track(bytes: number): void {
@@ -117,7 +118,13 @@ export class JobNotices implements NoticeRing {
   }
 }
 
-function startOfLine(lines: Buffer, line: number): number {
+/** Turns lines of JSON, in place, into the items of an array. */
+export function joinLines(lines: Buffer): Buffer {
+  for (let at = lines.indexOf(NEWLINE); at >= 0; at = lines.indexOf(NEWLINE, at)) lines[at] = COMMA;
+  return lines.subarray(0, -1);
+}
+
+export function startOfLine(lines: Buffer, line: number): number {
   let at = 0;
   for (let skipped = 0; skipped < line; skipped++) at = lines.indexOf(NEWLINE, at) + 1;
   return at;

@@ -1,4 +1,4 @@
-import { TARGET_STATUSES, type TargetProgress } from '../outcome.js';
+import { TARGET_STATUSES, type TargetProgress, type Verdict } from '../outcome.js';
 import type { TargetRun } from '../run/target-run.js';
 
 export interface JobTarget {
@@ -9,7 +9,7 @@ export interface JobTarget {
 
 export type StatusCounts = Partial<Record<TargetProgress, number>>;
 
-/** Every state that a target can be in. A target's code is its place here. */
+/** Every state that a target can be in. A target's code is its place here, and the journal stores it, so a new one goes last. */
 const STATES: Omit<JobTarget, 'target'>[] = [
   { status: 'queued' },
   { status: 'running' },
@@ -23,20 +23,42 @@ const FIRST_CODES = new Map(STATES.map(({ status }, code) => [status, code] as c
 /** A pointer to the name, which the fleet holds too, and the code. */
 const TARGET_BYTES = 9;
 
+export function codeOf(state: 'queued' | 'running' | Verdict): number {
+  if (typeof state === 'string') return FIRST_CODES.get(state)!;
+  return FIRST_CODES.get(state.status)! + (state.status !== 'ok' && state.safeToRetry ? 1 : 0);
+}
+
+export function countsOf(codes: Uint8Array): StatusCounts {
+  const counts: StatusCounts = {};
+  for (const code of codes) {
+    const { status } = STATES[code]!;
+    counts[status] = (counts[status] ?? 0) + 1;
+  }
+  return counts;
+}
+
 /** The states of a job's targets at one moment, in the order of the request. */
 export class JobTargets {
-  readonly counts: StatusCounts = {};
-  private readonly names: string[];
-  private readonly codes: Uint8Array;
+  private knownCounts: StatusCounts | undefined;
 
-  constructor(runs: readonly TargetRun[]) {
-    this.names = runs.map(({ target }) => target.name);
-    this.codes = new Uint8Array(runs.length);
+  constructor(
+    readonly names: readonly string[],
+    readonly codes: Uint8Array,
+  ) {}
+
+  static ofRuns(runs: readonly TargetRun[]): JobTargets {
+    const codes = new Uint8Array(runs.length);
     runs.forEach(({ status, outcome }, index) => {
-      const safeToRetry = outcome && outcome.verdict.status !== 'ok' && outcome.verdict.safeToRetry;
-      this.codes[index] = FIRST_CODES.get(status)! + (safeToRetry ? 1 : 0);
-      this.counts[status] = (this.counts[status] ?? 0) + 1;
+      codes[index] = codeOf(outcome?.verdict ?? (status as 'queued' | 'running'));
     });
+    return new JobTargets(
+      runs.map(({ target }) => target.name),
+      codes,
+    );
+  }
+
+  get counts(): StatusCounts {
+    return (this.knownCounts ??= countsOf(this.codes));
   }
 
   get length(): number {

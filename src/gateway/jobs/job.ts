@@ -1,4 +1,3 @@
-import type { MigrateOptions } from '../../api/migrations.js';
 import type { JobStatus } from '../../api/statuses.js';
 import { Refusal } from '../../errors.js';
 import { requestSizeOf, type Submission } from '../dispatcher.js';
@@ -9,32 +8,12 @@ import { migrateActionOf } from '../request.js';
 import { Wakeup, waitUntil, type WaitLimit } from '../wait-set.js';
 import { JobNotices, type NoticePage } from './job-notices.js';
 import { JobResults } from './job-results.js';
-import { JobTargets, type JobTarget, type StatusCounts } from './job-targets.js';
-
-interface JobFields {
-  id: string;
-  status: JobStatus;
-  label?: string;
-  migrate?: MigrateOptions['action'];
-  dryRun?: true;
-  createdAt: string;
-  durationMs?: number;
-  resultsEvicted?: true;
-}
-
-interface ResultPage {
-  status: JobStatus;
-  /** The items of the array `results`. One may hold several results, with commas between them. */
-  results: JsonParts[];
-  next: number;
-  /** Further members of the answer, each with its leading comma, once the job has finished. */
-  extras: JsonParts;
-}
+import type { ResultPage } from './job-store.js';
+import { JobTargets } from './job-targets.js';
+import { JobView, type JobFields } from './job-view.js';
 
 /** An estimate of the memory for a job's record, apart from its request and its targets. */
 const JOB_BYTES = 1024;
-
-const TARGETS_PER_PART = 1000;
 
 interface RunningJob {
   kind: 'running';
@@ -52,9 +31,11 @@ interface FinishedJob {
   extras: JsonParts;
 }
 
-/** A fan-out whose results are kept for whoever asks later. */
-export class Job {
+/** A fan-out whose results are kept in memory for whoever asks later. */
+export class Job extends JobView {
   readonly id: string;
+  readonly caller: string;
+  readonly createdAt = Date.now();
   /** Fires when the job finishes, is deleted or is evicted, and for nothing less. */
   readonly ended = new Wakeup();
   /** Resolves once the job has finished. */
@@ -67,7 +48,6 @@ export class Job {
   /** The bytes that a finished job's results and notices take. */
   resultBytes = 0;
 
-  private readonly createdAt = Date.now();
   private readonly gotResult = new Wakeup();
   private readonly gotNotice = new Wakeup();
   private notices: JobNotices | undefined;
@@ -77,6 +57,8 @@ export class Job {
     public submission: Submission,
     start: (onNotice: NoticeListener) => Pick<RunningJob, 'fanOut' | 'output'>,
   ) {
+    super();
+    this.caller = submission.caller.name;
     const { fanOut, output } = start((target, bytes, from, to, severity, verbosity) => {
       this.notices!.add(target, bytes, from, to, severity, verbosity);
       this.gotNotice.fire();
@@ -103,30 +85,6 @@ export class Job {
     return state.fanOut.runs.every((run) => run.status === 'queued') ? 'queued' : 'running';
   }
 
-  get targets(): JobTarget[] {
-    return this.targetStates().slice();
-  }
-
-  view(): JobFields & { targets: JobTarget[] } {
-    return { ...this.fields(), targets: this.targets };
-  }
-
-  /** The view with `counts` by status in place of `targets`. */
-  summary(): JobFields & { counts: StatusCounts } {
-    return { ...this.fields(), counts: this.targetStates().counts };
-  }
-
-  /** The view as JSON, with `more` fields, each part of which is made only when it is asked for. */
-  *viewJson(more?: object): Generator<string> {
-    const targets = this.targetStates();
-    yield `${JSON.stringify({ ...this.fields(), ...more }).slice(0, -1)},"targets":[`;
-    for (let start = 0; start < targets.length; start += TARGETS_PER_PART) {
-      const items = JSON.stringify(targets.slice(start, start + TARGETS_PER_PART)).slice(1, -1);
-      yield start > 0 ? `,${items}` : items;
-    }
-    yield ']}';
-  }
-
   /** Resolves once every target has its true status. */
   cancel(why: string): Promise<void> {
     if (this.state.kind === 'running') this.state.fanOut.cancel(why);
@@ -142,11 +100,12 @@ export class Job {
     const { state, status } = this;
     if (state.kind === 'running') {
       const results = resultsOf(state, after).map(({ json }) => json);
-      return { status, results, next: after + results.length, extras: [] };
+      return { status, results, next: after + results.length, extras: [], holder: this };
     }
     const { results, extras } = state;
     if (!results) throw this.evicted();
-    return { status, results: results.after(after), next: Math.max(after, results.count), extras };
+    const next = Math.max(after, results.count);
+    return { status, results: results.after(after), next, extras, holder: this };
   }
 
   async noticesAfter(after: number, limit: WaitLimit): Promise<NoticePage> {
@@ -162,7 +121,7 @@ export class Job {
     this.resultBytes = 0;
   }
 
-  private fields(): JobFields {
+  protected fields(): JobFields {
     const { id, status, state } = this;
     const { request } = this.submission;
     const migrate = migrateActionOf(request);
@@ -178,9 +137,9 @@ export class Job {
     };
   }
 
-  private targetStates(): JobTargets {
+  protected targetStates(): JobTargets {
     const { state } = this;
-    return state.kind === 'finished' ? state.targets : new JobTargets(state.fanOut.runs);
+    return state.kind === 'finished' ? state.targets : JobTargets.ofRuns(state.fanOut.runs);
   }
 
   private evicted(): Refusal {
@@ -205,8 +164,7 @@ export class Job {
       output.budget.shared.forgetRing(this.notices!);
       results = undefined;
     }
-    const canceled = fanOut.stopped?.status === 'canceled' && fanOut.status !== 'ok';
-    const status = canceled ? 'canceled' : fanOut.status;
+    const status = finalStatusOf(fanOut);
     const targets = this.targetStates();
     this.state = {
       kind: 'finished',
@@ -224,17 +182,8 @@ export class Job {
   }
 }
 
-/** A JSON array of the jobs' views. Each is made when its turn comes, so that a long list can be sent in slices. */
-export function* viewsJson(
-  jobs: readonly Job[],
-  moreOf?: (job: Job) => object | undefined,
-): Generator<string> {
-  yield '[';
-  for (const [index, job] of jobs.entries()) {
-    if (index > 0) yield ',';
-    yield* job.viewJson(moreOf?.(job));
-  }
-  yield ']';
+export function finalStatusOf({ stopped, status }: FanOut): JobStatus {
+  return stopped?.status === 'canceled' && status !== 'ok' ? 'canceled' : status;
 }
 
 function resultsOf({ fanOut, output }: RunningJob, after: number): { json: JsonParts }[] {

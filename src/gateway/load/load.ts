@@ -6,7 +6,7 @@ import type { QueryApi } from '../api.js';
 import type { Caller } from '../caller.js';
 import type { Submission } from '../dispatcher.js';
 import { Once } from '../once/once.js';
-import { WavesPhase } from '../phases/waves.js';
+import { formWaves } from '../phases/waves.js';
 import { selectTargets } from '../plan/target-plan.js';
 import type { QueryRequest } from '../request.js';
 import type { Procedure } from '../run/procedure.js';
@@ -32,7 +32,7 @@ export function checkLoad(
   if (options.encoding !== undefined) encodingNamed(options.encoding);
   const index = gateway.targetsOf(caller);
   const targets = selectTargets(request, index);
-  if (request.waves) new WavesPhase(request.waves, targets, index, false);
+  if (request.waves) formWaves(request.waves, targets, index, false);
 }
 
 /** The fan-out that loads `upload`, which must stay open until that is done. */

@@ -95,6 +95,17 @@ export class Migrator {
     this.history = this.home.oid ? await readHistory(this.ask, this.home.schema) : (new Map() as History);
   }
 
+  /** Reports the files that this job applied before it was interrupted. */
+  async reportEarlierAttempt(): Promise<void> {
+    if (!this.home.oid) return;
+    const rows = await this.ask(
+      `SELECT version, name, duration_ms FROM ${historyName(this.home.schema)}
+      WHERE query_id = ${quoteLiteral(this.context.queryId)} AND state <> 'started' ORDER BY applied_at`,
+    );
+    for (const [version, name, durationMs] of rows)
+      this.report.applied.push({ version: version!, name: name!, durationMs: Number(durationMs) });
+  }
+
   /** Compares the history with the files, and reports that. */
   assess(isRunning = false): Standing {
     const { files, options } = this.work;

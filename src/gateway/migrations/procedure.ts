@@ -37,6 +37,7 @@ export function migrationProcedure(request: PackedRequest, store: PlanStore): Pr
         if (error instanceof SqlError) migrator.report.problems.push(error.message);
         throw error;
       });
+      if (context.resumes) await migrator.reportEarlierAttempt();
       await action(migrator);
     } finally {
       await migrator.close();

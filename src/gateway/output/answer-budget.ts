@@ -31,12 +31,17 @@ export class AnswerBudget implements HeldAnswer {
   private closed = false;
 
   constructor(
-    private readonly limit: number,
+    private limit: number,
     readonly shared: AnswerMemory,
   ) {}
 
   get isStream(): boolean {
     return this.limit === Infinity;
+  }
+
+  /** For rows that have left memory and still count against the answer. */
+  lowerLimit(bytes: number): void {
+    this.limit = Math.max(0, this.limit - bytes);
   }
 
   /** Counts bytes that nothing can be done about, or gives some back. */
@@ -123,7 +128,7 @@ export class BudgetShare {
   /** `onOverflow` lets go of the rows that were counted here. */
   constructor(
     private readonly budget: AnswerBudget,
-    private readonly producer: RowProducer,
+    private readonly producer: Pick<RowProducer, 'overflow'>,
     private readonly onOverflow?: () => void,
   ) {
     budget.unfinished.add(this);

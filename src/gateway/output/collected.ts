@@ -46,6 +46,8 @@ interface ResultOptions {
   /** The target's rows go to a reduce, so its result has no `rows`. */
   withoutRows?: boolean;
   onFinish?: (json: JsonParts) => void;
+  /** Counts the rows in place of the answer's budget. */
+  rowBudget?: AnswerBudget | undefined;
 }
 
 export class CollectedOutput implements AnswerOutput {
@@ -73,12 +75,17 @@ export class CollectedOutput implements AnswerOutput {
     return result;
   }
 
-  openReduced(producer: RowProducer, coverage: Coverage): TargetOutput {
+  /** A result that its caller keeps, and that is not among `results`. */
+  newResult(producer: RowProducer, rowBudget: AnswerBudget): CollectedResult {
+    return new CollectedResult(producer, this, { ...this.targetOptions, rowBudget });
+  }
+
+  openReduced(producer: RowProducer, coverage: Coverage, rowBudget?: AnswerBudget): CollectedResult {
     const onFinish = (json: JsonParts): void => {
       this.extras.push(',"reduced":');
       for (const part of json) this.extras.push(part);
     };
-    return new CollectedResult(producer, this, { lead: coverageFields(coverage), onFinish });
+    return new CollectedResult(producer, this, { lead: coverageFields(coverage), onFinish, rowBudget });
   }
 
   groups(groups: ComparisonGroup[]): void {
@@ -92,7 +99,7 @@ export class CollectedResult implements TargetOutput {
   json: JsonParts = [];
   encoding: RowEncoding | undefined;
 
-  private readonly share: BudgetShare;
+  private share: BudgetShare;
   private readonly allowance: NoticeAllowance;
   private statements = new StatementLog();
   private currentColumns = '[]';
@@ -108,8 +115,12 @@ export class CollectedResult implements TargetOutput {
     private readonly answer: CollectedOutput,
     private readonly options: ResultOptions,
   ) {
-    this.share = new BudgetShare(answer.budget, producer, () => this.dropRows());
+    this.share = this.newShare();
     this.allowance = new NoticeAllowance(answer.maxNotices);
+  }
+
+  get rowBytes(): number {
+    return this.share.rowBytes;
   }
 
   columns(columns: PgColumn[], isoDates: boolean): void {
@@ -165,6 +176,22 @@ export class CollectedResult implements TargetOutput {
     this.share.settle();
   }
 
+  restart(): void {
+    this.share.giveBack();
+    this.share = this.newShare();
+    this.statements = new StatementLog();
+    this.rows = new ByteWriter();
+    this.currentColumns = '[]';
+    this.statementStart = 0;
+    this.rowsDropped = false;
+  }
+
+  /** Lets go of a finished result that is kept elsewhere. */
+  release(): void {
+    this.share.giveBack();
+    this.json = [];
+  }
+
   finish(outcome: Outcome): void {
     const { verdict } = outcome;
     if (!hasResults(verdict)) {
@@ -189,6 +216,10 @@ export class CollectedResult implements TargetOutput {
     this.rows = new ByteWriter();
     this.notices = this.encoder = this.encoding = undefined;
     onFinish?.(parts);
+  }
+
+  private newShare(): BudgetShare {
+    return new BudgetShare(this.options.rowBudget ?? this.answer.budget, this.producer, () => this.dropRows());
   }
 
   private dropRows(): void {

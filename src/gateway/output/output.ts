@@ -66,6 +66,8 @@ export interface TargetOutput {
   reserveRow?(bytes: number, onGranted: () => void): RowReservation | undefined;
   /** No more rows will come, and the output may no longer call `overflow`. */
   settle?(): void;
+  /** Forgets the results so far, since a job's target is to run again. Its notices stay. */
+  restart?(): void;
   finish(outcome: Outcome): void;
 }
 
@@ -137,6 +139,10 @@ export class ForwardingOutput implements TargetOutput {
 
   settle(): void {
     this.next.settle?.();
+  }
+
+  restart(): void {
+    this.next.restart?.();
   }
 
   finish(outcome: Outcome): void {

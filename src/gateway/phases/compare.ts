@@ -26,6 +26,16 @@ export class ComparePhase implements Phase {
     return digest;
   }
 
+  /** Of a target that has finished with all its rows. */
+  fingerprintAt(place: number): string | undefined {
+    return this.digests[place]!.fingerprint;
+  }
+
+  /** For a target that had finished before its job was taken over. */
+  restore(place: number, fingerprint: string | undefined): void {
+    this.digests[place]!.fingerprint = fingerprint;
+  }
+
   run(): Promise<boolean> {
     const groups = new Map<string, ComparisonGroup>();
     for (const { target, fingerprint } of this.digests) {
@@ -78,6 +88,12 @@ class DigestingOutput extends ForwardingOutput {
     this.current = undefined;
     this.truncated ||= completion.truncated;
     super.complete(completion);
+  }
+
+  override restart(): void {
+    this.current = this.last = undefined;
+    this.truncated = false;
+    super.restart();
   }
 
   override finish(outcome: Outcome): void {

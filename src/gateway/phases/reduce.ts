@@ -149,7 +149,7 @@ class ReduceInput extends ForwardingOutput {
 
   private current: { rows: StoredRows; encoder: LineEncoder; lines: ByteWriter } | undefined;
   private truncated = false;
-  private readonly share: BudgetShare;
+  private share: BudgetShare;
 
   constructor(
     private readonly producer: RowProducer,
@@ -204,6 +204,14 @@ class ReduceInput extends ForwardingOutput {
 
   override reserveRow(bytes: number, onGranted: () => void): RowReservation | undefined {
     return this.budget.reserveRow(bytes, onGranted);
+  }
+
+  override restart(): void {
+    this.share.giveBack();
+    this.share = new BudgetShare(this.budget, this.producer);
+    this.current = this.rows = undefined;
+    this.truncated = false;
+    super.restart();
   }
 
   override finish(outcome: Outcome): void {

@@ -13,35 +13,10 @@ const PARTS_OF_PERCENT = 10_000;
 
 /** The phase that takes the place of `RUN_ALL_TARGETS` in a request with `waves`. */
 export class WavesPhase implements Phase {
-  /** The places of each wave's targets in the fan-out. No wave is empty. */
-  readonly waves: number[][] = [];
-
-  /**
-   * Throws a Refusal for a wave that cannot be formed. A wave whose selectors match none of `targets` would let the next
-   * one go first, so only a retry, which has some of the first job's targets, may have one.
-   */
-  constructor(asked: readonly Wave[], targets: readonly Target[], index: TargetIndex, isRetry: boolean) {
-    if (asked.flat().filter((item) => typeof item === 'string' && isGlob(item)).length > MAX_GLOBS)
-      throw new Refusal('invalid_request', `waves: may hold at most ${MAX_GLOBS} globs`);
-    let left = targets.map((_, place) => place);
-    const take = (isInWave: (place: number, position: number) => boolean): void => {
-      const wave = left.filter(isInWave);
-      left = left.filter((place, position) => !isInWave(place, position));
-      if (wave.length > 0) this.waves.push(wave);
-    };
-    asked.forEach((wave, number) => {
-      const field = `waves.${number}`;
-      if (typeof wave === 'number' || (typeof wave === 'string' && wave.endsWith('%'))) {
-        const size = typeof wave === 'number' ? wave : shareOf(targets.length, wave, field);
-        return take((_, position) => position < size);
-      }
-      const matched = new Set(isRetry ? index.within([wave].flat()).all : index.select(wave, field));
-      if (!isRetry && !targets.some((target) => matched.has(target)))
-        throw new Refusal('unknown_target', `${field}: it matches none of the request's targets`);
-      take((place) => matched.has(targets[place]!));
-    });
-    take(() => true);
-  }
+  constructor(
+    /** The places of each wave's targets in the fan-out. No wave is empty. */
+    readonly waves: readonly number[][],
+  ) {}
 
   get audit(): object {
     return { waves: this.waves.map(({ length }) => length) };
@@ -60,6 +35,35 @@ export class WavesPhase implements Phase {
     return !stop;
   }
 }
+
+  /**
+   * Throws a Refusal for a wave that cannot be formed. A wave whose selectors match none of `targets` would let the next
+   * one go first, so only a retry, which has some of the first job's targets, may have one.
+   */
+  export function formWaves(asked: readonly Wave[], targets: readonly Target[], index: TargetIndex, isRetry: boolean): number[][] {
+ const waves: number[][] = [];
+    if (asked.flat().filter((item) => typeof item === 'string' && isGlob(item)).length > MAX_GLOBS)
+      throw new Refusal('invalid_request', `waves: may hold at most ${MAX_GLOBS} globs`);
+    let left = targets.map((_, place) => place);
+    const take = (isInWave: (place: number, position: number) => boolean): void => {
+      const wave = left.filter(isInWave);
+      left = left.filter((place, position) => !isInWave(place, position));
+      if (wave.length > 0) waves.push(wave);
+    };
+    asked.forEach((wave, number) => {
+      const field = `waves.${number}`;
+      if (typeof wave === 'number' || (typeof wave === 'string' && wave.endsWith('%'))) {
+        const size = typeof wave === 'number' ? wave : shareOf(targets.length, wave, field);
+        return take((_, position) => position < size);
+      }
+      const matched = new Set(isRetry ? index.within([wave].flat()).all : index.select(wave, field));
+      if (!isRetry && !targets.some((target) => matched.has(target)))
+        throw new Refusal('unknown_target', `${field}: it matches none of the request's targets`);
+      take((place) => matched.has(targets[place]!));
+    });
+    take(() => true);
+ return waves;
+  }
 
 function shareOf(total: number, share: string, field: string): number {
   const percent = Number(SHARE.exec(share)?.[1]);

@@ -20,7 +20,7 @@ export interface SchemaMark {
   action: SchemaAction;
 }
 
-export interface RoundFacts extends Pick<Round, 'opensOnce' | 'closesOnce' | 'mayRoundFloats'> {
+export interface RoundFacts extends Pick<Round, 'opensOnce' | 'closesOnce' | 'opensTracked' | 'closesTracked' | 'mayRoundFloats'> {
   /** The length of the text, if the round is one simple query. */
   scriptLength?: number;
   /** The simple query has strings after its first statement that depend on standard_conforming_strings. */
@@ -87,11 +87,13 @@ export function lengthOf(parts: readonly Uint8Array[]): number {
 
 /** `place` is the round's index in its plan. */
 export function encodeRound(round: Round, dialect: ScanOptions, place: number): EncodedRound {
-  const { steps, script, opensOnce, closesOnce, mayRoundFloats } = round;
+  const { steps, script, opensOnce, closesOnce, opensTracked, closesTracked, mayRoundFloats } = round;
   const commitsInside = steps.findIndex((step) => step.commitsInside);
   const encoded: EncodedRound = {
     opensOnce,
     closesOnce,
+    opensTracked,
+    closesTracked,
     mayRoundFloats,
     scriptLength: script?.length,
     hasLaterEscapes: (script !== undefined && hasLaterEscapes(steps)) || undefined,

@@ -14,6 +14,7 @@ import {
 } from './schema-steps.js';
 import { refuseResetOfDropped, settingOf, settingSteps } from './settings.js';
 import { FLOAT_DIGITS, needsSeparateParsing, withEncodingKept, withExactFloats } from './text-settings.js';
+import { countBeforeSnapshot, isOneTransaction, mayTrackScript } from './tracking.js';
 
 export interface PlanFacts {
   /** The SQL runs inside a transaction that it does not end, so CALL and DO cannot commit. */
@@ -28,6 +29,10 @@ export interface PlanFacts {
   tableEffects?: TableEffects;
   /** Every statement is transaction control. */
   onlyControls: boolean;
+  /** All the SQL runs in one transaction, between a round that `opensTracked` and one that `closesTracked`. */
+  tracked?: boolean;
+  /** That transaction surrounds a lone statement only to have an id, and the server may refuse the statement there. */
+  wrapsLoneStatement?: boolean;
 }
 
 export interface Plan extends PlanFacts {
@@ -56,9 +61,11 @@ export interface BackendState extends SchemaState {
   roundsFloats: boolean;
   /** The open transaction is read-only, and outlasts the request. */
   inReadOnlyTransaction: boolean;
+  /** The journal is to have the id of the SQL's transaction, where there can be one. */
+  tracks?: boolean;
 }
 
-type PlanShape = Pick<Plan, 'rounds' | 'enclosed' | 'undo'>;
+type PlanShape = Pick<Plan, 'rounds' | 'enclosed' | 'undo' | 'wrapsLoneStatement'>;
 
 const SAVEPOINT = 'pgfan_request';
 const BACK_TO_SAVEPOINT = [`ROLLBACK TO ${SAVEPOINT}`, `RELEASE ${SAVEPOINT}`];
@@ -103,6 +110,8 @@ export function makePlan(source: PlanSource, state: BackendState): Plan {
     dialect,
     enclosed: shape.enclosed,
     undo: shape.undo,
+    tracked: rounds[0]?.opensTracked !== undefined,
+    wrapsLoneStatement: shape.wrapsLoneStatement,
     tableEffects: request.once === undefined ? undefined : tableEffectsOf(steps),
     writes: steps.some((step) => step.writes),
     maySetMessageLevel: steps.some(({ text }) => /client_min_messages|set_config/i.test(text)),
@@ -129,7 +138,12 @@ function shapeOf(
   // DISCARD ALL cannot run after a BEGIN.
   const isLoneReset = hasSchemaSteps && steps.length === 2 && !state.localSettings;
   if (request.transaction === false) return { rounds: roundForEach(steps), enclosed };
-  if (isText && settings.length === 0 && request.once === undefined) {
+  const needsNoTransaction = isText && settings.length === 0 && request.once === undefined;
+  const tracks =
+    state.tracks === true &&
+    !state.inTransaction &&
+    (needsNoTransaction ? mayTrackScript(steps) : !hasControl || isOneTransaction(steps));
+  if (needsNoTransaction && !tracks) {
     if (!hasSchemaSteps && !needsSeparateParsing(steps, state.inTransaction))
       return { rounds: [{ steps, script }], enclosed };
     // Up to its Sync, a pipeline has the implicit transactions of a simple query.
@@ -137,14 +151,16 @@ function shapeOf(
   }
   if (state.inTransaction) return { rounds: groupIntoRounds(steps), enclosed };
   if (steps[0]?.control === 'begin')
-    return { rounds: roundsWithOpening(request, [steps[0]], steps.slice(1)), enclosed };
+    return { rounds: roundsWithOpening(request, [steps[0]], steps.slice(1), tracks), enclosed };
 
   const rounds = roundsWithOpening(
     request,
     [ownStep('BEGIN'), ...settings],
     hasControl ? steps : [...steps, ownStep('COMMIT')],
+    tracks,
   );
-  return { rounds, enclosed: !hasControl, undo: 'ROLLBACK' };
+  const wrapsLoneStatement = tracks && needsNoTransaction && steps.filter(({ own }) => !own).length === 1;
+  return { rounds, enclosed: !hasControl, undo: 'ROLLBACK', wrapsLoneStatement };
 }
 
 /**
@@ -156,7 +172,7 @@ function rolledBackShape(
   request: QueryRequest,
   steps: Step[],
   settings: Step[],
-  { inTransaction, inReadOnlyTransaction }: BackendState,
+  { inTransaction, inReadOnlyTransaction, tracks }: BackendState,
 ): PlanShape {
   const { readOnly } = request;
   const own = (texts: string[]): Step[] => texts.map((text) => ownStep(text));
@@ -171,7 +187,8 @@ function rolledBackShape(
   const rounds = readOnly
     ? roundsWithOpening(request, opening, [...steps, ...closing])
     : [
-        ...roundsWithOpening(request, opening, [...steps, ownStep('SET CONSTRAINTS ALL IMMEDIATE')]),
+        // A dry run commits nothing, but by its id a takeover finds the backend that holds its locks.
+        ...roundsWithOpening(request, opening, [...steps, ownStep('SET CONSTRAINTS ALL IMMEDIATE')], tracks && !inTransaction),
         { steps: closing },
       ];
   return { rounds, enclosed: true, undo: undo.join('; ') };
@@ -187,13 +204,18 @@ function roundForEach(steps: Step[]): Round[] {
   return rounds;
 }
 
-function roundsWithOpening(request: QueryRequest, opening: Step[], rest: Step[]): Round[] {
-  if (request.once === undefined) return groupIntoRounds([...opening, ...rest]);
+/** With `once` or `tracks`, pgfan has queries of its own to send after the opening and before the last step, which commits. */
+function roundsWithOpening(request: QueryRequest, opening: Step[], rest: Step[], tracks = false): Round[] {
+  const once = request.once !== undefined;
+  if (!once && !tracks) return groupIntoRounds([...opening, ...rest]);
   // SET TRANSACTION must come before any query, the one that records the key included.
-  const modes = rest.findIndex((step) => step.control !== 'mode');
-  const first = { steps: [...opening, ...rest.slice(0, modes)], opensOnce: true };
-  if (alwaysRollsBack(request)) return [first, ...groupIntoRounds(rest.slice(modes))];
-  return [first, ...groupIntoRounds(rest.slice(modes, -1)), { steps: rest.slice(-1), closesOnce: true }];
+  const leading = once ? rest.findIndex((step) => step.control !== 'mode') : countBeforeSnapshot(rest);
+  const steps = [...opening, ...rest.slice(0, leading)];
+  const hasCallersSql = steps.some(({ own, control }) => !own && !control);
+  const first: Round = { steps, opensOnce: once, opensTracked: tracks ? { hasCallersSql } : undefined };
+  if (alwaysRollsBack(request)) return [first, ...groupIntoRounds(rest.slice(leading))];
+  const last = { steps: rest.slice(-1), closesOnce: once, closesTracked: tracks };
+  return [first, ...groupIntoRounds(rest.slice(leading, -1)), last];
 }
 
 /** Groups steps into as few rounds as possible. A new one starts where parameter types must be asked for, after earlier statements ran. */
@@ -269,8 +291,7 @@ function faultInTransactions({ steps, request, hasLocalSettings }: UnsentSql): S
     );
   }
   if (request.once === undefined || request.transaction === false || boundaries === 0) return undefined;
-  if (boundaries === 2 && steps[0]!.control === 'begin' && steps.at(-1)!.control === 'commit')
-    return undefined;
+  if (isOneTransaction(steps)) return undefined;
   return new SqlError(SqlState.transactionControlRefused, 'with once, the SQL must be one transaction', {
     hint: 'Keep BEGIN and COMMIT only around the whole of it, or set transaction: false.',
   });

@@ -106,6 +106,7 @@ export class Planner {
       4 * +inTransaction +
       8 * +inReadOnlyTransaction +
       16 * +roundsFloats +
+      256 * Number(state.tracks ?? false) +
       128 * Number(state.checksSchema ?? false) +
       (schemaScope === undefined ? 0 : schemaScope === 'local' ? 32 : 64)
     );

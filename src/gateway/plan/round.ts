@@ -29,6 +29,10 @@ export interface Round {
   opensOnce?: boolean;
   /** The round commits that transaction. */
   closesOnce?: boolean;
+  /** The round opens a transaction whose id the journal gets before the next round. It may hold a SET or a LOCK of the caller's. */
+  opensTracked?: { hasCallersSql: boolean } | undefined;
+  /** The round commits that transaction. */
+  closesTracked?: boolean;
   /** Floats in its result may be rounded. */
   mayRoundFloats?: boolean;
 }

@@ -5,6 +5,7 @@ import { requireAdmin, type Caller } from '../caller.js';
 import { isStatementList } from '../compact-request.js';
 import type { QueryRequest } from '../request.js';
 import type { Procedure } from '../run/procedure.js';
+import type { TargetTracker } from '../run/tracker.js';
 import type { TargetIndex } from '../targets/selection.js';
 import { isQuieter, type Target } from '../targets/target.js';
 import { targetFieldsOf, type Override, type TargetFields } from './long-fields.js';
@@ -20,6 +21,8 @@ export interface TargetPlan {
   notices: NoticeChoice;
   /** Runs in place of the planner's SQL, which is then empty. */
   procedure?: Procedure | undefined;
+  /** Set for a job in the journal. */
+  tracker?: TargetTracker;
 }
 
 /** The request's targets. Throws a Refusal for a name that `index` lacks. */

@@ -75,7 +75,7 @@ export function plannerOn(
 
 export function stateOf(
   { pooled }: Lease,
-  { target }: TargetPlan,
+  { target, tracker }: TargetPlan,
   { inReadOnlyTransaction = false, transaction }: BackendSource,
 ): BackendState {
   return {
@@ -84,6 +84,7 @@ export function stateOf(
     roundsFloats: pooled.login.roundsFloats,
     localSettings: target.behindPooler || inReadOnlyTransaction,
     inReadOnlyTransaction,
+    tracks: tracker?.wraps,
     schemaScope: target.schema === undefined ? undefined : target.behindPooler ? 'local' : 'session',
     checksSchema: target.schema !== undefined && (transaction === 'open' || transaction === 'failed'),
   };

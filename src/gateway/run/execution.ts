@@ -27,6 +27,7 @@ import {
 import { alwaysRollsBack } from '../request.js';
 import { enterSchema, REFUSE_HIDDEN_RESET, type SchemaAction } from '../targets/search-path.js';
 import { messageLevelOf } from '../targets/target.js';
+import { identifyBackend, identifyTransaction, learnSystem, type AttemptIdentity } from './attempt.js';
 import { plannerOn, stateOf, type BackendSource } from './backend-source.js';
 import type { Leftovers } from './leftovers.js';
 import type { ProcedureContext } from './procedure.js';
@@ -34,6 +35,9 @@ import { FlowControl, ResultRouter, type ResultSource, type TypesByOid } from '.
 import { NoticeRouter, runRound, type RoundListeners, type RoundReport } from './round-reader.js';
 import { roundInSchema } from './schema-round.js';
 import { mayHaveCommitted, noFacts, type Facts } from './verdict.js';
+
+/** The errors of a statement that cannot run in a transaction, and of one that tries to end it. */
+const NEEDS_NO_TRANSACTION = new Set<string>([SqlState.transactionLeftOpen, SqlState.transactionControlRefused]);
 
 /** The run that an execution belongs to. */
 export interface ExecutionOwner {
@@ -90,7 +94,8 @@ export class Execution implements RoundListeners, ResultSource {
     const { schema, behindPooler } = this.owner.plan.target;
     const reported = schema !== undefined && behindPooler ? backend.parametersSignature : undefined;
     try {
-      const { procedure } = this.owner.plan;
+      const { procedure, tracker } = this.owner.plan;
+      if (procedure && tracker) await this.recordBackend();
       await (procedure ? procedure(this.procedureContext()) : this.sendAll());
       this.leftovers.undo = undefined;
       facts.finished = true;
@@ -150,7 +155,7 @@ export class Execution implements RoundListeners, ResultSource {
 
   private async sendAll(): Promise<void> {
     const { backend, facts, once } = this;
-    const { target, request } = this.owner.plan;
+    const { target, request, tracker } = this.owner.plan;
     const { inReadOnlyTransaction = false } = this.owner.source;
     const localSettings = target.behindPooler || inReadOnlyTransaction;
     const locksKey = request.transaction === false && !facts.alwaysRollsBack;
@@ -175,10 +180,13 @@ export class Execution implements RoundListeners, ResultSource {
     const planned = this.planNow();
     const plan = planned instanceof Promise ? await planned : planned;
     facts.writes = plan.writes;
+    if (tracker && !plan.tracked) await this.recordBackend();
 
     if (once && locksKey) {
       this.markSent();
       facts.alreadyApplied = !(await once.lock(this.owner.context.interrupt));
+      if (tracker?.inDoubt && !facts.alreadyApplied)
+        throw new SqlError(SqlState.notStarted, 'some of the statements may have committed without the once key');
     }
     try {
       for (const round of plan.rounds) {
@@ -188,6 +196,7 @@ export class Execution implements RoundListeners, ResultSource {
       if (inSchema) await this.refuseHiddenReset(plan);
     } catch (error) {
       if (once && locksKey) await once.keepEarlierKeys();
+      if (plan.wrapsLoneStatement && error instanceof SqlError) facts.refusedWrapping = NEEDS_NO_TRANSACTION.has(error.code);
       throw error;
     }
     if (once && locksKey && !facts.alreadyApplied && backend.transaction === 'I') await once.record();
@@ -203,6 +212,7 @@ export class Execution implements RoundListeners, ResultSource {
       ...{ queryId, target, lease, backend, output, notices, facts, leftovers },
       interrupt: owner.context.interrupt,
       details: (owner.details = {}),
+      resumes: plan.tracker?.inDoubt ?? false,
       markSent: () => this.markSent(),
       applySettings: async () => {
         this.correctSession();
@@ -271,10 +281,13 @@ export class Execution implements RoundListeners, ResultSource {
     const bytes = unbound
       ? [...messages, unbound.parse, await this.bind(unbound), ...unbound.rest]
       : messages;
-    this.markSent();
+    const { opensTracked } = round;
+    if (opensTracked?.hasCallersSql) await this.recordBackend(false);
+    if (opensTracked?.hasCallersSql !== false) this.markSent();
+    if (round.closesTracked) facts.commitSent = round.steps.at(0)!.own ? 'own' : 'callers';
     // In a transaction that has already failed, not even pgfan's savepoint will be made.
     if (backend.transaction !== 'E') this.leftovers.undo = plan.undo;
-    const report = await this.runRound(round, bytes);
+    const report = await (opensTracked ? this.openTracked(round, bytes) : this.runRound(round, bytes));
     if (report.changedSettings || plan.maySetMessageLevel) this.lease.pooled.forgetMessageLevel();
     if (report.renamedTypes) this.owner.plan.target.types.forget();
     facts.mayHaveCommitted ||= mayHaveCommitted(plan, round, report, backend.transaction);
@@ -283,6 +296,37 @@ export class Execution implements RoundListeners, ResultSource {
 
     if (results.awaitedOids) await this.releaseHeldResults(results.awaitedOids);
     if (round.opensOnce) facts.alreadyApplied = !(await this.once!.claimOrRollBack());
+    facts.sent ||= facts.alreadyApplied;
+  }
+
+  /** Sends the round that opens a transaction, asks for its id in the same write, and has the journal record that. */
+  private async openTracked(round: EncodedRound, bytes: readonly Uint8Array[]): Promise<RoundReport> {
+    const { backend } = this;
+    const { target } = this.owner.plan;
+    let answers!: Promise<[PromiseSettledResult<RoundReport>, PromiseSettledResult<AttemptIdentity>]>;
+    backend.corked(() => {
+      learnSystem(backend, target);
+      answers = Promise.allSettled([this.runRound(round, bytes), identifyTransaction(backend, target)]);
+    });
+    const [opening, identity] = await answers;
+    if (opening.status === 'rejected') throw opening.reason;
+    if (opening.value.error) return opening.value;
+    if (identity.status === 'rejected') throw identity.reason;
+    await this.recordStart(identity.value, identity.value.xid !== undefined);
+    return opening.value;
+  }
+
+  /** Has the journal record SQL that has no transaction id. Read-only SQL keeps no lock that its repeat would wait for. */
+  private async recordBackend(commits: boolean = true): Promise<void> {
+    const { backend } = this;
+    const isLeftAlone = this.owner.plan.request.readOnly === true || this.owner.source.transaction !== undefined;
+    await this.recordStart(isLeftAlone ? { pid: backend.pid } : await identifyBackend(backend), commits);
+  }
+
+  private recordStart(identity: AttemptIdentity, commits: boolean): Promise<void> {
+    const { context, plan } = this.owner;
+    const repeatable = this.once !== undefined || plan.procedure !== undefined;
+    return plan.tracker!.recordStart({ ...identity, commits: commits && !this.facts.alwaysRollsBack, repeatable }, context);
   }
 
   private runRound(round: EncodedRound, bytes: readonly Uint8Array[]): Promise<RoundReport> {

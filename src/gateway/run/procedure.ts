@@ -30,6 +30,8 @@ export interface ProcedureContext {
   readonly leftovers: Leftovers;
   /** Fields for the target's result, which it gets whether it succeeds or fails. */
   readonly details: OutcomeDetails;
+  /** An earlier attempt of the same job may have done part of the work. */
+  readonly resumes: boolean;
   /** Call it just before sending anything that may write. It throws if the run has been stopped. */
   markSent(): void;
   /**

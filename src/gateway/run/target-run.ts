@@ -24,6 +24,7 @@ import type { Target } from '../targets/target.js';
 import type { BackendSource } from './backend-source.js';
 import { Execution, type ExecutionOwner } from './execution.js';
 import type { StartGate } from './start-gate.js';
+import type { TargetTracker } from './tracker.js';
 import { fitError, judge, withoutResult, type Facts } from './verdict.js';
 
 const PAUSED_HINT = 'An admin has paused this connection.';
@@ -183,12 +184,15 @@ export class TargetRun implements RowProducer, ExecutionOwner {
     const slots: Release[] = [];
     let verdict: Verdict | undefined;
     try {
-      for (const limit of this.fanOut.limits) slots.push(await limit.acquire(this.context));
-      verdict = await this.acquireAndExecute();
+      const { tracker } = this.plan;
+      if (tracker) verdict = await tracker.recover(this);
+      if (!verdict) for (const limit of this.fanOut.limits) slots.push(await limit.acquire(this.context));
+      if (tracker && !verdict) slots.push(await tracker.acquireSlot(this));
+      verdict ??= await (tracker ? this.executeUntilSettled(tracker) : this.acquireAndExecute());
     } catch (reason) {
       if (reason !== WITHDRAWAL) verdict = this.verdictOf(reason);
     }
-    if (verdict) this.finish(verdict);
+    if (verdict) this.finish(this.plan.tracker?.amend(this, verdict) ?? verdict);
     // The slots are freed last, so that `onError: stop` has acted before the next target starts.
     for (const release of slots) release();
     return verdict !== undefined;
@@ -201,6 +205,19 @@ export class TargetRun implements RowProducer, ExecutionOwner {
       const facts = await this.execute(await source.acquire(this.context, this.plan));
       // A backend that died before any of the SQL was written is the one case that pgfan retries itself.
       if (!(mayRetry && facts.lost && !facts.sent && !facts.stop)) return judge(facts);
+    }
+  }
+
+  /** A job in the journal runs a target again if it is known that nothing of the last attempt was kept. */
+  private async executeUntilSettled(tracker: TargetTracker): Promise<Verdict> {
+    for (;;) {
+      await tracker.whenMayStart(this);
+      const facts = await this.execute(await this.source.acquire(this.context, this.plan));
+      const verdict = await tracker.settle(this, facts);
+      if (verdict) return verdict;
+      this.wasSent = false;
+      this.details = undefined;
+      this.output.restart?.();
     }
   }
 
@@ -230,7 +247,8 @@ export class TargetRun implements RowProducer, ExecutionOwner {
       this.execution = undefined;
       if (execution) this.logIfThrows(() => output.settle?.());
       try {
-        const releasing = this.source.release(lease, execution?.leftovers ?? {}, this.plan);
+        const release = (): Promise<void> | void => this.source.release(lease, execution?.leftovers ?? {}, this.plan);
+        const releasing = this.plan.tracker?.keepsLease(lease, release) ? undefined : release();
         if (releasing) await releasing;
       } catch (error) {
         fanOut.internalError(error);
@@ -272,6 +290,7 @@ export class TargetRun implements RowProducer, ExecutionOwner {
       const outcome = (this.outcome = { ...this.outcome, verdict: withoutResult(verdict, error) });
       this.logIfThrows(() => output.finish(outcome));
     }
+    if (this.plan.tracker) this.logIfThrows(() => this.plan.tracker!.finished(this.outcome!));
     this.logIfThrows(() => fanOut.finished(this));
   }
 

@@ -25,6 +25,10 @@ export interface Facts {
   alwaysRollsBack: boolean;
   /** The SQL's text shows a write. */
   writes: boolean;
+  /** Set once the COMMIT of a tracked transaction has been written, to whose statement it is. */
+  commitSent?: 'own' | 'callers';
+  /** The server refused a lone statement only for the transaction that pgfan put around it. */
+  refusedWrapping?: boolean;
 }
 
 export function noFacts(alwaysRollsBack: boolean): Facts {

@@ -19,9 +19,7 @@ export function activityRoutes(app: FastifyApp, gateway: HttpApi): void {
       responses: { 200: jsonResponse('The oldest first.', api.activityList) },
       problems: ['forbidden'],
     },
-    handler: async (request): Promise<api.ActivityList> => ({
-      activity: await gateway.activity.list(callerOf(request, gateway), request.query),
-    }),
+    handler: (request): Promise<api.ActivityList> => gateway.activity.list(callerOf(request, gateway), request.query),
   });
 
   app.route({
@@ -33,7 +31,7 @@ export function activityRoutes(app: FastifyApp, gateway: HttpApi): void {
       params: idParams,
       querystring: allQuery,
       responses: { 204: { description: 'The cancel has been sent, and no more of its targets start.' } },
-      problems: ['forbidden', 'unknown_query'],
+      problems: ['forbidden', 'unknown_query', 'journal_unavailable'],
     },
     async handler(request, reply) {
       await gateway.activity.cancel(callerOf(request, gateway), request.params.id);

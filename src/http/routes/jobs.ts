@@ -4,12 +4,10 @@ import * as api from '../../api/jobs.js';
 import { array, boolean, integer, object, optional, string } from '../../api/json-schema.js';
 import { queryRequest } from '../../api/query-request.js';
 import { JOB_STATUSES } from '../../api/statuses.js';
+import { Refusal } from '../../errors.js';
 import type { HttpApi } from '../../gateway/api.js';
-import type { Caller } from '../../gateway/caller.js';
-import { viewsJson, type Job } from '../../gateway/jobs/job.js';
+import { viewsJson, type JobView } from '../../gateway/jobs/job-view.js';
 import { pushArray, type JsonParts } from '../../gateway/output/json.js';
-import type { TargetFields } from '../../gateway/plan/long-fields.js';
-import { unpackFor } from '../body.js';
 import { sendPage } from '../job-pages.js';
 import { hangUpSignal, sendJsonParts } from '../respond.js';
 import { all, allQuery, callerOf, createdResponse, jsonResponse, type FastifyApp } from '../route.js';
@@ -20,7 +18,13 @@ const DEFAULT_WAIT_MS = 25_000;
 
 const DEFAULT_LIST_LIMIT = 1000;
 
-const JOB_LOOKUP_PROBLEMS = ['forbidden', 'unknown_job', 'job_evicted'] as const;
+const STORE_PROBLEMS = ['forbidden', 'journal_unavailable'] as const;
+const JOB_LOOKUP_PROBLEMS = [...STORE_PROBLEMS, 'unknown_job', 'job_evicted'] as const;
+
+const TIME = /^(\d{4}-\d\d-\d\d)(?:T\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:\d\d))?$/;
+
+const time = (meaning: string): ReturnType<typeof string> =>
+  string({ maxLength: 64, description: `${meaning} In ISO 8601, with an offset. A bare date is in UTC.` });
 
 const pageQuery = strict({
   after: optional(
@@ -47,12 +51,15 @@ export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
       querystring: allQuery,
       body: queryRequest,
       responses: { 202: createdResponse('The job.', api.jobReceipt) },
-      problems: [...FAN_OUT_PROBLEMS, 'idempotency_mismatch'],
+      problems: [...FAN_OUT_PROBLEMS, 'idempotency_mismatch', 'journal_unavailable'],
+      keepsBody: jobs.keepsBodies,
     },
-    handler(request, reply) {
+    async handler(request, reply) {
       // A new job is always the caller's own, but `all` is refused to others here as on every job route.
       callerOf(request, gateway);
-      return sendReceipt(reply, jobs.submit(submissionOf(request), request.headers['idempotency-key']));
+      const submission = { ...submissionOf(request), body: request.rawBody };
+      request.rawBody = undefined;
+      return sendReceipt(reply, await jobs.submit(submission, request.headers['idempotency-key']));
     },
   });
 
@@ -64,20 +71,22 @@ export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
       summary: "List the caller's jobs",
       querystring: strict({
         status: optional(oneOf(JOB_STATUSES)),
+        label: optional(string({ maxLength: 1000, description: 'Only the jobs with exactly this label.' })),
+        since: optional(time('Only the jobs created at this time or later.')),
+        until: optional(time('Only the jobs created before this time.')),
         limit: optional(integer({ minimum: 1, description: 'The most jobs to list, the newest first.' })),
         summary: optional(boolean({ description: 'Give `counts` by status in place of `targets`.' })),
         all,
       }),
       responses: { 200: jsonResponse('The newest first.', api.jobListOrSummaries) },
-      problems: ['forbidden'],
+      problems: STORE_PROBLEMS,
     },
-    handler(request, reply): api.JobSummaryList | void {
+    async handler(request, reply): Promise<api.JobSummaryList | void> {
       const { query } = request;
-      const matching = jobs
-        .list(callerOf(request, gateway))
-        .filter((job) => !query.status || job.status === query.status);
-      const listed = matching.slice(0, query.limit ?? DEFAULT_LIST_LIMIT);
-      const total = matching.length;
+      const { status, label, limit = DEFAULT_LIST_LIMIT, summary = false } = query;
+      const [since, until] = [timeOf(query, 'since'), timeOf(query, 'until')];
+      const filter = { status, label, since, until, limit, summary };
+      const { jobs: listed, total } = await jobs.list(callerOf(request, gateway), filter);
       if (!query.summary) return sendJsonParts(reply, listJson(listed, total, query));
       return { jobs: listed.map((job) => ({ ...job.summary(), ...ownerOf(job, query) })), total };
     },
@@ -94,8 +103,8 @@ export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
       responses: { 200: jsonResponse('The job.', api.job) },
       problems: JOB_LOOKUP_PROBLEMS,
     },
-    handler(request): api.Job {
-      const job = jobs.get(callerOf(request, gateway), request.params.id);
+    async handler(request): Promise<api.Job> {
+      const job = await jobs.get(callerOf(request, gateway), request.params.id);
       return { ...job.view(), ...ownerOf(job, request.query) };
     },
   });
@@ -113,11 +122,12 @@ export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
     },
     async handler(request, reply) {
       const { after = 0, waitMs = DEFAULT_WAIT_MS } = request.query;
-      const job = jobs.get(callerOf(request, gateway), request.params.id);
-      const page = await job.results(after, { waitMs, signal: hangUpSignal(reply) });
-      const parts: JsonParts = [`{"id":"${job.id}","status":"${page.status}","results":`];
+      const { id } = request.params;
+      const limit = { waitMs, signal: hangUpSignal(reply) };
+      const page = await jobs.results(callerOf(request, gateway), id, after, limit);
+      const parts: JsonParts = [`{"id":${JSON.stringify(id)},"status":"${page.status}","results":`];
       pushArray(parts, page.results);
-      sendPage(reply, parts.concat(page.extras, `,"next":${page.next}}\n`), gateway.answerBudget(), job);
+      sendPage(reply, parts.concat(page.extras, `,"next":${page.next}}\n`), gateway.answerBudget(), page.holder);
     },
   });
 
@@ -134,12 +144,13 @@ export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
     },
     async handler(request, reply) {
       const { after = 0, waitMs = 0 } = request.query;
-      const job = jobs.get(callerOf(request, gateway), request.params.id);
-      const { json, next, omitted } = await job.noticesAfter(after, { waitMs, signal: hangUpSignal(reply) });
+      const limit = { waitMs, signal: hangUpSignal(reply) };
+      const page = await jobs.notices(callerOf(request, gateway), request.params.id, after, limit);
+      const { json, next, omitted, status } = page;
       const parts = [
         '{"notices":[',
         json,
-        `],"next":${next},"omitted":${omitted},"status":"${job.status}"}\n`,
+        `],"next":${next},"omitted":${omitted},"status":"${status}"}\n`,
       ];
       sendPage(reply, parts, gateway.answerBudget(), json);
     },
@@ -158,7 +169,7 @@ export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
         waitMs: optional(waitMs),
       }),
       responses: { 200: jsonResponse('The ids, by state.', api.waitResult) },
-      problems: ['forbidden'],
+      problems: STORE_PROBLEMS,
     },
     handler(request, reply): Promise<api.WaitResult> {
       const { ids, mode = 'any', waitMs = DEFAULT_WAIT_MS } = request.body;
@@ -192,7 +203,7 @@ export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
       params: idParams,
       querystring: allQuery,
       responses: { 204: { description: 'Nothing of it runs any more.' } },
-      problems: JOB_LOOKUP_PROBLEMS,
+      problems: [...JOB_LOOKUP_PROBLEMS, 'job_running'],
     },
     async handler(request, reply) {
       await jobs.delete(callerOf(request, gateway), request.params.id);
@@ -216,24 +227,32 @@ export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
       problems: [...JOB_LOOKUP_PROBLEMS, ...FAN_OUT_PROBLEMS, 'job_running', 'nothing_to_retry'],
     },
     async handler(request, reply) {
-      const caller = callerOf(request, gateway);
-      const job = jobs.get(caller, request.params.id);
-      const unpack = (owner: Caller): Promise<TargetFields> =>
-        unpackFor(gateway, owner, job.submission.request);
-      return sendReceipt(reply, await jobs.retry(caller, job.id, request.body.targets, unpack));
+      const { params, body } = request;
+      return sendReceipt(reply, await jobs.retry(callerOf(request, gateway), params.id, body.targets));
     },
   });
+}
+
+function timeOf(query: { since?: string; until?: string }, name: 'since' | 'until'): number | undefined {
+  // A plus sign that was not escaped in the URL arrives as a space.
+  const text = query[name]?.replace(/ (?=\d\d:\d\d$)/, '+');
+  if (text === undefined) return undefined;
+  const ms = Date.parse(text);
+  const day = TIME.exec(text)?.[1];
+  // Date.parse reads the 30th of February as a day in March.
+  if (day && !Number.isNaN(ms) && new Date(day).toISOString().startsWith(day)) return ms;
+  throw new Refusal('invalid_request', `${name}: must be a time such as 2026-03-01T06:00:00Z, or a date`);
 }
 
 function sendReceipt(reply: FastifyReply, { id, status }: api.JobReceipt): FastifyReply {
   return reply.code(202).header('location', `/v1/jobs/${id}`).send({ id, status });
 }
 
-function ownerOf({ submission }: Job, { all }: { all?: boolean }): Pick<api.Job, 'caller'> | undefined {
-  return all ? { caller: submission.caller.name } : undefined;
+function ownerOf({ caller }: JobView, { all }: { all?: boolean }): Pick<api.Job, 'caller'> | undefined {
+  return all ? { caller } : undefined;
 }
 
-function* listJson(jobs: Job[], total: number, query: { all?: boolean }): Generator<string> {
+function* listJson(jobs: JobView[], total: number, query: { all?: boolean }): Generator<string> {
   yield '{"jobs":';
   yield* viewsJson(jobs, (job) => ownerOf(job, query));
   yield `,"total":${total}}\n`;

@@ -1,33 +1,37 @@
-import { createHash } from 'node:crypto';
 import type { Logger } from 'pino';
 import type { WaitResult } from '../../api/jobs.js';
 import type { JobsConfig } from '../../config/types.js';
-import { Refusal } from '../../errors.js';
-import { auditAction } from '../audit.js';
-import { foreignWorkCause, mayActOn, type Caller } from '../caller.js';
+import { auditOversight } from '../audit.js';
+import { mayActOn, type Caller } from '../caller.js';
 import { fingerprintOf } from '../compact-request.js';
 import type { Dispatcher, Submission } from '../dispatcher.js';
 import { Tombstones } from '../ids.js';
 import type { AnswerBudget } from '../output/answer-budget.js';
 import { CollectedOutput } from '../output/collected.js';
-import type { TargetFields } from '../plan/long-fields.js';
-import { selectTargets } from '../plan/target-plan.js';
-import { TargetIndex, type Selectors } from '../targets/selection.js';
-import type { Target } from '../targets/target.js';
+import type { Selectors } from '../targets/selection.js';
 import { waitFor, type WaitLimit } from '../wait-set.js';
 import { Job } from './job.js';
+import {
+  cancelReason,
+  evictedJob,
+  idempotencyMismatch,
+  unknownJob,
+  type JobFilter,
+  type JobStore,
+  type ResultPage,
+} from './job-store.js';
 import { Retention, type EvictionCause } from './retention.js';
+import { jobRunning, retryKeyOf, retryOf, type RetryParts } from './retry.js';
 
-interface JobsParts {
+export interface JobsParts extends RetryParts {
   dispatcher: Dispatcher;
   log: Logger;
   newBudget: () => AnswerBudget;
-  /** The token of that name as the settings have it now. */
-  callerNamed: (name: string) => Caller | undefined;
 }
 
-/** Every job of this process. Each belongs to the caller that submitted it, and exists only for it and for overseeing admins. */
-export class Jobs {
+/** Keeps the jobs of a process that has no journal. */
+export class MemoryJobs implements JobStore {
+  readonly keepsBodies = false;
   readonly retention: Retention;
   private readonly byId = new Map<string, Job>();
   private readonly keys = new IdempotencyKeys();
@@ -47,62 +51,64 @@ export class Jobs {
     return this.byId.size;
   }
 
+  get keptBytes(): number {
+    return this.retention.bytes;
+  }
+
   submit(submission: Submission, idempotencyKey?: string): Job {
     return idempotencyKey === undefined
       ? this.start(submission)
       : this.keys.once(submission, idempotencyKey, () => this.start(submission));
   }
 
-  /** The caller's jobs, the newest first. */
-  list(caller: Caller): Job[] {
-    return [...this.byId.values()].filter((job) => isVisible(job, caller)).reverse();
+  list(caller: Caller, filter: JobFilter): { jobs: Job[]; total: number } {
+    const jobs = [...this.byId.values()].filter((job) => isVisible(job, caller) && matches(job, filter));
+    return { jobs: jobs.reverse().slice(0, filter.limit), total: jobs.length };
   }
 
   get(caller: Caller, id: string): Job {
     const job = this.find(caller, id);
     if (job) return job;
     const cause = this.evicted.of(id, caller.name);
-    if (cause) throw new Refusal('job_evicted', `job ${id} finished and was evicted, past ${cause}`);
-    const causes = `it was deleted or evicted, or it is from before a restart or from another instance. It may also ${foreignWorkCause(caller)}`;
-    throw new Refusal('unknown_job', `there is no job ${JSON.stringify(id)}: ${causes}`);
+    if (cause) throw evictedJob(id, cause);
+    const causes = 'it was deleted or evicted, or it is from before a restart or from another instance';
+    throw unknownJob(caller, id, causes);
   }
 
-  /** Resolves to the job once every target has its true status. */
+  async results(caller: Caller, id: string, after: number, limit: WaitLimit): Promise<ResultPage> {
+    return this.get(caller, id).results(after, limit);
+  }
+
+  async notices(caller: Caller, id: string, after: number, limit: WaitLimit): ReturnType<JobStore['notices']> {
+    const job = this.get(caller, id);
+    return { ...(await job.noticesAfter(after, limit)), status: job.status };
+  }
+
   async cancel(caller: Caller, id: string): Promise<Job> {
     const job = this.get(caller, id);
-    this.auditIfOverseeing(caller, 'canceled', job);
-    await job.cancel(
-      job.submission.caller.name === caller.name
-        ? 'the job was canceled'
-        : 'the job was canceled by an admin',
-    );
+    auditOversight(this.parts.log, caller, 'canceled', job);
+    await job.cancel(cancelReason(caller, job.caller));
     return job;
   }
 
-  /** Resolves once nothing of the job runs any more. */
   async delete(caller: Caller, id: string): Promise<void> {
     const job = this.get(caller, id);
-    this.auditIfOverseeing(caller, 'deleted', job);
+    auditOversight(this.parts.log, caller, 'deleted', job);
     this.forget(job);
     this.retention.forget(job);
     await job.cancel('the job was deleted');
   }
 
-  /** `unpack` reads the packed fields of the job's request for the caller that will run it. */
-  async retry(
-    caller: Caller,
-    id: string,
-    targets: Selectors | undefined,
-    unpack: (owner: Caller) => Promise<TargetFields>,
-  ): Promise<Job> {
+  async retry(caller: Caller, id: string, targets: Selectors | undefined): Promise<Job> {
     const job = this.get(caller, id);
-    const owner = caller.oversees ? this.ownerOf(job) : caller;
-    const targetFields = job.submission.request.packed && (await unpack(owner));
-    const { key, submission } = retryOf(job, owner, targets, targetFields);
+    if (!job.finished) throw jobRunning();
+    const retried = { ...job.submission, caller: job.caller, targets: job.targets };
+    const submission = await retryOf(retried, caller, targets, this.parts);
+    const key = retryKeyOf(targets);
     const earlier = job.retries?.get(key);
     if (earlier) return this.get(caller, earlier);
     const retry = this.start(submission);
-    this.auditIfOverseeing(caller, 'retried', job);
+    auditOversight(this.parts.log, caller, 'retried', job);
     (job.retries ??= new Map()).set(key, retry.id);
     return retry;
   }
@@ -129,16 +135,12 @@ export class Jobs {
     return tally();
   }
 
-  /** An admin's retry runs with the rights of the job's own token, or a `read` token's failed write would be carried out. */
-  private ownerOf({ submission: { caller } }: Job): Caller {
-    const owner = this.parts.callerNamed(caller.name);
-    if (!owner) throw new Refusal('forbidden', `the job's token, ${caller.name}, no longer exists`);
-    return owner;
+  async drain(): Promise<void> {
+    await Promise.all([...this.byId.values()].map(({ done }) => done));
   }
 
-  private auditIfOverseeing(caller: Caller, action: string, { id, submission }: Job): void {
-    if (caller.oversees)
-      auditAction(this.parts.log, caller, action, { id, kind: 'job', owner: submission.caller.name });
+  close(): void {
+    this.retention.close();
   }
 
   private find(caller: Caller, id: string): Job | undefined {
@@ -168,6 +170,11 @@ export class Jobs {
   }
 }
 
+function matches(job: Job, { status, label, since = -Infinity, until = Infinity }: JobFilter): boolean {
+  if (job.createdAt < since || job.createdAt >= until) return false;
+  return (label === undefined || job.submission.request.label === label) && (!status || job.status === status);
+}
+
 function isVisible(job: Job, caller: Caller): boolean {
   const { caller: owner, request } = job.submission;
   const touched = (): string[] => [
@@ -188,12 +195,7 @@ class IdempotencyKeys {
     const fingerprint = fingerprintOf(submission.request);
     const known = this.byKey.get(scopedKey);
     if (known?.fingerprint === fingerprint) return known.job;
-    if (known) {
-      throw new Refusal(
-        'idempotency_mismatch',
-        `this Idempotency-Key made job ${known.job.id} from a different body`,
-      );
-    }
+    if (known) throw idempotencyMismatch(known.job.id);
     const job = start();
     this.byKey.set(scopedKey, { job, fingerprint });
     this.keyOf.set(job, scopedKey);
@@ -206,42 +208,3 @@ class IdempotencyKeys {
   }
 }
 
-/** The submission for a job's retry, and a key that is the same whenever the same retry is asked for. */
-function retryOf(
-  job: Job,
-  caller: Caller,
-  selectors: Selectors | undefined,
-  targetFields: TargetFields | undefined,
-): { key: string; submission: Submission } {
-  if (!job.finished)
-    throw new Refusal('job_running', 'the job has not finished: wait for it, or cancel it first');
-  const wanted = job.targets.filter(({ safeToRetry }) => selectors !== undefined || safeToRetry);
-  if (wanted.length === 0) {
-    throw new Refusal(
-      'nothing_to_retry',
-      'no target of the job is safeToRetry; name others in "targets" to run them anyway',
-    );
-  }
-
-  const { request, requestBytes } = job.submission;
-  const choose = (index: TargetIndex): Target[] => {
-    const targets = wanted.flatMap(({ target: name }) => {
-      const target = index.find(name);
-      if (target) return [target];
-      // The name may have stood in for a `discover` list that has loaded since.
-      const isList = index.all.some(({ config }) => config.name === name);
-      if (isList)
-        return selectTargets(request, index, targetFields).filter(({ config }) => config.name === name);
-      return selectors === undefined ? [index.named(name, 'the retry')] : [];
-    });
-    if (targets.length === 0)
-      throw new Refusal('unknown_target', "none of the job's targets exists any more");
-    return selectors === undefined ? targets : new TargetIndex(targets).select(selectors, 'targets');
-  };
-  const originalTargets = job.submission.originalTargets ?? job.targets.map(({ target }) => target);
-  const asked = selectors === undefined ? '' : JSON.stringify([...new Set([selectors].flat())].sort());
-  return {
-    key: createHash('sha256').update(asked).digest('base64'),
-    submission: { caller, request, requestBytes, targetFields, choose, originalTargets },
-  };
-}

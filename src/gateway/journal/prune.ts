@@ -1,0 +1,77 @@
+// Removes finished jobs from the journal once they are older than `journal.keepMs`, a bounded batch at a time.
+import type { Logger } from 'pino';
+import { messageOf } from '../../errors.js';
+import type { JournalDatabase } from './database.js';
+import type { Replica } from './replica.js';
+import { keyOf } from './schema.js';
+
+const BATCH_JOBS = 200;
+
+/** A batch ends with the job that takes it past this many targets. */
+const BATCH_TARGETS = 20_000;
+
+/** The ids of this many pruned jobs are remembered, so that asking for one gets the reason. */
+const MAX_REMEMBERED = 10_000;
+
+const MAX_INTERVAL_MS = 60_000;
+
+/** Removes the rows that belong to the jobs in the CTE `gone`. */
+export const REMOVE_PARTS = ['job_requests', 'job_targets', 'job_notices']
+  .map((table) => `gone_${table} AS (DELETE FROM ${table} WHERE job = ANY (ARRAY (SELECT id FROM gone)))`)
+  .join(', ');
+
+/** The lock lets one replica prune at a time, since two could deadlock over `job_counts`. */
+const PRUNE = `WITH due AS (
+  SELECT id, finished_at, target_count FROM jobs
+  WHERE finished_at < statement_timestamp() - $1::float8 * interval '1 ms' AND (SELECT pg_try_advisory_xact_lock($2::int8))
+  ORDER BY finished_at LIMIT ${BATCH_JOBS} FOR UPDATE SKIP LOCKED
+), gone AS (
+  DELETE FROM jobs WHERE id = ANY (ARRAY (
+    SELECT id FROM (SELECT id, sum(target_count) OVER (ORDER BY finished_at, id) - target_count AS before FROM due) due
+    WHERE before < ${BATCH_TARGETS}
+  )) RETURNING id, caller, status, deleted
+), ${REMOVE_PARTS}, counted AS (
+  UPDATE job_counts SET jobs = jobs - pruned
+  FROM (SELECT caller, status, count(*) AS pruned FROM gone WHERE NOT deleted GROUP BY caller, status) gone
+  WHERE (job_counts.caller, job_counts.status) = (gone.caller, gone.status)
+), remembered AS (
+  INSERT INTO pruned_jobs SELECT id, caller FROM gone WHERE NOT deleted RETURNING number
+), forgotten AS (
+  DELETE FROM pruned_jobs WHERE number <= (SELECT max(number) - ${MAX_REMEMBERED} FROM remembered)
+), departed AS (
+  DELETE FROM replicas WHERE id IN (
+    SELECT id FROM replicas WHERE expires_at < statement_timestamp() - interval '1 hour' FOR UPDATE SKIP LOCKED
+  )
+)
+SELECT count(*) AS pruned FROM gone`;
+
+export class Pruner {
+  private dueAt = 0;
+  private isPruning = false;
+
+  constructor(
+    private readonly database: JournalDatabase,
+    private readonly replica: Replica,
+    private readonly log: Logger,
+  ) {
+    replica.beaten.listen(() => void this.pruneIfDue());
+  }
+
+  private get mayPrune(): boolean {
+    return this.replica.isUp === true && this.replica.takesJobs;
+  }
+
+  private async pruneIfDue(): Promise<void> {
+    if (this.isPruning || !this.mayPrune || performance.now() < this.dueAt) return;
+    const { keepMs, schema } = this.database.settings;
+    this.isPruning = true;
+    try {
+      for (let pruned = 1; pruned > 0 && this.mayPrune; )
+        ({ pruned } = (await this.database.write<{ pruned: number }>(PRUNE, [keepMs, keyOf(schema, 'pruning')]))[0]!);
+    } catch (error) {
+      if (this.mayPrune) this.log.warn({ cause: messageOf(error) }, 'the journal could not be pruned');
+    }
+    this.dueAt = performance.now() + Math.min(keepMs / 10, MAX_INTERVAL_MS);
+    this.isPruning = false;
+  }
+}

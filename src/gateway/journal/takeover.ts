@@ -1,0 +1,221 @@
+// Keeps this replica's jobs in step with the journal after each heartbeat, and takes over those whose replica is gone.
+import type { Access } from '../../config/types.js';
+import { messageOf, Refusal, SqlError, SqlState } from '../../errors.js';
+import { logJobStart } from '../audit.js';
+import { ANYONE, type Caller } from '../caller.js';
+import type { Submission } from '../dispatcher.js';
+import type { Phase } from '../fan-out.js';
+import type { RetryParts } from '../jobs/retry.js';
+import type { AnswerOutput } from '../output/output.js';
+import { unpackTargetFields } from '../plan/long-fields.js';
+import type { QueryRequest } from '../request.js';
+import { Target } from '../targets/target.js';
+import type { JobProgress } from './job-writer.js';
+import type { StoredTarget } from './journal-tracker.js';
+import { HAS_LIVE_OWNER, type Heartbeat } from './replica.js';
+import { RunningJob, type Resumption, type RunningJobParts } from './running-job.js';
+import { readRequest, touchedBy, type Selection } from './stored-request.js';
+
+/** Few jobs are claimed at a time, so that the live replicas share those of a dead one. */
+const CLAIM_JOBS = 8;
+
+const INSUFFICIENT_PRIVILEGE = '42501';
+const ACCESS_ORDER: Access[] = ['read', 'write', 'admin'];
+
+/** `$2` lists jobs that are in this replica's name though it does not run them, as after an answer that was lost. */
+const CLAIM = `UPDATE jobs SET replica = $1, epoch = epoch + 1, writes = 0
+WHERE id = ANY (ARRAY (
+  SELECT id FROM jobs j
+  WHERE finished_at IS NULL
+    AND CASE WHEN replica = $1 THEN id IN (SELECT json_array_elements_text($2::json)) ELSE $3 AND NOT ${HAS_LIVE_OWNER} END
+  ORDER BY created_at + interval '0' LIMIT ${CLAIM_JOBS} FOR UPDATE SKIP LOCKED
+))
+RETURNING id, caller, label::json, epoch, result_count AS "resultCount", notice_count AS "noticeCount", notice_bytes AS "noticeBytes"`;
+
+const REQUEST = `SELECT body, selection, cancel, (extract(epoch FROM clock_timestamp() - created_at) * 1000)::float8 AS "ageMs"
+FROM jobs JOIN job_requests ON job = id WHERE id = $1`;
+
+const TARGETS = 'SELECT place, attempt, outcome, CASE WHEN $2 THEN recording END AS recording FROM job_targets WHERE job = $1';
+
+interface ClaimedJob extends JobProgress {
+  id: string;
+  caller: string;
+  label: string | null;
+  epoch: number;
+}
+
+interface StoredRequest {
+  body: Buffer;
+  selection: Selection;
+  cancel: string | null;
+  ageMs: number;
+}
+
+export interface TakeoverParts extends RunningJobParts, RetryParts {}
+
+export class Takeovers {
+  count = 0;
+  /** Set while jobs are being claimed and loaded. */
+  claiming: Promise<void> | undefined;
+
+  /** `jobs` are those that this replica runs, and `add` puts one among them. */
+  constructor(
+    private readonly jobs: ReadonlyMap<string, RunningJob>,
+    private readonly add: (job: RunningJob) => void,
+    private readonly parts: TakeoverParts,
+  ) {
+    const { replica } = parts;
+    replica.beaten.listen(() => replica.isUp && this.follow(replica.latest!));
+  }
+
+  private get hasRoom(): boolean {
+    const { dispatcher, fleet } = this.parts;
+    return dispatcher.hasRoom && fleet.ready && fleet.all.length > 0;
+  }
+
+  private follow(heartbeat: Heartbeat): void {
+    const { jobs, parts } = this;
+    const owned = new Map(heartbeat.owned.map((job) => [job.id, job]));
+    for (const job of jobs.values()) {
+      if (job.openedAt > heartbeat.sentAt) continue;
+      const { epoch, cancel } = owned.get(job.id) ?? {};
+      if (epoch !== job.epoch) job.lose();
+      else if (cancel) job.cancel(cancel);
+    }
+    const strays = [...owned.keys()].filter((id) => !jobs.has(id));
+    const takesOrphans = heartbeat.hasOrphans && parts.replica.takesJobs && parts.replica.isPastGrace;
+    if (this.claiming || (strays.length === 0 && !takesOrphans)) return;
+    this.claiming = this.claimAll(strays, takesOrphans)
+      .catch((error: unknown) => {
+        if (parts.replica.isUp) parts.log.error({ cause: messageOf(error) }, 'a job could not be taken over');
+      })
+      .finally(() => (this.claiming = undefined));
+  }
+
+  private async claimAll(strays: string[], takesOrphans: boolean): Promise<void> {
+    const { database, replica } = this.parts;
+    const refreshed = new Set<object>();
+    while (this.hasRoom) {
+      const unrun = JSON.stringify(strays.filter((id) => !this.jobs.has(id)));
+      const claimed = await database.write<ClaimedJob>(CLAIM, [replica.id, unrun, takesOrphans && replica.isPastGrace]);
+      for (const job of claimed) await this.resume(job, refreshed);
+      if (claimed.length < CLAIM_JOBS) return;
+    }
+  }
+
+  private async resume(claimed: ClaimedJob, refreshed: Set<object>): Promise<void> {
+    const { database, fleet, log } = this.parts;
+    const { id, epoch, resultCount, noticeCount, noticeBytes } = claimed;
+    const [stored] = await database.write<StoredRequest>(REQUEST, [id]);
+    if (!stored) return;
+    const readAt = performance.now();
+    const { selection } = stored;
+    const rows = await database.write<StoredTarget & { place: number }>(TARGETS, [id, selection.reduceOn !== undefined]);
+    await this.discover(touchedBy(selection), refreshed);
+    const read = await readRequest(stored.body).catch((error: unknown) => {
+      if (error instanceof Refusal || error instanceof SqlError) return error;
+      throw error;
+    });
+    const targetFields =
+      read instanceof Error ? undefined : await unpackTargetFields(read.request, () => fleet.visibleTo(ANYONE));
+
+    const index = fleet.visibleTo(ANYONE);
+    const targets = selection.targets.map((name) => index.find(name) ?? this.missingTarget(name));
+    const resumption = {
+      epoch,
+      ageMs: stored.ageMs + performance.now() - readAt,
+      progress: { resultCount, noticeCount, noticeBytes },
+      waves: selection.waves,
+      targets: new Map(rows.map((row) => [row.place, row])),
+    };
+    const chosen = { choose: () => targets, originalTargets: selection.originalTargets };
+    let job: RunningJob;
+    try {
+      if (read instanceof Error) throw read;
+      if (read.request.session !== undefined) throw new Error('its session ended with the replica that had it');
+      const caller = this.callerOf(claimed.caller, selection.access);
+      const allowed = fleet.visibleTo(caller);
+      const denialAt = (place: number): SqlError | undefined => {
+        const { name, unavailable } = targets[place]!;
+        if (unavailable || allowed.find(name)) return unavailable;
+        return new SqlError(INSUFFICIENT_PRIVILEGE, `the job's token, ${caller.name}, may no longer use this target`);
+      };
+      job = new RunningJob(id, { ...read, ...chosen, caller, targetFields }, this.parts, { ...resumption, denialAt });
+    } catch (error) {
+      const { compare } = read instanceof Error ? ({} as QueryRequest) : read.request;
+      const request = { sql: '', label: claimed.label ?? undefined, compare };
+      const submission = { ...chosen, caller: { ...ANYONE, name: claimed.caller }, request };
+      job = this.refused(id, submission, resumption, selection, error);
+    }
+    this.count++;
+    this.add(job);
+    logJobStart(log, job.fanOut, 'job taken over');
+    if (stored.cancel !== null) job.cancel(stored.cancel);
+    job.open();
+  }
+
+  /** A job that may no longer run still gets the true outcome of each target that had been started. */
+  private refused(
+    id: string,
+    submission: Submission,
+    resumption: Omit<Resumption, 'denialAt'>,
+    { reduceOn, targets }: Selection,
+    cause: unknown,
+  ): RunningJob {
+    const code = cause instanceof Refusal && cause.code === 'forbidden' ? INSUFFICIENT_PRIVILEGE : SqlState.notStarted;
+    const denial = new SqlError(code, `the job could not go on after a takeover: ${messageOf(cause)}`);
+    return new RunningJob(id, submission, this.parts, {
+      ...resumption,
+      denialAt: () => denial,
+      phaseFor: reduceOn === undefined ? undefined : (output) => refusedReduce(output, reduceOn, targets, denial),
+    });
+  }
+
+  /** The token as the settings have it now, with no more access than it had. */
+  private callerOf(name: string, hadAccess: Access): Caller {
+    const token = this.parts.callerNamed(name);
+    if (!token) throw new Refusal('forbidden', `its token, ${name}, no longer exists`);
+    if (ACCESS_ORDER.indexOf(token.access) <= ACCESS_ORDER.indexOf(hadAccess)) return token;
+    return { name, access: hadAccess, targets: token.targets };
+  }
+
+  /** The job's own replica may have discovered targets that this one has not. */
+  private async discover(names: string[], refreshed: Set<object>): Promise<void> {
+    const { fleet } = this.parts;
+    const index = fleet.visibleTo(ANYONE);
+    const missing = names.filter((name) => !index.find(name));
+    if (missing.length === 0) return;
+    const stale = fleet.all.filter(
+      ({ own, discovery }) =>
+        discovery && !own.paused && !refreshed.has(discovery) && missing.some((name) => name.startsWith(`${own.name}.`)),
+    );
+    for (const { discovery } of stale) refreshed.add(discovery!);
+    await Promise.all(stale.map(({ discovery }) => discovery!.refresh()));
+  }
+
+  /** Stands in for a target that this replica lacks. It borrows any pool, and being unavailable, never uses it. */
+  private missingTarget(name: string): Target {
+    const { fleet } = this.parts;
+    const { own } = fleet.all[0]!;
+    const list = fleet.all.find((each) => !each.discovery?.loaded && name.startsWith(`${each.own.name}.`));
+    const target = new Target(name, own.config, own.conninfo, own.services, own);
+    target.unavailable =
+      list?.own.unavailable ?? new SqlError(SqlState.notStarted, 'the replica that took the job over has no such target');
+    return target;
+  }
+}
+
+function refusedReduce(output: AnswerOutput, on: string, missingTargets: string[], error: SqlError): Phase {
+  return {
+    run() {
+      const producer = { target: { name: on }, pause() {}, resume() {}, overflow() {} };
+      output.openReduced(producer, { missingTargets, truncatedTargets: [] }).finish({
+        verdict: { status: 'error', sent: false, safeToRetry: true, error },
+        pid: undefined,
+        timing: { queueMs: 0, connectMs: 0, runMs: 0 },
+        transaction: undefined,
+      });
+      return Promise.resolve(false);
+    },
+  };
+}
