@@ -48,5 +48,11 @@ export const activityEntry = named('ActivityEntry', {
 });
 export interface ActivityEntry extends Infer<typeof activityEntry> {}
 
-export const activityList = named('ActivityList', { activity: array(activityEntry) });
+export const activityList = named('ActivityList', {
+  activity: array(activityEntry),
+  /** Why the jobs of other replicas are missing from the list. */
+  journalError: optional(
+    string({ description: 'Why the jobs of other replicas are missing from the list.' }),
+  ),
+});
 export interface ActivityList extends Infer<typeof activityList> {}

@@ -116,7 +116,9 @@ const targetOutcome = strict({
   /** With `migrations`, once the target's history has been read. */
   migration: optional(migrationReport),
   /** With `truncated`, in a job: the SQL committed, but its results went with its connection or its replica. */
-  rowsLost: trueOrAbsent('In a job: the SQL committed, but its results went with its connection or its replica.'),
+  rowsLost: trueOrAbsent(
+    'In a job: the SQL committed, but its results went with its connection or its replica.',
+  ),
   /** With `truncated`, in a job: its rows were over `journal.resultBytes`. */
   rowsOmitted: trueOrAbsent('In a job: its rows were over journal.resultBytes.'),
   pid: optional(integer()),

@@ -43,7 +43,9 @@ export function loadConfig(sources: ConfigSources): Config {
     sources.checkDsn,
   );
 
-  const { notices, http, auth, limits, journal, wire, ...settings } = reader.section([], rootSchema, { flags });
+  const { notices, http, auth, limits, journal, wire, ...settings } = reader.section([], rootSchema, {
+    flags,
+  });
   const config: Config = {
     ...settings,
     http: {

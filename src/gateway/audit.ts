@@ -42,7 +42,11 @@ export function audit(log: Logger, fanOut: FanOut): void {
 }
 
 /** A job leaves this line even if the process dies before it ends. It has no `audit` key, since programs count those lines. */
-export function logJobStart(log: Logger, { id, caller, request, runs }: FanOut, message = 'job started'): void {
+export function logJobStart(
+  log: Logger,
+  { id, caller, request, runs }: FanOut,
+  message = 'job started',
+): void {
   const { label, once } = request;
   log.info({ queryId: id, caller: caller.name, label, once, targetCount: runs.length }, message);
 }

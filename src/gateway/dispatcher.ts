@@ -91,7 +91,9 @@ export class Dispatcher {
 
   /** Whether more work would be admitted, if it is small. */
   get hasRoom(): boolean {
-    return this.admits && this.queuedTargets < this.parts.limits.queuedTargets && this.requestMemory.admits(0);
+    return (
+      this.admits && this.queuedTargets < this.parts.limits.queuedTargets && this.requestMemory.admits(0)
+    );
   }
 
   /** Plans a request and starts its fan-out, or throws a Refusal with nothing run and nothing written to `output`. */

@@ -76,10 +76,24 @@ const STATE: MetricDefinition<Gateway>[] = [
 
 /** These exist only where there is a journal. */
 const JOURNAL_STATE: MetricDefinition<Gateway>[] = [
-  metric('pgfan_journal_up', 'Whether the journal answered the latest heartbeat.', ({ journal }) => Number(journal!.replica.isUp !== false)),
-  metric('pgfan_journal_outages_total', 'Times that the journal stopped answering.', ({ journal }) => journal!.replica.outages),
-  metric('pgfan_replicas', 'Live replicas of the journal, as of the latest heartbeat.', ({ journal }) => journal!.replica.others + Number(journal!.replica.takesJobs)),
-  metric('pgfan_job_takeovers_total', 'Jobs that this replica took over.', ({ journal }) => journal!.jobs.takeovers.count),
+  metric('pgfan_journal_up', 'Whether the journal answered the latest heartbeat.', ({ journal }) =>
+    Number(journal!.replica.isUp !== false),
+  ),
+  metric(
+    'pgfan_journal_outages_total',
+    'Times that the journal stopped answering.',
+    ({ journal }) => journal!.replica.outages,
+  ),
+  metric(
+    'pgfan_replicas',
+    'Live replicas of the journal, as of the latest heartbeat.',
+    ({ journal }) => journal!.replica.others + Number(journal!.replica.takesJobs),
+  ),
+  metric(
+    'pgfan_job_takeovers_total',
+    'Jobs that this replica took over.',
+    ({ journal }) => journal!.jobs.takeovers.count,
+  ),
 ];
 
 export function exposeGatewayMetrics(metrics: Metrics, gateway: Gateway): void {

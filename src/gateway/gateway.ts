@@ -91,7 +91,9 @@ export class Gateway implements HttpApi, ListenerApi {
     }
     this.jobs = this.journal?.jobs ?? new MemoryJobs(config.jobs, jobParts);
     this.activity.addSource(() =>
-      [...this.dispatcher.running].filter(({ background }) => !(background && this.journal)).map(workOfFanOut),
+      [...this.dispatcher.running]
+        .filter(({ background }) => !(background && this.journal))
+        .map(workOfFanOut),
     );
     this.activity.addSource(() => this.sessions.work());
     this.reconfigure(config);

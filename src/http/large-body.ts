@@ -48,5 +48,10 @@ export function readLargeBody({ bytes, schema, isQuery, withFingerprint }: Large
 
 /** Reads the body of a query that no request brings, such as one from the journal. Throws a Refusal. */
 export function readStoredQuery(bytes: Uint8Array): LargeBody {
-  return readLargeBody({ bytes, schema: JSON.stringify(queryRequest), isQuery: true, withFingerprint: false });
+  return readLargeBody({
+    bytes,
+    schema: JSON.stringify(queryRequest),
+    isQuery: true,
+    withFingerprint: false,
+  });
 }

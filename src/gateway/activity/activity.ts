@@ -59,13 +59,14 @@ export class Activity {
   }
 
   /** The caller's work, the oldest first. `id` narrows the list to one. */
-  async list(
-    caller: Caller,
-    { id, blockers }: { id?: string; blockers?: boolean },
-  ): Promise<ActivityList> {
+  async list(caller: Caller, { id, blockers }: { id?: string; blockers?: boolean }): Promise<ActivityList> {
     let journalError: string | undefined;
-    const remote = await this.remoteSource?.().catch((error: unknown) => void (journalError = messageOf(error)));
-    const works = this.of(caller, id, this.all().concat(remote ?? [])).sort((a, b) => a.startedAt - b.startedAt);
+    const remote = await this.remoteSource?.().catch(
+      (error: unknown) => void (journalError = messageOf(error)),
+    );
+    const works = this.of(caller, id, this.all().concat(remote ?? [])).sort(
+      (a, b) => a.startedAt - b.startedAt,
+    );
     const snapshots = works.map((work) => ({ work, counts: work.counts(), running: work.running() }));
     const waits = blockers
       ? await this.blockers.find(snapshots.flatMap(({ running }) => running))
@@ -98,7 +99,8 @@ export class Activity {
 
   /** Throws a Refusal if the caller has no such work. */
   async cancel(caller: Caller, id: string): Promise<void> {
-    const work = this.of(caller, id, this.all())[0] ?? this.of(caller, id, (await this.remoteSource?.()) ?? [])[0];
+    const work =
+      this.of(caller, id, this.all())[0] ?? this.of(caller, id, (await this.remoteSource?.()) ?? [])[0];
     if (!work) {
       const causes = `it may have ended, or ${foreignWorkCause(caller)}`;
       throw new Refusal('unknown_query', `nothing with the id ${JSON.stringify(id)} is running: ${causes}`);

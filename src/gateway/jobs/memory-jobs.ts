@@ -79,7 +79,12 @@ export class MemoryJobs implements JobStore {
     return this.get(caller, id).results(after, limit);
   }
 
-  async notices(caller: Caller, id: string, after: number, limit: WaitLimit): ReturnType<JobStore['notices']> {
+  async notices(
+    caller: Caller,
+    id: string,
+    after: number,
+    limit: WaitLimit,
+  ): ReturnType<JobStore['notices']> {
     const job = this.get(caller, id);
     return { ...(await job.noticesAfter(after, limit)), status: job.status };
   }
@@ -172,7 +177,9 @@ export class MemoryJobs implements JobStore {
 
 function matches(job: Job, { status, label, since = -Infinity, until = Infinity }: JobFilter): boolean {
   if (job.createdAt < since || job.createdAt >= until) return false;
-  return (label === undefined || job.submission.request.label === label) && (!status || job.status === status);
+  return (
+    (label === undefined || job.submission.request.label === label) && (!status || job.status === status)
+  );
 }
 
 function isVisible(job: Job, caller: Caller): boolean {
@@ -207,4 +214,3 @@ class IdempotencyKeys {
     this.keyOf.delete(job);
   }
 }
-

@@ -119,7 +119,8 @@ export class JournalDatabase {
   }
 
   private async take(limit: Semaphore): Promise<() => void> {
-    if (limit.waiting >= MAX_WAITING) throw new Refusal('queue_full', 'too many calls are waiting for the journal');
+    if (limit.waiting >= MAX_WAITING)
+      throw new Refusal('queue_full', 'too many calls are waiting for the journal');
     return limit.acquire(newAcquireContext(this));
   }
 
@@ -155,10 +156,15 @@ function sessionSql(schema: string, takeoverMs: number): string {
 }
 
 /** Destroys the backend if `work` takes longer than `timeoutMs`. */
-export async function within<Result>(backend: Backend, timeoutMs: number, work: Promise<Result>): Promise<Result> {
+export async function within<Result>(
+  backend: Backend,
+  timeoutMs: number,
+  work: Promise<Result>,
+): Promise<Result> {
   let isDone = false;
   const giveUp = (): void => {
-    if (!isDone) backend.destroy(new SqlError(SqlState.connectionLost, `it gave no answer within ${timeoutMs} ms`));
+    if (!isDone)
+      backend.destroy(new SqlError(SqlState.connectionLost, `it gave no answer within ${timeoutMs} ms`));
   };
   // After this process has been frozen, timers run before sockets are read, and the answer may be waiting in one.
   const timer = setTimeout(() => setImmediate(giveUp), timeoutMs);

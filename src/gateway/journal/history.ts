@@ -3,7 +3,7 @@ import type { WaitResult } from '../../api/jobs.js';
 import type { JobStatus } from '../../api/statuses.js';
 import { Refusal } from '../../errors.js';
 import type { Caller } from '../caller.js';
-import { joinLines, startOfLine, type NoticePage } from '../jobs/job-notices.js';
+import { joinLines, RING_BYTES, startOfLine, type NoticePage } from '../jobs/job-notices.js';
 import { evictedJob, unknownJob, type JobFilter, type ResultPage } from '../jobs/job-store.js';
 import type { JobView } from '../jobs/job-view.js';
 import { forEachInSlices } from '../targets/slices.js';
@@ -64,14 +64,17 @@ export class History {
     const head = await this.headOf(id);
     if (head && !head.deleted && (await this.visible(caller, [head])).length > 0) return head;
     const pruned = 'SELECT FROM pruned_jobs WHERE id = $1 AND caller = $2';
-    if (ID.test(id) && (await this.read(pruned, [id, caller.name])).length > 0) throw evictedJob(id, 'journal.keepMs');
+    if (ID.test(id) && (await this.read(pruned, [id, caller.name])).length > 0)
+      throw evictedJob(id, 'journal.keepMs');
     throw unknownJob(caller, id, 'it was deleted or pruned, or it is from another journal');
   }
 
   async get(caller: Caller, id: string): Promise<JobView> {
     for (;;) {
       await this.head(caller, id);
-      const [job] = await this.views(await this.read(`SELECT ${JOB_COLUMNS}, ${STATES} AS states FROM jobs j WHERE id = $1`, [id]));
+      const [job] = await this.views(
+        await this.read(`SELECT ${JOB_COLUMNS}, ${STATES} AS states FROM jobs j WHERE id = $1`, [id]),
+      );
       if (job) return job;
     }
   }
@@ -89,9 +92,13 @@ export class History {
     where(JSON.stringify(label), (label) => `left(label, 200) = left(${label}, 200) AND label = ${label}`);
     where(since, (ms) => `created_at >= to_timestamp(${ms}::float8 / 1000)`);
     where(until, (ms) => `created_at < to_timestamp(${ms}::float8 / 1000)`);
-    const matches = (jobs = 'jobs'): string => `${jobs} j WHERE ${['NOT deleted', ...conditions].join(' AND ')}`;
+    const matches = (jobs = 'jobs'): string =>
+      `${jobs} j WHERE ${['NOT deleted', ...conditions].join(' AND ')}`;
     if (caller.oversees && !caller.targets.includes('*')) {
-      const samples = await this.read<Scoped>(`SELECT DISTINCT ON (scope) id, '' AS caller, scope FROM ${matches()}`, params);
+      const samples = await this.read<Scoped>(
+        `SELECT DISTINCT ON (scope) id, '' AS caller, scope FROM ${matches()}`,
+        params,
+      );
       const scopes = JSON.stringify((await this.visible(caller, samples)).map(({ scope }) => scope));
       const own = `caller = $${params.push(caller.name)}`;
       where(scopes, (scopes) => `(${own} OR scope IN (SELECT json_array_elements_text(${scopes}::json)))`);
@@ -127,14 +134,28 @@ export class History {
     if (!head.finished || next < head.resultCount)
       return { ...page, status: head.finished ? 'running' : head.status, extras: [] };
     const [end] = await this.read<{ extras: Buffer }>('SELECT extras FROM jobs WHERE id = $1', [id]);
-    return end ? { ...page, status: head.status, extras: [end.extras] } : this.results(caller, id, after, limit);
+    return end
+      ? { ...page, status: head.status, extras: [end.extras] }
+      : this.results(caller, id, after, limit);
   }
 
-  async notices(caller: Caller, id: string, after: number, limit: WaitLimit): Promise<NoticePage & { status: JobStatus }> {
+  async notices(
+    caller: Caller,
+    id: string,
+    after: number,
+    limit: WaitLimit,
+  ): Promise<NoticePage & { status: JobStatus }> {
     const hasMore = ({ finished, noticeCount }: JobHead): boolean => finished || noticeCount > after;
-    const { status, noticeCount } = await this.watch([progressTopic(id)], () => this.head(caller, id), hasMore, limit);
+    const { status, noticeCount } = await this.watch(
+      [progressTopic(id)],
+      () => this.head(caller, id),
+      hasMore,
+      limit,
+    );
     const batches =
-      noticeCount > after ? await this.read<{ first: number; count: number; lines: Buffer }>(NOTICES, [id, after]) : [];
+      noticeCount > after
+        ? await this.read<{ first: number; count: number; lines: Buffer }>(NOTICES, [id, after])
+        : [];
     const pieces: Buffer[] = [];
     let next = after;
     let omitted = 0;
@@ -146,17 +167,24 @@ export class History {
       next = first + count;
     }
     omitted += Math.max(0, noticeCount - next);
-    return { json: joinLines(Buffer.concat(pieces)), next: Math.max(next, noticeCount), omitted, status };
+    // The journal drops whole batches, and a page is to be no larger than that of a job in memory.
+    let lines = Buffer.concat(pieces);
+    for (; lines.length > RING_BYTES; omitted++) lines = lines.subarray(startOfLine(lines, 1));
+    return { json: joinLines(lines), next: Math.max(next, noticeCount), omitted, status };
   }
 
   wait(caller: Caller, asked: string[], mode: 'any' | 'all', limit: WaitLimit): Promise<WaitResult> {
     const ids = [...new Set(asked)];
     const list = JSON.stringify(ids.filter((id) => ID.test(id)));
     const tally = async (): Promise<WaitResult> => {
-      const heads = await this.visible(caller, await this.read<JobHead>(`${HEAD} WHERE NOT deleted AND id ${IN_LIST}`, [list]));
+      const heads = await this.visible(
+        caller,
+        await this.read<JobHead>(`${HEAD} WHERE NOT deleted AND id ${IN_LIST}`, [list]),
+      );
       const finished = new Map(heads.map((head) => [head.id, head.finished]));
       const result: WaitResult = { done: [], pending: [], gone: [] };
-      for (const id of ids) result[!finished.has(id) ? 'gone' : finished.get(id) ? 'done' : 'pending'].push(id);
+      for (const id of ids)
+        result[!finished.has(id) ? 'gone' : finished.get(id) ? 'done' : 'pending'].push(id);
       return result;
     };
     const isOver = ({ done, pending, gone }: WaitResult): boolean =>
@@ -206,13 +234,19 @@ export class History {
     });
   }
 
-  private async visible<Job extends Scoped>({ name, oversees, targets }: Caller, jobs: Job[]): Promise<Job[]> {
+  private async visible<Job extends Scoped>(
+    { name, oversees, targets }: Caller,
+    jobs: Job[],
+  ): Promise<Job[]> {
     if (oversees && targets.includes('*')) return jobs;
     const scopes = new Set<string>();
     if (oversees) {
-      await forEachInSlices(await this.selections(jobs.filter(({ caller }) => caller !== name)), ([scope, selection]) => {
-        if (oversees(() => touchedBy(selection))) scopes.add(scope);
-      });
+      await forEachInSlices(
+        await this.selections(jobs.filter(({ caller }) => caller !== name)),
+        ([scope, selection]) => {
+          if (oversees(() => touchedBy(selection))) scopes.add(scope);
+        },
+      );
     }
     return jobs.filter(({ caller, scope }) => caller === name || scopes.has(scope));
   }

@@ -92,8 +92,12 @@ export class JobOutput implements AnswerOutput, Phase {
   }
 
   openReduced(producer: RowProducer, coverage: Coverage): TargetOutput {
-    const open = (quiet: RowProducer): CollectedResult => this.collected.openReduced(quiet, coverage, this.newBudget(0));
-    return (this.reduced = new RecordingOutput(new KeptResult(producer, this.budget, open), this.newBudget(0)));
+    const open = (quiet: RowProducer): CollectedResult =>
+      this.collected.openReduced(quiet, coverage, this.newBudget(0));
+    return (this.reduced = new RecordingOutput(
+      new KeptResult(producer, this.budget, open),
+      this.newBudget(0),
+    ));
   }
 
   groups(groups: ComparisonGroup[]): void {

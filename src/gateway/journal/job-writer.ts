@@ -149,7 +149,10 @@ export class JobWriter {
   }
 
   private get hasWork(): boolean {
-    return !this.isClosed && (this.changes.size > 0 || this.noticesAreDue || this.end !== undefined || this.isFailing);
+    return (
+      !this.isClosed &&
+      (this.changes.size > 0 || this.noticesAreDue || this.end !== undefined || this.isFailing)
+    );
   }
 
   private wake(): void {
@@ -169,7 +172,8 @@ export class JobWriter {
       if (!isWritten) this.putBack(batch);
       else for (const change of batch) change.onWritten?.(true);
       if (isWritten && wasFailing) this.recovered.fire();
-      if (!isWritten && !this.isClosed) await waitFor((wake) => this.closed.listen(wake), { waitMs: RETRY_MS });
+      if (!isWritten && !this.isClosed)
+        await waitFor((wake) => this.closed.listen(wake), { waitMs: RETRY_MS });
     }
     this.writing = undefined;
   }
@@ -181,7 +185,8 @@ export class JobWriter {
       if (batch.length === BATCH_CHANGES || bytes >= BATCH_BYTES) break;
       batch.push(change);
       this.changes.delete(change.place);
-      if (change.result) bytes += byteLengthOf(change.result.json) + byteLengthOf(change.result.recording ?? []);
+      if (change.result)
+        bytes += byteLengthOf(change.result.json) + byteLengthOf(change.result.recording ?? []);
     }
     return batch;
   }
@@ -190,7 +195,8 @@ export class JobWriter {
     const waiting = [...batch.filter(({ place }) => !this.changes.has(place)), ...this.changes.values()];
     const told = new Set([...batch, ...waiting]);
     this.changes.clear();
-    if (!this.isClosed) for (const change of waiting) if (change.persists) this.changes.set(change.place, change);
+    if (!this.isClosed)
+      for (const change of waiting) if (change.persists) this.changes.set(change.place, change);
     for (const change of told) change.onWritten?.(false);
   }
 
@@ -203,7 +209,11 @@ export class JobWriter {
     await replica.ready();
     const { lines, count, next } = job.notices.linesAfter(progress.noticeCount - this.firstNotice);
     const { rows, bytes, resultCount } = await encodeBatch(batch, progress.resultCount);
-    const reached = { resultCount, noticeCount: this.firstNotice + next, noticeBytes: progress.noticeBytes + lines.length };
+    const reached = {
+      resultCount,
+      noticeCount: this.firstNotice + next,
+      noticeBytes: progress.noticeBytes + lines.length,
+    };
     const hasNews = end ?? (resultCount > progress.resultCount || reached.noticeCount > progress.noticeCount);
     const topics = [...(hasNews ? [progressTopic(job.id)] : []), ...(end ? [endTopic(job.id)] : [])];
 

@@ -100,7 +100,9 @@ export class JournalJobs implements JobStore {
     const submit = (): Promise<JobReceipt> => this.submitOnce(submission, JSON.stringify(idempotencyKey));
     const submitting = this.submitting.get(scopedKey)?.then(submit, submit) ?? submit();
     this.submitting.set(scopedKey, submitting);
-    return submitting.finally(() => this.submitting.get(scopedKey) === submitting && this.submitting.delete(scopedKey));
+    return submitting.finally(
+      () => this.submitting.get(scopedKey) === submitting && this.submitting.delete(scopedKey),
+    );
   }
 
   /** Records a job and starts it. Resolves to undefined, with nothing run, if its key is taken or its precondition fails. */
@@ -112,7 +114,9 @@ export class JournalJobs implements JobStore {
     const { caller, request, body } = asked;
     await replica.ready();
     const isPacked = request.packed && request.session === undefined;
-    const targetFields = isPacked ? await unpackTargetFields(request, () => fleet.visibleTo(caller)) : asked.targetFields;
+    const targetFields = isPacked
+      ? await unpackTargetFields(request, () => fleet.visibleTo(caller))
+      : asked.targetFields;
     // A replica that is draining leaves a new job to the others, so that its callers see no refusal.
     const isForOthers = this.handsOver && replica.others > 0 && request.session === undefined;
     if (!isForOthers && request.session === undefined) dispatcher.refuseIfClosing();
@@ -125,10 +129,20 @@ export class JournalJobs implements JobStore {
       const isRecorded = await database.transaction(async (query) => {
         if (precondition && !(await precondition(query, id))) return false;
         const rows = await query(INSERT, [
-          ...[id, caller.name, JSON.stringify(request.label), migrateActionOf(request), request.dryRun === true],
+          ...[
+            id,
+            caller.name,
+            JSON.stringify(request.label),
+            migrateActionOf(request),
+            request.dryRun === true,
+          ],
           ...[JSON.stringify(startOfSql(request) ?? ''), selection.targets.length, scopeOf(selection)],
           ...[key, key && fingerprintOf(request), isForOthers ? null : replica.id],
-          ...[Buffer.from(body!.buffer, body!.byteOffset, body!.length), JSON.stringify(selection), replica.channel],
+          ...[
+            Buffer.from(body!.buffer, body!.byteOffset, body!.length),
+            JSON.stringify(selection),
+            replica.channel,
+          ],
         ]);
         return rows.length > 0;
       });
@@ -234,8 +248,12 @@ export class JournalJobs implements JobStore {
     const { database, replica } = this.parts;
     await replica.ready();
     for (;;) {
-      const [known] = await database.read<JobReceipt & { fingerprint: string }>(BY_KEY, [submission.caller.name, key]);
-      if (known && known.fingerprint !== fingerprintOf(submission.request)) throw idempotencyMismatch(known.id);
+      const [known] = await database.read<JobReceipt & { fingerprint: string }>(BY_KEY, [
+        submission.caller.name,
+        key,
+      ]);
+      if (known && known.fingerprint !== fingerprintOf(submission.request))
+        throw idempotencyMismatch(known.id);
       const receipt = known ?? (await this.accept(submission, { key }));
       if (receipt) return receipt;
     }
@@ -251,7 +269,8 @@ export class JournalJobs implements JobStore {
   /** Stops a job of this replica at once, even while the journal is down. */
   private cancelHere(caller: Caller, id: string): void {
     const work = this.running.has(id) ? workOfFanOut(this.running.get(id)!.fanOut) : undefined;
-    if (work && mayActOn(caller, work.caller, () => work.targets())) void work.cancel(cancelReason(caller, work.caller));
+    if (work && mayActOn(caller, work.caller, () => work.targets()))
+      void work.cancel(cancelReason(caller, work.caller));
   }
 
   private recordCancel(id: string, why: string): Promise<unknown> {
@@ -260,7 +279,9 @@ export class JournalJobs implements JobStore {
   }
 
   private whenEnded(id: string): Promise<boolean> {
-    return this.history.whenEnded(id, { waitMs: Math.min(2 * this.parts.database.settings.takeoverMs, 600_000) + CANCEL_WAIT_MS });
+    return this.history.whenEnded(id, {
+      waitMs: Math.min(2 * this.parts.database.settings.takeoverMs, 600_000) + CANCEL_WAIT_MS,
+    });
   }
 
   /** What the journal does not take in time, the next replica finds out from the targets' servers. */

@@ -19,7 +19,10 @@ const MAX_LOST_ATTEMPTS = 3;
 const OUTCOME_UNKNOWN = '08007';
 
 /** Ends an attempt that the journal has not recorded. It never becomes a verdict. */
-const NOT_RECORDED = new Stop('skipped', new SqlError(SqlState.notStarted, 'the journal has not recorded the start'));
+const NOT_RECORDED = new Stop(
+  'skipped',
+  new SqlError(SqlState.notStarted, 'the journal has not recorded the start'),
+);
 
 /** What the journal had of a target when its job was taken over. */
 export interface StoredTarget {
@@ -136,7 +139,8 @@ export class JournalTracker implements TargetTracker {
     if (wasRefused || facts.refusedWrapping) return undefined;
     if (!facts.lost) return judge(facts);
 
-    const mayRunAgain = ++this.lostAttempts < MAX_LOST_ATTEMPTS && !facts.stop && this.job.request.session === undefined;
+    const mayRunAgain =
+      ++this.lostAttempts < MAX_LOST_ATTEMPTS && !facts.stop && this.job.request.session === undefined;
     if (!attempt || !facts.sent) return mayRunAgain ? undefined : judge(facts);
     const commits = attempt.commits && (attempt.xid === undefined || facts.commitSent !== undefined);
     const fate = await this.fateOf(run, { ...attempt, commits });
@@ -160,7 +164,8 @@ export class JournalTracker implements TargetTracker {
 
   amend(run: TrackedRun, verdict: Verdict): Verdict {
     if (this.stored?.outcome || !this.sentAttempt) return verdict;
-    if (verdict.status === 'ok' || verdict.status === 'unknown' || !this.inDoubt) return { ...verdict, sent: true };
+    if (verdict.status === 'ok' || verdict.status === 'unknown' || !this.inDoubt)
+      return { ...verdict, sent: true };
     // A migration has read the history, and SQL under `once` is sent only where the key is missing.
     if (run.details?.migration) return { ...verdict, sent: true, safeToRetry: false };
     return verdict.sent && this.job.request.transaction !== false ? verdict : this.unknown(verdict.error);
@@ -172,7 +177,8 @@ export class JournalTracker implements TargetTracker {
     const wasStopped = verdict.status === 'canceled' || verdict.status === 'unknown';
     const mayGoOn = !sentAttempt?.commits || sentAttempt.repeatable || sentAttempt.xid !== undefined;
     const isLeft = !this.stored?.outcome && job.isLeaving && wasStopped && mayGoOn;
-    if (!this.stored?.outcome && !isLeft) return job.record(place, verdict, (isWritten) => this.releaseLease?.(isWritten));
+    if (!this.stored?.outcome && !isLeft)
+      return job.record(place, verdict, (isWritten) => this.releaseLease?.(isWritten));
     job.skipRecord(place);
     this.releaseLease?.(false);
   }

@@ -66,8 +66,10 @@ export class Pruner {
     const { keepMs, schema } = this.database.settings;
     this.isPruning = true;
     try {
-      for (let pruned = 1; pruned > 0 && this.mayPrune; )
-        ({ pruned } = (await this.database.write<{ pruned: number }>(PRUNE, [keepMs, keyOf(schema, 'pruning')]))[0]!);
+      for (let pruned = 1; pruned > 0 && this.mayPrune;)
+        ({ pruned } = (
+          await this.database.write<{ pruned: number }>(PRUNE, [keepMs, keyOf(schema, 'pruning')])
+        )[0]!);
     } catch (error) {
       if (this.mayPrune) this.log.warn({ cause: messageOf(error) }, 'the journal could not be pruned');
     }

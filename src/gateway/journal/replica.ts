@@ -175,7 +175,8 @@ export class Replica {
     if (!isNew) return;
 
     if (this.isUp === false) this.log.info('the journal is back');
-    if (this.isUp === false || this.backend) this.graceEndsAt = performance.now() + Math.min(takeoverMs, MAX_GRACE_MS);
+    if (this.isUp === false || this.backend)
+      this.graceEndsAt = performance.now() + Math.min(takeoverMs, MAX_GRACE_MS);
     this.backend = backend;
     this.isUp = true;
     this.failure = undefined;
@@ -198,7 +199,10 @@ export class Replica {
   private fail(error: unknown): void {
     const wasKnown = this.isUp === false;
     if (!wasKnown) this.outages++;
-    if (!this.isClosed && (!wasKnown || (error instanceof SetupError && !(this.failure instanceof SetupError))))
+    if (
+      !this.isClosed &&
+      (!wasKnown || (error instanceof SetupError && !(this.failure instanceof SetupError)))
+    )
       this.log.error({ cause: messageOf(error) }, 'the journal is down, so no job starts until it is back');
     this.isUp = false;
     this.failure = error;

@@ -194,7 +194,11 @@ export class RunningJob implements TargetsJob, WriterOwner {
     this.writer.put({
       place,
       state: codeOf(verdict),
-      result: { outcome: { verdict: storeVerdict(verdict), fingerprint, kept: [rows, recordings] }, json, recording },
+      result: {
+        outcome: { verdict: storeVerdict(verdict), fingerprint, kept: [rows, recordings] },
+        json,
+        recording,
+      },
       persists: true,
       onWritten: (isWritten) => {
         if (isWritten) release();
@@ -234,7 +238,9 @@ export class RunningJob implements TargetsJob, WriterOwner {
       await writer.flush();
       // If this fails, the job is taken over once the replica has left or gone silent.
       if (!this.isLost)
-        await database.write(RELEASE, [this.id, this.epoch, replica.channel, REPLICAS_CHANGED]).catch(() => undefined);
+        await database
+          .write(RELEASE, [this.id, this.epoch, replica.channel, REPLICAS_CHANGED])
+          .catch(() => undefined);
     } catch (error) {
       fanOut.internalError(error);
     } finally {

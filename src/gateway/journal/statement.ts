@@ -59,7 +59,10 @@ export function runStatement<Row>(backend: Backend, sql: string, params: Param[]
         if (message.name === 'parseComplete') names.set(sql, name);
         else if (message.name === 'error') failure = message.error;
         else if (message.name === 'rowDescription')
-          columns = message.fields.map(({ name, dataTypeID }) => ({ name, decode: DECODERS[dataTypeID] ?? asText }));
+          columns = message.fields.map(({ name, dataTypeID }) => ({
+            name,
+            decode: DECODERS[dataTypeID] ?? asText,
+          }));
       },
       ready: () => (failure ? reject(failure) : resolve(rows)),
       lost: (reason) => reject(failure ?? reason),

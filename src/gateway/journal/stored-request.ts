@@ -34,13 +34,20 @@ export function touchedBy({ targets, reduceOn }: Selection): string[] {
 
 /** The same for jobs with the same targets, so that a list of jobs reads their names once. */
 export function scopeOf({ targets, reduceOn }: Selection): string {
-  return createHash('sha256').update(JSON.stringify([targets, reduceOn])).digest('base64');
+  return createHash('sha256')
+    .update(JSON.stringify([targets, reduceOn]))
+    .digest('base64');
 }
 
 /** Parses and validates the JSON of a query on a request thread. Rejects with a Refusal. */
-export async function readRequest(json: Uint8Array): Promise<{ request: PackedRequest; requestBytes: number }> {
+export async function readRequest(
+  json: Uint8Array,
+): Promise<{ request: PackedRequest; requestBytes: number }> {
   const bytes = new Uint8Array(json);
   const task = { name: 'readQuery', input: bytes, bytes: bytes.length, transfer: [bytes.buffer] };
-  const { body, size } = await runOnThread<{ body: PackedRequest; size: number }>(task, newAcquireContext(task));
+  const { body, size } = await runOnThread<{ body: PackedRequest; size: number }>(
+    task,
+    newAcquireContext(task),
+  );
   return { request: body, requestBytes: size };
 }

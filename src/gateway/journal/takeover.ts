@@ -1,5 +1,5 @@
 // Keeps this replica's jobs in step with the journal after each heartbeat, and takes over those whose replica is gone.
-import type { Access } from '../../config/types.js';
+import { ACCESS_LEVELS, type Access } from '../../config/types.js';
 import { messageOf, Refusal, SqlError, SqlState } from '../../errors.js';
 import { logJobStart } from '../audit.js';
 import { ANYONE, type Caller } from '../caller.js';
@@ -20,7 +20,6 @@ import { readRequest, touchedBy, type Selection } from './stored-request.js';
 const CLAIM_JOBS = 8;
 
 const INSUFFICIENT_PRIVILEGE = '42501';
-const ACCESS_ORDER: Access[] = ['read', 'write', 'admin'];
 
 /** `$2` lists jobs that are in this replica's name though it does not run them, as after an answer that was lost. */
 const CLAIM = `UPDATE jobs SET replica = $1, epoch = epoch + 1, writes = 0
@@ -35,7 +34,8 @@ RETURNING id, caller, label::json, epoch, result_count AS "resultCount", notice_
 const REQUEST = `SELECT body, selection, cancel, (extract(epoch FROM clock_timestamp() - created_at) * 1000)::float8 AS "ageMs"
 FROM jobs JOIN job_requests ON job = id WHERE id = $1`;
 
-const TARGETS = 'SELECT place, attempt, outcome, CASE WHEN $2 THEN recording END AS recording FROM job_targets WHERE job = $1';
+const TARGETS =
+  'SELECT place, attempt, outcome, CASE WHEN $2 THEN recording END AS recording FROM job_targets WHERE job = $1';
 
 interface ClaimedJob extends JobProgress {
   id: string;
@@ -97,7 +97,11 @@ export class Takeovers {
     const refreshed = new Set<object>();
     while (this.hasRoom) {
       const unrun = JSON.stringify(strays.filter((id) => !this.jobs.has(id)));
-      const claimed = await database.write<ClaimedJob>(CLAIM, [replica.id, unrun, takesOrphans && replica.isPastGrace]);
+      const claimed = await database.write<ClaimedJob>(CLAIM, [
+        replica.id,
+        unrun,
+        takesOrphans && replica.isPastGrace,
+      ]);
       for (const job of claimed) await this.resume(job, refreshed);
       if (claimed.length < CLAIM_JOBS) return;
     }
@@ -110,14 +114,19 @@ export class Takeovers {
     if (!stored) return;
     const readAt = performance.now();
     const { selection } = stored;
-    const rows = await database.write<StoredTarget & { place: number }>(TARGETS, [id, selection.reduceOn !== undefined]);
+    const rows = await database.write<StoredTarget & { place: number }>(TARGETS, [
+      id,
+      selection.reduceOn !== undefined,
+    ]);
     await this.discover(touchedBy(selection), refreshed);
     const read = await readRequest(stored.body).catch((error: unknown) => {
       if (error instanceof Refusal || error instanceof SqlError) return error;
       throw error;
     });
     const targetFields =
-      read instanceof Error ? undefined : await unpackTargetFields(read.request, () => fleet.visibleTo(ANYONE));
+      read instanceof Error
+        ? undefined
+        : await unpackTargetFields(read.request, () => fleet.visibleTo(ANYONE));
 
     const index = fleet.visibleTo(ANYONE);
     const targets = selection.targets.map((name) => index.find(name) ?? this.missingTarget(name));
@@ -132,15 +141,22 @@ export class Takeovers {
     let job: RunningJob;
     try {
       if (read instanceof Error) throw read;
-      if (read.request.session !== undefined) throw new Error('its session ended with the replica that had it');
+      if (read.request.session !== undefined)
+        throw new Error('its session ended with the replica that had it');
       const caller = this.callerOf(claimed.caller, selection.access);
       const allowed = fleet.visibleTo(caller);
       const denialAt = (place: number): SqlError | undefined => {
         const { name, unavailable } = targets[place]!;
         if (unavailable || allowed.find(name)) return unavailable;
-        return new SqlError(INSUFFICIENT_PRIVILEGE, `the job's token, ${caller.name}, may no longer use this target`);
+        return new SqlError(
+          INSUFFICIENT_PRIVILEGE,
+          `the job's token, ${caller.name}, may no longer use this target`,
+        );
       };
-      job = new RunningJob(id, { ...read, ...chosen, caller, targetFields }, this.parts, { ...resumption, denialAt });
+      job = new RunningJob(id, { ...read, ...chosen, caller, targetFields }, this.parts, {
+        ...resumption,
+        denialAt,
+      });
     } catch (error) {
       const { compare } = read instanceof Error ? ({} as QueryRequest) : read.request;
       const request = { sql: '', label: claimed.label ?? undefined, compare };
@@ -162,12 +178,14 @@ export class Takeovers {
     { reduceOn, targets }: Selection,
     cause: unknown,
   ): RunningJob {
-    const code = cause instanceof Refusal && cause.code === 'forbidden' ? INSUFFICIENT_PRIVILEGE : SqlState.notStarted;
+    const code =
+      cause instanceof Refusal && cause.code === 'forbidden' ? INSUFFICIENT_PRIVILEGE : SqlState.notStarted;
     const denial = new SqlError(code, `the job could not go on after a takeover: ${messageOf(cause)}`);
     return new RunningJob(id, submission, this.parts, {
       ...resumption,
       denialAt: () => denial,
-      phaseFor: reduceOn === undefined ? undefined : (output) => refusedReduce(output, reduceOn, targets, denial),
+      phaseFor:
+        reduceOn === undefined ? undefined : (output) => refusedReduce(output, reduceOn, targets, denial),
     });
   }
 
@@ -175,7 +193,7 @@ export class Takeovers {
   private callerOf(name: string, hadAccess: Access): Caller {
     const token = this.parts.callerNamed(name);
     if (!token) throw new Refusal('forbidden', `its token, ${name}, no longer exists`);
-    if (ACCESS_ORDER.indexOf(token.access) <= ACCESS_ORDER.indexOf(hadAccess)) return token;
+    if (ACCESS_LEVELS.indexOf(token.access) <= ACCESS_LEVELS.indexOf(hadAccess)) return token;
     return { name, access: hadAccess, targets: token.targets };
   }
 
@@ -187,7 +205,10 @@ export class Takeovers {
     if (missing.length === 0) return;
     const stale = fleet.all.filter(
       ({ own, discovery }) =>
-        discovery && !own.paused && !refreshed.has(discovery) && missing.some((name) => name.startsWith(`${own.name}.`)),
+        discovery &&
+        !own.paused &&
+        !refreshed.has(discovery) &&
+        missing.some((name) => name.startsWith(`${own.name}.`)),
     );
     for (const { discovery } of stale) refreshed.add(discovery!);
     await Promise.all(stale.map(({ discovery }) => discovery!.refresh()));
@@ -200,7 +221,8 @@ export class Takeovers {
     const list = fleet.all.find((each) => !each.discovery?.loaded && name.startsWith(`${each.own.name}.`));
     const target = new Target(name, own.config, own.conninfo, own.services, own);
     target.unavailable =
-      list?.own.unavailable ?? new SqlError(SqlState.notStarted, 'the replica that took the job over has no such target');
+      list?.own.unavailable ??
+      new SqlError(SqlState.notStarted, 'the replica that took the job over has no such target');
     return target;
   }
 }

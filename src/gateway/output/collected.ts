@@ -219,7 +219,9 @@ export class CollectedResult implements TargetOutput {
   }
 
   private newShare(): BudgetShare {
-    return new BudgetShare(this.options.rowBudget ?? this.answer.budget, this.producer, () => this.dropRows());
+    return new BudgetShare(this.options.rowBudget ?? this.answer.budget, this.producer, () =>
+      this.dropRows(),
+    );
   }
 
   private dropRows(): void {

@@ -79,7 +79,8 @@ export class RecordingOutput extends ForwardingOutput {
   override finish(outcome: Outcome): void {
     const { verdict } = outcome;
     this.share?.settle();
-    if (hasResults(verdict) && !verdict.rowsDropped && !this.hasGivenUp) this.recording ??= this.records?.take() ?? [];
+    if (hasResults(verdict) && !verdict.rowsDropped && !this.hasGivenUp)
+      this.recording ??= this.records?.take() ?? [];
     else this.release();
     this.records = undefined;
     super.finish(outcome);
@@ -125,7 +126,7 @@ export async function playRecording(
   whenWanted: () => Promise<unknown> = nextTurn,
 ): Promise<void> {
   let turnBytes = 0;
-  for (let at = 0; at < recording.length; ) {
+  for (let at = 0; at < recording.length;) {
     const kind = recording[at];
     const start = at + HEADER_BYTES;
     at = start + recording.readUInt32BE(at + 1);

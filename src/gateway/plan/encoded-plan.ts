@@ -20,7 +20,10 @@ export interface SchemaMark {
   action: SchemaAction;
 }
 
-export interface RoundFacts extends Pick<Round, 'opensOnce' | 'closesOnce' | 'opensTracked' | 'closesTracked' | 'mayRoundFloats'> {
+export interface RoundFacts extends Pick<
+  Round,
+  'opensOnce' | 'closesOnce' | 'opensTracked' | 'closesTracked' | 'mayRoundFloats'
+> {
   /** The length of the text, if the round is one simple query. */
   scriptLength?: number;
   /** The simple query has strings after its first statement that depend on standard_conforming_strings. */

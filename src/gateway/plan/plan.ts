@@ -188,7 +188,12 @@ function rolledBackShape(
     ? roundsWithOpening(request, opening, [...steps, ...closing])
     : [
         // A dry run commits nothing, but by its id a takeover finds the backend that holds its locks.
-        ...roundsWithOpening(request, opening, [...steps, ownStep('SET CONSTRAINTS ALL IMMEDIATE')], tracks && !inTransaction),
+        ...roundsWithOpening(
+          request,
+          opening,
+          [...steps, ownStep('SET CONSTRAINTS ALL IMMEDIATE')],
+          tracks && !inTransaction,
+        ),
         { steps: closing },
       ];
   return { rounds, enclosed: true, undo: undo.join('; ') };

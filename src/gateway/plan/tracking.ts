@@ -35,5 +35,7 @@ export function mayTrackScript(steps: Step[]): boolean {
 
 /** How many of the first steps must run before the transaction's id is taken. */
 export function countBeforeSnapshot(steps: Step[]): number {
-  return steps.findIndex((step) => step.own || step.params.length > 0 || !TAKES_NO_SNAPSHOT.test(verbOf(step)));
+  return steps.findIndex(
+    (step) => step.own || step.params.length > 0 || !TAKES_NO_SNAPSHOT.test(verbOf(step)),
+  );
 }

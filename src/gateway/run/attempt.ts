@@ -23,7 +23,7 @@ export interface AttemptIdentity {
   backendAt?: string;
 }
 
-export type Fate = { kind: 'committed' | 'aborted' } | { kind: 'unknown'; cause: string };
+export type Fate = { kind: 'committed' } | { kind: 'aborted' } | { kind: 'unknown'; cause: string };
 
 const hexOf = (time: string): string => `pg_catalog.encode(pg_catalog.timestamptz_send(${time}), 'hex')`;
 const SERVER_START = hexOf('pg_catalog.pg_postmaster_start_time()');
@@ -66,7 +66,11 @@ export async function identifyTransaction(backend: Backend, target: Target): Pro
 export async function identifyBackend(backend: Backend): Promise<AttemptIdentity> {
   const sql = `SELECT pg_catalog.pg_backend_pid(), ${SERVER_START}, ${hexOf('pg_catalog.clock_timestamp()')}`;
   const [pid, serverStart, now] = (await command(backend, sql))[0]!;
-  return { pid: Number(pid), serverStart: serverStart!, backendAt: isDirect(backend, Number(pid)) ? now! : undefined };
+  return {
+    pid: Number(pid),
+    serverStart: serverStart!,
+    backendAt: isDirect(backend, Number(pid)) ? now! : undefined,
+  };
 }
 
 /** A pooler gives its clients pids of its own, and passes its backends from one to another. */
@@ -105,7 +109,10 @@ export async function endAttempt(
 /** The server's budget may be full of work that waits for the attempt's own locks. */
 async function askOnSpare(target: Target, attempt: AttemptIdentity): Promise<Fate | string> {
   if (target.unavailable) throw target.unavailable;
-  const lease = await target.pool.acquire(newAcquireContext(attempt), { queue: 'spare', accepts: () => true });
+  const lease = await target.pool.acquire(newAcquireContext(attempt), {
+    queue: 'spare',
+    accepts: () => true,
+  });
   try {
     return await lease.pooled.within(ANSWER_TIMEOUT_MS, ask(lease.pooled.backend, attempt));
   } finally {
@@ -118,7 +125,12 @@ async function ask(backend: Backend, attempt: AttemptIdentity): Promise<Fate | s
   const { xid, serverStart = '', statsReset = '', pid, backendAt } = attempt;
   // Only the login's own role may end its backends.
   const select = async (list: string): Promise<(string | null)[] | undefined> =>
-    (await command(backend, `SET LOCAL ROLE NONE; SET LOCAL search_path = pg_catalog, pg_temp; SELECT ${list}`))[0];
+    (
+      await command(
+        backend,
+        `SET LOCAL ROLE NONE; SET LOCAL search_path = pg_catalog, pg_temp; SELECT ${list}`,
+      )
+    )[0];
   const isSameStart = `${SERVER_START} = ${quoteLiteral(serverStart)}`;
   const endHolder = (condition: string): ReturnType<typeof select> =>
     select(`pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND ${condition}`);
@@ -126,19 +138,24 @@ async function ask(backend: Backend, attempt: AttemptIdentity): Promise<Fate | s
   if (xid === undefined) {
     const isOlder = `${hexOf('backend_start')} COLLATE "C" <= ${quoteLiteral(backendAt ?? '')}`;
     const holder = await endHolder(`${isSameStart} AND pid = ${Number(pid)} AND ${isOlder}`);
-    return holder ? 'its backend did not end' : { kind: 'unknown', cause: 'it ran outside a transaction of its own' };
+    return holder
+      ? 'its backend did not end'
+      : { kind: 'unknown', cause: 'it ran outside a transaction of its own' };
   }
 
   const id = `${quoteLiteral(xid)}::xid8`;
   const isSameRun = `${isSameStart} AND ${STATS_RESET} = ${quoteLiteral(statsReset)}`;
   const server = `${isSameRun}, pg_is_in_recovery()`;
-  const [sameRun, isStandby, status] = (await select(`${server}, pg_xact_status(${id})`).catch((error: unknown) => {
-    if (!(error instanceof SqlError) || error.code !== SqlState.invalidParameter) throw error;
-    return select(`${server}, 'future'`);
-  }))!;
+  const [sameRun, isStandby, status] = (await select(`${server}, pg_xact_status(${id})`).catch(
+    (error: unknown) => {
+      if (!(error instanceof SqlError) || error.code !== SqlState.invalidParameter) throw error;
+      return select(`${server}, 'future'`);
+    },
+  ))!;
   if (sameRun === 't') {
     if (status === 'committed' || status === 'aborted') return { kind: status };
-    if (status !== 'in progress') return { kind: 'unknown', cause: 'its server no longer knows the transaction' };
+    if (status !== 'in progress')
+      return { kind: 'unknown', cause: 'its server no longer knows the transaction' };
     await endHolder(`${isSameRun} AND backend_xid = ${id}::xid`);
     return 'its transaction did not end';
   }
@@ -148,5 +165,8 @@ async function ask(backend: Backend, attempt: AttemptIdentity): Promise<Fate | s
   const system = await command(backend, SYSTEM).catch(() => []);
   const isSameCluster = attempt.system !== undefined && attempt.system === system[0]?.[1];
   if (isSameCluster && (status === 'aborted' || status === 'future')) return { kind: 'aborted' };
-  return { kind: 'unknown', cause: 'its server has restarted or been replaced, and may have reused the transaction id' };
+  return {
+    kind: 'unknown',
+    cause: 'its server has restarted or been replaced, and may have reused the transaction id',
+  };
 }

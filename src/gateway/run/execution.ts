@@ -37,7 +37,10 @@ import { roundInSchema } from './schema-round.js';
 import { mayHaveCommitted, noFacts, type Facts } from './verdict.js';
 
 /** The errors of a statement that cannot run in a transaction, and of one that tries to end it. */
-const NEEDS_NO_TRANSACTION = new Set<string>([SqlState.transactionLeftOpen, SqlState.transactionControlRefused]);
+const NEEDS_NO_TRANSACTION = new Set<string>([
+  SqlState.transactionLeftOpen,
+  SqlState.transactionControlRefused,
+]);
 
 /** The run that an execution belongs to. */
 export interface ExecutionOwner {
@@ -186,7 +189,10 @@ export class Execution implements RoundListeners, ResultSource {
       this.markSent();
       facts.alreadyApplied = !(await once.lock(this.owner.context.interrupt));
       if (tracker?.inDoubt && !facts.alreadyApplied)
-        throw new SqlError(SqlState.notStarted, 'some of the statements may have committed without the once key');
+        throw new SqlError(
+          SqlState.notStarted,
+          'some of the statements may have committed without the once key',
+        );
     }
     try {
       for (const round of plan.rounds) {
@@ -196,7 +202,8 @@ export class Execution implements RoundListeners, ResultSource {
       if (inSchema) await this.refuseHiddenReset(plan);
     } catch (error) {
       if (once && locksKey) await once.keepEarlierKeys();
-      if (plan.wrapsLoneStatement && error instanceof SqlError) facts.refusedWrapping = NEEDS_NO_TRANSACTION.has(error.code);
+      if (plan.wrapsLoneStatement && error instanceof SqlError)
+        facts.refusedWrapping = NEEDS_NO_TRANSACTION.has(error.code);
       throw error;
     }
     if (once && locksKey && !facts.alreadyApplied && backend.transaction === 'I') await once.record();
@@ -319,14 +326,18 @@ export class Execution implements RoundListeners, ResultSource {
   /** Has the journal record SQL that has no transaction id. Read-only SQL keeps no lock that its repeat would wait for. */
   private async recordBackend(commits: boolean = true): Promise<void> {
     const { backend } = this;
-    const isLeftAlone = this.owner.plan.request.readOnly === true || this.owner.source.transaction !== undefined;
+    const isLeftAlone =
+      this.owner.plan.request.readOnly === true || this.owner.source.transaction !== undefined;
     await this.recordStart(isLeftAlone ? { pid: backend.pid } : await identifyBackend(backend), commits);
   }
 
   private recordStart(identity: AttemptIdentity, commits: boolean): Promise<void> {
     const { context, plan } = this.owner;
     const repeatable = this.once !== undefined || plan.procedure !== undefined;
-    return plan.tracker!.recordStart({ ...identity, commits: commits && !this.facts.alwaysRollsBack, repeatable }, context);
+    return plan.tracker!.recordStart(
+      { ...identity, commits: commits && !this.facts.alwaysRollsBack, repeatable },
+      context,
+    );
   }
 
   private runRound(round: EncodedRound, bytes: readonly Uint8Array[]): Promise<RoundReport> {

@@ -247,7 +247,8 @@ export class TargetRun implements RowProducer, ExecutionOwner {
       this.execution = undefined;
       if (execution) this.logIfThrows(() => output.settle?.());
       try {
-        const release = (): Promise<void> | void => this.source.release(lease, execution?.leftovers ?? {}, this.plan);
+        const release = (): Promise<void> | void =>
+          this.source.release(lease, execution?.leftovers ?? {}, this.plan);
         const releasing = this.plan.tracker?.keepsLease(lease, release) ? undefined : release();
         if (releasing) await releasing;
       } catch (error) {

@@ -19,7 +19,8 @@ export function activityRoutes(app: FastifyApp, gateway: HttpApi): void {
       responses: { 200: jsonResponse('The oldest first.', api.activityList) },
       problems: ['forbidden'],
     },
-    handler: (request): Promise<api.ActivityList> => gateway.activity.list(callerOf(request, gateway), request.query),
+    handler: (request): Promise<api.ActivityList> =>
+      gateway.activity.list(callerOf(request, gateway), request.query),
   });
 
   app.route({

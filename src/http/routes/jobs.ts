@@ -127,7 +127,12 @@ export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
       const page = await jobs.results(callerOf(request, gateway), id, after, limit);
       const parts: JsonParts = [`{"id":${JSON.stringify(id)},"status":"${page.status}","results":`];
       pushArray(parts, page.results);
-      sendPage(reply, parts.concat(page.extras, `,"next":${page.next}}\n`), gateway.answerBudget(), page.holder);
+      sendPage(
+        reply,
+        parts.concat(page.extras, `,"next":${page.next}}\n`),
+        gateway.answerBudget(),
+        page.holder,
+      );
     },
   });
 
@@ -147,11 +152,7 @@ export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
       const limit = { waitMs, signal: hangUpSignal(reply) };
       const page = await jobs.notices(callerOf(request, gateway), request.params.id, after, limit);
       const { json, next, omitted, status } = page;
-      const parts = [
-        '{"notices":[',
-        json,
-        `],"next":${next},"omitted":${omitted},"status":"${status}"}\n`,
-      ];
+      const parts = ['{"notices":[', json, `],"next":${next},"omitted":${omitted},"status":"${status}"}\n`];
       sendPage(reply, parts, gateway.answerBudget(), json);
     },
   });
