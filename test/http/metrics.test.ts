@@ -1,5 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
+import { newJournal } from '../support/journal.js';
 import { createDatabase, sharedPostgres } from '../support/postgres.js';
 import { copies, eventually, serve } from '../support/service.js';
 
@@ -11,7 +12,7 @@ function samplesOf(page: string): Map<string, number> {
 }
 
 test('docs/operations.md lists every metric, with its type and labels', async () => {
-  const { call, run } = await serve({ connections: copies(1, db.dsn) });
+  const { call, run } = await serve({ connections: copies(1, db.dsn), journal: await newJournal() });
   await run('select 1');
   const page = (await call('GET', '/metrics')).text;
   const served = [...page.matchAll(/^# TYPE (\w+) (\w+)/gm)].map(([, name, type]) => {
