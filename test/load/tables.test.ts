@@ -119,6 +119,49 @@ test.each(['cascade', 'set null', 'restrict', 'no action'])(
   },
 );
 
+test.each(['cascade', 'set null', 'restrict', 'no action'])(
+  'a replace lets rows trade unique values under ON DELETE %s',
+  async (action) => {
+    const { load, rows, table } = await tableOf(
+      'id int primary key, code varchar(9) not null, place int not null unique, tag text unique',
+      `create unique index on $t (lower(code)) include (place);
+      insert into $t values (1, 'a', 1, 'x'), (2, 'b', 2, 'y'), (3, 'c', 3, 'z');
+      create table $t_child (id int references $t on delete ${action}); insert into $t_child values (1), (2)`,
+    );
+    const header = 'id,code,place,tag\n';
+    expect(await load(`${header}1,B,2,z\n2,c,1,x\n3,a,3,y\n`, { replace: true })).toMatchObject({
+      rowCount: 3,
+    });
+    const swapped = [
+      ['(1,B,2,z)', '(2,c,1,x)', '(3,a,3,y)'],
+      ['(1)', '(2)'],
+    ];
+    expect([await rows(), await rows(`${table}_child`)]).toEqual(swapped);
+    const { error } = await load(`${header}1,c,2,z\n2,b,1,x\n3,a,3,y\n4,d,3,\n`, { replace: true });
+    expect([error.code, error.message]).toEqual([
+      '23505',
+      expect.stringMatching(/^line [45], column "place"/),
+    ]);
+    expect([await rows(), await rows(`${table}_child`)]).toEqual(swapped);
+  },
+);
+
+test('a trade that no stand-in allows says so, and a row that goes frees its value in a tree', async () => {
+  const narrow = await tableOf(
+    `id int primary key, side text not null unique check (side in ('l', 'r'))`,
+    `insert into $t values (1, 'l'), (2, 'r');
+    create table $t_child (id int references $t on delete cascade); insert into $t_child values (1), (2)`,
+  );
+  expect((await narrow.load('id,side\n1,r\n2,l\n', { replace: true })).error.hint).toContain('DEFERRABLE');
+  const tree = await tableOf(
+    'id int primary key, code text not null unique',
+    `alter table $t add up int references $t on delete cascade; create table $t_child (id int references $t);
+    insert into $t values (1, 'a', null), (2, 'b', 1); insert into $t_child values (2)`,
+  );
+  expect(await tree.load('id,code,up\n2,a,\n3,b,2\n', { replace: true })).toMatchObject({ status: 'ok' });
+  expect(await tree.rows()).toEqual(['(2,a,)', '(3,b,2)']);
+});
+
 test('a replace of a tree keeps what hangs on its remaining rows', async () => {
   const { load, rows } = await tableOf(
     'id int primary key',

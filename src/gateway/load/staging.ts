@@ -43,9 +43,14 @@ export class StagingSql {
   }
 
   /** The statements that write the staged rows from `first` to `last`. Their row counts add up. */
-  write(mode: LoadOptions['onConflict'] | 'replace', first: number, last: number): string[] {
+  write(
+    mode: LoadOptions['onConflict'] | 'replace',
+    first: number,
+    last: number,
+    also: string = '',
+  ): string[] {
     const { table, columns } = this;
-    const inRange = `s.${ROW} BETWEEN ${first} AND ${last}${this.filter}`;
+    const inRange = `s.${ROW} BETWEEN ${first} AND ${last}${this.filter}${also}`;
     const insert = (condition: string): string =>
       `INSERT INTO ${table.sql} (${columnList(columns)}) OVERRIDING SYSTEM VALUE
       SELECT ${columnList(columns, 's.')} FROM ${STAGING} s WHERE ${condition} ORDER BY s.${ROW}`;
@@ -67,6 +72,19 @@ export class StagingSql {
     const insertNew = `${insert(`${inRange} AND NOT EXISTS (SELECT FROM ${table.sql} t WHERE ${this.sameKey('t')})`)} ${onConflict}`;
     const update = `UPDATE ${table.sql} t SET ${setFrom('s')} FROM ${STAGING} s WHERE ${inRange} AND ${this.sameKey('t')}`;
     return updated.length > 0 ? [update, insertNew] : [insertNew];
+  }
+
+  /** One statement that deletes the rows `t` which meet `condition`, and then writes all the staged rows for a replace. */
+  rewrite(rows: number, condition: string): string {
+    const [write] = this.write('replace', 1, rows, ' AND (SELECT count(*) FROM pgfan_deleted) >= 0');
+    return `WITH pgfan_deleted AS (DELETE FROM ${this.table.sql} t WHERE ${condition} RETURNING 1) ${write}`;
+  }
+
+  /** The condition that a replace leaves `columns` as they are in the row `alias`. A column that the file lacks may change. */
+  keepsValues(columns: Column[], alias: string): string {
+    if (!columns.every(({ name }) => this.columns.some((column) => column.name === name))) return 'false';
+    const isSame = `ROW(${columnList(columns, 's.')})::text = ROW(${columnList(columns, `${alias}.`)})::text`;
+    return `EXISTS (SELECT FROM ${STAGING} s WHERE ${this.sameKey(alias)} AND ${isSame})`;
   }
 
   /** Gives the first staged row that would change a column which no UPDATE can set. */
@@ -98,9 +116,18 @@ export class StagingSql {
 }
 
 /** Gives a key to which a row `r` refers, in a row `t` that meets `condition`. */
-export function findReference({ from, to, columns }: ForeignKey, condition: string): string {
-  const side = (alias: string, index: 0 | 1): string =>
-    `ROW(${columns.map((pair) => `${alias}.${quoteIdentifier(pair[index])}`).join(', ')})`;
-  return `SELECT ${side('t', 1)}::text FROM ${from} r JOIN ${to} t ON ${side('r', 0)} = ${side('t', 1)}
+export function findReference(key: ForeignKey, condition: string): string {
+  return `SELECT ${sideOf(key, 't')}::text FROM ${key.from} r JOIN ${key.to} t ON ${sideOf(key, 'r')} = ${sideOf(key, 't')}
     WHERE ${condition} LIMIT 1`;
+}
+
+/** The condition that `key` may refer to the row `t`. Within one table, a row that is yet to be written may. */
+export function isReferred(key: ForeignKey): string {
+  if (key.hidesRows || key.isSelfReference) return 'true';
+  return `EXISTS (SELECT FROM ${key.from} r WHERE ${sideOf(key, 'r')} = ${sideOf(key, 't')})`;
+}
+
+/** The key's columns in the referring row `r`, or in the referred row `t`. */
+function sideOf({ columns }: ForeignKey, alias: 'r' | 't'): string {
+  return `ROW(${columns.map((pair) => `${alias}.${quoteIdentifier(pair[alias === 'r' ? 0 : 1])}`).join(', ')})`;
 }

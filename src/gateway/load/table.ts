@@ -55,6 +55,8 @@ export interface ForeignKey {
   columns: [string, string][];
   /** A delete would delete or change the referring rows, in place of failing. */
   cascades: boolean;
+  /** Such a delete fails or cascades even if the same statement inserts the row again. */
+  actsOnDelete: boolean;
   /** An update of a referred column would change them. */
   cascadesUpdates: boolean;
   isSelfReference: boolean;
@@ -101,7 +103,7 @@ const FOREIGN_KEYS = `WITH RECURSIVE tree (oid) AS (
       JOIN pg_catalog.pg_attribute f ON (f.attrelid, f.attnum) = (conrelid, pair.f)
       JOIN pg_catalog.pg_attribute t ON (t.attrelid, t.attnum) = (confrelid, pair.t)),
     confdeltype IN ('c', 'n', 'd'), conrelid IN (TABLE tree), pg_catalog.row_security_active(conrelid),
-    confupdtype IN ('c', 'n', 'd')
+    confupdtype IN ('c', 'n', 'd'), confdeltype <> 'a'
   FROM keys WHERE conparentid NOT IN (SELECT oid FROM keys) ORDER BY conname`;
 
 /**
@@ -151,16 +153,19 @@ export async function findTable(
 
 export async function foreignKeysTo(backend: Backend, { oid }: Table): Promise<ForeignKey[]> {
   const rows = await command(backend, FOREIGN_KEYS, [oid]);
-  return rows.map(([name, from, to, columns, cascades, isSelfReference, hidesRows, cascadesUpdates]) => ({
-    name: name!,
-    from: from!,
-    to: to!,
-    columns: JSON.parse(columns!) as [string, string][],
-    cascades: cascades === 't',
-    cascadesUpdates: cascadesUpdates === 't',
-    isSelfReference: isSelfReference === 't',
-    hidesRows: hidesRows === 't',
-  }));
+  return rows.map(
+    ([name, from, to, columns, cascades, isSelfReference, hidesRows, cascadesUpdates, acts]) => ({
+      name: name!,
+      from: from!,
+      to: to!,
+      columns: JSON.parse(columns!) as [string, string][],
+      cascades: cascades === 't',
+      actsOnDelete: acts === 't',
+      cascadesUpdates: cascadesUpdates === 't',
+      isSelfReference: isSelfReference === 't',
+      hidesRows: hidesRows === 't',
+    }),
+  );
 }
 
 /** A table that inherits from this one and has rows. A partition is no such table. */

@@ -14,6 +14,7 @@ import { counted, quoted } from './messages.js';
 import { columnList, findReference, STAGING, STAGING_NAME, StagingSql } from './staging.js';
 import { execute } from './statement.js';
 import { findFilledChild, foreignKeysTo, type Column, type ForeignKey, type Table } from './table.js';
+import { isConflict, replaceWithSwaps } from './unique-swap.js';
 import type { Upload } from './upload.js';
 
 const CARDINALITY_VIOLATION = '21000';
@@ -144,9 +145,30 @@ export class TargetLoad {
     // Deleting first frees unique values for the file's rows, but a row's own table may still refer to it then.
     const deletesFirst = foreign.length === keys.length;
     if (deletesFirst) await deleteRest();
-    await this.writeStaged('replace', rows);
+    await this.execute('SAVEPOINT pgfan_replace');
+    await this.writeStaged('replace', rows).catch(async (error: unknown) => {
+      if (!isConflict(error)) throw error;
+      await this.execute('ROLLBACK TO pgfan_replace');
+      await this.writeWithSwaps(keys, rows, error);
+    });
+    await this.execute('RELEASE pgfan_replace');
     if (!deletesFirst) await deleteRest();
     return rows - this.skippedNulls;
+  }
+
+  /** `conflict` is how the update in place failed. It has a line, and stands if the file itself repeats the value. */
+  private async writeWithSwaps(keys: ForeignKey[], rows: number, conflict: SqlError): Promise<void> {
+    const { table, staging } = this;
+    await replaceWithSwaps({
+      ...{ table, keys, staging, rows },
+      execute: (sql) => this.execute(sql),
+      query: (sql) => this.query(sql),
+      warn: (message) => this.warn(message),
+    }).catch(async (error: unknown) => {
+      if (!(error instanceof SqlError)) throw error;
+      const isSame = isConflict(error) && error.fields.detail === conflict.fields.detail;
+      throw isSame ? conflict.with({ hint: error.fields.hint }) : await this.locateKey(error);
+    });
   }
 
   private get skippedNulls(): number {
@@ -291,7 +313,7 @@ export class TargetLoad {
   /** A foreign key is checked after the last row, so its error has no line, but has the key to look for. */
   private async locateKey(error: SqlError): Promise<SqlError> {
     const { fields, header } = this.mapping;
-    const key = error.code === FOREIGN_KEY_VIOLATION ? violatedKey(error) : undefined;
+    const key = error.code === FOREIGN_KEY_VIOLATION || isConflict(error) ? violatedKey(error) : undefined;
     const indexes = key?.names.map((name) => fields.findIndex((column) => column?.name === name));
     if (!indexes || indexes.includes(-1)) return error;
     const line = await this.upload.lineOfKey(header, indexes, key!.values);
