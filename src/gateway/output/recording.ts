@@ -143,8 +143,9 @@ export async function playRecording(
     } else {
       // The output takes a large row's memory over, so it gets a copy.
       const row = Buffer.allocUnsafeSlow(at - start);
-      recording.copy(row, 0, start, at);
-      (await prepareLargeRow(output, row, new AbortController().signal))();
+      const { signal } = new AbortController();
+      await inSlices(row, signal, (from, to) => recording.copy(row, from, start + from, start + to));
+      (await prepareLargeRow(output, row, signal))();
     }
     turnBytes += RECORD_TURN_BYTES + at - start;
     if (turnBytes < TURN_BYTES) continue;
