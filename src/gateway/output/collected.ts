@@ -14,6 +14,7 @@ import {
   coverageFields,
   Layouts,
   statusFields,
+  withStringsJoined,
   type JsonParts,
 } from './json.js';
 import type {
@@ -36,6 +37,9 @@ const STATEMENT_BYTES = '{,"columns":,"rows":[]},'.length;
 
 /** An estimate of a finished result's status, timing and parts. */
 const RESULT_BYTES = 512;
+
+/** An answer with more results than this takes the time to make each one small. */
+const MANY_RESULTS = 2000;
 
 /** Hears of every notice that the caller's level allows, whatever `max` is. */
 export type NoticeListener = (target: string, ...notice: Parameters<TargetOutput['notice']>) => void;
@@ -211,7 +215,7 @@ export class CollectedResult implements TargetOutput {
     const closing = `],${closingFields(outcome, this.allowance.omitted)}}`;
     parts.push(closing);
     this.answer.budget.addOverhead(RESULT_BYTES + logBytes + closing.length);
-    this.json = parts;
+    this.json = this.answer.results.length > MANY_RESULTS ? withStringsJoined(parts) : parts;
     // A job replaces `json` with a compact copy, and the writers must not keep the original alive.
     this.rows = new ByteWriter();
     this.notices = this.encoder = this.encoding = undefined;

@@ -78,6 +78,20 @@ export function toChunks(parts: JsonParts): Buffer[] {
   return joiner.take();
 }
 
+/** The same JSON with neighbouring strings copied into one. A string built by concatenation keeps each of its pieces. */
+export function withStringsJoined(parts: JsonParts): JsonParts {
+  const joined: JsonParts = [];
+  let from = 0;
+  for (let at = 0; at <= parts.length; at++) {
+    if (typeof parts[at] === 'string') continue;
+    if (at > from) joined.push((parts.slice(from, at) as string[]).join(''));
+    if (at < parts.length) joined.push(parts[at]!);
+    from = at + 1;
+  }
+  // An array that has grown keeps spare room.
+  return joined.slice();
+}
+
 /** Appends a JSON array of `items`. */
 export function pushArray(parts: JsonParts, items: readonly JsonParts[]): void {
   parts.push('[');
@@ -86,6 +100,21 @@ export function pushArray(parts: JsonParts, items: readonly JsonParts[]): void {
     for (const part of item) parts.push(part);
   });
   parts.push(']');
+}
+
+/** A JSON array of `items`, each of which is written only when its turn comes. */
+export function* lazyArray<Item>(
+  items: Iterable<Item>,
+  jsonOf: (item: Item) => JsonParts,
+): Generator<JsonPart> {
+  let isFirst = true;
+  yield '[';
+  for (const item of items) {
+    if (!isFirst) yield ',';
+    isFirst = false;
+    yield* jsonOf(item);
+  }
+  yield ']';
 }
 
 export function byteLengthOf(parts: JsonParts): number {

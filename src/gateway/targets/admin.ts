@@ -23,11 +23,12 @@ export class ConnectionAdmin {
     private readonly defaults: () => Config['defaults'],
   ) {}
 
-  list(caller: Caller): { connections: TargetView[]; discovery: TargetView[] } {
+  /** Each view is made when its turn comes, so that a long list can be sent in slices. */
+  list(caller: Caller): { connections: Iterable<TargetView>; discovery: Iterable<TargetView> } {
     const { fleet } = this;
     return {
-      connections: fleet.visibleTo(caller).all.map((target) => this.view(target)),
-      discovery: fleet.discoveringFor(caller).map((target) => this.view(target)),
+      connections: this.views(fleet.visibleTo(caller).all),
+      discovery: this.views(fleet.discoveringFor(caller)),
     };
   }
 
@@ -166,6 +167,10 @@ export class ConnectionAdmin {
 
   private view(target: Target): TargetView {
     return viewOf(target, this.fleet.connectionOf(target)?.discovery);
+  }
+
+  private *views(targets: readonly Target[]): Generator<TargetView> {
+    for (const target of targets) yield this.view(target);
   }
 
   private audit(caller: Caller, connection: string, change: string, more?: object): void {

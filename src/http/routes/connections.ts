@@ -2,7 +2,8 @@ import { milliseconds, noticeLevels, strict } from '../../api/common.js';
 import * as api from '../../api/connections.js';
 import { object, optional, string } from '../../api/json-schema.js';
 import type { HttpApi } from '../../gateway/api.js';
-import { hangUpSignal } from '../respond.js';
+import { lazyArray, type JsonPart } from '../../gateway/output/json.js';
+import { hangUpSignal, sendJsonParts } from '../respond.js';
 import { jsonResponse, type FastifyApp } from '../route.js';
 
 const ADMIN_PROBLEMS = ['forbidden', 'unknown_target'] as const;
@@ -18,7 +19,7 @@ export function connectionRoutes(app: FastifyApp, { connections }: HttpApi): voi
       summary: 'List the targets',
       responses: { 200: jsonResponse('Those that the caller may use.', api.connectionList) },
     },
-    handler: ({ caller }): api.ConnectionList => connections.list(caller),
+    handler: ({ caller }, reply) => sendJsonParts(reply, listJson(connections.list(caller))),
   });
 
   app.route({
@@ -136,4 +137,13 @@ export function connectionRoutes(app: FastifyApp, { connections }: HttpApi): voi
       return reply.code(204).send();
     },
   });
+}
+
+function* listJson(list: Record<keyof api.ConnectionList, Iterable<api.Connection>>): Generator<JsonPart> {
+  const jsonOf = (view: api.Connection): string[] => [JSON.stringify(view)];
+  yield '{"connections":';
+  yield* lazyArray(list.connections, jsonOf);
+  yield ',"discovery":';
+  yield* lazyArray(list.discovery, jsonOf);
+  yield '}';
 }

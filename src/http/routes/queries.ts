@@ -9,7 +9,7 @@ import type { AnswerBudget } from '../../gateway/output/answer-budget.js';
 import { CollectedOutput } from '../../gateway/output/collected.js';
 import { CsvTable } from '../../gateway/output/csv-table.js';
 import { EventStream } from '../../gateway/output/event-stream.js';
-import { pushArray, type JsonParts } from '../../gateway/output/json.js';
+import { lazyArray, pushArray, type JsonPart, type JsonParts } from '../../gateway/output/json.js';
 import type { Coverage } from '../../gateway/output/output.js';
 import {
   beginStream,
@@ -34,6 +34,9 @@ export const FAN_OUT_PROBLEMS: readonly RefusalCode[] = [
 
 /** An estimate of what a finished run holds. */
 const RUN_BYTES = 1024;
+
+/** Listing the parts of more results would take too long for one turn of the event loop. */
+const MAX_LISTED_RESULTS = 2000;
 
 export const HANDLER_BY_TYPE = {
   'application/json': answerWithJson,
@@ -105,14 +108,22 @@ async function answerWithJson(gateway: HttpApi, submission: Submission, reply: F
   const output = new CollectedOutput(submission.request, gateway.answerBudget());
   const fanOut = gateway.query(submission, output);
   await untilDone(fanOut, output.budget, reply);
-  const parts: JsonParts = [
-    `{"id":"${fanOut.id}","status":"${fanOut.status}","durationMs":${fanOut.durationMs},"results":`,
-  ];
+  const head = `{"id":"${fanOut.id}","status":"${fanOut.status}","durationMs":${fanOut.durationMs},"results":`;
+  if (output.results.length > MAX_LISTED_RESULTS)
+    return sendJsonParts(reply, lazyAnswer(head, output), output.budget);
+  const parts: JsonParts = [head];
   pushArray(
     parts,
     output.results.map(({ json }) => json),
   );
   sendJsonParts(reply, parts.concat(output.extras, '}\n'), output.budget);
+}
+
+function* lazyAnswer(head: string, { results, extras }: CollectedOutput): Generator<JsonPart> {
+  yield head;
+  yield* lazyArray(results, ({ json }) => json);
+  yield* extras;
+  yield '}\n';
 }
 
 async function answerWithEvents(
