@@ -9,10 +9,11 @@ import { migrationProcedure } from './migrations/procedure.js';
 import type { AnswerBudget } from './output/answer-budget.js';
 import type { AnswerOutput } from './output/output.js';
 import { ComparePhase } from './phases/compare.js';
+import { formWaves } from './phases/form-waves.js';
 import { ReducePhase } from './phases/reduce.js';
 import { DiskBudget } from './phases/row-file.js';
 import { targetFieldsOf, type PackedRequest, type TargetFields } from './plan/long-fields.js';
-import { formWaves, WavesPhase } from './phases/waves.js';
+import { WavesPhase } from './phases/waves.js';
 import { PlanStore, SESSION_ALLOWANCE_BYTES } from './plan/plan-store.js';
 import { planTargets, selectTargets, type TargetPlan } from './plan/target-plan.js';
 import { RequestMemory } from './request-memory.js';
@@ -194,7 +195,7 @@ export class Dispatcher {
     const phases = [waves ? new WavesPhase(waves) : RUN_ALL_TARGETS];
     if (reduce) {
       const on = this.parts.fleet.visibleTo(caller).named(reduce.on, 'reduce.on');
-      const planned = new Set(plans.map(({ target }) => target.name));
+      const planned = new Set(isRetry ? plans.map(({ target }) => target.name) : []);
       phases.push(
         new ReducePhase(output, {
           caller,

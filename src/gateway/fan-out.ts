@@ -189,7 +189,7 @@ export class FanOut {
    * To skip a run, stop it and pass it all the same.
    */
   async runTargets(runs: readonly TargetRun[]): Promise<boolean> {
-    if (this.window) this.window.start(runs, this.runContext.limits);
+    if (this.window) void this.window.start(runs, this.runContext.limits);
     else void this.inTurns(runs, startRun);
     await this.waitSet.whenFinished((this.started += runs.length));
     this.pools.resets.startAll();

@@ -6,7 +6,12 @@ import { Refusal, SqlError } from '../errors.js';
 import type { HttpApi } from '../gateway/api.js';
 import type { Caller } from '../gateway/caller.js';
 import { compactRequest, sizeOf } from '../gateway/compact-request.js';
-import { unpackTargetFields, type PackedRequest, type TargetFields } from '../gateway/plan/long-fields.js';
+import {
+  matchGlobsAhead,
+  unpackTargetFields,
+  type PackedRequest,
+  type TargetFields,
+} from '../gateway/plan/long-fields.js';
 import { endIdleThreads, runOnThread } from '../gateway/request-thread.js';
 import type { QueryRequest } from '../gateway/request.js';
 import { newAcquireContext } from '../pool/acquire-context.js';
@@ -52,8 +57,14 @@ export function readBodiesAsJson(app: FastifyInstance, gateway: HttpApi): void {
     if (bytes.length <= SMALL_BODY_BYTES) return parseBody(bytes);
     return reader.counting(bytes.length, parseOnThread(request, bytes, gateway));
   });
+  const matchGlobs: preHandlerHookHandler = ({ largeQuery, body, caller }, _reply, done) => {
+    const matching = !largeQuery && matchGlobsAhead(body as QueryRequest, gateway.targetsOf(caller), caller);
+    if (matching) matching.then(() => done(), done);
+    else done();
+  };
   app.addHook('onRoute', (route) => {
-    if (route.schema?.body === queryRequest) route.preHandler = [route.preHandler ?? [], holdQuery].flat();
+    if (route.schema?.body === queryRequest)
+      route.preHandler = [route.preHandler ?? [], matchGlobs, holdQuery].flat();
   });
   app.addHook('onClose', endIdleThreads);
 }
@@ -71,6 +82,7 @@ async function parseOnThread(request: FastifyRequest, bytes: Buffer, gateway: Ht
   const { body } = large;
   const targetFields = body?.packed && (await unpackFor(gateway, request.caller, body));
   if (!input.isQuery) return targetFields ? withSelectors(body, targetFields) : body;
+  if (body && !targetFields) await matchGlobsAhead(body, gateway.targetsOf(request.caller), request.caller);
   request.targetFields = targetFields;
   // The schema does not know compact fields, and the thread has validated the query.
   request.largeQuery = large;
@@ -81,7 +93,7 @@ async function parseOnThread(request: FastifyRequest, bytes: Buffer, gateway: Ht
 function unpackFor(gateway: HttpApi, caller: Caller, request: PackedRequest): Promise<TargetFields> {
   const session = gateway.sessions.list(caller).find(({ id }) => id === request.session);
   const ofSession = session?.indexFor(caller);
-  return unpackTargetFields(request, () => ofSession ?? gateway.targetsOf(caller));
+  return unpackTargetFields(request, () => ofSession ?? gateway.targetsOf(caller), caller);
 }
 
 function withSelectors(body: PackedRequest, { targets, exclude }: TargetFields): object {

@@ -111,3 +111,26 @@ test('schemas that are paused singly do not hold up those behind them', async ()
   );
   await call('POST', `/v1/jobs/${id}/cancel`);
 });
+
+test('many globs select the right targets, in a small body and in a large one', async () => {
+  const { query, call } = await setUp();
+  const targets = Array.from({ length: 50 }, (_, index) => `shop.s*${50 + index}`);
+  const expected = targets
+    .flatMap((glob) => NAMES.filter((name) => name.endsWith(glob.slice(-2))))
+    .filter((name) => !name.startsWith('shop.s1'));
+  for (const padding of [0, 100_000]) {
+    const sql = `select 1${' '.repeat(padding)}`;
+    const { results } = await query({ targets, exclude: 'shop.s1*', sql, timeoutMs: 1 });
+    expect(results.map(({ target }: any) => target)).toEqual(expected);
+    targets.unshift(...targets.splice(0).map((glob) => `?${glob.slice(1)}`));
+  }
+  const { status, text } = await call('POST', '/v1/query', { targets: [...targets, 'x*'], sql: 'select' });
+  expect([status, text]).toEqual([404, expect.stringContaining('x*')]);
+});
+
+test('the list of connections has every target', async () => {
+  const { call } = await setUp();
+  const { body } = await call('GET', '/v1/connections');
+  expect(body.connections.map(({ name }: any) => name)).toEqual([...NAMES, 'other']);
+  expect(body.discovery).toMatchObject([{ name: 'shop' }]);
+});

@@ -6,7 +6,7 @@ import type { QueryApi } from '../api.js';
 import type { Caller } from '../caller.js';
 import type { Submission } from '../dispatcher.js';
 import { Once } from '../once/once.js';
-import { formWaves } from '../phases/waves.js';
+import { formWaves } from '../phases/form-waves.js';
 import { selectTargets } from '../plan/target-plan.js';
 import type { QueryRequest } from '../request.js';
 import type { Procedure } from '../run/procedure.js';

@@ -75,9 +75,10 @@ export function packLongFields(whole: QueryRequest): PackedRequest {
 export async function unpackTargetFields(
   request: PackedRequest,
   indexNow: () => TargetIndex,
+  owner: object = request,
 ): Promise<TargetFields> {
   const { perTarget, ...lists } = request.packed ?? {};
-  for (;;) {
+  for (let isFirst = true; ; isFirst = false) {
     const index = indexNow();
     const fields = targetFieldsOf(request);
     for (const field of ['targets', 'exclude'] as const) {
@@ -92,8 +93,22 @@ export async function unpackTargetFields(
         overrides.set(name, overrideAt(perTarget, at)),
       );
     }
+    // A fleet that keeps changing must not keep the request here for ever.
+    if (isFirst) await matchGlobsAhead({ ...fields, waves: request.waves }, index, owner);
     if (index === indexNow()) return fields;
   }
+}
+
+/** Makes the request's selections quick until the event loop turns again. Undefined if they are quick anyway. */
+export function matchGlobsAhead(
+  { targets, exclude, waves }: Pick<QueryRequest, 'targets' | 'exclude' | 'waves'>,
+  index: TargetIndex,
+  owner: object,
+): Promise<void> | undefined {
+  return index.matchAhead(
+    [targets, exclude, waves?.flat().filter((item) => typeof item === 'string')],
+    owner,
+  );
 }
 
 /** Any one target's own SQL, if there is some. */

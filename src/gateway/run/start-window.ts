@@ -1,5 +1,6 @@
 import { newAcquireContext } from '../../pool/acquire-context.js';
 import { Semaphore, type Release } from '../../pool/semaphore.js';
+import { forEachInSlices } from '../targets/slices.js';
 import type { Target } from '../targets/target.js';
 import type { TargetRun } from './target-run.js';
 
@@ -23,9 +24,9 @@ export class StartWindow {
   ) {}
 
   /** Runs that wait for different things go in different lanes, so that a slow server holds up no other's targets. */
-  start(runs: readonly TargetRun[], limits: readonly Semaphore[]): void {
+  async start(runs: readonly TargetRun[], limits: readonly Semaphore[]): Promise<void> {
     // Under a limit of the request's, all wait for that limit, and must pass it in the request's order.
-    const lanes = limits.some(({ limit }) => limit < WINDOW_RUNS) ? [runs] : lanesOf(runs);
+    const lanes = limits.some(({ limit }) => limit < WINDOW_RUNS) ? [runs] : await lanesOf(runs);
     const size = Math.max(LEAST_LANE_RUNS, Math.floor(WINDOW_RUNS / lanes.length));
     for (const lane of lanes) void this.startLane(lane, size);
   }
@@ -51,13 +52,13 @@ export class StartWindow {
 }
 
 /** One lane for the targets of each `discover` connection, and one for the other targets of each server. */
-function lanesOf(runs: readonly TargetRun[]): TargetRun[][] {
+async function lanesOf(runs: readonly TargetRun[]): Promise<TargetRun[][]> {
   const lanes = new Map<object, TargetRun[]>();
-  for (const run of runs) {
-    const { config, pool } = run.target;
-    const key = config.discover ? config : pool.server;
+  await forEachInSlices(runs, (run) => {
+    const { config } = run.target;
+    const key = config.discover ? config : run.target.pool.server;
     if (!lanes.get(key)?.push(run)) lanes.set(key, [run]);
-  }
+  });
   return [...lanes.values()];
 }
 

@@ -1,11 +1,10 @@
 import { Refusal } from '../../errors.js';
+import { forEachNewPlace, GlobMatches, setPlace, type Places } from './glob-matches.js';
+import { isGlob, matchesAllAfter, MAX_GLOBS, mayMatchAfter } from './globs.js';
 import { suggestion } from './suggestion.js';
 import type { Target } from './target.js';
 
 export type Selectors = string | readonly string[];
-
-/** Each glob costs a pass over every target. */
-export const MAX_GLOBS = 100;
 
 /** How a selector must relate to the names that an unloaded `discover` list might hold. */
 type PrefixMatch = (selector: string, prefix: string) => boolean;
@@ -13,14 +12,20 @@ type PrefixMatch = (selector: string, prefix: string) => boolean;
 /** A fixed list of targets, searchable by name, group and glob. */
 export class TargetIndex {
   private groups: Map<string, Target[]> | undefined;
-  private readonly unloaded: Target[];
+  private globMatches: GlobMatches | undefined;
+  private readonly unloaded: Target[] = [];
+  private readonly unloadedPlaces: number[] = [];
 
   /** A map of tens of thousands of names is slow to build, so a caller that can find them already passes `find`. */
   constructor(
     readonly all: readonly Target[],
     readonly find: (name: string) => Target | undefined = finderOf(all),
   ) {
-    this.unloaded = all.filter((target) => target.unavailable);
+    all.forEach((target, place) => {
+      if (!target.unavailable) return;
+      this.unloaded.push(target);
+      this.unloadedPlaces.push(place);
+    });
   }
 
   get names(): string[] {
@@ -39,32 +44,51 @@ export class TargetIndex {
 
   /** Gives each target once, in the order of the selectors and then of the configuration. */
   select(selectors: Selectors, field: string): Target[] {
-    const selected = new Set<Target>();
-    for (const selector of this.distinct(selectors, field)) {
-      const matches = this.matching(selector, mayMatchAfter);
-      if (matches.length === 0) throw this.matchesNothing(field, selector);
-      for (const target of matches) selected.add(target);
-    }
-    return [...selected];
+    const distinct = this.distinct(selectors, field);
+    return this.union(distinct, mayMatchAfter, (selector) => {
+      throw this.matchesNothing(field, selector);
+    });
+  }
+
+  /** Like `select`, but a selector may match nothing. */
+  matchingAny(selectors: readonly string[]): Target[] {
+    return this.union([...new Set(selectors)], mayMatchAfter);
+  }
+
+  /**
+   * Does in slices the slow part of selecting by these selectors, which is then quick until the event loop turns again.
+   * Returns undefined if it is quick anyway. Owners take turns.
+   */
+  matchAhead(lists: readonly (Selectors | undefined)[], owner: object): Promise<void> | undefined {
+    // A list with more globs is refused before any is matched.
+    const globs = lists.flatMap((list = []) =>
+      [...new Set([list].flat().filter((each) => each !== '*' && isGlob(each) && !this.find(each)))].slice(
+        0,
+        MAX_GLOBS,
+      ),
+    );
+    return globs.length > 0 ? this.globs.matchAhead(globs, owner) : undefined;
   }
 
   /** A mistyped name would run the SQL just where it was not wanted, so only a glob may match nothing. */
   without(targets: Target[], exclude: Selectors): Target[] {
-    const left = new Set(targets);
-    for (const selector of this.distinct(exclude, 'exclude')) {
-      if (!isGlob(selector)) this.select(selector, 'exclude');
-      for (const target of this.matching(selector, matchesAllAfter)) left.delete(target);
-    }
-    if (left.size === 0) throw new Refusal('unknown_target', 'exclude: it leaves no target to run on');
-    return [...left];
+    const distinct = this.distinct(exclude, 'exclude');
+    const excluded = new Set(
+      this.union(
+        distinct,
+        matchesAllAfter,
+        (selector) => isGlob(selector) || this.select(selector, 'exclude'),
+      ),
+    );
+    const left = targets.filter((target) => !excluded.has(target));
+    if (left.length === 0) throw new Refusal('unknown_target', 'exclude: it leaves no target to run on');
+    return left;
   }
 
   /** An index of the targets that any of `selectors` match. */
   within(selectors: readonly string[]): TargetIndex {
     if (selectors.includes('*')) return this;
-    const allowed = new Set<Target>();
-    for (const selector of selectors)
-      for (const target of this.matching(selector, mayMatchAfter)) allowed.add(target);
+    const allowed = new Set(this.matchingAny(selectors));
     const find = (name: string): Target | undefined => {
       const target = this.find(name);
       return target && allowed.has(target) ? target : undefined;
@@ -94,14 +118,21 @@ export class TargetIndex {
   private get byGroup(): Map<string, Target[]> {
     if (this.groups) return this.groups;
     const groups = new Map<string, Target[]>();
-    const add = (group: string, target: Target): void =>
-      void (groups.get(group)?.push(target) ?? groups.set(group, [target]));
+    const add = (group: string, target: Target): void => {
+      const members = groups.get(group);
+      if (!members) groups.set(group, [target]);
+      else if (members.at(-1) !== target) members.push(target);
+    };
     for (const target of this.all) {
       const { config } = target;
       if (config.name !== target.name) add(config.name, target);
       for (const group of config.groups) add(group, target);
     }
     return (this.groups = groups);
+  }
+
+  private get globs(): GlobMatches {
+    return (this.globMatches ??= new GlobMatches(this.names));
   }
 
   private matchesNothing(field: string, selector: string): Refusal {
@@ -121,61 +152,47 @@ export class TargetIndex {
     return distinct;
   }
 
-  private matching(selector: string, reaches: PrefixMatch): readonly Target[] {
+  /** What any of the selectors match, each target once. */
+  private union(
+    selectors: readonly string[],
+    reaches: PrefixMatch,
+    onUnmatched?: (selector: string) => void,
+  ): Target[] {
+    const lists: (readonly Target[])[] = [];
+    // Globs can overlap a hundredfold, so their repeats are dropped while they are still bits.
+    let seen: Places | undefined;
+    for (const selector of selectors) {
+      const listed = this.listed(selector, reaches);
+      if (listed) {
+        if (listed.length === 0) onUnmatched?.(selector);
+        lists.push(listed);
+        continue;
+      }
+      const places = this.globs.of(selector);
+      for (const place of this.unloadedPlaces)
+        setPlace(places, place, reaches(selector, `${this.all[place]!.name}.`));
+      if (!places.some(Boolean)) onUnmatched?.(selector);
+      const fresh: Target[] = [];
+      forEachNewPlace(places, (seen ??= this.globs.none()), (place) => fresh.push(this.all[place]!));
+      lists.push(fresh);
+    }
+    if (lists.length === 1) return lists[0]!.slice();
+    const union = new Set<Target>();
+    for (const list of lists) for (const target of list) union.add(target);
+    return [...union];
+  }
+
+  /** The targets of any selector but a glob that must be matched against every name. */
+  private listed(selector: string, reaches: PrefixMatch): readonly Target[] | undefined {
     if (selector === '*') return this.all;
     const target = this.find(selector);
     const named = target ? [target] : this.byGroup.get(selector);
-    if (named) return named;
-    const mightHold = (list: Target): boolean => reaches(selector, `${list.name}.`);
-    if (!isGlob(selector)) return this.unloaded.filter(mightHold);
-    return this.all.filter((each) => (each.unavailable ? mightHold(each) : matchesGlob(selector, each.name)));
+    if (named || isGlob(selector)) return named;
+    return this.unloaded.filter((list) => reaches(selector, `${list.name}.`));
   }
 }
 
 function finderOf(targets: readonly Target[]): TargetIndex['find'] {
   const byName = new Map(targets.map((target) => [target.name, target]));
   return (name) => byName.get(name);
-}
-
-export function isGlob(pattern: string): boolean {
-  return pattern.includes('*') || pattern.includes('?');
-}
-
-/** `*` is any run of characters and `?` any one. No regular expression: a caller's pattern must not backtrack for ever. */
-export function matchesGlob(pattern: string, name: string): boolean {
-  let inPattern = 0;
-  let inName = 0;
-  let afterStar = -1;
-  let starCoversTo = 0;
-  while (inName < name.length) {
-    const wanted = pattern[inPattern];
-    if (wanted === '*') {
-      afterStar = ++inPattern;
-      starCoversTo = inName;
-    } else if (wanted === '?' || wanted === name[inName]) {
-      inName += wanted === '?' && name.codePointAt(inName)! > 0xffff ? 2 : 1;
-      inPattern++;
-    } else if (afterStar >= 0) {
-      inPattern = afterStar;
-      inName = ++starCoversTo;
-    } else {
-      return false;
-    }
-  }
-  while (pattern[inPattern] === '*') inPattern++;
-  return inPattern === pattern.length;
-}
-
-/** Whether some name that is longer than `prefix` and starts with it would match. */
-export function mayMatchAfter(pattern: string, prefix: string): boolean {
-  for (let at = 0; at < prefix.length; at++) {
-    if (pattern[at] === '*') return true;
-    if (pattern[at] !== '?' && pattern[at] !== prefix[at]) return false;
-  }
-  return pattern.length > prefix.length;
-}
-
-/** Whether every name that starts with `prefix` matches. */
-export function matchesAllAfter(pattern: string, prefix: string): boolean {
-  return pattern.endsWith('*') && matchesGlob(pattern, prefix);
 }

@@ -4,6 +4,7 @@ import { MAX_WAVES, type Wave } from '../../api/query-request.js';
 import { Refusal } from '../../errors.js';
 import type { HttpApi } from '../../gateway/api.js';
 import { checkLoad, loadSubmission } from '../../gateway/load/load.js';
+import { matchGlobsAhead } from '../../gateway/plan/long-fields.js';
 import type { QueryRequest } from '../../gateway/request.js';
 import { NDJSON_TYPE, negotiate } from '../respond.js';
 import type { FastifyApp } from '../route.js';
@@ -28,9 +29,11 @@ export function loadRoute(app: FastifyApp, gateway: HttpApi): void {
     },
     async handler({ caller, query, headers, raw }, reply) {
       const request = requestOf(query);
+      await matchGlobsAhead(request, gateway.targetsOf(caller), caller);
       checkLoad(gateway, caller, request, query);
       const upload = await gateway.uploads.receive(raw, Number(headers['content-length'] ?? 0), query);
       try {
+        await matchGlobsAhead(request, gateway.targetsOf(caller), caller);
         const format = negotiate(headers.accept, ['application/json', NDJSON_TYPE]);
         await HANDLER_BY_TYPE[format](gateway, loadSubmission(caller, request, query, upload), reply);
       } finally {

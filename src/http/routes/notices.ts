@@ -42,14 +42,15 @@ export function noticeRoute(app: FastifyApp, gateway: HttpApi, accessControl: Ac
       },
       problems: ['unknown_target'],
     },
-    handler(request, reply) {
+    async handler(request, reply) {
       let caller: Caller = request.caller;
-      if ([...followers].filter(({ owner }) => owner === caller.name).length >= MAX_FOLLOWERS)
-        throw new Refusal('queue_full', `this caller already follows the log ${MAX_FOLLOWERS} times`);
       const named = [request.query.targets ?? []]
         .flat()
         .flatMap((list) => list.split(','))
         .filter(Boolean);
+      await gateway.targetsOf(caller).matchAhead([named], caller);
+      if ([...followers].filter(({ owner }) => owner === caller.name).length >= MAX_FOLLOWERS)
+        throw new Refusal('queue_full', `this caller already follows the log ${MAX_FOLLOWERS} times`);
       const selectors = named.length > 0 ? named : ['*'];
       if (named.length > 0) gateway.targetsOf(caller).select(named, 'targets');
 
@@ -80,6 +81,8 @@ export function noticeRoute(app: FastifyApp, gateway: HttpApi, accessControl: Ac
       };
       followers.add(follower);
       onHangUp(reply, () => follower.end());
+      // The tokens may have changed while the globs were matched.
+      follower.recheck();
     },
   });
 

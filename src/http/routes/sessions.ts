@@ -2,12 +2,14 @@ import { idParams, strict, waitMs } from '../../api/common.js';
 import { optional } from '../../api/json-schema.js';
 import * as api from '../../api/sessions.js';
 import type { HttpApi } from '../../gateway/api.js';
+import { matchGlobsAhead } from '../../gateway/plan/long-fields.js';
 import { hangUpSignal } from '../respond.js';
 import { createdResponse, jsonResponse, type FastifyApp } from '../route.js';
 
 const SESSION_LOOKUP_PROBLEMS = ['unknown_session', 'session_expired'] as const;
 
-export function sessionRoutes(app: FastifyApp, { sessions }: HttpApi): void {
+export function sessionRoutes(app: FastifyApp, gateway: HttpApi): void {
+  const { sessions } = gateway;
   app.route({
     method: 'POST',
     url: '/v1/sessions',
@@ -19,6 +21,7 @@ export function sessionRoutes(app: FastifyApp, { sessions }: HttpApi): void {
       problems: ['unknown_target', 'target_unavailable', 'shutting_down'],
     },
     async handler({ caller, body }, reply) {
+      await matchGlobsAhead(body, gateway.targetsOf(caller), caller);
       const session = await sessions.open(caller, body, hangUpSignal(reply));
       return reply.code(201).header('location', `/v1/sessions/${session.id}`).send(session.view());
     },

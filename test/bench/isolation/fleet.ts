@@ -1,7 +1,7 @@
 // Changes to a large fleet, and searches for changes.
 import assert from 'node:assert/strict';
 import { until } from '../until.js';
-import { bodyOf, expectAllOk, shards, type IsolationInput } from './input.js';
+import { bodyOf, expectAllOk, shards, submitJob, times, waitForJob, type IsolationInput } from './input.js';
 import { bystanderConnection } from './measure.js';
 
 export const FLEET_INPUTS: IsolationInput[] = [
@@ -46,6 +46,43 @@ export const FLEET_INPUTS: IsolationInput[] = [
             // The bystander's target counts too.
             assert.equal(await admin.metric('pgfan_targets'), count + 1);
           }
+        },
+      };
+    },
+  },
+  {
+    name: 'many-targets',
+    title:
+      '99,000 schemas: their list, a query by 100 globs in 20 waves that runs out of time, a job that is canceled, and a whole query',
+    async prepare(context) {
+      const count = context.size(99_000, 2500);
+      await context.query(
+        `do $$ begin for n in 1..${count} loop execute 'create schema customer' || n; end loop; end $$`,
+      );
+      const sql = `select nspname from pg_namespace where nspname like 'customer%'`;
+      return {
+        connections: [{ name: 'shop', dsn: context.dsn, discover: { kind: 'schemas', sql } }],
+        async run({ writer, admin }) {
+          await bodyOf(admin.call('POST', '/v1/connections/shop/refresh'));
+          const sleep = { targets: 'shop', sql: 'select pg_sleep(600)' };
+          const { connections } = await bodyOf(writer.call('GET', '/v1/connections'));
+          assert.equal(connections.filter(({ schema }: any) => schema).length, count);
+
+          const targets = [...times(99, (index) => `shop.customer*${index + 1}`), 'shop.*'];
+          const waves = times(20, () => '4%');
+          const late = await writer.query({ ...sleep, targets, waves, timeoutMs: context.size(3000, 200) });
+          assert.equal(late.results.filter(({ status }: any) => status === 'timeout').length, count);
+
+          const id = await submitJob(writer, sleep);
+          assert(await until(async () => (await admin.metric('pgfan_pool_waiting')) > 1000), 'none waits');
+          await bodyOf(writer.call('POST', `/v1/jobs/${id}/cancel`));
+          await waitForJob(writer, id);
+          const { jobs } = await bodyOf(writer.call('GET', '/v1/jobs?summary=true'));
+          assert.deepEqual(jobs[0].counts, { canceled: count });
+
+          const { results } = await writer.query({ targets: 'shop', sql: 'select current_schema()' });
+          expectAllOk(results, count);
+          for (const { target, rows } of results) assert.equal(`shop.${rows[0][0]}`, target);
         },
       };
     },

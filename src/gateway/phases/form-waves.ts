@@ -1,0 +1,74 @@
+// Divides a fan-out's targets among the waves that its request asks for.
+import type { Wave } from '../../api/query-request.js';
+import { Refusal } from '../../errors.js';
+import { isGlob, MAX_GLOBS } from '../targets/globs.js';
+import type { TargetIndex } from '../targets/selection.js';
+import type { Target } from '../targets/target.js';
+
+const SHARE = /^(\d{1,3}(?:\.\d{1,4})?)%$/;
+
+/** Shares are counted in these parts of a percent, so that rounding up is exact. */
+const PARTS_OF_PERCENT = 10_000;
+
+/**
+ * Gives the places of each wave's targets, and no empty wave. Throws a Refusal for a wave that cannot be formed. A wave
+ * whose selectors match none of `targets` would let the next one go first, so only a retry, which has some of the first
+ * job's targets, may have one.
+ */
+export function formWaves(
+  asked: readonly Wave[],
+  targets: readonly Target[],
+  index: TargetIndex,
+  isRetry: boolean,
+): number[][] {
+  if (asked.flat().filter((item) => typeof item === 'string' && isGlob(item)).length > MAX_GLOBS)
+    throw new Refusal('invalid_request', `waves: may hold at most ${MAX_GLOBS} globs`);
+  const isTaken = new Uint8Array(targets.length);
+  let next = 0;
+  const takeNext = (size: number): number[] => {
+    const wave: number[] = [];
+    for (; next < targets.length && wave.length < size; next++) if (!isTaken[next]) wave.push(next);
+    return wave;
+  };
+
+  let placeOf: Map<Target, number> | undefined;
+  const takeMatching = (selectors: string | string[], field: string): number[] => {
+    placeOf ??= placesOf(targets);
+    const wave: number[] = [];
+    let matchesAny = false;
+    for (const target of isRetry ? index.matchingAny([selectors].flat()) : index.select(selectors, field)) {
+      const place = placeOf.get(target);
+      if (place === undefined) continue;
+      matchesAny = true;
+      if (place >= next && !isTaken[place]) wave.push(place);
+      isTaken[place] = 1;
+    }
+    if (!matchesAny && !isRetry)
+      throw new Refusal('unknown_target', `${field}: it matches none of the request's targets`);
+    return wave.sort((a, b) => a - b);
+  };
+
+  const waves = asked.map((wave, number) => {
+    const field = `waves.${number}`;
+    if (typeof wave === 'number') return takeNext(wave);
+    if (typeof wave === 'string' && wave.endsWith('%')) return takeNext(shareOf(targets.length, wave, field));
+    return takeMatching(wave, field);
+  });
+  return [...waves, takeNext(Infinity)].filter((wave) => wave.length > 0);
+}
+
+function placesOf(targets: readonly Target[]): Map<Target, number> {
+  const places = new Map<Target, number>();
+  targets.forEach((target, place) => places.set(target, place));
+  return places;
+}
+
+function shareOf(total: number, share: string, field: string): number {
+  const percent = Number(SHARE.exec(share)?.[1]);
+  if (!(percent > 0 && percent <= 100))
+    throw new Refusal(
+      'invalid_request',
+      `${field}: a share must be above 0% and at most 100%, such as "10%"`,
+    );
+  return Math.ceil((total * Math.round(percent * PARTS_OF_PERCENT)) / (100 * PARTS_OF_PERCENT));
+}
