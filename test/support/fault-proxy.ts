@@ -42,7 +42,7 @@ export class FaultProxy {
   constructor(private readonly target: { host: string; port: number }) {}
 
   async listen(): Promise<void> {
-    await once(this.listener.listen(0, this.host), 'listening');
+    await once(this.listener.listen(this.port, this.host), 'listening');
     this.port = (this.listener.address() as AddressInfo).port;
   }
 

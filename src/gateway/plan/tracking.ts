@@ -5,6 +5,9 @@ import { isBoundary, type Step } from './round.js';
 /** In a transaction, these would hold the locks of all their tables until its end. */
 const WORKS_TABLE_BY_TABLE = /^(?:vacuum|analy[sz]e)$/;
 
+/** Alone, these fail or warn outside a transaction, and they commit nothing. */
+const NEEDS_TRANSACTION = /^(?:lock|declare|set)$/;
+
 /** Taking the id takes a snapshot, which must not come before a script's own SET TRANSACTION or LOCK. */
 const TAKES_NO_SNAPSHOT = /^(?:set|reset|show|lock|savepoint|listen|unlisten|notify)$/;
 
@@ -30,7 +33,7 @@ export function mayTrackScript(steps: Step[]): boolean {
   const lone = callers[0]!;
   const verb = verbOf(lone);
   if (verb === 'do') return !MAY_END_TRANSACTION.test(lone.text);
-  return !lone.commitsInside && !WORKS_TABLE_BY_TABLE.test(verb);
+  return !lone.commitsInside && !WORKS_TABLE_BY_TABLE.test(verb) && !NEEDS_TRANSACTION.test(verb);
 }
 
 /** How many of the first steps must run before the transaction's id is taken. */
