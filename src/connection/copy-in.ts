@@ -4,6 +4,8 @@ import { protocolViolation, toSqlError, type SqlError } from '../errors.js';
 
 const COPY_DATA = 0x64;
 
+export type CopyPieces = AsyncIterable<Buffer> | Iterable<Buffer>;
+
 /**
  * Runs a COPY FROM STDIN, taking `data` no faster than the server does, and resolves to its row count. Rejects with a
  * SqlError. If `data` throws, the server is told to fail the COPY.
@@ -11,7 +13,7 @@ const COPY_DATA = 0x64;
 export function copyIn(
   backend: Backend,
   sql: string,
-  data: AsyncIterable<Buffer> | Iterable<Buffer>,
+  data: CopyPieces,
   onNotice?: BodyListener,
 ): Promise<number> {
   const { socket } = backend.transport;

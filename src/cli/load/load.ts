@@ -1,7 +1,7 @@
 // `pgfan load`: uploads a file, and follows its fan-out as `pgfan query` does.
 import { createReadStream, openSync } from 'node:fs';
 import { addAbortSignal, type Readable } from 'node:stream';
-import type { LoadRequest } from '../../client/types.js';
+import type { Gateway, LoadRequest } from '../../client/types.js';
 import { cannotRead } from '../../config/text-file.js';
 import { Exit } from '../exit-status.js';
 import { gatewayInProcess, runsInProcess, serviceClient } from '../open-client.js';
@@ -17,7 +17,7 @@ const READ_BYTES = 256 * 1024;
 export async function load(path: string, flags: LoadFlags): Promise<number> {
   const input = path === '-' ? process.stdin : openFile(path);
   const request = requestOf(flags);
-  const gateway = runsInProcess(flags) ? await gatewayInProcess(flags) : undefined;
+  const gateway = runsInProcess(flags) ? await gatewayWithThread(flags) : undefined;
   const client = gateway ?? serviceClient(flags);
 
   // Until the file has left there is no fan-out to cancel, and cutting the upload loads nothing.
@@ -45,6 +45,18 @@ export async function load(path: string, flags: LoadFlags): Promise<number> {
     restoreSignals();
     input.destroy();
     await gateway?.close({ drainMs: 0 });
+  }
+}
+
+/** The load thread starts while the gateway's modules load. */
+async function gatewayWithThread(flags: LoadFlags): Promise<Gateway> {
+  const thread = (await import('../../gateway/load/thread.js')).LoadThread.join();
+  try {
+    const gateway = await gatewayInProcess(flags);
+    return { ...gateway, close: (options) => gateway.close(options).finally(() => thread.leave()) };
+  } catch (error) {
+    thread.leave();
+    throw error;
   }
 }
 

@@ -21,6 +21,7 @@ export interface Column {
   name: string;
   /** As SQL. */
   type: string;
+  typeOid: number;
   notNull: boolean;
   /** It has a default, or is an identity or generated column. */
   hasDefault: boolean;
@@ -138,6 +139,7 @@ export async function findTable(
     ([attname, typeOid, type, notNull, hasDefault, identity, generated, attnum, sequence]): Column => ({
       name: attname!,
       type: type!,
+      typeOid: Number(typeOid),
       notNull: notNull === 't',
       hasDefault: hasDefault === 't' || identity !== '',
       isGenerated: generated !== '',

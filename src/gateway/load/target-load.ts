@@ -2,7 +2,7 @@
 import type { LoadOptions } from '../../api/load.js';
 import type { BodyListener } from '../../connection/backend.js';
 import { command, type TextRow } from '../../connection/command.js';
-import { copyIn } from '../../connection/copy-in.js';
+import { copyIn, type CopyPieces } from '../../connection/copy-in.js';
 import { SqlError, SqlState } from '../../errors.js';
 import { backendEffectsOfAll } from '../../sql/backend-effects.js';
 import { quoteIdentifier, quoteLiteral } from '../../sql/quote.js';
@@ -236,21 +236,9 @@ export class TargetLoad {
   }
 
   private async copy(destination: string, relation: string): Promise<number> {
-    const { context, upload, mapping } = this;
-    const { columns, skipsNulls } = mapping;
-    const filter =
-      skipsNulls && destination !== STAGING ? ` WHERE ${columnList(columns)} IS DISTINCT FROM NULL` : '';
-    const sql = `COPY ${destination} (${columnList(columns)}) FROM STDIN (ENCODING 'UTF8')${filter}`;
-    async function* pieces(): AsyncGenerator<Buffer> {
-      for await (const piece of upload.read(mapping)) {
-        const stop = context.interrupt.reason;
-        if (stop) throw stop.error;
-        yield piece;
-      }
-    }
-    context.markSent();
+    const { columns } = this.mapping;
     try {
-      return await copyIn(context.backend, sql, pieces(), this.onNotice);
+      return await this.copyInBestFormat(destination, relation);
     } catch (error) {
       if (!(error instanceof SqlError)) throw error;
       const position = copyPosition(error, relation, columns);
@@ -260,6 +248,46 @@ export class TargetLoad {
       throw CAUSED_BY_A_ROW.test(error.code)
         ? atLine(located, line, position.column ?? this.columnOf(error))
         : located;
+    }
+  }
+
+  private async copyInBestFormat(destination: string, relation: string): Promise<number> {
+    const { context, upload, mapping } = this;
+    const { columns, skipsNulls } = mapping;
+    const filter =
+      skipsNulls && destination !== STAGING ? ` WHERE ${columnList(columns)} IS DISTINCT FROM NULL` : '';
+    const send = (format: string, data: CopyPieces, onNotice: BodyListener): Promise<number> => {
+      context.markSent();
+      const sql = `COPY ${destination} (${columnList(columns)}) FROM STDIN (${format})${filter}`;
+      return copyIn(context.backend, sql, this.untilStopped(data), onNotice);
+    };
+    const sendText = (onNotice: BodyListener): Promise<number> =>
+      send("ENCODING 'UTF8'", upload.read(mapping), onNotice);
+
+    // The binary format has no ENCODING option.
+    const isUtf8 = context.backend.parameters.get('client_encoding') === 'UTF8';
+    const binary = isUtf8 ? await upload.readBinary(mapping) : undefined;
+    if (!binary) return sendText(this.onNotice);
+    await this.execute('SAVEPOINT pgfan_load');
+    const rows = await send('FORMAT binary', binary, this.onNotice).catch(async (error: unknown) => {
+      const isOfRow =
+        error instanceof SqlError &&
+        CAUSED_BY_A_ROW.test(error.code) &&
+        copyPosition(error, relation, columns);
+      if (!isOfRow) throw error;
+      // Only the error of a text COPY quotes the row or the value.
+      await this.execute('ROLLBACK TO pgfan_load');
+      return sendText(() => undefined);
+    });
+    await this.execute('RELEASE pgfan_load');
+    return rows;
+  }
+
+  private async *untilStopped(data: CopyPieces): AsyncGenerator<Buffer> {
+    for await (const piece of data) {
+      const stop = this.context.interrupt.reason;
+      if (stop) throw stop.error;
+      yield piece;
     }
   }
 

@@ -1,5 +1,6 @@
 // What the load thread can be asked to do.
 import type { CsvOptions } from '../../api/load.js';
+import { encodeRows } from './binary-encoder.js';
 import { CsvReader, type Converted } from './csv/reader.js';
 import { rewritePiece, type Rewrite, type Rewritten, type RowPosition } from './csv/rewrite.js';
 import { unescaped } from './csv/scanner.js';
@@ -23,6 +24,10 @@ export const LOAD_TASKS = {
 
   rewrite(piece: Uint8Array, position: RowPosition, rewrite: Rewrite): Rewritten {
     return rewritePiece(bufferOf(piece), position, rewrite);
+  },
+
+  encode(rows: Uint8Array, types: number[]): { bytes: Uint8Array | undefined } {
+    return { bytes: encodeRows(bufferOf(rows), types) };
   },
 
   /** Among the piece's whole rows, finds the first whose `fields` are `key`, as an error's detail prints one. */

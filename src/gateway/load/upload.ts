@@ -5,6 +5,7 @@ import type { CsvOptions } from '../../api/load.js';
 import type { Limits } from '../../config/types.js';
 import { messageOf, Refusal, SqlError } from '../../errors.js';
 import { DiskBudget, openNameless } from '../phases/row-file.js';
+import { BinaryRows } from './binary-rows.js';
 import type { FileSummary, Header } from './csv/reader.js';
 import type { Rewrite } from './csv/rewrite.js';
 import type { Mapping } from './mapping.js';
@@ -16,6 +17,9 @@ const UPLOAD_PIECE_BYTES = 512 * 1024;
 
 /** Each running target holds one piece of this size. */
 const READ_BYTES = 128 * 1024;
+
+/** Each piece that is encoded waits its turn for the disk and for the thread, so these are larger. */
+const ENCODE_BYTES = 512 * 1024;
 
 /** Each file that is arriving holds a few pieces and its unfinished row in memory. */
 const MAX_ARRIVING = 16;
@@ -99,6 +103,7 @@ export class Upload {
   private readonly rows = new TemporaryFile();
   /** The pairs of `Converted.lines`, which may be as many as the rows. */
   private readonly lines = new TemporaryFile();
+  private readonly binary = new BinaryRows(this.thread, (mapping) => this.read(mapping, ENCODE_BYTES));
   private diskBytes = 0;
   private writing: Promise<unknown> = Promise.resolve();
   private isClosed = false;
@@ -123,22 +128,31 @@ export class Upload {
   }
 
   /** The rows that a table gets, in pieces that need not end with a row. */
-  async *read({ header, columns, rewrite, nullRuns }: Mapping): AsyncGenerator<Buffer> {
+  async *read(
+    { header, columns, rewrite, nullRuns }: Mapping,
+    pieceBytes: number = READ_BYTES,
+  ): AsyncGenerator<Buffer> {
     const nullRow = `${columns.map(() => '\\N').join('\t')}\n`;
     const rowsPerPiece = Math.floor(READ_BYTES / nullRow.length);
     let from = header.bytesBefore;
     for (const { bytesBefore, count } of nullRuns) {
-      yield* this.readBetween(from, (from = bytesBefore), rewrite);
+      yield* this.readBetween(from, bytesBefore, rewrite, pieceBytes);
+      from = bytesBefore;
       for (let left = count; left > 0; left -= rowsPerPiece)
         yield Buffer.from(nullRow.repeat(Math.min(left, rowsPerPiece)));
     }
-    yield* this.readBetween(from, this.rows.size, rewrite);
+    yield* this.readBetween(from, this.rows.size, rewrite, pieceBytes);
   }
 
-  private async *readBetween(from: number, to: number, rewrite: Rewrite | undefined): AsyncGenerator<Buffer> {
+  private async *readBetween(
+    from: number,
+    to: number,
+    rewrite: Rewrite | undefined,
+    pieceBytes: number,
+  ): AsyncGenerator<Buffer> {
     let position = { field: 0, isInside: false };
     for (let at = from; at < to;) {
-      const piece = await this.rows.read(at, Math.min(READ_BYTES, to - at));
+      const piece = await this.rows.read(at, Math.min(pieceBytes, to - at));
       if (!rewrite) {
         at += piece.length;
         yield piece;
@@ -149,6 +163,11 @@ export class Upload {
       position = rest.position;
       if (bytes.length > 0) yield Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
     }
+  }
+
+  /** The same rows in COPY's binary format, where that is exact and saves work. */
+  readBinary(mapping: Mapping): Promise<Buffer[] | undefined> {
+    return this.binary.get(mapping, this.rows.size);
   }
 
   /** The file's line on which a row begins. `row` counts from 1, among those that `read` gives. */
@@ -191,6 +210,7 @@ export class Upload {
   /** Never rejects. */
   async close(): Promise<void> {
     this.isClosed = true;
+    this.binary.close();
     await Promise.allSettled([this.thread.run('forget', this.number), this.writing]);
     this.thread.leave();
     await Promise.allSettled([this.rows.close(), this.lines.close()]);
