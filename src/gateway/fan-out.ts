@@ -70,6 +70,8 @@ export class FanOut {
   readonly phases: readonly Phase[];
   readonly background: boolean;
   readonly startedAt: number;
+  /** The limit of the request's named queue in this process. */
+  readonly queue: Semaphore | undefined;
   /** One run for each target, in the order of the request. */
   readonly runs: readonly TargetRun[];
   readonly waitSet: WaitSet<TargetRun>;
@@ -110,6 +112,7 @@ export class FanOut {
     this.request = request;
     this.phases = phases;
     this.background = background;
+    this.queue = queue;
     this.waitSet = new WaitSet(plans.length);
     if (plans.length > WINDOW_RUNS)
       this.window = new StartWindow(STARTS_PER_TURN, (runs) => this.inTurns(runs, startRun, 0));
@@ -122,7 +125,8 @@ export class FanOut {
       startedAt: this.startedAt,
       limits: [
         ...(concurrency < plans.length ? [new Semaphore(concurrency)] : []),
-        ...(queue ? [queue] : []),
+        // In a job of the journal, each target's tracker takes this slot.
+        ...(queue && !journaling ? [queue] : []),
       ],
       gate: this.gate,
       runCount: plans.length,
@@ -189,7 +193,7 @@ export class FanOut {
    * To skip a run, stop it and pass it all the same.
    */
   async runTargets(runs: readonly TargetRun[]): Promise<boolean> {
-    if (this.window) void this.window.start(runs, this.runContext.limits);
+    if (this.window) void this.window.start(runs, this.runContext.limits.concat(this.queue ?? []));
     else void this.inTurns(runs, startRun);
     await this.waitSet.whenFinished((this.started += runs.length));
     this.pools.resets.startAll();

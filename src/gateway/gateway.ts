@@ -17,6 +17,7 @@ import { MemoryJobs } from './jobs/memory-jobs.js';
 import { JournalDatabase } from './journal/database.js';
 import { JournalJobs } from './journal/journal-jobs.js';
 import { Replica } from './journal/replica.js';
+import { SharedQueues } from './journal/shared-queues.js';
 import { Uploads } from './load/upload.js';
 import { AnswerBudget, AnswerMemory } from './output/answer-budget.js';
 import type { AnswerOutput } from './output/output.js';
@@ -84,7 +85,9 @@ export class Gateway implements HttpApi, ListenerApi {
     if (config.journal) {
       const database = new JournalDatabase(config.journal);
       const replica = new Replica(ids.next(), isReplica, database, log);
-      const jobs = new JournalJobs({ ...jobParts, database, replica, ids });
+      const queues = new SharedQueues(database, replica, log);
+      const jobs = new JournalJobs({ ...jobParts, database, replica, queues, ids });
+      if (isReplica) replica.beaten.listen(() => this.servers.divideAmong(replica.others + 1));
       this.journal = { database, replica, jobs };
       this.activity.addSource(() => jobs.work());
       this.activity.remoteSource = () => jobs.remoteWork();

@@ -21,6 +21,9 @@ const SLOW_LOGIN_MS = 1000;
 /** The part of the limit that neither one query, nor all jobs and sessions together, can take. */
 const RESERVED_PART = 0.2;
 
+/** The least part of a divided budget: one backend for jobs and sessions, and one that they leave to other callers. */
+const LEAST_DIVIDED_LIMIT = 2;
+
 /** One budget of backends over all the pools at one host and port. */
 export class Server {
   /** One slot for each backend in use. Whoever holds one is sure to get a backend, since the others are idle. */
@@ -37,6 +40,7 @@ export class Server {
   private configuredLimit: number | undefined;
   private reportedLimit: number | undefined;
   private guessedLimit = FIRST_LIMIT;
+  private processes = 1;
   private closing = 0;
   private readonly logins = new Semaphore(LOGINS_AT_ONCE);
   /** The idle backends of all its pools, the longest unused first. */
@@ -66,8 +70,10 @@ export class Server {
     return breakers.some((breaker) => breaker.failedSince(answeredAt));
   }
 
-  configure(maxConnections: number | undefined): void {
+  /** Without `maxConnections`, this many `processes` divide the default budget. */
+  configure(maxConnections: number | undefined, processes: number): void {
     this.configuredLimit = maxConnections;
+    this.processes = processes;
     this.applyLimit();
   }
 
@@ -166,7 +172,9 @@ export class Server {
   }
 
   private applyLimit(): void {
-    const limit = this.configuredLimit ?? this.reportedLimit ?? this.guessedLimit;
+    const whole = this.reportedLimit ?? this.guessedLimit;
+    const part = Math.max(Math.floor(whole / this.processes), Math.min(whole, LEAST_DIVIDED_LIMIT));
+    const limit = this.configuredLimit ?? part;
     this.slots.limit = limit;
     this.backgroundSlots.limit = Math.max(1, limit - Math.ceil(limit * RESERVED_PART));
     for (const share of this.shares) share.limit = this.backgroundSlots.limit;
@@ -196,6 +204,7 @@ export class Servers {
   readonly registry = new PoolRegistry();
   private readonly byAddress = new Map<string, Server>();
   private limits = new Map<string, number>();
+  private processes = 1;
 
   get all(): Server[] {
     return [...this.byAddress.values()];
@@ -203,7 +212,14 @@ export class Servers {
 
   configure(servers: ServerConfig[]): void {
     this.limits = new Map(servers.map((server) => [addressOf(server), server.maxConnections]));
-    for (const server of this.all) server.configure(this.limits.get(server.address));
+    for (const server of this.all) this.apply(server);
+  }
+
+  /** Sets how many processes, with this one, divide each server's default budget. */
+  divideAmong(processes: number): void {
+    if (processes === this.processes) return;
+    this.processes = processes;
+    for (const server of this.all) this.apply(server);
   }
 
   /** A DSN with several hosts counts against its first. */
@@ -212,7 +228,7 @@ export class Servers {
     let server = this.byAddress.get(address);
     if (!server) {
       server = new Server(address, this.registry);
-      server.configure(this.limits.get(address));
+      this.apply(server);
       this.byAddress.set(address, server);
     }
     return server;
@@ -222,5 +238,9 @@ export class Servers {
     for (const server of this.all) {
       if (!used.has(server) && server.open === 0) this.byAddress.delete(server.address);
     }
+  }
+
+  private apply(server: Server): void {
+    server.configure(this.limits.get(server.address), this.processes);
   }
 }

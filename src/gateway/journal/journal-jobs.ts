@@ -144,6 +144,7 @@ export class JournalJobs implements JobStore {
             replica.channel,
           ],
         ]);
+        if (rows.length > 0) await this.parts.queues.record(query, id, request);
         return rows.length > 0;
       });
       if (isRecorded) logJobStart(log, fanOut);

@@ -10,6 +10,7 @@ import type { QueryRequest } from '../request.js';
 import { endAttempt, type Fate } from '../run/attempt.js';
 import type { Attempt, TargetTracker, TrackedRun } from '../run/tracker.js';
 import { judge, type Facts } from '../run/verdict.js';
+import type { JobSlots } from './job-slots.js';
 import type { TargetChange } from './job-writer.js';
 import { restoreVerdict, type StoredOutcome } from './stored-outcome.js';
 
@@ -41,8 +42,9 @@ export interface TargetsJob {
   readonly mayStart: boolean;
   /** The job was stopped so that another replica can go on with it. */
   readonly isLeaving: boolean;
+  /** Set for a job with a named queue. */
+  readonly slots: JobSlots | undefined;
   whenMayStart(context: AcquireContext): Promise<void>;
-  acquireSlot(place: number, context: AcquireContext): Promise<Release>;
   put(change: TargetChange): void;
   /** Told when an attempt begins or ends that another replica could not take up if it were stopped. */
   countUninterruptible(change: 1 | -1): void;
@@ -62,6 +64,8 @@ export class JournalTracker implements TargetTracker {
   private wasRefused = false;
   private lostAttempts = 0;
   private isCounted = false;
+  private slot: Release | undefined;
+  private fateOfLost: Promise<Fate> | undefined;
   private releaseLease: ((isRecorded: boolean) => void) | undefined;
 
   /** `denial` is why the target may not run, after a takeover. */
@@ -82,7 +86,7 @@ export class JournalTracker implements TargetTracker {
     if (attempt) {
       this.sentAttempt = attempt;
       if (attempt.followsDoubt) this.doubt = 'an earlier attempt was interrupted too';
-      const fate = await this.fateOf(run, attempt);
+      const fate = await this.endLostAttempt(run);
       if (fate.kind === 'committed') {
         run.details = { rowsLost: true };
         return { status: 'ok', sent: true, rowsDropped: true, alreadyApplied: false };
@@ -93,12 +97,24 @@ export class JournalTracker implements TargetTracker {
     return this.denial && { status: 'error', sent: false, safeToRetry: true, error: this.denial };
   }
 
-  acquireSlot({ context }: TrackedRun): Promise<Release> {
-    return this.job.acquireSlot(this.place, context);
+  /** Ends the attempt that the journal had at the takeover. */
+  endLostAttempt(run: TrackedRun): Promise<Fate> {
+    return (this.fateOfLost ??= this.fateOf(run, this.stored!.attempt!));
   }
 
-  whenMayStart({ context }: TrackedRun): Promise<void> {
-    return this.job.whenMayStart(context);
+  async whenMayStart({ context }: TrackedRun): Promise<void> {
+    const { job, place } = this;
+    if (!job.slots) return job.whenMayStart(context);
+    // A target that cannot start keeps no slot from queries, or from the jobs of other replicas.
+    while (!this.slot || !job.mayStart) {
+      this.releaseSlot();
+      this.slot = await job.slots.acquire(place, context);
+    }
+  }
+
+  releaseSlot(): void {
+    this.slot?.();
+    this.slot = undefined;
   }
 
   async recordStart(attempt: Attempt, context: AcquireContext<Stop>): Promise<void> {

@@ -16,7 +16,7 @@ const MAX_REMEMBERED = 10_000;
 const MAX_INTERVAL_MS = 60_000;
 
 /** Removes the rows that belong to the jobs in the CTE `gone`. */
-export const REMOVE_PARTS = ['job_requests', 'job_targets', 'job_notices']
+export const REMOVE_PARTS = ['job_requests', 'job_targets', 'job_notices', 'queue_jobs']
   .map((table) => `gone_${table} AS (DELETE FROM ${table} WHERE job = ANY (ARRAY (SELECT id FROM gone)))`)
   .join(', ');
 

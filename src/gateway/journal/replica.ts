@@ -44,7 +44,7 @@ export const REPLICAS_CHANGED = 'replicas';
 export class Replica {
   /** Undefined while it is being found out: at the start, and just after the heartbeat's backend was lost. */
   isUp: boolean | undefined;
-  /** The other replicas that are alive. */
+  /** The other replicas that are alive, or were when the journal last could tell. */
   others = 0;
   outages = 0;
   /** The channel on which a NOTIFY wakes the listeners of the topic that is its payload. */
@@ -169,7 +169,8 @@ export class Replica {
       takeoverMs,
     ]);
     const { others, ...answer } = (await within(backend, HEARTBEAT_TIMEOUT_MS, beating))[0]!;
-    this.others = others;
+    const mayLookDead = isNew || !this.isPastGrace;
+    this.others = mayLookDead ? Math.max(this.others, others) : others;
     this.latest = { ...answer, sentAt };
     if (announces) command(backend, `NOTIFY ${this.channel}, '${REPLICAS_CHANGED}'`).catch(() => undefined);
     if (!isNew) return;

@@ -2,7 +2,6 @@
 import type { Logger } from 'pino';
 import { messageOf, type SqlError } from '../../errors.js';
 import { untilWoken, type AcquireContext } from '../../pool/acquire-context.js';
-import type { Release } from '../../pool/semaphore.js';
 import type { Dispatcher, Submission } from '../dispatcher.js';
 import type { FanOut, Phase } from '../fan-out.js';
 import { JobNotices } from '../jobs/job-notices.js';
@@ -14,9 +13,11 @@ import { ComparePhase } from '../phases/compare.js';
 import type { QueryRequest } from '../request.js';
 import type { JournalDatabase } from './database.js';
 import { JobOutput, type KeptBytes } from './job-output.js';
+import { JobSlots } from './job-slots.js';
 import { JobWriter, type JobProgress, type TargetChange, type WriterOwner } from './job-writer.js';
 import { JournalTracker, type StoredTarget, type TargetsJob } from './journal-tracker.js';
 import { REPLICAS_CHANGED, type Replica } from './replica.js';
+import type { SharedQueues } from './shared-queues.js';
 import { storeVerdict } from './stored-outcome.js';
 
 /** A target's server that is restarting is waited for at least this long. */
@@ -28,6 +29,7 @@ SELECT pg_notify($3, $4)`;
 export interface RunningJobParts {
   database: JournalDatabase;
   replica: Replica;
+  queues: SharedQueues;
   dispatcher: Dispatcher;
   log: Logger;
   newBudget: () => AnswerBudget;
@@ -56,6 +58,7 @@ export class RunningJob implements TargetsJob, WriterOwner {
   readonly notices: JobNotices;
   readonly fanOut: FanOut;
   readonly patienceMs: number;
+  readonly slots: JobSlots | undefined;
   /** Resolves once the journal has the job's end, or the job is no longer this replica's. */
   readonly done: Promise<void>;
   /** When `open` was called, by `performance.now`. */
@@ -107,6 +110,8 @@ export class RunningJob implements TargetsJob, WriterOwner {
       trackerAt: (place) => new JournalTracker(this, place, stored?.get(place), resumption?.denialAt(place)),
       lastPhases: [...(resumption?.phaseFor ? [resumption.phaseFor(this.output)] : []), this.output],
     });
+    const { queue } = this.request;
+    this.slots = queue && new JobSlots(this, queue.name, this.fanOut.queue!, parts.queues);
     this.compare = this.fanOut.phases.find((phase) => phase instanceof ComparePhase);
     // Runs start a slice at a time, so a failure from before the takeover could come too late to stop the others.
     for (const [place, { outcome }] of this.request.onError === 'stop' ? (stored ?? []) : [])
@@ -131,6 +136,7 @@ export class RunningJob implements TargetsJob, WriterOwner {
   /** Lets the targets start, now that the journal counts the job as this replica's. */
   open(): void {
     this.openedAt = performance.now();
+    if (this.resumption) this.slots?.inherit(this.endLostAttempts(this.resumption));
     this.begin();
   }
 
@@ -172,10 +178,6 @@ export class RunningJob implements TargetsJob, WriterOwner {
     while (!this.mayStart) await untilWoken(context, this.waiters);
   }
 
-  acquireSlot(): Promise<Release> {
-    return Promise.resolve(() => {});
-  }
-
   put(change: TargetChange): void {
     this.writer.put(change);
   }
@@ -212,6 +214,14 @@ export class RunningJob implements TargetsJob, WriterOwner {
     this.compare?.restore(place, this.resumption?.targets.get(place)?.outcome?.fingerprint);
   }
 
+  /** These attempts do not wait for their runs' turns, since the runs before them may be waiting for their slots. */
+  private endLostAttempts({ targets }: Resumption): Promise<unknown>[] {
+    return [...targets]
+      .filter(([, { attempt, outcome }]) => attempt && !outcome)
+      .map(([place]) => this.fanOut.runs[place]!)
+      .map((run) => (run.plan.tracker as JournalTracker).endLostAttempt(run));
+  }
+
   private leaveIfIdle(): void {
     if (this.uninterruptible > 0) return;
     this.isHandingOver = false;
@@ -220,7 +230,9 @@ export class RunningJob implements TargetsJob, WriterOwner {
   }
 
   private readonly wakeWaiters = (): void => {
-    if (this.mayStart) for (const wake of this.waiters) wake();
+    if (!this.mayStart) return;
+    for (const wake of this.waiters) wake();
+    this.slots?.resume();
   };
 
   private async runToEnd(): Promise<void> {
@@ -246,6 +258,7 @@ export class RunningJob implements TargetsJob, WriterOwner {
     } finally {
       for (const stop of stops) stop();
       writer.close();
+      this.slots?.close();
       this.notices.finish();
       output.close();
     }

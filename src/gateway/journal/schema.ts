@@ -83,6 +83,19 @@ CREATE TABLE job_notices (
   PRIMARY KEY (job, first)
 );
 
+CREATE TABLE queue_jobs (
+  job text PRIMARY KEY,
+  queue int8 NOT NULL,
+  concurrency int NOT NULL,
+  priority int NOT NULL,
+  epoch int NOT NULL DEFAULT 1,
+  writes int8 NOT NULL DEFAULT 0,
+  held int NOT NULL DEFAULT 0,
+  wanted int NOT NULL DEFAULT 0,
+  served_at timestamptz NOT NULL DEFAULT clock_timestamp()
+);
+CREATE INDEX ON queue_jobs (queue);
+
 CREATE TABLE job_counts (
   caller text,
   status text,

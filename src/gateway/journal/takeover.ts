@@ -14,6 +14,7 @@ import type { JobProgress } from './job-writer.js';
 import type { StoredTarget } from './journal-tracker.js';
 import { HAS_LIVE_OWNER, type Heartbeat } from './replica.js';
 import { RunningJob, type Resumption, type RunningJobParts } from './running-job.js';
+import { HOLDS_SLOTS } from './shared-queues.js';
 import { readRequest, touchedBy, type Selection } from './stored-request.js';
 
 /** Few jobs are claimed at a time, so that the live replicas share those of a dead one. */
@@ -21,11 +22,14 @@ const CLAIM_JOBS = 8;
 
 const INSUFFICIENT_PRIVILEGE = '42501';
 
-/** `$2` lists jobs that are in this replica's name though it does not run them, as after an answer that was lost. */
+/**
+ * `$2` lists jobs that are in this replica's name though it does not run them, as after an answer that was lost. A replica
+ * without room (`$4`) still claims jobs that hold slots of a named queue, since its own targets may be waiting for those.
+ */
 const CLAIM = `UPDATE jobs SET replica = $1, epoch = epoch + 1, writes = 0
 WHERE id = ANY (ARRAY (
   SELECT id FROM jobs j
-  WHERE finished_at IS NULL
+  WHERE finished_at IS NULL AND ($4 OR ${HOLDS_SLOTS})
     AND CASE WHEN replica = $1 THEN id IN (SELECT json_array_elements_text($2::json)) ELSE $3 AND NOT ${HAS_LIVE_OWNER} END
   ORDER BY created_at + interval '0' LIMIT ${CLAIM_JOBS} FOR UPDATE SKIP LOCKED
 ))
@@ -68,9 +72,9 @@ export class Takeovers {
     replica.beaten.listen(() => replica.isUp && this.follow(replica.latest!));
   }
 
-  private get hasRoom(): boolean {
+  private get mayClaim(): boolean {
     const { dispatcher, fleet } = this.parts;
-    return dispatcher.hasRoom && fleet.ready && fleet.all.length > 0;
+    return !dispatcher.closing && fleet.ready && fleet.all.length > 0;
   }
 
   private follow(heartbeat: Heartbeat): void {
@@ -93,14 +97,15 @@ export class Takeovers {
   }
 
   private async claimAll(strays: string[], takesOrphans: boolean): Promise<void> {
-    const { database, replica } = this.parts;
+    const { database, replica, dispatcher } = this.parts;
     const refreshed = new Set<object>();
-    while (this.hasRoom) {
+    while (this.mayClaim) {
       const unrun = JSON.stringify(strays.filter((id) => !this.jobs.has(id)));
       const claimed = await database.write<ClaimedJob>(CLAIM, [
         replica.id,
         unrun,
         takesOrphans && replica.isPastGrace,
+        dispatcher.hasRoom,
       ]);
       for (const job of claimed) await this.resume(job, refreshed);
       if (claimed.length < CLAIM_JOBS) return;

@@ -187,7 +187,6 @@ export class TargetRun implements RowProducer, ExecutionOwner {
       const { tracker } = this.plan;
       if (tracker) verdict = await tracker.recover(this);
       if (!verdict) for (const limit of this.fanOut.limits) slots.push(await limit.acquire(this.context));
-      if (tracker && !verdict) slots.push(await tracker.acquireSlot(this));
       verdict ??= await (tracker ? this.executeUntilSettled(tracker) : this.acquireAndExecute());
     } catch (reason) {
       if (reason !== WITHDRAWAL) verdict = this.verdictOf(reason);
@@ -195,6 +194,7 @@ export class TargetRun implements RowProducer, ExecutionOwner {
     if (verdict) this.finish(this.plan.tracker?.amend(this, verdict) ?? verdict);
     // The slots are freed last, so that `onError: stop` has acted before the next target starts.
     for (const release of slots) release();
+    this.plan.tracker?.releaseSlot();
     return verdict !== undefined;
   }
 

@@ -1,7 +1,6 @@
 // What a run and its execution ask of the journal, for a job that has one.
 import type { AcquireContext } from '../../pool/acquire-context.js';
 import type { Lease } from '../../pool/pool.js';
-import type { Release } from '../../pool/semaphore.js';
 import type { Outcome, OutcomeDetails, Stop, Verdict } from '../outcome.js';
 import type { TargetOutput } from '../output/output.js';
 import type { Target } from '../targets/target.js';
@@ -33,10 +32,9 @@ export interface TargetTracker {
   readonly inDoubt: boolean;
   /** The verdict that follows from what happened before a takeover. Undefined if the target is to run. */
   recover(run: TrackedRun): Promise<Verdict | undefined>;
-  /** Takes the target's slot in a queue that replicas share. */
-  acquireSlot(run: TrackedRun): Promise<Release>;
-  /** Resolves when an attempt may start. */
+  /** Resolves when an attempt may start. The target then has its slot in the job's named queue, until `releaseSlot`. */
   whenMayStart(run: TrackedRun): Promise<void>;
+  releaseSlot(): void;
   /** Resolves once the journal has the attempt. If this rejects, no SQL may be sent. */
   recordStart(attempt: Attempt, context: AcquireContext<Stop>): Promise<void>;
   /** Takes the release of the attempt's backend over, and says so, if a takeover could still end that backend. */
