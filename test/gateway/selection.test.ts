@@ -71,7 +71,7 @@ test('globs that are matched ahead select the same, for each of several callers 
 
 test('a wave takes, in the order of the request, what the waves before it have left', () => {
   const index = fleetOf(130);
-  const targets = index.all.toReversed();
+  const targets = index.all.toReversed().filter(({ name }) => !name.endsWith('0'));
   const waves = fc.array(fc.oneof(fc.integer({ min: 1, max: 70 }), selectors), { maxLength: 6 });
   const property = fc.property(waves, fc.boolean(), (asked, isRetry) => {
     let left = [...targets.keys()];
@@ -84,4 +84,16 @@ test('a wave takes, in the order of the request, what the waves before it have l
     expect(formWaves(asked, targets, index, isRetry)).toEqual(expected.filter(({ length }) => length > 0));
   });
   fc.assert(property, SEEDED);
+});
+
+test('a wave must match one of the targets, though an earlier wave may have taken it', () => {
+  const index = fleetOf(40);
+  const targets = index.select(['db.3', 'db.35'], 'targets');
+  expect(formWaves(['*5', 'd*5', '*5'], targets, index, false)).toEqual([[1], [0]]);
+  for (const other of ['*4', 'db.4']) {
+    expect(() => formWaves(['odd', other], targets, index, false)).toThrow('waves.1: it matches none');
+    expect(formWaves([other, 'x*'], targets, index, true)).toEqual([[0, 1]]);
+  }
+  for (const unknown of ['x*', 'x'])
+    expect(() => formWaves([['odd', unknown]], targets, index, false)).toThrow('matches no target or group');
 });

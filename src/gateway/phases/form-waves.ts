@@ -31,20 +31,16 @@ export function formWaves(
     return wave;
   };
 
-  let placeOf: Map<Target, number> | undefined;
+  let select: ReturnType<TargetIndex['selectorAmong']> | undefined;
   const takeMatching = (selectors: string | string[], field: string): number[] => {
-    placeOf ??= placesOf(targets);
+    const places = (select ??= index.selectorAmong(targets))(selectors, isRetry ? undefined : field);
+    if (!places && !isRetry)
+      throw new Refusal('unknown_target', `${field}: it matches none of the request's targets`);
     const wave: number[] = [];
-    let matchesAny = false;
-    for (const target of isRetry ? index.matchingAny([selectors].flat()) : index.select(selectors, field)) {
-      const place = placeOf.get(target);
-      if (place === undefined) continue;
-      matchesAny = true;
+    for (const place of places ?? []) {
       if (place >= next && !isTaken[place]) wave.push(place);
       isTaken[place] = 1;
     }
-    if (!matchesAny && !isRetry)
-      throw new Refusal('unknown_target', `${field}: it matches none of the request's targets`);
     return wave.sort((a, b) => a - b);
   };
 
@@ -55,12 +51,6 @@ export function formWaves(
     return takeMatching(wave, field);
   });
   return [...waves, takeNext(Infinity)].filter((wave) => wave.length > 0);
-}
-
-function placesOf(targets: readonly Target[]): Map<Target, number> {
-  const places = new Map<Target, number>();
-  targets.forEach((target, place) => places.set(target, place));
-  return places;
 }
 
 function shareOf(total: number, share: string, field: string): number {

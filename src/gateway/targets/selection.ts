@@ -50,9 +50,45 @@ export class TargetIndex {
     });
   }
 
-  /** Like `select`, but a selector may match nothing. */
-  matchingAny(selectors: readonly string[]): Target[] {
-    return this.union([...new Set(selectors)], mayMatchAfter);
+  /**
+   * Returns a function that selects among `targets` again and again, without a pass over them all each time. It gives
+   * their places, and may leave out those that it has given before. It gives undefined if none of `targets` matches.
+   * Without a `field`, a selector may match nothing in the index.
+   */
+  selectorAmong(targets: readonly Target[]): (selectors: Selectors, field?: string) => number[] | undefined {
+    const placeOf = new Map<Target, number>();
+    targets.forEach((target, place) => placeOf.set(target, place));
+    const matchesAny = new Map<string, boolean>();
+    let bits: { wanted: Places; seen: Places } | undefined;
+
+    const give = (selector: string, places: number[], field: string | undefined): boolean => {
+      const listed = this.listed(selector, mayMatchAfter);
+      if (listed) {
+        if (field && listed.length === 0) throw this.matchesNothing(field, selector);
+        const before = places.length;
+        for (const target of listed) if (placeOf.has(target)) places.push(placeOf.get(target)!);
+        return places.length > before;
+      }
+      const matched = this.placesOf(selector, mayMatchAfter);
+      if (field && !matched.some(Boolean)) throw this.matchesNothing(field, selector);
+      if (!bits) {
+        const wanted = this.globs.none();
+        this.all.forEach((target, place) => setPlace(wanted, place, placeOf.has(target)));
+        bits = { wanted, seen: this.globs.none() };
+      }
+      const { wanted, seen } = bits;
+      const found = matched.map((word, at) => word & wanted[at]!);
+      forEachNewPlace(found, seen, (place) => places.push(placeOf.get(this.all[place]!)!));
+      return found.some(Boolean);
+    };
+
+    return (selectors, field) => {
+      const places: number[] = [];
+      const list = field ? this.distinct(selectors, field) : [selectors].flat();
+      for (const selector of list)
+        if (!matchesAny.has(selector)) matchesAny.set(selector, give(selector, places, field));
+      return list.some((selector) => matchesAny.get(selector)) ? places : undefined;
+    };
   }
 
   /**
@@ -88,7 +124,7 @@ export class TargetIndex {
   /** An index of the targets that any of `selectors` match. */
   within(selectors: readonly string[]): TargetIndex {
     if (selectors.includes('*')) return this;
-    const allowed = new Set(this.matchingAny(selectors));
+    const allowed = new Set(this.union([...new Set(selectors)], mayMatchAfter));
     const find = (name: string): Target | undefined => {
       const target = this.find(name);
       return target && allowed.has(target) ? target : undefined;
@@ -168,9 +204,7 @@ export class TargetIndex {
         lists.push(listed);
         continue;
       }
-      const places = this.globs.of(selector);
-      for (const place of this.unloadedPlaces)
-        setPlace(places, place, reaches(selector, `${this.all[place]!.name}.`));
+      const places = this.placesOf(selector, reaches);
       if (!places.some(Boolean)) onUnmatched?.(selector);
       const fresh: Target[] = [];
       forEachNewPlace(places, (seen ??= this.globs.none()), (place) => fresh.push(this.all[place]!));
@@ -180,6 +214,13 @@ export class TargetIndex {
     const union = new Set<Target>();
     for (const list of lists) for (const target of list) union.add(target);
     return [...union];
+  }
+
+  private placesOf(glob: string, reaches: PrefixMatch): Places {
+    const places = this.globs.of(glob);
+    for (const place of this.unloadedPlaces)
+      setPlace(places, place, reaches(glob, `${this.all[place]!.name}.`));
+    return places;
   }
 
   /** The targets of any selector but a glob that must be matched against every name. */
