@@ -11,11 +11,12 @@ export function program(name: string): string {
 }
 
 /** Starts Node as a process that does not outlive the benchmark. */
-export function startNode(args: string[], stdio: StdioOptions) {
+export function startNode(args: string[], stdio: StdioOptions, ownSession = false) {
   const child = spawn(process.execPath, args, {
     // A PGFAN_ variable would override pgfan's file.
     env: Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith('PGFAN_'))),
     stdio,
+    detached: ownSession,
   });
   return killOnExit(child);
 }
@@ -34,10 +35,11 @@ export function killOnExit(child: ChildProcess) {
 }
 
 /** Starts a helper program that says when it is ready, and that answers one message with its findings. */
-export async function startObserver<Findings>(name: string, input: object) {
+export async function startObserver<Findings>(name: string, input: object, { ownSession = false } = {}) {
   const { child, stop } = startNode(
     [program(name), JSON.stringify(input)],
     ['ignore', 'inherit', 'inherit', 'ipc'],
+    ownSession,
   );
   const exited = once(child, 'exit').then(() => undefined);
   const nextMessage = async () => {

@@ -1,5 +1,6 @@
 // Separates waiting for pgfan's event loop from waiting for a core, by giving processes cores as if on other machines.
 import { spawnSync } from 'node:child_process';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 
 const LAST_CORE = availableParallelism() - 1;
@@ -19,4 +20,11 @@ export function divideCores(near: number[], far: number[]) {
   if (keepOffFirstCore(far) && confine(near, '0')) return restoreCores;
   restoreCores();
   return undefined;
+}
+
+/** Gives the session of `pid` nine times the usual CPU weight. Throws unless Linux divides its cores among sessions. */
+export function raiseCpuWeight(pid: number) {
+  if (readFileSync('/proc/sys/kernel/sched_autogroup_enabled', 'utf8').trim() !== '1')
+    throw new Error('--cpu-weight needs kernel.sched_autogroup_enabled');
+  writeFileSync(`/proc/${pid}/autogroup`, '-10');
 }

@@ -113,7 +113,7 @@ async function main() {
 }
 
 // Exiting is enough: the clusters end with this process, and the rest is cleaned up on 'exit'.
-for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(130));
+for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => process.exit(130));
 
 main().catch((error) => {
   console.error(error instanceof SetupError ? error.message : error);

@@ -10,6 +10,8 @@ export interface BenchOptions {
   inputs?: string[];
   /** Lets the server of `isolation` use every core. */
   shareCores: boolean;
+  /** Raises the CPU weight of pgfan in `isolation`. */
+  cpuWeight: boolean;
   rounds?: number;
   /** The seed of the soak's first round. */
   seed: number;
@@ -24,6 +26,7 @@ export const OPTIONS_HELP = `
   --peers A,B      Run only these beside pgfan: ${PEER_NAMES.slice(1).join(', ')}
   --inputs A,B     Run only these inputs of isolation
   --share-cores    In isolation, do not keep the server off the first core
+  --cpu-weight     In isolation, give pgfan the CPU weight of nine backends (Linux, as root)
   --rounds N       Time this many rounds in each comparison, or soak with this many seeds
   --seed N         Start the soak with this seed
   --quick          Shrink the sizes, to see that it all works; the figures are not for quoting
@@ -38,6 +41,7 @@ export function readOptions(args: string[]): BenchOptions {
       peers: { type: 'string', default: PEER_NAMES.join() },
       inputs: { type: 'string' },
       'share-cores': { type: 'boolean', default: false },
+      'cpu-weight': { type: 'boolean', default: false },
       rounds: { type: 'string' },
       seed: { type: 'string', default: '1' },
       quick: { type: 'boolean', default: false },
@@ -48,7 +52,15 @@ export function readOptions(args: string[]): BenchOptions {
     },
     allowPositionals: true,
   });
-  const { peers, rounds, seed, 'cpu-prof': cpuProf, 'share-cores': shareCores, ...plain } = values;
+  const {
+    peers,
+    rounds,
+    seed,
+    'cpu-prof': cpuProf,
+    'share-cores': shareCores,
+    'cpu-weight': cpuWeight,
+    ...plain
+  } = values;
   if (rounds !== undefined && !/^[1-9]\d*$/.test(rounds)) {
     throw new Error('--rounds must be a whole number above 0');
   }
@@ -66,6 +78,7 @@ export function readOptions(args: string[]): BenchOptions {
     rounds: rounds === undefined ? undefined : Number(rounds),
     inputs,
     shareCores,
+    cpuWeight,
     seed: Number(seed),
     cpuProf,
   };

@@ -20,6 +20,8 @@ export interface ProcessOptions {
   nodeFlags?: string[];
   /** The process's `ulimit -n`. */
   openFiles?: number;
+  /** Starts the process in a session of its own, as a service manager would. Ctrl-C then does not reach it. */
+  ownSession?: boolean;
 }
 
 export type Api = ReturnType<typeof apiAt>;
@@ -28,7 +30,7 @@ export type ServiceProcess = Awaited<ReturnType<typeof startServiceProcess>>;
 /** Adds a token for each caller, and a listener that trusts every login. The default sink, stdout, is discarded. */
 export async function startServiceProcess(
   settings: object,
-  { nodeFlags = [], openFiles }: ProcessOptions = {},
+  { nodeFlags = [], openFiles, ownSession }: ProcessOptions = {},
 ) {
   const folder = mkdtempSync(join(tmpdir(), 'pgfan-service-'));
   const [settingsFile, logFile] = [join(folder, 'pgfan.yaml'), join(folder, 'stderr')];
@@ -49,6 +51,7 @@ export async function startServiceProcess(
     // A PGFAN_ variable would override the file.
     env: Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith('PGFAN_'))),
     stdio: ['ignore', 'ignore', stderr],
+    detached: ownSession,
   });
   closeSync(stderr);
   const exited = once(child, 'exit');

@@ -3,6 +3,7 @@ import { messageOf } from '../../../src/errors.js';
 import { startServiceProcess, tokenOf, type ServiceProcess } from '../../support/service-process.js';
 import { startObserver } from '../child.js';
 import type { BenchContext } from '../context.js';
+import { raiseCpuWeight } from '../cores.js';
 import { profilerFlags } from '../peers/pgfan.js';
 import { peakRssMb } from '../usage.js';
 import type { IsolationInput, Trial } from './input.js';
@@ -14,6 +15,9 @@ const INPUT_TIMEOUT_MS = 600_000;
 /** Work that follows an answer, such as freeing its memory, counts too. */
 const AFTERMATH_MS = 300;
 
+/** Linux may divide its cores among sessions. In the benchmark's own, a process would share one part with the heavy caller. */
+const OWN_SESSION = { ownSession: true };
+
 /** What one kind of the bystander's calls met. */
 export interface ProbeFindings {
   calls: number;
@@ -22,9 +26,10 @@ export interface ProbeFindings {
   slowestMs: number;
 }
 
-type BystanderFindings = Record<'health' | 'query' | 'pooler', ProbeFindings>;
+type BystanderFindings = Record<'query' | 'pooler', ProbeFindings>;
 
 export interface Measurement extends BystanderFindings {
+  health: ProbeFindings;
   seconds: number;
   peakRssMb: number;
   /** The process's last words, if it died. */
@@ -41,7 +46,9 @@ export async function measureInput(context: BenchContext, input: IsolationInput)
     pgfan = await startServiceProcess(settingsOf(context, trial), {
       nodeFlags: ['--max-old-space-size=512', ...profilerFlags(context)],
       openFiles: trial.openFiles,
+      ...OWN_SESSION,
     });
+    if (context.options.cpuWeight) raiseCpuWeight(pgfan.pid);
     return await observe(pgfan, trial);
   } catch (error) {
     const none = { calls: 0, failures: 0, slowestMs: NaN };
@@ -71,12 +78,21 @@ function settingsOf(context: BenchContext, { connections, budget = DEFAULT_BUDGE
 }
 
 async function observe(pgfan: ServiceProcess, trial: Trial): Promise<Measurement> {
-  const bystander = await startObserver<BystanderFindings>('bystander', {
-    url: pgfan.url,
-    token: tokenOf('other'),
-    target: BYSTANDER_TARGET,
-    poolerDsn: pgfan.listenerDsn(BYSTANDER_TARGET),
-  });
+  const bystander = await startObserver<BystanderFindings>(
+    'bystander',
+    {
+      url: pgfan.url,
+      token: tokenOf('other'),
+      target: BYSTANDER_TARGET,
+      poolerDsn: pgfan.listenerDsn(BYSTANDER_TARGET),
+    },
+    OWN_SESSION,
+  );
+  const healthCheck = await startObserver<ProbeFindings>(
+    'health-check',
+    { port: Number(new URL(pgfan.url).port) },
+    OWN_SESSION,
+  );
   // The peak is read as the input runs, since a dead process has none.
   let peak = NaN;
   const readPeak = () => void (pgfan.isAlive() && (peak = peakRssMb(pgfan.pid) || peak));
@@ -92,12 +108,13 @@ async function observe(pgfan: ServiceProcess, trial: Trial): Promise<Measurement
   const seconds = (performance.now() - start) / 1000;
   await delay(AFTERMATH_MS);
   clearInterval(sampling);
-  const findings = await bystander.finish();
+  const [findings, health] = await Promise.all([bystander.finish(), healthCheck.finish()]);
   readPeak();
   const lastWords = () => /^FATAL.*/m.exec(pgfan.strayOutput())?.[0] ?? pgfan.strayOutput();
   return {
     ...findings,
     ...outcome,
+    health,
     seconds,
     peakRssMb: peak,
     death: pgfan.isAlive() ? undefined : lastWords(),

@@ -1,11 +1,12 @@
-// Calls pgfan as a health check, another caller and a pooler client would. A message makes it send its findings.
+// Calls pgfan as another caller and a pooler client would. A message makes it send its findings.
 import { once } from 'node:events';
 import { Agent, request } from 'node:http';
-import { setTimeout as delay } from 'node:timers/promises';
 import pg from 'pg';
+import { repeat } from './repeat.js';
 
 const { url, token, target, poolerDsn } = JSON.parse(process.argv[2]);
 const ANSWER_BYTES = 400 * 1024;
+const PAUSE_MS = 100;
 const TIMEOUT_MS = 10_000;
 
 const agent = new Agent({ keepAlive: true });
@@ -30,31 +31,15 @@ async function query() {
   if (result.rows?.[0]?.[0].length !== ANSWER_BYTES) throw new Error(JSON.stringify(result).slice(0, 300));
 }
 
-const PROBES = {
-  health: { pauseMs: 20, send: () => call('GET', '/healthz') },
-  query: { pauseMs: 100, send: query },
-  pooler: { pauseMs: 100, send: () => client.query('select 1') },
-};
+const PROBES = { query, pooler: () => client.query('select 1') };
 
+for (const send of Object.values(PROBES)) await send();
 let stopping = false;
-async function repeat({ pauseMs, send }) {
-  const findings = { calls: 0, failures: 0, slowestMs: 0 };
-  while (!stopping) {
-    const start = performance.now();
-    await send().catch((error) => {
-      findings.failures++;
-      findings.firstFailure ??= error.message;
-    });
-    findings.calls++;
-    findings.slowestMs = Math.max(findings.slowestMs, performance.now() - start);
-    await delay(pauseMs);
-  }
-  return findings;
-}
-
-for (const { send } of Object.values(PROBES)) await send();
 process.on('disconnect', () => process.exit());
 process.once('message', () => (stopping = true));
 process.send('ready');
-const findings = Object.entries(PROBES).map(async ([name, probe]) => [name, await repeat(probe)]);
+const findings = Object.entries(PROBES).map(async ([name, send]) => [
+  name,
+  await repeat(send, PAUSE_MS, () => stopping),
+]);
 process.send(Object.fromEntries(await Promise.all(findings)));

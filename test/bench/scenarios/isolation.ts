@@ -21,7 +21,7 @@ export const isolation: Scenario = {
   name: 'isolation',
   title: 'one heavy caller at a time, beside a health check, another caller and a pooler client',
   async run(context, report) {
-    const { inputs, quick, shareCores } = context.options;
+    const { inputs, quick, shareCores, cpuWeight } = context.options;
     const [[postmaster]] = await context.query(
       `select split_part(pg_read_file('postmaster.pid'), e'\\n', 1)::int`,
     );
@@ -30,6 +30,7 @@ export const isolation: Scenario = {
         ? 'The server is kept off the first core, since dozens of busy backends would starve every other process'
         : 'The server shares all cores with pgfan, so the times include waiting for a core',
     );
+    if (cpuWeight) report.note('pgfan has the CPU weight of nine backends');
     report.note('Each input gets a new process, with a heap of 512 MB and `jobs.keepBytes: 128MB`');
     report.note(
       `It must stay under ${MAX_RSS_MB} MB, and answer /healthz within ${MAX_HEALTH_MS} ms. Times are the slowest seen`,
