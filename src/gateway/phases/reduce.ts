@@ -144,6 +144,8 @@ class ReduceInput extends ForwardingOutput {
   rows: StoredRows | undefined;
   /** The target has finished, and its rows may count. */
   usable = false;
+  /** Not even its columns are known, as after a takeover. */
+  isResultLost = false;
   /** Why its rows are not all there, if they are not. */
   cause: string | undefined;
 
@@ -219,6 +221,7 @@ class ReduceInput extends ForwardingOutput {
     this.share.giveBack();
     this.current = undefined;
     this.usable = hasResults(verdict);
+    this.isResultLost = hasResults(verdict) && verdict.rowsDropped && !this.rows;
     this.cause = causeOfMissingRows(verdict, this.truncated);
     if (!this.usable) this.cause ??= 'it already had the once key, and ran nothing';
     super.finish(outcome);
@@ -255,14 +258,14 @@ class GatheredRows {
   constructor(inputs: ReduceInput[], leftOut: string[]) {
     const names = (list: ReduceInput[]): string[] => list.map(({ target }) => target);
     this.total = inputs.length + leftOut.length;
-    this.usable = inputs.filter(({ usable }) => usable);
+    this.usable = inputs.filter(({ usable, isResultLost }) => usable && !isResultLost);
     this.missing = [
       ...inputs.flatMap(({ target, cause }) => (cause === undefined ? [] : [{ target, cause }])),
       ...leftOut.map((target) => ({ target, cause: 'not part of this retry' })),
     ];
     this.coverage = {
       missingTargets: [...names(inputs.filter(({ usable }) => !usable)), ...leftOut],
-      truncatedTargets: names(this.usable.filter(({ cause }) => cause !== undefined)),
+      truncatedTargets: names(inputs.filter(({ usable, cause }) => usable && cause !== undefined)),
     };
   }
 

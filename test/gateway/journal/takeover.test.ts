@@ -151,6 +151,23 @@ test('reduce and compare cover the targets from before a takeover, or say whose 
   });
 });
 
+test('a reduce with allowPartial goes on without a target whose rows were lost', async () => {
+  const { a, b, gates, recorded } = await twoReplicas(2);
+  const id = await a.submit({
+    ...each(`insert into t ${gates.sql()} returning n`, insert(5)),
+    reduce: { on: 't1', sql: 'select sum(n)::int from results', allowPartial: true },
+  });
+  await gates.reached();
+  await recorded(1);
+  a.link.stall();
+  await gates.open();
+  await b.wait([id]);
+  expect(await b.get(`${id}/results`)).toMatchObject({
+    status: 'partial',
+    reduced: { status: 'ok', rows: [[5]], partial: true, truncatedTargets: ['t1'] },
+  });
+});
+
 test("the token's rights and the targets are checked again", async () => {
   const token = (name: string, more: object = {}) => ({
     name,
