@@ -92,6 +92,8 @@ export async function endAttempt(
   for (;;) {
     let cause: string;
     let waitMs = POLL_MS;
+    // The last try begins after the deadline, since a freeze of this process may have spoiled one that began before it.
+    const isLast = giveUpAt !== undefined && performance.now() >= giveUpAt;
     try {
       const answer = await askOnSpare(target, attempt);
       if (typeof answer !== 'string') return answer;
@@ -101,7 +103,7 @@ export async function endAttempt(
       waitMs = RECONNECT_MS;
     }
     giveUpAt ??= performance.now() + patienceMs;
-    if (performance.now() >= giveUpAt || !isWanted()) return { kind: 'unknown', cause };
+    if (isLast || !isWanted()) return { kind: 'unknown', cause };
     await sleep(waitMs);
   }
 }
