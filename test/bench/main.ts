@@ -10,6 +10,7 @@ import { OPTIONS_HELP, readOptions, type BenchOptions } from './options.js';
 import { BenchReport } from './report.js';
 import type { Scenario } from './scenario.js';
 import { fairness } from './scenarios/fairness.js';
+import { faults } from './scenarios/faults.js';
 import { growth, targets } from './scenarios/growth.js';
 import { chatter, rows, storm, tiny } from './scenarios/headline.js';
 import { isolation } from './scenarios/isolation.js';
@@ -33,7 +34,7 @@ const SCENARIOS: Scenario[] = [
   migrate,
   ...[pgbench, logins],
   load,
-  ...[isolation, tails, soak],
+  ...[isolation, tails, soak, faults],
 ];
 
 const DOCS = fileURLToPath(new URL('../../docs', import.meta.url));

@@ -20,6 +20,11 @@ export class Random {
     return items[this.between(0, items.length - 1)];
   }
 
+  shuffled<Item>(items: readonly Item[]): Item[] {
+    const left = [...items];
+    return items.flatMap(() => left.splice(this.between(0, left.length - 1), 1));
+  }
+
   /** At least one of the items. */
   some<Item>(items: readonly Item[]): Item[] {
     const mask = this.between(1, 2 ** items.length - 1);

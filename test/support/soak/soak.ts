@@ -1,6 +1,7 @@
 // Mixed loads and faults on a real process. The seed fixes each caller's choices, but not how the callers interleave.
 import { setTimeout as delay } from 'node:timers/promises';
 import { startServiceProcess, type ServiceProcess } from '../service-process.js';
+import { settle } from '../settle.js';
 import { expectStatus, type Action } from './action.js';
 import { ADMIN_ACTIONS, SERVER_FAULTS } from './faults.js';
 import { SoakFleet, TARGETS, type ServerAddress } from './fleet.js';
@@ -125,13 +126,5 @@ export class Soak {
       ...activity.map((work: object) => `work is still listed: ${JSON.stringify(work)}`),
       ...backends.map((backend) => `a backend is still open: ${JSON.stringify(backend)}`),
     ];
-  }
-}
-
-/** Repeats a check until it finds nothing, and returns what it still finds when the time is up. */
-async function settle(check: () => Promise<string[]>, timeoutMs: number): Promise<string[]> {
-  for (const deadline = performance.now() + timeoutMs; ; await delay(100)) {
-    const found = await check();
-    if (found.length === 0 || performance.now() >= deadline) return found;
   }
 }
