@@ -63,7 +63,10 @@ export default defineConfig(
   },
   importDirections,
   // These threads run parts of the front door and of the gateway, which start them by their files' names.
-  { files: ['workers/request.ts', 'workers/load.ts'], rules: { 'no-restricted-imports': 'off' } },
+  {
+    files: ['workers/request.ts', 'workers/load.ts', 'workers/settings.ts'],
+    rules: { 'no-restricted-imports': 'off' },
+  },
   {
     files: ['src/client/**'],
     rules: {

@@ -30,7 +30,7 @@ export interface Service {
   accept: HttpServer['accept'];
   log: Logger;
   gateway: Gateway;
-  /** Takes on connections, servers, tokens and the log level. Throws a SetupError with nothing changed. */
+  /** Takes on connections, servers, tokens, schedules and the log level. Throws a SetupError with nothing changed. */
   reload(config: Config): void;
   /** Ends the drain early. */
   cancelAll(): void;
@@ -90,6 +90,7 @@ export async function startService(config: Config, { listen = true } = {}): Prom
   const { url, accept } = server;
   const wirePort = listener?.port;
   if (listen) {
+    gateway.scheduler.start();
     log.info({ url, wirePort, connections: config.connections.length }, `listening on ${url}`);
     warnIfBacklogIsCapped(log, 'http.backlog', config.http.backlog);
     if (config.wire) warnIfBacklogIsCapped(log, 'wire.backlog', config.wire.backlog);

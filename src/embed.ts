@@ -15,10 +15,10 @@ export async function createGateway(settings: GatewaySettings): Promise<Gateway>
   const { markAsEmbedded } = await import('./telemetry/threads.js');
   markAsEmbedded();
   const checkDsn = (dsn: string): void => void parseConninfo(dsn);
-  return embed(loadConfig({ document: settings, env: {}, ignore: ['http', 'auth'], checkDsn }));
+  return embed(loadConfig({ document: settings, env: {}, ignore: ['http', 'auth', 'schedules'], checkDsn }));
 }
 
-/** `http` and `auth` have no effect: there is no port, and the caller is an admin. */
+/** `http`, `auth` and `schedules` have no effect: there is no port, the caller is an admin, and only a service fires schedules. */
 export async function embed(config: Config): Promise<Gateway> {
   const { startService } = await import('./app.js');
   const service = await startService(
@@ -26,6 +26,7 @@ export async function embed(config: Config): Promise<Gateway> {
       ...config,
       http: { ...config.http, host: 'localhost', tls: undefined },
       auth: { tokens: [], allowAnonymous: false },
+      schedules: [],
     },
     { listen: false },
   );

@@ -69,6 +69,7 @@ export type RefusalCode =
   | 'unknown_job'
   | 'job_evicted'
   | 'results_evicted'
+  | 'unknown_schedule'
   | 'unknown_session'
   | 'session_expired'
   | 'method_not_allowed'

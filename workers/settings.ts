@@ -3,10 +3,11 @@ import { serialize } from 'node:v8';
 import { loadConfig, type ConfigSources } from '../src/config/load.js';
 import type { Config } from '../src/config/types.js';
 import { parseConninfo, type Conninfo } from '../src/conninfo/conninfo.js';
+import { checkRequest } from '../src/http/check-request.js';
 
 const BATCH_SIZE = 100;
 
-export type SettingsTask = Omit<ConfigSources, 'checkDsn' | 'document' | 'env'>;
+export type SettingsTask = Omit<ConfigSources, 'checkDsn' | 'checkRequest' | 'document' | 'env'>;
 
 export interface SettingsResult {
   settings: Omit<Config, 'connections'>;
@@ -19,6 +20,7 @@ export default function readSettings(task: SettingsTask): SettingsResult {
   const { connections, ...settings } = loadConfig({
     ...task,
     checkDsn: (dsn) => void parsed.set(dsn, parseConninfo(dsn)),
+    checkRequest,
   });
   const batches: Uint8Array[] = [];
   for (let start = 0; start < connections.length; start += BATCH_SIZE) {

@@ -1,7 +1,7 @@
 // Opens the client that a command uses: one for a running service, or a gateway in this process.
 import { createClient } from '../client/client.js';
 import type { Client, Gateway } from '../client/types.js';
-import type { SinkConfig } from '../config/types.js';
+import type { Config, SinkConfig } from '../config/types.js';
 import { messageOf, SetupError } from '../errors.js';
 import { DEFAULT_URL } from './flags.js';
 
@@ -34,25 +34,29 @@ export function serviceClient({ url = process.env.PGFAN_URL || DEFAULT_URL }: Cl
 }
 
 /** The gateway is imported here, so that a call through a service never pays for loading it. */
-export async function gatewayInProcess({ config: file, db }: ClientFlags): Promise<Gateway> {
-  const [{ loadConfig }, { parseConninfo }, { embed }] = await Promise.all([
+export async function gatewayInProcess(flags: ClientFlags): Promise<Gateway> {
+  const [config, { embed }] = await Promise.all([loadConfigInProcess(flags), import('../embed.js')]);
+  return embed(config);
+}
+
+export async function loadConfigInProcess({ config: file, db }: ClientFlags): Promise<Config> {
+  const [{ loadConfig }, { parseConninfo }] = await Promise.all([
     import('../config/load.js'),
     import('../conninfo/conninfo.js'),
-    import('../embed.js'),
   ]);
   const config = loadConfig({
     // With --db alone, the variable must not add targets that nobody named.
     file: file ?? (db ? undefined : process.env.PGFAN_CONFIG),
     connections: db,
-    ignore: ['http', 'auth', 'wire'],
+    ignore: ['http', 'auth', 'wire', 'schedules'],
     checkDsn: (dsn) => void parseConninfo(dsn),
   });
-  return embed({
+  return {
     ...config,
     log: { level: 'silent' },
     // The spool belongs to the service that may be running with this same file.
     notices: { ...config.notices, spool: undefined, sinks: config.notices.sinks.filter(avoidsStdio) },
-  });
+  };
 }
 
 /**

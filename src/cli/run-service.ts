@@ -4,6 +4,7 @@ import { startService, type Service } from '../app.js';
 import { loadConfig } from '../config/load.js';
 import { parseConninfo } from '../conninfo/conninfo.js';
 import { messageOf } from '../errors.js';
+import { checkRequest } from '../http/check-request.js';
 import { loadConfigOnThread } from './settings-thread.js';
 
 export interface ServeOptions {
@@ -27,7 +28,9 @@ export async function runService(connections: string[], options: ServeOptions): 
     connections,
     flags: { 'http.host': options.host, 'http.port': options.port, 'log.level': options.logLevel },
   };
-  const starting = startService(loadConfig({ ...sources, checkDsn: (dsn) => void parseConninfo(dsn) }));
+  const starting = startService(
+    loadConfig({ ...sources, checkDsn: (dsn) => void parseConninfo(dsn), checkRequest }),
+  );
   const stopSignal = new Promise<string>((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve));
   const stopping = new AbortController();
   const reloading = starting.then(

@@ -4,6 +4,7 @@ import { withRows } from './decode.js';
 import { allQuery, jobsOver } from './jobs.js';
 import { loadCall } from './load.js';
 import { networkTransport } from './network.js';
+import { schedulesOver } from './schedules.js';
 import type {
   Answer,
   Client,
@@ -36,6 +37,7 @@ export function clientOver(transport: ClientTransport): Client {
     notices: (query, options) =>
       sender.lines({ method: 'GET', path: '/v1/notices', query }, options, { onOpen: options?.onOpen }),
     jobs: jobsOver(sender),
+    schedules: schedulesOver(sender),
     activity: {
       list: (filter, options) =>
         sender.json(

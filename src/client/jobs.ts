@@ -17,6 +17,8 @@ const POLL_MS = 25_000;
 
 const pathOf = (id: string): string => `/v1/jobs/${encodeURIComponent(id)}`;
 const hasEnded = (status: JobStatus): boolean => status !== 'queued' && status !== 'running';
+const textOfTime = (time: JobFilter['since']): string | undefined =>
+  time instanceof Date ? time.toISOString() : time;
 
 /** `all` is sent only when it is asked for, since an older service refuses it. */
 export function allQuery(...options: (AllOptions | undefined)[]): { all: true | undefined } {
@@ -29,11 +31,11 @@ export function jobsOver(sender: RequestSender): Jobs {
       const headers = idempotencyKey === undefined ? undefined : { 'idempotency-key': idempotencyKey };
       return sender.json({ method: 'POST', path: '/v1/jobs', headers, body }, { signal });
     },
-    list: <List>(filter?: JobFilter, options?: AllOptions) =>
-      sender.json<List>(
-        { method: 'GET', path: '/v1/jobs', query: { ...filter, ...allQuery(filter, options) } },
-        options,
-      ),
+    async list<List>(filter?: JobFilter, options?: AllOptions) {
+      const times = { since: textOfTime(filter?.since), until: textOfTime(filter?.until) };
+      const query = { ...filter, ...times, ...allQuery(filter, options) };
+      return sender.json<List>({ method: 'GET', path: '/v1/jobs', query }, options);
+    },
     get: (id, options) => sender.json({ method: 'GET', path: pathOf(id), query: allQuery(options) }, options),
     async results<Row>(id: string, { after, waitMs, ...options }: PageOptions = {}) {
       const call: ApiCall = {

@@ -20,6 +20,7 @@ import type {
   TargetResult,
   Value,
 } from '../api/query-answer.js';
+import type { ScheduleList } from '../api/schedules.js';
 import type { NotificationPage, SessionList, SessionState } from '../api/sessions.js';
 import type { JobStatus } from '../api/statuses.js';
 import type { NoticeLevel, NoticeSettings } from '../config/types.js';
@@ -72,6 +73,7 @@ export type {
   TargetResult,
   Value,
 } from '../api/query-answer.js';
+export type { Schedule, ScheduleList, ScheduleMiss } from '../api/schedules.js';
 export type { NotificationPage, SessionState } from '../api/sessions.js';
 export type { FanOutStatus, JobStatus, TargetStatus, TransactionState } from '../api/statuses.js';
 export type { NoticeLevel, NoticeSettings, Verbosity } from '../config/types.js';
@@ -164,6 +166,7 @@ export interface Client extends Querier {
     options?: TailOptions,
   ): AsyncIterable<LogLine & Raw>;
   readonly jobs: Jobs;
+  readonly schedules: Schedules;
   readonly activity: Activity;
   readonly sessions: Sessions;
   readonly connections: Connections;
@@ -171,6 +174,11 @@ export interface Client extends Querier {
 
 export interface JobFilter {
   status?: JobStatus | undefined;
+  label?: string | undefined;
+  /** The jobs created at this time or later. Text is in ISO 8601, with an offset. */
+  since?: Date | string | undefined;
+  /** The jobs created before this time. */
+  until?: Date | string | undefined;
   limit?: number | undefined;
   all?: boolean | undefined;
 }
@@ -201,6 +209,13 @@ export interface Jobs {
   delete(id: string, options?: AllOptions): Promise<void>;
   /** A new job on the targets that are safe to retry, or on `targets`, safe or not. */
   retry(id: string, options?: AllOptions & { targets?: Selectors | undefined }): Promise<JobReceipt>;
+}
+
+export interface Schedules {
+  /** Those that run as this token. An embedded gateway has none. */
+  list(options?: AllOptions): Promise<ScheduleList>;
+  /** Starts a schedule's job now. It throws `job_running` while the last one runs. */
+  run(name: string, options?: AllOptions): Promise<JobReceipt>;
 }
 
 export interface Activity {

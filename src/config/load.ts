@@ -2,6 +2,7 @@ import { exposureOf, readAuth } from './auth.js';
 import { readConnections } from './connections.js';
 import { host } from './formats.js';
 import { ConfigReader, isMap, type KeyPath } from './reader.js';
+import { readSchedules, type RequestCheck } from './schedules.js';
 import { rootSchema, serverSchema } from './schema.js';
 import type { ValuesOf } from './setting.js';
 import { readSinks } from './sinks.js';
@@ -25,6 +26,7 @@ export interface ConfigSources {
   ignore?: string[];
   /** Throws for a DSN that cannot be used. The message is shown, so it must hold no secret. */
   checkDsn?: (dsn: string) => void;
+  checkRequest?: RequestCheck;
 }
 
 /** Flags override variables, which override the file. Throws one SetupError with a line per problem. */
@@ -46,6 +48,7 @@ export function loadConfig(sources: ConfigSources): Config {
   const { notices, http, auth, limits, journal, wire, ...settings } = reader.section([], rootSchema, {
     flags,
   });
+  const authConfig = readAuth(reader, auth.allowAnonymous);
   const config: Config = {
     ...settings,
     http: {
@@ -53,7 +56,7 @@ export function loadConfig(sources: ConfigSources): Config {
       allowedHosts: reader.values(['http', 'allowedHosts'], host, '[pgfan.internal]'),
       tls: readTlsFiles(reader, ['http', 'tls'], http.tls),
     },
-    auth: readAuth(reader, auth.allowAnonymous),
+    auth: authConfig,
     servers: readServers(reader),
     limits: {
       ...limits,
@@ -62,6 +65,7 @@ export function loadConfig(sources: ConfigSources): Config {
       totalLoadBytes: limits.totalLoadBytes ?? Math.max(2 * limits.loadBytes, 64 * MB),
     },
     connections: readConnections(reader, settings.defaults, args),
+    schedules: readSchedules(reader, authConfig, sources.checkRequest),
     notices: {
       workers: notices.workers,
       bufferBytes: notices.bufferBytes,

@@ -12,10 +12,17 @@ export type KeyPath = readonly (string | number)[];
 /** The settings as plain data, before validation. */
 export interface RawConfig {
   root: unknown;
+  /** Set where `root` holds numbers and booleans as text. Here a boolean is one, and a number is a SpelledNumber. */
+  typedRoot?: () => unknown;
   /** The folder against which relative paths are resolved. */
   folder: string;
   /** The file's name and line numbers, if the settings were read from one. */
   file?: { name: string; lineOf(path: KeyPath): number };
+}
+
+/** A number as the file spells it, with every digit. */
+export class SpelledNumber {
+  constructor(readonly text: string) {}
 }
 
 export function isMap(value: unknown): value is Record<string, unknown> {
@@ -23,7 +30,7 @@ export function isMap(value: unknown): value is Record<string, unknown> {
 }
 
 /** Returns the value at `path`. A key without a value counts as absent. */
-function valueAt(root: unknown, path: KeyPath): unknown {
+export function valueAt(root: unknown, path: KeyPath): unknown {
   let value = root;
   for (const key of path) {
     if (typeof value !== 'object' || value === null || !Object.hasOwn(value, key)) return undefined;
@@ -102,6 +109,11 @@ export class ConfigReader {
     if (isMap(map)) return this.source.file ? (this.expandAll(map, path) as typeof map) : map;
     this.problems.add(path, 'must be a map of keys and values');
     return {};
+  }
+
+  /** Expands the variables in text that may be SQL, where `$${1,2}$$` is a dollar quote and `${2}` part of a pattern. */
+  expandBesideSql(text: string, path: KeyPath): string {
+    return text.replace(QUOTE_OR_REFERENCE, (match, quote?: string) => quote ?? this.expand(match, path));
   }
 
   checkDsn(dsn: string, origin: ConfigOrigin): void {
@@ -222,6 +234,9 @@ function unknownKey(key: string, known: string[]): string {
 
 const VARIABLE_REFERENCE = /\$\$\{|\$\{(?:([A-Za-z_]\w*)(:uri)?\})?/g;
 
+/** The start of a dollar quote that has an end, or else a whole reference to a variable, which may be escaped. */
+const QUOTE_OR_REFERENCE = /(\$(?:[\p{L}_][\p{L}\d_]*)?\$)(?=.*?\1)|\$?\$\{[A-Za-z_]\w*(?::uri)?\}/gsu;
+
 /** Replaces `${NAME}` and `${NAME:uri}` in one pass, so that a variable's value is never expanded again. */
 function expandVariables(text: string, env: NodeJS.ProcessEnv, report: (cause: string) => void): string {
   const causes = new Set<string>();
@@ -256,6 +271,10 @@ export class ConfigProblems {
   private readonly byOrigin = new Map<string, ConfigProblem>();
 
   constructor(private readonly file: RawConfig['file']) {}
+
+  get count(): number {
+    return this.byOrigin.size;
+  }
 
   /** Records only the first problem at a key and none below it, since the others follow from that one. */
   add(origin: ConfigOrigin, cause: string): void {

@@ -193,6 +193,7 @@ export const rootSchema = withVariables({
       'The rows kept for each job. Past it, rows are left out and marked, but never statuses or errors.',
     ),
   },
+  schedules: compound('Jobs that start at set times; see [Schedules](#schedules).'),
   wire: {
     host: setting(
       host,
@@ -295,6 +296,17 @@ export const tokenSchema = {
     'read',
     '`read` forces `readOnly`; `write` may run any SQL; `admin` may also change connections, and make `notices.log` quieter.',
   ),
+};
+
+export const scheduleSchema = {
+  name: required(name, "What the routes call it, and its jobs' label. No other schedule may have it."),
+  cron: required(text, 'Its [times](schedules.md#times), in five fields, or six with the seconds first.'),
+  timezone: setting(text, 'UTC', 'The time zone of `cron`, such as `Europe/Berlin`.'),
+  as: optional(
+    text,
+    'The name of the token whose rights it runs with. It is required where there are tokens.',
+  ),
+  request: compound('The [request](api.md) of its job, without `session` and `label`. It is required.'),
 };
 
 export const sinkSchemas = {

@@ -106,6 +106,16 @@ export interface JournalConfig {
   resultBytes: number;
 }
 
+export interface ScheduleConfig {
+  name: string;
+  cron: string;
+  timezone: string;
+  /** A token's name. Undefined where there are no tokens. */
+  as: string | undefined;
+  /** The body of its job as JSON, with the schedule's name as `label`. */
+  request: string;
+}
+
 export interface HttpConfig {
   host: string;
   port: number;
@@ -144,5 +154,6 @@ export interface Config {
   limits: Limits;
   jobs: JobsConfig;
   journal?: JournalConfig;
+  schedules: ScheduleConfig[];
   wire?: WireConfig;
 }

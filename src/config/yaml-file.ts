@@ -1,7 +1,7 @@
 import { dirname, resolve } from 'node:path';
 import * as yaml from 'yaml';
 import { SetupError } from '../errors.js';
-import { setupErrorOf, type KeyPath, type RawConfig } from './reader.js';
+import { setupErrorOf, SpelledNumber, type KeyPath, type RawConfig } from './reader.js';
 import { readTextFile } from './text-file.js';
 
 const QUOTE_IT = 'put quotes around a value that holds ${...}, ": " or other punctuation';
@@ -57,9 +57,11 @@ export function readYamlFile(name: string): RawConfig {
     throw setupErrorOf([...causes].map(([line, cause]) => ({ line, text: `${name}:${line}: ${cause}` })));
   }
 
-  keepSpellings(document);
+  const values = keepSpellings(document);
+  let typed: unknown;
   return {
     root: toData(document, name),
+    typedRoot: () => (typed ??= toData(withTypes(document, values), name)),
     folder: dirname(resolve(name)),
     file: { name, lineOf: (path) => lineAt(offsetOf(document, path)) },
   };
@@ -109,14 +111,31 @@ function findMissingQuotes(document: yaml.Document): YamlProblem[] {
   return problems;
 }
 
-/** Makes numbers and booleans text again, so that a name such as 007 survives. Only `options` needs types. */
-function keepSpellings(document: yaml.Document): void {
+/** Makes numbers and booleans text again, so that a name such as 007 survives, except in `options`. Returns what they were. */
+function keepSpellings(document: yaml.Document): Map<yaml.Scalar, unknown> {
+  const values = new Map<yaml.Scalar, unknown>();
   yaml.visit(document, {
     Pair: (_, { key }) => (yaml.isScalar(key) && key.value === 'options' ? yaml.visit.SKIP : undefined),
     Scalar(role, scalar) {
-      if (role !== 'key' && scalar.value !== null) scalar.value = scalar.source;
+      if (role === 'key' || scalar.value === null) return;
+      if (typeof scalar.value !== 'string') values.set(scalar, scalar.value);
+      scalar.value = scalar.source;
     },
   });
+  return values;
+}
+
+/** Undoes `keepSpellings`, but gives each number as a SpelledNumber. */
+function withTypes(document: yaml.Document, values: Map<yaml.Scalar, unknown>): yaml.Document {
+  yaml.visit(document, {
+    Scalar(role, scalar) {
+      const value = values.get(scalar) ?? scalar.value;
+      if (role === 'key') return;
+      if (typeof value === 'number') scalar.value = new SpelledNumber(scalar.source!);
+      else if (typeof value === 'boolean') scalar.value = value;
+    },
+  });
+  return document;
 }
 
 function toData(document: yaml.Document, name: string): unknown {

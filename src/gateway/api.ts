@@ -11,6 +11,7 @@ import type { JobStore } from './jobs/job-store.js';
 import type { Uploads } from './load/upload.js';
 import type { AnswerBudget } from './output/answer-budget.js';
 import type { AnswerOutput } from './output/output.js';
+import type { Schedules } from './schedules/schedules.js';
 import type { Sessions } from './sessions/sessions.js';
 import type { ConnectionAdmin } from './targets/admin.js';
 import type { TargetIndex } from './targets/selection.js';
@@ -35,6 +36,7 @@ export interface QueryApi {
 
 export interface HttpApi extends QueryApi {
   readonly jobs: Omit<JobStore, 'drain' | 'cancelAll' | 'close'>;
+  readonly schedules: Pick<Schedules, 'list' | 'run'>;
   readonly sessions: Pick<Sessions, 'open' | 'list' | 'get' | 'close'>;
   readonly connections: ConnectionAdmin;
   readonly uploads: Pick<Uploads, 'receive'>;

@@ -66,6 +66,17 @@ const STATE: MetricDefinition<Gateway>[] = [
   ),
   metric('pgfan_jobs', 'Jobs, running or kept.', ({ jobs }) => jobs.size),
   metric('pgfan_jobs_kept_bytes', 'The part of jobs.keepBytes in use.', ({ jobs }) => jobs.keptBytes),
+  metric(
+    'pgfan_schedule_times_fired_total',
+    'Times of schedules for which this replica started a job.',
+    ({ scheduler }) => scheduler.fired,
+  ),
+  {
+    name: 'pgfan_schedule_times_missed_total',
+    help: 'Times of schedules that started no job. Only one replica counts each.',
+    labelNames: ['reason'],
+    read: ({ scheduler }) => Object.entries(scheduler.missed).map(([reason, count]) => [{ reason }, count]),
+  },
   metric('pgfan_sessions', 'Open sessions.', ({ sessions }) => sessions.size),
   metric(
     'pgfan_notifications_dropped_total',

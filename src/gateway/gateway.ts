@@ -16,11 +16,15 @@ import type { JobStore } from './jobs/job-store.js';
 import { MemoryJobs } from './jobs/memory-jobs.js';
 import { JournalDatabase } from './journal/database.js';
 import { JournalJobs } from './journal/journal-jobs.js';
+import { JournalSchedules } from './journal/journal-schedules.js';
 import { Replica } from './journal/replica.js';
 import { SharedQueues } from './journal/shared-queues.js';
 import { Uploads } from './load/upload.js';
 import { AnswerBudget, AnswerMemory } from './output/answer-budget.js';
 import type { AnswerOutput } from './output/output.js';
+import { MemorySchedules } from './schedules/memory-schedules.js';
+import { Scheduler } from './schedules/scheduler.js';
+import { Schedules } from './schedules/schedules.js';
 import { Sessions } from './sessions/sessions.js';
 import { ConnectionAdmin } from './targets/admin.js';
 import { Fleet } from './targets/fleet.js';
@@ -36,6 +40,9 @@ export class Gateway implements HttpApi, ListenerApi {
   readonly jobs: JobStore;
   /** Set where there is a journal. */
   readonly journal: { database: JournalDatabase; replica: Replica; jobs: JournalJobs } | undefined;
+  readonly schedules: Schedules;
+  /** Only a replica starts it. */
+  readonly scheduler: Scheduler;
   readonly connections: ConnectionAdmin;
   readonly activity: Activity;
   readonly uploads: Uploads;
@@ -92,7 +99,14 @@ export class Gateway implements HttpApi, ListenerApi {
       this.activity.addSource(() => jobs.work());
       this.activity.remoteSource = () => jobs.remoteWork();
     }
-    this.jobs = this.journal?.jobs ?? new MemoryJobs(config.jobs, jobParts);
+    if (this.journal) {
+      this.jobs = this.journal.jobs;
+      this.schedules = new Schedules(new JournalSchedules(this.journal), jobParts);
+    } else {
+      const jobs = (this.jobs = new MemoryJobs(config.jobs, jobParts));
+      this.schedules = new Schedules(new MemorySchedules(jobs, this.fleet), jobParts);
+    }
+    this.scheduler = new Scheduler(this.schedules, this.fleet, log);
     this.activity.addSource(() =>
       [...this.dispatcher.running]
         .filter(({ background }) => !(background && this.journal))
@@ -154,11 +168,12 @@ export class Gateway implements HttpApi, ListenerApi {
     return target.withLogin(conninfo);
   }
 
-  /** Takes on new connections, server budgets and tokens without disturbing running work. */
-  reconfigure({ connections, servers, defaults, auth }: Config): void {
+  /** Takes on new connections, server budgets, tokens and schedules without disturbing running work. */
+  reconfigure({ connections, servers, defaults, auth, schedules }: Config): void {
     this.fleet.configure(connections);
     this.servers.configure(servers);
-    this.config = { ...this.config, connections, servers, defaults, auth };
+    this.config = { ...this.config, connections, servers, defaults, auth, schedules };
+    this.schedules.configure(schedules);
     this.sessions.closeAllBut((owner) => this.callerNamed(owner) !== undefined);
   }
 
@@ -172,6 +187,7 @@ export class Gateway implements HttpApi, ListenerApi {
   /** Takes no more work, gives what is under way `drainMs` to finish, cancels the rest, and closes every backend. */
   async close(drainMs: number): Promise<void> {
     const { dispatcher, sessions } = this;
+    this.scheduler.stop();
     dispatcher.stopAdmitting();
     const timer = setTimeout(() => this.cancelAll(), drainMs);
     // Sessions first: a job may be waiting for a backend that an idle one holds.

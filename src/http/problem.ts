@@ -21,6 +21,7 @@ export const STATUS_BY_CODE: Record<RefusalCode, number> = {
   unknown_job: 404,
   job_evicted: 404,
   results_evicted: 404,
+  unknown_schedule: 404,
   unknown_session: 404,
   session_expired: 404,
   method_not_allowed: 405,

@@ -26,6 +26,7 @@ import { jobRoutes } from './routes/jobs.js';
 import { loadRoute } from './routes/load.js';
 import { noticeRoute } from './routes/notices.js';
 import { queryRoutes } from './routes/queries.js';
+import { scheduleRoutes } from './routes/schedules.js';
 import { sessionRoutes } from './routes/sessions.js';
 import { statusRoutes } from './routes/status.js';
 import {
@@ -101,6 +102,7 @@ export async function startHttpServer(
   queryRoutes(app, gateway);
   loadRoute(app, gateway);
   jobRoutes(app, gateway);
+  scheduleRoutes(app, gateway);
   activityRoutes(app, gateway);
   sessionRoutes(app, gateway);
   connectionRoutes(app, gateway);

@@ -32,6 +32,7 @@ test('one connection is enough', () => {
       drainMs: 30_000,
     },
     jobs: { keepMs: 3_600_000, keepBytes: 512 * MB },
+    schedules: [],
   });
 });
 

@@ -7,6 +7,7 @@ import {
   commonSinkSchema,
   connectionSchema,
   rootSchema,
+  scheduleSchema,
   serverSchema,
   sinkSchemas,
   tokenSchema,
@@ -54,6 +55,7 @@ const tables: Record<string, string> = {
   ),
   servers: listTable(serverSchema),
   tokens: listTable(tokenSchema),
+  schedules: listTable(scheduleSchema),
   users: listTable(wireUserSchema),
   sinks: table(
     ['Sink', 'Key', 'Default', 'Meaning'],

@@ -26,6 +26,10 @@ const { url, service } = await serveForFile({
     { name: 'broken', dsn: db.dsn, discover: { sql: 'select nonsense' } },
   ],
   auth: { tokens: [{ name: 'admin', token, access: 'admin' }] },
+  schedules: [
+    { name: 'yearly', cron: '0 0 1 1 *', as: 'admin', request: { targets: 't1', sql: 'select 1' } },
+    { name: 'refused', cron: '* * * * * *', as: 'admin', request: { targets: 'nope', sql: '' } },
+  ],
 });
 await service.gateway.fleet.whenReady();
 const api = apiAt(url, { authorization: `Bearer ${token}` });
@@ -159,6 +163,7 @@ test('real answers of every route agree with it', async () => {
   const tail = await api.open('GET', '/v1/notices');
   await fanOuts();
   await jobs();
+  await schedules();
   await sessions();
   await connections();
   for (const path of ['/healthz', '/readyz', '/metrics', '/openapi.json']) await call(`GET ${path}`);
@@ -215,6 +220,18 @@ async function jobs() {
   await call('POST /v1/jobs/{id}/retry', { id, status: 409 });
   await call('POST /v1/jobs/{id}/cancel', { id });
   await call('DELETE /v1/jobs/{id}', { id: (await call('POST /v1/jobs/{id}/retry', { id })).id });
+}
+
+async function schedules() {
+  const { id } = await call('POST /v1/schedules/{name}/run', { id: 'yearly' });
+  await call('POST /v1/jobs/wait', { body: { ids: [id] } });
+  await call('POST /v1/schedules/{name}/run', { id: 'nope', status: 404 });
+  await eventually(async () =>
+    expect((await call('GET /v1/schedules')).schedules).toMatchObject([
+      { lastJob: { id } },
+      { lastMiss: {} },
+    ]),
+  );
 }
 
 async function sessions() {

@@ -3,6 +3,7 @@ import { readCredentials } from '../../config/credentials.js';
 import { loadConfig } from '../../config/load.js';
 import type { Config } from '../../config/types.js';
 import { parseConninfo } from '../../conninfo/conninfo.js';
+import { checkRequest } from '../../http/check-request.js';
 import { Exit } from '../exit-status.js';
 import { groupBy } from '../group-by.js';
 import { rangeName, rangesOf } from '../terminal/collapse.js';
@@ -35,6 +36,7 @@ export async function check(connections: string[], options: CheckOptions): Promi
     file: options.config || undefined,
     connections,
     checkDsn: (dsn) => void parseConninfo(dsn),
+    checkRequest,
   });
   if (config.http.tls) readCredentials(config.http.tls, 'http.tls');
   if (config.wire?.tls) readCredentials(config.wire.tls, 'wire.tls');

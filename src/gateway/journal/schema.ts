@@ -103,6 +103,15 @@ CREATE TABLE job_counts (
   PRIMARY KEY (caller, status)
 );
 
+CREATE TABLE schedules (
+  name text PRIMARY KEY,
+  digest text,
+  defined_at timestamptz NOT NULL,
+  settled_at timestamptz,
+  last_job text,
+  last_miss text
+);
+
 CREATE TABLE pruned_jobs (
   id text PRIMARY KEY,
   caller text NOT NULL,

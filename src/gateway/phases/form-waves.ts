@@ -53,6 +53,12 @@ export function formWaves(
   return [...waves, takeNext(Infinity)].filter((wave) => wave.length > 0);
 }
 
+/** Throws the Refusal that `formWaves` would throw for a share, whatever the targets. */
+export function refuseBadShares(asked: readonly Wave[]): void {
+  for (const [number, wave] of asked.entries())
+    if (typeof wave === 'string' && wave.endsWith('%')) shareOf(0, wave, `waves.${number}`);
+}
+
 function shareOf(total: number, share: string, field: string): number {
   const percent = Number(SHARE.exec(share)?.[1]);
   if (!(percent > 0 && percent <= 100))

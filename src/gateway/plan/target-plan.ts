@@ -8,7 +8,7 @@ import type { Procedure } from '../run/procedure.js';
 import type { TargetTracker } from '../run/tracker.js';
 import type { TargetIndex } from '../targets/selection.js';
 import { isQuieter, type Target } from '../targets/target.js';
-import { targetFieldsOf, type Override, type TargetFields } from './long-fields.js';
+import { targetFieldsOf, type Override, type PackedRequest, type TargetFields } from './long-fields.js';
 import type { PlanStore } from './plan-store.js';
 import { Planner } from './planner.js';
 import { refuseOwnSearchPath } from './schema-steps.js';
@@ -33,9 +33,7 @@ export function selectTargets(
 ): Target[] {
   const named = [...overrides.keys()].map((name) => index.named(name, 'perTarget'));
   const selectors = given ?? (named.length === 0 && request.session !== undefined ? '*' : undefined);
-  if (selectors === undefined && named.length === 0) {
-    throw new Refusal('invalid_request', 'targets: is required, such as "*" for every target');
-  }
+  if (selectors === undefined && named.length === 0) throw targetsRequired();
   const targets = selectors === undefined ? [...new Set(named)] : index.select(selectors, 'targets');
   return exclude === undefined ? targets : index.without(targets, exclude);
 }
@@ -70,6 +68,20 @@ export function planTargets(
       previous?.target.notices === target.notices ? previous.notices : chooseNotices(request, target, caller);
     return (previous = { target, request, planner, notices, procedure });
   });
+}
+
+/** Throws a Refusal for a request outside a session that no fleet could run. */
+export function refuseUnplannable(request: PackedRequest, store: PlanStore, procedure?: Procedure): void {
+  const { targets, overrides } = targetFieldsOf(request);
+  const hasOverrides = overrides.size > 0 || request.packed?.perTarget !== undefined;
+  if (!(targets ?? request.packed?.targets) && !hasOverrides) throw targetsRequired();
+  refuseContradictions(request);
+  if (!procedure && !hasOverrides) plannerOf(request, {}, '', store);
+  for (const [name, override] of overrides) plannerOf(request, override, `perTarget.${name}.`, store);
+}
+
+function targetsRequired(): Refusal {
+  return new Refusal('invalid_request', 'targets: is required, such as "*" for every target');
 }
 
 function plannerOf(request: QueryRequest, override: Override, field: string, store: PlanStore): Planner {

@@ -245,7 +245,7 @@ function timeOf(query: { since?: string; until?: string }, name: 'since' | 'unti
   throw new Refusal('invalid_request', `${name}: must be a time such as 2026-03-01T06:00:00Z, or a date`);
 }
 
-function sendReceipt(reply: FastifyReply, { id, status }: api.JobReceipt): FastifyReply {
+export function sendReceipt(reply: FastifyReply, { id, status }: api.JobReceipt): FastifyReply {
   return reply.code(202).header('location', `/v1/jobs/${id}`).send({ id, status });
 }
 
