@@ -6,6 +6,7 @@ export const DEFAULT_URL = 'http://127.0.0.1:7432';
 
 const LONGEST_MS = 2 ** 31 - 1;
 const UNIT_MS = new Map(Object.entries({ ms: 1, s: 1e3, m: 6e4, min: 6e4, h: 36e5, d: 864e5 }));
+const DATE_AND_TIME = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?)(Z|[+-]\d\d:\d\d)?)?$/;
 
 export function wholeNumber(min: number, max: number = 2 ** 31 - 1): (text: string) => number {
   return (text) => {
@@ -17,10 +18,27 @@ export function wholeNumber(min: number, max: number = 2 ** 31 - 1): (text: stri
 
 /** The unit is required: a bare 30 means seconds to some and milliseconds to others. */
 export function milliseconds(text: string): number {
-  const [, amount, unit = ''] = /^(\d+(?:\.\d+)?) ?([a-z]+)$/.exec(text.toLowerCase()) ?? [];
-  const ms = Math.round(Number(amount) * (UNIT_MS.get(unit) ?? NaN));
+  const ms = durationOf(text);
   if (ms >= 1 && ms <= LONGEST_MS) return ms;
   throw new InvalidArgumentError('It must be a duration with its unit, such as 500ms, 30s, 5min or 2h.');
+}
+
+function durationOf(text: string): number {
+  const [, amount, unit = ''] = /^(\d+(?:\.\d+)?) ?([a-z]+)$/.exec(text.toLowerCase()) ?? [];
+  return Math.round(Number(amount) * (UNIT_MS.get(unit) ?? NaN));
+}
+
+/** Parses an age such as `2h`, a date, or a date with a time. Without an offset, the last two are in UTC, as in the API. */
+export function pastTime(text: string): Date {
+  const ageMs = durationOf(text);
+  if (ageMs >= 0) return new Date(Math.max(0, Date.now() - ageMs));
+  const [, day, clock = '00:00', offset = 'Z'] = DATE_AND_TIME.exec(text) ?? [];
+  const time = new Date(`${day}T${clock}${offset}`);
+  // Date reads the 30th of February as a day in March.
+  if (day && !Number.isNaN(time.getTime()) && new Date(day).toISOString().startsWith(day)) return time;
+  throw new InvalidArgumentError(
+    'It must be an age such as 2h or 7d, or a time such as 2026-03-01 or 2026-03-01T06:00+01:00.',
+  );
 }
 
 export function repeated(text: string, earlier: string[] = []): string[] {

@@ -14,6 +14,7 @@ import {
   addConnectionsCommand,
   addJobsCommand,
   addNoticesCommand,
+  addSchedulesCommand,
 } from './service/commands.js';
 import { safeLine, safeLines } from './terminal/safe-text.js';
 
@@ -89,6 +90,7 @@ program
 
 addActivityCommand(program);
 addJobsCommand(program);
+addSchedulesCommand(program);
 addConnectionsCommand(program);
 addNoticesCommand(program);
 

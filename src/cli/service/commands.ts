@@ -1,7 +1,7 @@
-// The commands that only make sense with a running service.
-import type { Command } from 'commander';
+// The commands that work on a running service.
+import { Option, type Command } from 'commander';
 import { NOTICE_LEVELS, VERBOSITIES } from '../../config/types.js';
-import { choice, milliseconds, names, wholeNumber, withExamples, withUrl } from '../flags.js';
+import { choice, milliseconds, names, pastTime, wholeNumber, withExamples, withUrl } from '../flags.js';
 
 const JOB_STATUSES = ['queued', 'running', 'ok', 'partial', 'error', 'canceled'];
 const DEFAULT_JOB_LIMIT = 50;
@@ -71,8 +71,18 @@ export function addJobsCommand(program: Command): void {
   );
   const module = (): Promise<typeof import('./jobs.js')> => import('./jobs.js');
 
-  subcommand(jobs, 'list', 'list jobs, the newest first', 'pgfan jobs', 'pgfan jobs list --status running')
+  subcommand(
+    jobs,
+    'list',
+    'list jobs, the newest first',
+    'pgfan jobs',
+    'pgfan jobs --status running',
+    'pgfan jobs --label weekly --since 30d --config pgfan.yaml',
+  )
     .addOption(choice('--status <status>', 'only these', JOB_STATUSES))
+    .option('--label <text>', "only those with this label, such as a schedule's name")
+    .option('--since <time>', 'only those created since: an age such as 2h, or 2026-03-01T06:00Z', pastTime)
+    .option('--until <time>', 'only those created before', pastTime)
     .option('--limit <n>', 'the most to list', wholeNumber(1), DEFAULT_JOB_LIMIT)
     .addOption(choice('--format <format>', 'of the list', ['table', 'json']))
     .action(lazily(async () => (await module()).list));
@@ -125,6 +135,39 @@ export function addJobsCommand(program: Command): void {
   );
 
   for (const command of [jobs, ...jobs.commands]) command.option('--all', ALL);
+
+  const readers = jobs.commands.filter((command) => ['list', 'show'].includes(command.name()));
+  const journal = "list or show every token's jobs from these settings' journal, with no service";
+  for (const command of [jobs, ...readers])
+    command.addOption(new Option('-c, --config <file>', journal).conflicts('url'));
+  jobs.hook('preAction', (_, command) => {
+    if (jobs.opts().config !== undefined && !readers.includes(command))
+      jobs.error(`jobs ${command.name()} needs a running service; --config goes only with list and show`);
+  });
+}
+
+export function addSchedulesCommand(program: Command): void {
+  const schedules = withExamples(
+    withUrl(program.command('schedules')).description("list a service's schedules, and run one now"),
+    'pgfan schedules',
+    'pgfan schedules run weekly',
+  );
+  const module = (): Promise<typeof import('./schedules.js')> => import('./schedules.js');
+
+  subcommand(schedules, 'list', 'list each with its next time and last job', 'pgfan schedules --all').action(
+    lazily(async () => (await module()).list),
+  );
+
+  subcommand(
+    schedules,
+    'run <name>',
+    "start a schedule's job now, and print its id",
+    'pgfan jobs wait "$(pgfan schedules run weekly)"',
+  ).action(lazily(async () => (await module()).run));
+
+  for (const command of schedules.commands)
+    command.addOption(choice('--format <format>', 'of the output', ['table', 'json']));
+  for (const command of [schedules, ...schedules.commands]) command.option('--all', ALL);
 }
 
 export function addConnectionsCommand(program: Command): void {

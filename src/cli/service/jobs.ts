@@ -6,7 +6,6 @@ import type {
   JobList,
   JobResultPage,
   Jobs,
-  JobStatus,
   JobSummaryList,
   ObjectRow,
   Raw,
@@ -28,10 +27,12 @@ import { Terminal } from '../terminal/terminal.js';
 import { age, count, paragraph, shellWord } from '../terminal/text.js';
 import { chooseView } from '../views/choose-view.js';
 import { countsOf, isUnderWay, lastKnownLines, statusLines } from './job-status.js';
+import { withHistory } from './job-history.js';
 import { JobWatcher } from './job-watcher.js';
 
 interface JobFlags {
   url?: string;
+  config?: string;
   all?: boolean;
   format?: 'table' | 'json' | 'csv';
   escapeFormulas?: boolean;
@@ -39,10 +40,13 @@ interface JobFlags {
   quiet?: boolean;
 }
 
-export async function list(flags: JobFlags & { status?: JobStatus; limit: number }): Promise<number> {
-  const { jobs } = serviceClient(flags);
-  const { status, limit, all } = flags;
-  const filter = { status, limit, all };
+export function list(flags: JobFlags & JobFilter): Promise<number> {
+  return withHistory(flags, printList);
+}
+
+async function printList(jobs: Jobs, flags: JobFlags & JobFilter): Promise<number> {
+  const { status, label, since, until, limit, all } = flags;
+  const filter = { status, label, since, until, limit, all };
   const answer = await (flags.format === 'json' ? jobs.list(filter) : listSummaries(jobs, filter));
   const terminal = new Terminal();
   const headings = [
@@ -67,6 +71,7 @@ export async function list(flags: JobFlags & { status?: JobStatus; limit: number
   });
   if (flags.format === 'json') await terminal.print([safeJson(JSON.stringify(answer))]);
   else if (rows.length > 0) await terminal.print(new TextTable(headings, terminal.outStyle).lines(rows));
+  else if ((status ?? label ?? since ?? until) !== undefined) terminal.printErr(['No job matches.']);
   else terminal.printErr(['There are no jobs. Submit one with pgfan query --detach.']);
   if (answer.total > rows.length)
     terminal.printErr([`The newest ${rows.length} of ${answer.total}; --limit shows more.`]);
@@ -83,8 +88,11 @@ async function listSummaries(jobs: Jobs, filter: JobFilter): Promise<JobSummaryL
   }
 }
 
-export async function show(id: string, flags: JobFlags): Promise<number> {
-  const { jobs } = serviceClient(flags);
+export function show(id: string, flags: JobFlags): Promise<number> {
+  return withHistory(flags, (jobs, given) => printJob(jobs, id, given));
+}
+
+async function printJob(jobs: Jobs, id: string, flags: JobFlags): Promise<number> {
   const terminal = new Terminal();
   const job = await jobs.get(id, { all: flags.all });
   if (isUnderWay(job.status)) {
