@@ -124,6 +124,18 @@ describe.each(['memory', 'journal'])('in %s', (store) => {
     expect(await resultOfRun()).toMatchObject({ error: { code: '25006' } });
   });
 
+  test('a time that meets a full queue is refused, and so is a run', async () => {
+    const { client } = await serveSchedules({
+      limits: { queuedTargets: 1 },
+      schedules: [schedule('wide', SECONDLY, { targets: '*' })],
+    });
+    await expect(client.schedules.run('wide')).rejects.toMatchObject({ status: 429 });
+    await eventually(async () =>
+      expect((await client.schedules.list()).schedules[0].lastMiss).toMatchObject({ code: 'queue_full' }),
+    );
+    expect((await client.jobs.list()).total).toBe(0);
+  });
+
   test('the first job waits for discovery', async () => {
     const gates = await gatesIn(db);
     const discover = { sql: `select current_database() from (${gates.sql()}) gate` };

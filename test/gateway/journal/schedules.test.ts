@@ -122,3 +122,17 @@ test('a schedule that a frozen replica has locked holds up no other, and fires o
   await frozen.query('rollback');
   await eventually(() => expect(names()).toContain('locked'));
 });
+
+test('a journal that has forgotten a schedule fires none of its past times again', async () => {
+  const journal = await newJournal();
+  const first = await replicaOf(journal, [schedule('a', YEARLY)]);
+  await first.list();
+  await first.service.close(0);
+  await queryJournal(journal, `update schedules set defined_at = defined_at - interval '1 year'`);
+  const replica = await replicaOf(journal, [schedule('a', YEARLY), schedule('witness', SECONDLY)]);
+  await eventually(async () => expect((await replica.list())[0].lastJob?.status).toBe('ok'));
+
+  await queryJournal(journal, 'delete from schedules');
+  await eventually(async () => expect((await replica.list())[1].lastJob).toBeDefined());
+  expect((await labelsIn(journal)).filter((label) => label === 'a')).toEqual(['a']);
+});
