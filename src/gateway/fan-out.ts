@@ -9,7 +9,7 @@ import type { TargetPlan } from './plan/target-plan.js';
 import type { QueryRequest } from './request.js';
 import { PoolSource, type BackendSource } from './run/backend-source.js';
 import { StartGate } from './run/start-gate.js';
-import { StartWindow, WINDOW_RUNS } from './run/start-window.js';
+import { HUGE_RUNS, StartWindow } from './run/start-window.js';
 import { TargetRun, type RunContext } from './run/target-run.js';
 import { forEachInSlices } from './targets/slices.js';
 import type { Target } from './targets/target.js';
@@ -114,7 +114,7 @@ export class FanOut {
     this.background = background;
     this.queue = queue;
     this.waitSet = new WaitSet(plans.length);
-    if (plans.length > WINDOW_RUNS)
+    if (plans.length > HUGE_RUNS)
       this.window = new StartWindow(STARTS_PER_TURN, (runs) => this.inTurns(runs, startRun, 0));
 
     const { concurrency = Infinity } = request;

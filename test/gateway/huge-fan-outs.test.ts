@@ -1,13 +1,13 @@
 // Fan-outs with more targets than may wait in the queues at once.
 import { expect, test } from 'vitest';
-import { WINDOW_RUNS } from '../../src/gateway/run/start-window.js';
+import { HUGE_RUNS, WINDOW_RUNS } from '../../src/gateway/run/start-window.js';
 import { CollectedOutput } from '../../src/gateway/output/collected.js';
 import { ANYONE } from '../../src/gateway/caller.js';
 import { jobsOf } from '../support/jobs.js';
 import { createDatabase } from '../support/postgres.js';
 import { eventually, serve } from '../support/service.js';
 
-const COUNT = WINDOW_RUNS + 200;
+const COUNT = HUGE_RUNS + 200;
 const SCHEMAS = Array.from({ length: COUNT }, (_, index) => `s${index + 1}`);
 const NAMES = SCHEMAS.map((schema) => `shop.${schema}`);
 const GAUGES = ['queued_targets', 'pool_waiting', 'fanouts_running', 'request_bytes', 'answer_bytes'];

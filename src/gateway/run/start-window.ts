@@ -4,8 +4,11 @@ import { forEachInSlices } from '../targets/slices.js';
 import type { Target } from '../targets/target.js';
 import type { TargetRun } from './target-run.js';
 
-/** About this many runs of one fan-out wait in the queues for slots and backends. */
-export const WINDOW_RUNS = 2048;
+/** A fan-out of more runs than this is huge, and starts them through a window. */
+export const HUGE_RUNS = 2048;
+
+/** About this many runs of a huge fan-out wait in the queues for slots and backends. */
+export const WINDOW_RUNS = 1024;
 
 /** However many lanes share the window, each has room for this many. */
 const LEAST_LANE_RUNS = 4;

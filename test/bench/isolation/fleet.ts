@@ -74,7 +74,7 @@ export const FLEET_INPUTS: IsolationInput[] = [
           assert.equal(late.results.filter(({ status }: any) => status === 'timeout').length, count);
 
           const id = await submitJob(writer, sleep);
-          assert(await until(async () => (await admin.metric('pgfan_pool_waiting')) > 1000), 'none waits');
+          assert(await until(async () => (await admin.metric('pgfan_pool_waiting')) > 500), 'none waits');
           await bodyOf(writer.call('POST', `/v1/jobs/${id}/cancel`));
           await waitForJob(writer, id);
           const { jobs } = await bodyOf(writer.call('GET', '/v1/jobs?summary=true'));
