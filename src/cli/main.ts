@@ -4,7 +4,7 @@ import { Command, CommanderError, Option } from 'commander';
 import type { CheckOptions } from './check/check.js';
 import { addDriftCommand } from './drift/command.js';
 import { Exit, explainFailure } from './exit-status.js';
-import { refuseLostFlags, wholeNumber, withExamples } from './flags.js';
+import { choice, refuseLostFlags, wholeNumber, withExamples } from './flags.js';
 import { addLoadCommand } from './load/command.js';
 import { addMigrateCommand } from './migrate/command.js';
 import { addQueryCommand, escapeLeadingComments } from './query/command.js';
@@ -57,10 +57,11 @@ withExamples(
   'pgfan check --config pgfan.yaml',
   'pgfan check eu=postgres://app@db1/app',
 )
-  .description('validate settings, and try every connection')
+  .description('validate settings, and try every connection and the journal')
   .argument('[NAME=DSN...]', "connections, added to the file's")
   .addOption(new Option('-c, --config <file>', 'a YAML or JSON file of settings').env('PGFAN_CONFIG'))
   .option('-j, --concurrency <n>', 'the most connections tried at once', wholeNumber(1), CHECKS_AT_ONCE)
+  .addOption(choice('--format <format>', 'of the report', ['table', 'json']))
   .action(async (connections: string[], options: CheckOptions) => {
     process.exitCode = await (await import('./check/check.js')).check(connections, options);
   });

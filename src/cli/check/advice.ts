@@ -1,5 +1,7 @@
 import type { SqlError } from '../../errors.js';
 
+const SLOW_SERVER = ' For a slow server, raise pool.connectTimeoutMs.';
+
 /** The patterns are tried in order against the SQLSTATE followed by the message. */
 const FIXES: [RegExp, string][] = [
   [
@@ -22,10 +24,7 @@ const FIXES: [RegExp, string][] = [
     /socket .*(ENOENT|EACCES)/,
     'Check that Postgres is running, and that the host is its unix_socket_directories.',
   ],
-  [
-    /timed out|no answer|ETIMEDOUT|UNREACH/,
-    'Check the address, firewalls and VPN. For a slow server, raise pool.connectTimeoutMs.',
-  ],
+  [/timed out|no answer|ETIMEDOUT|UNREACH/, `Check the address, firewalls and VPN.${SLOW_SERVER}`],
   [/^08P01/, 'Check the port: what answers there does not seem to be Postgres.'],
   [/does not support TLS/, 'Turn on ssl on the server, or lower sslmode if the network is trusted.'],
   [
@@ -50,4 +49,11 @@ export function likelyFix({
   if (fields.hint && !fields.severity) return fields.hint;
   const found = FIXES.find(([pattern]) => pattern.test(`${code} ${message}`));
   return found?.[1] ?? "Look for the cause in the server's log, and try the same DSN with psql.";
+}
+
+/** The settings of pools and budgets do not apply to the journal's backends. */
+export function likelyJournalFix(error: SqlError): string {
+  if (error.code === '53300')
+    return 'The server is full. Leave each replica five connections to the journal.';
+  return likelyFix(error).replace(SLOW_SERVER, '');
 }

@@ -5,6 +5,7 @@ import { command } from '../../connection/command.js';
 import { connect } from '../../connection/connect.js';
 import type { Conninfo } from '../../conninfo/conninfo.js';
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
+import { inspectJournal } from '../../gateway/journal/inspect.js';
 import { listNames } from '../../gateway/targets/discovery.js';
 import { schemaSql, unreachableSchemaError } from '../../gateway/targets/search-path.js';
 import { logInAndCheck, withDsnSettings, type Login } from '../../pool/login-check.js';
@@ -25,6 +26,8 @@ export interface ProbeResult {
   found?: string[];
   /** For `kind: schemas`: why each of those that cannot be used fails. */
   schemaErrors?: Map<string, SqlError>;
+  /** The journal's format, or null if it is yet to be created. */
+  format?: number | null;
   error?: SqlError;
 }
 
@@ -34,10 +37,12 @@ export interface ProbeOptions {
   /** A connection's `pooler`. A sink has none, and logs in without a pool's settings. */
   pooler?: ConnectionConfig['pooler'];
   discover?: ConnectionConfig['discover'];
+  journalSchema?: string;
 }
 
-/** Logs in as the service would, times an empty query, and runs the query of `discover`. Never rejects. */
-export async function probe({ conninfo, timeoutMs, pooler, discover }: ProbeOptions): Promise<ProbeResult> {
+/** Logs in as the service would, times an empty query, and tries `discover` or the journal. Never rejects. */
+export async function probe(options: ProbeOptions): Promise<ProbeResult> {
+  const { conninfo, timeoutMs, pooler, discover, journalSchema } = options;
   const result: ProbeResult = {};
   let backend: Backend | undefined;
   let deadline: NodeJS.Timeout | undefined;
@@ -64,6 +69,7 @@ export async function probe({ conninfo, timeoutMs, pooler, discover }: ProbeOpti
       loginMs: loggedInAt - startedAt,
       pingMs: performance.now() - loggedInAt,
     };
+    if (journalSchema !== undefined) result.format = await inspectJournal(backend, journalSchema);
     if (discover && login) {
       const found = [...new Set(await listNames(login, conninfo, discover))].sort();
       if (discover.kind === 'schemas') result.schemaErrors = await checkSchemas(login, found, deadline);

@@ -17,7 +17,7 @@ const MAX_BACKENDS = 4;
 const MAX_READERS = MAX_BACKENDS - 1;
 const MAX_WAITING = 10_000;
 
-const LOGIN_TIMEOUT_MS = 5000;
+export const LOGIN_TIMEOUT_MS = 5000;
 
 /** The heartbeat notices a journal that hangs. This limit is for one backend that does while the others answer. */
 const STATEMENT_TIMEOUT_MS = 60_000;

@@ -118,6 +118,8 @@ CREATE TABLE pruned_jobs (
   number int8 GENERATED ALWAYS AS IDENTITY UNIQUE
 )`;
 
+export const TABLE_NAMES: string[] = TABLES.match(/(?<=^CREATE TABLE )\w+/gm)!;
+
 /** A key for an advisory lock, or a name for a channel, that no other journal in the database has. */
 export function keyOf(schema: string, purpose: string): string {
   return String(createHash('sha256').update(`pgfan ${purpose}:${schema}`).digest().readBigUInt64BE() >> 1n);
@@ -125,21 +127,34 @@ export function keyOf(schema: string, purpose: string): string {
 
 /** Creates the journal if it is missing. Throws a SetupError, with nothing written, for one that cannot be used. */
 export async function openSchema(backend: Backend, schema: string): Promise<void> {
-  const encoding = backend.parameters.get('server_encoding');
-  if (encoding !== 'UTF8' && encoding !== 'SQL_ASCII')
-    throw new SetupError(`journal.dsn: its database has the encoding ${encoding}, and a journal needs UTF8`);
+  checkEncoding(backend);
   if ((await findSchema(backend, schema)) !== 'journal') {
     await command(backend, `BEGIN; SELECT pg_advisory_xact_lock(${keyOf(schema, 'creation')})`);
     const found = await findSchema(backend, schema);
     if (found === 'nothing') await command(backend, `CREATE SCHEMA ${quoteIdentifier(schema)}`);
     await command(backend, found === 'journal' ? 'COMMIT' : `${TABLES}; COMMIT`);
   }
-  const [[version] = []] = await command(backend, 'SELECT max(version) FROM format');
+  await readFormat(backend, schema);
+}
+
+export function checkEncoding(backend: Backend): void {
+  const encoding = backend.parameters.get('server_encoding');
+  if (encoding !== 'UTF8' && encoding !== 'SQL_ASCII')
+    throw new SetupError(`journal.dsn: its database has the encoding ${encoding}, and a journal needs UTF8`);
+}
+
+/** Throws a SetupError for a format that is newer than this pgfan's. */
+export async function readFormat(backend: Backend, schema: string): Promise<number> {
+  const [[version] = []] = await command(
+    backend,
+    `SELECT max(version) FROM ${quoteIdentifier(schema)}.format`,
+  );
   if (Number(version) > JOURNAL_FORMAT) {
     throw new SetupError(
       `the journal in the schema ${quoteIdentifier(schema)} has format ${version}, from a newer pgfan than this one, which reads format ${JOURNAL_FORMAT}; upgrade pgfan`,
     );
   }
+  return Number(version);
 }
 
 async function findSchema(backend: Backend, schema: string): Promise<'nothing' | 'schema' | 'journal'> {
