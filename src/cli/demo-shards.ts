@@ -81,6 +81,17 @@ export async function createShards(cluster: Cluster, signal: AbortSignal): Promi
   return connections;
 }
 
+/** Creates a database for the journal, which the shards' role cannot enter, and gives its DSN. */
+export async function createJournalDatabase(cluster: Cluster, signal: AbortSignal): Promise<string> {
+  const password = newPassword();
+  await runAll(cluster.dsn(), signal, [
+    [`create role journal login password '${password}'`],
+    ['create database journal owner journal'],
+    ['revoke connect on database journal from public'],
+  ]);
+  return `postgres://journal:${password}@${cluster.host}:${cluster.port}/journal`;
+}
+
 type SqlWithParams = [sql: string, params?: string[]];
 
 async function runAll(dsn: string, signal: AbortSignal, statements: SqlWithParams[]): Promise<void> {

@@ -9,7 +9,7 @@ import type { Config } from '../config/types.js';
 import { Cluster } from '../local-postgres/cluster.js';
 import { unsetLibpqVariables } from '../local-postgres/environment.js';
 import { findPostgres } from '../local-postgres/find.js';
-import { createShards, newPassword, type DemoConnection } from './demo-shards.js';
+import { createJournalDatabase, createShards, newPassword, type DemoConnection } from './demo-shards.js';
 import { DEFAULT_URL } from './flags.js';
 import { STOP_SIGNALS } from './stop-signals.js';
 import { shellWord } from './terminal/text.js';
@@ -38,15 +38,17 @@ async function runUntilStopped(port: number | undefined, signal: AbortSignal): P
   console.log(`Starting a throwaway Postgres ${installation.version} ...`);
   const cluster = await Cluster.start(installation, { password: newPassword(), signal });
   try {
-    await serveShards(demoConfig(await createShards(cluster, signal), port), signal);
+    const connections = await createShards(cluster, signal);
+    const journalDsn = await createJournalDatabase(cluster, signal);
+    await serveShards(demoConfig(connections, journalDsn, port), signal);
   } finally {
     await cluster.destroy();
   }
 }
 
-function demoConfig(connections: DemoConnection[], port: number | undefined): Config {
+function demoConfig(connections: DemoConnection[], journalDsn: string, port: number | undefined): Config {
   return loadConfig({
-    document: { connections, log: { level: 'warn' } },
+    document: { connections, journal: { dsn: journalDsn }, log: { level: 'warn' } },
     flags: { 'http.port': port },
     // PGFAN_ variables are meant for the user's real service.
     env: {},

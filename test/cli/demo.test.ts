@@ -5,6 +5,8 @@ import { createServer, type AddressInfo } from 'node:net';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { isListening, portOf, scratchFolder } from '../local-postgres/leftovers.js';
+import { apiAt } from '../support/api.js';
+import { jobsOf } from '../support/jobs.js';
 import { queryOnce } from '../support/postgres.js';
 import { runPgfan } from '../support/process.js';
 
@@ -66,6 +68,12 @@ test('shows a fan-out that its curl line repeats, and cleans up on Ctrl-C', asyn
   const [, folder, url] = /migrate up (\S+) \\\n +--url (\S+)/.exec(screen)!;
   const migrated = await runPgfan(['migrate', 'up', folder, '--url', url]);
   expect(migrated).toMatchObject({ code: 0, stderr: expect.stringContaining('4 targets: 4 migrated') });
+
+  const jobs = jobsOf(apiAt(url));
+  expect(await jobs.results(await jobs.submit({ sql: 'select 1' }))).toMatchObject(
+    Array(4).fill({ status: 'ok' }),
+  );
+  expect((await fetch(`${url}/readyz?journal=true`)).status).toBe(200);
 
   const postgresPort = portOf(demo.dataDir());
   demo.send('SIGINT');
