@@ -4,6 +4,8 @@ auth:
     - name: admin
       token: ${PGFAN_TOKEN}
       access: admin
+journal:
+  dsn: postgres://pgfan:${JOURNAL_PASSWORD:uri}@${JOURNAL}/journal
 connections:
   - name: shard1
     dsn: postgres://app:${APP_PASSWORD:uri}@${SHARD1}/app

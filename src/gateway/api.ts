@@ -47,6 +47,8 @@ export interface HttpApi extends QueryApi {
   cancelQuery(caller: Caller, id: string): void;
   /** Throws a Refusal while the service is starting or stopping. */
   refuseUnlessReady(): void;
+  /** Rejects with a Refusal unless there is a journal, and it answers. */
+  refuseUnlessJournalIsUp(): Promise<void>;
   followNotices: NoticePipeline['follow'];
 }
 

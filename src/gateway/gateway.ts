@@ -161,6 +161,11 @@ export class Gateway implements HttpApi, ListenerApi {
     if (!this.fleet.ready) throw new Refusal('not_ready', 'discovery has not finished its first attempt');
   }
 
+  async refuseUnlessJournalIsUp(): Promise<void> {
+    if (!this.journal) throw new Refusal('journal_unavailable', 'the settings have no journal');
+    await this.journal.replica.ready();
+  }
+
   readonly followNotices: NoticePipeline['follow'] = (...args) => this.pipeline.follow(...args);
   readonly openNoticeLogger: NoticePipeline['open'] = (source) => this.pipeline.open(source);
 

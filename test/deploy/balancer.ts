@@ -1,4 +1,4 @@
-// The shipped haproxy.cfg, in front of two real replicas.
+// The shipped configurations of HAProxy, in front of two real replicas.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
@@ -13,26 +13,12 @@ import { eventually } from '../support/service.js';
 
 export const HAPROXY = findProgram('haproxy');
 
-export async function startBalanced() {
-  const database = await createDatabase('create table writes (n int)');
-  const replica = (instance: string) =>
-    serveProcess({ instance, connections: [{ name: 'main', dsn: database.dsn }] });
-  const [a, b] = await Promise.all([replica('a'), replica('b')]);
-
-  // In place of the distribution's own file, which is loaded first.
-  const base = join(tempFolder(), 'base.cfg');
-  writeFileSync(base, 'global\n  maxconn 200\n  log stderr format raw daemon notice\n');
+export async function startHaproxy(args: string[], env: Record<string, string>) {
   const listen = `127.0.0.1:${await freePort()}`;
-  const haproxy = spawn(HAPROXY!, ['-db', '-dW', '-f', base, '-f', projectFile('deploy/haproxy.cfg')], {
-    env: {
-      PGFAN_LISTEN: listen,
-      PGFAN_REPLICA_A: new URL(a.url).host,
-      PGFAN_REPLICA_B: new URL(b.url).host,
-    },
-    stdio: ['ignore', 'ignore', 'pipe'],
-  });
+  const haproxy = spawn(HAPROXY!, ['-db', '-dW', ...args], { env: { ...env, PGFAN_LISTEN: listen } });
   let log = '';
-  haproxy.stderr.setEncoding('utf8').on('data', (text) => (log += text));
+  for (const output of [haproxy.stdout, haproxy.stderr])
+    output.setEncoding('utf8').on('data', (text) => (log += text));
   const exited = once(haproxy, 'close');
   onTestFinished(async () => void (haproxy.kill('SIGKILL'), await exited));
 
@@ -43,11 +29,31 @@ export async function startBalanced() {
   });
   return {
     ...api,
+    /** Waits until HAProxy has marked a `backend/server` down. */
+    markedDown: (server: string) => eventually(() => expect(log).toContain(`Server ${server} is DOWN`)),
+    markedUp: (server: string) => eventually(() => expect(log).toContain(`Server ${server} is UP`)),
+  };
+}
+
+/** `settingsOf` adds to the settings of the replica with that instance name. */
+export async function startBalanced(file = 'haproxy.cfg', settingsOf?: (instance: string) => object) {
+  const database = await createDatabase('create table writes (n int)');
+  const replica = (instance: string) =>
+    serveProcess({ instance, connections: [{ name: 'main', dsn: database.dsn }], ...settingsOf?.(instance) });
+  const [a, b] = await Promise.all([replica('a'), replica('b')]);
+
+  // In place of the distribution's own file, which is loaded first.
+  const base = join(tempFolder(), 'base.cfg');
+  writeFileSync(base, 'global\n  maxconn 200\n  log stderr format raw daemon notice\n');
+  const haproxy = await startHaproxy(['-f', base, '-f', projectFile(`deploy/${file}`)], {
+    PGFAN_REPLICA_A: new URL(a.url).host,
+    PGFAN_REPLICA_B: new URL(b.url).host,
+  });
+  return {
+    ...haproxy,
     a,
     b,
     database,
-    /** Waits until HAProxy has marked a `backend/server` down. */
-    markedDown: (server: string) => eventually(() => expect(log).toContain(`Server ${server} is DOWN`)),
     /** Waits until this many statements sleep on the server. */
     sleepers: (count: number) =>
       eventually(async () => {

@@ -1,5 +1,7 @@
 // No Docker engine is needed: what the containers would run is run here, on loopback.
 import { execFile } from 'node:child_process';
+import { createSocket } from 'node:dgram';
+import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
@@ -9,15 +11,24 @@ import { loadConfig } from '../../src/config/load.js';
 import { freePort } from '../../src/local-postgres/free-port.js';
 import { apiAt } from '../support/api.js';
 import { examplesIn, readPage, runExamples } from '../support/doc-examples.js';
+import { jobsOf } from '../support/jobs.js';
 import { queryOnce, startPostgres } from '../support/postgres.js';
 import { spawnPgfan, tempFolder } from '../support/process.js';
 import { findProgram, projectFile } from '../support/programs.js';
 import { eventually } from '../support/service.js';
+import { HAPROXY, startHaproxy } from './balancer.js';
 
 const run = promisify(execFile);
 const COMPOSE = findProgram('docker-compose');
 const SHARDS = ['shard1', 'shard2', 'shard3'];
-const SECRETS = { PGFAN_TOKEN: 'a-token', APP_PASSWORD: `p@ss/w'rd %41:#`, POSTGRES_PASSWORD: 'unused' };
+const DATABASES = ['journal', ...SHARDS];
+const REPLICAS = ['replica-a', 'replica-b'];
+const SECRETS = {
+  PGFAN_TOKEN: 'a-token',
+  APP_PASSWORD: `p@ss/w'rd %41:#`,
+  JOURNAL_PASSWORD: `j@/' %42`,
+  POSTGRES_PASSWORD: 'unused',
+};
 
 const dockerfile = readFileSync(projectFile('Dockerfile'), 'utf8');
 const { services } = parse(readFileSync(projectFile('docker-compose.yml'), 'utf8'), { merge: true });
@@ -36,16 +47,33 @@ function mounted(service: string, path: string): string {
   return projectFile(path.replace(target!, source!));
 }
 
+function secretsIn(environment: object) {
+  return Object.fromEntries(Object.entries(SECRETS).filter(([name]) => name in environment));
+}
+
+/** In place of Docker's name server: every name is 127.0.0.1. */
+async function startNameServer(): Promise<string> {
+  const socket = createSocket('udp4').on('message', (query, { port, address }) => {
+    const header = Buffer.concat([query.subarray(0, 2), Buffer.from('81800001000100000000', 'hex')]);
+    const question = query.subarray(12, query.indexOf(0, 12) + 5);
+    const answer = Buffer.from('c00c000100010000003c00047f000001', 'hex');
+    socket.send(Buffer.concat([header, question, answer]), port, address);
+  });
+  await once(socket.bind(0, '127.0.0.1'), 'listening');
+  onTestFinished(() => void socket.close());
+  return `127.0.0.1:${socket.address().port}`;
+}
+
 /** Does what the postgres image does with a new volume, and then the service's health check. */
-async function startShard(name: string): Promise<string> {
+async function startDatabase(name: string): Promise<string> {
   const cluster = await startPostgres({
-    hba: 'host all app all scram-sha-256\nhost all postgres all trust\n',
+    hba: 'host all app,pgfan all scram-sha-256\nhost all postgres all trust\n',
   });
   onTestFinished(() => cluster.destroy());
   const { environment, healthcheck } = services[name];
   await queryOnce(cluster.dsn(), `create database ${environment.POSTGRES_DB}`);
-  const env = { PATH: process.env.PATH, PGPORT: String(cluster.port), APP_PASSWORD: SECRETS.APP_PASSWORD };
-  const script = mounted(name, '/docker-entrypoint-initdb.d/shard.sql');
+  const env = { PATH: process.env.PATH, PGPORT: String(cluster.port), ...secretsIn(environment) };
+  const script = mounted(name, `/docker-entrypoint-initdb.d/${name.replace(/\d$/, '')}.sql`);
   const psqlArgs = ['-X', '-v', 'ON_ERROR_STOP=1', '-f', script, cluster.dsn(environment.POSTGRES_DB)];
   await run(join(cluster.binDir, 'psql'), psqlArgs, { env });
   const [, program, ...args] = healthcheck.test;
@@ -57,48 +85,65 @@ test('docker-compose accepts the file, and refuses it without a secret', async (
   skip(!COMPOSE, 'docker-compose is not on the PATH');
   const { stdout, stderr } = await composeConfig(SECRETS);
   expect(stderr).toBe('');
-  const { pgfan, ...shards } = JSON.parse(stdout).services;
+  const { pgfan, ...others } = JSON.parse(stdout).services;
   expect(pgfan.ports).toMatchObject([{ host_ip: '127.0.0.1', target: 7432 }]);
-  expect(Object.keys(shards)).toEqual(SHARDS);
-  for (const name of SHARDS) {
-    expect(shards[name].ports).toBeUndefined();
-    expect(pgfan.depends_on[name].condition).toBe('service_healthy');
-    expect(pgfan.environment[name.toUpperCase()]).toBe(`${name}:5432`);
+  expect(Object.keys(others).sort()).toEqual([...DATABASES, ...REPLICAS].sort());
+  for (const name in others) expect(others[name].ports).toBeUndefined();
+  for (const replica of REPLICAS) {
+    const { depends_on, environment } = others[replica];
+    expect(pgfan.environment[`PGFAN_REPLICA_${environment.PGFAN_INSTANCE.toUpperCase()}`]).toBe(
+      `${replica}:7432`,
+    );
+    for (const name of DATABASES) {
+      expect(depends_on[name].condition).toBe('service_healthy');
+      expect(environment[name.toUpperCase()]).toBe(`${name}:5432`);
+    }
   }
   for (const name of Object.keys(SECRETS))
     await expect(composeConfig({ ...SECRETS, [name]: '' })).rejects.toThrow(name);
 });
 
 test(
-  "the image's command serves the compose file's settings and sample data",
+  "the image's command and the balancer serve the compose file's settings and sample data",
   { timeout: 90_000 },
   async ({ skip }) => {
-    skip(!findProgram('curl') || !findProgram('jq'), 'curl and jq are not both on the PATH');
-    const addresses = await Promise.all(
-      SHARDS.map(async (name) => [name.toUpperCase(), await startShard(name)]),
+    skip(
+      !findProgram('curl') || !findProgram('jq') || !HAPROXY,
+      'curl, jq and haproxy are not all installed',
     );
-    const here = {
-      ...SECRETS,
-      ...Object.fromEntries(addresses),
-      PGFAN_NOTICES_SPOOL_DIR: join(tempFolder(), 'spool'),
-      TMPDIR: tempFolder(),
-    };
-    const env = {
-      ...Object.fromEntries(Object.keys(services.pgfan.environment).map((name) => [name, here[name]])),
-      PGFAN_HTTP_PORT: String(await freePort()),
-    };
+    const addresses = await Promise.all(
+      DATABASES.map(async (name) => [name.toUpperCase(), await startDatabase(name)]),
+    );
     const [, ...healthArgs] = JSON.parse(/^ +CMD (\[.*\])$/m.exec(dockerfile)![1]!);
-    const checkHealth = () => run(process.execPath, healthArgs, { env });
-    await expect(checkHealth()).rejects.toMatchObject({ code: 1 });
-
     const [command, flag, path] = JSON.parse(/^CMD (\[.*\])$/m.exec(dockerfile)![1]!);
-    const file = mounted('pgfan', path);
-    const { child, exited } = spawnPgfan([command, flag, file], { env });
-    await eventually(checkHealth);
+    const startReplica = async (name: string) => {
+      const { environment } = services[name];
+      const env = {
+        ...environment,
+        ...secretsIn(environment),
+        ...Object.fromEntries(addresses),
+        PGFAN_NOTICES_SPOOL_DIR: join(tempFolder(), 'spool'),
+        TMPDIR: tempFolder(),
+        PGFAN_HTTP_PORT: String(await freePort()),
+      };
+      const checkHealth = () => run(process.execPath, healthArgs, { env });
+      await expect(checkHealth()).rejects.toMatchObject({ code: 1 });
+      const file = mounted(name, path);
+      const replica = spawnPgfan([command, flag, file], { env });
+      await eventually(checkHealth);
+      return { ...replica, file, env, checkHealth, address: `${name}:${env.PGFAN_HTTP_PORT}` };
+    };
+    const [a, b] = await Promise.all(REPLICAS.map(startReplica));
 
-    const url = `http://127.0.0.1:${env.PGFAN_HTTP_PORT}`;
+    const args: string[] = services.pgfan.command.slice(1);
+    const { url, markedUp } = await startHaproxy(
+      args.map((arg) => (arg.startsWith('/') ? mounted('pgfan', arg) : arg)),
+      { PGFAN_REPLICA_A: a.address, PGFAN_REPLICA_B: b.address, PGFAN_DNS: await startNameServer() },
+    );
+    for (const server of ['a', 'b']) await markedUp(`live_replica/${server}`);
     expect((await apiAt(url).call('GET', '/v1/connections')).status).toBe(401);
-    const { call, query } = apiAt(url, { authorization: `Bearer ${SECRETS.PGFAN_TOKEN}` });
+    const api = apiAt(url, { authorization: `Bearer ${SECRETS.PGFAN_TOKEN}` });
+    const { query } = api;
     const { results } = await query({
       targets: 'shards',
       sql: `call audit_orders(); select count(*), current_setting('is_superuser') from orders`,
@@ -111,14 +156,18 @@ test(
     const printed = await runExamples(examples, { ...SECRETS, PGFAN_URL: url, no_proxy: '127.0.0.1' });
     expect(printed).toEqual(examples.map(({ prints }) => prints));
 
-    const job = (await call('POST', '/v1/jobs', { targets: 'shard1', sql: 'select pg_sleep(600)' })).body.id;
-    child.kill('SIGTERM');
-    await eventually(() => expect(checkHealth()).rejects.toMatchObject({ code: 1 }));
-    await call('POST', `/v1/jobs/${job}/cancel`);
-    expect(await exited).toMatchObject({ code: 0, stdout: expect.stringContaining('333 orders are placed') });
+    const jobs = jobsOf(api);
+    const job = await jobs.finish({ sql: 'call audit_orders()' }, { headers: { 'pgfan-instance': 'a' } });
+    a.child.kill('SIGTERM');
+    await eventually(() => expect(a.checkHealth()).rejects.toMatchObject({ code: 1 }));
+    expect(await a.exited).toMatchObject({
+      code: 0,
+      stdout: expect.stringContaining('333 orders are placed'),
+    });
+    expect(await jobs.get(job)).toMatchObject({ id: expect.stringMatching(/^a-/), status: 'ok' });
 
     const flushMs = 5000;
-    const { drainMs } = loadConfig({ file, env }).limits;
-    expect(parseInt(services.pgfan.stop_grace_period) * 1000).toBeGreaterThan(drainMs + flushMs);
+    const { drainMs } = loadConfig({ file: a.file, env: a.env }).limits;
+    expect(parseInt(services['replica-a'].stop_grace_period) * 1000).toBeGreaterThan(drainMs + flushMs);
   },
 );

@@ -1,4 +1,5 @@
 import { oneOf, strict } from '../../api/common.js';
+import { boolean, object, optional } from '../../api/json-schema.js';
 import type { HttpApi } from '../../gateway/api.js';
 import type { Metrics } from '../../telemetry/metrics.js';
 import { jsonResponse, TEXT, type FastifyApp } from '../route.js';
@@ -23,11 +24,15 @@ export function statusRoutes(app: FastifyApp, gateway: HttpApi, metrics: Metrics
     schema: {
       operationId: 'readiness',
       summary: 'Say whether pgfan takes work',
+      querystring: object({
+        journal: optional(boolean({ description: 'Also ask that this replica reaches its journal.' })),
+      }),
       responses: { 200: jsonResponse('It does.', strict({ status: oneOf(['ready']) })) },
-      problems: ['not_ready', 'shutting_down'],
+      problems: ['not_ready', 'shutting_down', 'journal_unavailable'],
     },
-    handler() {
+    async handler(request) {
       gateway.refuseUnlessReady();
+      if (request.query.journal) await gateway.refuseUnlessJournalIsUp();
       return { status: 'ready' };
     },
   });
