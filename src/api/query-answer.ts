@@ -115,10 +115,8 @@ const targetOutcome = strict({
   alreadyApplied: trueOrAbsent('The target already had the `once` key.'),
   /** With `migrations`, once the target's history has been read. */
   migration: optional(migrationReport),
-  /** With `truncated`, in a job: the SQL committed, but its results went with its connection or its replica. */
-  rowsLost: trueOrAbsent(
-    'In a job: the SQL committed, but its results went with its connection or its replica.',
-  ),
+  /** With `truncated`, in a job: the SQL committed, but its results went with its replica. */
+  rowsLost: trueOrAbsent('In a job: the SQL committed, but its results went with its replica.'),
   /** With `truncated`, in a job: its rows were over `journal.resultBytes`. */
   rowsOmitted: trueOrAbsent('In a job: its rows were over journal.resultBytes.'),
   pid: optional(integer()),

@@ -1,9 +1,12 @@
 import { setMaxListeners } from 'node:events';
 import { withRows } from './decode.js';
+import { throughOutages } from './outages.js';
 import { instanceOf, type ApiCall, type RequestSender } from './request-sender.js';
 import type {
   AllOptions,
+  FollowOptions,
   JobFilter,
+  JobNoticePage,
   JobResultPage,
   Jobs,
   JobStatus,
@@ -14,6 +17,9 @@ import type {
 
 /** One long poll stays under the idle timeout of common proxies. */
 const POLL_MS = 25_000;
+
+/** A first poll does not wait, so that it is known whether there is a journal before a replica can be lost. */
+const pollMs = ({ hasJournal }: RequestSender): number => (hasJournal === undefined ? 0 : POLL_MS);
 
 const pathOf = (id: string): string => `/v1/jobs/${encodeURIComponent(id)}`;
 const hasEnded = (status: JobStatus): boolean => status !== 'queued' && status !== 'running';
@@ -27,6 +33,9 @@ export function allQuery(...options: (AllOptions | undefined)[]): { all: true | 
 
 export function jobsOver(sender: RequestSender): Jobs {
   const jobs: Jobs = {
+    get hasJournal() {
+      return sender.hasJournal;
+    },
     submit(body, { idempotencyKey, signal } = {}) {
       const headers = idempotencyKey === undefined ? undefined : { 'idempotency-key': idempotencyKey };
       return sender.json({ method: 'POST', path: '/v1/jobs', headers, body }, { signal });
@@ -45,37 +54,35 @@ export function jobsOver(sender: RequestSender): Jobs {
       };
       return withRows(await sender.json<JobResultPage<Row>>(call, options));
     },
+    async *csv(id, { waitMs, signal, all, onOutage } = {}) {
+      if (waitMs === undefined) await jobs.wait(id, { signal, all, onOutage });
+      const query = { waitMs, ...allQuery({ all }) };
+      yield* sender.bytes({ method: 'GET', path: `${pathOf(id)}/results`, query }, 'text/csv', signal);
+    },
     notices: (id, { after, waitMs, ...options } = {}) =>
       sender.json(
         { method: 'GET', path: `${pathOf(id)}/notices`, query: { after, waitMs, ...allQuery(options) } },
         options,
       ),
 
-    async *followResults<Row>(
-      id: string,
-      { signal, all }: AllOptions = {},
-    ): AsyncGenerator<TargetResult<Row>> {
+    async *followResults<Row>(id: string, options: FollowOptions = {}): AsyncGenerator<TargetResult<Row>> {
+      const { signal, all } = options;
       for (let after = 0; ;) {
-        const { results, next, status } = await jobs.results<Row>(id, {
-          after,
-          waitMs: POLL_MS,
-          signal,
-          all,
-        });
+        const read = (): Promise<JobResultPage<Row>> =>
+          jobs.results<Row>(id, { after, waitMs: pollMs(sender), signal, all });
+        const { results, next, status } = await throughOutages(sender, read, options);
         yield* results;
         if (hasEnded(status)) return;
         after = next;
       }
     },
 
-    async *followNotices(id, { signal, all } = {}) {
+    async *followNotices(id, options = {}) {
+      const { signal, all } = options;
       for (let after = 0; ;) {
-        const { notices, omitted, next, status } = await jobs.notices(id, {
-          after,
-          waitMs: POLL_MS,
-          signal,
-          all,
-        });
+        const read = (): Promise<JobNoticePage> =>
+          jobs.notices(id, { after, waitMs: pollMs(sender), signal, all });
+        const { notices, omitted, next, status } = await throughOutages(sender, read, options);
         if (omitted > 0) yield { type: 'gap', omitted };
         for (const notice of notices) yield { type: 'notice', ...notice };
         if (hasEnded(status)) return;
@@ -101,7 +108,7 @@ export function jobsOver(sender: RequestSender): Jobs {
 async function waitForJobs(
   sender: RequestSender,
   ids: string[],
-  { mode, waitMs, signal, all }: Parameters<Jobs['wait']>[1] = {},
+  { mode, waitMs, signal, all, onOutage }: Parameters<Jobs['wait']>[1] = {},
 ): Promise<WaitResult> {
   const poll = (ids: string[], waitMs: number, signal: AbortSignal | undefined): Promise<WaitResult> =>
     sender.json(
@@ -120,7 +127,7 @@ async function waitForJobs(
     signal?.addEventListener('abort', end);
     const pollInstance = async (group: string[]): Promise<WaitResult> => {
       try {
-        const result = await poll(group, waitMs ?? POLL_MS, ended.signal);
+        const result = await poll(group, waitMs ?? pollMs(sender), ended.signal);
         if (endsEarly(result)) end();
         return result;
       } catch (error) {
@@ -137,9 +144,12 @@ async function waitForJobs(
     }
   }
 
+  const pollAll = (): Promise<WaitResult> =>
+    groups.length > 1 ? pollEachInstance() : poll(ids, waitMs ?? pollMs(sender), signal);
+  if (waitMs !== undefined) return pollAll();
   for (;;) {
-    const result = await (groups.length > 1 ? pollEachInstance() : poll(ids, waitMs ?? POLL_MS, signal));
-    if (endsEarly(result) || result.pending.length === 0 || waitMs !== undefined) return result;
+    const result = await throughOutages(sender, pollAll, { signal, onOutage });
+    if (endsEarly(result) || result.pending.length === 0) return result;
   }
 }
 

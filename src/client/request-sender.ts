@@ -34,6 +34,9 @@ const PROBLEM_TYPE = 'application/problem+json';
 const LARGE_BODY_BYTES = 64 * 1024;
 
 export class RequestSender {
+  /** Undefined until a route of jobs has answered. */
+  hasJournal: boolean | undefined;
+
   constructor(private readonly transport: ClientTransport) {}
 
   /** Resolves to undefined for an answer without a body. */
@@ -111,6 +114,7 @@ export class RequestSender {
       }).catch(fail);
       const chunks = chunksOf(response, fail);
       await this.throwUnlessGood(response, accept, chunks, isIncomplete());
+      if (call.path.startsWith('/v1/jobs')) this.hasJournal = response.headers['pgfan-journal'] === 'true';
       onOpen?.();
       yield* chunks;
       signal?.throwIfAborted();

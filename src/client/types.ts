@@ -112,6 +112,11 @@ export interface AllOptions extends CallOptions {
   all?: boolean | undefined;
 }
 
+export interface FollowOptions extends AllOptions {
+  /** Called before each new try, while the journal is down or the replica of a job in it does not answer. */
+  onOutage?: ((error: Error) => void) | undefined;
+}
+
 export interface RawOptions extends CallOptions {
   /** Gives each answer, page or event a `raw` property, which is not enumerable. */
   raw?: boolean | undefined;
@@ -184,6 +189,8 @@ export interface JobFilter {
 }
 
 export interface Jobs {
+  /** Whether the service keeps its jobs in a journal. Undefined until it has answered a call about jobs. */
+  readonly hasJournal: boolean | undefined;
   submit(
     request: QueryRequest,
     options?: CallOptions & { idempotencyKey?: string | undefined },
@@ -194,15 +201,17 @@ export interface Jobs {
   get(id: string, options?: AllOptions): Promise<Job>;
   /** One page of finished targets, in finishing order. */
   results<Row = Value[]>(id: string, options?: PageOptions): Promise<JobResultPage<Row> & Raw>;
+  /** The job's table, as `csv` gives a query's. It waits for the job's end: without `waitMs`, for as long as it takes. */
+  csv(id: string, options?: WaitOptions & FollowOptions): AsyncIterable<Buffer>;
   notices(id: string, options?: PageOptions): Promise<JobNoticePage & Raw>;
   /** Each target's result as it finishes, to the job's end. Leaving the loop leaves the job running. */
-  followResults<Row = Value[]>(id: string, options?: AllOptions): AsyncIterable<TargetResult<Row>>;
+  followResults<Row = Value[]>(id: string, options?: FollowOptions): AsyncIterable<TargetResult<Row>>;
   /** The same for notices, with a `gap` where the service no longer has some. */
-  followNotices(id: string, options?: AllOptions): AsyncIterable<JobNoticeEvent>;
+  followNotices(id: string, options?: FollowOptions): AsyncIterable<JobNoticeEvent>;
   /** For `any` of the jobs, the default, or `all`. Without `waitMs`, for as long as it takes. */
   wait(
     ids: string | readonly string[],
-    options?: WaitOptions & AllOptions & { mode?: 'any' | 'all' | undefined },
+    options?: WaitOptions & FollowOptions & { mode?: 'any' | 'all' | undefined },
   ): Promise<WaitResult>;
   /** Resolves once every target has its true status. */
   cancel(id: string, options?: AllOptions): Promise<Job>;

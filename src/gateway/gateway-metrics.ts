@@ -57,7 +57,7 @@ const STATE: MetricDefinition<Gateway>[] = [
   metric(
     'pgfan_answer_bytes',
     'The part of limits.totalResponseBytes in use.',
-    ({ answerMemory }) => answerMemory.used,
+    ({ answerMemory }) => answerMemory.used + answerMemory.recordingBytes,
   ),
   metric(
     'pgfan_request_bytes',

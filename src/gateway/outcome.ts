@@ -26,7 +26,7 @@ export type Verdict =
 /** What a procedure or the journal adds to its target's result. */
 export interface OutcomeDetails {
   migration?: MigrationReport;
-  /** The SQL committed, but its results went with the connection or the replica. */
+  /** The SQL committed, but its results went with the replica. */
   rowsLost?: true;
   /** The rows were over what the journal keeps. */
   rowsOmitted?: true;

@@ -8,7 +8,7 @@ import { finished } from 'node:stream/promises';
 import fc from 'fast-check';
 import { expect, onTestFinished, test } from 'vitest';
 import { ANYONE } from '../../src/gateway/caller.js';
-import { CsvTable } from '../../src/gateway/output/csv-table.js';
+import { CsvTable, tableRequestOf } from '../../src/gateway/output/csv-table.js';
 import { createDatabase } from '../support/postgres.js';
 import { activeQueries, copies, eventually, serve, serveForFile } from '../support/service.js';
 
@@ -164,7 +164,7 @@ test('needs no HTTP', async () => {
   const request = { targets: '*', sql: 'select 1 a' };
   let text = '';
   const file = new Writable({ write: (chunk, _, done) => ((text += chunk), done()) });
-  const table = new CsvTable(request, gateway.streamBudget(), {
+  const table = new CsvTable(tableRequestOf(request), gateway.streamBudget(), {
     open: () => file,
     cut: () => file.destroy(),
   });

@@ -196,6 +196,8 @@ async function fanOuts() {
   const csv = { accept: 'text/csv' };
   await call('POST /v1/query', { body: { targets: 'both', sql: 'select 1' }, headers: csv });
   await call('POST /v1/query', { body: { targets: 'both', sql: 'nonsense' }, headers: csv, status: 502 });
+  const report = await call('POST /v1/jobs', { body: { targets: 'both', sql: 'select 1' }, status: 202 });
+  await call('GET /v1/jobs/{id}/results', { id: report.id, headers: csv });
   await call('POST /v1/query', { body: { timeout: 1 }, status: 400 });
   await call('POST /v1/query', { body: { targets: 'nope', sql: '' }, status: 404 });
   const types: string[] = [];

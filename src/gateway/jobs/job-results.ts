@@ -3,7 +3,7 @@ import { byteLengthOf, memoryOf, SLICE_BYTES, toChunks, type JsonParts } from '.
 import { ownCopy } from './job-notices.js';
 
 /** A larger result wastes little of the chunks that it lies in, and stays there. */
-const WORTH_COPYING_BYTES = 32 * 1024;
+export const WORTH_COPYING_BYTES = 32 * 1024;
 
 /** Results that follow one another, with commas between them. */
 interface ResultBlock {

@@ -5,6 +5,7 @@ import { Refusal } from '../../errors.js';
 import { foreignWorkCause, type Caller } from '../caller.js';
 import type { Submission } from '../dispatcher.js';
 import type { JsonParts } from '../output/json.js';
+import type { RecordedTable } from '../output/recorded-table.js';
 import type { Pending } from '../plan/plan-store.js';
 import type { Selectors } from '../targets/selection.js';
 import type { WaitLimit } from '../wait-set.js';
@@ -41,6 +42,8 @@ export interface ResultPage {
 /** Each job belongs to the caller that submitted it, and exists only for it and for overseeing admins. Every method may throw a Refusal. */
 export interface JobStore {
   readonly keepsBodies: boolean;
+  /** Its jobs go on when this process has ended. */
+  readonly isJournal: boolean;
   /** The jobs that this process holds in memory, and the bytes of the finished ones. */
   readonly size: number;
   readonly keptBytes: number;
@@ -49,6 +52,8 @@ export interface JobStore {
   list(caller: Caller, filter: JobFilter): Pending<{ jobs: JobView[]; total: number }>;
   get(caller: Caller, id: string): Pending<JobView>;
   results(caller: Caller, id: string, after: number, limit: WaitLimit): Promise<ResultPage>;
+  /** Waits for the job's end, and refuses a job that has no whole table. */
+  table(caller: Caller, id: string, limit: WaitLimit): Promise<RecordedTable>;
   notices(
     caller: Caller,
     id: string,
@@ -83,6 +88,10 @@ export function unknownJob(caller: Caller, id: string, causes: string): Refusal 
 
 export function evictedJob(id: string, limit: string): Refusal {
   return new Refusal('job_evicted', `job ${id} finished and was evicted, past ${limit}`);
+}
+
+export function noTableYet(): Refusal {
+  return new Refusal('job_running', 'the job has not finished, so it has no whole table yet: ask again');
 }
 
 export function idempotencyMismatch(id: string): Refusal {

@@ -3,12 +3,15 @@ import { Refusal } from '../../errors.js';
 import { requestSizeOf, type Submission } from '../dispatcher.js';
 import type { FanOut } from '../fan-out.js';
 import type { CollectedOutput, NoticeListener } from '../output/collected.js';
+import { refuseUnlessTable, tableRequestOf } from '../output/csv-table.js';
 import { memoryOf, type JsonParts } from '../output/json.js';
+import type { RecordedTable } from '../output/recorded-table.js';
 import { migrateActionOf } from '../request.js';
 import { Wakeup, waitUntil, type WaitLimit } from '../wait-set.js';
 import { JobNotices, type NoticePage } from './job-notices.js';
+import type { JobRecordings } from './job-recordings.js';
 import { JobResults } from './job-results.js';
-import type { ResultPage } from './job-store.js';
+import { noTableYet, type ResultPage } from './job-store.js';
 import { JobTargets } from './job-targets.js';
 import { JobView, type JobFields } from './job-view.js';
 
@@ -55,6 +58,7 @@ export class Job extends JobView {
 
   constructor(
     public submission: Submission,
+    readonly recordings: JobRecordings,
     start: (onNotice: NoticeListener) => Pick<RunningJob, 'fanOut' | 'output'>,
   ) {
     super();
@@ -108,6 +112,14 @@ export class Job extends JobView {
     return { status, results: results.after(after), next, extras, holder: this };
   }
 
+  async table(limit: WaitLimit): Promise<RecordedTable> {
+    refuseUnlessTable(tableRequestOf(this.submission.request));
+    await waitUntil(() => this.finished, this.ended, limit);
+    if (!this.finished) throw noTableYet();
+    if (this.resultsEvicted) throw this.evicted();
+    return this.recordings.table();
+  }
+
   async noticesAfter(after: number, limit: WaitLimit): Promise<NoticePage> {
     await waitUntil(() => this.finished || this.notices!.next > after, this.gotNotice, limit);
     if (!this.notices) throw this.evicted();
@@ -119,6 +131,7 @@ export class Job extends JobView {
     if (this.state.kind === 'finished') this.state = { ...this.state, results: undefined, extras: [] };
     this.notices = undefined;
     this.resultBytes = 0;
+    this.recordings.drop('the job was evicted or deleted');
   }
 
   protected fields(): JobFields {
@@ -156,6 +169,7 @@ export class Job extends JobView {
     let results: JobResults | undefined;
     try {
       results = await JobResults.compact(resultsOf(running, 0));
+      this.recordings.finish();
       this.notices!.finish();
       this.resultBytes = results.bytes + memoryOf(output.extras) + this.notices!.bytes;
     } catch (error) {

@@ -8,9 +8,12 @@ import type { Dispatcher, Submission } from '../dispatcher.js';
 import { Tombstones } from '../ids.js';
 import type { AnswerBudget } from '../output/answer-budget.js';
 import { CollectedOutput } from '../output/collected.js';
+import { tableRequestOf } from '../output/csv-table.js';
+import type { RecordedTable } from '../output/recorded-table.js';
 import type { Selectors } from '../targets/selection.js';
 import { waitFor, type WaitLimit } from '../wait-set.js';
 import { Job } from './job.js';
+import { JobRecordings } from './job-recordings.js';
 import {
   cancelReason,
   evictedJob,
@@ -32,6 +35,7 @@ export interface JobsParts extends RetryParts {
 /** Keeps the jobs of a process that has no journal. */
 export class MemoryJobs implements JobStore {
   readonly keepsBodies = false;
+  readonly isJournal = false;
   readonly retention: Retention;
   private readonly byId = new Map<string, Job>();
   private readonly keys = new IdempotencyKeys();
@@ -77,6 +81,10 @@ export class MemoryJobs implements JobStore {
 
   async results(caller: Caller, id: string, after: number, limit: WaitLimit): Promise<ResultPage> {
     return this.get(caller, id).results(after, limit);
+  }
+
+  async table(caller: Caller, id: string, limit: WaitLimit): Promise<RecordedTable> {
+    return this.get(caller, id).table(limit);
   }
 
   async notices(
@@ -154,9 +162,11 @@ export class MemoryJobs implements JobStore {
   }
 
   private start(submission: Submission): Job {
-    const job = new Job(submission, (onNotice) => {
-      const output = new CollectedOutput(submission.request, this.parts.newBudget(), onNotice);
-      return { output, fanOut: this.parts.dispatcher.start(submission, output, true) };
+    const budget = this.parts.newBudget();
+    const recordings = new JobRecordings(tableRequestOf(submission.request), budget.shared);
+    const job = new Job(submission, recordings, (onNotice) => {
+      const output = new CollectedOutput(submission.request, budget, onNotice);
+      return { output, fanOut: this.parts.dispatcher.start(submission, recordings.before(output), true) };
     });
     this.byId.set(job.id, job);
     // Only a finished job is retained, and so only a finished one can be evicted.

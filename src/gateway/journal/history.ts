@@ -4,8 +4,9 @@ import type { JobStatus } from '../../api/statuses.js';
 import { Refusal } from '../../errors.js';
 import type { Caller } from '../caller.js';
 import { joinLines, RING_BYTES, startOfLine, type NoticePage } from '../jobs/job-notices.js';
-import { evictedJob, unknownJob, type JobFilter, type ResultPage } from '../jobs/job-store.js';
+import { evictedJob, noTableYet, unknownJob, type JobFilter, type ResultPage } from '../jobs/job-store.js';
 import type { JobView } from '../jobs/job-view.js';
+import type { RecordedTable } from '../output/recorded-table.js';
 import { forEachInSlices } from '../targets/slices.js';
 import { waitUntil, Wakeup, type WaitLimit } from '../wait-set.js';
 import type { JournalDatabase } from './database.js';
@@ -14,6 +15,7 @@ import type { Replica } from './replica.js';
 import type { Param } from './statement.js';
 import { JOB_COLUMNS, STATES, StoredJob, type JobRow } from './stored-job.js';
 import { touchedBy, type Selection } from './stored-request.js';
+import { storedTable } from './stored-table.js';
 
 /** A page of results ends past this size, or past twice `journal.resultBytes` if that is more. */
 const PAGE_BYTES = 64 * 1024 * 1024;
@@ -137,6 +139,13 @@ export class History {
     return end
       ? { ...page, status: head.status, extras: [end.extras] }
       : this.results(caller, id, after, limit);
+  }
+
+  async table(caller: Caller, id: string, limit: WaitLimit): Promise<RecordedTable> {
+    const isFinished = ({ finished }: JobHead): boolean => finished;
+    const head = await this.watch([endTopic(id)], () => this.head(caller, id), isFinished, limit);
+    if (!head.finished) throw noTableYet();
+    return storedTable((sql, params = []) => this.read(sql, params), id);
   }
 
   async notices(

@@ -1,10 +1,12 @@
 // The output of a job in the journal. It holds each result only until the journal has it, and no more rows than that keeps.
 import type { Verbosity } from '../../config/types.js';
+import type { SqlError } from '../../errors.js';
 import type { PgColumn } from '../../values/row-encoder.js';
 import type { Severity } from '../../wire/notice-fields.js';
 import type { Phase } from '../fan-out.js';
 import type { Outcome } from '../outcome.js';
 import { AnswerBudget, BudgetShare } from '../output/answer-budget.js';
+import { SharedMemoryFull } from '../output/answer-memory.js';
 import { CollectedOutput, type CollectedResult, type NoticeListener } from '../output/collected.js';
 import type { JsonParts } from '../output/json.js';
 import { prepareLargeRow } from '../output/large-row.js';
@@ -19,6 +21,7 @@ import type {
 } from '../output/output.js';
 import { RecordingOutput } from '../output/recording.js';
 import { migrateActionOf, type QueryRequest } from '../request.js';
+import { storeVerdict, type RecordedOutcome, type ReducedOutcome } from './stored-outcome.js';
 
 /** How much of `journal.resultBytes` a job has used, as JSON and as recordings. */
 export interface KeptBytes {
@@ -30,6 +33,7 @@ export interface KeptBytes {
 export interface TakenResult {
   json: JsonParts;
   recording: Buffer[] | undefined;
+  unrecorded: RecordedOutcome['unrecorded'];
   /** Call it once the journal has the result. */
   release: () => void;
 }
@@ -44,12 +48,11 @@ export interface JobOutputOptions {
 
 /** As a phase it records the targets' rows, and so must be the last one, which sees them first. */
 export class JobOutput implements AnswerOutput, Phase {
-  /** The rows of the reduce, if there was one and they fit. */
-  reduced: RecordingOutput | undefined;
   readonly kept: KeptBytes;
   private readonly collected: CollectedOutput;
   private readonly results: KeptResult[] = [];
   private readonly recorders: (RecordingOutput | undefined)[] = [];
+  private reduce: { result: KeptResult; recorder: RecordingOutput; coverage: Coverage } | undefined;
   private readonly budgets: AnswerBudget[];
   private readonly rowBudget: AnswerBudget;
   private readonly recordingBudget: AnswerBudget;
@@ -73,6 +76,15 @@ export class JobOutput implements AnswerOutput, Phase {
     return this.collected.extras;
   }
 
+  /** The end of the reduce, if there was one, and its rows if they fit. */
+  get reduced(): { outcome: ReducedOutcome; recording: Buffer[] | undefined } | undefined {
+    if (!this.reduce?.result.outcome) return undefined;
+    const { result, recorder, coverage } = this.reduce;
+    const verdict = storeVerdict(result.outcome!.verdict);
+    const unrecorded = whyUnrecorded(result, recorder);
+    return { outcome: { verdict, unrecorded, coverage }, recording: recorder.recording };
+  }
+
   open(producer: RowProducer): TargetOutput {
     const open = (quiet: RowProducer): CollectedResult => this.collected.newResult(quiet, this.rowBudget);
     const result = new KeptResult(producer, this.budget, open);
@@ -94,10 +106,9 @@ export class JobOutput implements AnswerOutput, Phase {
   openReduced(producer: RowProducer, coverage: Coverage): TargetOutput {
     const open = (quiet: RowProducer): CollectedResult =>
       this.collected.openReduced(quiet, coverage, this.newBudget(0));
-    return (this.reduced = new RecordingOutput(
-      new KeptResult(producer, this.budget, open),
-      this.newBudget(0),
-    ));
+    const result = new KeptResult(producer, this.budget, open);
+    this.reduce = { result, recorder: new RecordingOutput(result, this.newBudget(0)), coverage };
+    return this.reduce.recorder;
   }
 
   groups(groups: ComparisonGroup[]): void {
@@ -116,7 +127,12 @@ export class JobOutput implements AnswerOutput, Phase {
       this.rowBudget.lowerLimit(rows);
       this.recordingBudget.lowerLimit(recordings);
     };
-    return { json: result.json, recording: recorder?.recording, release };
+    return {
+      json: result.json,
+      recording: recorder?.recording,
+      unrecorded: whyUnrecorded(result, recorder),
+      release,
+    };
   }
 
   /** Lets go of a result that is not for the journal. */
@@ -136,13 +152,24 @@ export class JobOutput implements AnswerOutput, Phase {
   }
 }
 
+function whyUnrecorded(
+  { outcome }: KeptResult,
+  recorder: RecordingOutput | undefined,
+): RecordedOutcome['unrecorded'] {
+  if (outcome?.details?.rowsLost) return { rowsLost: true };
+  return recorder?.isOverBudget ? { rowsOmitted: true } : undefined;
+}
+
 /** A result whose rows are left out, with the statement running on, when they are over what the journal keeps. */
 class KeptResult implements TargetOutput {
   readonly streams = false;
+  outcome: Outcome | undefined;
   private made: CollectedResult | undefined;
   /** Counts rows that are arriving or wait for their types, which fail the target as in any answer if they have no room. */
   private arriving: BudgetShare | undefined;
   private isFull = false;
+  /** The rows gave way to other answers, before they were over what the journal keeps. */
+  private lacksMemory = false;
   private hasRows = false;
 
   constructor(
@@ -198,12 +225,13 @@ class KeptResult implements TargetOutput {
 
   finish(outcome: Outcome): void {
     const { verdict, details } = outcome;
+    this.outcome = outcome;
     this.result.settle();
     if (verdict.status !== 'ok' || !this.isFull || !this.hasRows) return this.result.finish(outcome);
     this.result.finish({
       ...outcome,
       verdict: { ...verdict, rowsDropped: true },
-      details: { ...details, rowsOmitted: true },
+      details: this.lacksMemory ? details : { ...details, rowsOmitted: true },
     });
   }
 
@@ -214,7 +242,10 @@ class KeptResult implements TargetOutput {
 
   /** Made at first use, since a budget that overflows looks through all of its unfinished results. */
   private get result(): CollectedResult {
-    const overflow = (): void => void (this.isFull = true);
+    const overflow = (error: SqlError): void => {
+      this.isFull = true;
+      this.lacksMemory = error instanceof SharedMemoryFull;
+    };
     return (this.made ??= this.open({ target: this.producer.target, pause() {}, resume() {}, overflow }));
   }
 }

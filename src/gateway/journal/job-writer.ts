@@ -10,7 +10,7 @@ import { forEachInSlices } from '../targets/slices.js';
 import { waitFor, Wakeup } from '../wait-set.js';
 import type { JournalDatabase } from './database.js';
 import type { Replica } from './replica.js';
-import type { StoredOutcome } from './stored-outcome.js';
+import type { ReducedOutcome, StoredOutcome } from './stored-outcome.js';
 
 const BATCH_CHANGES = 1000;
 const BATCH_BYTES = 4 * 1024 * 1024;
@@ -30,7 +30,7 @@ export const endTopic = (id: string): string => `end ${id}`;
 const WRITE = `WITH job AS (
   UPDATE jobs SET writes = $3, status = coalesce($4, status), result_count = $5, cancel = coalesce(cancel, $6),
     notice_count = $7, notice_bytes = $8, finished_at = CASE WHEN $9::float8 IS NOT NULL THEN clock_timestamp() END,
-    duration_ms = $9, counts = $10, states = $11, extras = $12, reduced_recording = $13
+    duration_ms = $9, counts = $10, states = $11, extras = $12, reduced_recording = $13, reduced_outcome = $20
   WHERE id = $1 AND epoch = $2 AND writes < $3 AND finished_at IS NULL
   RETURNING id, caller, status, cancel, deleted, finished_at IS NOT NULL AS finished
 ), targets AS (
@@ -69,7 +69,7 @@ export interface JobEnd {
   durationMs: number;
   targets: JobTargets;
   extras: JsonParts;
-  reducedRecording: Buffer[] | undefined;
+  reduced: { outcome: ReducedOutcome; recording: Buffer[] | undefined } | undefined;
 }
 
 /** How far a job's records go. */
@@ -221,8 +221,12 @@ export class JobWriter {
       ...[job.id, job.epoch, ++this.writes, end?.status ?? (batch.length > 0 ? 'running' : null)],
       ...[resultCount, job.cancelReason, reached.noticeCount, reached.noticeBytes],
       ...[end?.durationMs, end && JSON.stringify(end.targets.counts), end && Buffer.from(end.targets.codes)],
-      ...[end && (await bytesOf(end.extras)), end?.reducedRecording && Buffer.concat(end.reducedRecording)],
+      ...[
+        end && (await bytesOf(end.extras)),
+        end?.reduced?.recording && Buffer.concat(end.reduced.recording),
+      ],
       ...[JSON.stringify(rows), bytes, count, lines, replica.channel, JSON.stringify(topics)],
+      JSON.stringify(end?.reduced?.outcome),
     ]);
     if (!answer) {
       job.lose();

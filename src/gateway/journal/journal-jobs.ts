@@ -68,6 +68,7 @@ export interface JournalJobsParts extends TakeoverParts {
 
 export class JournalJobs implements JobStore {
   readonly keepsBodies = true;
+  readonly isJournal = true;
   readonly keptBytes = 0;
   readonly history: History;
   readonly takeovers: Takeovers;
@@ -91,6 +92,7 @@ export class JournalJobs implements JobStore {
   readonly list: JobStore['list'] = (...args) => this.history.list(...args);
   readonly get: History['get'] = (...args) => this.history.get(...args);
   readonly results: JobStore['results'] = (...args) => this.history.results(...args);
+  readonly table: JobStore['table'] = (...args) => this.history.table(...args);
   readonly notices: JobStore['notices'] = (...args) => this.history.notices(...args);
   readonly wait: JobStore['wait'] = (...args) => this.history.wait(...args);
 

@@ -200,10 +200,11 @@ export class JournalTracker implements TargetTracker {
   }
 
   /** A reduce needs the rows of a finished target again. */
-  private async restore({ output }: TrackedRun, verdict: Verdict): Promise<Verdict> {
-    const { recording } = this.stored!;
+  private async restore(run: TrackedRun, verdict: Verdict): Promise<Verdict> {
+    const { recording, outcome } = this.stored!;
+    run.details = outcome!.unrecorded;
     this.stored!.recording = null;
-    if (recording) await playRecording(recording, output);
+    if (recording) await playRecording([recording], run.output);
     else if (this.job.request.reduce && verdict.status === 'ok' && !verdict.alreadyApplied)
       return { ...verdict, rowsDropped: true };
     return verdict;

@@ -189,7 +189,7 @@ export class RunningJob implements TargetsJob, WriterOwner {
   }
 
   record(place: number, verdict: Verdict, onWritten: (isWritten: boolean) => void): void {
-    const { json, recording, release } = this.output.take(place);
+    const { json, recording, unrecorded, release } = this.output.take(place);
     const { rows, recordings } = this.output.kept;
     if (this.request.reduce && hasResults(verdict) && !recording) this.hasUnrecordedRows = true;
     const fingerprint = this.compare?.fingerprintAt(place);
@@ -197,7 +197,7 @@ export class RunningJob implements TargetsJob, WriterOwner {
       place,
       state: codeOf(verdict),
       result: {
-        outcome: { verdict: storeVerdict(verdict), fingerprint, kept: [rows, recordings] },
+        outcome: { verdict: storeVerdict(verdict), unrecorded, fingerprint, kept: [rows, recordings] },
         json,
         recording,
       },
@@ -245,7 +245,7 @@ export class RunningJob implements TargetsJob, WriterOwner {
         const { extras, reduced } = output;
         const targets = JobTargets.ofRuns(fanOut.runs);
         const end = { status: finalStatusOf(fanOut), durationMs: fanOut.durationMs!, targets, extras };
-        return await writer.flush({ ...end, reducedRecording: reduced?.recording });
+        return await writer.flush({ ...end, reduced });
       }
       await writer.flush();
       // If this fails, the job is taken over once the replica has left or gone silent.

@@ -45,6 +45,7 @@ CREATE TABLE jobs (
   counts json,
   states bytea,
   extras bytea,
+  reduced_outcome json,
   reduced_recording bytea
 );
 CREATE UNIQUE INDEX ON jobs (caller, idempotency_key) WHERE idempotency_key IS NOT NULL;

@@ -1,13 +1,23 @@
 // What the journal keeps of a finished target beside its result, so that a takeover can go on from it.
 import { SqlError } from '../../errors.js';
-import type { FailedStatus, Verdict } from '../outcome.js';
+import type { FailedStatus, OutcomeDetails, Verdict } from '../outcome.js';
+import type { Coverage } from '../output/output.js';
 
 const MAX_MESSAGE_CHARACTERS = 1000;
 
-export interface StoredOutcome {
+export interface RecordedOutcome {
   verdict:
     | Extract<Verdict, { status: 'ok' }>
     | { status: FailedStatus; sent: boolean; safeToRetry: boolean; code: string; message: string };
+  /** Why a result that is `ok` has no recording, unless that was for lack of memory. */
+  unrecorded?: Pick<OutcomeDetails, 'rowsLost' | 'rowsOmitted'> | undefined;
+}
+
+export interface ReducedOutcome extends RecordedOutcome {
+  coverage: Coverage;
+}
+
+export interface StoredOutcome extends RecordedOutcome {
   /** The digest by which `compare` groups the target. */
   fingerprint?: string | undefined;
   /** How much of `journal.resultBytes` the job had used with this result, as JSON and as recordings. */

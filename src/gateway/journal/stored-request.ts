@@ -4,6 +4,7 @@ import type { Access } from '../../config/types.js';
 import { newAcquireContext } from '../../pool/acquire-context.js';
 import type { Submission } from '../dispatcher.js';
 import type { FanOut } from '../fan-out.js';
+import { tableRequestOf, type TableRequest } from '../output/csv-table.js';
 import type { PackedRequest } from '../plan/long-fields.js';
 import { runOnThread } from '../request-thread.js';
 
@@ -16,6 +17,7 @@ export interface Selection {
   /** The token's access when it submitted the job. The job never gains more. */
   access: Access;
   originalTargets?: string[] | undefined;
+  table: TableRequest;
 }
 
 export function selectionOf({ runs, phases, request }: FanOut, submission: Submission): Selection {
@@ -25,6 +27,7 @@ export function selectionOf({ runs, phases, request }: FanOut, submission: Submi
     reduceOn: request.reduce?.on,
     access: submission.caller.access,
     originalTargets: submission.originalTargets,
+    table: tableRequestOf(request),
   };
 }
 

@@ -49,7 +49,7 @@ export class AnswerBudget implements HeldAnswer {
     if (this.closed) return;
     if (this.used === 0) this.shared.answers.add(this);
     this.used += bytes;
-    this.shared.used += bytes;
+    this.shared.add(bytes);
   }
 
   /** Counts bytes that every answer needs, such as its statuses, against the shared limit alone. */
@@ -120,6 +120,9 @@ export class AnswerBudget implements HeldAnswer {
   }
 }
 
+/** What a share needs of its budget. */
+export type RowBudget = Pick<AnswerBudget, 'unfinished' | 'addRows'>;
+
 /** One target's part of an answer's budget. */
 export class BudgetShare {
   rowBytes = 0;
@@ -127,7 +130,7 @@ export class BudgetShare {
 
   /** `onOverflow` lets go of the rows that were counted here. */
   constructor(
-    private readonly budget: AnswerBudget,
+    private readonly budget: RowBudget,
     private readonly producer: Pick<RowProducer, 'overflow'>,
     private readonly onOverflow?: () => void,
   ) {

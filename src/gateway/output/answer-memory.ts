@@ -51,6 +51,16 @@ export interface NoticeRing {
   shrink(): void;
 }
 
+/** A running job's recordings, which are given up before anything else is. */
+export interface DroppableRecordings {
+  bytes: number;
+  /** Must call `forgetRecordings`. */
+  drop(why: string): void;
+}
+
+/** A result fails for the sake of all answers together, and not for its own answer's size. */
+export class SharedMemoryFull extends SqlError {}
+
 /** Counts every answer from its first byte until it has been read, and the notice rings of running jobs. */
 export class AnswerMemory {
   used = 0;
@@ -59,6 +69,8 @@ export class AnswerMemory {
   unreadNoticeBytes = 0;
   /** The part of `used` that is notices inside results. */
   resultNoticeBytes = 0;
+  /** Apart from `used`, so that recordings never count against anything else. Both together stay within the limit. */
+  recordingBytes = 0;
   readonly answers = new Set<HeldAnswer>();
   readonly largeRows: LargeRowQueue<HeldAnswer> = new LargeRowQueue(this);
   /** What streams may hold together, and what their notices and the jobs' rings may. */
@@ -66,6 +78,7 @@ export class AnswerMemory {
   private readonly noticeLimit: number;
   private readonly rings = new Set<NoticeRing>();
   private ringBytes = 0;
+  private readonly recordings = new Set<DroppableRecordings>();
 
   constructor(readonly limit: number) {
     this.streamLimit = Math.max(limit / 2, Math.min(limit, 256 * MB));
@@ -81,9 +94,25 @@ export class AnswerMemory {
     return used > Math.max(MODEST_ANSWER_BYTES, this.limit / 64);
   }
 
+  add(bytes: number): void {
+    this.used += bytes;
+    if (this.recordingBytes > 0) this.fitRecordings();
+  }
+
+  trackRecordings(recordings: DroppableRecordings, bytes: number): void {
+    if (recordings.bytes === 0) this.recordings.add(recordings);
+    recordings.bytes += bytes;
+    this.recordingBytes += bytes;
+    this.fitRecordings();
+  }
+
+  forgetRecordings(recordings: DroppableRecordings): void {
+    if (this.recordings.delete(recordings)) this.recordingBytes -= recordings.bytes;
+  }
+
   /** Call it after `ring.bytes` has changed by `bytes`. */
   trackRing(ring: NoticeRing, bytes: number): void {
-    this.used += bytes;
+    this.add(bytes);
     this.ringBytes += bytes;
     if (ring.bytes === 0) this.rings.delete(ring);
     else if (ring.bytes === bytes) this.rings.add(ring);
@@ -125,7 +154,14 @@ export class AnswerMemory {
     const isStream = large.some((each) => each.isStream && each.unfinished.has(largest));
     const remedy = isStream ? 'try again, or raise the limit' : 'try again, or stream this one as NDJSON';
     const message = `the answers under way are over limits.totalResponseBytes (${this.limit} bytes) together: ${remedy}`;
-    largest.overflow(new SqlError(SqlState.overLimit, message));
+    largest.overflow(new SharedMemoryFull(SqlState.overLimit, message));
+  }
+
+  private fitRecordings(): void {
+    while (this.recordingBytes > 0 && this.used + this.recordingBytes > this.limit) {
+      const largest = [...this.recordings].reduce((one, other) => (other.bytes > one.bytes ? other : one));
+      largest.drop('the job kept its rows only as JSON, to stay within limits.totalResponseBytes');
+    }
   }
 
   private reclaim(needy: HeldAnswer): void {

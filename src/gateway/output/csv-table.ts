@@ -37,7 +37,38 @@ const HOLD_BYTES = 1024 * 1024;
 /** The quote is never closed, so that even a saved file does not parse as a whole table. */
 const CUT_MARK = '"pgfan: this table is incomplete';
 
-interface CsvDestination {
+/** What a request says about its table. The journal stores this. */
+export interface TableRequest {
+  csv: QueryRequest['csv'];
+  reduces: boolean;
+  compares: boolean;
+  migrates: boolean;
+}
+
+export function tableRequestOf(request: QueryRequest): TableRequest {
+  const { csv, reduce, compare } = request;
+  return { csv, reduces: !!reduce, compares: !!compare, migrates: !!migrateActionOf(request) };
+}
+
+export function refuseUnlessTable({ compares, migrates }: TableRequest): void {
+  if (compares) throw new Refusal('invalid_request', 'compare: CSV has no place for groups; ask for JSON');
+  if (migrates)
+    throw new Refusal('invalid_request', 'migrations: CSV has no place for their reports; ask for JSON');
+}
+
+export function incompleteTable(
+  { reduces }: TableRequest,
+  missing: readonly MissingRows[],
+  targetCount: number,
+): Refusal {
+  const subject = reduces ? 'the reduce on' : `${missing.length} of ${targetCount} targets:`;
+  return new Refusal(
+    'incomplete_table',
+    `there is no whole table, because of ${subject} ${listMissingRows(missing)}`,
+  );
+}
+
+export interface CsvDestination {
   /** Called just before the first byte. With `reduce`, `coverage` says what `allowPartial` let pass. */
   open(coverage: Coverage | undefined): Writable;
   /** The table failed after it had begun, and its last bytes have been written. */
@@ -68,24 +99,26 @@ export class CsvTable implements AnswerOutput {
 
   /** Throws a Refusal for a request that CSV cannot answer. */
   constructor(
-    request: QueryRequest,
+    private readonly request: TableRequest,
     readonly budget: AnswerBudget,
     private readonly destination: CsvDestination,
   ) {
-    if (request.compare) {
-      throw new Refusal('invalid_request', 'compare: CSV has no place for groups; ask for JSON or NDJSON');
-    }
-    if (migrateActionOf(request))
-      throw new Refusal(
-        'invalid_request',
-        'migrations: CSV has no place for their reports; ask for JSON or NDJSON',
-      );
+    refuseUnlessTable(request);
     this.escapeFormulas = request.csv?.escapeFormulas ?? true;
     this.byteOrderMark = request.csv?.bom ? '\ufeff' : '';
-    this.reduces = request.reduce !== undefined;
+    this.reduces = request.reduces;
   }
 
-  begin({ control }: FanOutStart): void {
+  /** Why there is no whole table, once that is certain. */
+  get failure(): Refusal | undefined {
+    if (!this.failed) return undefined;
+    const missing = this.sources.flatMap(({ target, cause }): MissingRows[] =>
+      cause === undefined ? [] : [{ target, cause }],
+    );
+    return incompleteTable(this.request, missing, this.sources.length);
+  }
+
+  begin({ control }: Pick<FanOutStart, 'control'>): void {
     this.control = control;
   }
 
@@ -100,15 +133,8 @@ export class CsvTable implements AnswerOutput {
 
   /** Call it once the fan-out is done. Ends the table, or gives the reason why there is no whole one. */
   end(): Refusal | undefined {
-    if (!this.failed) return void (this.writer ?? this.beginWriting()).end();
-    const missing = this.sources.flatMap(({ target, cause }): MissingRows[] =>
-      cause === undefined ? [] : [{ target, cause }],
-    );
-    const subject = this.reduces ? 'the reduce on' : `${missing.length} of ${this.sources.length} targets:`;
-    return new Refusal(
-      'incomplete_table',
-      `there is no whole table, because of ${subject} ${listMissingRows(missing)}`,
-    );
+    if (!this.failed) (this.writer ?? this.beginWriting()).end();
+    return this.failure;
   }
 
   /** Takes the first columns as the table's, and says how any later ones differ. */
@@ -231,10 +257,10 @@ class CsvTargetOutput implements TargetOutput {
     return this.table.budget.reserveRow(bytes, onGranted);
   }
 
-  finish({ verdict }: Outcome): void {
+  finish(outcome: Outcome): void {
     this.share.giveBack();
     this.encoder = this.encoding = undefined;
-    this.failFor(causeOfMissingRows(verdict, this.truncated));
+    this.failFor(causeOfMissingRows(outcome, this.truncated));
   }
 
   private failFor(cause: string | undefined): void {

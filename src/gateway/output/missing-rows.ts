@@ -1,6 +1,6 @@
 // Explains why some targets' rows do not make one whole table.
 import type { PgColumn } from '../../values/row-encoder.js';
-import type { Verdict } from '../outcome.js';
+import type { Outcome } from '../outcome.js';
 
 const MAX_TARGETS_NAMED = 20;
 const MAX_CAUSE_LENGTH = 1000;
@@ -11,8 +11,14 @@ export interface MissingRows {
 }
 
 /** Why a target's rows are not all there, if they are not. */
-export function causeOfMissingRows(verdict: Verdict, cutByMaxRows: boolean): string | undefined {
+export function causeOfMissingRows(
+  { verdict, details }: Pick<Outcome, 'verdict' | 'details'>,
+  cutByMaxRows: boolean,
+): string | undefined {
   if (verdict.status !== 'ok') return `${verdict.status} ${verdict.error.code}: ${verdict.error.message}`;
+  if (details?.rowsLost) return 'it committed, but its rows were lost with the replica that ran it';
+  if (details?.rowsOmitted)
+    return "it completed, but its rows were omitted, since the job's were over journal.resultBytes";
   if (verdict.rowsDropped) return 'truncated: it completed, but its rows were given up';
   return cutByMaxRows ? 'truncated by maxRows' : undefined;
 }

@@ -1,9 +1,11 @@
 // A target's results as its server sent them, kept so that they can be played into another output later.
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import type { SqlError } from '../../errors.js';
 import { ByteWriter } from '../../values/byte-writer.js';
 import type { PgColumn } from '../../values/row-encoder.js';
 import { hasResults, type Outcome } from '../outcome.js';
-import { BudgetShare, type AnswerBudget } from './answer-budget.js';
+import { BudgetShare, type RowBudget } from './answer-budget.js';
+import { SharedMemoryFull } from './answer-memory.js';
 import { inSlices, prepareLargeRow, TURN_BYTES } from './large-row.js';
 import { ForwardingOutput, type Completion, type PreparedRow, type TargetOutput } from './output.js';
 
@@ -28,13 +30,15 @@ const header = Buffer.alloc(HEADER_BYTES);
 export class RecordingOutput extends ForwardingOutput {
   /** Set once the target has finished with all its results recorded. They stay charged until `release`. */
   recording: Buffer[] | undefined;
+  /** It gave up for its own budget's limit, and not for the shared memory's. */
+  isOverBudget = false;
   private records: ByteWriter | undefined;
   private share: BudgetShare | undefined;
   private hasGivenUp = false;
 
   constructor(
     next: TargetOutput,
-    private readonly budget: AnswerBudget,
+    private readonly budget: RowBudget,
   ) {
     super(next);
   }
@@ -72,7 +76,7 @@ export class RecordingOutput extends ForwardingOutput {
 
   override restart(): void {
     this.release();
-    this.hasGivenUp = false;
+    this.hasGivenUp = this.isOverBudget = false;
     super.restart();
   }
 
@@ -108,48 +112,69 @@ export class RecordingOutput extends ForwardingOutput {
 
   private charge(bytes: number): boolean {
     if (this.hasGivenUp) return false;
-    this.share ??= new BudgetShare(this.budget, { overflow: () => this.giveUp() });
+    this.share ??= new BudgetShare(this.budget, { overflow: (error) => this.giveUp(error) });
     this.share.charge(bytes);
     return !this.hasGivenUp;
   }
 
-  private giveUp(): void {
+  private giveUp(error: SqlError): void {
+    this.isOverBudget = !(error instanceof SharedMemoryFull);
     this.hasGivenUp = true;
     this.records = undefined;
   }
 }
 
-/** Gives a recording to `output` a slice in each turn, and waits for `whenWanted` between slices. It does not call `finish`. */
+interface PlayOptions {
+  withRows?: boolean;
+  /** Awaited between slices. */
+  whenWanted?: () => Promise<unknown>;
+}
+
+/** Gives a recording to `output` a slice in each turn, without calling `finish`. No header or payload may span two chunks. */
 export async function playRecording(
-  recording: Buffer,
+  recording: Iterable<Buffer>,
   output: TargetOutput,
-  whenWanted: () => Promise<unknown> = nextTurn,
+  { withRows = true, whenWanted = nextTurn }: PlayOptions = {},
 ): Promise<void> {
   let turnBytes = 0;
-  for (let at = 0; at < recording.length;) {
-    const kind = recording[at];
-    const start = at + HEADER_BYTES;
-    at = start + recording.readUInt32BE(at + 1);
-    if (kind === RecordKind.description) {
-      const { columns, isoDates } = JSON.parse(recording.toString('utf8', start, at)) as {
-        columns: PgColumn[];
-        isoDates: boolean;
-      };
-      output.columns(columns, isoDates);
-    } else if (kind === RecordKind.completion) {
-      output.complete(JSON.parse(recording.toString('utf8', start, at)) as Completion);
-    } else if (at - start <= TURN_BYTES) {
-      output.row(recording, start, at);
-    } else {
-      // The output takes a large row's memory over, so it gets a copy.
-      const row = Buffer.allocUnsafeSlow(at - start);
-      const { signal } = new AbortController();
-      await inSlices(row, signal, (from, to) => recording.copy(row, from, start + from, start + to));
-      (await prepareLargeRow(output, row, signal))();
+  let kind: number | undefined;
+  let length = 0;
+  for (const chunk of recording) {
+    for (let at = 0; at < chunk.length;) {
+      if (kind === undefined) {
+        kind = chunk[at];
+        length = chunk.readUInt32BE(at + 1);
+        at += HEADER_BYTES;
+        continue;
+      }
+      const start = at;
+      at += length;
+      if (kind === RecordKind.description) {
+        const { columns, isoDates } = JSON.parse(chunk.toString('utf8', start, at)) as {
+          columns: PgColumn[];
+          isoDates: boolean;
+        };
+        output.columns(columns, isoDates);
+      } else if (kind === RecordKind.completion) {
+        output.complete(JSON.parse(chunk.toString('utf8', start, at)) as Completion);
+      } else if (withRows && length <= TURN_BYTES) {
+        output.row(chunk, start, at);
+      } else if (withRows) {
+        await playLargeRow(chunk.subarray(start, at), output);
+      }
+      kind = undefined;
+      turnBytes += RECORD_TURN_BYTES + length;
+      if (turnBytes < TURN_BYTES) continue;
+      turnBytes = 0;
+      await whenWanted();
     }
-    turnBytes += RECORD_TURN_BYTES + at - start;
-    if (turnBytes < TURN_BYTES) continue;
-    turnBytes = 0;
-    await whenWanted();
   }
+}
+
+/** The output takes a large row's memory over, so it gets a copy. */
+async function playLargeRow(row: Buffer, output: TargetOutput): Promise<void> {
+  const { signal } = new AbortController();
+  const copy = Buffer.allocUnsafeSlow(row.length);
+  await inSlices(row, signal, (from, to) => row.copy(copy, from, from, to));
+  (await prepareLargeRow(output, copy, signal))();
 }

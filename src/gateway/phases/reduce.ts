@@ -222,7 +222,7 @@ class ReduceInput extends ForwardingOutput {
     this.current = undefined;
     this.usable = hasResults(verdict);
     this.isResultLost = hasResults(verdict) && verdict.rowsDropped && !this.rows;
-    this.cause = causeOfMissingRows(verdict, this.truncated);
+    this.cause = causeOfMissingRows(outcome, this.truncated);
     if (!this.usable) this.cause ??= 'it already had the once key, and ran nothing';
     super.finish(outcome);
   }

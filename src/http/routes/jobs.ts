@@ -1,4 +1,4 @@
-import type { FastifyReply } from 'fastify';
+import type { FastifyReply, onRequestHookHandler } from 'fastify';
 import { idParams, oneOf, selectors, strict, waitMs } from '../../api/common.js';
 import * as api from '../../api/jobs.js';
 import { array, boolean, integer, object, optional, string } from '../../api/json-schema.js';
@@ -7,11 +7,13 @@ import { JOB_STATUSES } from '../../api/statuses.js';
 import { Refusal } from '../../errors.js';
 import type { HttpApi } from '../../gateway/api.js';
 import { viewsJson, type JobView } from '../../gateway/jobs/job-view.js';
+import type { AnswerBudget } from '../../gateway/output/answer-budget.js';
 import { pushArray, type JsonParts } from '../../gateway/output/json.js';
+import { writeRecordedTable, type RecordedTable } from '../../gateway/output/recorded-table.js';
 import { sendPage } from '../job-pages.js';
-import { hangUpSignal, sendJsonParts } from '../respond.js';
-import { all, allQuery, callerOf, createdResponse, jsonResponse, type FastifyApp } from '../route.js';
-import { FAN_OUT_PROBLEMS, submissionOf } from './queries.js';
+import { CSV_TYPE, hangUpSignal, negotiate, onDelivered, sendJsonParts } from '../respond.js';
+import { all, allQuery, callerOf, createdResponse, jsonResponse, TEXT, type FastifyApp } from '../route.js';
+import { COVERAGE_HEADERS, csvDestination, FAN_OUT_PROBLEMS, submissionOf } from './queries.js';
 
 /** The default of the routes whose purpose is to wait. It is under the idle timeout of common proxies. */
 const DEFAULT_WAIT_MS = 25_000;
@@ -36,10 +38,16 @@ const pageQuery = strict({
 
 export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
   const { jobs } = gateway;
+  /** Tells a caller that the jobs outlive this replica, and so are worth asking for again. */
+  const onRequest: onRequestHookHandler = (_request, reply, done) => {
+    if (jobs.isJournal) reply.raw.setHeader('pgfan-journal', 'true');
+    done();
+  };
 
   app.route({
     method: 'POST',
     url: '/v1/jobs',
+    onRequest,
     schema: {
       operationId: 'submitJob',
       summary: 'Run SQL on many databases, in the background',
@@ -66,6 +74,7 @@ export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
   app.route({
     method: 'GET',
     url: '/v1/jobs',
+    onRequest,
     schema: {
       operationId: 'listJobs',
       summary: "List the caller's jobs",
@@ -95,6 +104,7 @@ export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
   app.route({
     method: 'GET',
     url: '/v1/jobs/:id',
+    onRequest,
     schema: {
       operationId: 'getJob',
       summary: "Show a job's progress",
@@ -112,18 +122,31 @@ export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
   app.route({
     method: 'GET',
     url: '/v1/jobs/:id/results',
+    onRequest,
     schema: {
       operationId: 'getJobResults',
       summary: "Read a job's results",
       params: idParams,
       querystring: pageQuery,
-      responses: { 200: jsonResponse('Finished targets, in finishing order.', api.jobResultPage) },
-      problems: [...JOB_LOOKUP_PROBLEMS, 'results_evicted'],
+      responses: {
+        200: {
+          description: "By Accept: finished targets in finishing order, or the finished job's one table.",
+          headers: COVERAGE_HEADERS,
+          content: { 'application/json': { schema: api.jobResultPage }, [CSV_TYPE]: TEXT },
+        },
+      },
+      problems: [...JOB_LOOKUP_PROBLEMS, 'results_evicted', 'job_running', 'incomplete_table'],
     },
     async handler(request, reply) {
       const { after = 0, waitMs = DEFAULT_WAIT_MS } = request.query;
       const { id } = request.params;
       const limit = { waitMs, signal: hangUpSignal(reply) };
+      if (asksForCsv(request.headers.accept)) {
+        if (after > 0)
+          throw new Refusal('invalid_request', 'after: CSV is one whole table, and has no pages');
+        const table = await jobs.table(callerOf(request, gateway), id, limit);
+        return sendTable(reply, table, gateway.streamBudget(), limit.signal);
+      }
       const page = await jobs.results(callerOf(request, gateway), id, after, limit);
       const parts: JsonParts = [`{"id":${JSON.stringify(id)},"status":"${page.status}","results":`];
       pushArray(parts, page.results);
@@ -139,6 +162,7 @@ export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
   app.route({
     method: 'GET',
     url: '/v1/jobs/:id/notices',
+    onRequest,
     schema: {
       operationId: 'getJobNotices',
       summary: "Read a job's notices",
@@ -160,6 +184,7 @@ export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
   app.route({
     method: 'POST',
     url: '/v1/jobs/wait',
+    onRequest,
     schema: {
       operationId: 'waitForJobs',
       summary: 'Wait for any or all of some jobs',
@@ -181,6 +206,7 @@ export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
   app.route({
     method: 'POST',
     url: '/v1/jobs/:id/cancel',
+    onRequest,
     schema: {
       operationId: 'cancelJob',
       summary: 'Cancel a job',
@@ -198,6 +224,7 @@ export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
   app.route({
     method: 'DELETE',
     url: '/v1/jobs/:id',
+    onRequest,
     schema: {
       operationId: 'deleteJob',
       summary: 'Cancel a job and forget it',
@@ -215,6 +242,7 @@ export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
   app.route({
     method: 'POST',
     url: '/v1/jobs/:id/retry',
+    onRequest,
     schema: {
       operationId: 'retryJob',
       summary: "Run a job's failed targets again",
@@ -243,6 +271,27 @@ function timeOf(query: { since?: string; until?: string }, name: 'since' | 'unti
   // Date.parse reads the 30th of February as a day in March.
   if (day && !Number.isNaN(ms) && new Date(day).toISOString().startsWith(day)) return ms;
   throw new Refusal('invalid_request', `${name}: must be a time such as 2026-03-01T06:00:00Z, or a date`);
+}
+
+/** CSV must be named, since programs that send a range such as `text/*` expect JSON here. */
+function asksForCsv(accept: string = ''): boolean {
+  return (
+    accept.toLowerCase().includes(CSV_TYPE) && negotiate(accept, ['application/json', CSV_TYPE]) === CSV_TYPE
+  );
+}
+
+async function sendTable(
+  reply: FastifyReply,
+  table: RecordedTable,
+  budget: AnswerBudget,
+  signal: AbortSignal,
+): Promise<void> {
+  onDelivered(reply, () => budget.close());
+  try {
+    await writeRecordedTable(table, budget, csvDestination(reply), signal);
+  } catch (error) {
+    if (!reply.raw.headersSent || !(error instanceof Refusal)) throw error;
+  }
 }
 
 export function sendReceipt(reply: FastifyReply, { id, status }: api.JobReceipt): FastifyReply {

@@ -7,7 +7,7 @@ import type { HttpApi, RunningQuery } from '../../gateway/api.js';
 import type { Submission } from '../../gateway/dispatcher.js';
 import type { AnswerBudget } from '../../gateway/output/answer-budget.js';
 import { CollectedOutput } from '../../gateway/output/collected.js';
-import { CsvTable } from '../../gateway/output/csv-table.js';
+import { CsvTable, tableRequestOf, type CsvDestination } from '../../gateway/output/csv-table.js';
 import { EventStream } from '../../gateway/output/event-stream.js';
 import { lazyArray, pushArray, type JsonPart, type JsonParts } from '../../gateway/output/json.js';
 import type { Coverage } from '../../gateway/output/output.js';
@@ -32,6 +32,14 @@ export const FAN_OUT_PROBLEMS: readonly RefusalCode[] = [
   'shutting_down',
 ];
 
+export const COVERAGE_HEADERS = {
+  'Pgfan-Missing-Targets': {
+    description: 'For the CSV of a reduce: targets without rows in it.',
+    ...INTEGER,
+  },
+  'Pgfan-Truncated-Targets': { description: 'The same for targets with only some.', ...INTEGER },
+};
+
 /** An estimate of what a finished run holds. */
 const RUN_BYTES = 1024;
 
@@ -55,13 +63,7 @@ export function queryRoutes(app: FastifyApp, gateway: HttpApi): void {
       responses: {
         200: {
           description: 'The fan-out ran, well or not. By Accept: one answer, one event a line, or one table.',
-          headers: {
-            'Pgfan-Missing-Targets': {
-              description: 'For the CSV of a reduce: targets without rows in it.',
-              ...INTEGER,
-            },
-            'Pgfan-Truncated-Targets': { description: 'The same for targets with only some.', ...INTEGER },
-          },
+          headers: COVERAGE_HEADERS,
           content: {
             'application/json': { schema: answer },
             [NDJSON_TYPE]: { schema: streamEvent },
@@ -140,14 +142,18 @@ async function answerWithEvents(
 
 async function answerWithCsv(gateway: HttpApi, submission: Submission, reply: FastifyReply): Promise<void> {
   const budget = gateway.streamBudget();
-  const table = new CsvTable(submission.request, budget, {
-    open: (coverage) =>
-      beginStream(reply, `${CSV_TYPE}; charset=utf-8`, coverage && coverageHeaders(coverage)),
-    cut: () => reply.raw.destroy(),
-  });
+  const table = new CsvTable(tableRequestOf(submission.request), budget, csvDestination(reply));
   await untilDone(gateway.query(submission, table), budget, reply);
   const failure = table.end();
   if (failure && !reply.raw.headersSent) throw failure;
+}
+
+export function csvDestination(reply: FastifyReply): CsvDestination {
+  return {
+    open: (coverage) =>
+      beginStream(reply, `${CSV_TYPE}; charset=utf-8`, coverage && coverageHeaders(coverage)),
+    cut: () => reply.raw.destroy(),
+  };
 }
 
 /** The headers give counts, since thousands of names would not fit a header. */
