@@ -32,6 +32,8 @@ export interface Presenter {
 /** Lists of targets are cut to this length, except those on which the user must act. */
 const MAX_NAMES = 20;
 
+const OVER_JOURNAL = ", since the job's rows were over journal.resultBytes";
+
 export function exitStatusOf(summaryInput: SummaryInput): number {
   const { tracker, missingOutput } = summaryInput;
   const { end, reduced, groups = [] } = tracker;
@@ -44,10 +46,11 @@ export function exitStatusOf(summaryInput: SummaryInput): number {
 }
 
 /**
- * Whether a size limit dropped a write's rows, which leaves it `ok`. A job's maxRows is unknown, but a size
- * limit drops all rows.
+ * Whether rows went missing from a result that is `ok`, other than by maxRows. A job's maxRows is unknown, but any
+ * other cause takes all rows.
  */
 function lostRows({ tracker, request }: SummaryInput): boolean {
+  if (tracker.reduced?.truncated) return true;
   return [...tracker.outcomes.values()].some(
     ({ target, truncated }) =>
       truncated && (request ? request.maxRows === undefined : tracker.rowsOf(target) === 0),
@@ -160,19 +163,35 @@ function commitStatusLines(
 function warnings(summaryInput: SummaryInput, outcomes: TargetOutcome[], style: TerminalStyle): string[] {
   const { tracker, missingOutput, quiet } = summaryInput;
   const { reduced } = tracker;
-  const truncated = outcomes.filter((outcome) => outcome.truncated).map(({ target }) => target);
   const lacking = [...(reduced?.missingTargets ?? []), ...(reduced?.truncatedTargets ?? [])];
   const omitted = outcomes.reduce((sum, { noticesOmitted }) => sum + noticesOmitted, 0);
   return [
     ...rowsToDisregard(summaryInput, style),
-    truncated.length > 0 && `Rows were left out for ${nameList(truncated, MAX_NAMES)}.`,
-    reduced?.truncated && 'Rows of the reduced answer were left out.',
+    ...missingRowsWarnings(outcomes),
+    reduced?.truncated &&
+      `Rows of the reduced answer were left out${reduced.rowsOmitted ? OVER_JOURNAL : ''}.`,
     reduced?.status === 'ok' &&
       lacking.length > 0 &&
       `The answer is PARTIAL: it lacks rows of ${nameList(lacking)}.`,
     omitted > 0 && !quiet && `${count(omitted, 'notice')} left out.`,
     missingOutput,
   ].filter((warning) => typeof warning === 'string');
+}
+
+function missingRowsWarnings(outcomes: TargetOutcome[]): string[] {
+  const byCause = groupBy(
+    outcomes.filter(({ truncated }) => truncated),
+    ({ rowsLost, rowsOmitted }) => (rowsLost ? 'lost' : rowsOmitted ? 'omitted' : 'other'),
+  );
+  return [...byCause].map(([cause, group]) => {
+    const names = nameList(
+      group.map(({ target }) => target),
+      MAX_NAMES,
+    );
+    return cause === 'lost'
+      ? `The SQL committed on ${names}, but any rows that it returned were lost with the replica that ran it. Do not run it there again.`
+      : `Rows were left out for ${names}${cause === 'omitted' ? OVER_JOURNAL : ''}.`;
+  });
 }
 
 /** Warns of the rows that were printed before their target failed. */

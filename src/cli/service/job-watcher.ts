@@ -1,4 +1,5 @@
-import type { Job, Jobs } from '../../client/types.js';
+import { throughOutages } from '../../client/outages.js';
+import type { FollowOptions, Job, Jobs } from '../../client/types.js';
 import type { UnfinishedTargets } from '../query/stragglers.js';
 import { isUnderWay, targetsThatAre } from './job-status.js';
 
@@ -29,17 +30,24 @@ export class JobWatcher {
   }
 
   /** Calls `onSilence` when an answer is long overdue, and goes on waiting for it. */
-  async untilEnded(signal: AbortSignal, onSilence: () => void): Promise<void> {
+  async untilEnded(
+    signal: AbortSignal,
+    onSilence: () => void,
+    onOutage?: FollowOptions['onOutage'],
+  ): Promise<void> {
+    while (isUnderWay(this.job.status))
+      await throughOutages(this.jobs, () => this.refresh(signal, onSilence), { signal, onOutage });
+  }
+
+  private async refresh(signal: AbortSignal, onSilence: () => void): Promise<void> {
     const { id, all } = this;
-    while (isUnderWay(this.job.status)) {
-      const silence = setTimeout(onSilence, SILENCE_MS);
-      try {
-        await this.jobs.wait(id, { waitMs: REFRESH_MS, all, signal });
-        this.job = await this.jobs.get(id, { all, signal });
-        this.seenAt = performance.now();
-      } finally {
-        clearTimeout(silence);
-      }
+    const silence = setTimeout(onSilence, SILENCE_MS);
+    try {
+      await this.jobs.wait(id, { waitMs: REFRESH_MS, all, signal });
+      this.job = await this.jobs.get(id, { all, signal });
+      this.seenAt = performance.now();
+    } finally {
+      clearTimeout(silence);
     }
   }
 }

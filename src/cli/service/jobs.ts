@@ -1,6 +1,7 @@
 import type {
   Client,
   Column,
+  FollowOptions,
   Job,
   JobFilter,
   JobList,
@@ -13,6 +14,7 @@ import type {
   Value,
 } from '../../client/types.js';
 import type { PgfanError } from '../../client/error.js';
+import { isReplicaLost, throughOutages } from '../../client/outages.js';
 import { SetupError } from '../../errors.js';
 import { Exit, isClientError } from '../exit-status.js';
 import { migrationPresenter } from '../migrate/presenter.js';
@@ -26,6 +28,7 @@ import { TextTable } from '../terminal/table.js';
 import { Terminal } from '../terminal/terminal.js';
 import { age, count, paragraph, shellWord } from '../terminal/text.js';
 import { chooseView } from '../views/choose-view.js';
+import { allResults } from './job-results.js';
 import { countsOf, isUnderWay, lastKnownLines, statusLines } from './job-status.js';
 import { withHistory } from './job-history.js';
 import { JobWatcher } from './job-watcher.js';
@@ -39,6 +42,9 @@ interface JobFlags {
   bom?: boolean;
   quiet?: boolean;
 }
+
+/** An outage that is heard of again within this time is the same one. */
+const SAME_OUTAGE_MS = 10_000;
 
 export function list(flags: JobFlags & JobFilter): Promise<number> {
   return withHistory(flags, printList);
@@ -99,8 +105,9 @@ async function printJob(jobs: Jobs, id: string, flags: JobFlags): Promise<number
     await printStatuses(job, flags, terminal);
     return Exit.ok;
   }
-  if (!flags.quiet) await showNotices(jobs, job, flags, terminal);
-  return report(jobs, job, flags, terminal);
+  const reading = { all: flags.all, onOutage: outagePrinter(terminal) };
+  if (!flags.quiet) await showNotices(jobs, job, terminal, reading);
+  return report(jobs, job, flags, terminal, reading);
 }
 
 export async function wait(ids: string[], flags: JobFlags & { timeout?: number }): Promise<number> {
@@ -116,18 +123,22 @@ export async function wait(ids: string[], flags: JobFlags & { timeout?: number }
     giveUp();
     process.exit(Exit.SIGINT);
   });
-  const watchers = (await getEach(jobs, ids, flags)).map((job) => new JobWatcher(jobs, job, flags.all));
+  const reading = { all: flags.all, signal, onOutage: outagePrinter(terminal) };
+  let watchers: JobWatcher[] | undefined;
   const statuses: number[] = [];
   try {
+    const found = await throughOutages(jobs, () => getEach(jobs, ids, flags), reading);
+    watchers = found.map((job) => new JobWatcher(jobs, job, flags.all));
     for (const watcher of watchers) {
       if (ids.length > 1 && !flags.quiet)
         terminal.printErr([terminal.errStyle.bold(`Job ${safeLine(watcher.job.id)}`)]);
-      await follow(client, watcher, flags, terminal, signal);
-      statuses.push(await report(jobs, watcher.job, flags, terminal));
+      await follow(client, watcher, flags, terminal, reading);
+      statuses.push(await report(jobs, watcher.job, flags, terminal, reading));
     }
   } catch (error) {
     if (signal?.aborted) giveUp();
-    else if (isClientError(error)) reportLoss(error, watchers.slice(statuses.length), flags, terminal);
+    else if (watchers && isClientError(error))
+      reportLoss(error, jobs, watchers.slice(statuses.length), flags, terminal);
     else throw error;
     return Exit.failed;
   }
@@ -167,7 +178,7 @@ async function follow(
   watcher: JobWatcher,
   flags: JobFlags,
   terminal: Terminal,
-  timeout?: AbortSignal,
+  { signal: timeout, onOutage }: FollowOptions,
 ): Promise<void> {
   timeout?.throwIfAborted();
   const hangUp = new AbortController();
@@ -187,8 +198,8 @@ async function follow(
       ...lastKnownLines(watcher.job, watcher.ageMs, terminal.errStyle),
     ]);
   const reads = [
-    watcher.untilEnded(signal, reportSilence),
-    ...(quiet ? [] : [showNotices(client.jobs, watcher.job, flags, terminal, signal)]),
+    watcher.untilEnded(signal, reportSilence, onOutage),
+    ...(quiet ? [] : [showNotices(client.jobs, watcher.job, terminal, { all, signal, onOutage })]),
   ];
   try {
     await Promise.all(reads);
@@ -202,19 +213,13 @@ async function follow(
   }
 }
 
-async function showNotices(
-  jobs: Jobs,
-  job: Job,
-  { all }: JobFlags,
-  terminal: Terminal,
-  signal?: AbortSignal,
-): Promise<void> {
+async function showNotices(jobs: Jobs, job: Job, terminal: Terminal, reading: FollowOptions): Promise<void> {
   const notices = new NoticePrinter(terminal, job.targets.length);
   const flush = (): void => notices.flush();
   // The listener of `wait` ends the process, so this one must come first.
-  if (signal) process.prependListener('SIGINT', flush);
+  if (reading.signal) process.prependListener('SIGINT', flush);
   try {
-    for await (const event of jobs.followNotices(job.id, { all, signal })) {
+    for await (const event of jobs.followNotices(job.id, reading)) {
       if (event.type === 'gap') terminal.printErr([`${count(event.omitted, 'notice')} no longer kept.`]);
       else notices.print(event.target, event);
       if (terminal.needsDrain) await terminal.drained();
@@ -227,41 +232,63 @@ async function showNotices(
   }
 }
 
+/** Tells of each outage once. */
+function outagePrinter(terminal: Terminal): (error: Error) => void {
+  let heardAt = -Infinity;
+  return (error) => {
+    const { width, yellow } = terminal.errStyle;
+    const text = `pgfan: ${causeOf(error)}. The job is kept in the journal, and the wait goes on.`;
+    if (performance.now() - heardAt > SAME_OUTAGE_MS) terminal.printErr(paragraph(text, width).map(yellow));
+    heardAt = performance.now();
+  };
+}
+
+/** The client warns that a request may have run, which means nothing for a wait. */
+function causeOf({ message }: Error): string {
+  return message.replace(/; the request may have run.*/, '');
+}
+
 /** Tells what was last known of the jobs that the service can no longer be asked about. */
 function reportLoss(
   error: PgfanError,
+  { hasJournal }: Jobs,
   watchers: JobWatcher[],
   { url, all }: JobFlags,
   terminal: Terminal,
 ): void {
   const style = terminal.errStyle;
-  // The client warns that a request may have run, which means nothing for a wait.
-  const cause = error.detail.replace(/; the request may have run.*/, '');
+  const advice = hasJournal
+    ? isReplicaLost(error) &&
+      'The job is kept in the journal, and any replica goes on with it. Do not submit it again.'
+    : 'A service that has restarted has forgotten its jobs. In that case, check the unfinished targets before you run the SQL again.';
   const words = [
     ...watchers.map(({ job }) => job.id),
     ...(all ? ['--all'] : []),
     ...(url === undefined ? [] : ['--url', url]),
   ];
   terminal.printErr([
-    ...paragraph(`pgfan: ${cause}`, style.width).map(style.yellow),
+    ...paragraph(`pgfan: ${causeOf(error)}`, style.width).map(style.yellow),
     ...watchers.flatMap(({ job, ageMs }) => ['', ...lastKnownLines(job, ageMs, style)]),
     '',
     safeLine(`To ask again: pgfan jobs wait ${words.map(shellWord).join(' ')}`),
-    ...paragraph(
-      'A service that has restarted has forgotten its jobs. In that case, check the unfinished targets before you run the SQL again.',
-      style.width,
-    ),
+    ...(advice ? paragraph(advice, style.width) : []),
   ]);
 }
 
 /** Prints a finished job as `pgfan query` or `pgfan migrate` would have, and gives the same exit status. */
-async function report(jobs: Jobs, job: Job, flags: JobFlags, terminal: Terminal): Promise<number> {
+async function report(
+  jobs: Jobs,
+  job: Job,
+  flags: JobFlags,
+  terminal: Terminal,
+  reading: FollowOptions,
+): Promise<number> {
   if (job.migrate && flags.format === 'csv')
     throw new SetupError('a migration has no rows for CSV; give --format table or json');
   const isJson = flags.format === 'json';
   let page: JobResultPage & Raw;
   try {
-    page = await jobs.results(job.id, { raw: isJson, all: flags.all });
+    page = await allResults(jobs, job.id, { ...reading, raw: isJson });
   } catch (error) {
     if (!isEviction(error)) throw error;
     await printStatuses(job, flags, terminal);
