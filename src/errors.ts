@@ -66,6 +66,8 @@ export type RefusalCode =
   | 'not_found'
   | 'unknown_target'
   | 'unknown_query'
+  | 'unknown_transaction'
+  | 'transaction_undecided'
   | 'unknown_job'
   | 'job_evicted'
   | 'results_evicted'

@@ -163,7 +163,17 @@ export type ReducedResult<Row = Value[]> = TargetResult<Row> & Infer<typeof cove
 const group = named('Group', { targets: names }, 'Targets with identical results.');
 export interface Group extends Infer<typeof group> {}
 
+const atomicReport = named('AtomicReport', {
+  /** `inDoubt`: the journal was lost at the moment of decision. */
+  outcome: oneOf(['committed', 'rolledBack', 'inDoubt']),
+  /** The targets where the outcome is not yet carried out. pgfan goes on trying. */
+  pending: names,
+});
+export interface AtomicReport extends Infer<typeof atomicReport> {}
+
 export const reports = strict({
+  /** With `atomic`, unless the request only reads or is a dry run. */
+  atomic: optional(atomicReport),
   reduced: optional(reducedResult),
   /** With `compare`: the largest first. */
   groups: optional(array(group)),
@@ -253,6 +263,7 @@ const endEvent = named('EndEvent', {
   type: literal('end'),
   status: fanOutStatus,
   durationMs,
+  atomic: reports.properties.atomic,
   /** Why the stream was cut, if it was. */
   error: optional(targetError),
 });

@@ -70,6 +70,8 @@ export const queryRequest = named('QueryRequest', {
   transaction: optional(
     boolean({ description: 'false runs the statements one by one, each committing by itself.' }),
   ),
+  /** Every target commits, or none. It needs the journal. */
+  atomic: optional(boolean({ description: 'Every target commits, or none. It needs the journal.' })),
   /** Server settings for this request alone. */
   settings: optional(
     mapOf<string | number | boolean>(

@@ -4,6 +4,7 @@ import type { Limits } from '../config/types.js';
 import type { Conninfo } from '../conninfo/conninfo.js';
 import type { NoticePipeline } from '../notices/pipeline.js';
 import type { Activity, WorkSource } from './activity/activity.js';
+import type { Transactions } from './atomic/transactions.js';
 import type { Caller } from './caller.js';
 import type { Submission } from './dispatcher.js';
 import type { FanOut } from './fan-out.js';
@@ -38,6 +39,7 @@ export interface HttpApi extends QueryApi {
   readonly jobs: Omit<JobStore, 'drain' | 'cancelAll' | 'close'>;
   readonly schedules: Pick<Schedules, 'list' | 'run'>;
   readonly sessions: Pick<Sessions, 'open' | 'list' | 'get' | 'close'>;
+  readonly transactions: Pick<Transactions, 'list' | 'get' | 'recover' | 'forget'>;
   readonly connections: ConnectionAdmin;
   readonly uploads: Pick<Uploads, 'receive'>;
   readonly activity: Pick<Activity, 'list' | 'cancel'>;

@@ -2,6 +2,7 @@ import type { Limits } from '../config/types.js';
 import { Refusal } from '../errors.js';
 import type { NoticePipeline } from '../notices/pipeline.js';
 import { Semaphore } from '../pool/semaphore.js';
+import type { Transactions } from './atomic/transactions.js';
 import { restrictToCaller, type Caller } from './caller.js';
 import { FanOut, RUN_ALL_TARGETS, type Phase } from './fan-out.js';
 import type { Ids } from './ids.js';
@@ -17,7 +18,7 @@ import { WavesPhase } from './phases/waves.js';
 import { PlanStore, SESSION_ALLOWANCE_BYTES } from './plan/plan-store.js';
 import { planTargets, selectTargets, type TargetPlan } from './plan/target-plan.js';
 import { RequestMemory } from './request-memory.js';
-import { migrateActionOf } from './request.js';
+import { isAtomic, migrateActionOf } from './request.js';
 import type { Procedure } from './run/procedure.js';
 import type { TargetTracker } from './run/tracker.js';
 import type { Sessions } from './sessions/sessions.js';
@@ -44,6 +45,7 @@ export interface Submission {
 /** What a job of the journal adds to its fan-out. */
 export interface Journaling {
   id: string;
+  epoch: number;
   /** No target starts before this resolves. */
   opened: Promise<void>;
   /** Set for a job that is taken over. It was admitted once, so no limit on waiting work refuses it. */
@@ -62,6 +64,7 @@ export interface DispatcherParts {
   ids: Ids;
   fleet: Fleet;
   sessions: Sessions;
+  transactions: Transactions;
   pipeline: NoticePipeline;
   /** Told of every fan-out when it has started, except for the journal's jobs. */
   onStart: (fanOut: FanOut) => void;
@@ -102,6 +105,7 @@ export class Dispatcher {
     const { fleet, sessions, ids, pipeline, onDone, onInternalError } = this.parts;
     const { caller, request: asked } = submission;
     const requestBytes = requestSizeOf(submission);
+    if (asked.atomic && !journaling?.resumed) this.parts.transactions.check(asked);
     if (asked.session !== undefined && migrateActionOf(asked))
       throw new Refusal('invalid_request', 'session: it cannot go with migrations');
     const session = asked.session === undefined ? undefined : sessions.get(caller, asked.session);
@@ -116,6 +120,10 @@ export class Dispatcher {
     const targets = submission.choose?.(index) ?? selectTargets(request, index, fields);
     const plans = planTargets(request, targets, caller, store, fields.overrides, procedure);
     const phases = this.phasesOf(submission, plans, index, output, journaling);
+    if (isAtomic(request)) {
+      const atomic = (phases[0] = this.parts.transactions.newPhase(output, journaling?.epoch ?? 1));
+      for (const plan of plans) plan.participant = atomic.addParticipant();
+    }
     const sourceOf = session?.sources();
     if (!journaling?.resumed) {
       if (!session) this.refuseIfQueueIsFull(plans.length);

@@ -105,6 +105,16 @@ const JOURNAL_STATE: MetricDefinition<Gateway>[] = [
     'Jobs that this replica took over.',
     ({ journal }) => journal!.jobs.takeovers.count,
   ),
+  metric(
+    'pgfan_prepared_transactions',
+    "Targets of the journal's unfinished atomic transactions that are prepared, or may be.",
+    ({ transactions }) => transactions.recovery!.prepared,
+  ),
+  metric(
+    'pgfan_prepared_transactions_oldest_seconds',
+    "The age of the journal's oldest unfinished atomic transaction.",
+    ({ transactions }) => transactions.recovery!.oldestMs / 1000,
+  ),
 ];
 
 export function exposeGatewayMetrics(metrics: Metrics, gateway: Gateway): void {

@@ -7,6 +7,7 @@ import type { NoticePipeline } from '../notices/pipeline.js';
 import { Servers } from '../pool/server.js';
 import { Activity, workOfFanOut, type WorkSource } from './activity/activity.js';
 import type { HttpApi, ListenerApi, RunningQuery } from './api.js';
+import { Transactions } from './atomic/transactions.js';
 import { audit, logJobStart } from './audit.js';
 import { ANYONE, requireAdmin, type Caller } from './caller.js';
 import { Dispatcher, type Submission } from './dispatcher.js';
@@ -43,6 +44,7 @@ export class Gateway implements HttpApi, ListenerApi {
   readonly schedules: Schedules;
   /** Only a replica starts it. */
   readonly scheduler: Scheduler;
+  readonly transactions: Transactions;
   readonly connections: ConnectionAdmin;
   readonly activity: Activity;
   readonly uploads: Uploads;
@@ -69,6 +71,10 @@ export class Gateway implements HttpApi, ListenerApi {
     this.activity = new Activity(log);
     this.connections = new ConnectionAdmin(this.fleet, this.activity, log, () => this.config.defaults);
     this.sessions = new Sessions(ids, this.fleet, log);
+    const database = config.journal && new JournalDatabase(config.journal);
+    const journal = database && { database, replica: new Replica(ids.next(), isReplica, database, log) };
+    const isClosing = (): boolean => this.dispatcher.closing;
+    this.transactions = new Transactions({ journal, fleet: this.fleet, log, isClosing });
     // Observers are told after the answer has been written.
     const onDone = (fanOut: FanOut): void => void setImmediate(() => this.tellObservers(fanOut));
     this.dispatcher = new Dispatcher({
@@ -76,6 +82,7 @@ export class Gateway implements HttpApi, ListenerApi {
       ids,
       fleet: this.fleet,
       sessions: this.sessions,
+      transactions: this.transactions,
       pipeline,
       onStart: (fanOut) => fanOut.background && logJobStart(log, fanOut),
       onDone,
@@ -89,11 +96,17 @@ export class Gateway implements HttpApi, ListenerApi {
       newBudget: () => this.answerBudget(),
       callerNamed: (name: string) => this.callerNamed(name),
     };
-    if (config.journal) {
-      const database = new JournalDatabase(config.journal);
-      const replica = new Replica(ids.next(), isReplica, database, log);
+    if (journal) {
+      const { database, replica } = journal;
       const queues = new SharedQueues(database, replica, log);
-      const jobs = new JournalJobs({ ...jobParts, database, replica, queues, ids });
+      const jobs = new JournalJobs({
+        ...jobParts,
+        database,
+        replica,
+        queues,
+        ids,
+        transactions: this.transactions,
+      });
       if (isReplica) replica.beaten.listen(() => this.servers.divideAmong(replica.others + 1));
       this.journal = { database, replica, jobs };
       this.activity.addSource(() => jobs.work());

@@ -19,6 +19,11 @@ export class Ids {
   }
 }
 
+/** Whether a caller's text could be an id, and so is safe to look up as text. */
+export function isId(text: string): boolean {
+  return /^[\w-]+$/.test(text);
+}
+
 const MAX_REMEMBERED = 10_000;
 
 /** Remembers what became of the latest ids to go, so that asking for one gets the reason. */

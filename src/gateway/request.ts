@@ -52,3 +52,8 @@ export function migrateActionOf({
 export function alwaysRollsBack(request: QueryRequest): boolean {
   return request.readOnly === true || request.dryRun === true;
 }
+
+/** Whether the targets prepare, and then commit together. A request that keeps nothing has nothing to prepare. */
+export function isAtomic(request: QueryRequest): boolean {
+  return request.atomic === true && !alwaysRollsBack(request);
+}

@@ -29,6 +29,7 @@ import { queryRoutes } from './routes/queries.js';
 import { scheduleRoutes } from './routes/schedules.js';
 import { sessionRoutes } from './routes/sessions.js';
 import { statusRoutes } from './routes/status.js';
+import { transactionRoutes } from './routes/transactions.js';
 import {
   explainValidationError,
   normalizeBeforeValidation,
@@ -103,6 +104,7 @@ export async function startHttpServer(
   loadRoute(app, gateway);
   jobRoutes(app, gateway);
   scheduleRoutes(app, gateway);
+  transactionRoutes(app, gateway);
   activityRoutes(app, gateway);
   sessionRoutes(app, gateway);
   connectionRoutes(app, gateway);

@@ -34,6 +34,7 @@ export class FaultProxy {
   private readonly links = new Set<Link>();
   private readonly stalled = new Set<Direction>();
   private cutAt: { direction: Direction; total: number } | undefined;
+  private stallTrigger: { text: string; direction: Direction; reached: () => void } | undefined;
   private cancelDelayMs = 0;
   private readonly listener = createServer({ allowHalfOpen: true, noDelay: true }, (client) =>
     this.accept(client),
@@ -58,6 +59,11 @@ export class FaultProxy {
   /** Holds all traffic, on new connections too: a black hole. Give a direction to hold only that one. */
   stall(direction?: Direction): void {
     for (const each of direction ? [direction] : BOTH) this.stalled.add(each);
+  }
+
+  /** Stalls one direction when a client next sends `text`: `toServer` holds that request, and `toClient` its answer. */
+  stallAt(text: string, direction: Direction): Promise<void> {
+    return new Promise((reached) => (this.stallTrigger = { text, direction, reached }));
   }
 
   /** Ends every stall, and delivers what was held. */
@@ -94,7 +100,7 @@ export class FaultProxy {
 
   /** Ends every fault, a `cutAfter` that was never reached included. */
   heal(): void {
-    this.cutAt = undefined;
+    this.cutAt = this.stallTrigger = undefined;
     this.releaseCancels();
     this.resume();
   }
@@ -124,6 +130,11 @@ export class FaultProxy {
       };
       source(link, direction)
         .on('data', (chunk) => {
+          if (direction === 'toServer' && this.stallTrigger && chunk.includes(this.stallTrigger.text)) {
+            this.stall(this.stallTrigger.direction);
+            this.stallTrigger.reached();
+            this.stallTrigger = undefined;
+          }
           link.held[direction].push(chunk);
           this.flush(link, direction);
         })

@@ -33,6 +33,8 @@ export class CommitInDoubt extends Error {}
 /** Every method that runs SQL rejects with the Refusal `journal_unavailable` if that fails. */
 export class JournalDatabase {
   readonly conninfo: Conninfo;
+  /** Tells this journal's prepared transactions from any other's. It is known from the first login on. */
+  journalId: string | undefined;
   private readonly slots = new Semaphore(MAX_BACKENDS);
   private readonly readers = new Semaphore(MAX_READERS);
   private readonly open = new Set<Backend>();
@@ -90,7 +92,7 @@ export class JournalDatabase {
       signal.throwIfAborted();
       const settingUp = command(backend, sessionSql(schema, takeoverMs));
       await within(backend, LOGIN_TIMEOUT_MS, settingUp);
-      await within(backend, LOGIN_TIMEOUT_MS + takeoverMs, openSchema(backend, schema));
+      this.journalId = await within(backend, LOGIN_TIMEOUT_MS + takeoverMs, openSchema(backend, schema));
       return backend;
     } catch (error) {
       void backend.close();

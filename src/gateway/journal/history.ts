@@ -3,6 +3,7 @@ import type { WaitResult } from '../../api/jobs.js';
 import type { JobStatus } from '../../api/statuses.js';
 import { Refusal } from '../../errors.js';
 import type { Caller } from '../caller.js';
+import { isId } from '../ids.js';
 import { joinLines, RING_BYTES, startOfLine, type NoticePage } from '../jobs/job-notices.js';
 import { evictedJob, noTableYet, unknownJob, type JobFilter, type ResultPage } from '../jobs/job-store.js';
 import type { JobView } from '../jobs/job-view.js';
@@ -19,8 +20,6 @@ import { storedTable } from './stored-table.js';
 
 /** A page of results ends past this size, or past twice `journal.resultBytes` if that is more. */
 const PAGE_BYTES = 64 * 1024 * 1024;
-
-const ID = /^[\w.-]+$/;
 
 const HEAD = `SELECT id, caller, scope, status, finished_at IS NOT NULL AS finished, deleted,
   result_count AS "resultCount", notice_count AS "noticeCount" FROM jobs`;
@@ -66,7 +65,7 @@ export class History {
     const head = await this.headOf(id);
     if (head && !head.deleted && (await this.visible(caller, [head])).length > 0) return head;
     const pruned = 'SELECT FROM pruned_jobs WHERE id = $1 AND caller = $2';
-    if (ID.test(id) && (await this.read(pruned, [id, caller.name])).length > 0)
+    if (isId(id) && (await this.read(pruned, [id, caller.name])).length > 0)
       throw evictedJob(id, 'journal.keepMs');
     throw unknownJob(caller, id, 'it was deleted or pruned, or it is from another journal');
   }
@@ -184,7 +183,7 @@ export class History {
 
   wait(caller: Caller, asked: string[], mode: 'any' | 'all', limit: WaitLimit): Promise<WaitResult> {
     const ids = [...new Set(asked)];
-    const list = JSON.stringify(ids.filter((id) => ID.test(id)));
+    const list = JSON.stringify(ids.filter((id) => isId(id)));
     const tally = async (): Promise<WaitResult> => {
       const heads = await this.visible(
         caller,
@@ -232,7 +231,7 @@ export class History {
   }
 
   private async headOf(id: string): Promise<JobHead | undefined> {
-    return ID.test(id) ? (await this.read<JobHead>(`${HEAD} WHERE id = $1`, [id]))[0] : undefined;
+    return isId(id) ? (await this.read<JobHead>(`${HEAD} WHERE id = $1`, [id]))[0] : undefined;
   }
 
   private async views(rows: JobRow[]): Promise<JobView[]> {

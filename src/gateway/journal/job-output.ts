@@ -1,4 +1,5 @@
 // The output of a job in the journal. It holds each result only until the journal has it, and no more rows than that keeps.
+import type { AtomicReport } from '../../api/query-answer.js';
 import type { Verbosity } from '../../config/types.js';
 import type { SqlError } from '../../errors.js';
 import type { PgColumn } from '../../values/row-encoder.js';
@@ -109,6 +110,10 @@ export class JobOutput implements AnswerOutput, Phase {
     const result = new KeptResult(producer, this.budget, open);
     this.reduce = { result, recorder: new RecordingOutput(result, this.newBudget(0)), coverage };
     return this.reduce.recorder;
+  }
+
+  atomic(report: AtomicReport): void {
+    this.collected.atomic(report);
   }
 
   groups(groups: ComparisonGroup[]): void {

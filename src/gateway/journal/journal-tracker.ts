@@ -6,7 +6,7 @@ import type { Release } from '../../pool/semaphore.js';
 import { codeOf } from '../jobs/job-targets.js';
 import { Stop, type Outcome, type Verdict } from '../outcome.js';
 import { playRecording } from '../output/recording.js';
-import type { QueryRequest } from '../request.js';
+import { isAtomic, type QueryRequest } from '../request.js';
 import { endAttempt, type Fate } from '../run/attempt.js';
 import type { Attempt, TargetTracker, TrackedRun } from '../run/tracker.js';
 import { judge, type Facts } from '../run/verdict.js';
@@ -68,12 +68,12 @@ export class JournalTracker implements TargetTracker {
   private fateOfLost: Promise<Fate> | undefined;
   private releaseLease: ((isRecorded: boolean) => void) | undefined;
 
-  /** `denial` is why the target may not run, after a takeover. */
+  /** `preset` is the verdict of a target that is not to run after a takeover. */
   constructor(
     private readonly job: TargetsJob,
     private readonly place: number,
     private readonly stored: StoredTarget | undefined,
-    private readonly denial: SqlError | undefined,
+    private readonly preset: Verdict | undefined,
   ) {}
 
   get inDoubt(): boolean {
@@ -83,6 +83,10 @@ export class JournalTracker implements TargetTracker {
   async recover(run: TrackedRun): Promise<Verdict | undefined> {
     const { attempt, outcome } = this.stored ?? {};
     if (outcome) return this.restore(run, restoreVerdict(outcome.verdict));
+    if (this.preset?.sent) {
+      if (this.preset.status === 'ok' && this.preset.rowsDropped) run.details = { rowsLost: true };
+      return this.preset;
+    }
     if (attempt) {
       this.sentAttempt = attempt;
       if (attempt.followsDoubt) this.doubt = 'an earlier attempt was interrupted too';
@@ -94,7 +98,7 @@ export class JournalTracker implements TargetTracker {
       if (fate.kind === 'unknown') this.doubt = `its replica was lost while it ran, and ${fate.cause}`;
       if (fate.kind === 'unknown' && !attempt.repeatable) return this.unknown();
     }
-    return this.denial && { status: 'error', sent: false, safeToRetry: true, error: this.denial };
+    return this.preset;
   }
 
   /** Ends the attempt that the journal had at the takeover. */
@@ -153,7 +157,8 @@ export class JournalTracker implements TargetTracker {
     if (facts.refusedWrapping) this.wraps = false;
     if (wasRefused || facts.refusedWrapping || facts.lost) this.releaseLease?.(false);
     if (wasRefused || facts.refusedWrapping) return undefined;
-    if (!facts.lost) return judge(facts);
+    // A PREPARE that went unheard may have succeeded, and only the decision can settle it.
+    if (!facts.lost || run.plan.participant?.mayBePrepared) return judge(facts);
 
     const mayRunAgain =
       ++this.lostAttempts < MAX_LOST_ATTEMPTS && !facts.stop && this.job.request.session === undefined;
@@ -190,7 +195,9 @@ export class JournalTracker implements TargetTracker {
   finished({ verdict }: Outcome): void {
     const { job, place, sentAttempt } = this;
     this.count(false);
-    const wasStopped = verdict.status === 'canceled' || verdict.status === 'unknown';
+    const wasStopped = isAtomic(job.request)
+      ? verdict.status !== 'ok'
+      : verdict.status === 'canceled' || verdict.status === 'unknown';
     const mayGoOn = !sentAttempt?.commits || sentAttempt.repeatable || sentAttempt.xid !== undefined;
     const isLeft = !this.stored?.outcome && job.isLeaving && wasStopped && mayGoOn;
     if (!this.stored?.outcome && !isLeft)

@@ -1,4 +1,4 @@
-// Removes finished jobs from the journal once they are older than `journal.keepMs`, a bounded batch at a time.
+// Removes finished jobs and transactions from the journal once they are older than `journal.keepMs`, a bounded batch at a time.
 import type { Logger } from 'pino';
 import { messageOf } from '../../errors.js';
 import type { JournalDatabase } from './database.js';
@@ -38,12 +38,19 @@ const PRUNE = `WITH due AS (
   INSERT INTO pruned_jobs SELECT id, caller FROM gone WHERE NOT deleted RETURNING number
 ), forgotten AS (
   DELETE FROM pruned_jobs WHERE number <= (SELECT max(number) - ${MAX_REMEMBERED} FROM remembered)
+), settled AS (
+  DELETE FROM transactions WHERE (id, epoch) IN (
+    SELECT id, epoch FROM transactions t
+    WHERE finished_at < statement_timestamp() - $1::float8 * interval '1 ms' AND retry_at IS NULL
+      AND NOT EXISTS (SELECT FROM jobs WHERE id = t.id AND finished_at IS NULL)
+    ORDER BY finished_at LIMIT ${BATCH_JOBS} FOR UPDATE SKIP LOCKED
+  ) RETURNING id
 ), departed AS (
   DELETE FROM replicas WHERE id IN (
     SELECT id FROM replicas WHERE expires_at < statement_timestamp() - interval '1 hour' FOR UPDATE SKIP LOCKED
   )
 )
-SELECT count(*) AS pruned FROM gone`;
+SELECT (SELECT count(*) FROM gone) + (SELECT count(*) FROM settled) AS pruned`;
 
 export class Pruner {
   private dueAt = 0;

@@ -44,6 +44,8 @@ export const REPLICAS_CHANGED = 'replicas';
 export class Replica {
   /** Undefined while it is being found out: at the start, and just after the heartbeat's backend was lost. */
   isUp: boolean | undefined;
+  /** Why the journal is down, while it is. */
+  failure: unknown;
   /** The other replicas that are alive, or were when the journal last could tell. */
   others = 0;
   outages = 0;
@@ -59,7 +61,7 @@ export class Replica {
   private isNudged = false;
   private hasNews = false;
   private backend: Backend | undefined;
-  private failure: unknown;
+
   private graceEndsAt = 0;
   private beating: Promise<void> | undefined;
   private isClosed = false;

@@ -1,6 +1,6 @@
 // A job of the journal while this replica owns it: its fan-out, the writes that record it, and its handover.
 import type { Logger } from 'pino';
-import { messageOf, type SqlError } from '../../errors.js';
+import { messageOf } from '../../errors.js';
 import { untilWoken, type AcquireContext } from '../../pool/acquire-context.js';
 import type { Dispatcher, Submission } from '../dispatcher.js';
 import type { FanOut, Phase } from '../fan-out.js';
@@ -43,9 +43,10 @@ export interface Resumption {
   waves: readonly number[][] | undefined;
   /** By place. A target that was never started has no entry. */
   targets: ReadonlyMap<number, StoredTarget>;
-  denialAt(place: number): SqlError | undefined;
-  /** Stands in for a phase that the job may no longer run. */
-  phaseFor?: ((output: JobOutput) => Phase) | undefined;
+  /** The verdict of a target that is not to run, unless its earlier attempt gives it one. */
+  verdictAt(place: number): Verdict | undefined;
+  /** These stand in for phases that the job does not run again. */
+  phasesFor(output: JobOutput): Phase[];
 }
 
 const NO_PROGRESS: JobProgress = { resultCount: 0, noticeCount: 0, noticeBytes: 0 };
@@ -105,10 +106,11 @@ export class RunningJob implements TargetsJob, WriterOwner {
     });
     this.fanOut = dispatcher.start(submission, this.output, true, {
       id,
+      epoch: this.epoch,
       resumed: resumption,
       opened: new Promise((resolve) => (this.begin = resolve)),
-      trackerAt: (place) => new JournalTracker(this, place, stored?.get(place), resumption?.denialAt(place)),
-      lastPhases: [...(resumption?.phaseFor ? [resumption.phaseFor(this.output)] : []), this.output],
+      trackerAt: (place) => new JournalTracker(this, place, stored?.get(place), resumption?.verdictAt(place)),
+      lastPhases: [...(resumption?.phasesFor(this.output) ?? []), this.output],
     });
     const { queue } = this.request;
     this.slots = queue && new JobSlots(this, queue.name, this.fanOut.queue!, parts.queues);

@@ -9,7 +9,7 @@ export const JOURNAL_FORMAT = 1;
 
 /** Callers' own text is stored as a JSON string, since it may hold what a Postgres text cannot, such as NUL. */
 const TABLES = `
-CREATE TABLE format (version int NOT NULL);
+CREATE TABLE format (version int NOT NULL, id text NOT NULL DEFAULT left(md5(gen_random_uuid()::text), 16));
 INSERT INTO format VALUES (${JOURNAL_FORMAT});
 
 CREATE TABLE replicas (
@@ -97,6 +97,26 @@ CREATE TABLE queue_jobs (
 );
 CREATE INDEX ON queue_jobs (queue);
 
+CREATE TABLE transactions (
+  id text,
+  epoch int,
+  caller text NOT NULL,
+  label text,
+  replica text,
+  created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+  participants json NOT NULL,
+  outcome text,
+  xids json,
+  pending int[] NOT NULL,
+  errors json,
+  watched boolean NOT NULL DEFAULT false,
+  retry_at timestamptz DEFAULT clock_timestamp(),
+  finished_at timestamptz,
+  PRIMARY KEY (id, epoch)
+);
+CREATE INDEX ON transactions (finished_at);
+CREATE INDEX ON transactions (retry_at) WHERE retry_at IS NOT NULL;
+
 CREATE TABLE job_counts (
   caller text,
   status text,
@@ -126,8 +146,8 @@ export function keyOf(schema: string, purpose: string): string {
   return String(createHash('sha256').update(`pgfan ${purpose}:${schema}`).digest().readBigUInt64BE() >> 1n);
 }
 
-/** Creates the journal if it is missing. Throws a SetupError, with nothing written, for one that cannot be used. */
-export async function openSchema(backend: Backend, schema: string): Promise<void> {
+/** Creates the journal if it is missing, and gives its id. Throws a SetupError, with nothing written, for one that cannot be used. */
+export async function openSchema(backend: Backend, schema: string): Promise<string> {
   checkEncoding(backend);
   if ((await findSchema(backend, schema)) !== 'journal') {
     await command(backend, `BEGIN; SELECT pg_advisory_xact_lock(${keyOf(schema, 'creation')})`);
@@ -136,6 +156,7 @@ export async function openSchema(backend: Backend, schema: string): Promise<void
     await command(backend, found === 'journal' ? 'COMMIT' : `${TABLES}; COMMIT`);
   }
   await readFormat(backend, schema);
+  return (await command(backend, 'SELECT id FROM format'))[0]![0]!;
 }
 
 export function checkEncoding(backend: Backend): void {

@@ -7,6 +7,7 @@ import type { FanOut } from '../fan-out.js';
 import { tableRequestOf, type TableRequest } from '../output/csv-table.js';
 import type { PackedRequest } from '../plan/long-fields.js';
 import { runOnThread } from '../request-thread.js';
+import { isAtomic } from '../request.js';
 
 /** The journal stores this as it is. */
 export interface Selection {
@@ -14,6 +15,7 @@ export interface Selection {
   targets: string[];
   waves?: readonly number[][] | undefined;
   reduceOn?: string | undefined;
+  atomic?: true | undefined;
   /** The token's access when it submitted the job. The job never gains more. */
   access: Access;
   originalTargets?: string[] | undefined;
@@ -25,6 +27,7 @@ export function selectionOf({ runs, phases, request }: FanOut, submission: Submi
     targets: runs.map(({ target }) => target.name),
     waves: phases[0]!.waves,
     reduceOn: request.reduce?.on,
+    atomic: isAtomic(request) || undefined,
     access: submission.caller.access,
     originalTargets: submission.originalTargets,
     table: tableRequestOf(request),

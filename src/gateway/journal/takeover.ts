@@ -1,19 +1,20 @@
 // Keeps this replica's jobs in step with the journal after each heartbeat, and takes over those whose replica is gone.
 import { ACCESS_LEVELS, type Access } from '../../config/types.js';
 import { messageOf, Refusal, SqlError, SqlState } from '../../errors.js';
+import { rolledBack } from '../atomic/phase.js';
+import type { EarlierOutcome, Transactions } from '../atomic/transactions.js';
 import { logJobStart } from '../audit.js';
 import { ANYONE, type Caller } from '../caller.js';
-import type { Submission } from '../dispatcher.js';
 import type { Phase } from '../fan-out.js';
 import type { RetryParts } from '../jobs/retry.js';
+import type { Verdict } from '../outcome.js';
 import type { AnswerOutput } from '../output/output.js';
 import { unpackTargetFields } from '../plan/long-fields.js';
-import type { QueryRequest } from '../request.js';
 import { Target } from '../targets/target.js';
 import type { JobProgress } from './job-writer.js';
 import type { StoredTarget } from './journal-tracker.js';
 import { HAS_LIVE_OWNER, type Heartbeat } from './replica.js';
-import { RunningJob, type Resumption, type RunningJobParts } from './running-job.js';
+import { RunningJob, type RunningJobParts } from './running-job.js';
 import { HOLDS_SLOTS } from './shared-queues.js';
 import { readRequest, touchedBy, type Selection } from './stored-request.js';
 
@@ -55,7 +56,9 @@ interface StoredRequest {
   ageMs: number;
 }
 
-export interface TakeoverParts extends RunningJobParts, RetryParts {}
+export interface TakeoverParts extends RunningJobParts, RetryParts {
+  transactions: Transactions;
+}
 
 export class Takeovers {
   count = 0;
@@ -124,6 +127,7 @@ export class Takeovers {
       selection.reduceOn !== undefined,
     ]);
     await this.discover(touchedBy(selection), refreshed);
+    const earlier = selection.atomic && (await this.parts.transactions.settleBefore({ id, epoch }));
     const read = await readRequest(stored.body).catch((error: unknown) => {
       if (error instanceof Refusal || error instanceof SqlError) return error;
       throw error;
@@ -143,6 +147,10 @@ export class Takeovers {
       targets: new Map(rows.map((row) => [row.place, row])),
     };
     const chosen = { choose: () => targets, originalTargets: selection.originalTargets };
+    // An atomic job runs again from its start, unless it has committed or one of its targets has failed.
+    const failed = rows.find(({ outcome }) => outcome);
+    const rollback = failed && refusalOf(rolledBack(`${selection.targets[failed.place]} failed`));
+    const decided = earlier && (earlier.verdictAt ?? (rollback && ((): Verdict => rollback)));
     let job: RunningJob;
     try {
       if (read instanceof Error) throw read;
@@ -150,48 +158,46 @@ export class Takeovers {
         throw new Error('its session ended with the replica that had it');
       const caller = this.callerOf(claimed.caller, selection.access);
       const allowed = fleet.visibleTo(caller);
-      const denialAt = (place: number): SqlError | undefined => {
+      const verdictAt = (place: number): Verdict | undefined => {
         const { name, unavailable } = targets[place]!;
-        if (unavailable || allowed.find(name)) return unavailable;
-        return new SqlError(
-          INSUFFICIENT_PRIVILEGE,
-          `the job's token, ${caller.name}, may no longer use this target`,
-        );
+        if (unavailable || allowed.find(name)) return unavailable && refusalOf(unavailable);
+        const message = `the job's token, ${caller.name}, may no longer use this target`;
+        return refusalOf(new SqlError(INSUFFICIENT_PRIVILEGE, message));
       };
-      job = new RunningJob(id, { ...read, ...chosen, caller, targetFields }, this.parts, {
+      const request = decided ? { ...read.request, atomic: undefined } : read.request;
+      job = new RunningJob(id, { ...read, ...chosen, request, caller, targetFields }, this.parts, {
         ...resumption,
-        denialAt,
+        verdictAt: decided ?? verdictAt,
+        phasesFor: (output) => (decided ? [earlierOutcome(output, earlier)] : []),
       });
-    } catch (error) {
-      const { compare } = read instanceof Error ? ({} as QueryRequest) : read.request;
+    } catch (cause) {
+      // A job that may no longer run still gets the true outcome of each target that had been started.
+      const code =
+        cause instanceof Refusal && cause.code === 'forbidden' ? INSUFFICIENT_PRIVILEGE : SqlState.notStarted;
+      const error = new SqlError(code, `the job could not go on after a takeover: ${messageOf(cause)}`);
+      const compare = read instanceof Error ? undefined : read.request.compare;
       const request = { sql: '', label: claimed.label ?? undefined, compare };
-      const submission = { ...chosen, caller: { ...ANYONE, name: claimed.caller }, request };
-      job = this.refused(id, submission, resumption, selection, error);
+      job = new RunningJob(
+        id,
+        { ...chosen, caller: { ...ANYONE, name: claimed.caller }, request },
+        this.parts,
+        {
+          ...resumption,
+          verdictAt: decided ?? (() => refusalOf(error)),
+          phasesFor: (output) => [
+            ...(earlier ? [earlierOutcome(output, earlier)] : []),
+            ...(selection.reduceOn === undefined
+              ? []
+              : [refusedReduce(output, selection.reduceOn, selection.targets, error)]),
+          ],
+        },
+      );
     }
     this.count++;
     this.add(job);
     logJobStart(log, job.fanOut, 'job taken over');
     if (stored.cancel !== null) job.cancel(stored.cancel);
     job.open();
-  }
-
-  /** A job that may no longer run still gets the true outcome of each target that had been started. */
-  private refused(
-    id: string,
-    submission: Submission,
-    resumption: Omit<Resumption, 'denialAt'>,
-    { reduceOn, targets }: Selection,
-    cause: unknown,
-  ): RunningJob {
-    const code =
-      cause instanceof Refusal && cause.code === 'forbidden' ? INSUFFICIENT_PRIVILEGE : SqlState.notStarted;
-    const denial = new SqlError(code, `the job could not go on after a takeover: ${messageOf(cause)}`);
-    return new RunningJob(id, submission, this.parts, {
-      ...resumption,
-      denialAt: () => denial,
-      phaseFor:
-        reduceOn === undefined ? undefined : (output) => refusedReduce(output, reduceOn, targets, denial),
-    });
   }
 
   /** The token as the settings have it now, with no more access than it had. */
@@ -232,12 +238,26 @@ export class Takeovers {
   }
 }
 
+function refusalOf(error: SqlError): Verdict {
+  return { status: 'error', sent: false, safeToRetry: true, error };
+}
+
+function earlierOutcome(output: AnswerOutput, { report }: EarlierOutcome): Phase {
+  return {
+    audit: { atomic: { outcome: report.outcome, pending: report.pending.length } },
+    run() {
+      output.atomic?.(report);
+      return Promise.resolve(true);
+    },
+  };
+}
+
 function refusedReduce(output: AnswerOutput, on: string, missingTargets: string[], error: SqlError): Phase {
   return {
     run() {
       const producer = { target: { name: on }, pause() {}, resume() {}, overflow() {} };
       output.openReduced(producer, { missingTargets, truncatedTargets: [] }).finish({
-        verdict: { status: 'error', sent: false, safeToRetry: true, error },
+        verdict: refusalOf(error),
         pid: undefined,
         timing: { queueMs: 0, connectMs: 0, runMs: 0 },
         transaction: undefined,

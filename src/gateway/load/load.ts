@@ -62,7 +62,7 @@ function loadProcedure(request: QueryRequest, options: LoadOptions, upload: Uplo
     if (!target.behindPooler) await context.applySettings();
     await once?.prepare({ mayReplace: false, createsIn: new Set() });
     const restoresSettings = target.behindPooler && target.schema !== undefined;
-    await command(backend, begin(restoresSettings ? SAVE_SETTINGS : ''));
+    await command(backend, `${begin(restoresSettings ? SAVE_SETTINGS : '')}; ${context.limitLockWaits}`);
     if (target.behindPooler) await context.applySettings();
     if (once) context.markSent();
     facts.alreadyApplied = once !== undefined && !(await once.claimOrRollBack());
@@ -77,8 +77,6 @@ function loadProcedure(request: QueryRequest, options: LoadOptions, upload: Uplo
     await once?.record();
     await load.advanceSequences();
     if (restoresSettings) await command(backend, RESTORE_SETTINGS);
-    context.markSent();
-    await command(backend, 'COMMIT');
-    facts.mayHaveCommitted = true;
+    await context.commit();
   };
 }

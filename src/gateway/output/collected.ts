@@ -1,4 +1,5 @@
 // Results held in memory until they are whole, already as JSON bytes.
+import type { AtomicReport } from '../../api/query-answer.js';
 import type { Verbosity } from '../../config/types.js';
 import { writeNoticeFields } from '../../notices/notice-json.js';
 import { ByteWriter } from '../../values/byte-writer.js';
@@ -90,6 +91,10 @@ export class CollectedOutput implements AnswerOutput {
       for (const part of json) this.extras.push(part);
     };
     return new CollectedResult(producer, this, { lead: coverageFields(coverage), onFinish, rowBudget });
+  }
+
+  atomic(report: AtomicReport): void {
+    this.extras.push(`,"atomic":${JSON.stringify(report)}`);
   }
 
   groups(groups: ComparisonGroup[]): void {

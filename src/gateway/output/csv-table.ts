@@ -1,6 +1,7 @@
 // A fan-out as one CSV table. CSV has no place for an error, so a failure is an HTTP error before the first byte,
 // and ends the response abruptly after it.
 import type { Writable } from 'node:stream';
+import type { AtomicReport } from '../../api/query-answer.js';
 import { Refusal } from '../../errors.js';
 import { ByteWriter } from '../../values/byte-writer.js';
 import { csvEncoder, csvHeader } from '../../values/csv.js';
@@ -36,6 +37,12 @@ const HOLD_BYTES = 1024 * 1024;
 
 /** The quote is never closed, so that even a saved file does not parse as a whole table. */
 const CUT_MARK = '"pgfan: this table is incomplete';
+
+const OUTCOME_NOTES = {
+  committed: '. The transaction has committed on every target',
+  rolledBack: '. The transaction has committed on no target',
+  inDoubt: '. The outcome of the transaction is in doubt',
+};
 
 /** What a request says about its table. The journal stores this. */
 export interface TableRequest {
@@ -96,6 +103,7 @@ export class CsvTable implements AnswerOutput {
   private writer: StreamWriter | undefined;
   private control: FanOutControl | undefined;
   private failed = false;
+  private atomicReport: AtomicReport | undefined;
 
   /** Throws a Refusal for a request that CSV cannot answer. */
   constructor(
@@ -131,10 +139,17 @@ export class CsvTable implements AnswerOutput {
     return this.addSource(producer, undefined);
   }
 
+  atomic(report: AtomicReport): void {
+    this.atomicReport = report;
+  }
+
   /** Call it once the fan-out is done. Ends the table, or gives the reason why there is no whole one. */
   end(): Refusal | undefined {
     if (!this.failed) (this.writer ?? this.beginWriting()).end();
-    return this.failure;
+    const { failure, atomicReport } = this;
+    return failure && atomicReport
+      ? new Refusal(failure.code, failure.message + OUTCOME_NOTES[atomicReport.outcome])
+      : failure;
   }
 
   /** Takes the first columns as the table's, and says how any later ones differ. */

@@ -1,5 +1,6 @@
 // A fan-out as NDJSON events, written as they happen.
 import type { Writable } from 'node:stream';
+import type { AtomicReport } from '../../api/query-answer.js';
 import type { Verbosity } from '../../config/types.js';
 import type { SqlError } from '../../errors.js';
 import { writeNoticeFields } from '../../notices/notice-json.js';
@@ -49,6 +50,7 @@ interface StreamState {
 
 export class EventStream implements AnswerOutput {
   private stream!: StreamState;
+  private atomicReport: AtomicReport | undefined;
   private readonly targets = new Map<RowProducer, TargetEvents>();
 
   /** `openDestination` is called once the request has been accepted, so that a refusal can still be sent. */
@@ -89,18 +91,22 @@ export class EventStream implements AnswerOutput {
     });
   }
 
+  atomic(report: AtomicReport): void {
+    this.atomicReport = report;
+  }
+
   groups(groups: ComparisonGroup[]): void {
     this.keepEvent({ type: 'groups', groups });
   }
 
   /** A stream that a cut has left without some of its rows is not `ok`, even if every target is. */
   end(status: FanOutStatus, durationMs: number): void {
-    const { stream, targets } = this;
+    const { stream, targets, atomicReport: atomic } = this;
     const event = (): JsonParts => {
       const error = stream.cutBy;
       const lacksRows = error && status === 'ok' && [...targets.values()].some(({ lostRows }) => lostRows);
       return [
-        `${JSON.stringify({ type: 'end', status: lacksRows ? 'partial' : status, durationMs, error })}\n`,
+        `${JSON.stringify({ type: 'end', status: lacksRows ? 'partial' : status, durationMs, atomic, error })}\n`,
       ];
     };
     stream.writer.keep(event, 0);

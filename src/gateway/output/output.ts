@@ -1,4 +1,5 @@
 // Where a fan-out's rows, notices and outcomes go. Rows and notices arrive as wire bytes, valid only during the call.
+import type { AtomicReport } from '../../api/query-answer.js';
 import type { Verbosity } from '../../config/types.js';
 import type { SqlError } from '../../errors.js';
 import type { PgColumn } from '../../values/row-encoder.js';
@@ -96,6 +97,8 @@ export interface AnswerOutput {
   begin?(start: FanOutStart): void;
   /** Called once for each target, in order. */
   open(producer: RowProducer): TargetOutput;
+  /** Takes the outcome of `atomic`, before any target is `ok`. */
+  atomic?(report: AtomicReport): void;
   /** Takes the result of `reduce`, after the last target's. */
   openReduced(producer: RowProducer, coverage: Coverage): TargetOutput;
   /** Takes the result of `compare`, last of all. An output without this must throw a Refusal for `compare` in its constructor. */

@@ -5,6 +5,7 @@ import type { ScanOptions } from '../../sql/tokenizer.js';
 import { needsType, type BindValue } from '../../values/params.js';
 import { tableEffectsOf, type TableEffects } from '../once/table-effects.js';
 import { alwaysRollsBack, type QueryRequest, type Sql } from '../request.js';
+import { refuseOwnCommit, withoutCommit } from './atomic-steps.js';
 import { isBoundary, listSteps, ownStep, scriptSteps, type Round, type Step } from './round.js';
 import {
   transactionForEach,
@@ -63,6 +64,10 @@ export interface BackendState extends SchemaState {
   inReadOnlyTransaction: boolean;
   /** The journal is to have the id of the SQL's transaction, where there can be one. */
   tracks?: boolean;
+  /** The SQL's transaction is left open, to be prepared. */
+  prepares?: boolean;
+  /** With `prepares`: the backend has no lock_timeout of its own. */
+  lacksLockTimeout?: boolean;
 }
 
 type PlanShape = Pick<Plan, 'rounds' | 'enclosed' | 'undo' | 'wrapsLoneStatement'>;
@@ -84,6 +89,7 @@ export function makePlan(source: PlanSource, state: BackendState): Plan {
   if (source.sharesParams) steps[0]!.sharesParams = true;
   const scope = state.inTransaction ? 'openTransaction' : 'newTransaction';
   const settings = state.localSettings ? settingSteps(request, scope) : [];
+  if (state.prepares) refuseOwnCommit(steps, dialect);
   refuseUnsendable({ script, steps, request, hasLocalSettings: settings.length > 0 });
   if (dropped.size > 0) refuseResetOfDropped(steps, dropped, dialect);
 
@@ -100,6 +106,12 @@ export function makePlan(source: PlanSource, state: BackendState): Plan {
           state,
         );
   if (commitsLocalPath) shape.rounds = withSettingsRestored(shape.rounds, dialect);
+  if (state.prepares) {
+    const limitsLockWaits =
+      state.lacksLockTimeout === true && settingOf(request, 'lock_timeout') === undefined;
+    shape.rounds = withoutCommit(shape.rounds, limitsLockWaits);
+    shape.enclosed = true;
+  }
   const choosesDigits = (): boolean =>
     settingOf(request, FLOAT_DIGITS) !== undefined ||
     steps.some(({ text }) => text.toLowerCase().includes(FLOAT_DIGITS));
@@ -138,7 +150,7 @@ function shapeOf(
   // DISCARD ALL cannot run after a BEGIN.
   const isLoneReset = hasSchemaSteps && steps.length === 2 && !state.localSettings;
   if (request.transaction === false) return { rounds: roundForEach(steps), enclosed };
-  const needsNoTransaction = isText && settings.length === 0 && request.once === undefined;
+  const needsNoTransaction = isText && settings.length === 0 && request.once === undefined && !state.prepares;
   const tracks =
     state.tracks === true &&
     !state.inTransaction &&

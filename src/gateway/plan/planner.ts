@@ -107,6 +107,7 @@ export class Planner {
       8 * +inReadOnlyTransaction +
       16 * +roundsFloats +
       256 * Number(state.tracks ?? false) +
+      512 * Number(state.lacksLockTimeout ?? false) +
       128 * Number(state.checksSchema ?? false) +
       (schemaScope === undefined ? 0 : schemaScope === 'local' ? 32 : 64)
     );

@@ -106,7 +106,7 @@ function refuseDump(steps: Step[]): void {
 }
 
 /** A statement's first terms, joined by spaces. */
-function firstTerms({ text }: Step, count: number, scan: ScanOptions): string {
+export function firstTerms({ text }: Step, count: number, scan: ScanOptions): string {
   const tokenizer = new Tokenizer(text, scan);
   const terms: string[] = [];
   for (let token; terms.length < count && (token = tokenizer.next());)

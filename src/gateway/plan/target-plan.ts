@@ -4,6 +4,7 @@ import { Refusal } from '../../errors.js';
 import { requireAdmin, type Caller } from '../caller.js';
 import { isStatementList } from '../compact-request.js';
 import type { QueryRequest } from '../request.js';
+import type { Participant } from '../run/participant.js';
 import type { Procedure } from '../run/procedure.js';
 import type { TargetTracker } from '../run/tracker.js';
 import type { TargetIndex } from '../targets/selection.js';
@@ -23,6 +24,8 @@ export interface TargetPlan {
   procedure?: Procedure | undefined;
   /** Set for a job in the journal. */
   tracker?: TargetTracker;
+  /** Set in an atomic fan-out. */
+  participant?: Participant;
 }
 
 /** The request's targets. Throws a Refusal for a name that `index` lacks. */

@@ -12,6 +12,7 @@ import { scanOptionsOf } from '../plan/text-settings.js';
 import type { QueryRequest } from '../request.js';
 import type { Target } from '../targets/target.js';
 import type { Leftovers } from './leftovers.js';
+import { lacksLockTimeout } from './participant.js';
 
 /** Where a run gets its backend: the target's pool, a session, or a reduce that has loaded its table. */
 export interface BackendSource {
@@ -35,13 +36,18 @@ export class PoolSource implements BackendSource {
     return target.acquire(context, { accepts });
   }
 
-  release(lease: Lease, leftovers: Leftovers, { request }: TargetPlan): void {
+  release(lease: Lease, leftovers: Leftovers, { request, participant }: TargetPlan): void {
     // A CancelRequest names a backend and not a statement, and may arrive late enough to hit the next caller.
     if (leftovers.cancelLanded) lease.release({ reset: 'close' });
     // Packed settings are too many to reset by name.
     else if (leftovers.appliedSettings && (request as PackedRequest).packedSettings)
       lease.release({ reset: 'close' });
-    else lease.release({ cleanUp: cleanUpSql(leftovers, request), deferTo: this.resets });
+    // A participant's backend is reset at once, to be ready for the decision.
+    else
+      lease.release({
+        cleanUp: cleanUpSql(leftovers, request),
+        deferTo: participant ? undefined : this.resets,
+      });
   }
 
   /**
@@ -75,7 +81,7 @@ export function plannerOn(
 
 export function stateOf(
   { pooled }: Lease,
-  { target, tracker }: TargetPlan,
+  { target, tracker, participant }: TargetPlan,
   { inReadOnlyTransaction = false, transaction }: BackendSource,
 ): BackendState {
   return {
@@ -85,6 +91,8 @@ export function stateOf(
     localSettings: target.behindPooler || inReadOnlyTransaction,
     inReadOnlyTransaction,
     tracks: tracker?.wraps,
+    prepares: participant !== undefined,
+    lacksLockTimeout: participant && lacksLockTimeout(pooled.backend),
     schemaScope: target.schema === undefined ? undefined : target.behindPooler ? 'local' : 'session',
     checksSchema: target.schema !== undefined && (transaction === 'open' || transaction === 'failed'),
   };

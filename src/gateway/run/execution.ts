@@ -9,6 +9,7 @@ import type { PgType } from '../../values/types.js';
 import { Once } from '../once/once.js';
 import { Stop, type OutcomeDetails } from '../outcome.js';
 import type { TargetOutput } from '../output/output.js';
+import { LIMIT_LOCK_WAITS } from '../plan/atomic-steps.js';
 import {
   failStatement,
   type EncodedPlan,
@@ -16,7 +17,7 @@ import {
   type UnboundStatement,
 } from '../plan/encoded-plan.js';
 import { PlanStore, type Pending } from '../plan/plan-store.js';
-import { withSettingsUnder } from '../plan/settings.js';
+import { settingOf, withSettingsUnder } from '../plan/settings.js';
 import type { TargetPlan } from '../plan/target-plan.js';
 import {
   formatCorrections,
@@ -30,6 +31,7 @@ import { messageLevelOf } from '../targets/target.js';
 import { identifyBackend, identifyTransaction, learnSystem, type AttemptIdentity } from './attempt.js';
 import { plannerOn, stateOf, type BackendSource } from './backend-source.js';
 import type { Leftovers } from './leftovers.js';
+import { checkServer, lacksLockTimeout, prepareTransaction } from './participant.js';
 import type { ProcedureContext } from './procedure.js';
 import { FlowControl, ResultRouter, type ResultSource, type TypesByOid } from './result-router.js';
 import { NoticeRouter, runRound, type RoundListeners, type RoundReport } from './round-reader.js';
@@ -76,7 +78,7 @@ export class Execution implements RoundListeners, ResultSource {
     this.results = new ResultRouter(output, request.maxRows ?? Infinity, target.types, this);
     this.notices = new NoticeRouter(plan.notices, () => owner.openNoticeLogger(), output);
     this.flow = new FlowControl(this.backend, () => this.results.dropRows());
-    this.facts = noFacts(alwaysRollsBack(request));
+    this.facts = noFacts(alwaysRollsBack(request), plan.participant !== undefined);
     if (request.once !== undefined && !plan.procedure)
       this.once = new Once(this.backend, target, request, queryId);
   }
@@ -97,7 +99,8 @@ export class Execution implements RoundListeners, ResultSource {
     const { schema, behindPooler } = this.owner.plan.target;
     const reported = schema !== undefined && behindPooler ? backend.parametersSignature : undefined;
     try {
-      const { procedure, tracker } = this.owner.plan;
+      const { procedure, tracker, participant } = this.owner.plan;
+      if (participant) await checkServer(backend);
       if (procedure && tracker) await this.recordBackend();
       await (procedure ? procedure(this.procedureContext()) : this.sendAll());
       this.leftovers.undo = undefined;
@@ -206,8 +209,16 @@ export class Execution implements RoundListeners, ResultSource {
         facts.refusedWrapping = NEEDS_NO_TRANSACTION.has(error.code);
       throw error;
     }
+    if (facts.prepares && !facts.alreadyApplied) await this.prepare();
     if (once && locksKey && !facts.alreadyApplied && backend.transaction === 'I') await once.record();
     this.leftovers.appliedSettings ||= inReadOnlyTransaction;
+  }
+
+  private async prepare(): Promise<void> {
+    const { plan, context } = this.owner;
+    await interruptible(context, plan.participant!.recorded);
+    this.markSent();
+    await prepareTransaction(this.backend, plan.participant!);
   }
 
   private procedureContext(): ProcedureContext {
@@ -221,6 +232,16 @@ export class Execution implements RoundListeners, ResultSource {
       details: (owner.details = {}),
       resumes: plan.tracker?.inDoubt ?? false,
       markSent: () => this.markSent(),
+      limitLockWaits:
+        facts.prepares && lacksLockTimeout(backend) && settingOf(request, 'lock_timeout') === undefined
+          ? LIMIT_LOCK_WAITS
+          : '',
+      commit: async () => {
+        if (facts.prepares) return this.prepare();
+        this.markSent();
+        await command(backend, 'COMMIT');
+        facts.mayHaveCommitted = true;
+      },
       applySettings: async () => {
         this.correctSession();
         if (!target.behindPooler) return this.applySettings().then(() => this.enterSchema('session'));
@@ -335,7 +356,7 @@ export class Execution implements RoundListeners, ResultSource {
     const { context, plan } = this.owner;
     const repeatable = this.once !== undefined || plan.procedure !== undefined;
     return plan.tracker!.recordStart(
-      { ...identity, commits: commits && !this.facts.alwaysRollsBack, repeatable },
+      { ...identity, commits: commits && !this.facts.alwaysRollsBack && !this.facts.prepares, repeatable },
       context,
     );
   }

@@ -34,6 +34,10 @@ export interface ProcedureContext {
   readonly resumes: boolean;
   /** Call it just before sending anything that may write. It throws if the run has been stopped. */
   markSent(): void;
+  /** SQL to run after BEGIN, which is empty unless the fan-out is atomic. */
+  readonly limitLockWaits: string;
+  /** Commits the procedure's one transaction, or in an atomic fan-out prepares it. Deferred constraints must have been checked. */
+  commit(): Promise<void>;
   /**
    * Puts the settings of the target and the request in force, a schema target's search_path among them, and throws if
    * that schema is gone. Call it first, and again after a reset of the session.

@@ -69,6 +69,7 @@ export class TargetRun implements RowProducer, ExecutionOwner {
   private acquiredAt: number | undefined;
   private stopped: Stop | undefined;
   private isStarted = false;
+  private awaitsDecision = false;
   /** Set while the run is withdrawn: lets it queue again. */
   private wake: (() => void) | undefined;
 
@@ -107,7 +108,7 @@ export class TargetRun implements RowProducer, ExecutionOwner {
 
   /** The server process that the run is using, and for how long it has. Undefined while it has none. */
   get running(): { pid: number; runMs: number } | undefined {
-    if (this.outcome || this.acquiredAt === undefined) return undefined;
+    if (this.outcome || this.awaitsDecision || this.acquiredAt === undefined) return undefined;
     return { pid: this.pid!, runMs: roundMs(performance.now() - this.acquiredAt) };
   }
 
@@ -191,10 +192,16 @@ export class TargetRun implements RowProducer, ExecutionOwner {
     } catch (reason) {
       if (reason !== WITHDRAWAL) verdict = this.verdictOf(reason);
     }
-    if (verdict) this.finish(this.plan.tracker?.amend(this, verdict) ?? verdict);
+    verdict &&= this.plan.tracker?.amend(this, verdict) ?? verdict;
+    const decided = verdict && this.plan.participant?.vote(verdict);
+    if (verdict && !decided) this.finish(verdict);
     // The slots are freed last, so that `onError: stop` has acted before the next target starts.
     for (const release of slots) release();
     this.plan.tracker?.releaseSlot();
+    if (decided) {
+      this.awaitsDecision = true;
+      this.finish(await decided);
+    }
     return verdict !== undefined;
   }
 
@@ -264,7 +271,7 @@ export class TargetRun implements RowProducer, ExecutionOwner {
     if (!(reason instanceof Stop || reason instanceof SqlError)) this.fanOut.internalError(reason);
     const { status, error } =
       reason instanceof Stop ? reason : { status: 'error' as const, error: toSqlError(reason) };
-    const safeToRetry = !sent || alwaysRollsBack(this.plan.request);
+    const safeToRetry = !sent || alwaysRollsBack(this.plan.request) || this.plan.participant !== undefined;
     if (status === 'timeout' && !sent && this.target.paused)
       return { status, sent, safeToRetry, error: error.with({ hint: PAUSED_HINT }) };
     return { status: safeToRetry ? status : 'unknown', sent, safeToRetry, error };

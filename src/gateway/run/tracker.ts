@@ -5,6 +5,7 @@ import type { Outcome, OutcomeDetails, Stop, Verdict } from '../outcome.js';
 import type { TargetOutput } from '../output/output.js';
 import type { Target } from '../targets/target.js';
 import type { AttemptIdentity } from './attempt.js';
+import type { Participant } from './participant.js';
 import type { Facts } from './verdict.js';
 
 /** What the journal knows of SQL that has been started on a target. It stores this as it is. */
@@ -19,6 +20,7 @@ export interface Attempt extends AttemptIdentity {
 
 export interface TrackedRun {
   readonly target: Target;
+  readonly plan: { participant?: Participant };
   readonly output: TargetOutput;
   readonly context: AcquireContext<Stop>;
   details: OutcomeDetails | undefined;

@@ -23,6 +23,8 @@ export interface Facts {
   alreadyApplied: boolean;
   /** readOnly or dryRun. */
   alwaysRollsBack: boolean;
+  /** The fan-out is atomic, so only its decision commits the SQL. */
+  prepares: boolean;
   /** The SQL's text shows a write. */
   writes: boolean;
   /** Set once the COMMIT of a tracked transaction has been written, to whose statement it is. */
@@ -31,7 +33,7 @@ export interface Facts {
   refusedWrapping?: boolean;
 }
 
-export function noFacts(alwaysRollsBack: boolean): Facts {
+export function noFacts(alwaysRollsBack: boolean, prepares: boolean = false): Facts {
   return {
     sent: false,
     finished: false,
@@ -43,6 +45,7 @@ export function noFacts(alwaysRollsBack: boolean): Facts {
     rowsDropped: false,
     alreadyApplied: false,
     alwaysRollsBack,
+    prepares,
     writes: false,
   };
 }
@@ -69,7 +72,8 @@ export function judge(facts: Facts): Verdict {
   const safeToRetry = facts.alwaysRollsBack || !facts.mayHaveCommitted;
 
   if (facts.lost && sent) {
-    if (!facts.alwaysRollsBack) return { status: 'unknown', sent, safeToRetry: false, error: error! };
+    if (!facts.alwaysRollsBack && !facts.prepares)
+      return { status: 'unknown', sent, safeToRetry: false, error: error! };
     return { status: stop?.status === 'timeout' ? 'timeout' : 'error', sent, safeToRetry, error: error! };
   }
   if (!facts.finished || error) {

@@ -107,6 +107,10 @@ export class Fleet {
     return this.all.map(({ own }) => own).filter(({ config }) => config.discover && covers(caller, config));
   }
 
+  connectionNamed(name: string): Connection | undefined {
+    return this.connections.get(name);
+  }
+
   connectionOf(target: Target): Connection | undefined {
     const connection = this.connections.get(target.name);
     return connection?.own === target ? connection : undefined;

@@ -59,7 +59,7 @@ export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
       querystring: allQuery,
       body: queryRequest,
       responses: { 202: createdResponse('The job.', api.jobReceipt) },
-      problems: [...FAN_OUT_PROBLEMS, 'idempotency_mismatch', 'journal_unavailable'],
+      problems: [...FAN_OUT_PROBLEMS, 'idempotency_mismatch'],
       keepsBody: jobs.keepsBodies,
     },
     async handler(request, reply) {

@@ -29,6 +29,7 @@ export const FAN_OUT_PROBLEMS: readonly RefusalCode[] = [
   'unknown_session',
   'session_expired',
   'session_busy',
+  'journal_unavailable',
   'shutting_down',
 ];
 
