@@ -11,6 +11,7 @@ import type { RecordedTable } from '../output/recorded-table.js';
 import { forEachInSlices } from '../targets/slices.js';
 import { waitUntil, Wakeup, type WaitLimit } from '../wait-set.js';
 import type { JournalDatabase } from './database.js';
+import { totalOf } from './job-counts.js';
 import { endTopic, progressTopic } from './job-writer.js';
 import type { Replica } from './replica.js';
 import type { Param } from './statement.js';
@@ -24,9 +25,6 @@ const PAGE_BYTES = 64 * 1024 * 1024;
 const HEAD = `SELECT id, caller, scope, status, finished_at IS NOT NULL AS finished, deleted,
   result_count AS "resultCount", notice_count AS "noticeCount" FROM jobs`;
 const IN_LIST = '= ANY (ARRAY (SELECT json_array_elements_text($1::json)))';
-
-/** OFFSET keeps the planner from reading a caller's whole history to find these few. */
-const UNFINISHED = '(SELECT caller, status, deleted FROM jobs WHERE finished_at IS NULL OFFSET 0)';
 
 const RESULTS = `SELECT count(*) AS count, string_agg(result, ',' ORDER BY position) AS json
 FROM (
@@ -89,13 +87,14 @@ export class History {
     };
     where(caller.oversees ? undefined : caller.name, (name) => `caller = ${name}`);
     where(status, (status) => `status = ${status}`);
-    const countedConditions = conditions.length;
+    const countedConditions = [...conditions];
     where(JSON.stringify(label), (label) => `left(label, 200) = left(${label}, 200) AND label = ${label}`);
     where(since, (ms) => `created_at >= to_timestamp(${ms}::float8 / 1000)`);
     where(until, (ms) => `created_at < to_timestamp(${ms}::float8 / 1000)`);
     const matches = (jobs = 'jobs'): string =>
       `${jobs} j WHERE ${['NOT deleted', ...conditions].join(' AND ')}`;
-    if (caller.oversees && !caller.targets.includes('*')) {
+    const isScoped = caller.oversees && !caller.targets.includes('*');
+    if (isScoped) {
       const samples = await this.read<Scoped>(
         `SELECT DISTINCT ON (scope) id, '' AS caller, scope FROM ${matches()}`,
         params,
@@ -105,12 +104,17 @@ export class History {
       where(scopes, (scopes) => `(${own} OR scope IN (SELECT json_array_elements_text(${scopes}::json)))`);
     }
 
-    // Finished jobs are counted as they end, so that the total of a long history takes no pass over it.
-    const total =
-      conditions.length > countedConditions
-        ? `(SELECT count(*) FROM ${matches()})`
-        : `(SELECT coalesce(sum(jobs), 0)::int8 FROM job_counts WHERE ${['true', ...conditions].join(' AND ')})
-          + (SELECT count(*) FROM ${matches(UNFINISHED)})`;
+    const param = (value: Param): string => `$${params.push(value)}`;
+    const total = isScoped
+      ? `(SELECT count(*) FROM ${matches()})`
+      : totalOf({
+          conditions: countedConditions,
+          label: JSON.stringify(label),
+          since,
+          until,
+          matches,
+          param,
+        });
     const states = summary ? `CASE WHEN finished_at IS NULL THEN ${STATES} END` : STATES;
     const rows = await this.read<JobRow & { total: number }>(
       `SELECT ${JOB_COLUMNS}, ${states} AS states, ${total} AS total FROM ${matches()}

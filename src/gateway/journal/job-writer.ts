@@ -9,6 +9,7 @@ import type { Attempt } from '../run/tracker.js';
 import { forEachInSlices } from '../targets/slices.js';
 import { waitFor, Wakeup } from '../wait-set.js';
 import type { JournalDatabase } from './database.js';
+import { countJobs } from './job-counts.js';
 import type { Replica } from './replica.js';
 import type { ReducedOutcome, StoredOutcome } from './stored-outcome.js';
 
@@ -32,7 +33,7 @@ const WRITE = `WITH job AS (
     notice_count = $7, notice_bytes = $8, finished_at = CASE WHEN $9::float8 IS NOT NULL THEN clock_timestamp() END,
     duration_ms = $9, counts = $10, states = $11, extras = $12, reduced_recording = $13, reduced_outcome = $20
   WHERE id = $1 AND epoch = $2 AND writes < $3 AND finished_at IS NULL
-  RETURNING id, caller, status, cancel, deleted, finished_at IS NOT NULL AS finished
+  RETURNING id, caller, label, created_at, status, cancel, deleted, finished_at IS NOT NULL AS finished
 ), targets AS (
   INSERT INTO job_targets
   SELECT job.id, place, state, clock_timestamp(), attempt::json, position, outcome::json,
@@ -47,8 +48,7 @@ const WRITE = `WITH job AS (
 ), old_notices AS (
   DELETE FROM job_notices USING job WHERE $16 > 0 AND job = job.id AND end_byte <= $8::int8 - ${RING_BYTES}
 ), counted AS (
-  INSERT INTO job_counts SELECT caller, status, 1 FROM job WHERE finished AND NOT deleted
-  ON CONFLICT (caller, status) DO UPDATE SET jobs = job_counts.jobs + 1
+  ${countJobs('job WHERE finished AND NOT deleted', 1)}
 )
 SELECT cancel, (SELECT count(pg_notify($18, topic)) FROM json_array_elements_text($19::json) topic) FROM job`;
 
@@ -247,13 +247,21 @@ async function encodeBatch(
   const parts: JsonParts = [];
   let at = 1;
   const rows = batch.map(({ place, state, attempt, result }) => {
-    const row = { place, state, attempt: JSON.stringify(attempt) };
-    if (!result) return row;
+    if (!result) return { place, state, attempt: JSON.stringify(attempt) };
     const { json, recording, outcome } = result;
-    const lengths = { at, result: byteLengthOf(json), recording: recording && byteLengthOf(recording) };
-    at += lengths.result + (lengths.recording ?? 0);
+    const row = {
+      place,
+      state,
+      attempt: JSON.stringify(attempt),
+      position: resultCount++,
+      outcome: JSON.stringify(outcome),
+      at,
+      result: byteLengthOf(json),
+      recording: recording && byteLengthOf(recording),
+    };
+    at += row.result + (row.recording ?? 0);
     for (const part of recording ? json.concat(recording) : json) parts.push(part);
-    return { ...row, ...lengths, position: resultCount++, outcome: JSON.stringify(outcome) };
+    return row;
   });
   return { rows, bytes: await bytesOf(parts), resultCount };
 }

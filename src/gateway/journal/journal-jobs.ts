@@ -15,6 +15,7 @@ import { migrateActionOf } from '../request.js';
 import type { Selectors } from '../targets/selection.js';
 import { CommitInDoubt } from './database.js';
 import { History } from './history.js';
+import { countJobs } from './job-counts.js';
 import { endTopic, progressTopic } from './job-writer.js';
 import { Pruner, REMOVE_PARTS } from './prune.js';
 import { remoteWork } from './remote-work.js';
@@ -46,9 +47,9 @@ SELECT pg_notify($3, '${REPLICAS_CHANGED}') FROM job`;
 
 const MARK_DELETED = `WITH job AS (
   UPDATE jobs SET deleted = true, idempotency_key = NULL, cancel = coalesce(cancel, $2) WHERE id = $1 AND NOT deleted
-  RETURNING caller, status, finished_at IS NOT NULL AS finished
+  RETURNING caller, label, created_at, status, finished_at IS NOT NULL AS finished
 ), counted AS (
-  UPDATE job_counts c SET jobs = jobs - 1 FROM job WHERE finished AND (c.caller, c.status) = (job.caller, job.status)
+  ${countJobs('job WHERE finished', -1)}
 )
 SELECT pg_notify($3, topic) FROM job, unnest(ARRAY['${REPLICAS_CHANGED}', $4, $5]) topic WHERE NOT finished`;
 

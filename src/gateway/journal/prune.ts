@@ -2,6 +2,7 @@
 import type { Logger } from 'pino';
 import { messageOf } from '../../errors.js';
 import type { JournalDatabase } from './database.js';
+import { countJobs, REMOVE_EMPTY_COUNTS } from './job-counts.js';
 import type { Replica } from './replica.js';
 import { keyOf } from './schema.js';
 
@@ -20,7 +21,7 @@ export const REMOVE_PARTS = ['job_requests', 'job_targets', 'job_notices', 'queu
   .map((table) => `gone_${table} AS (DELETE FROM ${table} WHERE job = ANY (ARRAY (SELECT id FROM gone)))`)
   .join(', ');
 
-/** The lock lets one replica prune at a time, since two could deadlock over `job_counts`. */
+/** The lock lets one replica prune at a time. */
 const PRUNE = `WITH due AS (
   SELECT id, finished_at, target_count FROM jobs
   WHERE finished_at < statement_timestamp() - $1::float8 * interval '1 ms' AND (SELECT pg_try_advisory_xact_lock($2::int8))
@@ -29,11 +30,9 @@ const PRUNE = `WITH due AS (
   DELETE FROM jobs WHERE id = ANY (ARRAY (
     SELECT id FROM (SELECT id, sum(target_count) OVER (ORDER BY finished_at, id) - target_count AS before FROM due) due
     WHERE before < ${BATCH_TARGETS}
-  )) RETURNING id, caller, status, deleted
+  )) RETURNING id, caller, label, created_at, status, deleted
 ), ${REMOVE_PARTS}, counted AS (
-  UPDATE job_counts SET jobs = jobs - pruned
-  FROM (SELECT caller, status, count(*) AS pruned FROM gone WHERE NOT deleted GROUP BY caller, status) gone
-  WHERE (job_counts.caller, job_counts.status) = (gone.caller, gone.status)
+  ${countJobs('gone WHERE NOT deleted', -1)}
 ), remembered AS (
   INSERT INTO pruned_jobs SELECT id, caller FROM gone WHERE NOT deleted RETURNING number
 ), forgotten AS (
@@ -77,6 +76,7 @@ export class Pruner {
         ({ pruned } = (
           await this.database.write<{ pruned: number }>(PRUNE, [keepMs, keyOf(schema, 'pruning')])
         )[0]!);
+      await this.database.write(REMOVE_EMPTY_COUNTS);
     } catch (error) {
       if (this.mayPrune) this.log.warn({ cause: messageOf(error) }, 'the journal could not be pruned');
     }

@@ -118,10 +118,12 @@ CREATE INDEX ON transactions (finished_at);
 CREATE INDEX ON transactions (retry_at) WHERE retry_at IS NOT NULL;
 
 CREATE TABLE job_counts (
+  label_key bytea,
+  hour int,
   caller text,
   status text,
   jobs int8 NOT NULL,
-  PRIMARY KEY (caller, status)
+  PRIMARY KEY (label_key, hour, caller, status)
 );
 
 CREATE TABLE schedules (

@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { countJobs } from '../../../src/gateway/journal/job-counts.js';
 import { createGateway } from '../../../src/embed.js';
 import { apiAt } from '../../support/api.js';
 import { jobsOf, LONG_WAIT_MS, problem } from '../../support/jobs.js';
@@ -126,7 +127,7 @@ test('finished jobs are pruned whole after keepMs, however many there are, and r
     journal,
     `insert into jobs (id, caller, status, finished_at, dry_run, sql_head, target_count, scope)
     select 'old-' || n, 'anonymous', 'ok', now() - interval '1 day', false, '""', 500, '' from generate_series(1, 450) n;
-    update job_counts set jobs = jobs + 450`,
+    ${countJobs("jobs where id like 'old-%'", 1)}`,
   );
   await eventually(async () =>
     expect(await a.call('GET', `/v1/jobs/${id}`)).toMatchObject(problem(404, 'job_evicted')),
@@ -135,6 +136,7 @@ test('finished jobs are pruned whole after keepMs, however many there are, and r
   const rows =
     'select job from job_targets union select job from job_notices union select job from job_requests';
   expect(await queryJournal(journal, rows)).toEqual([{ job: running }]);
+  await eventually(async () => expect(await queryJournal(journal, 'table job_counts')).toEqual([]));
 });
 
 test("an admin's `all` reaches only the jobs within its targets", async () => {
