@@ -174,11 +174,18 @@ export class History {
     // Batches overlap where a write was repeated.
     for (const { first, count, lines } of batches) {
       if (first + count <= next) continue;
-      omitted += Math.max(0, first - next);
+      // A page has no gap, since `omitted` counts the notices before it.
+      if (first > next) {
+        pieces.length = 0;
+        omitted = first - after;
+      }
       pieces.push(lines.subarray(startOfLine(lines, next - first)));
       next = first + count;
     }
-    omitted += Math.max(0, noticeCount - next);
+    if (noticeCount > next) {
+      pieces.length = 0;
+      omitted = noticeCount - after;
+    }
     // The journal drops whole batches, and a page is to be no larger than that of a job in memory.
     let lines = Buffer.concat(pieces);
     for (; lines.length > RING_BYTES; omitted++) lines = lines.subarray(startOfLine(lines, 1));

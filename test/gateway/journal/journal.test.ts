@@ -185,3 +185,19 @@ test('an embedded gateway records its jobs, but is no replica and takes over non
   ]);
   await gateway.close();
 });
+
+test('a page of notices starts after those that were dropped before the journal had them', async () => {
+  const { a, journal } = await twoReplicas(1, { journal: { takeoverMs: '1min' } });
+  const id = await a.finish({ sql: 'select' });
+  await queryJournal(
+    journal,
+    `update jobs set notice_count = 6;
+    insert into job_notices select '${id}', n, 1, n, convert_to(format(E'{"message":"%s"}\\n', n), 'utf8')
+    from unnest(array[0, 1, 4, 5]) n`,
+  );
+  expect(await a.get(`${id}/notices?after=1`)).toMatchObject({
+    notices: [{ message: '4' }, { message: '5' }],
+    omitted: 3,
+    next: 6,
+  });
+});
