@@ -39,7 +39,7 @@ export class Semaphore {
     return this.taken > this.size;
   }
 
-  /** Takes a free slot. The caller has seen `hasRoom`. */
+  /** Takes a slot without waiting. Without `hasRoom`, that is over the limit. */
   take(): Release {
     let held = true;
     this.taken++;

@@ -10,7 +10,8 @@ import { journalUnavailable, type JournalDatabase } from '../journal/database.js
 import type { Replica } from '../journal/replica.js';
 import { roundMs, type Verdict } from '../outcome.js';
 import type { AnswerOutput } from '../output/output.js';
-import { migrateActionOf, type QueryRequest } from '../request.js';
+import { refuseAtomicConflicts } from '../plan/target-plan.js';
+import type { QueryRequest } from '../request.js';
 import type { Fleet } from '../targets/fleet.js';
 import { COMMIT_LOST } from './finish.js';
 import { AtomicPhase, type CoordinatorParts } from './phase.js';
@@ -18,19 +19,6 @@ import { Recovery } from './recovery.js';
 import { TransactionLog, type StoredTransaction, type TransactionKey } from './transaction-log.js';
 
 const MAX_LISTED = 1000;
-
-const CONFLICTS: { has: (request: QueryRequest) => unknown; what: string }[] = [
-  {
-    has: ({ transaction }) => transaction === false,
-    what: 'transaction: false, which commits each statement',
-  },
-  { has: ({ waves }) => waves, what: 'waves, each of which commits before the next starts' },
-  { has: migrateActionOf, what: 'migrations, each of which commits by itself' },
-  {
-    has: ({ session }) => session !== undefined,
-    what: "session, whose transactions are its caller's to end",
-  },
-];
 
 export interface TransactionsParts {
   journal: { database: JournalDatabase; replica: Replica } | undefined;
@@ -60,8 +48,7 @@ export class Transactions {
 
   /** Throws a Refusal for a request with `atomic` that cannot run. */
   check(request: QueryRequest): void {
-    const [conflict] = CONFLICTS.filter(({ has }) => has(request));
-    if (conflict) throw new Refusal('invalid_request', `atomic: it cannot go with ${conflict.what}`);
+    refuseAtomicConflicts(request);
     if (!this.parts)
       throw new Refusal(
         'invalid_request',

@@ -80,6 +80,10 @@ export class JournalTracker implements TargetTracker {
     return this.doubt !== undefined;
   }
 
+  get wasRunning(): boolean {
+    return Boolean(this.stored?.attempt && !this.stored.outcome);
+  }
+
   async recover(run: TrackedRun): Promise<Verdict | undefined> {
     const { attempt, outcome } = this.stored ?? {};
     if (outcome) return this.restore(run, restoreVerdict(outcome.verdict));

@@ -3,7 +3,7 @@ import { VERBOSITIES, type NoticeSettings, type Verbosity } from '../../config/t
 import { Refusal } from '../../errors.js';
 import { requireAdmin, type Caller } from '../caller.js';
 import { isStatementList } from '../compact-request.js';
-import type { QueryRequest } from '../request.js';
+import { migrateActionOf, type QueryRequest } from '../request.js';
 import type { Participant } from '../run/participant.js';
 import type { Procedure } from '../run/procedure.js';
 import type { TargetTracker } from '../run/tracker.js';
@@ -79,6 +79,7 @@ export function refuseUnplannable(request: PackedRequest, store: PlanStore, proc
   const hasOverrides = overrides.size > 0 || request.packed?.perTarget !== undefined;
   if (!(targets ?? request.packed?.targets) && !hasOverrides) throw targetsRequired();
   refuseContradictions(request);
+  if (request.atomic) refuseAtomicConflicts(request);
   if (!procedure && !hasOverrides) plannerOf(request, {}, '', store);
   for (const [name, override] of overrides) plannerOf(request, override, `perTarget.${name}.`, store);
 }
@@ -110,6 +111,16 @@ function refuseContradictions({ once, readOnly, session, queue }: QueryRequest):
   // The session's COMMIT could wait behind the very work that waits for the session's locks.
   if (queue && session !== undefined)
     refuse("queue: a session's backends are its own, so its queries do not queue");
+}
+
+export function refuseAtomicConflicts(request: QueryRequest): void {
+  const refuse = (what: string): never => {
+    throw new Refusal('invalid_request', `atomic: it cannot go with ${what}`);
+  };
+  if (request.transaction === false) refuse('transaction: false, which commits each statement');
+  if (request.waves) refuse('waves, each of which commits before the next starts');
+  if (migrateActionOf(request)) refuse('migrations, each of which commits by itself');
+  if (request.session !== undefined) refuse("session, whose transactions are its caller's to end");
 }
 
 export interface NoticeChoice extends NoticeSettings {

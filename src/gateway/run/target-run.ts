@@ -186,8 +186,12 @@ export class TargetRun implements RowProducer, ExecutionOwner {
     let verdict: Verdict | undefined;
     try {
       const { tracker } = this.plan;
+      const { limits } = this.fanOut;
+      // A target that was running at a takeover still may be, so it keeps its slots.
+      if (tracker?.wasRunning) for (const limit of limits) slots.push(limit.take());
       if (tracker) verdict = await tracker.recover(this);
-      if (!verdict) for (const limit of this.fanOut.limits) slots.push(await limit.acquire(this.context));
+      if (!verdict && slots.length === 0)
+        for (const limit of limits) slots.push(await limit.acquire(this.context));
       verdict ??= await (tracker ? this.executeUntilSettled(tracker) : this.acquireAndExecute());
     } catch (reason) {
       if (reason !== WITHDRAWAL) verdict = this.verdictOf(reason);

@@ -32,6 +32,8 @@ export interface TargetTracker {
   readonly wraps: boolean;
   /** An earlier attempt may have committed. */
   readonly inDoubt: boolean;
+  /** The target had an attempt under way when its job was taken over. */
+  readonly wasRunning: boolean;
   /** The verdict that follows from what happened before a takeover. Undefined if the target is to run. */
   recover(run: TrackedRun): Promise<Verdict | undefined>;
   /** Resolves when an attempt may start. The target then has its slot in the job's named queue, until `releaseSlot`. */
