@@ -99,8 +99,9 @@ export class Activity {
 
   /** Throws a Refusal if the caller has no such work. */
   async cancel(caller: Caller, id: string): Promise<void> {
-    const work =
-      this.of(caller, id, this.all())[0] ?? this.of(caller, id, (await this.remoteSource?.()) ?? [])[0];
+    const find = (remote: Work[] = []): Work | undefined => this.of(caller, id, this.all().concat(remote))[0];
+    // This replica may take the job over while the journal is being asked.
+    const work = find() ?? find(await this.remoteSource?.());
     if (!work) {
       const causes = `it may have ended, or ${foreignWorkCause(caller)}`;
       throw new Refusal('unknown_query', `nothing with the id ${JSON.stringify(id)} is running: ${causes}`);

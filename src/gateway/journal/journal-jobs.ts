@@ -224,7 +224,12 @@ export class JournalJobs implements JobStore {
     const { replica, database, fleet } = this.parts;
     await replica.ready();
     const cancel = (id: string, why: string): Promise<unknown> => this.recordCancel(id, why);
-    const work = await remoteWork(replica.id, { database, fleet, history: this.history, cancel });
+    const work = await remoteWork([...this.running.keys()], {
+      database,
+      fleet,
+      history: this.history,
+      cancel,
+    });
     return work.filter(({ id }) => !this.running.has(id));
   }
 

@@ -15,7 +15,7 @@ const msSince = (column: string): string =>
 const UNFINISHED = `SELECT ${JOB_COLUMNS}, ${STATES} AS states, sql_head::json AS sql, ${msSince('created_at')} AS "ageMs",
   (SELECT coalesce(json_agg(json_build_array(place, attempt -> 'pid', ${msSince('changed_at')}) ORDER BY place), '[]')
     FROM job_targets WHERE job = j.id AND state = 1) AS running
-FROM jobs j WHERE finished_at IS NULL AND replica IS DISTINCT FROM $1`;
+FROM jobs j WHERE finished_at IS NULL AND id NOT IN (SELECT json_array_elements_text($1::json))`;
 
 interface WorkRow extends JobRow {
   sql: string;
@@ -30,9 +30,9 @@ export interface RemoteWorkParts {
   cancel(id: string, why: string): Promise<unknown>;
 }
 
-/** The unfinished jobs that are not in the name of `replicaId`. */
-export async function remoteWork(replicaId: string, parts: RemoteWorkParts): Promise<Work[]> {
-  const rows = await parts.database.read<WorkRow>(UNFINISHED, [replicaId]);
+/** The unfinished jobs but `runningHere`. One that this replica has claimed and not yet loaded is among them. */
+export async function remoteWork(runningHere: string[], parts: RemoteWorkParts): Promise<Work[]> {
+  const rows = await parts.database.read<WorkRow>(UNFINISHED, [JSON.stringify(runningHere)]);
   const readAt = performance.now();
   const selections = await parts.history.selections(rows);
   const index = parts.fleet.visibleTo(ANYONE);
