@@ -5,8 +5,9 @@ import { expect, test } from 'vitest';
 import { COMMON_PROBLEMS } from '../../src/http/route.js';
 import { gapLine } from '../../src/notices/lines.js';
 import { apiAt, eventsOf } from '../support/api.js';
+import { newJournal } from '../support/journal.js';
 import { createDatabase } from '../support/postgres.js';
-import { copies, eventually, jsonLines, serveForFile } from '../support/service.js';
+import { copies, eventually, jsonLines, serve, serveForFile } from '../support/service.js';
 
 const registered: string[] = [];
 const problemsByOperation = new Map<string, string[]>();
@@ -54,9 +55,9 @@ const answered = new Set<string>();
 const eventTypes = new Set<string>();
 
 /** Calls a route, and holds its answer against what the document says of that status and type. */
-async function call(route: string, { id = '', query = '', body, headers, status }: any = {}) {
+async function call(route: string, { id = '', query = '', body, headers, status, on = api }: any = {}) {
   const [method, path] = route.split(' ');
-  const answer = await api.call(method, path.replace(/\{\w+\}/, id) + query, body, { headers });
+  const answer = await on.call(method, path.replace(/\{\w+\}/, id) + query, body, { headers });
   if (status) expect(answer.status).toBe(status);
   else expect(answer.status, answer.text).toBeLessThan(300);
 
@@ -164,6 +165,7 @@ test('real answers of every route agree with it', async () => {
   await fanOuts();
   await jobs();
   await schedules();
+  await transactions();
   await sessions();
   await connections();
   for (const path of ['/healthz', '/readyz', '/metrics', '/openapi.json']) await call(`GET ${path}`);
@@ -234,6 +236,32 @@ async function schedules() {
       { lastMiss: {} },
     ]),
   );
+}
+
+async function transactions() {
+  const on = await serve({ journal: await newJournal(), connections: copies(2, db.dsn) });
+  for (const [sql, outcome] of [
+    ['select 1', 'committed'],
+    ['select 1 / 0', 'rolledBack'],
+  ]) {
+    const body = { targets: '*', sql, atomic: true, label: 'both' };
+    const { id, atomic } = await call('POST /v1/query', { on, body });
+    expect(atomic).toEqual({ outcome, pending: [] });
+    expect(await call('GET /v1/transactions/{id}', { on, id })).toMatchObject({ outcome });
+    await call('POST /v1/transactions/{id}/forget', { on, id });
+    await call('POST /v1/query', { on, body, headers: NDJSON });
+  }
+  const { id } = await call('POST /v1/jobs', { on, body: { targets: '*', sql: SLEEP, atomic: true } });
+  await eventually(async () =>
+    expect((await call('GET /v1/transactions', { on })).transactions).toMatchObject([
+      { id, prepared: [{}, {}] },
+    ]),
+  );
+  await call('POST /v1/transactions/recover', { on });
+  await call('POST /v1/transactions/{id}/forget', { on, id, status: 409 });
+  await call('GET /v1/transactions/{id}', { on, id: 'nope', status: 404 });
+  await call('POST /v1/jobs/{id}/cancel', { on, id });
+  expect((await call('GET /v1/jobs/{id}/results', { on, id })).atomic.outcome).toBe('rolledBack');
 }
 
 async function sessions() {
