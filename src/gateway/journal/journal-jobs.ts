@@ -10,7 +10,7 @@ import type { Ids } from '../ids.js';
 import { cancelReason, idempotencyMismatch, type JobStore, type JobSubmission } from '../jobs/job-store.js';
 import type { JobView } from '../jobs/job-view.js';
 import { jobRunning, retryKeyOf, retryOf } from '../jobs/retry.js';
-import { unpackTargetFields } from '../plan/long-fields.js';
+import { matchGlobsAhead, unpackTargetFields } from '../plan/long-fields.js';
 import { migrateActionOf } from '../request.js';
 import type { Selectors } from '../targets/selection.js';
 import { CommitInDoubt } from './database.js';
@@ -120,6 +120,7 @@ export class JournalJobs implements JobStore {
     const targetFields = isPacked
       ? await unpackTargetFields(request, () => fleet.visibleTo(caller))
       : asked.targetFields;
+    if (!isPacked) await matchGlobsAhead(request, fleet.visibleTo(caller), caller);
     // A replica that is draining leaves a new job to the others, so that its callers see no refusal.
     const isForOthers = this.handsOver && replica.others > 0 && request.session === undefined;
     if (!isForOthers && request.session === undefined) dispatcher.refuseIfClosing();
