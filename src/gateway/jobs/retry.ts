@@ -5,6 +5,7 @@ import type { Caller } from '../caller.js';
 import type { Submission } from '../dispatcher.js';
 import { unpackTargetFields, type TargetFields } from '../plan/long-fields.js';
 import { selectTargets } from '../plan/target-plan.js';
+import { migrateActionOf } from '../request.js';
 import type { Fleet } from '../targets/fleet.js';
 import { TargetIndex, type Selectors } from '../targets/selection.js';
 import type { Target } from '../targets/target.js';
@@ -41,7 +42,10 @@ export async function retryOf(
 ): Promise<Submission> {
   const caller = asker.oversees ? callerNamed(job.caller) : asker;
   if (!caller) throw new Refusal('forbidden', `the job's token, ${job.caller}, no longer exists`);
-  const wanted = job.targets.filter(({ safeToRetry }) => selectors !== undefined || safeToRetry);
+  // A target's history keeps a migration from being applied twice, even if some files committed before the failure.
+  const isSafe = ({ status, safeToRetry }: JobTarget): boolean =>
+    migrateActionOf(job.request) ? status !== 'ok' : safeToRetry === true;
+  const wanted = selectors === undefined ? job.targets.filter(isSafe) : job.targets;
   if (wanted.length === 0) {
     throw new Refusal(
       'nothing_to_retry',

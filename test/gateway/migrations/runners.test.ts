@@ -1,4 +1,5 @@
 import { expect, onTestFinished, test } from 'vitest';
+import { jobsOf } from '../../support/jobs.js';
 import { PGBOUNCER, startPgBouncer } from '../../support/pgbouncer.js';
 import { createDatabase, type TestDatabase } from '../../support/postgres.js';
 import { serveProcess } from '../../support/process.js';
@@ -142,6 +143,17 @@ test('a canceled job and a lost backend each report the file that was running', 
   await db.query(`select pg_terminate_backend(${await untilWaiting(db)})`);
   expect(await running).toMatchObject({ status: 'unknown', failed: { version: '2' } });
   expect(await tablesOf(db)).toEqual(['a']);
+});
+
+test("a job's retry takes a target that failed after it had applied a file", async () => {
+  const api = await setUp();
+  const { finish, results } = jobsOf(api);
+  const id = await finish({
+    migrations: migrationsOf(['create table a ()', 'create table b as table later']),
+  });
+  await api.db.query('create table later ()');
+  const retry = await api.call('POST', `/v1/jobs/${id}/retry`);
+  expect(await results(retry.body.id)).toMatchObject([{ status: 'ok', migration: { version: '2' } }]);
 });
 
 test.skipIf(!PGBOUNCER).each(['transaction', 'session'])(
