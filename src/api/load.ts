@@ -34,7 +34,7 @@ const csvOptions = strict({
 });
 export type CsvOptions = Infer<typeof csvOptions>;
 
-const { once, dryRun, label, concurrency, priority, onError, timeoutMs, targetTimeoutMs, progress } =
+const { atomic, once, dryRun, label, concurrency, priority, onError, timeoutMs, targetTimeoutMs, progress } =
   queryRequest.properties;
 
 export const loadQuery = strict({
@@ -51,7 +51,7 @@ export const loadQuery = strict({
   replace: optional(boolean({ description: "The file's rows take the place of the table's." })),
   onConflict: optional(oneOf(['update', 'ignore'], 'What becomes of a row whose primary key the table has.')),
   waves: optional(list('Stages, such as 1,10%,eu+us: a number of targets, a share, or selectors.')),
-  ...{ once, dryRun, label, concurrency, priority, onError, timeoutMs, targetTimeoutMs, progress },
+  ...{ atomic, once, dryRun, label, concurrency, priority, onError, timeoutMs, targetTimeoutMs, progress },
   ...csvOptions.properties,
 });
 export type LoadQuery = Infer<typeof loadQuery>;

@@ -39,7 +39,7 @@ export interface HttpApi extends QueryApi {
   readonly jobs: Omit<JobStore, 'drain' | 'cancelAll' | 'close'>;
   readonly schedules: Pick<Schedules, 'list' | 'run'>;
   readonly sessions: Pick<Sessions, 'open' | 'list' | 'get' | 'close'>;
-  readonly transactions: Pick<Transactions, 'list' | 'get' | 'recover' | 'forget'>;
+  readonly transactions: Pick<Transactions, 'check' | 'list' | 'get' | 'recover' | 'forget'>;
   readonly connections: ConnectionAdmin;
   readonly uploads: Pick<Uploads, 'receive'>;
   readonly activity: Pick<Activity, 'list' | 'cancel'>;

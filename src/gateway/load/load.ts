@@ -2,7 +2,7 @@
 import type { LoadOptions } from '../../api/load.js';
 import { command } from '../../connection/command.js';
 import { Refusal } from '../../errors.js';
-import type { QueryApi } from '../api.js';
+import type { HttpApi } from '../api.js';
 import type { Caller } from '../caller.js';
 import type { Submission } from '../dispatcher.js';
 import { Once } from '../once/once.js';
@@ -20,7 +20,7 @@ import type { Upload } from './upload.js';
 
 /** Throws a Refusal for a load that no file could make run, so that none is uploaded in vain. */
 export function checkLoad(
-  gateway: QueryApi,
+  gateway: HttpApi,
   caller: Caller,
   request: QueryRequest,
   options: LoadOptions,
@@ -28,6 +28,7 @@ export function checkLoad(
   if (caller.access === 'read') throw new Refusal('forbidden', 'a load writes, and this token may only read');
   if (options.replace && options.onConflict)
     throw new Refusal('invalid_request', 'onConflict: it merges with the rows that replace would delete');
+  if (request.atomic) gateway.transactions.check(request);
   if (options.separator !== undefined) separatorNamed(options.separator);
   if (options.encoding !== undefined) encodingNamed(options.encoding);
   const index = gateway.targetsOf(caller);
@@ -69,7 +70,8 @@ function loadProcedure(request: QueryRequest, options: LoadOptions, upload: Uplo
     if (facts.alreadyApplied) return;
 
     const table = await findTable(backend, options.table, target.schema, replace || onConflict !== undefined);
-    const load = new TargetLoad(context, upload, table, mapper.map(table), options);
+    // A dry run stages as the real one would, so that it meets the same errors.
+    const load = new TargetLoad(context, upload, table, mapper.map(table), options, request.atomic === true);
     const rowCount = await load.write();
     await load.checkConstraints();
     context.output.complete({ command: 'COPY', rowCount, truncated: false });

@@ -1,11 +1,9 @@
-// The SQL for loads that COPY cannot do alone. Their rows go into a temporary table, and from there into their own.
+// The SQL for loads that COPY cannot do alone. Their rows go into a staging table, and from there into their own.
 import type { LoadOptions } from '../../api/load.js';
 import { quoteIdentifier } from '../../sql/quote.js';
 import type { Mapping } from './mapping.js';
+import type { StagingTable } from './staging-table.js';
 import type { Column, ForeignKey, Table } from './table.js';
-
-export const STAGING_NAME = 'pgfan_load';
-export const STAGING = `pg_temp.${STAGING_NAME}`;
 
 /** The column that numbers the staged rows from 1. */
 const ROW = 'pgfan_load_row';
@@ -23,6 +21,7 @@ export class StagingSql {
   constructor(
     private readonly table: Table,
     { columns, skipsNulls }: Mapping,
+    readonly staged: StagingTable,
   ) {
     this.columns = columns;
     this.filter = skipsNulls ? ` AND ${columnList(columns, 's.')} IS DISTINCT FROM NULL` : '';
@@ -32,13 +31,17 @@ export class StagingSql {
   get create(): string {
     const columns = this.columns.map(({ name, type }) => `${quoteIdentifier(name)} ${type}`);
     const row = `${ROW} bigint GENERATED ALWAYS AS IDENTITY (CACHE 10000)`;
-    return `CREATE TEMPORARY TABLE ${STAGING_NAME} (${row}, ${columns.join(', ')}) ON COMMIT DROP`;
+    const { name, sql, isTemporary } = this.staged;
+    const definition = `(${row}, ${columns.join(', ')})`;
+    return isTemporary
+      ? `CREATE TEMPORARY TABLE ${name} ${definition} ON COMMIT DROP`
+      : `CREATE UNLOGGED TABLE ${sql} ${definition}`;
   }
 
   /** Gives the first two rows that share a key, and that key. */
   get findDuplicate(): string {
     const key = columnList(this.key);
-    return `SELECT min(${ROW}), (array_agg(${ROW} ORDER BY ${ROW}))[2], ROW(${key})::text FROM ${STAGING}
+    return `SELECT min(${ROW}), (array_agg(${ROW} ORDER BY ${ROW}))[2], ROW(${key})::text FROM ${this.staged.sql}
       WHERE ROW(${key}) IS NOT NULL GROUP BY ${key} HAVING count(*) > 1 ORDER BY 2 LIMIT 1`;
   }
 
@@ -53,7 +56,7 @@ export class StagingSql {
     const inRange = `s.${ROW} BETWEEN ${first} AND ${last}${this.filter}${also}`;
     const insert = (condition: string): string =>
       `INSERT INTO ${table.sql} (${columnList(columns)}) OVERRIDING SYSTEM VALUE
-      SELECT ${columnList(columns, 's.')} FROM ${STAGING} s WHERE ${condition} ORDER BY s.${ROW}`;
+      SELECT ${columnList(columns, 's.')} FROM ${this.staged.sql} s WHERE ${condition} ORDER BY s.${ROW}`;
     if (!mode) return [insert(inRange)];
 
     // A replaced row takes the defaults of the columns that the file lacks, as a new one does.
@@ -70,7 +73,7 @@ export class StagingSql {
 
     // ON CONFLICT checks the row with its defaults first, which a file that has only some columns of old rows would fail.
     const insertNew = `${insert(`${inRange} AND NOT EXISTS (SELECT FROM ${table.sql} t WHERE ${this.sameKey('t')})`)} ${onConflict}`;
-    const update = `UPDATE ${table.sql} t SET ${setFrom('s')} FROM ${STAGING} s WHERE ${inRange} AND ${this.sameKey('t')}`;
+    const update = `UPDATE ${table.sql} t SET ${setFrom('s')} FROM ${this.staged.sql} s WHERE ${inRange} AND ${this.sameKey('t')}`;
     return updated.length > 0 ? [update, insertNew] : [insertNew];
   }
 
@@ -84,19 +87,19 @@ export class StagingSql {
   keepsValues(columns: Column[], alias: string): string {
     if (!columns.every(({ name }) => this.columns.some((column) => column.name === name))) return 'false';
     const isSame = `ROW(${columnList(columns, 's.')})::text = ROW(${columnList(columns, `${alias}.`)})::text`;
-    return `EXISTS (SELECT FROM ${STAGING} s WHERE ${this.sameKey(alias)} AND ${isSame})`;
+    return `EXISTS (SELECT FROM ${this.staged.sql} s WHERE ${this.sameKey(alias)} AND ${isSame})`;
   }
 
   /** Gives the first staged row that would change a column which no UPDATE can set. */
   findChanged({ name }: Column): string {
     const column = quoteIdentifier(name);
-    return `SELECT s.${ROW} FROM ${STAGING} s JOIN ${this.table.sql} t ON ${this.sameKey('t')}
+    return `SELECT s.${ROW} FROM ${this.staged.sql} s JOIN ${this.table.sql} t ON ${this.sameKey('t')}
       WHERE s.${column} IS DISTINCT FROM t.${column} ORDER BY 1 LIMIT 1`;
   }
 
   /** The condition that the file lacks the row `alias`. */
   isUnstaged(alias: string): string {
-    return `NOT EXISTS (SELECT FROM ${STAGING} s WHERE ${this.sameKey(alias)})`;
+    return `NOT EXISTS (SELECT FROM ${this.staged.sql} s WHERE ${this.sameKey(alias)})`;
   }
 
   /** The condition that a replace would change what `key` refers to in the row `alias`. A column that the file lacks may. */
@@ -107,7 +110,7 @@ export class StagingSql {
     if (referred.length === 0) return 'false';
     const areLoaded = referred.every(({ name }) => this.columns.some((column) => column.name === name));
     const differs = `ROW(${columnList(referred, 's.')}) IS DISTINCT FROM ROW(${columnList(referred, `${alias}.`)})`;
-    return `EXISTS (SELECT FROM ${STAGING} s WHERE ${this.sameKey(alias)}${areLoaded ? ` AND ${differs}` : ''})`;
+    return `EXISTS (SELECT FROM ${this.staged.sql} s WHERE ${this.sameKey(alias)}${areLoaded ? ` AND ${differs}` : ''})`;
   }
 
   private sameKey(alias: string): string {

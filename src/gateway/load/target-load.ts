@@ -11,7 +11,8 @@ import type { ProcedureContext } from '../run/procedure.js';
 import { atLine, copyPosition, violatedKey } from './error-line.js';
 import type { Mapping } from './mapping.js';
 import { counted, quoted } from './messages.js';
-import { columnList, findReference, STAGING, STAGING_NAME, StagingSql } from './staging.js';
+import { columnList, findReference, StagingSql } from './staging.js';
+import { preparableStaging, TEMPORARY_STAGING } from './staging-table.js';
 import { execute } from './statement.js';
 import { findFilledChild, foreignKeysTo, type Column, type ForeignKey, type Table } from './table.js';
 import { isConflict, replaceWithSwaps } from './unique-swap.js';
@@ -26,7 +27,8 @@ const GENERATED_ALWAYS = '428C9';
 const CAUSED_BY_A_ROW = /^(?:22|23|44|P0|42501)/;
 
 export class TargetLoad {
-  private readonly staging: StagingSql;
+  /** Set once the rows are staged. */
+  private staging: StagingSql | undefined;
   private readonly key: Column[];
   private readonly onNotice: BodyListener;
 
@@ -36,8 +38,8 @@ export class TargetLoad {
     private readonly table: Table,
     private readonly mapping: Mapping,
     private readonly options: LoadOptions,
+    private readonly isAtomic: boolean,
   ) {
-    this.staging = new StagingSql(table, mapping);
     this.key = table.columns.filter(({ isInPrimaryKey }) => isInPrimaryKey);
     this.onNotice = (bytes, start, end) => context.notices.route(bytes, start, end);
   }
@@ -46,8 +48,10 @@ export class TargetLoad {
   async write(): Promise<number> {
     const { replace, onConflict } = this.options;
     for (const warning of this.mapping.warnings) this.warn(warning);
-    if (onConflict) return this.merge(onConflict);
-    return replace ? this.replace() : this.append();
+    const written = await (onConflict ? this.merge(onConflict) : replace ? this.replace() : this.append());
+    const staged = this.staging?.staged;
+    if (staged && !staged.isTemporary) await this.execute(`DROP TABLE ${staged.sql}`);
+    return written;
   }
 
   /** Runs the checks that would wait for COMMIT, so that a dry run meets them too. */
@@ -112,7 +116,7 @@ export class TargetLoad {
    * refer to this one, the rows whose key the file has are updated, so that the references hold throughout.
    */
   private async replace(): Promise<number> {
-    const { table, staging } = this;
+    const { table } = this;
     if (table.kind === 'view')
       throw new SqlError(
         SqlState.notSupported,
@@ -138,6 +142,7 @@ export class TargetLoad {
     }
 
     const rows = await this.stage();
+    const staging = this.staging!;
     await this.refuseUnmergeable();
     for (const key of foreign.filter(({ cascadesUpdates }) => cascadesUpdates))
       await this.refuseCascade(key, (alias) => staging.changesReferred(key, alias));
@@ -158,9 +163,8 @@ export class TargetLoad {
 
   /** `conflict` is how the update in place failed. It has a line, and stands if the file itself repeats the value. */
   private async writeWithSwaps(keys: ForeignKey[], rows: number, conflict: SqlError): Promise<void> {
-    const { table, staging } = this;
     await replaceWithSwaps({
-      ...{ table, keys, staging, rows },
+      ...{ table: this.table, keys, staging: this.staging!, rows },
       execute: (sql) => this.execute(sql),
       query: (sql) => this.query(sql),
       warn: (message) => this.warn(message),
@@ -208,15 +212,18 @@ export class TargetLoad {
 
   /** Resolves to the number of rows. */
   private async stage(): Promise<number> {
-    const { create } = this.staging;
-    this.context.lease.willRun(backendEffectsOfAll([{ text: create }], { standardStrings: true })!);
+    const { context, table, mapping } = this;
+    const staged = this.isAtomic ? await preparableStaging(context.backend, table) : TEMPORARY_STAGING;
+    const { create } = (this.staging = new StagingSql(table, mapping, staged));
+    const effects = backendEffectsOfAll([{ text: create }], { standardStrings: true });
+    if (effects) context.lease.willRun(effects);
     await this.execute(create);
-    return this.copy(STAGING, STAGING_NAME);
+    return this.copy(staged.sql, staged.name);
   }
 
   /** Throws if updating by the primary key would lose some of the file's values. */
   private async refuseUnmergeable(): Promise<void> {
-    const [[first, second, key] = []] = await this.query(this.staging.findDuplicate);
+    const [[first, second, key] = []] = await this.query(this.staging!.findDuplicate);
     if (first !== undefined) {
       const lines = `lines ${await this.lineOf(Number(first))} and ${await this.lineOf(Number(second))}`;
       const names = this.key.map(({ name }) => name).join(', ');
@@ -225,7 +232,7 @@ export class TargetLoad {
     for (const column of this.mapping.columns.filter(
       (each) => each.isAlwaysIdentity && !each.isInPrimaryKey,
     )) {
-      const [[row] = []] = await this.query(this.staging.findChanged(column));
+      const [[row] = []] = await this.query(this.staging!.findChanged(column));
       if (row === undefined) continue;
       const error = new SqlError(
         GENERATED_ALWAYS,
@@ -255,7 +262,9 @@ export class TargetLoad {
     const { context, upload, mapping } = this;
     const { columns, skipsNulls } = mapping;
     const filter =
-      skipsNulls && destination !== STAGING ? ` WHERE ${columnList(columns)} IS DISTINCT FROM NULL` : '';
+      skipsNulls && destination === this.table.sql
+        ? ` WHERE ${columnList(columns)} IS DISTINCT FROM NULL`
+        : '';
     const send = (format: string, data: CopyPieces, onNotice: BodyListener): Promise<number> => {
       context.markSent();
       const sql = `COPY ${destination} (${columnList(columns)}) FROM STDIN (${format})${filter}`;
@@ -294,7 +303,7 @@ export class TargetLoad {
   private async writeStaged(mode: Parameters<StagingSql['write']>[0], rows: number): Promise<number> {
     const write = async (first: number, last: number): Promise<number> => {
       let written = 0;
-      for (const sql of this.staging.write(mode, first, last)) written += await this.execute(sql);
+      for (const sql of this.staging!.write(mode, first, last)) written += await this.execute(sql);
       return written;
     };
     await this.execute('SAVEPOINT pgfan_load');

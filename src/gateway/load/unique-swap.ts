@@ -3,7 +3,7 @@ import { SqlError } from '../../errors.js';
 import type { TextRow } from '../../connection/command.js';
 import { quoteIdentifier, quoteLiteral } from '../../sql/quote.js';
 import { quoted } from './messages.js';
-import { isReferred, STAGING, type StagingSql } from './staging.js';
+import { isReferred, type StagingSql } from './staging.js';
 import type { Column, ForeignKey, Table } from './table.js';
 
 const CONFLICTS = new Set(['23505', '23P01']);
@@ -67,7 +67,7 @@ async function freeValues(
     keys.some((key) => key.cascadesUpdates && key.columns.some((pair) => pair[1] === name));
   for (const column of columns.filter((each) => !each.isInPrimaryKey && !cascades(each))) {
     const name = quoteIdentifier(column.name);
-    for (const standIn of standInsFor(column, table)) {
+    for (const standIn of standInsFor(column, work)) {
       const error = await attempt(
         work,
         `UPDATE ${table.sql} u SET ${name} = (${standIn})::${column.type}
@@ -87,11 +87,11 @@ async function freeValues(
 }
 
 /** Values that no row has. The server refuses those that do not suit the column. */
-function standInsFor({ name }: Column, table: Table): string[] {
+function standInsFor({ name }: Column, { table, staging }: SwapWork): string[] {
   const highest = (from: string): string => `(SELECT max(x.${quoteIdentifier(name)}) FROM ${from} x)`;
   return [
     'NULL',
-    `greatest(${highest(table.sql)}, ${highest(STAGING)}) + m.number`,
+    `greatest(${highest(table.sql)}, ${highest(staging.staged.sql)}) + m.number`,
     'gen_random_uuid()::text',
   ];
 }

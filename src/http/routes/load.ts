@@ -25,7 +25,7 @@ export function loadRoute(app: FastifyApp, gateway: HttpApi): void {
           content: { 'application/json': { schema: answer }, [NDJSON_TYPE]: { schema: streamEvent } },
         },
       },
-      problems: ['forbidden', 'unknown_target', 'shutting_down'],
+      problems: ['forbidden', 'unknown_target', 'journal_unavailable', 'shutting_down'],
     },
     async handler({ caller, query, headers, raw }, reply) {
       const request = requestOf(query);
@@ -51,6 +51,7 @@ function requestOf(query: LoadQuery): QueryRequest {
   return {
     targets: itemsOf(query.targets, 'targets'),
     exclude: query.exclude === undefined ? undefined : itemsOf(query.exclude, 'exclude'),
+    atomic: query.atomic,
     ...{ waves, once, dryRun, label, concurrency, priority, onError, timeoutMs, targetTimeoutMs, progress },
   };
 }
