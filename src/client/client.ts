@@ -5,6 +5,7 @@ import { allQuery, jobsOver } from './jobs.js';
 import { loadCall } from './load.js';
 import { networkTransport } from './network.js';
 import { schedulesOver } from './schedules.js';
+import { transactionsOver } from './transactions.js';
 import type {
   Answer,
   Client,
@@ -38,6 +39,7 @@ export function clientOver(transport: ClientTransport): Client {
       sender.lines({ method: 'GET', path: '/v1/notices', query }, options, { onOpen: options?.onOpen }),
     jobs: jobsOver(sender),
     schedules: schedulesOver(sender),
+    transactions: transactionsOver(sender),
     activity: {
       list: (filter, options) =>
         sender.json(

@@ -4,7 +4,7 @@ import type { LoadQuery } from '../api/load.js';
 import type { Migration } from '../api/migrations.js';
 import type { QueryBody } from '../api/query-request.js';
 import type { SessionBody } from '../api/sessions.js';
-import type { Config } from '../config/types.js';
+import type { Config, JournalConfig } from '../config/types.js';
 
 /** Names, groups or globs. */
 export type Selectors = string | readonly string[];
@@ -82,4 +82,5 @@ export interface GatewaySettings {
   };
   limits?: WithUnits<Config['limits']>;
   jobs?: WithUnits<Config['jobs']>;
+  journal?: WithUnits<Omit<JournalConfig, 'dsn'>> & { dsn: string | undefined };
 }

@@ -23,6 +23,7 @@ import type {
 import type { ScheduleList } from '../api/schedules.js';
 import type { NotificationPage, SessionList, SessionState } from '../api/sessions.js';
 import type { JobStatus } from '../api/statuses.js';
+import type { Transaction, TransactionList } from '../api/transactions.js';
 import type { NoticeLevel, NoticeSettings } from '../config/types.js';
 import type {
   ConnectionRequest,
@@ -49,6 +50,7 @@ export type { MigrateOptions, Migration, MigrationReport } from '../api/migratio
 export type { GapLine, LogLine, NoticeLine } from '../api/notice-log.js';
 export type {
   Answer,
+  AtomicReport,
   Column,
   ColumnsEvent,
   CompleteEvent,
@@ -76,6 +78,7 @@ export type {
 export type { Schedule, ScheduleList, ScheduleMiss } from '../api/schedules.js';
 export type { NotificationPage, SessionState } from '../api/sessions.js';
 export type { FanOutStatus, JobStatus, TargetStatus, TransactionState } from '../api/statuses.js';
+export type { Transaction, TransactionList } from '../api/transactions.js';
 export type { NoticeLevel, NoticeSettings, Verbosity } from '../config/types.js';
 export type { RefusalCode as ProblemCode } from '../errors.js';
 export type {
@@ -172,6 +175,7 @@ export interface Client extends Querier {
   ): AsyncIterable<LogLine & Raw>;
   readonly jobs: Jobs;
   readonly schedules: Schedules;
+  readonly transactions: Transactions;
   readonly activity: Activity;
   readonly sessions: Sessions;
   readonly connections: Connections;
@@ -225,6 +229,18 @@ export interface Schedules {
   list(options?: AllOptions): Promise<ScheduleList>;
   /** Starts a schedule's job now. It throws `job_running` while the last one runs. */
   run(name: string, options?: AllOptions): Promise<JobReceipt>;
+}
+
+/** The transactions of requests with `atomic`. An admin reaches every token's. */
+export interface Transactions {
+  /** Those that are unfinished, the oldest first. */
+  list(options?: CallOptions): Promise<TransactionList>;
+  /** By the id of its query, job or load, finished or not. */
+  get(id: string, options?: CallOptions): Promise<Transaction>;
+  /** Tries now to finish those whose coordinator is gone, and resolves to all that are still unfinished. */
+  recover(options?: CallOptions): Promise<TransactionList>;
+  /** Stops trying a decided one. Whatever it still has prepared must then be finished by hand. */
+  forget(id: string, options?: CallOptions): Promise<void>;
 }
 
 export interface Activity {
