@@ -3,6 +3,8 @@ name: pgfan
 
 x-shard: &shard
   image: postgres:17-alpine
+  # Atomic requests need prepared transactions, and the default allows none.
+  command: [postgres, -c, max_prepared_transactions=100]
   restart: unless-stopped
   environment:
     POSTGRES_DB: app

@@ -4,6 +4,9 @@ import { connect } from '../connection/connect.js';
 import { parseConninfo } from '../conninfo/conninfo.js';
 import type { Cluster } from '../local-postgres/cluster.js';
 
+/** The server's settings, which let atomic requests run on the shards. */
+export const SERVER_SETTINGS = { max_prepared_transactions: '100' };
+
 const SHARDS = [
   { name: 'eu1', region: 'eu', orders: 1840, cities: ['Berlin', 'Hamburg', 'Vienna', 'Zurich'] },
   { name: 'eu2', region: 'eu', orders: 1215, cities: ['Paris', 'Lyon', 'Madrid', 'Lisbon'] },

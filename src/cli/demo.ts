@@ -9,7 +9,13 @@ import type { Config } from '../config/types.js';
 import { Cluster } from '../local-postgres/cluster.js';
 import { unsetLibpqVariables } from '../local-postgres/environment.js';
 import { findPostgres } from '../local-postgres/find.js';
-import { createJournalDatabase, createShards, newPassword, type DemoConnection } from './demo-shards.js';
+import {
+  createJournalDatabase,
+  createShards,
+  newPassword,
+  SERVER_SETTINGS,
+  type DemoConnection,
+} from './demo-shards.js';
 import { DEFAULT_URL } from './flags.js';
 import { STOP_SIGNALS } from './stop-signals.js';
 import { shellWord } from './terminal/text.js';
@@ -36,7 +42,11 @@ async function runUntilStopped(port: number | undefined, signal: AbortSignal): P
   unsetLibpqVariables();
   const installation = await findPostgres({ signal, onProgress: console.log });
   console.log(`Starting a throwaway Postgres ${installation.version} ...`);
-  const cluster = await Cluster.start(installation, { password: newPassword(), signal });
+  const cluster = await Cluster.start(installation, {
+    password: newPassword(),
+    settings: SERVER_SETTINGS,
+    signal,
+  });
   try {
     const connections = await createShards(cluster, signal);
     const journalDsn = await createJournalDatabase(cluster, signal);

@@ -75,6 +75,11 @@ test('shows a fan-out that its curl line repeats, and cleans up on Ctrl-C', asyn
   );
   expect((await fetch(`${url}/readyz?journal=true`)).status).toBe(200);
 
+  expect((await followCurlLine(screen, { atomic: true })).atomic).toEqual({
+    outcome: 'committed',
+    pending: [],
+  });
+
   const postgresPort = portOf(demo.dataDir());
   demo.send('SIGINT');
   expect(await demo.exitCode).toBe(0);

@@ -66,11 +66,12 @@ async function startNameServer(): Promise<string> {
 
 /** Does what the postgres image does with a new volume, and then the service's health check. */
 async function startDatabase(name: string): Promise<string> {
+  const { environment, healthcheck, command } = services[name];
   const cluster = await startPostgres({
+    settings: Object.fromEntries([command.at(-1).split('=')]),
     hba: 'host all app,pgfan all scram-sha-256\nhost all postgres all trust\n',
   });
   onTestFinished(() => cluster.destroy());
-  const { environment, healthcheck } = services[name];
   await queryOnce(cluster.dsn(), `create database ${environment.POSTGRES_DB}`);
   const env = { PATH: process.env.PATH, PGPORT: String(cluster.port), ...secretsIn(environment) };
   const script = mounted(name, `/docker-entrypoint-initdb.d/${name.replace(/\d$/, '')}.sql`);
@@ -151,6 +152,9 @@ test(
     expect(results).toMatchObject(SHARDS.map((target) => ({ target, rows: [['1000', 'off']] })));
     // `once` makes a table, which the role must be allowed to.
     expect((await query({ sql: 'alter table orders add note text', once: 'note' })).status).toBe('ok');
+    expect((await query({ sql: 'update orders set note = id', atomic: true })).atomic.outcome).toBe(
+      'committed',
+    );
 
     const examples = examplesIn(readPage('docs/deployment.md'));
     const printed = await runExamples(examples, { ...SECRETS, PGFAN_URL: url, no_proxy: '127.0.0.1' });

@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 import { onTestFinished, test } from 'vitest';
-import { createShards } from '../../src/cli/demo-shards.js';
+import { createShards, SERVER_SETTINGS } from '../../src/cli/demo-shards.js';
 import { startPostgres } from './postgres.js';
 import { MAIN, tempFolder } from './process.js';
 import { serve } from './service.js';
@@ -101,7 +101,7 @@ async function runInOneShell(examples: Example[], env: Record<string, string>) {
 
 /** The demo's shards on a private Postgres, served for the current test. */
 export async function serveDemo(document: object = {}) {
-  const cluster = await startPostgres();
+  const cluster = await startPostgres({ settings: SERVER_SETTINGS });
   onTestFinished(() => cluster.destroy());
   const connections = await createShards(cluster, new AbortController().signal);
   return { cluster, connections, ...(await serve({ connections, ...document })) };
