@@ -102,7 +102,11 @@ export function withTargets(command: Command): Command {
 
 /** The flags that choose between a service and this process. */
 export function withUrlOrConfig(command: Command): Command {
-  return withUrl(command.optionsGroup('Through a service, or in this process:'))
+  return withInProcess(withUrl(command.optionsGroup('Through a service, or in this process:')));
+}
+
+export function withInProcess(command: Command): Command {
+  return command
     .addOption(
       new Option('-c, --config <file>', 'run in process with these settings (PGFAN_CONFIG)').conflicts('url'),
     )

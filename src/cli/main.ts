@@ -15,6 +15,7 @@ import {
   addJobsCommand,
   addNoticesCommand,
   addSchedulesCommand,
+  addTransactionsCommand,
 } from './service/commands.js';
 import { safeLine, safeLines } from './terminal/safe-text.js';
 
@@ -92,6 +93,7 @@ program
 addActivityCommand(program);
 addJobsCommand(program);
 addSchedulesCommand(program);
+addTransactionsCommand(program);
 addConnectionsCommand(program);
 addNoticesCommand(program);
 

@@ -14,6 +14,7 @@ import type { TerminalStyle } from '../terminal/style.js';
 import { Terminal } from '../terminal/terminal.js';
 import { count, nameList, paragraph } from '../terminal/text.js';
 import { likelyFix, likelyJournalFix } from './advice.js';
+import { preparedJson, preparedLines } from './prepared.js';
 import { probe, type ProbeResult, type ProbeOptions } from './probe.js';
 
 export interface CheckOptions {
@@ -58,6 +59,7 @@ export async function check(connections: string[], options: CheckOptions): Promi
   const ranges = terminal.outIsScreen ? rangesOf(checked, areAlike) : checked.map((result) => [result]);
   await terminal.print(new TextTable(HEADINGS, terminal.outStyle).lines(ranges.map(rowOf)));
   await terminal.print([
+    ...preparedLines(checked, terminal.outStyle),
     ...explain(failed, terminal.outStyle),
     '',
     `The settings are valid. ${checked.length - failed.length} of ${count(checked.length, 'connection')} ok.`,
@@ -141,9 +143,10 @@ function outcomeOf(result: ProbeResult): string[] {
 }
 
 function jsonOf(result: NamedProbeResult): object {
-  const { name, kind, login, found, format, error } = result;
+  const { name, kind, login, found, format, prepared, error } = result;
   return {
     ...{ name, kind, ok: !error, ...login, found: found?.length, format },
+    ...(prepared && preparedJson(prepared)),
     error: error && { code: error.code, message: error.message, fix: fixOf(result) },
   };
 }

@@ -9,6 +9,7 @@ import { inspectJournal } from '../../gateway/journal/inspect.js';
 import { listNames } from '../../gateway/targets/discovery.js';
 import { schemaSql, unreachableSchemaError } from '../../gateway/targets/search-path.js';
 import { logInAndCheck, withDsnSettings, type Login } from '../../pool/login-check.js';
+import { readPrepared, type PreparedStats } from './prepared.js';
 
 const MAX_MESSAGE_BYTES = 16 * 1024 * 1024;
 
@@ -22,6 +23,8 @@ export interface LoginStats {
 /** A result with both `login` and `error` means that the login worked and a query failed. */
 export interface ProbeResult {
   login?: LoginStats;
+  /** Of a target's server. */
+  prepared?: PreparedStats;
   /** What `discover` found. */
   found?: string[];
   /** For `kind: schemas`: why each of those that cannot be used fails. */
@@ -69,6 +72,7 @@ export async function probe(options: ProbeOptions): Promise<ProbeResult> {
       loginMs: loggedInAt - startedAt,
       pingMs: performance.now() - loggedInAt,
     };
+    if (login) result.prepared = await readPrepared(backend);
     if (journalSchema !== undefined) result.format = await inspectJournal(backend, journalSchema);
     if (discover && login) {
       const found = [...new Set(await listNames(login, conninfo, discover))].sort();

@@ -21,6 +21,7 @@ export function addLoadCommand(program: Command): void {
     .optionsGroup('How to load it:')
     .addOption(new Option('--replace', "replace the table's rows with the file's").conflicts('onConflict'))
     .addOption(choice('--on-conflict <action>', 'for a primary key that the table has', ['update', 'ignore']))
+    .option('--atomic', 'commit on every target or on none; needs a journal')
     .option('--dry-run', 'load it, then roll it back')
     .option('--once <key>', 'load at most once per database or schema under this key');
   withScheduling(load).option('--label <text>', 'shown in the activity and logs');
@@ -45,6 +46,7 @@ export function addLoadCommand(program: Command): void {
     load.addHelpText('after', EXIT_STATUS),
     'pgfan load plans.csv --table plans -t shards',
     'pgfan load plans.csv --table plans --on-conflict update --waves 1,10%',
+    'pgfan load rates.csv --table rates --replace --atomic',
     'pgfan load prices.csv --table prices --replace --decimal comma --dry-run',
     'gunzip -c zips.csv.gz | pgfan load - --table zips -c pgfan.yaml --once zips-1',
   ).action(async (file: string, flags: LoadFlags) => {

@@ -61,11 +61,11 @@ async function gatewayWithThread(flags: LoadFlags): Promise<Gateway> {
 }
 
 function requestOf(flags: LoadFlags): LoadRequest {
-  const { table, replace, onConflict, once, dryRun, waves, concurrency, label, exclude } = flags;
+  const { table, replace, onConflict, atomic, once, dryRun, waves, concurrency, label, exclude } = flags;
   const { separator, encoding, decimal, dateOrder, headerLine, emptyRows } = flags;
   return {
     targets: flags.target ?? '*',
-    ...{ table, replace, onConflict, once, dryRun, waves, concurrency, label, exclude },
+    ...{ table, replace, onConflict, atomic, once, dryRun, waves, concurrency, label, exclude },
     ...{ separator, encoding, decimal, dateOrder, headerLine, emptyRows },
     onError: flags.stopOnError ? 'stop' : undefined,
     timeoutMs: flags.timeout,

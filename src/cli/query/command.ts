@@ -33,6 +33,7 @@ export function addQueryCommand(program: Command): void {
   withUrlOrConfig(query).option('--detach', "submit it as a job of the service, and print the job's id");
 
   withScheduling(query.optionsGroup('How to run it:'))
+    .option('--atomic', 'commit on every target or on none; needs a journal')
     .option('--read-only', 'run in a read-only transaction')
     .option('--dry-run', 'run in a transaction, then roll it back')
     .option(
@@ -74,6 +75,7 @@ export function addQueryCommand(program: Command): void {
     "pgfan query 'select count(*) n from orders' \\",
     "  --reduce 'select sum(n) from results'",
     'pgfan query --request per-tenant.json --dry-run',
+    'pgfan query --request transfer.json --atomic',
     "pgfan query --compare 'select indexdef from pg_indexes'",
   ).action(async (sql: string | undefined, flags: QueryFlags) => {
     process.exitCode = await (await import('./query.js')).query(sql, flags);

@@ -9,6 +9,7 @@ import { Terminal } from '../terminal/terminal.js';
 import { paragraph } from '../terminal/text.js';
 import { chooseView } from '../views/choose-view.js';
 import type { RawStreamEvent, ResultView } from '../views/view.js';
+import { isCommittedEverywhere } from './atomic-summary.js';
 import { noticeLines } from './error-lines.js';
 import { FanOutTracker } from './fan-out-tracker.js';
 import { NoticePrinter } from './notice-printer.js';
@@ -16,7 +17,7 @@ import { readRequestFile } from './request-file.js';
 import { ignoredFlags, requestOf, selectorsOf, type QueryFlags } from './request.js';
 import { readSql, type SqlSource } from './sql-source.js';
 import { Stragglers } from './stragglers.js';
-import { exitStatusOf, summaryLines, type Presenter, type SummaryInput } from './summary.js';
+import { exitStatusOf, isAtomic, summaryLines, type Presenter, type SummaryInput } from './summary.js';
 
 export async function query(sql: string | undefined, flags: QueryFlags): Promise<number> {
   if (flags.detach && (flags.config ?? flags.db) !== undefined)
@@ -174,7 +175,10 @@ export class QueryRunner {
     const summaryInput = this.summaryInput();
     // A closed pipe gets no summary, unless that would hide a write that reached only some targets.
     const writes = tracker.keepsWrites || this.request.migrations !== undefined;
-    const isQuiet = pipeClosed && stoppedBy === 'SIGPIPE' && (tracker.end?.status === 'ok' || !writes);
+    const hidesNothing = isAtomic(summaryInput)
+      ? isCommittedEverywhere(tracker)
+      : tracker.end?.status === 'ok' || !writes;
+    const isQuiet = pipeClosed && stoppedBy === 'SIGPIPE' && hidesNothing;
     if (tracker.id !== undefined && !isQuiet) this.summarize(summaryInput);
     if (stoppedBy === undefined || (stoppedBy === 'SIGPIPE' && !pipeClosed))
       return this.summary.exitStatusOf(summaryInput);
@@ -191,6 +195,7 @@ export class QueryRunner {
       source,
       rowsPrinted,
       missingOutput,
+      clientFlags: flags,
       quiet: flags.quiet,
       failOnDrift: flags.failOnDrift,
     };

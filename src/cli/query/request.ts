@@ -20,6 +20,7 @@ export interface QueryFlags extends ClientFlags {
   stopOnError?: boolean;
   timeout?: number;
   targetTimeout?: number;
+  atomic?: boolean;
   readOnly?: boolean;
   dryRun?: boolean;
   transaction?: boolean;
@@ -70,6 +71,7 @@ function fieldsOf(sql: string | undefined, flags: QueryFlags): QueryRequest {
     onError: flags.stopOnError ? 'stop' : undefined,
     timeoutMs: flags.timeout,
     targetTimeoutMs: flags.targetTimeout,
+    atomic: flags.atomic,
     readOnly: flags.readOnly,
     dryRun: flags.dryRun,
     transaction: flags.transaction === false ? false : undefined,

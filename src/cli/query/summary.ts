@@ -5,13 +5,19 @@ import type { Colorize, TerminalStyle } from '../terminal/style.js';
 import { groupBy } from '../group-by.js';
 import { count, duration, nameList, paragraph, targetList } from '../terminal/text.js';
 import type { ResultView } from '../views/view.js';
+import {
+  atomicLines,
+  isBystander,
+  isCommittedEverywhere,
+  ownFailures,
+  type AtomicInput,
+} from './atomic-summary.js';
 import { errorLines } from './error-lines.js';
 import { sourceOfError } from './request-file.js';
 import { looksLikeRead, type SqlSource } from './sql-source.js';
 import type { FanOutTracker } from './fan-out-tracker.js';
 
-export interface SummaryInput {
-  tracker: FanOutTracker;
+export interface SummaryInput extends AtomicInput {
   /** The request is unknown for a job, since the API does not return it. */
   request?: QueryRequest;
   source?: SqlSource;
@@ -34,10 +40,17 @@ const MAX_NAMES = 20;
 
 const OVER_JOURNAL = ", since the job's rows were over journal.resultBytes";
 
+/** Whether the targets share one outcome. A request that keeps nothing has none to share. */
+export function isAtomic({ tracker, request }: SummaryInput): boolean {
+  if (tracker.end?.atomic) return true;
+  return request?.atomic === true && !request.dryRun && !request.readOnly && !tracker.readOnly;
+}
+
 export function exitStatusOf(summaryInput: SummaryInput): number {
   const { tracker, missingOutput } = summaryInput;
   const { end, reduced, groups = [] } = tracker;
   if (end?.status !== 'ok' || missingOutput || (reduced && reduced.status !== 'ok')) return Exit.failed;
+  if (isAtomic(summaryInput) && end.atomic?.outcome !== 'committed') return Exit.failed;
   if (lostRows(summaryInput)) return Exit.failed;
   if (groups.length > 1 && summaryInput.failOnDrift) return Exit.drift;
   // Truncated targets are in no group, so nothing shows that they agree.
@@ -61,12 +74,15 @@ export function summaryLines(summaryInput: SummaryInput, style: TerminalStyle): 
   const { tracker, quiet } = summaryInput;
   const outcomes = tracker.targets.flatMap((target) => tracker.outcomes.get(target) ?? []);
   const failed = outcomes.filter(({ status }) => status !== 'ok');
-  const isClean = exitStatusOf({ ...summaryInput, failOnDrift: true }) === Exit.ok;
+  const atomic = isAtomic(summaryInput);
+  const isClean =
+    exitStatusOf({ ...summaryInput, failOnDrift: true }) === Exit.ok &&
+    (!atomic || isCommittedEverywhere(tracker));
   const say = (texts: string[], colorize: Colorize = (text) => text): string[] =>
     texts.flatMap((text) => paragraph(text, style.width)).map(colorize);
 
   const lines = [
-    ...targetErrorLines(summaryInput, failed, style),
+    ...targetErrorLines(summaryInput, atomic ? ownFailures(tracker, failed) : failed, style),
     ...reduceErrorLines(summaryInput, style),
     ...say(warnings(summaryInput, outcomes, style), style.yellow),
   ];
@@ -75,7 +91,7 @@ export function summaryLines(summaryInput: SummaryInput, style: TerminalStyle): 
   return [
     ...lines,
     ...say([headline(summaryInput, outcomes)], isClean ? style.green : style.bold),
-    ...say(failed.length > 0 || !tracker.end ? commitStatusLines(summaryInput, outcomes, style) : []),
+    ...say(atomic ? atomicLines(summaryInput, outcomes) : commitStatusLines(summaryInput, outcomes, style)),
     ...say(drift(tracker)),
   ];
 }
@@ -102,11 +118,12 @@ function targetErrorLines(
   );
 }
 
-function headline({ tracker, request }: SummaryInput, outcomes: TargetOutcome[]): string {
+function headline(summaryInput: SummaryInput, outcomes: TargetOutcome[]): string {
+  const { tracker, request } = summaryInput;
   const { targets, end, rows } = tracker;
   const statuses = new Map<string, number>([['ok', 0]]);
-  for (const { status, alreadyApplied } of outcomes) {
-    const name = alreadyApplied ? 'already applied' : status === 'error' ? 'failed' : status;
+  for (const outcome of outcomes) {
+    const name = statusName(outcome);
     statuses.set(name, (statuses.get(name) ?? 0) + 1);
   }
   statuses.set('unknown', (statuses.get('unknown') ?? 0) + targets.length - outcomes.length);
@@ -116,8 +133,15 @@ function headline({ tracker, request }: SummaryInput, outcomes: TargetOutcome[])
     .join(', ');
   const line = `${count(targets.length, 'target')}: ${parts.join(', ')}${figures && ` (${figures})`}.`;
   if (request?.dryRun) return `${line} Dry run: rolled back.`;
+  if (isAtomic(summaryInput)) return line;
   const committed = keepsWrites({ tracker, request }) && end && tracker.counts.failed === 0;
   return committed ? `${line} Committed.` : line;
+}
+
+function statusName(outcome: TargetOutcome): string {
+  if (isBystander(outcome)) return 'rolled back';
+  if (outcome.alreadyApplied) return 'already applied';
+  return outcome.status === 'error' ? 'failed' : outcome.status;
 }
 
 /** A target that runs with `once` commits its key, even if its tags look like reads, as that of CREATE TABLE AS does. */
@@ -134,6 +158,7 @@ function commitStatusLines(
   outcomes: TargetOutcome[],
   style: TerminalStyle,
 ): string[] {
+  if (tracker.end && tracker.counts.failed === 0) return [];
   const line = (label: string, names: string[], most?: number): string[] =>
     names.length > 0 ? [`${label}: ${targetList(names, tracker.targets, style, most)}`] : [];
   const whose = (holds: (outcome: TargetOutcome) => unknown): string[] =>

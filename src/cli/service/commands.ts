@@ -1,7 +1,16 @@
 // The commands that work on a running service.
 import { Option, type Command } from 'commander';
 import { NOTICE_LEVELS, VERBOSITIES } from '../../config/types.js';
-import { choice, milliseconds, names, pastTime, wholeNumber, withExamples, withUrl } from '../flags.js';
+import {
+  choice,
+  milliseconds,
+  names,
+  pastTime,
+  wholeNumber,
+  withExamples,
+  withInProcess,
+  withUrl,
+} from '../flags.js';
 
 const JOB_STATUSES = ['queued', 'running', 'ok', 'partial', 'error', 'canceled'];
 const DEFAULT_JOB_LIMIT = 50;
@@ -168,6 +177,45 @@ export function addSchedulesCommand(program: Command): void {
   for (const command of schedules.commands)
     command.addOption(choice('--format <format>', 'of the output', ['table', 'json']));
   for (const command of [schedules, ...schedules.commands]) command.option('--all', ALL);
+}
+
+export function addTransactionsCommand(program: Command): void {
+  const transactions = withExamples(
+    withUrl(program.command('transactions')).description('list and finish atomic transactions'),
+    'pgfan transactions',
+    'pgfan transactions show "$id"',
+    'pgfan transactions recover --config pgfan.yaml',
+  );
+  const module = (): Promise<typeof import('./transactions.js')> => import('./transactions.js');
+
+  subcommand(transactions, 'list', 'list the unfinished ones, the oldest first', 'pgfan transactions').action(
+    lazily(async () => (await module()).list),
+  );
+
+  subcommand(
+    transactions,
+    'show <id>',
+    'print the outcome of a query, job or load, and the gids that are left',
+    'pgfan transactions show "$id"',
+  ).action(lazily(async () => (await module()).show));
+
+  subcommand(
+    transactions,
+    'recover',
+    'finish those whose coordinator is gone; exit 1 if any is left',
+    'pgfan transactions recover --config pgfan.yaml',
+  ).action(lazily(async () => (await module()).recover));
+
+  subcommand(
+    transactions,
+    'forget <id>',
+    'stop trying a decided one, and print what is left to finish by hand',
+    'pgfan transactions forget "$id"',
+  ).action(lazily(async () => (await module()).forget));
+
+  for (const command of transactions.commands)
+    command.addOption(choice('--format <format>', 'of the output', ['table', 'json']));
+  for (const command of [transactions, ...transactions.commands]) withInProcess(command);
 }
 
 export function addConnectionsCommand(program: Command): void {

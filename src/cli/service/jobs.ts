@@ -314,6 +314,8 @@ async function report(
   const summaryInput: SummaryInput = {
     tracker,
     rowsPrinted: () => 0,
+    // Without either flag the job came from a service, whatever PGFAN_CONFIG says.
+    clientFlags: flags.config === undefined && flags.url === undefined ? undefined : flags,
     missingOutput: view?.missingOutput ?? terminal.lostOutput,
     quiet: flags.quiet,
   };
@@ -334,7 +336,7 @@ function isEviction(error: unknown): boolean {
 }
 
 /** Turns a finished job's results into the events of a stream, so that both are printed alike. */
-function* eventsOf(job: Job, { results, reduced, groups }: JobResultPage): Generator<StreamEvent> {
+function* eventsOf(job: Job, { results, reduced, groups, atomic }: JobResultPage): Generator<StreamEvent> {
   yield { type: 'start', id: job.id, targets: job.targets.map(({ target }) => target) };
   for (const result of results) {
     const { target } = result;
@@ -350,7 +352,12 @@ function* eventsOf(job: Job, { results, reduced, groups }: JobResultPage): Gener
   if (reduced)
     yield { ...reduced, type: 'reduced', rows: reduced.rows.map((row) => asList(row, reduced.columns)) };
   if (groups) yield { type: 'groups', groups };
-  yield { type: 'end', status: job.status === 'ok' ? 'ok' : 'error', durationMs: job.durationMs ?? 0 };
+  yield {
+    type: 'end',
+    status: job.status === 'ok' ? 'ok' : 'error',
+    durationMs: job.durationMs ?? 0,
+    atomic,
+  };
 }
 
 /**

@@ -27,7 +27,11 @@ export function duration(ms: number): string {
 
 /** How long ago an ISO time was. The service's clock may be ahead of this one. */
 export function age(time: string): string {
-  const ms = Math.max(0, Date.now() - Date.parse(time));
+  return longDuration(Math.max(0, Date.now() - Date.parse(time)));
+}
+
+/** A duration that may be of days. */
+export function longDuration(ms: number): string {
   const hours = Math.floor(ms / 3_600_000);
   return hours < 48 ? duration(ms) : `${Math.floor(hours / 24)} d ${hours % 24} h`;
 }

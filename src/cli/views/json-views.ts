@@ -66,6 +66,7 @@ export class JsonView implements ResultView {
         this.targets.set(target, { current: undefined, completed: [], notices: [], result: undefined });
     } else if (event.type === 'end') {
       this.end = `"status":"${event.status}","durationMs":${event.durationMs}`;
+      if (event.atomic) this.extras += `,"atomic":${JSON.stringify(event.atomic)}`;
     } else if (event.type === 'reduced') {
       this.extras += `,"reduced":{${raw.slice('{"type":"reduced",'.length)}`;
     } else if (event.type === 'groups') {
