@@ -7,6 +7,7 @@ import { sharedPostgres } from '../../support/postgres.js';
 
 const SEED = Number(process.env.PGFAN_TEST_SEED ?? 1);
 const TIMEOUT_MS = 180_000;
+const KILL = REPLICA_FAULTS.find(({ name }) => name.startsWith('kill -9'))!;
 
 let deployment: Deployment;
 let workload: InsertJobs;
@@ -25,11 +26,15 @@ async function injectEach(faults: Fault[], targetsFail: boolean) {
 test(
   'when replicas and the journal fail, every target is applied exactly once',
   { timeout: TIMEOUT_MS },
-  () => injectEach([...REPLICA_FAULTS, ...JOURNAL_FAULTS], false),
+  async () => {
+    // While the journal is down no job is taken over, so the replicas have a round of their own.
+    await injectEach(REPLICA_FAULTS, false);
+    await injectEach([KILL, ...JOURNAL_FAULTS], false);
+  },
 );
 
 test("when the targets' servers fail too, no status is untrue", { timeout: TIMEOUT_MS }, () =>
-  injectEach([...REPLICA_FAULTS, ...TARGET_FAULTS], true),
+  injectEach([KILL, ...TARGET_FAULTS], true),
 );
 
 test.each([

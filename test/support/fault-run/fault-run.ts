@@ -7,7 +7,7 @@ import type { Fault } from './faults.js';
 
 /** This many faults can be under way together, each on a replica or a server of its own. */
 const OVERLAPPING_FAULTS = 2;
-const PAUSE_MS = [100, 700] as const;
+const PAUSE_MS = [50, 500] as const;
 const ERROR_LEVEL = 50;
 const JOURNAL_OUTAGE = /^the journal (is down|cannot be used)/;
 

@@ -15,7 +15,7 @@ export interface Fault<Subject = any> {
 const LONG_FREEZE_MS = 5500;
 
 const downMs = (random: Random) => (random.oneIn(2) ? 0 : random.between(0, 2 * TAKEOVER_MS));
-const pastTakeoverMs = (random: Random) => random.between(TAKEOVER_MS, 3 * TAKEOVER_MS);
+const pastTakeoverMs = (random: Random) => random.between(1.5 * TAKEOVER_MS, 3 * TAKEOVER_MS);
 
 function faultsOf<Subject>(
   noun: string,

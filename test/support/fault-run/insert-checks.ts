@@ -59,7 +59,7 @@ function checkTarget({ body, inserts = 1 }: FinishedJob, result: any, rows: Row[
   const returned = [...(result.earlier ?? []), result].filter(({ command }: any) => command === 'INSERT');
   assert.deepEqual(
     returned.map((statement: any) => statement.rows),
-    rows.map(({ id }) => [[body.compare ? id % 2 : id]]),
+    rows.map(({ id }) => [[body.compare ? id % 3 : id]]),
   );
 }
 
@@ -105,8 +105,8 @@ function checkReduce({ body, answer, targets }: FinishedJob, rows: Row[], target
 }
 
 function checkCompare({ answer }: FinishedJob, rows: Row[]) {
-  const groups = [0, 1].map((parity) =>
-    rows.filter(({ id }) => id % 2 === parity).map(({ target }) => target),
+  const groups = [0, 1, 2].map((remainder) =>
+    rows.filter(({ id }) => id % 3 === remainder).map(({ target }) => target),
   );
   assert.deepEqual(
     answer.groups.map(({ targets }: any) => targets.toSorted()).sort(),

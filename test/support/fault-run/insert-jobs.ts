@@ -11,7 +11,7 @@ import { INSERT_REQUESTS, schemaOf } from './insert-requests.js';
 const FINISH_MS = 60_000;
 
 export class InsertJobs implements Workload {
-  readonly callers = 6;
+  readonly callers = 10;
   readonly jobs: FinishedJob[] = [];
   private readonly label = randomUUID();
   private submitted = 0;

@@ -7,7 +7,7 @@ export const schemaOf = (target: string) => `
   create table writes (id serial, job int, at float8 default extract(epoch from clock_timestamp()));
   create or replace function target() returns text language sql as $$ select '${target}' $$;
   create or replace function slow_commit() returns trigger language plpgsql as $$ begin
-    perform pg_sleep(new.id % 3 * 0.02);
+    perform pg_sleep(new.id % 2 * 0.1);
     return null;
   end $$;
   create constraint trigger slow_commit after insert on writes initially deferred
@@ -62,5 +62,5 @@ export const INSERT_REQUESTS: Record<string, (context: RequestContext) => Insert
       },
     },
   }),
-  compare: (context) => ({ body: { sql: insert(context, undefined, 'id % 2'), compare: true } }),
+  compare: (context) => ({ body: { sql: insert(context, undefined, 'id % 3'), compare: true } }),
 };
