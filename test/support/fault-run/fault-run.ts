@@ -26,6 +26,8 @@ export interface FaultRunOptions {
   faults: Fault[];
   /** The number of faults in the whole run, by default that of one round. */
   count?: number;
+  /** Ends the run sooner, after the round in which this becomes true. */
+  until?: () => boolean;
 }
 
 export interface FaultRunResult {
@@ -38,13 +40,13 @@ export interface FaultRunResult {
 export async function runUnderFaults(
   deployment: Deployment,
   workload: Workload,
-  { seed, faults, count = faults.length }: FaultRunOptions,
+  { seed, faults, count = faults.length, until }: FaultRunOptions,
 ): Promise<FaultRunResult> {
   const { replicas } = deployment;
   const linesBefore = replicas.map((replica) => replica.log().length);
   const failures: string[] = [];
   let injected = 0;
-  for (let round = 0; injected < count && failures.length === 0; round++) {
+  for (let round = 0; injected < count && failures.length === 0 && !until?.(); round++) {
     const roundSeed = `seed ${seed}, round ${round}`;
     const order = new Random(roundSeed).shuffled(faults).slice(0, count - injected);
     failures.push(...(await runRound(deployment, workload, order, roundSeed)));
