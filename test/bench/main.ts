@@ -9,6 +9,8 @@ import { ISOLATION_INPUTS } from './isolation/inputs.js';
 import { OPTIONS_HELP, readOptions, type BenchOptions } from './options.js';
 import { BenchReport } from './report.js';
 import type { Scenario } from './scenario.js';
+import { atomic } from './scenarios/atomic.js';
+import { bank } from './scenarios/bank.js';
 import { fairness } from './scenarios/fairness.js';
 import { faults } from './scenarios/faults.js';
 import { growth, targets } from './scenarios/growth.js';
@@ -34,7 +36,8 @@ const SCENARIOS: Scenario[] = [
   migrate,
   ...[pgbench, logins],
   load,
-  ...[isolation, tails, soak, faults],
+  atomic,
+  ...[isolation, tails, soak, faults, bank],
 ];
 
 const DOCS = fileURLToPath(new URL('../../docs', import.meta.url));
