@@ -17,6 +17,7 @@ import { growth, targets } from './scenarios/growth.js';
 import { chatter, rows, storm, tiny } from './scenarios/headline.js';
 import { isolation } from './scenarios/isolation.js';
 import { jobs, wake } from './scenarios/jobs.js';
+import { journal } from './scenarios/journal.js';
 import { load } from './scenarios/load.js';
 import { logins } from './scenarios/logins.js';
 import { migrate } from './scenarios/migrate.js';
@@ -31,7 +32,7 @@ import { choosePostgres, BenchContext } from './context.js';
 const SCENARIOS: Scenario[] = [
   ...[storm, chatter, rows, tiny],
   ...[defaults, params, tls, callers],
-  ...[sinks, flood, wake, jobs],
+  ...[sinks, flood, wake, jobs, journal],
   ...[stream, targets, growth, fairness],
   migrate,
   ...[pgbench, logins],

@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import type { BenchContext } from '../context.js';
 import { HttpClient, successOf } from '../http-client.js';
 import { INSPECTOR_FLAGS, liveMemory } from '../live-memory.js';
 import { targetNames } from '../peer.js';
@@ -19,13 +20,9 @@ export const wake: Scenario = {
   title: "from a job's last statement, by the database's clock, until its waiter has the answer",
   async run(context, report) {
     const pgfan = await openPgfan(context, { ...selectOne, settings: {} });
-    const warmUp = context.size(50, 5);
-    const delays: number[] = [];
-    while (delays.length < warmUp + context.size(201, 21))
-      delays.push(await timeWakeUp(pgfan.service.client));
+    const times = await timeWakeUps(context, pgfan.service.client);
     await pgfan.close();
 
-    const times = delays.slice(warmUp);
     report.table(
       ['route', 'jobs', 'median ms', 'p99 ms', 'worst ms'],
       [['POST /v1/jobs/wait', times.length, median(times), quantile(times, 0.99), worst(times)]],
@@ -34,10 +31,18 @@ export const wake: Scenario = {
   },
 };
 
-async function timeWakeUp(client: HttpClient) {
+/** Jobs are submitted through `client`, and waited for through `waiter`. */
+export async function timeWakeUps(context: BenchContext, client: HttpClient, waiter = client) {
+  const warmUp = context.size(50, 5);
+  const delays: number[] = [];
+  while (delays.length < warmUp + context.size(201, 21)) delays.push(await timeWakeUp(client, waiter));
+  return delays.slice(warmUp);
+}
+
+async function timeWakeUp(client: HttpClient, waiter: HttpClient) {
   const epochMs = wallClockOffset();
   const { id } = await client.json('POST', '/v1/jobs', { targets: 'shard1', sql: TIMED_JOB });
-  const reply = await client.send(client.prepare('POST', '/v1/jobs/wait', { ids: [id] }));
+  const reply = await waiter.send(waiter.prepare('POST', '/v1/jobs/wait', { ids: [id] }));
   const arrivedAt = epochMs + performance.now();
   assert.deepEqual(JSON.parse(successOf(reply).toString()).done, [id]);
   const { results } = await client.json('GET', `/v1/jobs/${id}/results`);
