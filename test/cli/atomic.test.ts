@@ -1,6 +1,6 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { newBank, transfer } from '../gateway/atomic/bank.js';
 import { gatesIn } from '../support/jobs.js';
 import { queryJournal } from '../support/journal.js';
@@ -8,6 +8,9 @@ import { queryOnce, startPostgres } from '../support/postgres.js';
 import { tempFolder } from '../support/process.js';
 import { eventually, jsonLines, serve } from '../support/service.js';
 import { pgfan, proxyTo, start } from './support.js';
+
+// Most of these tests start the command several times.
+vi.setConfig({ testTimeout: 90_000 });
 
 const QUICK = { takeoverMs: 1000 };
 const COMMITTED = { outcome: 'committed', pending: [] };
@@ -113,6 +116,28 @@ test('Ctrl-C rolls back before the decision, and tells of the commit after it', 
     code: 130,
     stderr: expect.stringContaining('Committed on all 2'),
   });
+  expect(await balances()).toEqual([90, 110]);
+});
+
+test('a second Ctrl-C claims no outcome, and names the command that recovers', async () => {
+  const { proxied, direct, links, balances } = await newBank(QUICK);
+  const reached = links.west.stallAt('COMMIT PREPARED', 'toServer');
+  const { child, output, exited } = start([...query(), '--config', fileOf(proxied), '--format', 'ndjson']);
+  await reached;
+  await eventually(() => expect(output.stdout).toContain('"start"'));
+  await eventually(() => {
+    child.kill('SIGINT');
+    expect(output.stderr).toContain('Left without waiting');
+  });
+  const { code, stderr } = await exited;
+  expect([code, stderr]).toEqual([
+    130,
+    expect.stringMatching(/The outcome is unknown[^]*transactions recover --config/),
+  ]);
+  expect(stderr).not.toMatch(/Committed|Rolled back|safe to retry/);
+  links.west.cut();
+  const recover = ['transactions', 'recover', '--config', fileOf(direct)];
+  await eventually(async () => expect((await pgfan(recover)).code).toBe(0));
   expect(await balances()).toEqual([90, 110]);
 });
 

@@ -1,9 +1,10 @@
 import { request } from 'node:http';
 import { json } from 'node:stream/consumers';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 import { createClient } from '../../src/client/client.js';
 import type { LoadRequest } from '../../src/client/types.js';
 import { newJournal } from '../support/journal.js';
+import { PGBOUNCER, startPgBouncer } from '../support/pgbouncer.js';
 import { createDatabase } from '../support/postgres.js';
 import { eventually, serve, serveForFile } from '../support/service.js';
 
@@ -153,4 +154,22 @@ test('what cannot be atomic is refused before the file has arrived', async () =>
     upload.on('error', () => {}).destroy();
     expect(answer).toMatchObject({ status: 400, detail: expect.stringMatching(detail) });
   }
+});
+
+test.skipIf(!PGBOUNCER)('it merges into schemas behind a transaction pooler', async () => {
+  const db = await createDatabase(
+    'create schema t1; create schema t2; create table t1.t (id int primary key); create table t2.t (id int primary key)',
+  );
+  const bouncer = await startPgBouncer();
+  onTestFinished(() => bouncer.stop());
+  const discover = { kind: 'schemas', sql: "values ('t1'), ('t2')" };
+  const api = await serve({
+    journal,
+    connections: [{ name: 'db', dsn: bouncer.dsn(db.name), pooler: 'transaction', discover }],
+  });
+  await eventually(async () => expect(await api.metric('pgfan_targets')).toBe(2));
+  const options = { targets: '*', table: 't', atomic: true, onConflict: 'update', once: 'k' } as const;
+  expect((await createClient({ url: api.url }).load(options, 'id\n1\n')).atomic).toEqual(COMMITTED);
+  expect(await db.query('table t1.t union all table t2.t')).toEqual([{ id: 1 }, { id: 1 }]);
+  expect(await db.query(LEFTOVERS)).toEqual([]);
 });
