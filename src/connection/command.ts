@@ -18,12 +18,29 @@ export function command(backend: Backend, sql: string, params?: (string | null)[
         serialize.sync(),
       ])
     : serialize.query(sql);
+  return send(backend, request);
+}
+
+/**
+ * Runs `sql`, in which only the last statement may have `tag`. An error after that tag undoes nothing, and is ignored: a server
+ * that logs durations raises a cancel there, if it arrived while the transaction was being flushed.
+ */
+export function commitCommand(
+  backend: Backend,
+  sql: string,
+  tag: 'COMMIT' | 'PREPARE TRANSACTION' = 'COMMIT',
+): Promise<TextRow[]> {
+  return send(backend, serialize.query(sql), tag);
+}
+
+function send(backend: Backend, request: Buffer, finalTag?: string): Promise<TextRow[]> {
   const tooLarge = (): SqlError => new SqlError(SqlState.overLimit, 'the answer is too large to hold');
 
   return new Promise((resolve, reject) => {
     const rows: TextRow[] = [];
     let answerBytes = 0;
     let failure: SqlError | undefined;
+    let isFinal = false;
     backend.send(request, {
       row(bytes, start, end) {
         answerBytes += end - start;
@@ -35,9 +52,10 @@ export function command(backend: Backend, sql: string, params?: (string | null)[
       },
       message(message) {
         if (message.name === 'error') failure = message.error;
+        if (message.name === 'commandComplete') isFinal = message.text === finalTag;
         if (message.name === 'copyInResponse') throw protocolViolation('unexpected COPY FROM STDIN');
       },
-      ready: () => (failure ? reject(failure) : resolve(rows)),
+      ready: () => (failure && !isFinal ? reject(failure) : resolve(rows)),
       lost: (reason) => reject(failure ?? reason),
     });
   });

@@ -1,7 +1,7 @@
 // One target's backend, history and report, which all the actions share.
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { MigrateOptions, MigrationReport } from '../../api/migrations.js';
-import { command } from '../../connection/command.js';
+import { command, commitCommand } from '../../connection/command.js';
 import { SqlError, SqlState } from '../../errors.js';
 import { withDsnSettings } from '../../pool/login-check.js';
 import { quoteLiteral } from '../../sql/quote.js';
@@ -68,7 +68,7 @@ export class Migrator {
   /** Runs SQL in whatever state a file has left the session. */
   readonly send: Ask = async (sql) => {
     await restoreEncoding(this.context.backend, { needsUtf8: true });
-    return command(this.context.backend, sql);
+    return commitCommand(this.context.backend, sql);
   };
 
   /** Runs a query of pgfan's own, whose unqualified names are all in pg_catalog. */

@@ -1,5 +1,5 @@
 import type { Backend } from '../../connection/backend.js';
-import { command } from '../../connection/command.js';
+import { command, commitCommand } from '../../connection/command.js';
 import { describeParse } from '../../connection/describe.js';
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
 import type { NoticeLogger } from '../../notices/pipeline.js';
@@ -239,7 +239,7 @@ export class Execution implements RoundListeners, ResultSource {
       commit: async () => {
         if (facts.prepares) return this.prepare();
         this.markSent();
-        await command(backend, 'COMMIT');
+        await commitCommand(backend, 'COMMIT');
         facts.mayHaveCommitted = true;
       },
       applySettings: async () => {

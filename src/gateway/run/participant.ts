@@ -1,6 +1,6 @@
 // What a run and its execution do for an atomic fan-out: they prepare their transaction in place of committing it.
 import type { Backend } from '../../connection/backend.js';
-import { command } from '../../connection/command.js';
+import { command, commitCommand } from '../../connection/command.js';
 import { SqlError, SqlState } from '../../errors.js';
 import { quoteLiteral } from '../../sql/quote.js';
 import type { Verdict } from '../outcome.js';
@@ -54,10 +54,11 @@ export async function prepareTransaction(backend: Backend, participant: Particip
     throw new SqlError(SqlState.transactionControlRefused, 'the SQL ended its transaction');
   participant.mayBePrepared = true;
   try {
-    const rows = await command(
+    const rows = await commitCommand(
       backend,
       `SET LOCAL SESSION AUTHORIZATION DEFAULT; SET LOCAL role TO DEFAULT; SELECT pg_catalog.pg_current_xact_id();
       PREPARE TRANSACTION ${quoteLiteral(participant.gid)}`,
+      'PREPARE TRANSACTION',
     );
     participant.xid = rows[0]![0]!;
   } catch (error) {
