@@ -41,7 +41,9 @@ test('a PREPARE that is canceled too late is rolled back', async () => {
 test.each(['load', 'migration'])('a %s whose COMMIT is canceled too late is ok', async (kind) => {
   const { call, query } = await serve({ connections: copies(1, server.dsn()) });
   await direct(`create table ${kind}s (n int)`);
-  const migrations: object[] = [];
+  // The first file creates the history, which is slow enough to take the cancel before its COMMIT.
+  const migrations = [{ version: '0', name: 'n', sql: 'select' }];
+  if (kind === 'migration') await query({ migrations });
   for (const round of ROUNDS) {
     const written = `select from ${kind}s where n = ${round}`;
     const canceling = direct(during('COMMIT$', written, 'perform pg_cancel_backend(other)'));
