@@ -143,6 +143,10 @@ export class Pool implements RegisteredPool {
     return this.open.size + this.inTransit === 0;
   }
 
+  get isClosing(): boolean {
+    return this.closing;
+  }
+
   get isFinished(): boolean {
     return this.closing && this.isEmpty;
   }

@@ -7,6 +7,7 @@ import { newAcquireContext } from '../../pool/acquire-context.js';
 import type { Lease } from '../../pool/pool.js';
 import type { Server } from '../../pool/server.js';
 import { quoteLiteral } from '../../sql/quote.js';
+import { timelineOf, type TransactionId } from '../run/participant.js';
 import type { Target } from '../targets/target.js';
 
 export type Decision = 'committed' | 'rolledBack';
@@ -17,12 +18,14 @@ export interface PreparedTransaction {
   target: Target;
   gid: string;
   /** A commit has this. */
-  xid: string | undefined;
+  id: TransactionId | undefined;
 }
 
 export interface Unfinished {
   place: number;
   error: SqlError;
+  /** The server listed it as prepared. */
+  wasSeen?: boolean;
 }
 
 /** The code of a transaction that was to commit, and that its server no longer has. */
@@ -58,13 +61,14 @@ export async function finishAll(
     return server.queue.add(async () => {
       if (server.silence) return void left.push({ place, error: server.silence });
       const startedAt = performance.now();
+      let wasSeen = false;
       try {
-        await finish(transaction, decision, looksFirst);
+        await finish(transaction, decision, looksFirst ? () => (wasSeen = true) : undefined);
       } catch (thrown) {
         const error = toSqlError(thrown);
         // Each of a silent server's targets would take as long again.
         if (performance.now() - startedAt > ANSWER_TIMEOUT_MS * 0.9) server.silence = error;
-        left.push({ place, error });
+        left.push({ place, error, wasSeen });
       }
     });
   });
@@ -72,10 +76,11 @@ export async function finishAll(
   return left.sort((a, b) => a.place - b.place);
 }
 
+/** With `onSeen`, it first looks whether the transaction is there. */
 async function finish(
   transaction: PreparedTransaction,
   decision: Decision,
-  looksFirst: boolean,
+  onSeen: (() => void) | undefined,
 ): Promise<void> {
   const lease = await acquire(transaction.target).catch((error: unknown) => {
     // A database that has a prepared transaction can be neither dropped nor renamed.
@@ -92,10 +97,11 @@ async function finish(
   let changedRole = false;
   const send = async (): Promise<void> => {
     try {
+      const look = `SELECT EXISTS (SELECT ${fromOwnRow}), pg_catalog.pg_is_in_recovery()`;
+      const [isListed, isStandby] = onSeen ? (await command(backend, look))[0]! : ['t'];
+      if (isListed === 't') onSeen?.();
       // A standby lists none, and refuses the command.
-      const look = `SELECT EXISTS (SELECT ${fromOwnRow}) OR pg_catalog.pg_is_in_recovery()`;
-      if (!looksFirst || changedRole || (await command(backend, look))[0]![0] === 't')
-        return void (await command(backend, sql));
+      if (isListed === 't' || isStandby === 't') return void (await command(backend, sql));
     } catch (error) {
       const { code } = toSqlError(error);
       if (code === INSUFFICIENT_PRIVILEGE && !changedRole && !transaction.target.behindPooler) {
@@ -105,7 +111,7 @@ async function finish(
       }
       if (code !== UNDEFINED_OBJECT) throw error;
     }
-    if (decision === 'committed') await confirmCommit(backend, transaction.xid!);
+    if (decision === 'committed') await confirmCommit(backend, transaction.id!);
   };
   try {
     await pooled.within(ANSWER_TIMEOUT_MS, send());
@@ -115,7 +121,16 @@ async function finish(
 }
 
 /** A transaction that is no longer prepared may have been rolled back by hand, or lost in a failover. */
-async function confirmCommit(backend: Backend, xid: string): Promise<void> {
+async function confirmCommit(backend: Backend, { xid, timeline }: TransactionId): Promise<void> {
+  if (timeline !== undefined && timeline !== (await timelineOf(backend))) {
+    throw new SqlError(
+      COMMIT_LOST,
+      'it was to commit, but the server that now answers is not the one that prepared it, and does not have it',
+      {
+        hint: 'If the connection leads to the wrong server, mend it. After a failover, check the data, and then forget the transaction.',
+      },
+    );
+  }
   const [row] = await command(backend, `SELECT pg_catalog.pg_xact_status(${quoteLiteral(xid)})`).catch(
     (error: unknown) => {
       if (toSqlError(error).code !== SqlState.invalidParameter) throw error;

@@ -8,6 +8,7 @@ import { Stop, type Verdict } from '../outcome.js';
 import type { AnswerOutput } from '../output/output.js';
 import { explainFailure, type Participant } from '../run/participant.js';
 import { forEachInSlices } from '../targets/slices.js';
+import type { Coordinators } from './coordinators.js';
 import { COMMIT_LOST, finishAll, type Decision, type Unfinished } from './finish.js';
 import type { TransactionKey, TransactionLog } from './transaction-log.js';
 
@@ -19,8 +20,8 @@ const OUTCOME_UNKNOWN = '08007';
 
 export interface CoordinatorParts {
   transactionLog: TransactionLog;
-  /** The transactions that this process coordinates, as a count of epochs by id. Recovery leaves them alone. */
-  active: Map<string, number>;
+  /** Recovery leaves their transactions alone. */
+  coordinators: Coordinators;
   log: Logger;
   isClosing(): boolean;
 }
@@ -59,15 +60,19 @@ export class AtomicPhase implements Phase {
   addParticipant(): Participant {
     const place = this.members.length;
     const vote = (verdict: Verdict): Promise<Verdict> | undefined => this.vote(place, verdict);
-    this.members.push({ gid: '', recorded: this.recorded, mayBePrepared: false, xid: undefined, vote });
+    this.members.push({ gid: '', recorded: this.recorded, mayBePrepared: false, prepared: undefined, vote });
     return this.members[place]!;
   }
 
   async run(fanOut: FanOut): Promise<boolean> {
-    const { active } = this.parts;
+    const { coordinators } = this.parts;
     const { id, runs } = (this.fanOut = fanOut);
     const key = { id, epoch: this.epoch };
-    active.set(id, (active.get(id) ?? 0) + 1);
+    // The other targets would hold their locks for as long as the pause lasts.
+    while (!fanOut.stopped && runs.some(({ target }) => target.paused && !target.pool.isClosing))
+      await sleep(RETRY_MS);
+    const coordinator = { id, startedAt: performance.now(), countPrepared: () => this.prepared().length };
+    coordinators.add(coordinator);
     const beginning = this.begin(key);
     const finished = fanOut.runTargets(runs);
     let outcome: AtomicReport['outcome'] = 'inDoubt';
@@ -81,12 +86,11 @@ export class AtomicPhase implements Phase {
     } catch (error) {
       fanOut.internalError(error);
     }
-    if (active.get(id) === 1) active.delete(id);
-    else active.set(id, active.get(id)! - 1);
 
     const places =
       outcome === 'inDoubt' ? this.prepared().map(({ place }) => place) : left.map(({ place }) => place);
     const pending = places.map((place) => runs[place]!.target.name);
+    coordinators.remove(coordinator, pending.length);
     this.audit = { atomic: { outcome, pending: pending.length } };
     if (pending.length > 0) {
       const fields = { queryId: id, outcome, pending: pending.slice(0, 100), cause: left[0]?.error.message };
@@ -148,7 +152,7 @@ export class AtomicPhase implements Phase {
 
   private async decide(key: TransactionKey): Promise<AtomicReport['outcome']> {
     const { transactionLog } = this.parts;
-    const xids = this.members.map(({ xid }) => xid);
+    const xids = this.members.map(({ prepared }) => prepared);
     let tries = 0;
     try {
       const decision = await this.insisting(
@@ -198,7 +202,7 @@ export class AtomicPhase implements Phase {
     beginning: Promise<boolean>,
   ): Promise<Unfinished[]> {
     const left = await finishAll(this.prepared(), decision, false);
-    const watches = this.members.some(({ mayBePrepared, xid }) => mayBePrepared && xid === undefined);
+    const watches = this.members.some(({ mayBePrepared, prepared }) => mayBePrepared && !prepared);
     // Without this record, recovery finds the transaction and does the same again.
     if (await beginning)
       await this.parts.transactionLog.recordTry(key, decision, left, { watches }).catch(() => undefined);
@@ -206,8 +210,8 @@ export class AtomicPhase implements Phase {
   }
 
   private prepared(): Parameters<typeof finishAll>[0] {
-    return this.members.flatMap(({ mayBePrepared, gid, xid }, place) =>
-      mayBePrepared ? [{ place, gid, xid, target: this.fanOut.runs[place]!.target }] : [],
+    return this.members.flatMap(({ mayBePrepared, gid, prepared: id }, place) =>
+      mayBePrepared ? [{ place, gid, id, target: this.fanOut.runs[place]!.target }] : [],
     );
   }
 

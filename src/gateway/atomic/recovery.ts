@@ -3,6 +3,7 @@ import type { Logger } from 'pino';
 import { messageOf, SqlError, SqlState } from '../../errors.js';
 import { ANYONE } from '../caller.js';
 import type { Fleet } from '../targets/fleet.js';
+import { NO_BACKLOG, type Backlog, type Coordinators } from './coordinators.js';
 import { finishAll, type PreparedTransaction, type Unfinished } from './finish.js';
 import type { StoredTransaction, TransactionLog } from './transaction-log.js';
 
@@ -20,16 +21,14 @@ const WARNING_MS = 60_000;
 
 export interface RecoveryParts {
   transactionLog: TransactionLog;
-  active: ReadonlyMap<string, unknown>;
+  coordinators: Coordinators;
   fleet: Fleet;
   log: Logger;
 }
 
 export class Recovery {
-  /** The targets that may be prepared, as of the latest survey of the journal. */
-  prepared = 0;
-  /** When the oldest unfinished transaction began, by `performance.now`. */
-  private oldestAt: number | undefined;
+  /** As of the latest survey of the journal. */
+  private surveyed: Backlog = NO_BACKLOG;
   private readonly resolving = new Set<string>();
   private isSurveying = false;
   private surveyDueAt = 0;
@@ -39,15 +38,22 @@ export class Recovery {
     parts.transactionLog.replica.beaten.listen(() => void this.surveyIfDue());
   }
 
-  /** It goes on growing while the journal is down. */
+  /** The targets that may be prepared. This process's own count even while the journal is down. */
+  get prepared(): number {
+    return Math.max(this.surveyed.prepared, this.parts.coordinators.backlog.prepared);
+  }
+
   get oldestMs(): number {
-    return this.oldestAt === undefined ? 0 : performance.now() - this.oldestAt;
+    return Math.max(
+      0,
+      performance.now() - Math.min(this.surveyed.oldestAt, this.parts.coordinators.backlog.oldestAt),
+    );
   }
 
   /** Tries every unfinished transaction that has no live coordinator, due or not. */
   async recoverNow(): Promise<void> {
-    const { transactionLog, active } = this.parts;
-    const givenUp = (await transactionLog.survey()).own.filter((id) => !active.has(id));
+    const { transactionLog, coordinators } = this.parts;
+    const givenUp = (await transactionLog.survey()).own.filter((id) => !coordinators.has(id));
     const claimed = await transactionLog.claim(givenUp, MAX_RECOVERED_NOW, true);
     while (claimed.length > 0)
       await Promise.all(claimed.splice(0, MAX_RESOLVING).map((each) => this.resolve(each)));
@@ -61,20 +67,21 @@ export class Recovery {
     const index = fleet.visibleTo(ANYONE);
     const reachable: PreparedTransaction[] = [];
     const missing: Unfinished[] = [];
-    // A finished transaction that is watched is looked for on all its targets again.
-    for (const place of pending.length > 0 ? pending : participants.keys()) {
+    for (const place of stored.watched ? participants.keys() : pending) {
       const { target: name, connection, gid } = participants[place]!;
       const target =
         index.find(name) ?? (connection === undefined ? undefined : fleet.connectionNamed(connection)?.own);
       if (target && (connection !== undefined || !target.unavailable))
-        reachable.push({ place, target, gid, xid: xids?.[place] ?? undefined });
+        reachable.push({ place, target, gid, id: xids?.[place] ?? undefined });
       else
         missing.push({
           place,
           error: new SqlError(SqlState.notStarted, 'the replica that tried it has no such target'),
         });
     }
-    const left = [...missing, ...(await finishAll(reachable, decision, true))];
+    const wasPending = new Set(pending);
+    const failed = [...missing, ...(await finishAll(reachable, decision, true))];
+    const left = failed.filter(({ place, wasSeen }) => wasSeen === true || wasPending.has(place));
     await transactionLog.recordTry(stored, decision, left).catch(() => undefined);
     if (pending.length > 0 && left.length === 0)
       log.info({ queryId: id, outcome: decision }, 'atomic transaction recovered');
@@ -82,17 +89,17 @@ export class Recovery {
   }
 
   private async surveyIfDue(): Promise<void> {
-    const { transactionLog, active, fleet, log } = this.parts;
+    const { transactionLog, coordinators, fleet, log } = this.parts;
     const { replica, database } = transactionLog;
+    this.warnIfOld();
     if (this.isSurveying || !replica.isUp || !replica.takesJobs || performance.now() < this.surveyDueAt)
       return;
     this.isSurveying = true;
     try {
       const { prepared, oldestMs, own, hasDue } = await transactionLog.survey();
-      this.prepared = prepared;
-      this.oldestAt = oldestMs > 0 ? performance.now() - oldestMs : undefined;
-      this.warnIfOld();
-      const givenUp = own.filter((id) => !active.has(id));
+      this.surveyed = oldestMs > 0 ? { prepared, oldestAt: performance.now() - oldestMs } : NO_BACKLOG;
+      coordinators.forgetLeft();
+      const givenUp = own.filter((id) => !coordinators.has(id));
       const room = MAX_RESOLVING - this.resolving.size;
       if ((hasDue || givenUp.length > 0) && room > 0 && fleet.ready)
         for (const stored of await transactionLog.claim(givenUp, room, false)) void this.resolveOnce(stored);

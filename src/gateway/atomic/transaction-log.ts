@@ -2,6 +2,7 @@
 import type { JournalDatabase } from '../journal/database.js';
 import { HAS_LIVE_OWNER, type Replica } from '../journal/replica.js';
 import type { Query } from '../journal/statement.js';
+import type { TransactionId } from '../run/participant.js';
 import type { Decision, Unfinished } from './finish.js';
 
 /** A job that is taken over runs again under a new epoch. A query's is 1. */
@@ -24,9 +25,11 @@ export interface StoredTransaction extends TransactionKey {
   outcome: Decision | null;
   participants: StoredParticipant[];
   /** With a commit: each target's transaction id, or null if it had nothing to prepare. */
-  xids: (string | null)[] | null;
+  xids: (TransactionId | null)[] | null;
   /** The places of the targets where the outcome is not known to be carried out. */
   pending: number[];
+  /** A PREPARE may still land, on any of the targets. */
+  watched: boolean;
   /** By place: why the latest try failed. */
   errors: Record<number, string> | null;
   createdAt: number;
@@ -42,7 +45,7 @@ export interface Survey {
   hasDue: boolean;
 }
 
-const COLUMNS = `id, epoch, caller, label::json, outcome, participants, xids, to_json(pending) AS pending, errors,
+const COLUMNS = `id, epoch, caller, label::json, outcome, participants, xids, to_json(pending) AS pending, errors, watched,
   floor(extract(epoch FROM created_at) * 1000)::int8 AS "createdAt",
   (extract(epoch FROM clock_timestamp() - created_at) * 1000)::float8 AS "ageMs"`;
 
@@ -73,7 +76,8 @@ WHERE (id, epoch) IN (
 const CLAIM_OF_JOB = `UPDATE transactions SET ${TAKE_FROM_COORDINATOR} WHERE id = $1 AND epoch < $2 RETURNING ${COLUMNS}`;
 
 /**
- * The coordinator knows what is left, while a resolver only crosses targets off. Tries come ever later: up to 5 s apart for what
+ * A target that could not be reached (`$4`) stays pending if it was, and one that is known to be prepared (`$7`) becomes so.
+ * Tries come ever later: up to 5 s apart for what
  * is left, and for a day for what is watched. If this write is lost, the work is only done again, so it waits for no disk.
  */
 const RECORD_TRY = `UPDATE transactions t SET outcome = coalesce(outcome, $3), replica = NULL, watched = watched OR $6, errors = $5,
@@ -82,7 +86,7 @@ const RECORD_TRY = `UPDATE transactions t SET outcome = coalesce(outcome, $3), r
       WHEN places <> '{}' THEN least((now - created_at) / 10, '5 s') * (0.5 + random() / 2)
       WHEN (watched OR $6) AND quiet < '1 day' THEN greatest(quiet / 8, '0.5 s') END
     FROM clock_timestamp() now, coalesce(now - t.finished_at, '0') quiet, LATERAL (SELECT
-      CASE WHEN $7 THEN $4::int[] ELSE ARRAY (SELECT unnest(t.pending) INTERSECT SELECT unnest($4::int[]) ORDER BY 1) END AS places
+      ARRAY (SELECT unnest(t.pending) INTERSECT SELECT unnest($4::int[]) UNION SELECT unnest($7::int[]) ORDER BY 1) AS places
     ) p
   )
 WHERE id = $1 AND epoch = $2 RETURNING set_config('synchronous_commit', 'off', true)`;
@@ -98,7 +102,7 @@ WHERE finished_at IS NULL AND caller = coalesce($1, caller) ORDER BY created_at 
 
 const BY_ID = `SELECT ${COLUMNS} FROM transactions WHERE id = $1 ORDER BY epoch DESC`;
 
-const FORGET = `UPDATE transactions SET pending = '{}', errors = NULL, finished_at = clock_timestamp(), retry_at = NULL
+const FORGET = `UPDATE transactions SET pending = '{}', errors = NULL, finished_at = clock_timestamp(), retry_at = CASE WHEN watched THEN clock_timestamp() END
 WHERE id = $1 AND finished_at IS NULL AND outcome IS NOT NULL RETURNING id`;
 
 const intArray = (numbers: number[]): string => `{${numbers.join()}}`;
@@ -132,7 +136,10 @@ export class TransactionLog {
   }
 
   /** Resolves to the decision that stands, or to undefined if the journal no longer has the transaction. It may be repeated. */
-  async commit({ id, epoch }: TransactionKey, xids: (string | undefined)[]): Promise<Decision | undefined> {
+  async commit(
+    { id, epoch }: TransactionKey,
+    xids: (TransactionId | undefined)[],
+  ): Promise<Decision | undefined> {
     const prepared = xids.flatMap((xid, place) => (xid === undefined ? [] : [place]));
     const params = [id, epoch, JSON.stringify(xids), intArray(prepared)];
     return (await this.write<{ outcome: Decision }>(COMMIT, params))[0]?.outcome;
@@ -156,7 +163,7 @@ export class TransactionLog {
       places,
       errors,
       coordinator?.watches ?? false,
-      coordinator !== undefined,
+      intArray(left.filter(({ wasSeen }) => coordinator ?? wasSeen).map(({ place }) => place)),
     ]);
   }
 

@@ -13,6 +13,7 @@ import type { AnswerOutput } from '../output/output.js';
 import { refuseAtomicConflicts } from '../plan/target-plan.js';
 import type { QueryRequest } from '../request.js';
 import type { Fleet } from '../targets/fleet.js';
+import { Coordinators } from './coordinators.js';
 import { COMMIT_LOST } from './finish.js';
 import { AtomicPhase, type CoordinatorParts } from './phase.js';
 import { Recovery } from './recovery.js';
@@ -42,7 +43,7 @@ export class Transactions {
   constructor({ journal, fleet, log, isClosing }: TransactionsParts) {
     if (!journal) return;
     const transactionLog = new TransactionLog(journal.database, journal.replica);
-    this.parts = { transactionLog, active: new Map(), log, isClosing };
+    this.parts = { transactionLog, coordinators: new Coordinators(), log, isClosing };
     this.recovery = new Recovery({ ...this.parts, fleet });
   }
 

@@ -5,7 +5,7 @@ import type { Caller } from '../caller.js';
 import type { Submission } from '../dispatcher.js';
 import { unpackTargetFields, type TargetFields } from '../plan/long-fields.js';
 import { selectTargets } from '../plan/target-plan.js';
-import { migrateActionOf } from '../request.js';
+import { isAtomic, migrateActionOf } from '../request.js';
 import type { Fleet } from '../targets/fleet.js';
 import { TargetIndex, type Selectors } from '../targets/selection.js';
 import type { Target } from '../targets/target.js';
@@ -68,7 +68,13 @@ export async function retryOf(
     });
     if (targets.length === 0)
       throw new Refusal('unknown_target', "none of the job's targets exists any more");
-    return selectors === undefined ? targets : new TargetIndex(targets).select(selectors, 'targets');
+    const chosen = selectors === undefined ? targets : new TargetIndex(targets).select(selectors, 'targets');
+    if (isAtomic(request) && chosen.length < job.targets.length)
+      throw new Refusal(
+        'invalid_request',
+        'an atomic job can be retried only on all its targets, or it would commit on some',
+      );
+    return chosen;
   };
   const originalTargets = job.originalTargets ?? job.targets.map(({ target }) => target);
   return { caller, request, requestBytes, targetFields, choose, originalTargets };

@@ -239,7 +239,7 @@ export class JournalJobs implements JobStore {
     this.handsOver = replica.takesJobs;
     replica.stopTakingJobs();
     if (this.handsOver) for (const job of this.running.values()) job.handOver();
-    await this.takeovers.claiming;
+    await this.takeovers.settled();
     await Promise.all([...this.running.values()].map(({ fanOut }) => fanOut.done));
     await this.lastWrites();
     this.history.endWaits();

@@ -1,5 +1,6 @@
 // A job of the journal while this replica owns it: its fan-out, the writes that record it, and its handover.
 import type { Logger } from 'pino';
+import type { JournalConfig } from '../../config/types.js';
 import { messageOf } from '../../errors.js';
 import { untilWoken, type AcquireContext } from '../../pool/acquire-context.js';
 import type { Dispatcher, Submission } from '../dispatcher.js';
@@ -20,8 +21,12 @@ import { REPLICAS_CHANGED, type Replica } from './replica.js';
 import type { SharedQueues } from './shared-queues.js';
 import { storeVerdict } from './stored-outcome.js';
 
-/** A target's server that is restarting is waited for at least this long. */
 const LEAST_PATIENCE_MS = 5000;
+
+/** How long a target's server that is restarting is waited for. */
+export function patienceOf({ takeoverMs }: JournalConfig): number {
+  return Math.max(takeoverMs, LEAST_PATIENCE_MS);
+}
 
 const RELEASE = `WITH job AS (UPDATE jobs SET replica = NULL, epoch = epoch + 1 WHERE id = $1 AND epoch = $2 AND finished_at IS NULL)
 SELECT pg_notify($3, $4)`;
@@ -87,12 +92,12 @@ export class RunningJob implements TargetsJob, WriterOwner {
     private readonly resumption?: Resumption,
   ) {
     const { database, replica, dispatcher } = parts;
-    const { takeoverMs, resultBytes } = database.settings;
+    const { resultBytes } = database.settings;
     const stored = resumption?.targets;
     const budget = parts.newBudget();
     this.epoch = resumption?.epoch ?? 1;
     this.request = submission.request;
-    this.patienceMs = Math.max(takeoverMs, LEAST_PATIENCE_MS);
+    this.patienceMs = patienceOf(database.settings);
     this.notices = new JobNotices(budget.shared);
     this.writer = new JobWriter(this, resumption?.progress ?? NO_PROGRESS, database, replica);
     this.output = new JobOutput(this.request, budget, {
@@ -213,7 +218,8 @@ export class RunningJob implements TargetsJob, WriterOwner {
 
   skipRecord(place: number): void {
     this.output.drop(place);
-    this.compare?.restore(place, this.resumption?.targets.get(place)?.outcome?.fingerprint);
+    const { fingerprint, unrecorded } = this.resumption?.targets.get(place)?.outcome ?? {};
+    this.compare?.restore(place, fingerprint, unrecorded?.rowsLost === true);
   }
 
   /** These attempts do not wait for their runs' turns, since the runs before them may be waiting for their slots. */

@@ -1,4 +1,5 @@
 // Keeps this replica's jobs in step with the journal after each heartbeat, and takes over those whose replica is gone.
+import { setTimeout as sleep } from 'node:timers/promises';
 import { ACCESS_LEVELS, type Access } from '../../config/types.js';
 import { messageOf, Refusal, SqlError, SqlState } from '../../errors.js';
 import { rolledBack } from '../atomic/phase.js';
@@ -10,16 +11,20 @@ import type { RetryParts } from '../jobs/retry.js';
 import type { Verdict } from '../outcome.js';
 import type { AnswerOutput } from '../output/output.js';
 import { unpackTargetFields } from '../plan/long-fields.js';
+import type { Connection } from '../targets/connection.js';
 import { Target } from '../targets/target.js';
 import type { JobProgress } from './job-writer.js';
 import type { StoredTarget } from './journal-tracker.js';
 import { HAS_LIVE_OWNER, type Heartbeat } from './replica.js';
-import { RunningJob, type RunningJobParts } from './running-job.js';
+import { patienceOf, RunningJob, type RunningJobParts } from './running-job.js';
 import { HOLDS_SLOTS } from './shared-queues.js';
 import { readRequest, touchedBy, type Selection } from './stored-request.js';
 
 /** Few jobs are claimed at a time, so that the live replicas share those of a dead one. */
 const CLAIM_JOBS = 8;
+const BATCH_WAIT_MS = 250;
+const MAX_LOADING = 64;
+const REFRESH_RETRY_MS = 250;
 
 const INSUFFICIENT_PRIVILEGE = '42501';
 
@@ -62,8 +67,10 @@ export interface TakeoverParts extends RunningJobParts, RetryParts {
 
 export class Takeovers {
   count = 0;
-  /** Set while jobs are being claimed and loaded. */
-  claiming: Promise<void> | undefined;
+  /** Set while jobs are being claimed. */
+  private claiming: Promise<void> | undefined;
+  /** The jobs that have been claimed and do not run yet, by id. */
+  private readonly loading = new Map<string, Promise<void>>();
 
   /** `jobs` are those that this replica runs, and `add` puts one among them. */
   constructor(
@@ -75,9 +82,15 @@ export class Takeovers {
     replica.beaten.listen(() => replica.isUp && this.follow(replica.latest!));
   }
 
+  /** Resolves once no job is on its way in. */
+  async settled(): Promise<void> {
+    await this.claiming;
+    await Promise.all(this.loading.values());
+  }
+
   private get mayClaim(): boolean {
     const { dispatcher, fleet } = this.parts;
-    return !dispatcher.closing && fleet.ready && fleet.all.length > 0;
+    return !dispatcher.closing && fleet.ready && fleet.all.length > 0 && this.loading.size < MAX_LOADING;
   }
 
   private follow(heartbeat: Heartbeat): void {
@@ -89,33 +102,49 @@ export class Takeovers {
       if (epoch !== job.epoch) job.lose();
       else if (cancel) job.cancel(cancel);
     }
-    const strays = [...owned.keys()].filter((id) => !jobs.has(id));
+    const strays = [...owned.keys()].filter((id) => !this.has(id));
     const takesOrphans = heartbeat.hasOrphans && parts.replica.takesJobs && parts.replica.isPastGrace;
     if (this.claiming || (strays.length === 0 && !takesOrphans)) return;
     this.claiming = this.claimAll(strays, takesOrphans)
-      .catch((error: unknown) => {
-        if (parts.replica.isUp) parts.log.error({ cause: messageOf(error) }, 'a job could not be taken over');
-      })
+      .catch(this.logFailure)
       .finally(() => (this.claiming = undefined));
   }
 
+  private has(id: string): boolean {
+    return this.jobs.has(id) || this.loading.has(id);
+  }
+
+  /** The job stays in this replica's name, and is claimed again after a heartbeat. */
+  private readonly logFailure = (error: unknown): void => {
+    const { replica, log } = this.parts;
+    if (replica.isUp) log.error({ cause: messageOf(error) }, 'a job could not be taken over');
+  };
+
   private async claimAll(strays: string[], takesOrphans: boolean): Promise<void> {
     const { database, replica, dispatcher } = this.parts;
-    const refreshed = new Set<object>();
+
     while (this.mayClaim) {
-      const unrun = JSON.stringify(strays.filter((id) => !this.jobs.has(id)));
+      const unrun = JSON.stringify(strays.filter((id) => !this.has(id)));
       const claimed = await database.write<ClaimedJob>(CLAIM, [
         replica.id,
         unrun,
         takesOrphans && replica.isPastGrace,
         dispatcher.hasRoom,
       ]);
-      for (const job of claimed) await this.resume(job, refreshed);
+      const loads = claimed.map((job) => {
+        const load = this.resume(job)
+          .catch(this.logFailure)
+          .finally(() => this.loading.delete(job.id));
+        this.loading.set(job.id, load);
+        return load;
+      });
       if (claimed.length < CLAIM_JOBS) return;
+      // A job that waits for a silent server holds up no others.
+      await Promise.race([Promise.all(loads), sleep(BATCH_WAIT_MS)]);
     }
   }
 
-  private async resume(claimed: ClaimedJob, refreshed: Set<object>): Promise<void> {
+  private async resume(claimed: ClaimedJob): Promise<void> {
     const { database, fleet, log } = this.parts;
     const { id, epoch, resultCount, noticeCount, noticeBytes } = claimed;
     const [stored] = await database.write<StoredRequest>(REQUEST, [id]);
@@ -126,7 +155,7 @@ export class Takeovers {
       id,
       selection.reduceOn !== undefined,
     ]);
-    await this.discover(touchedBy(selection), refreshed);
+    await this.discover(touchedBy(selection));
     const earlier = selection.atomic && (await this.parts.transactions.settleBefore({ id, epoch }));
     const read = await readRequest(stored.body).catch((error: unknown) => {
       if (error instanceof Refusal || error instanceof SqlError) return error;
@@ -208,21 +237,21 @@ export class Takeovers {
     return { name, access: hadAccess, targets: token.targets };
   }
 
-  /** The job's own replica may have discovered targets that this one has not. */
-  private async discover(names: string[], refreshed: Set<object>): Promise<void> {
-    const { fleet } = this.parts;
+  /** The job's own replica may have discovered targets that this one has not, and their server may be restarting. */
+  private async discover(names: string[]): Promise<void> {
+    const { fleet, database, dispatcher } = this.parts;
     const index = fleet.visibleTo(ANYONE);
     const missing = names.filter((name) => !index.find(name));
-    if (missing.length === 0) return;
-    const stale = fleet.all.filter(
-      ({ own, discovery }) =>
-        discovery &&
-        !own.paused &&
-        !refreshed.has(discovery) &&
-        missing.some((name) => name.startsWith(`${own.name}.`)),
-    );
-    for (const { discovery } of stale) refreshed.add(discovery!);
-    await Promise.all(stale.map(({ discovery }) => discovery!.refresh()));
+    const giveUpAt = performance.now() + patienceOf(database.settings);
+    const refresh = async ({ own, discovery }: Connection): Promise<void> => {
+      if (!discovery || own.paused || !missing.some((name) => name.startsWith(`${own.name}.`))) return;
+      await discovery.refresh();
+      while (discovery.status.error && performance.now() < giveUpAt && !dispatcher.closing) {
+        await sleep(REFRESH_RETRY_MS);
+        await discovery.refresh();
+      }
+    };
+    if (missing.length > 0) await Promise.all(fleet.all.map(refresh));
   }
 
   /** Stands in for a target that this replica lacks. It borrows any pool, and being unavailable, never uses it. */

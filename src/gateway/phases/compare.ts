@@ -32,8 +32,8 @@ export class ComparePhase implements Phase {
   }
 
   /** For a target that had finished before its job was taken over. */
-  restore(place: number, fingerprint: string | undefined): void {
-    this.digests[place]!.fingerprint = fingerprint;
+  restore(place: number, fingerprint: string | undefined, rowsLost: boolean): void {
+    Object.assign(this.digests[place]!, { fingerprint, rowsLost });
   }
 
   run(): Promise<boolean> {
@@ -45,13 +45,15 @@ export class ComparePhase implements Phase {
       groups.set(fingerprint, group);
     }
     this.answer.groups?.([...groups.values()].sort((a, b) => b.targets.length - a.targets.length));
-    return Promise.resolve(true);
+    // A target whose rows were lost is in no group, and may be the one that differs.
+    return Promise.resolve(!this.digests.some(({ rowsLost }) => rowsLost));
   }
 }
 
 class DigestingOutput extends ForwardingOutput {
   /** Set once the target has finished with all its rows. */
   fingerprint: string | undefined;
+  rowsLost = false;
   private current: TableDigest | undefined;
   private last: TableDigest | undefined;
   private truncated = false;
@@ -97,7 +99,8 @@ class DigestingOutput extends ForwardingOutput {
   }
 
   override finish(outcome: Outcome): void {
-    const { verdict } = outcome;
+    const { verdict, details } = outcome;
+    this.rowsLost = details?.rowsLost === true;
     if (hasResults(verdict) && !verdict.rowsDropped && !this.truncated) {
       this.fingerprint = (this.last ?? new TableDigest([])).toString();
     }

@@ -31,6 +31,8 @@ const STATS_RESET = hexOf('pg_catalog.pg_stat_get_bgwriter_stat_reset_time()');
 const XID = 'CASE WHEN NOT pg_catalog.pg_is_in_recovery() THEN pg_catalog.pg_current_xact_id() END';
 const SYSTEM = `SELECT ${SERVER_START}, system_identifier FROM pg_catalog.pg_control_system()`;
 
+const UNTRACKED: Fate = { kind: 'unknown', cause: 'it ran outside a transaction of its own' };
+
 const POLL_MS = 20;
 const RECONNECT_MS = 200;
 const ANSWER_TIMEOUT_MS = 5000;
@@ -51,9 +53,15 @@ export function learnSystem(backend: Backend, { pool: { server } }: Target): voi
 /** Gives the open transaction its id. A standby gives none, and commits nothing. */
 export async function identifyTransaction(backend: Backend, target: Target): Promise<AttemptIdentity> {
   const known = serverOfBackend.get(backend);
-  const more = known ? '' : `, pg_catalog.pg_backend_pid(), ${SERVER_START}, ${STATS_RESET}`;
-  const [xid, pid, serverStart, statsReset] = (await command(backend, `SELECT ${XID}${more}`))[0]!;
-  if (known) return { ...known, xid: xid ?? undefined };
+  // An admin can reset the statistics at any time. Before Postgres 15, reading them means a wait for their collector.
+  const readsStats = !known || parseInt(backend.parameters.get('server_version') ?? '') >= 15;
+  const columns = [
+    XID,
+    ...(readsStats ? [STATS_RESET] : []),
+    ...(known ? [] : ['pg_catalog.pg_backend_pid()', SERVER_START]),
+  ];
+  const [xid, statsReset, pid, serverStart] = (await command(backend, `SELECT ${columns.join(', ')}`))[0]!;
+  if (known) return { ...known, xid: xid ?? undefined, statsReset: statsReset ?? known.statsReset };
 
   const learned = systemOfServer.get(target.pool.server);
   const system = learned?.serverStart === serverStart ? learned?.system : undefined;
@@ -103,7 +111,7 @@ export async function endAttempt(
       waitMs = RECONNECT_MS;
     }
     giveUpAt ??= performance.now() + patienceMs;
-    if (isLast || !isWanted()) return { kind: 'unknown', cause };
+    if (isLast || !isWanted()) return attempt.xid === undefined ? UNTRACKED : { kind: 'unknown', cause };
     await sleep(waitMs);
   }
 }
@@ -140,9 +148,7 @@ async function ask(backend: Backend, attempt: AttemptIdentity): Promise<Fate | s
   if (xid === undefined) {
     const isOlder = `${hexOf('backend_start')} COLLATE "C" <= ${quoteLiteral(backendAt ?? '')}`;
     const holder = await endHolder(`${isSameStart} AND pid = ${Number(pid)} AND ${isOlder}`);
-    return holder
-      ? 'its backend did not end'
-      : { kind: 'unknown', cause: 'it ran outside a transaction of its own' };
+    return holder ? 'its backend did not end' : UNTRACKED;
   }
 
   const id = `${quoteLiteral(xid)}::xid8`;
@@ -162,6 +168,12 @@ async function ask(backend: Backend, attempt: AttemptIdentity): Promise<Fate | s
     return 'its transaction did not end';
   }
 
+  // Only the statistics were reset, if the same process still has the same transaction.
+  if (
+    status === 'in progress' &&
+    (await endHolder(`${isSameStart} AND pid = ${Number(pid)} AND backend_xid = ${id}::xid`))
+  )
+    return 'its transaction did not end';
   // After a crash or a failover the id may have been given out again, so only its absence from the commits counts.
   if (isStandby === 't') return 'the server that answers is a standby';
   const system = await command(backend, SYSTEM).catch(() => []);

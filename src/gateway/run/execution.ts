@@ -344,11 +344,11 @@ export class Execution implements RoundListeners, ResultSource {
     return opening.value;
   }
 
-  /** Has the journal record SQL that has no transaction id. Read-only SQL keeps no lock that its repeat would wait for. */
+  /** Has the journal record SQL that has no transaction id. Read-only SQL keeps no lock, so it is ended only for its slot in a queue. */
   private async recordBackend(commits: boolean = true): Promise<void> {
     const { backend } = this;
-    const isLeftAlone =
-      this.owner.plan.request.readOnly === true || this.owner.source.transaction !== undefined;
+    const { readOnly, queue } = this.owner.plan.request;
+    const isLeftAlone = (readOnly === true && !queue) || this.owner.source.transaction !== undefined;
     await this.recordStart(isLeftAlone ? { pid: backend.pid } : await identifyBackend(backend), commits);
   }
 

@@ -5,6 +5,13 @@ import { SqlError, SqlState } from '../../errors.js';
 import { quoteLiteral } from '../../sql/quote.js';
 import type { Verdict } from '../outcome.js';
 
+/** What shows later whether a prepared transaction committed. The journal stores this as it is. */
+export interface TransactionId {
+  xid: string;
+  /** The server's system identifier and timeline, within which alone an xid has its meaning. Some roles may not read them. */
+  timeline: string | undefined;
+}
+
 /** One target's part in an atomic fan-out. */
 export interface Participant {
   readonly gid: string;
@@ -13,7 +20,7 @@ export interface Participant {
   /** From when PREPARE TRANSACTION is written, until the server has refused it. */
   mayBePrepared: boolean;
   /** The id of the transaction, once it is known to be prepared. */
-  xid: string | undefined;
+  prepared: TransactionId | undefined;
   /** A failure is final at once. A success gives the promise of the target's verdict after the decision. */
   vote(verdict: Verdict): Promise<Verdict> | undefined;
 }
@@ -28,16 +35,29 @@ const INVALID_IN_TRANSACTION = new Set<string>([
 const RAISE_LIMIT =
   "Set max_prepared_transactions to at least the number of the server's targets, times the atomic requests that run at once, and restart the server.";
 
-/** Whether a backend has a lock_timeout of its own, for those whose server is known to allow prepared transactions. */
-const hasLockTimeout = new WeakMap<Backend, boolean>();
+const TIMELINE = `SELECT pg_catalog.concat(system_identifier, '/', pg_catalog.left(pg_catalog.pg_walfile_name(pg_catalog.pg_current_wal_lsn()), 8))
+FROM pg_catalog.pg_control_system()`;
+
+/** The backends whose server is known to allow prepared transactions. */
+const checked = new WeakMap<Backend, { hasLockTimeout: boolean; timeline: string | undefined }>();
 
 export function lacksLockTimeout(backend: Backend): boolean {
-  return !hasLockTimeout.get(backend);
+  return !checked.get(backend)?.hasLockTimeout;
+}
+
+/** Call it outside a transaction. Rejects only if the backend is lost. */
+export async function timelineOf(backend: Backend): Promise<string | undefined> {
+  try {
+    return (await command(backend, TIMELINE))[0]![0]!;
+  } catch (error) {
+    if (backend.closedBy) throw error;
+    return undefined;
+  }
 }
 
 /** Rejects, before any of the caller's SQL is sent, if the server allows no prepared transactions. */
 export async function checkServer(backend: Backend): Promise<void> {
-  if (hasLockTimeout.has(backend)) return;
+  if (checked.has(backend)) return;
   const sql =
     "SELECT pg_catalog.current_setting('max_prepared_transactions'), pg_catalog.current_setting('lock_timeout')";
   const [limit, lockTimeout] = (await command(backend, sql))[0]!;
@@ -45,7 +65,7 @@ export async function checkServer(backend: Backend): Promise<void> {
     const message = "atomic needs prepared transactions, and this server's max_prepared_transactions is 0";
     throw new SqlError(SqlState.notStarted, message, { hint: RAISE_LIMIT });
   }
-  hasLockTimeout.set(backend, lockTimeout !== '0');
+  checked.set(backend, { hasLockTimeout: lockTimeout !== '0', timeline: await timelineOf(backend) });
 }
 
 /** Only the role that is current now may finish the transaction, so it is the one that any backend of the target starts with. */
@@ -60,7 +80,7 @@ export async function prepareTransaction(backend: Backend, participant: Particip
       PREPARE TRANSACTION ${quoteLiteral(participant.gid)}`,
       'PREPARE TRANSACTION',
     );
-    participant.xid = rows[0]![0]!;
+    participant.prepared = { xid: rows[0]![0]!, timeline: checked.get(backend)!.timeline };
   } catch (error) {
     participant.mayBePrepared = backend.closedBy !== undefined;
     if (!(error instanceof SqlError)) throw error;

@@ -292,3 +292,25 @@ test.skipIf(!PGBOUNCER)(
     ).toEqual([{ s: '04MB' }]);
   },
 );
+
+test('a job is retried on all its targets or not at all', async () => {
+  const { call, finish, east, results, balances } = await setUp();
+  const id = await finish(transfer(500));
+  expect(await call('POST', `/v1/jobs/${id}/retry`, { targets: 'west' })).toMatchObject(
+    problem(400, 'invalid_request'),
+  );
+  await east.query(add(400));
+  await results((await call('POST', `/v1/jobs/${id}/retry`)).body.id);
+  expect(await balances()).toEqual([0, 600]);
+});
+
+test('no target starts while another is paused', async () => {
+  const { call, query, balances } = await setUp();
+  await call('POST', '/v1/connections/west/pause');
+  const { results } = await query({ ...transfer(), timeoutMs: 300 });
+  expect(results).toMatchObject(Array(2).fill({ status: 'timeout', sent: false }));
+  const waiting = query(transfer());
+  await call('POST', '/v1/connections/west/resume');
+  expect((await waiting).status).toBe('ok');
+  expect(await balances()).toEqual([90, 110]);
+});

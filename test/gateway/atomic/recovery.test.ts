@@ -1,7 +1,8 @@
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 import { createGateway } from '../../../src/embed.js';
 import { gatesIn, jobsOf } from '../../support/jobs.js';
 import { queryJournal } from '../../support/journal.js';
+import { startPostgres } from '../../support/postgres.js';
 import { serveProcess } from '../../support/process.js';
 import { eventually, serve } from '../../support/service.js';
 import { newBank, transfer } from './bank.js';
@@ -198,4 +199,67 @@ test('a job that is handed over before its decision runs again on the next repli
   await gates.open();
   expect(await jobsOf(second).results(id)).toMatchObject([{ status: 'ok' }, { status: 'ok' }]);
   expect(await balances()).toEqual([90, 110]);
+});
+
+test('another server under the same name is not asked whether a transaction committed', async () => {
+  const { proxied, direct, links, balances, untilPrepared } = await newBank(QUICK);
+  const stranger = await startPostgres();
+  onTestFinished(() => stranger.destroy());
+  const { query, close } = await serve(proxied);
+  const reached = links.west.stallAt('COMMIT PREPARED', 'toServer');
+  const answering = query(transfer());
+  await reached;
+  await links.west.close();
+  await answering;
+  await close();
+
+  const connections = [direct.connections[0], { name: 'west', dsn: stranger.dsn() }];
+  const misled = await serve({ ...direct, connections });
+  await eventually(async () =>
+    expect((await misled.call('POST', '/v1/transactions/recover')).body.transactions).toMatchObject([
+      { prepared: [{ target: 'west', error: expect.stringContaining('not the one that prepared it') }] },
+    ]),
+  );
+  await misled.close();
+  await serve(direct);
+  await untilPrepared(0);
+  expect(await balances()).toEqual([90, 110]);
+});
+
+test('a late PREPARE is found while another target is pending, and after the transaction is forgotten', async () => {
+  const { proxied, direct, links, west, untilPrepared, prepared, east } = await newBank(QUICK);
+  const victim = await serveProcess(proxied);
+  const reached = links.west.stallAt('PREPARE TRANSACTION', 'toServer');
+  victim.query(transfer()).catch(() => {});
+  await reached;
+  await untilPrepared(1);
+  victim.child.kill('SIGKILL');
+  const { call } = await serve({ ...direct, connections: direct.connections.slice(1) });
+  const { id } = await eventually(async () => {
+    const [transaction] = (await call('GET', '/v1/transactions')).body.transactions;
+    expect(transaction.pending).toEqual(['east']);
+    return transaction;
+  });
+  const [gid] = await prepared();
+  const landLate = () => west.query(`begin; prepare transaction '${gid!.replace('1/2', '2/2')}'`);
+  await landLate();
+  await untilPrepared(1);
+  await east.query(`rollback prepared '${gid}'`);
+  await call('POST', `/v1/transactions/${id}/forget`);
+  await landLate();
+  await untilPrepared(0);
+});
+
+test('the gauges count what is prepared here while the journal is down', async () => {
+  const { proxied, links, untilPrepared } = await newBank(QUICK);
+  const api = await serve(proxied);
+  const reached = links.journal.stallAt("coalesce(outcome, 'committed')", 'toServer');
+  await jobsOf(api).submit(transfer());
+  await reached;
+  await links.journal.close();
+  expect(await api.metric('pgfan_prepared_transactions')).toBe(2);
+  expect(await api.metric('pgfan_prepared_transactions_oldest_seconds')).toBeGreaterThan(0);
+  links.journal.heal();
+  await links.journal.listen();
+  await untilPrepared(0);
 });

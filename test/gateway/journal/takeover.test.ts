@@ -1,7 +1,10 @@
 // A replica is lost here by stalling its link to the journal. It runs on, as a frozen one does when it wakes.
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 import { apiAt } from '../../support/api.js';
-import { jobsOf, openSession } from '../../support/jobs.js';
+import { startFaultProxy } from '../../support/fault-proxy.js';
+import { gatesIn, jobsOf, openSession } from '../../support/jobs.js';
+import { queryJournal } from '../../support/journal.js';
+import { createDatabase, queryOnce, sharedPostgres, startPostgres } from '../../support/postgres.js';
 import { eventually } from '../../support/service.js';
 import { each, twoReplicas } from './pair.js';
 
@@ -262,4 +265,62 @@ test('a drain hands jobs over at once, but first finishes what could not be run 
   await closed;
   expect(await b.results(loose)).toMatchObject([{ status: 'ok' }, { status: 'ok' }]);
   expect(await stored()).toEqual([1, 2, 3, 5, 6]);
+});
+
+test('a compare is not ok if a target committed and its rows were lost', async () => {
+  const { a, b, gates, recorded } = await twoReplicas(2);
+  const id = await a.submit({ ...each('select 2', gates.sql()), compare: true });
+  await gates.reached();
+  await recorded(1);
+  a.link.stall();
+  await gates.open();
+  expect(byName(await b.results(id))).toMatchObject([{ status: 'ok' }, { status: 'ok', rowsLost: true }]);
+  expect(await b.get(`${id}/results`)).toMatchObject({ status: 'partial', groups: [{ targets: ['t1'] }] });
+});
+
+test('a takeover waits for a list of targets whose server is restarting', async () => {
+  const db = await createDatabase('create schema s; create table s.t (n int)');
+  const proxy = await startFaultProxy(sharedPostgres());
+  await proxy.close();
+  onTestFinished(() => proxy.close());
+  const at = (dsn: string) => [{ name: 'db', dsn, discover: { kind: 'schemas', sql: "values ('s')" } }];
+  const { a, b, journal } = await twoReplicas(0, {
+    connections: at(db.dsn),
+    second: { connections: at(proxy.dsn(db.name)) },
+  });
+  await eventually(async () => expect((await a.call('GET', '/readyz')).status).toBe(200));
+  const gates = await gatesIn(db);
+  const id = await a.submit({ sql: `insert into t ${gates.sql()}` });
+  await gates.reached();
+  a.link.stall();
+  await eventually(async () =>
+    expect(await queryJournal(journal, 'select epoch from jobs')).toEqual([{ epoch: 2 }]),
+  );
+  await proxy.listen();
+  await gates.open();
+  expect(await b.results(id)).toMatchObject([{ target: 'db.s', status: 'ok' }]);
+  expect(await db.query('table s.t')).toHaveLength(1);
+});
+
+test("a takeover ends a transaction after the server's statistics were reset, and a read that has a queue's slot", async () => {
+  const server = await startPostgres();
+  onTestFinished(() => server.destroy());
+  const db = { name: 'postgres', dsn: server.dsn(), query: (sql: string) => queryOnce(server.dsn(), sql) };
+  const { a, b } = await twoReplicas(0, { connections: [{ name: 't1', dsn: db.dsn }] });
+  const gates = await gatesIn(db);
+  await a.finish({ sql: 'create table t (n int)' });
+  const ids = [
+    await a.submit({ sql: `insert into t ${gates.sql()}` }),
+    await a.submit({ sql: gates.sql(), readOnly: true, queue: { name: 'q', concurrency: 1 } }),
+  ];
+  await gates.reached(2);
+  const pids = (await db.query('select pid from pg_locks where not granted')).map(({ pid }) => pid);
+  await db.query("select pg_stat_reset_shared('bgwriter')");
+  a.link.stall();
+  await eventually(async () =>
+    expect(await db.query(`select from pg_stat_activity where pid in (${pids})`)).toEqual([]),
+  );
+  await gates.open();
+  for (const id of ids) expect(await b.results(id)).toMatchObject([{ status: 'ok', rowCount: 1 }]);
+  expect(await db.query('table t')).toHaveLength(1);
 });
