@@ -69,7 +69,7 @@ export class AtomicPhase implements Phase {
     const { id, runs } = (this.fanOut = fanOut);
     const key = { id, epoch: this.epoch };
     // The other targets would hold their locks for as long as the pause lasts.
-    while (!fanOut.stopped && runs.some(({ target }) => target.paused && !target.pool.isClosing))
+    while (!fanOut.stopped && runs.some(({ target }) => target.paused && !target.isClosed))
       await sleep(RETRY_MS);
     const coordinator = { id, startedAt: performance.now(), countPrepared: () => this.prepared().length };
     coordinators.add(coordinator);

@@ -34,6 +34,8 @@ export interface StoredTransaction extends TransactionKey {
   errors: Record<number, string> | null;
   createdAt: number;
   ageMs: number;
+  /** Only a read gives this: the transaction's job has not finished, and so may run again. */
+  jobRuns?: boolean;
 }
 
 export interface Survey {
@@ -97,10 +99,12 @@ const SURVEY = `SELECT coalesce(sum(cardinality(pending)), 0) AS prepared,
   EXISTS (SELECT FROM transactions j WHERE retry_at <= statement_timestamp() AND NOT ${HAS_LIVE_OWNER}) AS "hasDue"
 FROM transactions WHERE finished_at IS NULL`;
 
-const UNFINISHED = `SELECT ${COLUMNS}, count(*) OVER () AS total FROM transactions
+const JOB_RUNS = `EXISTS (SELECT FROM jobs WHERE id = t.id AND finished_at IS NULL) AS "jobRuns"`;
+
+const UNFINISHED = `SELECT ${COLUMNS}, ${JOB_RUNS}, count(*) OVER () AS total FROM transactions t
 WHERE finished_at IS NULL AND caller = coalesce($1, caller) ORDER BY created_at LIMIT $2`;
 
-const BY_ID = `SELECT ${COLUMNS} FROM transactions WHERE id = $1 ORDER BY epoch DESC`;
+const BY_ID = `SELECT ${COLUMNS}, ${JOB_RUNS} FROM transactions t WHERE id = $1 ORDER BY epoch DESC`;
 
 const FORGET = `UPDATE transactions SET pending = '{}', errors = NULL, finished_at = clock_timestamp(), retry_at = CASE WHEN watched THEN clock_timestamp() END
 WHERE id = $1 AND finished_at IS NULL AND outcome IS NOT NULL RETURNING id`;

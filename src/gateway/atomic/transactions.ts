@@ -133,19 +133,22 @@ function isVisible({ caller: owner, participants }: StoredTransaction, caller: C
 
 /** The latest epoch has the outcome, and any epoch may have left something prepared. */
 function viewOf(epochs: StoredTransaction[]): Transaction {
-  const { id, caller, label, outcome, createdAt, ageMs } = epochs[0]!;
-  const prepared = epochs.flatMap(({ pending, participants, errors }) =>
+  const { id, caller, label, outcome, createdAt, ageMs, jobRuns } = epochs[0]!;
+  const prepared = epochs.flatMap(({ pending, participants, errors }, age) =>
     pending.map((place) => ({
       target: participants[place]!.target,
       gid: participants[place]!.gid,
-      error: errors?.[place],
+      error:
+        age === 0
+          ? errors?.[place]
+          : `an earlier attempt left it, and it is to be rolled back: ${errors?.[place] ?? 'not yet tried'}`,
     })),
   );
   return {
     id,
     caller,
     label: label ?? undefined,
-    outcome: outcome ?? 'undecided',
+    outcome: outcome === null || (outcome === 'rolledBack' && jobRuns) ? 'undecided' : outcome,
     createdAt: new Date(createdAt).toISOString(),
     ageMs: roundMs(ageMs),
     pending: [...new Set(prepared.map(({ target }) => target))],

@@ -49,6 +49,10 @@ export class SchemaTarget extends Target {
     return (this.original ?? this).awaitingResume !== undefined || this.pool.paused;
   }
 
+  override get isClosed(): boolean {
+    return this.closed !== undefined || super.isClosed;
+  }
+
   override get isBusy(): boolean {
     return this.leases > 0;
   }

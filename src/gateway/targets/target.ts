@@ -109,6 +109,10 @@ export class Target {
     return [this.pool, ...this.otherPools];
   }
 
+  get isClosed(): boolean {
+    return this.pool.isClosing;
+  }
+
   get paused(): boolean {
     return this.pool.paused;
   }

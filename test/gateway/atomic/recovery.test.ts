@@ -191,11 +191,15 @@ test('a journal lost at the decision leaves all in doubt until it is back, and o
 
 test('a job that is handed over before its decision runs again on the next replica', async () => {
   const { direct, west, balances, untilPrepared } = await newBank();
-  const [first, second] = [await serve(direct), await serve(direct)];
+  const first = await serve(direct);
   const gates = await gatesIn(west);
   const id = await jobsOf(first).submit(transfer(10, { west: gates.sql() }));
   await untilPrepared(1);
   await first.service.close(60_000);
+  const observer = await createGateway({ ...direct, log: { level: 'silent' } });
+  expect(await observer.transactions.get(id)).toMatchObject({ outcome: 'undecided', pending: [] });
+  await observer.close();
+  const second = await serve(direct);
   await gates.open();
   expect(await jobsOf(second).results(id)).toMatchObject([{ status: 'ok' }, { status: 'ok' }]);
   expect(await balances()).toEqual([90, 110]);
