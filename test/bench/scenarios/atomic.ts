@@ -53,13 +53,12 @@ export const atomic: Scenario = {
       transfersOf('pgfan, plain', noReset, 4, false),
       transfersOf('pgfan, atomic', defaults, 5, true),
     ];
-    // The JIT compiles the path of a request only after some thousands of them.
-    for (let left = context.size(2000, 20); left > 0; left--) {
-      for (const peer of peers) {
-        await peer.fanOut();
-        peer.check();
-      }
-    }
+    // The JIT compiles the path of a request only after many of them. The peers of one process share its client.
+    const warmUp = async ({ pid }: ServerProcess) => {
+      for (let left = context.size(1000, 20); left > 0; left--)
+        for (const peer of peers.filter((each) => each.pid === pid)) await peer.fanOut().then(peer.check);
+    };
+    await Promise.all([noReset, defaults, coordinator].map(warmUp));
     const timings = await timePeers(
       context,
       peers.map((peer) => ({ peer, workload: selectOne })),

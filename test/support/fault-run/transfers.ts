@@ -31,6 +31,15 @@ const SCHEMA = `
   create table ledger (id serial, transfer int);
   create index on ledger (transfer)`;
 
+/** This lets faults meet a decision that is under way, which otherwise takes too small a part of a transfer. */
+const SLOW_DECISIONS = `
+  create function slow_decision() returns trigger language plpgsql as $$ begin
+    perform pg_sleep(0.05);
+    return null;
+  end $$;
+  create trigger slow_decision after update on pgfan.transactions for each row
+    when (old.outcome is null and new.outcome = 'committed') execute function slow_decision()`;
+
 const ENTRY = `with moved as (update accounts set balance = balance + $1 where id = $2 returning id)
   insert into ledger (transfer) select $3 from moved, pg_sleep($4) returning id`;
 
@@ -47,6 +56,7 @@ export class Transfers implements Workload {
 
   static async create(deployment: Deployment) {
     await Promise.all(TARGETS.map((target) => deployment.queryTarget(target, SCHEMA)));
+    await deployment.journal.query(SLOW_DECISIONS);
     return new Transfers(deployment);
   }
 
