@@ -3,6 +3,7 @@ import { runUnderFaults } from '../../support/fault-run/fault-run.js';
 import {
   JOURNAL_FAULTS,
   LONG_FREEZES,
+  LONG_OUTAGES,
   REPLICA_FAULTS,
   TARGET_FAULTS,
   type Fault,
@@ -12,13 +13,20 @@ import type { Scenario } from '../scenario.js';
 import { until } from '../until.js';
 
 const MAX_PROBLEMS_SHOWN = 20;
-/** The most transfers for which a fault waits. */
-const MAX_GAP = 500;
+/** A fault waits for at most this share of the run's transfers. */
+const MAX_GAP = 0.05;
 const MAX_GAP_MS = 20_000;
 const OUTCOMES = ['committed', 'rolledBack', 'inDoubt'];
 
 /** The faults of replicas come twice, since they are what leaves transactions to recovery. */
-const FAULTS = [...REPLICA_FAULTS, ...REPLICA_FAULTS, ...JOURNAL_FAULTS, ...TARGET_FAULTS, ...LONG_FREEZES];
+const FAULTS = [
+  ...REPLICA_FAULTS,
+  ...REPLICA_FAULTS,
+  ...JOURNAL_FAULTS,
+  ...TARGET_FAULTS,
+  ...LONG_FREEZES,
+  ...LONG_OUTAGES,
+];
 
 export const bank: Scenario = {
   name: 'bank',
@@ -35,7 +43,7 @@ export const bank: Scenario = {
       const begun = () => transfers.filter(({ answer }) => answer.id !== undefined).length;
       const { injected, problems } = await runUnderFaults(deployment, workload, {
         seed,
-        faults: FAULTS.map((fault) => paced(fault, begun, context.size(MAX_GAP, 10))),
+        faults: FAULTS.map((fault) => paced(fault, begun, goal)),
         count: Infinity,
         until: () => begun() >= goal,
       });
@@ -56,12 +64,12 @@ export const bank: Scenario = {
 };
 
 /** Half the faults wait for some transfers, or the bank would seldom be open. The others come on the heels of the last. */
-function paced(fault: Fault, transfers: () => number, maxGap: number): Fault {
+function paced(fault: Fault, transfers: () => number, goal: number): Fault {
   return {
     ...fault,
     async inject(subject, random) {
-      const goal = transfers() + (random.oneIn(2) ? 0 : random.between(1, maxGap));
-      await until(async () => transfers() >= goal, MAX_GAP_MS);
+      const dueAt = transfers() + (random.oneIn(2) ? 0 : random.between(1, goal * MAX_GAP));
+      await until(async () => transfers() >= Math.min(dueAt, goal), MAX_GAP_MS);
       return fault.inject(subject, random);
     },
   };

@@ -14,6 +14,9 @@ export interface Fault<Subject = any> {
 /** Longer than pgfan waits for a login, a heartbeat or an answer about a transaction. */
 const LONG_FREEZE_MS = 5500;
 
+/** Longer than it takes an atomic query to find the journal gone, and then to give up asking for its decision. */
+const DOUBT_MS = 9000;
+
 const downMs = (random: Random) => (random.oneIn(2) ? 0 : random.between(0, 2 * TAKEOVER_MS));
 const pastTakeoverMs = (random: Random) => random.between(1.5 * TAKEOVER_MS, 3 * TAKEOVER_MS);
 
@@ -56,4 +59,13 @@ export const TARGET_FAULTS = faultsOf("a target's server", servers, SERVER_INJEC
 export const LONG_FREEZES = [
   ...faultsOf('a replica', replicas, { 'long freeze': (replica) => replica.freeze(LONG_FREEZE_MS) }),
   ...faultsOf('the journal', journal, { 'long freeze': (server) => server.freeze(LONG_FREEZE_MS) }),
+];
+
+/** These leave atomic transactions in doubt or pending, and take too long for CI as well. */
+export const LONG_OUTAGES = [
+  ...faultsOf('the journal', journal, {
+    'very long freeze': (server) => server.freeze(DOUBT_MS),
+    'long stop': (server) => server.stopImmediately(DOUBT_MS),
+  }),
+  ...faultsOf("a target's server", servers, { 'long freeze': (server) => server.freeze(LONG_FREEZE_MS) }),
 ];
