@@ -52,13 +52,15 @@ export async function finishAll(
   decision: Decision,
   looksFirst: boolean,
 ): Promise<Unfinished[]> {
-  const servers = new Map<Server, { queue: PQueue; silence?: SqlError }>();
+  const servers = new Map<Server, { queue: PQueue | undefined; silence?: SqlError }>();
   const left: Unfinished[] = [];
   const tasks = transactions.map((transaction) => {
     const { place, target } = transaction;
-    const server = servers.get(target.pool.server) ?? { queue: new PQueue({ concurrency: PER_SERVER }) };
+    const server = servers.get(target.pool.server) ?? {
+      queue: transactions.length > PER_SERVER ? new PQueue({ concurrency: PER_SERVER }) : undefined,
+    };
     servers.set(target.pool.server, server);
-    return server.queue.add(async () => {
+    const task = async (): Promise<void> => {
       if (server.silence) return void left.push({ place, error: server.silence });
       const startedAt = performance.now();
       let wasSeen = false;
@@ -70,7 +72,8 @@ export async function finishAll(
         if (performance.now() - startedAt > ANSWER_TIMEOUT_MS * 0.9) server.silence = error;
         left.push({ place, error, wasSeen });
       }
-    });
+    };
+    return server.queue?.add(task) ?? task();
   });
   await Promise.all(tasks);
   return left.sort((a, b) => a.place - b.place);

@@ -51,11 +51,16 @@ const COLUMNS = `id, epoch, caller, label::json, outcome, participants, xids, to
   floor(extract(epoch FROM created_at) * 1000)::int8 AS "createdAt",
   (extract(epoch FROM clock_timestamp() - created_at) * 1000)::float8 AS "ageMs"`;
 
-/** A job's transaction begins only under the job's own epoch, and the lock holds a takeover back until it has. */
-const BEGIN = `INSERT INTO transactions (id, epoch, caller, label, replica, participants, pending)
-SELECT $1, $2, $3, $4, $5, $6, ARRAY (SELECT generate_series(0, $7::int - 1))
-WHERE NOT $8 OR EXISTS (SELECT FROM jobs WHERE id = $1 AND epoch = $2 FOR SHARE)
+const beginSql = (
+  condition: string,
+): string => `INSERT INTO transactions (id, epoch, caller, label, replica, participants, pending)
+SELECT $1, $2, $3, $4, $5, $6, $7 ${condition}
 ON CONFLICT (id, epoch) DO UPDATE SET label = excluded.label RETURNING id`;
+
+const BEGIN = beginSql('');
+
+/** A job's transaction begins only under the job's own epoch, and the lock holds a takeover back until it has. */
+const BEGIN_OF_JOB = beginSql('WHERE EXISTS (SELECT FROM jobs WHERE id = $1 AND epoch = $2 FOR SHARE)');
 
 const COMMIT = `UPDATE transactions SET outcome = coalesce(outcome, 'committed'),
   xids = CASE WHEN outcome IS NULL THEN $3::json ELSE xids END,
@@ -93,6 +98,11 @@ const RECORD_TRY = `UPDATE transactions t SET outcome = coalesce(outcome, $3), r
   )
 WHERE id = $1 AND epoch = $2 RETURNING set_config('synchronous_commit', 'off', true)`;
 
+/** What RECORD_TRY comes to for a commit that is carried out everywhere, without the cost of planning that. */
+const RECORD_COMMITTED = `UPDATE transactions SET replica = NULL, errors = NULL, pending = '{}', retry_at = NULL,
+  finished_at = coalesce(finished_at, clock_timestamp())
+WHERE id = $1 AND epoch = $2 RETURNING set_config('synchronous_commit', 'off', true)`;
+
 const SURVEY = `SELECT coalesce(sum(cardinality(pending)), 0) AS prepared,
   coalesce(extract(epoch FROM clock_timestamp() - min(created_at)) * 1000, 0)::float8 AS "oldestMs",
   coalesce(json_agg(id) FILTER (WHERE replica = $1), '[]') AS own,
@@ -125,18 +135,8 @@ export class TransactionLog {
     participants: StoredParticipant[],
   ): Promise<boolean> {
     const owner = [caller, JSON.stringify(label), this.replica.id];
-    return (
-      (
-        await this.write(BEGIN, [
-          id,
-          epoch,
-          ...owner,
-          JSON.stringify(participants),
-          participants.length,
-          isJob,
-        ])
-      ).length > 0
-    );
+    const params = [id, epoch, ...owner, JSON.stringify(participants), intArray([...participants.keys()])];
+    return (await this.write(isJob ? BEGIN_OF_JOB : BEGIN, params)).length > 0;
   }
 
   /** Resolves to the decision that stands, or to undefined if the journal no longer has the transaction. It may be repeated. */
@@ -155,6 +155,8 @@ export class TransactionLog {
     left: Unfinished[],
     coordinator?: { watches: boolean },
   ): Promise<void> {
+    if (decision === 'committed' && left.length === 0)
+      return void (await this.write(RECORD_COMMITTED, [id, epoch]));
     const errors =
       left.length > 0
         ? JSON.stringify(Object.fromEntries(left.map(({ place, error }) => [place, error.message])))
