@@ -97,6 +97,6 @@ test('check gives many alike connections one row', async () => {
     ...copies(12, usual.dsn).map(({ name, dsn }) => `${name}=${dsn}`),
   );
   expect(stdout).toMatch(
-    /-\nt1 \.\.\. t12 \(12\) +ok .*\n\nmax_prepared_transactions .*\n\nThe settings are valid. 12 of 12/,
+    /-\nt1 \.\.\. t12 \(12\) +ok .*\n\nmax_prepared_transactions [^]*\n\nThe settings are valid. 12 of 12/,
   );
 });

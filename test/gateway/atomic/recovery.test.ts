@@ -17,7 +17,7 @@ const STEPS = [
   ['before the decision arrives', 'journal', "coalesce(outcome, 'committed')", 'toServer', 2, false],
   ['before the decision is heard', 'journal', "coalesce(outcome, 'committed')", 'toClient', 2, true],
   ['between the two commits', 'west', 'COMMIT PREPARED', 'toServer', 1, true],
-  ['before the end is recorded', 'journal', 'coalesce(outcome, $3)', 'toServer', 0, true],
+  ['before the end is recorded', 'journal', 'SET replica = NULL, errors = NULL', 'toServer', 0, true],
 ] as const;
 
 test.each(STEPS)('pgfan is killed %s', async (_, link, text, direction, count, commits) => {
