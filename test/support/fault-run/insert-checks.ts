@@ -37,7 +37,8 @@ export function checkJob(job: FinishedJob, rows: Row[], targetsFail: boolean) {
     if (!targetsFail) checkSuccess(job, result);
   }
   const isAllOk = answer.results.every(({ status }: any) => status === 'ok');
-  if (!isAllOk) assert.notEqual(answer.status, 'ok');
+  const lacksGroup = body.compare && answer.results.some(({ rowsLost }: any) => rowsLost);
+  if (!isAllOk || lacksGroup) assert.notEqual(answer.status, 'ok');
   else if (!body.reduce) assert.equal(answer.status, 'ok');
 
   const whole = answer.results.filter(({ status, rowsLost }: any) => status === 'ok' && !rowsLost);
