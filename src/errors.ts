@@ -2,6 +2,7 @@
 export const SqlState = {
   couldNotConnect: '08001',
   connectionLost: '08006',
+  outcomeUnknown: '08007',
   protocolViolation: '08P01',
   notSupported: '0A000',
   nulCharacter: '22021',
@@ -9,6 +10,7 @@ export const SqlState = {
   transactionLeftOpen: '25001',
   transactionControlRefused: '2D000',
   rolledBack: '40000',
+  insufficientPrivilege: '42501',
   overLimit: '54000',
   notStarted: '55000',
   queryCanceled: '57014',

@@ -32,7 +32,6 @@ export interface Unfinished {
 export const COMMIT_LOST = '40003';
 
 const UNDEFINED_OBJECT = '42704';
-const INSUFFICIENT_PRIVILEGE = '42501';
 const NO_SUCH_DATABASE = '3D000';
 
 const PER_SERVER = 16;
@@ -107,7 +106,7 @@ async function finish(
       if (isListed === 't' || isStandby === 't') return void (await command(backend, sql));
     } catch (error) {
       const { code } = toSqlError(error);
-      if (code === INSUFFICIENT_PRIVILEGE && !changedRole && !transaction.target.behindPooler) {
+      if (code === SqlState.insufficientPrivilege && !changedRole && !transaction.target.behindPooler) {
         changedRole = true;
         await command(backend, `SELECT pg_catalog.set_config('role', owner, false) ${fromOwnRow}`);
         return send();

@@ -9,14 +9,18 @@ import type { AnswerOutput } from '../output/output.js';
 import { explainFailure, type Participant } from '../run/participant.js';
 import { forEachInSlices } from '../targets/slices.js';
 import type { Coordinators } from './coordinators.js';
-import { COMMIT_LOST, finishAll, type Decision, type Unfinished } from './finish.js';
+import {
+  COMMIT_LOST,
+  finishAll,
+  type Decision,
+  type PreparedTransaction,
+  type Unfinished,
+} from './finish.js';
 import type { TransactionKey, TransactionLog } from './transaction-log.js';
 
 /** How long a query goes on asking the journal for a decision whose answer was lost. */
 const DOUBT_MS = 5000;
 const RETRY_MS = 100;
-
-const OUTCOME_UNKNOWN = '08007';
 
 export interface CoordinatorParts {
   transactionLog: TransactionLog;
@@ -209,7 +213,7 @@ export class AtomicPhase implements Phase {
     return left;
   }
 
-  private prepared(): Parameters<typeof finishAll>[0] {
+  private prepared(): PreparedTransaction[] {
     return this.members.flatMap(({ mayBePrepared, gid, prepared: id }, place) =>
       mayBePrepared ? [{ place, gid, id, target: this.fanOut.runs[place]!.target }] : [],
     );
@@ -226,7 +230,7 @@ export class AtomicPhase implements Phase {
     const error =
       lost ??
       new SqlError(
-        OUTCOME_UNKNOWN,
+        SqlState.outcomeUnknown,
         'the journal was lost while it recorded the decision, so every target will commit or none',
         {
           hint: `When the journal is back, GET /v1/transactions/${this.fanOut.id} gives the outcome.`,

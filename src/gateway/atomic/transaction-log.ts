@@ -2,6 +2,7 @@
 import type { JournalDatabase } from '../journal/database.js';
 import { HAS_LIVE_OWNER, type Replica } from '../journal/replica.js';
 import type { Query } from '../journal/statement.js';
+import { msOf, msSince } from '../journal/time-sql.js';
 import type { TransactionId } from '../run/participant.js';
 import type { Decision, Unfinished } from './finish.js';
 
@@ -48,8 +49,8 @@ export interface Survey {
 }
 
 const COLUMNS = `id, epoch, caller, label::json, outcome, participants, xids, to_json(pending) AS pending, errors, watched,
-  floor(extract(epoch FROM created_at) * 1000)::int8 AS "createdAt",
-  (extract(epoch FROM clock_timestamp() - created_at) * 1000)::float8 AS "ageMs"`;
+  ${msOf('created_at')} AS "createdAt",
+  ${msSince('created_at')} AS "ageMs"`;
 
 const beginSql = (
   condition: string,

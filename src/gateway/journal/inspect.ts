@@ -6,7 +6,6 @@ import { quoteIdentifier, quoteLiteral } from '../../sql/quote.js';
 import { checkEncoding, readFormat, TABLE_NAMES } from './schema.js';
 
 const READ_ONLY = '25006';
-const INSUFFICIENT_PRIVILEGE = '42501';
 const RESERVED_NAME = '42939';
 const UNDEFINED_TABLE = '42P01';
 const DUPLICATE_TABLE = '42P07';
@@ -27,7 +26,7 @@ export async function inspectJournal(backend: Backend, schemaName: string): Prom
   const [user, databaseName, readOnly, mayCreateSchema, oid, mayUse, mayCreateTables] = row!;
   const [role, database, schema] = [user!, databaseName!, schemaName].map(quoteIdentifier);
   const denial = (what: string, grant: string): SqlError =>
-    new SqlError(INSUFFICIENT_PRIVILEGE, `the role ${role} may not ${what}`, {
+    new SqlError(SqlState.insufficientPrivilege, `the role ${role} may not ${what}`, {
       hint: `Run GRANT ${grant} TO ${role}.`,
     });
 

@@ -8,8 +8,8 @@ import type { JournalDatabase } from './database.js';
 import type { JournalJobs } from './journal-jobs.js';
 import type { Replica } from './replica.js';
 import type { Query } from './statement.js';
+import { msOf } from './time-sql.js';
 
-const msOf = (time: string): string => `floor(extract(epoch FROM ${time}) * 1000)::int8`;
 const timeOf = (ms: string): string => `(timestamptz 'epoch' + ${ms}::float8 * interval '1 ms')`;
 
 /**

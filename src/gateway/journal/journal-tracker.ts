@@ -17,8 +17,6 @@ import { restoreVerdict, type StoredOutcome } from './stored-outcome.js';
 /** SQL that ends its own backend would otherwise run for ever. */
 const MAX_LOST_ATTEMPTS = 3;
 
-const OUTCOME_UNKNOWN = '08007';
-
 /** Ends an attempt that the journal has not recorded. It never becomes a verdict. */
 const NOT_RECORDED = new Stop(
   'skipped',
@@ -239,7 +237,7 @@ export class JournalTracker implements TargetTracker {
   }
 
   private unknown(later?: SqlError): Verdict {
-    const error = new SqlError(OUTCOME_UNKNOWN, `the outcome is not known: ${this.doubt}`, {
+    const error = new SqlError(SqlState.outcomeUnknown, `the outcome is not known: ${this.doubt}`, {
       detail: later && `It was not run again: ${later.message}.`,
       hint: 'Look at the target before you retry it.',
     });

@@ -8,9 +8,7 @@ import type { JournalDatabase } from './database.js';
 import type { History } from './history.js';
 import { codesOf, JOB_COLUMNS, STATES, type JobRow } from './stored-job.js';
 import { touchedBy } from './stored-request.js';
-
-const msSince = (column: string): string =>
-  `(extract(epoch FROM clock_timestamp() - ${column}) * 1000)::float8`;
+import { msSince } from './time-sql.js';
 
 const UNFINISHED = `SELECT ${JOB_COLUMNS}, ${STATES} AS states, sql_head::json AS sql, ${msSince('created_at')} AS "ageMs",
   (SELECT coalesce(json_agg(json_build_array(place, attempt -> 'pid', ${msSince('changed_at')}) ORDER BY place), '[]')

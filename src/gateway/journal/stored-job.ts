@@ -3,10 +3,11 @@ import type { MigrateOptions } from '../../api/migrations.js';
 import type { JobStatus } from '../../api/statuses.js';
 import { countsOf, JobTargets, type StatusCounts } from '../jobs/job-targets.js';
 import { JobView, type JobFields } from '../jobs/job-view.js';
+import { msOf } from './time-sql.js';
 
 /** The columns of a JobRow but `states`, from `jobs j`. */
 export const JOB_COLUMNS = `id, caller, label::json, status, scope, migrate, dry_run AS "dryRun", target_count AS "targetCount",
-  floor(extract(epoch FROM created_at) * 1000)::int8 AS "createdAt", duration_ms AS "durationMs", counts`;
+  ${msOf('created_at')} AS "createdAt", duration_ms AS "durationMs", counts`;
 
 /** A finished job has a byte for each target. For another, this gives the place and the state of each target that has a row. */
 export const STATES = `coalesce(j.states,

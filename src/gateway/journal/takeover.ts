@@ -19,14 +19,13 @@ import { HAS_LIVE_OWNER, type Heartbeat } from './replica.js';
 import { patienceOf, RunningJob, type RunningJobParts } from './running-job.js';
 import { HOLDS_SLOTS } from './shared-queues.js';
 import { readRequest, touchedBy, type Selection } from './stored-request.js';
+import { msSince } from './time-sql.js';
 
 /** Few jobs are claimed at a time, so that the live replicas share those of a dead one. */
 const CLAIM_JOBS = 8;
 const BATCH_WAIT_MS = 250;
 const MAX_LOADING = 64;
 const REFRESH_RETRY_MS = 250;
-
-const INSUFFICIENT_PRIVILEGE = '42501';
 
 /**
  * `$2` lists jobs that are in this replica's name though it does not run them, as after an answer that was lost. A replica
@@ -41,7 +40,7 @@ WHERE id = ANY (ARRAY (
 ))
 RETURNING id, caller, label::json, epoch, result_count AS "resultCount", notice_count AS "noticeCount", notice_bytes AS "noticeBytes"`;
 
-const REQUEST = `SELECT body, selection, cancel, (extract(epoch FROM clock_timestamp() - created_at) * 1000)::float8 AS "ageMs"
+const REQUEST = `SELECT body, selection, cancel, ${msSince('created_at')} AS "ageMs"
 FROM jobs JOIN job_requests ON job = id WHERE id = $1`;
 
 const TARGETS =
@@ -191,7 +190,7 @@ export class Takeovers {
         const { name, unavailable } = targets[place]!;
         if (unavailable || allowed.find(name)) return unavailable && refusalOf(unavailable);
         const message = `the job's token, ${caller.name}, may no longer use this target`;
-        return refusalOf(new SqlError(INSUFFICIENT_PRIVILEGE, message));
+        return refusalOf(new SqlError(SqlState.insufficientPrivilege, message));
       };
       const request = decided ? { ...read.request, atomic: undefined } : read.request;
       job = new RunningJob(id, { ...read, ...chosen, request, caller, targetFields }, this.parts, {
@@ -202,7 +201,9 @@ export class Takeovers {
     } catch (cause) {
       // A job that may no longer run still gets the true outcome of each target that had been started.
       const code =
-        cause instanceof Refusal && cause.code === 'forbidden' ? INSUFFICIENT_PRIVILEGE : SqlState.notStarted;
+        cause instanceof Refusal && cause.code === 'forbidden'
+          ? SqlState.insufficientPrivilege
+          : SqlState.notStarted;
       const error = new SqlError(code, `the job could not go on after a takeover: ${messageOf(cause)}`);
       const compare = read instanceof Error ? undefined : read.request.compare;
       const request = { sql: '', label: claimed.label ?? undefined, compare };

@@ -2,11 +2,10 @@
 import { randomBytes } from 'node:crypto';
 import type { Backend } from '../../connection/backend.js';
 import { command } from '../../connection/command.js';
-import { SqlError } from '../../errors.js';
+import { SqlError, SqlState } from '../../errors.js';
 import { quoted } from './messages.js';
 import type { Table } from './table.js';
 
-const INSUFFICIENT_PRIVILEGE = '42501';
 const NAME = 'pgfan_load';
 
 /** The loaded table's own schema if the role may create in it, or else the first such schema of the search_path. */
@@ -34,7 +33,7 @@ export async function preparableStaging(backend: Backend, table: Table): Promise
   const [[schema] = []] = await command(backend, FIND_SCHEMA, [table.oid]);
   if (!schema)
     throw new SqlError(
-      INSUFFICIENT_PRIVILEGE,
+      SqlState.insufficientPrivilege,
       `with atomic, this load stages its rows in an ordinary table, and the role may create none in the schema of ${quoted(table.name)} or on its search_path`,
       {
         hint: 'Grant the role CREATE on one of those schemas, or load without atomic. The table never outlasts the load.',

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Backend } from '../../connection/backend.js';
 import { command } from '../../connection/command.js';
 import { dsnSettings } from '../../connection/startup-options.js';
-import { SqlError, toSqlError } from '../../errors.js';
+import { SqlError, SqlState, toSqlError } from '../../errors.js';
 import type { Interrupt } from '../../pool/acquire-context.js';
 import { parseSearchPath, quoteIdentifier, quoteLiteral } from '../../sql/quote.js';
 import { settingOf } from '../plan/settings.js';
@@ -30,7 +30,6 @@ import { asKeysOfMissingSchema, Tenancy, type TableSurvey } from './tenancy.js';
 const LOCK_RETRY_MS = 100;
 const SERIALIZATION_FAILURE = '40001';
 const DUPLICATE_TABLE = '42P07';
-const INSUFFICIENT_PRIVILEGE = '42501';
 
 /** Each table that is read stays locked until its transaction ends, and the server's room for locks is small. */
 const TABLES_PER_TRANSACTION = 100;
@@ -81,7 +80,7 @@ export class Once {
     const { home, lacksSchema, survey } = this.tenancy;
     if (home.table && !home.table.writable) {
       throw new SqlError(
-        INSUFFICIENT_PRIVILEGE,
+        SqlState.insufficientPrivilege,
         `"once" needs SELECT and INSERT on ${tableName(home.schema)}`,
       );
     }
@@ -268,7 +267,7 @@ export class Once {
   private async find(tables: AppliedTable[]): Promise<AppliedRow[]> {
     const rows = await findRows(this.backend, tables, this.tenancy.formsOf(this.key)).catch((thrown) => {
       const error = toSqlError(thrown);
-      if (error.code !== INSUFFICIENT_PRIVILEGE) throw error;
+      if (error.code !== SqlState.insufficientPrivilege) throw error;
       const names = tables.map(({ schema }) => tableName(schema)).join(' and ');
       throw error.with({ hint: `The once key may be in ${names}. Grant this role SELECT and INSERT there.` });
     });
