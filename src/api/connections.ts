@@ -16,6 +16,7 @@ const duration = optional(
 );
 
 const reset = oneOf(['discard', 'none']);
+const poolSettings = oneOf(['pin', 'follow']);
 const pooler = oneOf(['none', 'transaction']);
 
 /** Only the shape is checked here. The gateway then checks the entry as it checks one in the settings. */
@@ -33,6 +34,7 @@ export const connectionRequest = strict({
       maxLifetimeMs: duration,
       connectTimeoutMs: duration,
       reset: optional(reset),
+      settings: optional(poolSettings),
     }),
   ),
   pooler: optional(pooler),
@@ -57,6 +59,7 @@ export const connection = named('Connection', {
     maxLifetimeMs: integer(),
     connectTimeoutMs: integer(),
     reset,
+    settings: poolSettings,
     open: integer(),
     idle: integer(),
     waiting: integer(),

@@ -60,6 +60,11 @@ const connectionDefaults = {
       'discard',
       '`discard` runs DISCARD ALL between callers. With `none`, settings and temporary tables reach the next caller.',
     ),
+    settings: setting(
+      oneOf(['pin', 'follow']),
+      'pin',
+      'What a SET does to a client of the pooler. With `pin` the client keeps its backend. With `follow` its settings go with it from backend to backend.',
+    ),
   },
 };
 

@@ -17,6 +17,7 @@ export interface PoolSettings {
   maxLifetimeMs: number;
   connectTimeoutMs: number;
   reset: 'discard' | 'none';
+  settings: 'pin' | 'follow';
 }
 
 /** One entry of `connections`, with `defaults` already merged in. */

@@ -8,7 +8,14 @@ const MB = 2 ** 20;
 test('one connection is enough', () => {
   const defaults = {
     notices: { log: 'notice', client: 'notice', verbosity: 'default' },
-    pool: { max: 10, idleMs: 60_000, maxLifetimeMs: 3_600_000, connectTimeoutMs: 10_000, reset: 'discard' },
+    pool: {
+      max: 10,
+      idleMs: 60_000,
+      maxLifetimeMs: 3_600_000,
+      connectTimeoutMs: 10_000,
+      reset: 'discard',
+      settings: 'pin',
+    },
   };
   expect(loadConfig({ env: {}, connections: ['main=host=db user=app'] })).toStrictEqual({
     instance: undefined,
