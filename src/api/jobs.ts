@@ -26,6 +26,8 @@ const jobFields = {
   /** With `all`: the name of the token that submitted the job. */
   caller: optional(string({ description: 'With `all`: the name of the token that submitted the job.' })),
   label: optional(string()),
+  /** With `sql`: the start of the job's SQL, without parameters or passwords. */
+  sql: optional(string({ description: 'With `sql`: its start, without parameters or passwords.' })),
   /** Of a job with `migrations`: its action. */
   migrate: optional(oneOf(MIGRATE_ACTIONS, 'Of a job with `migrations`: its action.')),
   /** Of a job with `migrations`: it rolls them back. */

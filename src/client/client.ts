@@ -107,6 +107,7 @@ function connectionsOver(sender: RequestSender): Connections {
   const pathOf = (name: string): string => `/v1/connections/${encodeURIComponent(name)}`;
   return {
     list: (options) => sender.json({ method: 'GET', path: '/v1/connections' }, options),
+    servers: (options) => sender.json({ method: 'GET', path: '/v1/servers' }, options),
     get: (name, options) => sender.json({ method: 'GET', path: pathOf(name) }, options),
     setNotices: (name, notices, options) =>
       sender.json({ method: 'PATCH', path: pathOf(name), body: { notices } }, options),

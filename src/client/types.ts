@@ -21,6 +21,7 @@ import type {
   Value,
 } from '../api/query-answer.js';
 import type { ScheduleList } from '../api/schedules.js';
+import type { ServerList } from '../api/servers.js';
 import type { NotificationPage, SessionList, SessionState } from '../api/sessions.js';
 import type { JobStatus } from '../api/statuses.js';
 import type { Transaction, TransactionList } from '../api/transactions.js';
@@ -76,6 +77,7 @@ export type {
   Value,
 } from '../api/query-answer.js';
 export type { Schedule, ScheduleList, ScheduleMiss } from '../api/schedules.js';
+export type { Server, ServerList } from '../api/servers.js';
 export type { NotificationPage, SessionState } from '../api/sessions.js';
 export type { FanOutStatus, JobStatus, TargetStatus, TransactionState } from '../api/statuses.js';
 export type { Transaction, TransactionList } from '../api/transactions.js';
@@ -189,6 +191,8 @@ export interface JobFilter {
   /** The jobs created before this time. */
   until?: Date | string | undefined;
   limit?: number | undefined;
+  /** Gives each job the start of its `sql`. */
+  sql?: boolean | undefined;
   all?: boolean | undefined;
 }
 
@@ -202,7 +206,7 @@ export interface Jobs {
   /** The newest first. With `summary`, each job has `counts` by status in place of `targets`. */
   list(filter: JobFilter & { summary: true }, options?: AllOptions): Promise<JobSummaryList>;
   list(filter?: JobFilter & { summary?: false | undefined }, options?: AllOptions): Promise<JobList>;
-  get(id: string, options?: AllOptions): Promise<Job>;
+  get(id: string, options?: AllOptions & Pick<JobFilter, 'sql'>): Promise<Job>;
   /** One page of finished targets, in finishing order. */
   results<Row = Value[]>(id: string, options?: PageOptions): Promise<JobResultPage<Row> & Raw>;
   /** The job's table, as `csv` gives a query's. It waits for the job's end: without `waitMs`, for as long as it takes. */
@@ -271,6 +275,8 @@ export interface Session extends Querier {
 
 export interface Connections {
   list(options?: CallOptions): Promise<ConnectionList>;
+  /** The servers of this token's targets, with their budgets and states. */
+  servers(options?: CallOptions): Promise<ServerList>;
   get(name: string, options?: CallOptions): Promise<Connection>;
   setNotices(name: string, notices: Partial<NoticeSettings>, options?: CallOptions): Promise<Connection>;
   put(name: string, connection: ConnectionRequest, options?: CallOptions): Promise<Connection>;

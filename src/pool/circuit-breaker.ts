@@ -38,8 +38,9 @@ export class CircuitBreaker {
   private probe: Promise<unknown> | undefined;
   private rechecking = false;
 
-  failedSince(time: number): boolean {
-    return this.logins.size > 0 && this.failure !== undefined && this.failure.at >= time;
+  failureSince(time: number): SqlError | undefined {
+    const { failure } = this;
+    return this.logins.size > 0 && failure && failure.at >= time ? failure.error : undefined;
   }
 
   /** Resolves if a login is worth trying, and otherwise rejects with the reason that the last one failed. */

@@ -1,6 +1,7 @@
 import type { ServerConfig } from '../config/types.js';
 import { command } from '../connection/command.js';
 import type { Conninfo } from '../conninfo/conninfo.js';
+import type { SqlError } from '../errors.js';
 import { interruptible, type AcquireContext } from './acquire-context.js';
 import { CircuitBreaker } from './circuit-breaker.js';
 import { LinkedList } from './linked-list.js';
@@ -65,9 +66,14 @@ export class Server {
 
   /** Whether the latest login of any DSN that is still in use got no answer. */
   get down(): boolean {
+    return this.failure !== undefined;
+  }
+
+  /** Why the server is down. */
+  get failure(): SqlError | undefined {
     const breakers = [...this.breakers.values()];
     const answeredAt = Math.max(...breakers.map((breaker) => breaker.answeredAt));
-    return breakers.some((breaker) => breaker.failedSince(answeredAt));
+    return breakers.map((breaker) => breaker.failureSince(answeredAt)).find(Boolean);
   }
 
   /** Without `maxConnections`, this many `processes` divide the default budget. */

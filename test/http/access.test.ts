@@ -30,6 +30,7 @@ const ROUTES = [
   'POST /v1/sessions',
   'GET /v1/sessions',
   'GET /v1/connections',
+  'GET /v1/servers',
   'GET /v1/connections/eu1',
   'PATCH /v1/connections/eu1',
   'PUT /v1/connections/eu1',

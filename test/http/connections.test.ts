@@ -1,6 +1,7 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
+import { freePort } from '../../src/local-postgres/free-port.js';
 import { gatesIn } from '../support/jobs.js';
 import { createDatabase, queryOnce, startPostgres } from '../support/postgres.js';
 import { tempFolder } from '../support/process.js';
@@ -37,6 +38,32 @@ test('GET shows settings and pools, and nothing of a DSN', async () => {
   expect(text).not.toMatch(/hunter2|postgres|127\.0\.0\.1/);
   expect((await call('GET', '/v1/connections/a')).body.groups).toEqual(['g']);
   expect((await call('GET', '/v1/connections/g')).body.code).toBe('unknown_target');
+});
+
+test("the servers are those of the caller's targets, and only an admin learns their addresses", async () => {
+  const { hostname: host, port } = new URL(db.dsn);
+  const closed = await freePort();
+  const { url } = await serve({
+    connections: [
+      { name: 'a', dsn: db.dsn },
+      { name: 'b', dsn: other.dsn },
+      { name: 'gone', dsn: `postgres://app@127.0.0.1:${closed}/app` },
+    ],
+    servers: [{ host, port: Number(port), maxConnections: 1 }],
+    auth: { tokens: [token('root', 'admin'), token('reader', 'read', ['a'])] },
+  });
+  const [root, reader] = [callerAt(url, 'root'), callerAt(url, 'reader')];
+  await root.query({ targets: 'gone', sql: 'select 1' });
+  const { id } = (await root.call('POST', '/v1/jobs', { targets: 'b', sql: 'select pg_sleep(60)' })).body;
+  const full = { maxConnections: 1, open: 1, busy: 1, full: true, down: false };
+  await eventually(async () =>
+    expect((await root.call('GET', '/v1/servers')).body.servers).toMatchObject([
+      { ...full, address: `${host}:${port}`, connections: ['a', 'b'] },
+      { connections: ['gone'], maxConnections: null, down: true, error: expect.stringContaining(`${closed}`) },
+    ]),
+  );
+  expect((await reader.call('GET', '/v1/servers')).body).toEqual({ servers: [{ ...full, connections: ['a'] }] });
+  await root.call('POST', `/v1/jobs/${id}/cancel`);
 });
 
 test('PATCH holds from the next query, on the server too, and leaves a running one alone', async () => {

@@ -281,6 +281,7 @@ async function connections() {
   await call(`PATCH ${route}`, { id: 'extra', body: { notices: { log: 'off' } } });
   await call(`GET ${route}`, { id: 'extra' });
   await call('GET /v1/connections');
+  await call('GET /v1/servers');
   await call(`POST ${route}/pause`, { id: 'extra', body: { timeoutMs: 5000 } });
   const { id } = (
     await api.call('POST', '/v1/jobs', { targets: ['extra', 't1'], sql: 'select pg_sleep(60)' })
@@ -290,7 +291,7 @@ async function connections() {
     expect(listed.body.activity[0].running).toHaveLength(1);
   });
   await call('GET /v1/activity', { query: '?all=true&blockers=true' });
-  await call('GET /v1/jobs', { query: '?all=true&summary=true' });
+  await call('GET /v1/jobs', { query: '?all=true&summary=true&sql=true' });
   await call('POST /v1/activity/{id}/cancel', { id });
   await call(`POST ${route}/resume`, { id: 'extra' });
   await call(`POST ${route}/reconnect`, { id: 'extra' });

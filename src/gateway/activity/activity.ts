@@ -162,7 +162,7 @@ export function startOfSql(request: QueryRequest): string | undefined {
 }
 
 /** The start of some SQL, with any password left out. */
-function excerptOf(sql: string): string {
+export function excerptOf(sql: string): string {
   const characters = [...sql.slice(0, 2 * MAX_SQL_CHARACTERS).trim()];
   const cut =
     characters.slice(0, MAX_SQL_CHARACTERS).join('') + (characters.length > MAX_SQL_CHARACTERS ? '...' : '');

@@ -19,6 +19,8 @@ const TARGETS_PER_PART = 1000;
 export abstract class JobView {
   /** The name of the token that submitted the job. */
   abstract readonly caller: string;
+  /** The start of its SQL, which may hold a password. Empty for migrations. */
+  abstract readonly sqlHead: string;
 
   get targets(): JobTarget[] {
     return this.targetStates().slice();

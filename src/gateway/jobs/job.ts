@@ -1,5 +1,6 @@
 import type { JobStatus } from '../../api/statuses.js';
 import { Refusal } from '../../errors.js';
+import { startOfSql } from '../activity/activity.js';
 import { requestSizeOf, type Submission } from '../dispatcher.js';
 import type { FanOut } from '../fan-out.js';
 import type { CollectedOutput, NoticeListener } from '../output/collected.js';
@@ -73,6 +74,10 @@ export class Job extends JobView {
     // The last result is announced with the job's end, so that it comes with the final status.
     fanOut.waitSet.anyFinished.listen(() => fanOut.waitSet.done || this.gotResult.fire());
     this.done = fanOut.done.then(() => this.finish()).catch((error: unknown) => fanOut.internalError(error));
+  }
+
+  get sqlHead(): string {
+    return startOfSql(this.submission.request) ?? '';
   }
 
   get finished(): boolean {

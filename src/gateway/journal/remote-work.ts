@@ -10,13 +10,12 @@ import { codesOf, JOB_COLUMNS, STATES, type JobRow } from './stored-job.js';
 import { touchedBy } from './stored-request.js';
 import { msSince } from './time-sql.js';
 
-const UNFINISHED = `SELECT ${JOB_COLUMNS}, ${STATES} AS states, sql_head::json AS sql, ${msSince('created_at')} AS "ageMs",
+const UNFINISHED = `SELECT ${JOB_COLUMNS}, ${STATES} AS states, ${msSince('created_at')} AS "ageMs",
   (SELECT coalesce(json_agg(json_build_array(place, attempt -> 'pid', ${msSince('changed_at')}) ORDER BY place), '[]')
     FROM job_targets WHERE job = j.id AND state = 1) AS running
 FROM jobs j WHERE finished_at IS NULL AND id NOT IN (SELECT json_array_elements_text($1::json))`;
 
 interface WorkRow extends JobRow {
-  sql: string;
   ageMs: number;
   running: [place: number, pid: number, runMs: number][];
 }

@@ -7,7 +7,7 @@ import { msOf } from './time-sql.js';
 
 /** The columns of a JobRow but `states`, from `jobs j`. */
 export const JOB_COLUMNS = `id, caller, label::json, status, scope, migrate, dry_run AS "dryRun", target_count AS "targetCount",
-  ${msOf('created_at')} AS "createdAt", duration_ms AS "durationMs", counts`;
+  ${msOf('created_at')} AS "createdAt", duration_ms AS "durationMs", counts, sql_head::json AS sql`;
 
 /** A finished job has a byte for each target. For another, this gives the place and the state of each target that has a row. */
 export const STATES = `coalesce(j.states,
@@ -19,6 +19,7 @@ export interface JobRow {
   id: string;
   caller: string;
   label: string | null;
+  sql: string;
   status: JobStatus;
   scope: string;
   migrate: NonNullable<MigrateOptions['action']> | null;
@@ -41,6 +42,10 @@ export class StoredJob extends JobView {
   ) {
     super();
     this.caller = row.caller;
+  }
+
+  get sqlHead(): string {
+    return this.row.sql;
   }
 
   protected fields(): JobFields {

@@ -109,7 +109,7 @@ export class Migrator {
   /** Compares the history with the files, and reports that. */
   assess(isRunning = false): Standing {
     const { files, options } = this.work;
-    const standing = standingOf(files, this.history, { outOfOrder: options.outOfOrder, isRunning });
+    const standing = standingOf(files, this.history, { ...options, isRunning });
     const pending = standing.pending.map(({ version }) => version);
     Object.assign(this.report, { ...standing, pending });
     return standing;

@@ -59,6 +59,8 @@ function refuseContradictions({ request, options, files }: MigrationWork): void 
     refuse(`readOnly: the action ${action} writes; use status, or dryRun`);
   if (options.at !== undefined && action !== 'adopt')
     refuse('migrate.at: it goes only with the action adopt');
+  if (options.ignoreMissing && action !== 'status')
+    refuse('migrate.ignoreMissing: it goes only with the action status');
   if (options.to !== undefined && (action === 'adopt' || action === 'repair'))
     refuse(`migrate.to: it cannot go with the action ${action}`);
   for (const field of ['to', 'at'] as const) {

@@ -12,6 +12,7 @@ export interface Standing {
 
 export interface StandingOptions {
   outOfOrder?: boolean | undefined;
+  ignoreMissing?: boolean | undefined;
   /** Another runner holds the lock, so a file that has started may yet finish. */
   isRunning?: boolean;
 }
@@ -23,7 +24,7 @@ const MAX_PROBLEMS = 50;
 export function standingOf(
   files: ReadonlyMap<string, MigrationFile>,
   history: History,
-  { outOfOrder, isRunning }: StandingOptions,
+  { outOfOrder, ignoreMissing, isRunning }: StandingOptions,
 ): Standing {
   const problems: string[] = [];
   let newest: string | undefined;
@@ -32,7 +33,7 @@ export function standingOf(
       if (!isRunning) problems.push(halfApplied(row));
       continue;
     }
-    if (!files.has(key)) problems.push(missing(row));
+    if (!files.has(key) && !ignoreMissing) problems.push(missing(row));
     const isNumbered = !isRepeatable(key) && (files.has(key) || keyOf(key) !== undefined);
     if (isNumbered && (newest === undefined || compareKeys(key, newest) > 0)) newest = key;
   }

@@ -1,9 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import type { Connection as TargetView } from '../../api/connections.js';
+import type { Server as ServerView } from '../../api/servers.js';
 import { loadConfig } from '../../config/load.js';
 import type { Config, NoticeSettings } from '../../config/types.js';
 import { Refusal, SetupError } from '../../errors.js';
+import type { Server } from '../../pool/server.js';
 import type { Activity } from '../activity/activity.js';
 import { requireAdmin, type Caller } from '../caller.js';
 import type { Discovery } from './discovery.js';
@@ -30,6 +32,25 @@ export class ConnectionAdmin {
       connections: this.views(fleet.visibleTo(caller).all),
       discovery: this.views(fleet.discoveringFor(caller)),
     };
+  }
+
+  /** The servers of the caller's targets. An address is part of a DSN, so only an admin gets it. */
+  servers(caller: Caller): ServerView[] {
+    const { fleet } = this;
+    const connections = new Map<Server, Set<string>>();
+    for (const { pool, config } of fleet.visibleTo(caller).all.concat(fleet.discoveringFor(caller)))
+      connections.set(pool.server, (connections.get(pool.server) ?? new Set<string>()).add(config.name));
+    const isAdmin = caller.access === 'admin';
+    return [...connections].map(([{ address, limitIsKnown, slots, open, failure }, names]) => ({
+      address: isAdmin ? address : undefined,
+      connections: [...names],
+      maxConnections: limitIsKnown ? slots.limit : null,
+      open,
+      busy: slots.taken,
+      full: !slots.hasRoom,
+      down: failure !== undefined,
+      error: isAdmin ? failure?.message : undefined,
+    }));
   }
 
   get(caller: Caller, name: string): TargetView {

@@ -1,6 +1,7 @@
 import { milliseconds, noticeLevels, strict } from '../../api/common.js';
 import * as api from '../../api/connections.js';
 import { object, optional, string } from '../../api/json-schema.js';
+import { serverList, type ServerList } from '../../api/servers.js';
 import type { HttpApi } from '../../gateway/api.js';
 import { lazyArray, type JsonPart } from '../../gateway/output/json.js';
 import { hangUpSignal, sendJsonParts } from '../respond.js';
@@ -20,6 +21,17 @@ export function connectionRoutes(app: FastifyApp, { connections }: HttpApi): voi
       responses: { 200: jsonResponse('Those that the caller may use.', api.connectionList) },
     },
     handler: ({ caller }, reply) => sendJsonParts(reply, listJson(connections.list(caller))),
+  });
+
+  app.route({
+    method: 'GET',
+    url: '/v1/servers',
+    schema: {
+      operationId: 'listServers',
+      summary: 'List the servers, with their budgets and states',
+      responses: { 200: jsonResponse("Those of the caller's targets.", serverList) },
+    },
+    handler: ({ caller }): ServerList => ({ servers: connections.servers(caller) }),
   });
 
   app.route({

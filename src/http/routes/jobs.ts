@@ -5,6 +5,7 @@ import { array, boolean, integer, object, optional, string } from '../../api/jso
 import { queryRequest } from '../../api/query-request.js';
 import { JOB_STATUSES } from '../../api/statuses.js';
 import { Refusal } from '../../errors.js';
+import { excerptOf } from '../../gateway/activity/activity.js';
 import type { HttpApi } from '../../gateway/api.js';
 import { viewsJson, type JobView } from '../../gateway/jobs/job-view.js';
 import type { AnswerBudget } from '../../gateway/output/answer-budget.js';
@@ -27,6 +28,8 @@ const TIME = /^(\d{4}-\d\d-\d\d)(?:T\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:\
 
 const time = (meaning: string): ReturnType<typeof string> =>
   string({ maxLength: 64, description: `${meaning} In ISO 8601, with an offset. A bare date is in UTC.` });
+
+const sql = optional(boolean({ description: "Give the start of each job's SQL." }));
 
 const pageQuery = strict({
   after: optional(
@@ -85,6 +88,7 @@ export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
         until: optional(time('Only the jobs created before this time.')),
         limit: optional(integer({ minimum: 1, description: 'The most jobs to list, the newest first.' })),
         summary: optional(boolean({ description: 'Give `counts` by status in place of `targets`.' })),
+        sql,
         all,
       }),
       responses: { 200: jsonResponse('The newest first.', api.jobListOrSummaries) },
@@ -97,7 +101,7 @@ export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
       const filter = { status, label, since, until, limit, summary };
       const { jobs: listed, total } = await jobs.list(callerOf(request, gateway), filter);
       if (!query.summary) return sendJsonParts(reply, listJson(listed, total, query));
-      return { jobs: listed.map((job) => ({ ...job.summary(), ...ownerOf(job, query) })), total };
+      return { jobs: listed.map((job) => ({ ...job.summary(), ...askedOf(job, query) })), total };
     },
   });
 
@@ -109,13 +113,13 @@ export function jobRoutes(app: FastifyApp, gateway: HttpApi): void {
       operationId: 'getJob',
       summary: "Show a job's progress",
       params: idParams,
-      querystring: allQuery,
+      querystring: strict({ sql, all }),
       responses: { 200: jsonResponse('The job.', api.job) },
       problems: JOB_LOOKUP_PROBLEMS,
     },
     async handler(request): Promise<api.Job> {
       const job = await jobs.get(callerOf(request, gateway), request.params.id);
-      return { ...job.view(), ...ownerOf(job, request.query) };
+      return { ...job.view(), ...askedOf(job, request.query) };
     },
   });
 
@@ -298,12 +302,18 @@ export function sendReceipt(reply: FastifyReply, { id, status }: api.JobReceipt)
   return reply.code(202).header('location', `/v1/jobs/${id}`).send({ id, status });
 }
 
-function ownerOf({ caller }: JobView, { all }: { all?: boolean }): Pick<api.Job, 'caller'> | undefined {
-  return all ? { caller } : undefined;
+interface OptionalFields {
+  all?: boolean;
+  sql?: boolean;
 }
 
-function* listJson(jobs: JobView[], total: number, query: { all?: boolean }): Generator<string> {
+/** The fields that a job has only on request. */
+function askedOf(job: JobView, { all, sql }: OptionalFields): Pick<api.Job, 'caller' | 'sql'> {
+  return { caller: all ? job.caller : undefined, sql: sql ? excerptOf(job.sqlHead) : undefined };
+}
+
+function* listJson(jobs: JobView[], total: number, query: OptionalFields): Generator<string> {
   yield '{"jobs":';
-  yield* viewsJson(jobs, (job) => ownerOf(job, query));
+  yield* viewsJson(jobs, (job) => askedOf(job, query));
   yield `,"total":${total}}\n`;
 }

@@ -86,6 +86,7 @@ test('an edited, missing or older file is named, and nothing runs', async () => 
   expect(await tables()).toEqual([]);
   const respelled = { ...next, 1: '\ufeffselect 1;\r\nselect 2;\r\n', 3: '\ufeffselect 3' };
   expect(await migrate(respelled, { outOfOrder: true })).toMatchObject({ status: 'ok', applied: ['3', '9'] });
+  expect(await migrate({}, { ...STATUS, ignoreMissing: true })).toMatchObject({ version: '9', problems: [] });
   const edited = { ...respelled, 5: 'select 55' };
   expect(await migrate(edited, REPAIR, { dryRun: true })).toMatchObject({
     applied: ['5'],
