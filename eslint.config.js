@@ -7,6 +7,7 @@ import { noImportCycle } from './scripts/no-import-cycle.js';
 const layers = [
   ['cli', 'app', 'embed', 'index'],
   ['http', 'listener'],
+  ['analysis'],
   ['client'],
   ['local-postgres'],
   ['gateway'],

@@ -26,7 +26,9 @@ export const migrateOptions = named('MigrateOptions', {
   to: optional({ ...version, description: 'For up: the last version to apply.' }),
   at: optional({ ...version, description: 'For adopt: record every version up to this one.' }),
   outOfOrder: optional(boolean({ description: 'Apply pending files that are older than applied ones.' })),
-  ignoreMissing: optional(boolean({ description: 'For status: an applied version without a file is no problem.' })),
+  ignoreMissing: optional(
+    boolean({ description: 'For status: an applied version without a file is no problem.' }),
+  ),
   lockTimeoutMs: optional(milliseconds('How long a statement may wait for a lock (2000). 0 is for ever.', 0)),
   lockRetries: optional(integer({ minimum: 0, maximum: 1000, description: 'After a lock timeout (5).' })),
 });

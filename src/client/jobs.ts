@@ -45,7 +45,11 @@ export function jobsOver(sender: RequestSender): Jobs {
       const query = { ...filter, ...times, ...allQuery(filter, options) };
       return sender.json<List>({ method: 'GET', path: '/v1/jobs', query }, options);
     },
-    get: (id, options) => sender.json({ method: 'GET', path: pathOf(id), query: { sql: options?.sql, ...allQuery(options) } }, options),
+    get: (id, options) =>
+      sender.json(
+        { method: 'GET', path: pathOf(id), query: { sql: options?.sql, ...allQuery(options) } },
+        options,
+      ),
     async results<Row>(id: string, { after, waitMs, ...options }: PageOptions = {}) {
       const call: ApiCall = {
         method: 'GET',

@@ -2,8 +2,8 @@ import { execFileSync } from 'node:child_process';
 import { join } from 'node:path';
 import pg from 'pg';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { CatalogReader } from '../../src/cli/drift/catalog-reader.js';
-import { driftGroups } from '../../src/cli/drift/groups.js';
+import { CatalogReader } from '../../src/analysis/drift/catalog-reader.js';
+import { driftGroups } from '../../src/analysis/drift/groups.js';
 import { createClient } from '../../src/client/client.js';
 import { secretOf, token } from '../http/tokens.js';
 import {
@@ -314,9 +314,8 @@ describe('through a service', () => {
     const { service } = await serve({
       connections: schemas.map((name) => ({ name, dsn: withPath(db.dsn, name), pool: { idleMs: 1 } })),
     });
-    const terminal: any = { showProgress() {}, hideProgress() {} };
     const client = createClient({ url: service.url });
-    const reader = new CatalogReader(client, { concurrency: 4 }, terminal, new AbortController().signal);
+    const reader = new CatalogReader(client, { concurrency: 4 }, new AbortController().signal);
     const targets = await reader.survey();
     expect(new Set(targets.map(({ digest }) => digest)).size).toBe(20);
 

@@ -325,6 +325,16 @@ describe.each(['memory', 'a journal'])('jobs in %s', (store) => {
     expect(await call('GET', '/v1/jobs?since=2026-02-30')).toMatchObject(problem(400, 'invalid_request'));
     expect(await call('GET', '/v1/jobs/a%00b')).toMatchObject(problem(404, 'unknown_job'));
   });
+
+  test('a job gives the start of its SQL on request, without a password', async () => {
+    const { call, finish, get } = await setUp();
+    const id = await finish({ sql: "alter role nobody password 'hunter2'" });
+    const sql = 'alter role nobody password ***';
+    expect(await get(id)).not.toHaveProperty('sql');
+    expect(await get(`${id}?sql=true`)).toMatchObject({ sql });
+    for (const query of ['sql=true', 'sql=true&summary=true'])
+      expect((await call('GET', `/v1/jobs?${query}`)).body.jobs).toMatchObject([{ sql }]);
+  });
 });
 
 test('without a journal, a drain takes no new job, and lets running and queued ones finish', async () => {

@@ -59,10 +59,17 @@ test("the servers are those of the caller's targets, and only an admin learns th
   await eventually(async () =>
     expect((await root.call('GET', '/v1/servers')).body.servers).toMatchObject([
       { ...full, address: `${host}:${port}`, connections: ['a', 'b'] },
-      { connections: ['gone'], maxConnections: null, down: true, error: expect.stringContaining(`${closed}`) },
+      {
+        connections: ['gone'],
+        maxConnections: null,
+        down: true,
+        error: expect.stringContaining(`${closed}`),
+      },
     ]),
   );
-  expect((await reader.call('GET', '/v1/servers')).body).toEqual({ servers: [{ ...full, connections: ['a'] }] });
+  expect((await reader.call('GET', '/v1/servers')).body).toEqual({
+    servers: [{ ...full, connections: ['a'] }],
+  });
   await root.call('POST', `/v1/jobs/${id}/cancel`);
 });
 

@@ -1,4 +1,5 @@
 import PQueue from 'p-queue';
+import { groupBy } from '../../analysis/group-by.js';
 import { readCredentials } from '../../config/credentials.js';
 import { loadConfig } from '../../config/load.js';
 import type { Config } from '../../config/types.js';
@@ -6,11 +7,10 @@ import { parseConninfo } from '../../conninfo/conninfo.js';
 import { LOGIN_TIMEOUT_MS as JOURNAL_LOGIN_MS } from '../../gateway/journal/database.js';
 import { checkRequest } from '../../http/check-request.js';
 import { Exit } from '../exit-status.js';
-import { groupBy } from '../group-by.js';
 import { rangeName, rangesOf } from '../terminal/collapse.js';
 import { safeJson } from '../terminal/safe-text.js';
-import { TextTable, type TableRow } from '../terminal/table.js';
 import type { TerminalStyle } from '../terminal/style.js';
+import { TextTable, type TableRow } from '../terminal/table.js';
 import { Terminal } from '../terminal/terminal.js';
 import { count, nameList, paragraph } from '../terminal/text.js';
 import { likelyFix, likelyJournalFix } from './advice.js';

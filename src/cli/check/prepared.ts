@@ -1,7 +1,7 @@
 // What `pgfan check` says of the servers' prepared transactions. None of it is a failure.
+import { groupBy } from '../../analysis/group-by.js';
 import type { Backend } from '../../connection/backend.js';
 import { command } from '../../connection/command.js';
-import { groupBy } from '../group-by.js';
 import type { TerminalStyle } from '../terminal/style.js';
 import { count, longDuration, nameList, paragraph } from '../terminal/text.js';
 

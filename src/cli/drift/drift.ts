@@ -1,18 +1,25 @@
 // `pgfan drift`: compares the targets' schemas, from its flags to its exit status.
-import type { TargetOutcome } from '../../client/types.js';
+import { createHash } from 'node:crypto';
+import {
+  CatalogReader,
+  type SurveyedTarget,
+  type SurveyWatcher,
+} from '../../analysis/drift/catalog-reader.js';
+import { driftGroups, type DriftGroup } from '../../analysis/drift/groups.js';
+import { quoted } from '../../analysis/drift/snapshot.js';
+import type { Client, TargetOutcome } from '../../client/types.js';
 import { SetupError } from '../../errors.js';
 import { Exit, isClientError } from '../exit-status.js';
 import { gatewayInProcess, runsInProcess, serviceClient } from '../open-client.js';
 import { errorLines } from '../query/error-lines.js';
+import { FanOutTracker } from '../query/fan-out-tracker.js';
+import { Stragglers } from '../query/stragglers.js';
 import { onInterrupts, type StopSignal } from '../stop-signals.js';
 import { safeJson, safeLine } from '../terminal/safe-text.js';
 import type { TerminalStyle } from '../terminal/style.js';
 import { Terminal } from '../terminal/terminal.js';
 import { count, nameList, paragraph } from '../terminal/text.js';
-import { CatalogReader, type SurveyedTarget } from './catalog-reader.js';
 import type { DriftFlags } from './flags.js';
-import { driftGroups, type DriftGroup } from './groups.js';
-import { quoted } from './snapshot.js';
 
 const MAX_NAMES = 20;
 
@@ -29,7 +36,8 @@ export async function drift(flags: DriftFlags): Promise<number> {
     },
     () => process.exit(Exit[stoppedBy!]),
   );
-  const reader = new CatalogReader(gateway ?? serviceClient(flags), flags, terminal, hangUp.signal);
+  const client = gateway ?? serviceClient(flags);
+  const reader = new CatalogReader(client, flags, hangUp.signal, () => showProgress(client, terminal));
   try {
     return await compare(reader, flags, terminal);
   } catch (error) {
@@ -57,7 +65,7 @@ async function compare(reader: CatalogReader, flags: DriftFlags, terminal: Termi
   const isJson = flags.format === 'json';
   const groups: string[][] = [];
   if (isJson) terminal.write('{"groups":[');
-  for await (const group of driftGroups(reader, targets)) {
+  for await (const group of driftGroups(reader, targets, sha256)) {
     groups.push(group.targets);
     if (isJson) terminal.write((groups.length > 1 ? ',' : '') + safeJson(JSON.stringify(group)));
     else await terminal.print(groupLines(group, groups.length, terminal.outStyle));
@@ -83,6 +91,28 @@ async function compare(reader: CatalogReader, flags: DriftFlags, terminal: Termi
   ]);
   if (failures.length > 0 || lostOutput) return Exit.failed;
   return isClean ? Exit.ok : Exit.drift;
+}
+
+function showProgress(client: Client, terminal: Terminal): SurveyWatcher {
+  const tracker = new FanOutTracker();
+  const stragglers = new Stragglers(client, tracker);
+  terminal.showProgress(
+    () => tracker.counts,
+    (style) => stragglers.lines(style),
+  );
+  return {
+    accept: (event) => tracker.accept(event),
+    close(): void {
+      terminal.hideProgress();
+      stragglers.close();
+    },
+  };
+}
+
+function sha256(texts: Iterable<string>): string {
+  const hash = createHash('sha256');
+  for (const text of texts) hash.update(text);
+  return hash.digest('base64');
 }
 
 /** A misspelt schema is missing everywhere, which would pass for no drift. */

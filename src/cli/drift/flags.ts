@@ -1,12 +1,6 @@
+import type { DriftOptions } from '../../analysis/drift/catalog-reader.js';
 import type { ClientFlags } from '../open-client.js';
 
-export interface DriftFlags extends ClientFlags {
-  target?: string[];
-  exclude?: string[];
-  schema?: string[];
-  columnOrder?: boolean;
-  concurrency?: number;
-  timeout?: number;
-  targetTimeout?: number;
+export interface DriftFlags extends ClientFlags, DriftOptions {
   format?: 'table' | 'json';
 }

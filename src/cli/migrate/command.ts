@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import type { MigrateAction } from '../../analysis/migrations/standings.js';
 import { NOTICE_LEVELS } from '../../config/types.js';
 import {
   choice,
@@ -11,7 +12,6 @@ import {
   withUrlOrConfig,
 } from '../flags.js';
 import type { MigrateFlags } from './migrate.js';
-import type { MigrateAction } from './outcomes.js';
 
 const MAX_LOCK_RETRIES = 1000;
 

@@ -1,28 +1,20 @@
 // Reads a folder of migrations, and refuses it whole if any file would be misread or left out.
 import { readdirSync, statSync, type Stats } from 'node:fs';
 import { basename, join } from 'node:path';
-import type { Migration } from '../../client/types.js';
+import { collectMigrations, type FolderMigration } from '../../analysis/migrations/folder.js';
+import { isPrismaFolder, isSqlFile, roleOf, type MigrationRole } from '../../analysis/migrations/layouts.js';
 import { readFileBytes } from '../../config/text-file.js';
 import { messageOf, SetupError } from '../../errors.js';
-import { compareKeys, keyOf } from '../../gateway/migrations/versions.js';
 import { upHalfOf } from '../../sql/migration-sections.js';
-import { groupBy } from '../group-by.js';
 import { decodeScript } from '../query/script-encoding.js';
 import { LINE_END, refuseBackslashCommands } from '../query/sql-source.js';
-import { isPrismaFolder, isSqlFile, roleOf } from './layouts.js';
 import { readScriptConfig } from './script-config.js';
-
-export interface FolderMigration extends Migration {
-  /** The file's path, starting with the folder as it was given. */
-  path: string;
-}
 
 const MAX_ENTRIES = 100_000;
 /** No service takes a larger request. */
 const MAX_BYTES = 500 * 1024 * 1024;
 const MAX_FAULTS = 20;
 
-const DBMATE_UP = /^--\s*migrate:up/m;
 const FLYWAY_PLACEHOLDER = /(?<!\$)\$\{[a-z_][\w.:-]*\}/gi;
 const GOOSE_ENVSUB = /^--[ \t]*\+goose[ \t]+envsub[ \t]+on/im;
 
@@ -45,25 +37,19 @@ class FolderReader {
 
   read(): FolderMigration[] {
     this.list([], [this.statFolder()]);
-    const migrations: FolderMigration[] = [];
-    const strays: { names: string[]; fault: string }[] = [];
-    for (const names of this.files) {
-      const role = roleOf(names);
-      if (role && 'fault' in role) strays.push({ names, ...role });
-      else if (role)
-        this.collectingFaults(() => migrations.push(this.readMigration(this.pathOf(names), role)));
-    }
-    const isDbmate = migrations.some(({ sql }) => DBMATE_UP.test(sql));
-    for (const { names, fault } of strays)
-      if (!isDbmate || names.join('/') !== 'schema.sql') this.faults.push(`${this.pathOf(names)} ${fault}`);
-    this.checkTwins(migrations);
+    const { migrations, faults } = collectMigrations(
+      this.files,
+      (names) => this.pathOf(names),
+      (path, role) => this.collectingFaults(() => this.readMigration(path, role)),
+    );
+    for (const fault of faults) this.faults.push(fault);
     this.checkConfigs();
     this.checkPrismaFolders();
 
     if (this.faults.length > 0) throw this.refusal();
     if (migrations.length === 0)
       throw new SetupError(`${this.folder} holds no migrations, such as 1_name.sql or V1__name.sql`);
-    return migrations.sort((one, other) => compareKeys(keyOf(one.version)!, keyOf(other.version)!));
+    return migrations;
   }
 
   private statFolder(): Stats {
@@ -118,10 +104,7 @@ class FolderReader {
     }
   }
 
-  private readMigration(
-    path: string,
-    { version, name, isFlyway }: { version: string; name: string; isFlyway: boolean },
-  ): FolderMigration {
+  private readMigration(path: string, { version, name, isFlyway }: MigrationRole): FolderMigration {
     const { size } = statSync(path);
     if (this.bytes + size > MAX_BYTES)
       throw new SetupError(`${path} takes the folder past 500MB, which no request can hold`);
@@ -141,14 +124,6 @@ class FolderReader {
     return { path, version, name, sql, transaction: config.executeInTransaction };
   }
 
-  private checkTwins(migrations: FolderMigration[]): void {
-    for (const twins of groupBy(migrations, ({ version }) => keyOf(version)!).values()) {
-      if (twins.length === 1) continue;
-      const paths = twins.map(({ path }) => path).join(' and ');
-      this.faults.push(`${paths} have the same version, ${twins[0]!.version}: give each its own`);
-    }
-  }
-
   private checkConfigs(): void {
     const paths = new Set(this.files.map((names) => this.pathOf(names)));
     for (const [path, configPath] of this.configs)
@@ -165,12 +140,13 @@ class FolderReader {
       this.faults.push(`${this.pathOf([name])} has no migration.sql: restore it, or remove the folder`);
   }
 
-  private collectingFaults(work: () => void): void {
+  private collectingFaults<Result>(work: () => Result): Result | undefined {
     try {
-      work();
+      return work();
     } catch (error) {
       if (!(error instanceof SetupError)) throw error;
       this.faults.push(error.message);
+      return undefined;
     }
   }
 

@@ -1,13 +1,14 @@
 // `pgfan migrate`: sends a folder of migrations as one fan-out.
+import type { FolderMigration } from '../../analysis/migrations/folder.js';
+import type { MigrateAction } from '../../analysis/migrations/standings.js';
 import type { QueryRequest } from '../../client/types.js';
 import { SetupError } from '../../errors.js';
-import { isRepeatable, keyOf } from '../../gateway/migrations/versions.js';
+import { isRepeatable, keyOf } from '../../sql/migration-versions.js';
 import { gatewayInProcess, runsInProcess, serviceClient } from '../open-client.js';
 import { explainUnreachable, QueryRunner, submit } from '../query/query.js';
 import { ignoredFlags, requestOf, type QueryFlags } from '../query/request.js';
 import { refreshDiscovery } from './discovery.js';
-import { readFolder, type FolderMigration } from './folder.js';
-import type { MigrateAction } from './outcomes.js';
+import { readFolder } from './folder.js';
 import { migrationPresenter } from './presenter.js';
 
 export interface MigrateFlags extends QueryFlags {

@@ -1,49 +1,11 @@
-// What the targets' outcomes say of a migration run.
-import type { MigrateOptions, MigrationReport, TargetOutcome } from '../../client/types.js';
-import { SqlState } from '../../errors.js';
-import { labelOf } from '../../gateway/migrations/versions.js';
-import type { FolderMigration } from './folder.js';
+// Names the files of a migration run, and the problems that targets report of them.
+import type { FolderMigration } from '../../analysis/migrations/folder.js';
+import type { MigrationMode } from '../../analysis/migrations/standings.js';
+import { labelOf } from '../../sql/migration-versions.js';
 
-export type MigrateAction = NonNullable<MigrateOptions['action']>;
-
-export interface MigrationRun {
-  action: MigrateAction;
-  dryRun?: boolean | undefined;
+export interface MigrationRun extends MigrationMode {
   /** Unknown for a job, since the API does not return its request. */
   files?: FolderMigration[];
-}
-
-const CHANGED: Record<MigrateAction, string> = {
-  up: 'migrated',
-  adopt: 'adopted',
-  repair: 'repaired',
-  status: 'ok',
-};
-
-/** Whether the target's history, and no statement, kept it from being migrated. */
-export function isRefused({ migration, error }: TargetOutcome): boolean {
-  return (
-    error?.code === SqlState.notStarted && !error.hint && migration?.problems.includes(error.message) === true
-  );
-}
-
-/** The target's report, unless it failed before its history was read. */
-export function standingOf(outcome: TargetOutcome): MigrationReport | undefined {
-  const { status, migration } = outcome;
-  if (!migration || status === 'ok' || isRefused(outcome)) return migration;
-  return migration.version !== null || migration.pending.length > 0 ? migration : undefined;
-}
-
-/** The outcome in a word or two. */
-export function stateOf({ action, dryRun }: MigrationRun, outcome: TargetOutcome): string {
-  const { status, migration } = outcome;
-  if (status === 'error') return isRefused(outcome) ? 'refused' : 'failed';
-  if (status !== 'ok' || !migration) return status;
-  if (migration.stoppedBefore) return 'stopped early';
-  if (migration.applied.length > 0) return dryRun ? 'ok' : CHANGED[action];
-  if (migration.problems.length > 0) return 'blocked';
-  if (migration.pending.length === 0) return 'up to date';
-  return action === 'status' ? 'behind' : 'unchanged';
 }
 
 export function fileOf({ files }: MigrationRun, version: string): FolderMigration | undefined {

@@ -1,4 +1,5 @@
 // Prints a migration run, whether it comes as a stream or from a finished job.
+import { isRefused, standingOf } from '../../analysis/migrations/standings.js';
 import type { TargetOutcome } from '../../client/types.js';
 import type { ResultFormat } from '../query/request.js';
 import type { Presenter } from '../query/summary.js';
@@ -6,7 +7,7 @@ import { safeJson } from '../terminal/safe-text.js';
 import type { Terminal } from '../terminal/terminal.js';
 import { JsonView } from '../views/json-views.js';
 import type { RawStreamEvent, ResultView } from '../views/view.js';
-import { isRefused, problemText, standingOf, type MigrationRun } from './outcomes.js';
+import { problemText, type MigrationRun } from './outcomes.js';
 import { migrationExitStatus, migrationSummary } from './summary.js';
 import { versionTable } from './version-table.js';
 

@@ -1,7 +1,8 @@
 // The summary and exit status of a migration run: each distinct error and problem once, and what to do next.
+import { groupBy } from '../../analysis/group-by.js';
+import { isRefused, standingOf, stateOf } from '../../analysis/migrations/standings.js';
 import type { TargetOutcome } from '../../client/types.js';
 import { Exit } from '../exit-status.js';
-import { groupBy } from '../group-by.js';
 import { errorLines } from '../query/error-lines.js';
 import { LINE_END } from '../query/sql-source.js';
 import type { SummaryInput } from '../query/summary.js';
@@ -9,15 +10,7 @@ import { FEW_TARGETS } from '../terminal/collapse.js';
 import { safeLine } from '../terminal/safe-text.js';
 import type { TerminalStyle } from '../terminal/style.js';
 import { count, duration, excerpt, nameList, paragraph, targetList } from '../terminal/text.js';
-import {
-  fileOf,
-  isRefused,
-  nameOf,
-  problemText,
-  standingOf,
-  stateOf,
-  type MigrationRun,
-} from './outcomes.js';
+import { fileOf, nameOf, problemText, type MigrationRun } from './outcomes.js';
 
 /** A message that names the tenant differs on every target, so only this many of one kind are given in full. */
 const MAX_WORDINGS = 5;

@@ -1,12 +1,11 @@
 // The table of a migration run: one row for all the targets that stand at one version and had one outcome.
+import { groupByStanding, type MigrateAction } from '../../analysis/migrations/standings.js';
 import type { TargetOutcome } from '../../client/types.js';
-import { compareKeys, keyOf } from '../../gateway/migrations/versions.js';
-import { groupBy } from '../group-by.js';
 import { FEW_TARGETS } from '../terminal/collapse.js';
 import type { TerminalStyle } from '../terminal/style.js';
 import { TextTable } from '../terminal/table.js';
 import { count, nameList, namesWithin, widthOf } from '../terminal/text.js';
-import { standingOf, stateOf, type MigrateAction, type MigrationRun } from './outcomes.js';
+import type { MigrationRun } from './outcomes.js';
 
 const WIDEST_VERSIONS = 16;
 const NARROWEST_NAMES = 16;
@@ -26,11 +25,9 @@ export function versionTable(
 ): Iterable<string> {
   const changes = run.dryRun ? 'rolled back' : CHANGES[run.action];
   const headings = ['version', 'count', 'status', ...(changes ? [changes] : []), 'pending'];
-  const groups = [...groupBy(outcomes, (outcome) => JSON.stringify(keyFor(run, outcome))).values()].sort(
-    (one, other) => newestFirst(one[0]!, other[0]!) || other.length - one.length,
-  );
-  const rows = groups.map((group) => {
-    const { version, state, applied, pending } = keyFor(run, group[0]!);
+  const standings = groupByStanding(run, outcomes);
+  const groups = standings.map((standing) => standing.outcomes);
+  const rows = standings.map(({ version, state, applied, pending, outcomes: group }) => {
     const lists = changes ? [applied, pending] : [pending];
     return [version, String(group.length), state, ...lists.map(versionList)];
   });
@@ -51,27 +48,6 @@ export function versionTable(
     style,
   );
   return table.lines(rows.map((row, index) => [...row, namesOf(groups[index]!)]));
-}
-
-function keyFor(
-  run: MigrationRun,
-  outcome: TargetOutcome,
-): { version: string; state: string; applied: string[]; pending: string[] } {
-  const standing = standingOf(outcome);
-  return {
-    version: standing ? (standing.version ?? 'none') : '?',
-    state: stateOf(run, outcome),
-    applied: standing?.applied.map(({ version }) => version) ?? [],
-    pending: standing?.pending ?? [],
-  };
-}
-
-/** Targets without a version come after the others, and those that were not read come last. */
-function newestFirst(one: TargetOutcome, other: TargetOutcome): number {
-  const [ones, others] = [standingOf(one), standingOf(other)];
-  if (!ones || !others) return Number(!ones) - Number(!others);
-  const [key, otherKey] = [keyOf(ones.version ?? ''), keyOf(others.version ?? '')];
-  return key && otherKey ? compareKeys(otherKey, key) : Number(!key) - Number(!otherKey);
 }
 
 function versionList(versions: string[]): string {

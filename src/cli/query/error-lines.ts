@@ -1,9 +1,9 @@
 import { basename } from 'node:path';
+import { groupBy } from '../../analysis/group-by.js';
 import type { Notice, TargetError, TargetOutcome } from '../../client/types.js';
 import { copyLineOf, startOfCopyRow } from '../../sql/copy-lines.js';
 import { splitScript } from '../../sql/statements.js';
 import { Tokenizer } from '../../sql/tokenizer.js';
-import { groupBy } from '../group-by.js';
 import { safeLine } from '../terminal/safe-text.js';
 import type { TerminalStyle } from '../terminal/style.js';
 import { nameList, paragraph, widthOf } from '../terminal/text.js';

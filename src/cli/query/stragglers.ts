@@ -1,9 +1,9 @@
 // The lines under the progress bar: the targets that keep a fan-out waiting, and what they wait for.
+import { groupByWait } from '../../analysis/waits.js';
 import type { Client, RunningTarget } from '../../client/types.js';
 import { isClientError } from '../exit-status.js';
 import type { TerminalStyle } from '../terminal/style.js';
 import { duration, excerpt, namesWithin } from '../terminal/text.js';
-import { groupByWait } from './waits.js';
 
 /** The targets that have not finished. */
 export type UnfinishedTargets = Record<'running' | 'queued', string[]>;

@@ -1,8 +1,8 @@
 // The summary and exit status of a fan-out: what went wrong, what committed, and what is safe to retry.
+import { groupBy } from '../../analysis/group-by.js';
 import type { QueryRequest, TargetOutcome } from '../../client/types.js';
 import { Exit } from '../exit-status.js';
 import type { Colorize, TerminalStyle } from '../terminal/style.js';
-import { groupBy } from '../group-by.js';
 import { count, duration, nameList, paragraph, targetList } from '../terminal/text.js';
 import type { ResultView } from '../views/view.js';
 import {
@@ -13,9 +13,9 @@ import {
   type AtomicInput,
 } from './atomic-summary.js';
 import { errorLines } from './error-lines.js';
+import type { FanOutTracker } from './fan-out-tracker.js';
 import { sourceOfError } from './request-file.js';
 import { looksLikeRead, type SqlSource } from './sql-source.js';
-import type { FanOutTracker } from './fan-out-tracker.js';
 
 export interface SummaryInput extends AtomicInput {
   /** The request is unknown for a job, since the API does not return it. */

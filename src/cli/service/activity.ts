@@ -1,8 +1,8 @@
 // `pgfan activity`: shows the work under way in a service, and cancels it.
+import { flatten, groupByWait } from '../../analysis/waits.js';
 import type { ActivityEntry } from '../../client/types.js';
 import { Exit } from '../exit-status.js';
 import { serviceClient } from '../open-client.js';
-import { flatten, groupByWait } from '../query/waits.js';
 import { safeJson, safeLine } from '../terminal/safe-text.js';
 import type { TerminalStyle } from '../terminal/style.js';
 import { Terminal } from '../terminal/terminal.js';

@@ -1,6 +1,6 @@
 // What a job's statuses say: its progress, its table of targets, and the report of a wait that lost its service.
+import { groupBy } from '../../analysis/group-by.js';
 import type { Job, JobSummary } from '../../client/types.js';
-import { groupBy } from '../group-by.js';
 import { outcomeLines } from '../terminal/collapse.js';
 import type { TerminalStyle } from '../terminal/style.js';
 import type { ProgressCounts } from '../terminal/terminal.js';

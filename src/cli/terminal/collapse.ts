@@ -1,5 +1,5 @@
 // Collapses what many targets have in common to one line. Only a screen gets this: a file or a pipe gets every target.
-import { groupBy } from '../group-by.js';
+import { groupBy } from '../../analysis/group-by.js';
 import type { TerminalStyle } from './style.js';
 import { TextTable } from './table.js';
 import { namesWithin, widthOf } from './text.js';

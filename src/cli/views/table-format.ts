@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
+import { groupBy } from '../../analysis/group-by.js';
 import type { Column, Completion } from '../../client/types.js';
-import { groupBy } from '../group-by.js';
 import { FEW_TARGETS, outcomeLines, rangeName, rangesOf } from '../terminal/collapse.js';
 import type { TerminalStyle } from '../terminal/style.js';
 import { TextTable, type TableHeading, type TableRow } from '../terminal/table.js';

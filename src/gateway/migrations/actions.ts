@@ -1,6 +1,7 @@
 // What up, status, adopt and repair each do on one target.
 import type { MIGRATE_ACTIONS } from '../../api/migrations.js';
 import { SqlError, SqlState } from '../../errors.js';
+import { compareKeys, isRepeatable, keyOf, labelOf } from '../../sql/migration-versions.js';
 import { quoteLiteral } from '../../sql/quote.js';
 import { scanOptionsOf } from '../plan/text-settings.js';
 import { FileRunner } from './file-runner.js';
@@ -10,7 +11,6 @@ import { checksumSql, deleteSql, HISTORY_TABLE, insertSql } from './history-tabl
 import { findInvalidIndex, invalidIndexError } from './indexes.js';
 import type { Migrator } from './migrator.js';
 import { isEdited, shortened } from './standing.js';
-import { compareKeys, isRepeatable, keyOf, labelOf } from './versions.js';
 
 type Action = (migrator: Migrator) => Promise<void>;
 

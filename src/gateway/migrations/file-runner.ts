@@ -2,6 +2,7 @@
 import { SqlError, SqlState, type ErrorFields } from '../../errors.js';
 import { interruptible } from '../../pool/acquire-context.js';
 import { lineAt, StatementKind } from '../../sql/migration-scan.js';
+import { labelOf } from '../../sql/migration-versions.js';
 import { quoteLiteral } from '../../sql/quote.js';
 import { roundMs } from '../outcome.js';
 import { scanOptionsOf } from '../plan/text-settings.js';
@@ -20,7 +21,6 @@ import { findInvalidIndex, invalidIndexError } from './indexes.js';
 import type { Migrator } from './migrator.js';
 import type { Script } from './scripts.js';
 import { halfApplied } from './standing.js';
-import { labelOf } from './versions.js';
 
 const LOCK_NOT_AVAILABLE = '55P03';
 const DEADLOCK_DETECTED = '40P01';

@@ -4,7 +4,7 @@ import { crc32 } from 'node:zlib';
 import type { Migration } from '../../api/migrations.js';
 import { Refusal } from '../../errors.js';
 import { upHalfOf } from '../../sql/migration-sections.js';
-import { compareKeys, isRepeatable, keyOf, labelOf } from './versions.js';
+import { compareKeys, isRepeatable, keyOf, labelOf } from '../../sql/migration-versions.js';
 
 export interface MigrationFile {
   version: string;

@@ -1,10 +1,10 @@
 // The table pgfan_migrations: what it holds, and the SQL that reads and writes it.
 import { createHash } from 'node:crypto';
 import { SqlError, SqlState } from '../../errors.js';
+import { keyOf } from '../../sql/migration-versions.js';
 import { quoteIdentifier, quoteLiteral } from '../../sql/quote.js';
 import { describeTenant, type Tenant } from '../once/applied-table.js';
 import type { MigrationFile } from './files.js';
-import { keyOf } from './versions.js';
 
 export const HISTORY_TABLE = 'pgfan_migrations';
 

@@ -1,5 +1,6 @@
 // From a request with `migrations` to the procedure that each of its targets runs.
 import { Refusal, SqlError } from '../../errors.js';
+import { isRepeatable, keyOf } from '../../sql/migration-versions.js';
 import type { PackedRequest } from '../plan/long-fields.js';
 import type { PlanStore } from '../plan/plan-store.js';
 import type { Procedure } from '../run/procedure.js';
@@ -7,7 +8,6 @@ import { ACTIONS } from './actions.js';
 import { readMigrations } from './files.js';
 import { Migrator, type MigrationWork } from './migrator.js';
 import { Scripts } from './scripts.js';
-import { isRepeatable, keyOf } from './versions.js';
 
 /** The fields that give other SQL, say how it runs, or work on its rows. */
 const CONTRADICTING = [

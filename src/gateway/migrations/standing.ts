@@ -1,7 +1,7 @@
 // Where a target stands: its history, compared with the request's files.
+import { compareKeys, isRepeatable, keyOf, labelOf } from '../../sql/migration-versions.js';
 import type { MigrationFile } from './files.js';
 import type { History, HistoryRow } from './history-table.js';
-import { compareKeys, isRepeatable, keyOf, labelOf } from './versions.js';
 
 export interface Standing {
   /** The newest version that is applied, as its file spells it. */

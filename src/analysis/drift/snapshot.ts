@@ -1,5 +1,4 @@
 // One target's schema in memory, and the rule for when two targets' definitions are the same.
-import { createHash } from 'node:crypto';
 import { groupBy } from '../group-by.js';
 import { canonicalSql, withoutInModes } from './canonical-sql.js';
 import type { ObjectClass, ObjectRow, SummaryRow } from './catalog-sql.js';
@@ -90,9 +89,8 @@ export class Snapshot {
     );
   }
 
-  /** Snapshots with one digest have no differences. Others may have none either. */
-  digest(): string {
-    const hash = createHash('sha256');
+  /** A text for each object. Snapshots with the same texts have no differences. Others may have none either. */
+  *canonicalTexts(): Generator<string> {
     for (const key of [...this.objects.keys()].sort()) {
       const { kind, properties } = this.objects.get(key)!;
       const values = [...properties].map(([label, value]) => {
@@ -103,9 +101,8 @@ export class Snapshot {
           text.replace(this.homePattern, (name, at: number) => (mentions.get(at)?.certain ? '\0' : name)),
         ];
       });
-      hash.update(JSON.stringify([key, kind, values]));
+      yield JSON.stringify([key, kind, values]);
     }
-    return hash.digest('base64');
   }
 
   /** A property as it is shown beside `other`'s: without what the versions print differently, or the home schema. */

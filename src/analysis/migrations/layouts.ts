@@ -1,7 +1,13 @@
 // What a file of a migration folder is, by its name, in the layouts of the tools that write such folders.
 
+export interface MigrationRole {
+  version: string;
+  name: string;
+  isFlyway: boolean;
+}
+
 /** A migration's version and name; a fault, in words that follow the file's path; or nothing, for a file that never runs. */
-export type FileRole = { version: string; name: string; isFlyway: boolean } | { fault: string } | undefined;
+export type FileRole = MigrationRole | { fault: string } | undefined;
 
 const FLYWAY = /^V(\d+(?:[._]\d+)*)(?:__(.*))?$/s;
 const FLYWAY_REPEATABLE = /^R__(.+)$/s;

@@ -1,12 +1,24 @@
 // Reads the targets' catalogs through the public API, and keeps the failures.
+import { PgfanError } from '../../client/error.js';
 import type { Client, QueryRequest, StreamEvent, TargetError, TargetOutcome } from '../../client/types.js';
-import { isClientError } from '../exit-status.js';
-import { FanOutTracker } from '../query/fan-out-tracker.js';
-import { Stragglers } from '../query/stragglers.js';
-import type { Terminal } from '../terminal/terminal.js';
 import { catalogSql, type ObjectRow, type Scope, type SummaryRow } from './catalog-sql.js';
-import type { DriftFlags } from './flags.js';
 import { quoted } from './snapshot.js';
+
+export interface DriftOptions {
+  target?: string[];
+  exclude?: string[];
+  schema?: string[];
+  columnOrder?: boolean;
+  concurrency?: number;
+  timeout?: number;
+  targetTimeout?: number;
+}
+
+/** Follows one fan-out for digests, to show its progress. */
+export interface SurveyWatcher {
+  accept(event: StreamEvent): void;
+  close(): void;
+}
 
 /** A target whose digest was read, and the scope that gave it. */
 export interface SurveyedTarget extends SummaryRow {
@@ -35,17 +47,17 @@ export class CatalogReader {
   private readonly deadline: number | undefined;
 
   constructor(
-    private readonly client: Client,
-    private readonly flags: DriftFlags,
-    private readonly terminal: Terminal,
+    private readonly client: Pick<Client, 'stream' | 'connections'>,
+    private readonly options: DriftOptions,
     private readonly signal: AbortSignal,
+    private readonly watch?: () => SurveyWatcher,
   ) {
-    this.deadline = flags.timeout && performance.now() + flags.timeout;
+    this.deadline = options.timeout && performance.now() + options.timeout;
   }
 
   /** Reads every target's digest. Throws if the request is refused. */
   async survey(): Promise<SurveyedTarget[]> {
-    const { target: targets = '*', exclude, schema: schemas, columnOrder = false } = this.flags;
+    const { target: targets = '*', exclude, schema: schemas, columnOrder = false } = this.options;
     const scope: Scope = { tenant: schemas ? 'never' : 'unlessPublic', schemas, columnOrder };
     const surveyed = await this.summaries({ targets, exclude }, scope);
     this.targets = [...this.outcomes.keys()];
@@ -82,7 +94,7 @@ export class CatalogReader {
       }
     } catch (error) {
       // Discovery or an admin may have removed the target since its digest was read.
-      if (!isClientError(error) || error.status !== 404) throw error;
+      if (!(error instanceof PgfanError) || error.status !== 404) throw error;
       this.fail(name, { code: '55000', message: error.detail });
     }
     if (!this.failures.has(name) && current !== digest)
@@ -107,38 +119,32 @@ export class CatalogReader {
 
   private async summaries(selection: QueryRequest, scope: Scope): Promise<Map<string, SurveyedTarget>> {
     const surveyed = new Map<string, SurveyedTarget>();
-    const tracker = new FanOutTracker();
-    const stragglers = new Stragglers(this.client, tracker);
-    this.terminal.showProgress(
-      () => tracker.counts,
-      (style) => stragglers.lines(style),
-    );
+    const watcher = this.watch?.();
     try {
       for await (const [name, { summary }] of this.rows(
         { ...selection, sql: catalogSql(scope, 'summary') },
-        tracker,
+        watcher,
       ))
         if (summary) surveyed.set(name, { ...(JSON.parse(summary) as SummaryRow), name, scope });
     } finally {
-      this.terminal.hideProgress();
-      stragglers.close();
+      watcher?.close();
     }
     return surveyed;
   }
 
   private async *rows(
     request: QueryRequest,
-    tracker: FanOutTracker = new FanOutTracker(),
+    watcher?: SurveyWatcher,
   ): AsyncGenerator<[target: string, row: CatalogRow]> {
-    const { deadline, flags, signal } = this;
+    const { deadline, options, signal } = this;
     const events = this.client.stream<CatalogRow>(
       {
         ...request,
         readOnly: true,
         label: 'pgfan drift',
-        concurrency: flags.concurrency,
+        concurrency: options.concurrency,
         timeoutMs: deadline && Math.max(1, Math.ceil(deadline - performance.now())),
-        targetTimeoutMs: flags.targetTimeout,
+        targetTimeoutMs: options.targetTimeout,
         progress: true,
         values: 'text',
         rowFormat: 'object',
@@ -146,12 +152,16 @@ export class CatalogReader {
       },
       { signal },
     );
+    let targets: string[] = [];
+    const outcomes = new Map<string, TargetOutcome>();
     for await (const event of events) {
       if (event.type === 'row') yield [event.target, event.row];
-      else tracker.accept(event as StreamEvent);
+      else watcher?.accept(event as StreamEvent);
+      if (event.type === 'start') targets = event.targets;
+      else if (event.type === 'result') outcomes.set(event.target, event);
     }
-    for (const target of tracker.targets) {
-      const outcome = tracker.outcomes.get(target)!;
+    for (const target of targets) {
+      const outcome = outcomes.get(target)!;
       this.outcomes.set(target, outcome);
       if (outcome.status !== 'ok') this.failures.set(target, outcome);
       else if (outcome.truncated)

@@ -1,6 +1,6 @@
 // Puts into words what a running target waits for. The text is not yet safe for a terminal.
-import type { Blocker, RunningTarget } from '../../client/types.js';
-import { groupBy } from '../group-by.js';
+import type { Blocker, RunningTarget } from '../client/types.js';
+import { groupBy } from './group-by.js';
 
 /** What keeps a target waiting: a cause, and a line for each session that blocks it. */
 export interface Wait {

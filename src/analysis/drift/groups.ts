@@ -20,10 +20,16 @@ interface Group {
 const MAX_HELD = 16;
 const MAX_HELD_CHARACTERS = 32 * 1024 * 1024;
 
-/** Yields the groups, the largest first, and among equals the one with the earliest target. */
+type Digester = (texts: Iterable<string>) => string;
+
+/**
+ * Yields the groups, the largest first, and among equals the one with the earliest target. Without `digestOf`, groups
+ * past MAX_HELD stay apart even if they differ only in spelling.
+ */
 export async function* driftGroups(
   reader: CatalogReader,
   targets: SurveyedTarget[],
+  digestOf?: Digester,
 ): AsyncGenerator<DriftGroup> {
   const byDigest = [...groupBy(targets, ({ digest }) => digest).values()].sort((a, b) => b.length - a.length);
   if (byDigest.length === 1) {
@@ -35,7 +41,7 @@ export async function* driftGroups(
   const byPosition = (a: string, b: string): number => positions.get(a)! - positions.get(b)!;
   const namesOf = ({ members }: Group): string[] =>
     members.flatMap(({ name }) => (reader.failures.has(name) ? [] : name)).sort(byPosition);
-  const groups = (await mergeAlike(reader, byDigest))
+  const groups = (await mergeAlike(reader, byDigest, digestOf))
     .map((group) => ({ group, names: namesOf(group) }))
     .sort((a, b) => b.names.length - a.names.length || byPosition(a.names[0]!, b.names[0]!));
 
@@ -52,7 +58,11 @@ export async function* driftGroups(
 }
 
 /** The servers' digests tell apart what is only printed differently, as by two versions of Postgres. */
-async function mergeAlike(reader: CatalogReader, byDigest: SurveyedTarget[][]): Promise<Group[]> {
+async function mergeAlike(
+  reader: CatalogReader,
+  byDigest: SurveyedTarget[][],
+  digestOf: Digester | undefined,
+): Promise<Group[]> {
   const held: Group[] = [];
   const others = new Map<string, Group>();
   let heldCharacters = 0;
@@ -68,7 +78,7 @@ async function mergeAlike(reader: CatalogReader, byDigest: SurveyedTarget[][]): 
       held.push((group = { members: [], snapshot }));
       heldCharacters += characters;
     } else if (!group) {
-      const digest = snapshot.digest();
+      const digest = digestOf?.(snapshot.canonicalTexts()) ?? members[0]!.digest;
       others.set(digest, (group = others.get(digest) ?? { members: [], snapshot: undefined }));
     }
     group.members = group.members.concat(members);
