@@ -2,17 +2,21 @@ import type { ListenerApi } from '../gateway/api.js';
 import type { Caller } from '../gateway/caller.js';
 import type { Target } from '../gateway/targets/target.js';
 import type { AcquireContext } from '../pool/acquire-context.js';
+import type { ClientMeter } from './client-meter.js';
 import type { ClientSettings } from './client-settings.js';
 import type { ClientSocket } from './client-socket.js';
 import type { PassthroughCredential } from './login/passthrough.js';
 import { notListed, type WireUsers } from './login/users.js';
 import type { WireMetrics } from './wire-metrics.js';
 
-/** What a relay or a group needs in order to serve a client that has logged in. */
+/** What a handler needs in order to serve a client that has logged in. */
 export interface ClientContext {
+  /** The client's id in the activity and in the admin database. */
+  id: string;
   client: ClientSocket;
+  meter: ClientMeter;
   identity: ClientIdentity;
-  /** The target or group that the client asked for. */
+  /** The target or group that the client asked for. A discovered database has its full name. */
   database: string;
   settings: ClientSettings;
   /** The ParameterStatus values that the client has been sent. */

@@ -8,6 +8,7 @@ import { newAcquireContext, type AcquireContext } from '../pool/acquire-context.
 import { TOO_MANY_CLIENTS, type ClientLimit } from '../pool/descriptor-monitor.js';
 import { replies } from '../wire/backend-messages.js';
 import { ClientIdentity } from './client-context.js';
+import { ClientMeter } from './client-meter.js';
 import { ClientSettings } from './client-settings.js';
 import { ClientSocket, shuttingDown } from './client-socket.js';
 import { GroupHandler } from './group/group-handler.js';
@@ -221,7 +222,9 @@ export class ClientRegistry {
       ]),
     );
     const context = {
+      id: gateway.newId(),
       client,
+      meter: new ClientMeter(client),
       identity,
       database,
       settings,

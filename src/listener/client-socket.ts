@@ -2,6 +2,8 @@
 import type { Socket } from 'node:net';
 import { SqlError, SqlState, toSqlError } from '../errors.js';
 import type { Work } from '../gateway/activity/activity.js';
+import type { PooledBackend } from '../pool/pooled-backend.js';
+import type { StateKind } from '../sql/session-state.js';
 import { replies } from '../wire/backend-messages.js';
 import { FrameScanner, type FrameHandler } from '../wire/frames.js';
 import { clientProtocolViolation, FrontendType } from '../wire/frontend-messages.js';
@@ -11,7 +13,7 @@ import { ADMIN_SHUTDOWN } from './sql-states.js';
 /** How long a client gets to read its last message. */
 const CLOSE_TIMEOUT_MS = 2000;
 
-/** Serves a client: first its handshake, and then a relay or a group. */
+/** Serves a client: first its handshake, and then a relay, a group or the admin database. */
 export interface ClientHandler {
   /** The handler may keep `bytes`. Throwing ends the client with that error. */
   read(bytes: Buffer): void;
@@ -23,6 +25,10 @@ export interface ClientHandler {
   cancel?(): Promise<void>;
   /** The client's work, while it holds a backend of its own or waits for one. */
   asWork?(): Work | undefined;
+  /** The backend that the client holds. */
+  readonly pooled?: PooledBackend | undefined;
+  /** Why the client keeps its backend until it leaves. */
+  readonly pinReason?: StateKind | undefined;
   /** Whether ending the client now would lose no work. */
   readonly idle: boolean;
   /** Part of a message has been written, so that an error would land inside it. */

@@ -6,6 +6,7 @@ import { schemaSql } from '../../gateway/targets/search-path.js';
 import { messageLevelOf, type Target } from '../../gateway/targets/target.js';
 import type { NoticeLogger } from '../../notices/pipeline.js';
 import type { Lease } from '../../pool/pool.js';
+import type { PooledBackend } from '../../pool/pooled-backend.js';
 import type { BackendEffects } from '../../sql/backend-effects.js';
 import type { StateKind } from '../../sql/session-state.js';
 import { message, replies } from '../../wire/backend-messages.js';
@@ -110,6 +111,10 @@ export class LeasedBackend implements FrameTap {
   ) {
     this.backend = lease.pooled.backend;
     this.sessionState = sessionStateOf(lease.pooled);
+  }
+
+  get pooled(): PooledBackend {
+    return this.lease.pooled;
   }
 
   get pid(): number {
@@ -344,6 +349,7 @@ export class LeasedBackend implements FrameTap {
     const { pending } = this;
     switch (type) {
       case FrameType.ready:
+        if (!pending.current?.hidden) this.owner.context.meter.countQuery(this.backend.transaction);
         return pending.ready(this.backend.transaction);
       case FrameType.commandComplete:
         this.readTag(bytes, start, end);

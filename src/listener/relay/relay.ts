@@ -6,10 +6,12 @@ import { enterSchema } from '../../gateway/targets/search-path.js';
 import { messageLevelOf, type Target } from '../../gateway/targets/target.js';
 import { newAcquireContext, type Interrupt } from '../../pool/acquire-context.js';
 import { inheritedNothing, type Lease } from '../../pool/pool.js';
+import type { PooledBackend } from '../../pool/pooled-backend.js';
 import type { StateKind } from '../../sql/session-state.js';
 import { bytesToCome, type FrameScanner } from '../../wire/frames.js';
 import { FrontendType } from '../../wire/frontend-messages.js';
 import type { ClientContext } from '../client-context.js';
+import type { ClientPhase } from '../client-meter.js';
 import { schemaPathFor } from '../client-schema.js';
 import { clientScanner, type ClientHandler, type ClientSocket } from '../client-socket.js';
 import { ADMIN_SHUTDOWN, TOO_MANY_CONNECTIONS, UNKNOWN_DATABASE } from '../sql-states.js';
@@ -38,6 +40,7 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
   /** The client has sent Terminate. What it sent before that still runs. */
   finishing = false;
   reportedSignature: string | undefined;
+  pinReason: StateKind | undefined;
 
   private state: RelayState = FREE;
   private readonly client: ClientSocket;
@@ -48,8 +51,6 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
   /** Bytes of the client's current frame that have yet to arrive. */
   private owedBytes = 0;
   private throttled = false;
-  /** The client's id in the activity, made when that is first asked for. */
-  private id: string | undefined;
   /** When the client began to wait for its backend, or got it without waiting. */
   private busySince = 0;
   /** A pinned client keeps its backend until it leaves. */
@@ -84,6 +85,10 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
     return this.input.empty && (state.kind === 'free' || (state.kind === 'leased' && state.leased.atRest));
   }
 
+  get pooled(): PooledBackend | undefined {
+    return this.state.kind === 'leased' ? this.state.leased.pooled : undefined;
+  }
+
   get midMessage(): boolean {
     return this.state.kind === 'leased' && this.state.leased.midRow;
   }
@@ -111,6 +116,7 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
     this.outlastsReset ||= reason === 'unsure';
     if (this.isPinned) return;
     this.isPinned = true;
+    this.pinReason = reason;
     this.context.metrics.pins[reason]++;
     this.context.metrics.pinnedClients++;
   }
@@ -119,6 +125,7 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
   advance(): void {
     const { state } = this;
     if (state.kind === 'leased') this.driveBackend(state.leased);
+    this.context.meter.enter(phaseOf(this.state));
     if (this.finishing && this.state.kind === 'free') this.client.end();
     this.throttle();
     this.client.endIfShuttingDown();
@@ -139,7 +146,7 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
     const leased = state.kind === 'leased' ? state.leased : undefined;
     const isIdle = leased && !leased.pending.owesAnswers;
     return {
-      id: (this.id ??= context.gateway.newId()),
+      id: context.id,
       kind: 'client',
       caller: context.identity.name,
       label: context.settings.values.get('application_name') || undefined,
@@ -254,6 +261,7 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
     if (this.state.kind === 'free') this.busySince = performance.now();
     this.state = { kind: 'leased', leased };
     this.context.metrics.leases++;
+    this.context.meter.leases++;
     leased.open();
     this.forwarder.checkUnchecked(leased);
   }
@@ -298,6 +306,12 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
     if (full) client.socket.pause();
     else client.socket.resume();
   }
+}
+
+function phaseOf(state: RelayState): ClientPhase {
+  if (state.kind !== 'leased') return state.kind === 'waiting' ? 'waiting' : 'idle';
+  const { pending, pooled } = state.leased;
+  return !pending.settled ? 'running' : pooled.backend.transaction === 'I' ? 'idle' : 'inTransaction';
 }
 
 /** The target is looked up for every transaction, since a reload may have replaced it or taken it from the user. */
