@@ -7,6 +7,7 @@ COPY tsconfig.json ./
 COPY src src
 COPY workers workers
 RUN npx tsc --declaration false --incremental false --tsBuildInfoFile null
+RUN npx vite build src/console
 RUN npm ci --omit=dev --ignore-scripts
 
 FROM node:22-alpine

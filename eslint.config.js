@@ -1,5 +1,6 @@
 import js from '@eslint/js';
 import { defineConfig } from 'eslint/config';
+import reactHooks from 'eslint-plugin-react-hooks';
 import typescript from 'typescript-eslint';
 import { noImportCycle } from './scripts/no-import-cycle.js';
 
@@ -39,12 +40,17 @@ const beyondClient = {
   message: 'The client loads nothing but Node and its own folder.',
 };
 
+const beyondPublicApi = {
+  regex: '^node:|^(\\.\\./)+(cli|http|listener|gateway|pool|connection|config|wire|telemetry)/',
+  message: 'The console runs in a browser, on the public API alone.',
+};
+
 export default defineConfig(
   { ignores: ['dist/'] },
   js.configs.recommended,
   typescript.configs.recommended,
   {
-    files: ['src/**/*.ts', 'workers/**/*.ts'],
+    files: ['src/**/*.{ts,tsx}', 'workers/**/*.ts'],
     extends: [typescript.configs.recommendedTypeChecked],
     languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },
     plugins: { pgfan: { rules: { 'no-import-cycle': noImportCycle } } },
@@ -67,6 +73,15 @@ export default defineConfig(
   {
     files: ['workers/request.ts', 'workers/load.ts', 'workers/settings.ts'],
     rules: { 'no-restricted-imports': 'off' },
+  },
+  {
+    files: ['src/console/**'],
+    plugins: { 'react-hooks': reactHooks },
+    rules: {
+      'react-hooks/rules-of-hooks': 'error',
+      'react-hooks/exhaustive-deps': 'error',
+      'no-restricted-imports': ['error', { patterns: [beyondPublicApi] }],
+    },
   },
   {
     files: ['src/client/**'],

@@ -11,7 +11,12 @@ function importsOf(file, text = readFileSync(file, 'utf8')) {
     const imports = ts
       .preProcessFile(text)
       .importedFiles.filter(({ fileName }) => fileName.startsWith('.'))
-      .map(({ fileName, pos }) => ({ file: resolve(dirname(file), fileName.replace(/\.js$/, '.ts')), pos }))
+      .flatMap(({ fileName, pos }) =>
+        ['.ts', '.tsx'].map((suffix) => ({
+          file: resolve(dirname(file), fileName.replace(/\.js$/, suffix)),
+          pos,
+        })),
+      )
       .filter((each) => existsSync(each.file));
     scanned.set(file, { text, imports });
   }

@@ -7,11 +7,12 @@ import { join } from 'node:path';
 import process from 'node:process';
 
 const COMPILER = 'node_modules/typescript/bin/tsc';
+const BUNDLER = 'node_modules/vite/bin/vite.js';
 const BIN = 'dist/src/cli/main.js';
 
 if (existsSync(COMPILER)) {
-  const { status } = spawnSync(process.execPath, [COMPILER], { stdio: ['ignore', 2, 2] });
-  if (status !== 0) process.exit(status ?? 1);
+  run(COMPILER);
+  run(BUNDLER, 'build', 'src/console');
   removeStaleOutput();
   chmodSync(BIN, 0o755);
 } else if (!existsSync(BIN)) {
@@ -24,11 +25,16 @@ if (existsSync(COMPILER)) {
   process.exit(1);
 }
 
-/** tsc leaves the output of a source that is gone. */
+function run(...args) {
+  const { status } = spawnSync(process.execPath, args, { stdio: ['ignore', 2, 2] });
+  if (status !== 0) process.exit(status ?? 1);
+}
+
+/** tsc leaves the output of a source that is gone. Vite empties the console's folder itself. */
 function removeStaleOutput() {
   for (const file of readdirSync('dist', { recursive: true })) {
     const source = file.replace(/\.(js|d\.ts)$/, '.ts');
-    if (file !== '.tsbuildinfo' && !existsSync(source))
+    if (file !== '.tsbuildinfo' && !file.startsWith('console') && !existsSync(source))
       rmSync(join('dist', file), { recursive: true, force: true });
   }
 }

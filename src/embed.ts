@@ -1,6 +1,7 @@
 // pgfan inside another program: the service itself, reached through memory in place of a port.
 // The service is imported on the call, so that a program that wants only the client never loads it.
-import { clientOver } from './client/client.js';
+import { clientOver } from './client/methods.js';
+import { NodeSender } from './client/node-sender.js';
 import { memoryTransport } from './client/memory.js';
 import type { Gateway, GatewaySettings } from './client/types.js';
 import type { Config } from './config/types.js';
@@ -36,7 +37,7 @@ export async function embed(config: Config): Promise<Gateway> {
 
   const transport = memoryTransport(service.accept);
   return {
-    ...clientOver(transport),
+    ...clientOver(new NodeSender(transport)),
     async close({ drainMs } = {}) {
       try {
         await service.close(drainMs);

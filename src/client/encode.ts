@@ -1,5 +1,4 @@
 // JSON.stringify would turn undefined and NaN into null, a Map into {}, and refuse a bigint.
-import { isDate, isUint8Array } from 'node:util/types';
 
 /** This is the service's own limit, and it also ends the walk of a cycle. */
 const MAX_DEPTH = 128;
@@ -51,13 +50,21 @@ function encodeObject(value: object, path: Path): string {
   if ('toJSON' in value && typeof value.toJSON === 'function')
     return encodeAt((value as { toJSON(): unknown }).toJSON(), path, 'toJSON()');
 
-  const kind = Object.prototype.toString.call(value).slice('[object '.length, -1);
+  const kind = kindOf(value);
   if (kind !== 'Object') throw unsendable(path, `is of type ${kind}; send an array or a plain object`);
   const members = Object.entries(value)
     .filter(([, member]) => member !== undefined)
     .map(([key, member]) => `${JSON.stringify(key)}:${encodeAt(member, path, key)}`);
   return `{${members.join(',')}}`;
 }
+
+/** Unlike `instanceof`, this also knows an object of another realm. */
+function kindOf(value: object): string {
+  return Object.prototype.toString.call(value).slice('[object '.length, -1);
+}
+
+const isDate = (value: object): value is Date => kindOf(value) === 'Date';
+const isUint8Array = (value: object): value is Uint8Array => kindOf(value) === 'Uint8Array';
 
 function encodeAt(value: unknown, path: Path, step: string | number): string {
   path.push(step);

@@ -1,4 +1,3 @@
-import { setMaxListeners } from 'node:events';
 import { withRows } from './decode.js';
 import { throughOutages } from './outages.js';
 import { instanceOf, type ApiCall, type RequestSender } from './request-sender.js';
@@ -125,11 +124,11 @@ async function waitForJobs(
 
   async function pollEachInstance(): Promise<WaitResult> {
     signal?.throwIfAborted();
-    const ended = new AbortController();
-    const end = (): void => ended.abort();
-    setMaxListeners(groups.length, ended.signal);
+    const polls = groups.map(() => new AbortController());
+    const end = (): void => polls.forEach((each) => each.abort());
     signal?.addEventListener('abort', end);
-    const pollInstance = async (group: string[]): Promise<WaitResult> => {
+    const pollInstance = async (group: string[], index: number): Promise<WaitResult> => {
+      const ended = polls[index]!;
       try {
         const result = await poll(group, waitMs ?? pollMs(sender), ended.signal);
         if (endsEarly(result)) end();

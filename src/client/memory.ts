@@ -2,7 +2,7 @@
 import { request } from 'node:http';
 import { Duplex } from 'node:stream';
 import { PgfanError } from './error.js';
-import type { ClientTransport } from './request-sender.js';
+import type { ClientTransport } from './node-sender.js';
 
 /** One end of a connection. A write is complete when the other end has room for more, as with TCP. */
 class MemorySocket extends Duplex {

@@ -3,7 +3,7 @@ import * as http from 'node:http';
 import * as https from 'node:https';
 import type { Socket } from 'node:net';
 import { PgfanError } from './error.js';
-import type { ClientTransport } from './request-sender.js';
+import type { ClientTransport } from './node-sender.js';
 import type { ClientOptions } from './types.js';
 
 const CONNECT_TIMEOUT_MS = 10_000;

@@ -1,5 +1,4 @@
 // A job in a journal goes on while the journal is down or a replica is lost, so those who follow it ask again.
-import { setTimeout as sleep } from 'node:timers/promises';
 import { PgfanError } from './error.js';
 import type { FollowOptions, Jobs } from './types.js';
 
@@ -24,11 +23,25 @@ export async function throughOutages<Result>(
       else if (performance.now() - (unreachableSince ??= performance.now()) > UNREACHABLE_MS) throw error;
       onOutage?.(error);
     }
-    await sleep(RETRY_MS, undefined, { signal }).catch(() => signal?.throwIfAborted());
+    await sleep(RETRY_MS, signal);
+    signal?.throwIfAborted();
   }
 }
 
 export function isReplicaLost({ code, status = 0 }: PgfanError): boolean {
   if (code === 'bad_answer') return status >= 500;
   return ['unreachable', 'connection_lost', 'shutting_down', 'not_ready'].includes(code);
+}
+
+/** Resolves after `ms`, or as soon as the signal is aborted. */
+export function sleep(ms: number, signal?: AbortSignal): Promise<void> {
+  return new Promise((resolve) => {
+    const wake = (): void => {
+      clearTimeout(timer);
+      signal?.removeEventListener('abort', wake);
+      resolve();
+    };
+    const timer = setTimeout(wake, signal?.aborted ? 0 : ms);
+    signal?.addEventListener('abort', wake);
+  });
 }

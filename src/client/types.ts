@@ -2,6 +2,7 @@
 /// <reference types="node" preserve="true" />
 import type { ActivityList } from '../api/activity.js';
 import type { Connection, ConnectionList } from '../api/connections.js';
+import type { Identity } from '../api/identity.js';
 import type {
   Job,
   JobList,
@@ -37,6 +38,7 @@ import type {
 
 export type { ActivityEntry, ActivityList, Blocker, RunningTarget } from '../api/activity.js';
 export type { Connection, ConnectionList, Duration } from '../api/connections.js';
+export type { Identity } from '../api/identity.js';
 export type {
   Job,
   JobList,
@@ -175,6 +177,8 @@ export interface Client extends Querier {
     filter?: { targets?: Selectors | undefined; min?: NoticeLevel | undefined },
     options?: TailOptions,
   ): AsyncIterable<LogLine & Raw>;
+  /** The token's name and rights. */
+  whoami(options?: CallOptions): Promise<Identity>;
   readonly jobs: Jobs;
   readonly schedules: Schedules;
   readonly transactions: Transactions;

@@ -92,6 +92,7 @@ export const rootSchema = withVariables({
       key: optional(text, 'The PEM key of that certificate.'),
     },
   },
+  console: setting(flag, 'true', 'Serves the web console at `/console`.'),
   auth: {
     tokens: compound('Who may call; see [Tokens](#tokens). Without any, every caller is an admin.'),
     allowAnonymous: setting(flag, 'false', 'Lets pgfan listen beyond loopback with no tokens.'),

@@ -146,6 +146,7 @@ export type LogLevel = 'debug' | 'info' | 'warn' | 'error' | 'silent';
 export interface Config {
   instance?: string;
   http: HttpConfig;
+  console: boolean;
   auth: AuthConfig;
   servers: ServerConfig[];
   log: { level: LogLevel };

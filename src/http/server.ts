@@ -22,6 +22,8 @@ import { measureRequests } from './request-metrics.js';
 import type { SchemaTypes } from './route.js';
 import { activityRoutes } from './routes/activity.js';
 import { connectionRoutes } from './routes/connections.js';
+import { consoleRoutes, redirectBrowsers } from './routes/console.js';
+import { identityRoute } from './routes/identity.js';
 import { jobRoutes } from './routes/jobs.js';
 import { loadRoute } from './routes/load.js';
 import { noticeRoute } from './routes/notices.js';
@@ -64,7 +66,7 @@ export interface HttpServer {
 }
 
 export async function startHttpServer(
-  { http, limits, auth }: Config,
+  { http, limits, auth, journal, console: hasConsole }: Config,
   gateway: HttpApi,
   metrics: Metrics,
   clientLimit: ClientLimit,
@@ -93,13 +95,16 @@ export async function startHttpServer(
   const accessControl = new AccessControl(http, auth);
   app.setErrorHandler(onError);
   refuseSurplusClients(app, clientLimit);
+  if (hasConsole) redirectBrowsers(app);
   accessControl.protect(app);
   const countAnswer = measureRequests(app, metrics);
   readBodiesAsJson(app, gateway);
   trackUploads(app, uploading);
   normalizeBeforeValidation(app);
   refuseUnknownRoutes(app, refuse);
+  if (hasConsole) consoleRoutes(app);
   openApiRoute(app);
+  identityRoute(app, journal !== undefined);
   queryRoutes(app, gateway);
   loadRoute(app, gateway);
   jobRoutes(app, gateway);

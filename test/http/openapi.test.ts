@@ -13,6 +13,7 @@ const registered: string[] = [];
 const problemsByOperation = new Map<string, string[]>();
 subscribe('fastify.initialization', ({ fastify }: any) =>
   fastify.addHook('onRoute', ({ method, url, schema }: any) => {
+    if (url.startsWith('/console')) return;
     problemsByOperation.set(schema.operationId, [...COMMON_PROBLEMS, ...(schema.problems ?? [])]);
     if (method !== 'HEAD') registered.push(`${method} ${url.replace(/:(\w+)/, '{$1}')}`);
   }),
@@ -168,7 +169,8 @@ test('real answers of every route agree with it', async () => {
   await transactions();
   await sessions();
   await connections();
-  for (const path of ['/healthz', '/readyz', '/metrics', '/openapi.json']) await call(`GET ${path}`);
+  for (const path of ['/healthz', '/readyz', '/metrics', '/openapi.json', '/v1/whoami'])
+    await call(`GET ${path}`);
 
   const { value: line } = await eventsOf(tail).next();
   tail.destroy();

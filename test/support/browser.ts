@@ -1,0 +1,63 @@
+// The console in a real Chromium. It needs the built console in dist.
+import { chromium, type Browser, type BrowserContextOptions, type Page } from 'playwright-core';
+import { afterAll, expect, onTestFinished } from 'vitest';
+import { findProgram } from './programs.js';
+
+/** Undefined where there is none: use `describe.skipIf(!CHROMIUM)`. */
+export const CHROMIUM =
+  process.env.PGFAN_TEST_CHROMIUM ??
+  ['chromium', 'chromium-browser', 'google-chrome'].map(findProgram).find(Boolean);
+
+/** Text that becomes an element, and a fault, wherever the console takes it for HTML. */
+export const HTML = '<img src=x onerror=alert(1)>';
+
+export interface PageOptions extends BrowserContextOptions {
+  /** Signs in with it. */
+  token?: string;
+}
+
+/**
+ * Call it at the top level. The file's tests share one browser, and the function that it returns gives each a fresh page.
+ * A test fails if its page throws, violates the Content-Security-Policy, opens an alert or asks another host.
+ */
+export function browserForFile(): (url: string, options?: PageOptions) => Promise<Page> {
+  let browser: Promise<Browser> | undefined;
+  afterAll(async () => (await browser)?.close());
+
+  return async (url, { token, ...options } = {}) => {
+    browser ??= chromium.launch({ executablePath: CHROMIUM });
+    const context = await (await browser).newContext({ viewport: { width: 1360, height: 860 }, ...options });
+    context.setDefaultTimeout(15_000);
+    const page = await context.newPage();
+    const faults = watchForFaults(page, new URL(url).origin);
+    onTestFinished(async () => {
+      await context.close();
+      expect(faults).toEqual([]);
+    });
+    await page.goto(url);
+    if (token !== undefined) {
+      await page.getByLabel('Token').fill(token);
+      await page.keyboard.press('Enter');
+      await page.getByRole('button', { name: 'Sign out' }).waitFor();
+    }
+    return page;
+  };
+}
+
+function watchForFaults(page: Page, origin: string): string[] {
+  const faults: string[] = [];
+  page.on('pageerror', (error) => faults.push(`page error: ${error.stack}`));
+  page.on('console', (message) => {
+    if (/Content.Security.Policy|Trusted ?(Type|HTML|Script)/i.test(message.text()))
+      faults.push(message.text());
+  });
+  page.on('dialog', (dialog) => {
+    if (dialog.type() !== 'beforeunload') faults.push(`${dialog.type()}: ${dialog.message()}`);
+    void dialog.accept();
+  });
+  page.on('request', (request) => {
+    const url = new URL(request.url());
+    if (url.origin !== origin || url.pathname.endsWith('/console/x')) faults.push(`request for ${url.href}`);
+  });
+  return faults;
+}
