@@ -4,7 +4,7 @@ import type { Logger } from 'pino';
 import { exposureOnReload } from './config/auth.js';
 import { readCredentials } from './config/credentials.js';
 import type { Config } from './config/types.js';
-import { SetupError } from './errors.js';
+import { messageOf, SetupError } from './errors.js';
 import { exposeGatewayMetrics } from './gateway/gateway-metrics.js';
 import { Gateway } from './gateway/gateway.js';
 import { exposeNoticeMetrics } from './gateway/notice-metrics.js';
@@ -32,6 +32,8 @@ export interface Service {
   gateway: Gateway;
   /** Takes on connections, servers, tokens, schedules and the log level. Throws a SetupError with nothing changed. */
   reload(config: Config): void;
+  /** Logs why a reload changed nothing, and shows that in the metrics until one succeeds. */
+  reportFailedReload(error: unknown): void;
   /** Ends the drain early. */
   cancelAll(): void;
   /** Lets running work finish within `drainMs`, cancels the rest, and flushes the notices. */
@@ -47,7 +49,12 @@ export async function startService(config: Config, { listen = true } = {}): Prom
     throw error;
   });
   const metrics = new Metrics();
-  const stopSampling = exposeProcessMetrics(metrics, () => serviceLog.dropped());
+  let isReloadFailing = false;
+  const stopSampling = exposeProcessMetrics(metrics, () => ({
+    droppedLogLines: serviceLog.dropped(),
+    descriptorShortages: descriptors?.shortages ?? 0,
+    isReloadFailing,
+  }));
   let gateway: Gateway | undefined;
   let server: HttpServer | undefined;
   let listener: Listener | undefined;
@@ -96,6 +103,7 @@ export async function startService(config: Config, { listen = true } = {}): Prom
     if (config.wire) warnIfBacklogIsCapped(log, 'wire.backlog', config.wire.backlog);
   }
 
+  const reload = reloader(gateway, server, listener);
   let stopped: Promise<void> | undefined;
   return {
     url,
@@ -103,7 +111,17 @@ export async function startService(config: Config, { listen = true } = {}): Prom
     accept,
     log,
     gateway,
-    reload: reloader(gateway, server, listener),
+    reload(newConfig) {
+      reload(newConfig);
+      isReloadFailing = false;
+    },
+    reportFailedReload(error) {
+      isReloadFailing = true;
+      log.error(
+        { cause: messageOf(error) },
+        'the settings were not reloaded, and the old ones stay in force',
+      );
+    },
     cancelAll() {
       listener?.cancelAll();
       gateway.cancelAll();

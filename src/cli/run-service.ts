@@ -3,7 +3,6 @@ import type { SettingsTask } from '../../workers/settings.js';
 import { startService, type Service } from '../app.js';
 import { loadConfig } from '../config/load.js';
 import { parseConninfo } from '../conninfo/conninfo.js';
-import { messageOf } from '../errors.js';
 import { checkRequest } from '../http/check-request.js';
 import { loadConfigOnThread } from './settings-thread.js';
 
@@ -65,14 +64,12 @@ function reloaderOf(service: Service, sources: SettingsTask, stopping: AbortSign
 }
 
 async function reload(service: Service, sources: SettingsTask, stopping: AbortSignal): Promise<void> {
-  const { gateway, log } = service;
   try {
     const { config, definitions } = await loadConfigOnThread(sources, stopping);
-    await gateway.fleet.whenStaged(definitions, () => {
+    await service.gateway.fleet.whenStaged(definitions, () => {
       if (!stopping.aborted) service.reload(config);
     });
   } catch (error) {
-    if (stopping.aborted) return;
-    log.error({ cause: messageOf(error) }, 'the settings were not reloaded, and the old ones stay in force');
+    if (!stopping.aborted) service.reportFailedReload(error);
   }
 }

@@ -1,5 +1,6 @@
 // No metric here is labelled by target, server or queue: their number must not grow with the fleet.
 import { Counter, Histogram } from 'prom-client';
+import { FAN_OUT_STATUSES } from '../api/statuses.js';
 import { LATENCY_BUCKETS, type Metrics, type MetricDefinition } from '../telemetry/metrics.js';
 import type { Gateway } from './gateway.js';
 import { TARGET_STATUSES } from './outcome.js';
@@ -20,6 +21,9 @@ const metric = (
 
 const STATE: MetricDefinition<Gateway>[] = [
   metric('pgfan_targets', 'Targets that requests can select.', ({ fleet }) => fleet.targets.length),
+  metric('pgfan_targets_paused', 'Targets that an admin has paused.', ({ fleet }) =>
+    sum(fleet.targets, ({ paused }) => Number(paused)),
+  ),
   metric('pgfan_discovery_failing', 'Connections whose latest discovery failed.', ({ fleet }) =>
     sum(fleet.all, ({ discovery }) => Number(Boolean(discovery?.status.error))),
   ),
@@ -48,6 +52,7 @@ const STATE: MetricDefinition<Gateway>[] = [
     'Targets that have no backend yet, for whatever reason.',
     ({ dispatcher }) => dispatcher.queuedTargets,
   ),
+  metric('pgfan_queued_targets_limit', 'limits.queuedTargets.', ({ config }) => config.limits.queuedTargets),
   metric('pgfan_named_queues', 'Named queues in use.', ({ dispatcher }) => dispatcher.queues.size),
   metric(
     'pgfan_fanouts_running',
@@ -59,6 +64,7 @@ const STATE: MetricDefinition<Gateway>[] = [
     'The part of limits.totalResponseBytes in use.',
     ({ answerMemory }) => answerMemory.used + answerMemory.recordingBytes,
   ),
+  metric('pgfan_answer_limit_bytes', 'limits.totalResponseBytes.', ({ answerMemory }) => answerMemory.limit),
   metric(
     'pgfan_request_bytes',
     'The memory of unfinished requests and their plans.',
@@ -77,6 +83,11 @@ const STATE: MetricDefinition<Gateway>[] = [
     labelNames: ['reason'],
     read: ({ scheduler }) => Object.entries(scheduler.missed).map(([reason, count]) => [{ reason }, count]),
   },
+  metric(
+    'pgfan_notices_spool_limit_bytes',
+    "Each sink's part of notices.spool.maxBytes, or 0 without a spool.",
+    ({ config: { notices } }) => Math.floor((notices.spool?.maxBytes ?? 0) / notices.sinks.length),
+  ),
   metric('pgfan_sessions', 'Open sessions.', ({ sessions }) => sessions.size),
   metric(
     'pgfan_notifications_dropped_total',
@@ -129,6 +140,9 @@ export function exposeGatewayMetrics(metrics: Metrics, gateway: Gateway): void {
     labelNames: ['kind', 'status'],
     registers,
   });
+  // Prometheus cannot see the first increase of a series that starts at 1.
+  for (const kind of ['query', 'job'])
+    for (const status of FAN_OUT_STATUSES) fanOuts.inc({ kind, status }, 0);
   const outcomes = new Map(TARGET_STATUSES.map((status) => [status, 0]));
 
   gateway.observers.push(({ runs, background, status }) => {

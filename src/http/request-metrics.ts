@@ -1,6 +1,8 @@
 import type { FastifyInstance, FastifyReply } from 'fastify';
 import { Counter, Histogram } from 'prom-client';
+import type { RefusalCode } from '../errors.js';
 import { LATENCY_BUCKETS, type Metrics } from '../telemetry/metrics.js';
+import { STATUS_BY_CODE } from './problem.js';
 
 /**
  * Labels requests by the route's pattern and never by the path, which keeps the number of series bounded.
@@ -32,4 +34,16 @@ export function measureRequests(app: FastifyInstance, { registry }: Metrics): (r
     done();
   });
   return count;
+}
+
+/** Returns the function that counts a problem. Every code starts at 0, so that an alert sees its first increase. */
+export function measureProblems({ registry }: Metrics): (code: RefusalCode) => void {
+  const problems = new Counter({
+    name: 'pgfan_http_problems_total',
+    help: 'HTTP requests that were refused or failed, by the code of the problem.',
+    labelNames: ['code'],
+    registers: [registry],
+  });
+  for (const code of Object.keys(STATUS_BY_CODE)) problems.inc({ code }, 0);
+  return (code) => problems.inc({ code });
 }

@@ -18,7 +18,7 @@ import { AccessControl } from './access-control.js';
 import { readBodiesAsJson } from './body.js';
 import { openApiRoute } from './openapi.js';
 import { refuseUnreadable, sendProblem, toRefusal } from './problem.js';
-import { measureRequests } from './request-metrics.js';
+import { measureProblems, measureRequests } from './request-metrics.js';
 import type { SchemaTypes } from './route.js';
 import { activityRoutes } from './routes/activity.js';
 import { connectionRoutes } from './routes/connections.js';
@@ -73,8 +73,11 @@ export async function startHttpServer(
   listen: boolean,
 ): Promise<HttpServer> {
   const credentials = http.tls && readCredentials(http.tls, 'http.tls');
-  const refuse = (reply: FastifyReply, refusal: Refusal): void =>
+  const countProblem = measureProblems(metrics);
+  const refuse = (reply: FastifyReply, refusal: Refusal): void => {
+    countProblem(refusal.code);
     sendProblem(reply, refusal, limits, countAnswer);
+  };
   const onError = (error: FastifyError, _request: unknown, reply: FastifyReply): void =>
     refuse(reply, toRefusal(error, gateway.log));
   const uploading = new WeakSet<Socket>();

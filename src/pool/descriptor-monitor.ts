@@ -24,6 +24,8 @@ export type ClientLimit = Pick<DescriptorMonitor, 'turnsAway' | 'countRefusal'>;
 export const TOO_MANY_CLIENTS = 'too many clients: pgfan has run out of file descriptors';
 
 export class DescriptorMonitor {
+  /** Times that a backend was closed, a login waited or a client was over the budget. */
+  shortages = 0;
   private ports: (number | undefined)[] = [];
   /** Clients beyond the budget, the oldest first. */
   private readonly surplus = new Set<Socket>();
@@ -103,6 +105,7 @@ export class DescriptorMonitor {
 
   private reportShortage(): void {
     const now = performance.now();
+    this.shortages++;
     const isNew = now - this.shortAt > QUIET_MS;
     this.shortAt = now;
     if (!isNew) return;

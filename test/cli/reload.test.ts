@@ -80,7 +80,7 @@ test('a bad file keeps the old settings and shows no secret, and a rotated notic
     notices: { sinks: [{ type: 'file', path }] },
   };
   const pgfan = await serveProcess(good);
-  const { run } = callerAt(pgfan.url, 'app');
+  const { run, metric } = callerAt(pgfan.url, 'app');
   const messagesIn = (file: string) => jsonLines(readFileSync(file, 'utf8')).map(({ msg }) => msg);
   await run(raise('before'));
   await eventually(() => expect(messagesIn(path)).toEqual(['before']));
@@ -106,6 +106,11 @@ test('a bad file keeps the old settings and shows no secret, and a rotated notic
   await eventually(() =>
     expect([messagesIn(`${path}.1`), messagesIn(path)]).toEqual([['before'], ['after']]),
   );
+
+  expect(await metric('pgfan_reload_failing')).toBe(1);
+  pgfan.save(good);
+  await hangUp(pgfan);
+  expect(await metric('pgfan_reload_failing')).toBe(0);
 });
 
 test('reloads in quick succession end with the last file, and SIGTERM does not wait for one', async () => {

@@ -84,6 +84,7 @@ describe.skipIf(process.platform !== 'linux')('with few file descriptors', () =>
       { code: '53300' },
     );
     expect(await pgfan.metric('process_resident_memory_bytes')).toBeGreaterThan(0);
+    expect(await pgfan.metric('pgfan_descriptor_shortages_total')).toBeGreaterThan(0);
     await eventually(() => expect(pgfan.logged('turned away for')).toHaveLength(1));
     expect(pgfan.logged('ulimit -n')).toHaveLength(1);
     for (const socket of sockets) socket.destroy();
