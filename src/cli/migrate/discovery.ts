@@ -1,5 +1,5 @@
 import type { Client, Connection, ConnectionList } from '../../client/types.js';
-import { mayMatchAfter } from '../../gateway/targets/globs.js';
+import { mayMatchAfter } from '../../api/globs.js';
 import { isClientError } from '../exit-status.js';
 import { safeLine } from '../terminal/safe-text.js';
 

@@ -1,6 +1,6 @@
 import type { Client, Connection } from '../../client/types.js';
 import { SetupError } from '../../errors.js';
-import { matchesGlob, mayMatchAfter } from '../../gateway/targets/globs.js';
+import { matchesGlob, mayMatchAfter } from '../../api/globs.js';
 import type { QueryFlags } from './request.js';
 
 /** No target has this name, so the service refuses the request, after any mistake in its selectors. */

@@ -1,7 +1,7 @@
 // Divides a fan-out's targets among the waves that its request asks for.
 import type { Wave } from '../../api/query-request.js';
 import { Refusal } from '../../errors.js';
-import { isGlob, MAX_GLOBS } from '../targets/globs.js';
+import { isGlob, MAX_GLOBS } from '../../api/globs.js';
 import type { TargetIndex } from '../targets/selection.js';
 import type { Target } from '../targets/target.js';
 

@@ -8,7 +8,7 @@ import { requireAdmin, type Caller } from '../caller.js';
 import { Connection, type ConnectionDefinition } from './connection.js';
 import type { ConnectionServices, Discovery } from './discovery.js';
 import { RetiredTargets } from './retired-targets.js';
-import { matchesAllAfter, matchesGlob } from './globs.js';
+import { matchesAllAfter, matchesGlob } from '../../api/globs.js';
 import { TargetIndex } from './selection.js';
 import { forEachInSlices } from './slices.js';
 import { suggestion } from './suggestion.js';

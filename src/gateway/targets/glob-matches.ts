@@ -1,7 +1,7 @@
 // Which of a fixed list of names a glob matches.
 import { newAcquireContext } from '../../pool/acquire-context.js';
 import { Semaphore } from '../../pool/semaphore.js';
-import { matchesGlob } from './globs.js';
+import { matchesGlob } from '../../api/globs.js';
 import { forEachInSlices } from './slices.js';
 
 /** One bit for each place in the list, 32 to a word. */

@@ -1,6 +1,6 @@
 import { Refusal } from '../../errors.js';
 import { forEachNewPlace, GlobMatches, setPlace, type Places } from './glob-matches.js';
-import { isGlob, matchesAllAfter, MAX_GLOBS, mayMatchAfter } from './globs.js';
+import { isGlob, matchesAllAfter, MAX_GLOBS, mayMatchAfter } from '../../api/globs.js';
 import { suggestion } from './suggestion.js';
 import type { Target } from './target.js';
 
