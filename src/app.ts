@@ -9,6 +9,7 @@ import { exposeGatewayMetrics } from './gateway/gateway-metrics.js';
 import { Gateway } from './gateway/gateway.js';
 import { exposeNoticeMetrics } from './gateway/notice-metrics.js';
 import { startHttpServer, type HttpServer } from './http/server.js';
+import type { Reload } from './listener/admin/service.js';
 import type { Listener } from './listener/listener.js';
 import { WireMetrics } from './listener/wire-metrics.js';
 import { NoticePipeline } from './notices/pipeline.js';
@@ -40,8 +41,17 @@ export interface Service {
   close(drainMs?: number): Promise<void>;
 }
 
-/** Without `listen` it opens no port, and is reached through `accept` alone. */
-export async function startService(config: Config, { listen = true } = {}): Promise<Service> {
+export interface ServiceOptions {
+  /** If false, it opens no port, and is reached through `accept` alone. */
+  listen?: boolean;
+  /** Serves the admin database's RELOAD. */
+  reloadSettings?: Reload;
+}
+
+export async function startService(
+  config: Config,
+  { listen = true, reloadSettings }: ServiceOptions = {},
+): Promise<Service> {
   const serviceLog = createServiceLog(config.log.level);
   const { log } = serviceLog;
   const pipeline = await NoticePipeline.start(config.notices, log).catch(async (error: unknown) => {
@@ -62,7 +72,10 @@ export async function startService(config: Config, { listen = true } = {}): Prom
 
   const stop = async (drainMs: number): Promise<void> => {
     const drainEndsAt = performance.now() + drainMs;
-    await Promise.all([listener?.close(drainMs), gateway?.close(drainMs)]);
+    // Jobs may come back through the listener with dblink, and a long one must not cause an outage for its clients.
+    await gateway?.close(drainMs, () =>
+      listener?.close(Math.max(drainEndsAt - performance.now(), Math.min(drainMs, LAST_ANSWERS_MS))),
+    );
     await Promise.all([
       server?.close(Math.max(drainEndsAt - performance.now(), LAST_ANSWERS_MS)),
       pipeline.close(),
@@ -86,7 +99,7 @@ export async function startService(config: Config, { listen = true } = {}): Prom
     if (listen && config.wire) {
       // The listener is imported here, so that a command that runs in process never loads it.
       const { startListener } = await import('./listener/listener.js');
-      listener = await startListener(config.wire, gateway, wireMetrics, descriptors);
+      listener = await startListener(config.wire, gateway, wireMetrics, descriptors, reloadSettings);
     }
     server = await startHttpServer(config, gateway, metrics, descriptors, listen);
     descriptors.start(listen ? [Number(server.url.split(':').at(-1)), listener?.port] : []);

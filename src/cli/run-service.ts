@@ -4,6 +4,7 @@ import { startService, type Service } from '../app.js';
 import { loadConfig } from '../config/load.js';
 import { parseConninfo } from '../conninfo/conninfo.js';
 import { checkRequest } from '../http/check-request.js';
+import type { Reload } from '../listener/admin/service.js';
 import { loadConfigOnThread } from './settings-thread.js';
 
 export interface ServeOptions {
@@ -27,8 +28,10 @@ export async function runService(connections: string[], options: ServeOptions): 
     connections,
     flags: { 'http.host': options.host, 'http.port': options.port, 'log.level': options.logLevel },
   };
+  const reloadSettings: Reload = async () => (await reloading)?.();
   const starting = startService(
     loadConfig({ ...sources, checkDsn: (dsn) => void parseConninfo(dsn), checkRequest }),
+    { reloadSettings },
   );
   const stopSignal = new Promise<string>((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve));
   const stopping = new AbortController();
@@ -36,7 +39,7 @@ export async function runService(connections: string[], options: ServeOptions): 
     (service) => reloaderOf(service, sources, stopping.signal),
     () => undefined,
   );
-  process.on('SIGHUP', () => void reloading.then((reload) => reload?.()));
+  process.on('SIGHUP', () => void reloadSettings().catch(() => undefined));
   const service = await starting;
 
   service.log.info({ signal: await stopSignal }, 'draining; a second signal cancels what is running');
@@ -46,30 +49,33 @@ export async function runService(connections: string[], options: ServeOptions): 
   await service.close();
 }
 
-/** One reload runs at a time. All the signals that come meanwhile make one more, which reads the file again. */
-function reloaderOf(service: Service, sources: SettingsTask, stopping: AbortSignal): () => Promise<void> {
-  let isWanted = false;
-  let isRunning = false;
-  return async () => {
+/** One reload runs at a time. All who ask meanwhile share one more, which reads the file again. */
+function reloaderOf(service: Service, sources: SettingsTask, stopping: AbortSignal): Reload {
+  let latest: Promise<unknown> = Promise.resolve();
+  let queued: Promise<void> | undefined;
+  return () => {
     service.gateway.pipeline.reopen();
-    isWanted = true;
-    if (isRunning) return;
-    isRunning = true;
-    while (isWanted && !stopping.aborted) {
-      isWanted = false;
-      await reload(service, sources, stopping);
-    }
-    isRunning = false;
+    if (queued) return queued;
+    queued = latest.then(() => {
+      queued = undefined;
+      return reload(service, sources, stopping);
+    });
+    latest = queued.catch(() => undefined);
+    return queued;
   };
 }
 
 async function reload(service: Service, sources: SettingsTask, stopping: AbortSignal): Promise<void> {
   try {
+    stopping.throwIfAborted();
     const { config, definitions } = await loadConfigOnThread(sources, stopping);
     await service.gateway.fleet.whenStaged(definitions, () => {
-      if (!stopping.aborted) service.reload(config);
+      stopping.throwIfAborted();
+      service.reload(config);
     });
   } catch (error) {
-    if (!stopping.aborted) service.reportFailedReload(error);
+    if (stopping.aborted) throw new Error('pgfan is shutting down', { cause: error });
+    service.reportFailedReload(error);
+    throw error;
   }
 }

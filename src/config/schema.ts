@@ -249,9 +249,10 @@ export const wireUserSchema = {
   name: required(text, 'The user name that a client gives.'),
   password: optional(
     secret,
-    'Plain text, or a SCRAM verifier as in `pg_authid`. Only `scram-sha-256` uses it.',
+    'Plain text, or a SCRAM verifier as in `pg_authid`. `scram-sha-256` uses it, and `passthrough` does for the admin database.',
   ),
   targets: compound('The names, groups and globs that it may use. Left out: every target.'),
+  admin: setting(flag, 'false', 'Lets it use the [admin database](admin-database.md), within its `targets`.'),
 };
 
 export const connectionSchema = {

@@ -131,7 +131,7 @@ export interface WireConfig {
   backlog: number;
   auth: 'scram-sha-256' | 'passthrough' | 'trust';
   /** A password is plain text or a SCRAM verifier. */
-  users: { name: string; password: string | undefined; targets: string[] }[];
+  users: { name: string; password: string | undefined; targets: string[]; admin: boolean }[];
   tls: TlsFiles | undefined;
   requireTls: boolean;
   maxClients: number;

@@ -46,10 +46,12 @@ function problemOf({
 function readUsers(reader: ConfigReader, auth: WireConfig['auth']): WireConfig['users'] {
   const users: WireConfig['users'] = [];
   for (const path of reader.entries(USERS, EXAMPLE)) {
-    const { name, password } = reader.section(path, wireUserSchema);
+    const { name, password, admin } = reader.section(path, wireUserSchema);
     const targets = readSelectors(reader, [...path, 'targets']);
     const passwordPath = [...path, 'password'];
     if (auth === 'scram-sha-256' && password === undefined) reader.problems.add(passwordPath, 'is missing');
+    if (auth === 'passthrough' && admin && password === undefined)
+      reader.problems.add(passwordPath, 'is missing: no server can check a login to the admin database');
     if (/^md5[\da-f]{32}$/.test(password ?? ''))
       reader.problems.add(passwordPath, 'is an MD5 hash; give the password or a SCRAM verifier');
     if (password?.startsWith('SCRAM-SHA-256$') && !SCRAM_VERIFIER.test(password))
@@ -57,7 +59,7 @@ function readUsers(reader: ConfigReader, auth: WireConfig['auth']): WireConfig['
     if (name === null) continue;
     if (users.some((other) => other.name === name))
       reader.problems.add([...path, 'name'], 'another user has this name');
-    users.push({ name, password, targets });
+    users.push({ name, password, targets, admin });
   }
   return users;
 }

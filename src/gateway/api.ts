@@ -15,6 +15,7 @@ import type { AnswerOutput } from './output/output.js';
 import type { Schedules } from './schedules/schedules.js';
 import type { Sessions } from './sessions/sessions.js';
 import type { ConnectionAdmin } from './targets/admin.js';
+import type { Fleet } from './targets/fleet.js';
 import type { TargetIndex } from './targets/selection.js';
 import type { Target } from './targets/target.js';
 
@@ -55,6 +56,8 @@ export interface HttpApi extends QueryApi {
 }
 
 export interface ListenerApi extends QueryApi {
+  readonly connections: Pick<ConnectionAdmin, 'pause' | 'resume' | 'reconnect'>;
+  readonly fleet: Pick<Fleet, 'discoveringFor' | 'retired'>;
   openNoticeLogger: NoticePipeline['open'];
   /** Makes a door's own work show in the activity, where it can be stopped. */
   addWorkSource(source: WorkSource): void;

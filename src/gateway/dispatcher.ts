@@ -110,7 +110,8 @@ export class Dispatcher {
       throw new Refusal('invalid_request', 'session: it cannot go with migrations');
     const session = asked.session === undefined ? undefined : sessions.get(caller, asked.session);
     // During the drain a session may still finish its transaction, and the journal may take a job for another replica.
-    if (!session && !journaling) this.refuseIfClosing();
+    // The listener decides for itself how long it serves its clients.
+    if (!session && !journaling && !caller.isWireUser) this.refuseIfClosing();
 
     const request = restrictToCaller(session?.readOnly ? { ...asked, readOnly: true } : asked, caller);
     const index = session?.indexFor(caller) ?? fleet.visibleTo(caller);

@@ -202,17 +202,22 @@ export class Gateway implements HttpApi, ListenerApi {
     this.sessions.closeAll();
   }
 
-  /** Takes no more work, gives what is under way `drainMs` to finish, cancels the rest, and closes every backend. */
-  async close(drainMs: number): Promise<void> {
+  /**
+   * Takes no more work, gives what is under way `drainMs` to finish, cancels the rest, and closes every backend.
+   * `afterJobs` is called when the jobs have ended, and is waited for.
+   */
+  async close(drainMs: number, afterJobs?: () => Promise<void> | undefined): Promise<void> {
     const { dispatcher, sessions } = this;
     this.scheduler.stop();
     dispatcher.stopAdmitting();
     const timer = setTimeout(() => this.cancelAll(), drainMs);
     // Sessions first: a job may be waiting for a backend that an idle one holds.
-    await Promise.all([sessions.drain(), this.jobs.drain()]);
+    const [sessionsEnded, jobsEnded] = [sessions.drain(), this.jobs.drain()];
+    const after = jobsEnded.then(afterJobs);
+    await Promise.all([sessionsEnded, jobsEnded]);
     await Promise.all([...dispatcher.running].map(({ done }) => done));
     clearTimeout(timer);
-    await Promise.all([this.fleet.close(), nextTurn()]);
+    await Promise.all([this.fleet.close(), nextTurn(), after]);
   }
 
   private callerNamed(name: string): Caller | undefined {

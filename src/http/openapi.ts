@@ -1,6 +1,6 @@
 // Builds the OpenAPI document from the routes' declarations. Version 3.1 takes their JSON Schemas unchanged.
-import { existsSync, readFileSync } from 'node:fs';
 import type { RouteOptions } from 'fastify';
+import { packageFile } from '../telemetry/package-file.js';
 import { problem, PROBLEM_TYPE, STATUS_BY_CODE } from './problem.js';
 import { CSV_TYPE, JSON_TYPE } from './respond.js';
 import {
@@ -47,7 +47,7 @@ function documentOf(routes: RouteOptions[]): object {
       operationOf(route);
   }
   const schemas: Record<string, object> = {};
-  const { version, description } = packageFile(new URL('.', import.meta.url));
+  const { version, description } = packageFile();
   return {
     openapi: '3.1.0',
     info: { title: 'pgfan', version, description },
@@ -126,11 +126,4 @@ function withReferences(value: unknown, components: Record<string, object>): unk
   if (typeof copy.title !== 'string') return copy;
   components[copy.title] = copy;
   return { $ref: `#/components/schemas/${copy.title}` };
-}
-
-/** Finds the nearest package.json, since this file runs both from src/ and from dist/src/. */
-function packageFile(folder: URL): { version: string; description: string } {
-  const file = new URL('package.json', folder);
-  if (!existsSync(file)) return packageFile(new URL('..', folder));
-  return JSON.parse(readFileSync(file, 'utf8')) as { version: string; description: string };
 }

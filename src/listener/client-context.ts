@@ -6,7 +6,7 @@ import type { ClientMeter } from './client-meter.js';
 import type { ClientSettings } from './client-settings.js';
 import type { ClientSocket } from './client-socket.js';
 import type { PassthroughCredential } from './login/passthrough.js';
-import { notListed, type WireUsers } from './login/users.js';
+import { notAnAdmin, notListed, type WireUsers } from './login/users.js';
 import type { WireMetrics } from './wire-metrics.js';
 
 /** What a handler needs in order to serve a client that has logged in. */
@@ -24,6 +24,17 @@ export interface ClientContext {
   gateway: ListenerApi;
   metrics: WireMetrics;
   waitTimeoutMs: number;
+}
+
+export interface LoggedInClient {
+  context: ClientContext;
+  kind: 'target' | 'group' | 'admin';
+  /** The number by which a CancelRequest names the client. No backend has this pid. */
+  pid: number;
+  secretKey: number;
+  credential: PassthroughCredential | undefined;
+  /** How many of its cancels are under way. */
+  cancels: number;
 }
 
 /** Who a client is, and as whom its SQL runs. */
@@ -45,6 +56,13 @@ export class ClientIdentity {
     const caller = this.users.callerOf(this.user);
     if (!caller) throw notListed(this.user);
     return caller;
+  }
+
+  /** Throws once a reload has made the user no admin. */
+  get admin(): Caller {
+    const admin = this.users.adminOf(this.user);
+    if (!admin) throw notAnAdmin(this.user);
+    return admin;
   }
 
   /** Rejects unless the client may use these targets' servers. */

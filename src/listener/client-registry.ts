@@ -7,67 +7,75 @@ import type { Caller } from '../gateway/caller.js';
 import { newAcquireContext, type AcquireContext } from '../pool/acquire-context.js';
 import { TOO_MANY_CLIENTS, type ClientLimit } from '../pool/descriptor-monitor.js';
 import { replies } from '../wire/backend-messages.js';
-import { ClientIdentity } from './client-context.js';
+import { AdminHandler, adminParameters } from './admin/admin-handler.js';
+import { AdminRunner } from './admin/admin-runner.js';
+import { makeReport } from './admin/report.js';
+import type { AdminService, Report } from './admin/service.js';
+import { DatabaseStats } from './admin/stats.js';
+import { ClientIdentity, type LoggedInClient } from './client-context.js';
 import { ClientMeter } from './client-meter.js';
 import { ClientSettings } from './client-settings.js';
-import { ClientSocket, shuttingDown } from './client-socket.js';
+import { ClientSocket, shuttingDown, type ClientHandler } from './client-socket.js';
 import { GroupHandler } from './group/group-handler.js';
 import { ClientLeft, Handshake, type ListenerTls, type StartupRequest } from './login/handshake.js';
 import { Passthrough, type PassthroughCredential } from './login/passthrough.js';
-import { notListed, WireUsers, wrongPassword } from './login/users.js';
+import { EVERY_TARGET, notAnAdmin, notListed, WireUsers, wrongPassword } from './login/users.js';
 import { Relay } from './relay/relay.js';
-import { resolveDatabase } from './resolve-database.js';
+import { namesAdminDatabase, resolveDatabase, type ResolvedDatabase } from './resolve-database.js';
 import { CANNOT_CONNECT_NOW, TOO_MANY_CONNECTIONS, UNKNOWN_DATABASE } from './sql-states.js';
 import type { WireMetrics } from './wire-metrics.js';
 
 const MAX_PID = 2 ** 31 - 1;
 
-const EVERY_TARGET: Caller = { name: 'wire', access: 'read', targets: ['*'] };
+/** Admins may log in beyond `wire.maxClients`, since a full listener is when they are needed. */
+const EXTRA_ADMINS = 10;
 
-interface LoggedInClient {
-  user: string;
-  database: string;
-  /** The number by which a CancelRequest names the client. No backend has this pid. */
-  pid: number;
-  secretKey: number;
-  credential: PassthroughCredential | undefined;
-}
-
-/** Logs clients in, and keeps every connected client for cancels, reloads and shutdown. */
+/** Logs clients in, and keeps every connected client for cancels, reports, reloads and shutdown. */
 export class ClientRegistry {
   /** A client's value is undefined until it has logged in. */
   private readonly clients = new Map<ClientSocket, LoggedInClient | undefined>();
-  private onEmpty: (() => void) | undefined;
+  private admins = 0;
+  private isDraining = false;
+  private onOnlyAdmins: (() => void) | undefined;
 
   private readonly users = new WireUsers();
   private readonly passthrough: Passthrough;
-  private readonly byPid = new Map<number, ClientSocket>();
+  private readonly byPid = new Map<number, LoggedInClient>();
+  private readonly stats = new DatabaseStats((name) => this.gateway.targetsOf(EVERY_TARGET).has(name));
   private lastPid = 0;
 
   constructor(
-    private readonly config: WireConfig,
+    private config: WireConfig,
     private readonly gateway: ListenerApi,
     private readonly metrics: WireMetrics,
     private readonly clientLimit: ClientLimit,
     private tls: ListenerTls | undefined,
+    private readonly adminService: AdminService,
   ) {
     this.passthrough = new Passthrough(gateway, config.recheckMs);
     this.users.configure(config.users);
     gateway.addWorkSource(() => [...this.clients.keys()].flatMap(({ handler }) => handler.asWork?.() ?? []));
   }
 
-  /** Ends the clients of a user that is gone or has lost their target, since they may be holding a backend. */
+  /** Ends the clients of a user that is gone or has lost their database, since they may be holding a backend. */
   setUsers(users: WireConfig['users']): void {
     const { gateway } = this;
+    this.config = { ...this.config, users };
     this.users.configure(users);
-    for (const [client, loggedIn] of this.clients) {
-      if (!loggedIn) continue;
-      const { user, database } = loggedIn;
-      const caller = this.users.callerOf(user);
-      if (!caller) client.end(notListed(user));
-      else if (gateway.targetsOf(EVERY_TARGET).find(database) && !gateway.targetsOf(caller).find(database))
+    for (const { kind, context } of this.byPid.values()) {
+      const { client, identity, database } = context;
+      const caller = this.users.callerOf(identity.user);
+      if (!caller) client.end(notListed(identity.user));
+      else if (kind === 'admin') {
+        if (!this.users.adminOf(identity.user)) client.end(notAnAdmin(identity.user));
+      } else if (gateway.targetsOf(EVERY_TARGET).find(database) && !gateway.targetsOf(caller).find(database))
         client.end(new SqlError(UNKNOWN_DATABASE, `database "${database}" is no longer served`));
     }
+  }
+
+  /** The system chooses the port where the settings say 0. */
+  setPort(port: number): void {
+    this.config = { ...this.config, port };
   }
 
   setTls(tls: ListenerTls): void {
@@ -87,29 +95,50 @@ export class ClientRegistry {
     void this.logIn(client, handshake);
   }
 
-  /** Ends each client as soon as it is idle, and resolves when none is left. */
+  /** This process's part of what the admin database shows. */
+  report(admin: Caller): Promise<Report> {
+    return makeReport(admin, {
+      gateway: this.gateway,
+      clients: [...this.byPid.values()],
+      clientsLoggingIn: this.clients.size - this.byPid.size,
+      stats: this.stats,
+      isPassthrough: this.config.auth === 'passthrough',
+    });
+  }
+
+  /**
+   * Ends each client as soon as it is idle, and resolves when none is left. Admins and cancels are served meanwhile,
+   * and other logins are refused.
+   */
   async drain(): Promise<void> {
-    for (const client of this.clients.keys()) client.endWhenIdle(shuttingDown());
-    if (this.clients.size > 0) await new Promise<void>((resolve) => (this.onEmpty = resolve));
+    this.isDraining = true;
+    for (const { kind, context } of this.byPid.values())
+      if (kind !== 'admin') context.client.endWhenIdle(shuttingDown());
+    if (this.byPid.size > this.admins) await new Promise<void>((resolve) => (this.onOnlyAdmins = resolve));
   }
 
   endAll(): void {
+    this.isDraining = true;
     for (const client of this.clients.keys()) client.end(shuttingDown());
   }
 
   close(): Promise<void> {
+    this.endAll();
+    this.stats.close();
     return this.passthrough.close();
   }
 
   private readonly forget = (client: ClientSocket): void => {
     const loggedIn = this.clients.get(client);
     this.clients.delete(client);
-    if (loggedIn) {
-      this.byPid.delete(loggedIn.pid);
-      this.metrics.clients--;
-      loggedIn.credential?.leave();
-    }
-    if (this.clients.size === 0) this.onEmpty?.();
+    if (!loggedIn) return;
+    const { kind, pid, context, credential } = loggedIn;
+    this.byPid.delete(pid);
+    this.metrics.clients--;
+    credential?.leave();
+    if (kind === 'admin') this.admins--;
+    else this.stats.leave(context.database, context.meter);
+    if (this.byPid.size === this.admins) this.onOnlyAdmins?.();
   };
 
   private async logIn(client: ClientSocket, handshake: Handshake): Promise<void> {
@@ -179,8 +208,12 @@ export class ClientRegistry {
     sender: ClientSocket,
     { pid, secretKey }: StartupRequest & { kind: 'cancel' },
   ): Promise<void> {
-    const client = this.byPid.get(pid);
-    if (client && this.clients.get(client)?.secretKey === secretKey) await client.handler.cancel?.();
+    const loggedIn = this.byPid.get(pid);
+    if (loggedIn?.secretKey === secretKey) {
+      loggedIn.cancels++;
+      await loggedIn.context.client.handler.cancel?.();
+      loggedIn.cancels--;
+    }
     sender.end();
   }
 
@@ -195,29 +228,30 @@ export class ClientRegistry {
     const { user, parameters, authReplies } = request;
     if (credential && !this.users.callerOf(user)) throw wrongPassword(user);
     const identity = new ClientIdentity(user, this.users, credential);
-    const database = parameters.get('database') || user;
+    const dbname = parameters.get('database') || user;
     const settings = ClientSettings.fromStartup(parameters);
-    const { isGroup, parameters: reported } = await resolveDatabase(
-      gateway,
-      identity,
+    const isAdmin =
+      this.users.adminOf(user) && namesAdminDatabase(gateway.targetsOf(identity.caller), dbname);
+    if (!isAdmin) this.refuseIfDraining();
+    const {
+      kind,
       database,
-      settings,
-      acquireContext,
-    );
+      parameters: reported,
+    } = isAdmin
+      ? await this.resolveAdminDatabase(request, dbname, settings)
+      : await resolveDatabase(gateway, identity, dbname, settings, acquireContext);
     acquireContext.interrupt.throwIfTriggered();
+    if (!isAdmin) this.refuseIfDraining();
     // The limit is checked last, so that a client whose password is still being checked takes no place.
-    if (this.byPid.size >= config.maxClients)
+    if (this.byPid.size >= config.maxClients + (isAdmin ? EXTRA_ADMINS : 0))
       throw new SqlError(TOO_MANY_CONNECTIONS, `too many clients: wire.maxClients is ${config.maxClients}`);
 
-    const loggedIn = { user, database, credential, pid: this.nextPid(), secretKey: randomInt(2 ** 32) | 0 };
-    this.clients.set(client, loggedIn);
-    this.byPid.set(loggedIn.pid, client);
-    metrics.clients++;
+    const [pid, secretKey] = [this.nextPid(), randomInt(2 ** 32) | 0];
     client.write(
       Buffer.concat([
         ...authReplies,
         replies.parameterStatuses(reported),
-        replies.backendKeyData(loggedIn.pid, loggedIn.secretKey),
+        replies.backendKeyData(pid, secretKey),
         replies.ready('I'),
       ]),
     );
@@ -233,7 +267,33 @@ export class ClientRegistry {
       metrics,
       waitTimeoutMs: config.waitTimeoutMs,
     };
-    client.switchHandler(isGroup ? new GroupHandler(context) : new Relay(context), handshake.unread);
+    const loggedIn = { context, kind, pid, secretKey, credential, cancels: 0 };
+    this.clients.set(client, loggedIn);
+    this.byPid.set(pid, loggedIn);
+    metrics.clients++;
+    if (kind === 'admin') this.admins++;
+    else this.stats.join(database, context.meter);
+    client.switchHandler(this.handlerFor(loggedIn), handshake.unread);
+  }
+
+  /** With passthrough, pgfan checks the password itself, since the admin database must open while every server is down. */
+  private async resolveAdminDatabase(
+    { user, password }: StartupRequest & { kind: 'login' },
+    database: string,
+    settings: ClientSettings,
+  ): Promise<ResolvedDatabase> {
+    if (password !== undefined && !(await this.users.hasPassword(user, password))) throw wrongPassword(user);
+    return { kind: 'admin', database, parameters: adminParameters(settings) };
+  }
+
+  private handlerFor({ kind, context }: LoggedInClient): ClientHandler {
+    if (kind !== 'admin') return kind === 'group' ? new GroupHandler(context) : new Relay(context);
+    return new AdminHandler(context, new AdminRunner(context, this.adminService, () => this.config));
+  }
+
+  /** On this error, libpq tries its next host. */
+  private refuseIfDraining(): void {
+    if (this.isDraining) throw new SqlError(CANNOT_CONNECT_NOW, 'pgfan is shutting down');
   }
 
   private nextPid(): number {

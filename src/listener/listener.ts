@@ -9,6 +9,7 @@ import { endPointHash } from '../connection/certificate.js';
 import { cannotListen } from '../errors.js';
 import type { ListenerApi } from '../gateway/api.js';
 import type { ClientLimit } from '../pool/descriptor-monitor.js';
+import type { AdminService, Reload } from './admin/service.js';
 import type { ListenerTls } from './login/handshake.js';
 import { ClientRegistry } from './client-registry.js';
 import type { WireMetrics } from './wire-metrics.js';
@@ -20,7 +21,7 @@ export interface Listener {
   port: number;
   /** Takes on new users, and a renewed certificate. */
   reconfigure(users: WireConfig['users'], credentials: Credentials | undefined): void;
-  /** Stops listening, and ends each client once it is in no transaction, or after `drainMs`. */
+  /** Ends each client once it is in no transaction, or after `drainMs`. It listens to the end, so that cancels arrive. */
   close(drainMs: number): Promise<void>;
   /** Ends the drain early. */
   cancelAll(): void;
@@ -31,10 +32,26 @@ export async function startListener(
   gateway: ListenerApi,
   metrics: WireMetrics,
   clientLimit: ClientLimit,
+  reload: Reload | undefined,
 ): Promise<Listener> {
   const { host, port, backlog } = config;
   const tls = config.tls && tlsOf(readCredentials(config.tls, 'wire.tls'));
-  const registry = new ClientRegistry(config, gateway, metrics, clientLimit, tls);
+  const { connections } = gateway;
+  const adminService: AdminService = {
+    reports: async (admin) => [await registry.report(admin)],
+    pause: (admin, name, signal) => connections.pause(admin, name, undefined, signal),
+    resume: (admin, name) => connections.resume(admin, name),
+    reconnect: (admin, name) => connections.reconnect(admin, name),
+    reload,
+  };
+  const registry: ClientRegistry = new ClientRegistry(
+    config,
+    gateway,
+    metrics,
+    clientLimit,
+    tls,
+    adminService,
+  );
   const server = createServer(
     { noDelay: true, keepAlive: true, keepAliveInitialDelay: KEEPALIVE_MS },
     (socket) => registry.accept(socket),
@@ -51,19 +68,21 @@ export async function startListener(
     gateway.log.error({ cause: error.message }, 'the listener could not accept a client'),
   );
 
+  const { port: boundPort } = server.address() as AddressInfo;
+  registry.setPort(boundPort);
   const cancelAll = (): void => registry.endAll();
   return {
-    port: (server.address() as AddressInfo).port,
+    port: boundPort,
     reconfigure(users, credentials) {
       registry.setUsers(users);
       if (credentials) registry.setTls(tlsOf(credentials));
     },
     cancelAll,
     async close(drainMs) {
-      server.close();
       const timer = setTimeout(cancelAll, drainMs);
       await registry.drain();
       clearTimeout(timer);
+      server.close();
       await registry.close();
     },
   };

@@ -1,34 +1,93 @@
-// Resolves the dbname of an authenticated client to one target or to a group.
-import { Refusal, SqlError, SqlState } from '../errors.js';
+// Resolves the dbname of an authenticated client to one target, a group or the admin database.
+import { SqlError, SqlState } from '../errors.js';
 import type { ListenerApi } from '../gateway/api.js';
+import { isGlob } from '../gateway/targets/globs.js';
+import type { TargetIndex } from '../gateway/targets/selection.js';
 import type { Target } from '../gateway/targets/target.js';
 import type { AcquireContext } from '../pool/acquire-context.js';
 import type { Server } from '../pool/server.js';
 import { refuseGroupSearchPath, schemaPathFor } from './client-schema.js';
 import { NO_SETTINGS, type ClientSettings } from './client-settings.js';
 import { refuseUnreadableEncoding } from './group/group-sql.js';
-import type { ClientIdentity } from './client-context.js';
+import type { ClientIdentity, LoggedInClient } from './client-context.js';
 import { asWritten, parametersFor } from './server-parameters.js';
 import { AUTHORIZATION_CLASS, UNKNOWN_DATABASE } from './sql-states.js';
 
 /** How many of a group's servers are tried for the settings to report. */
 const SERVERS_TO_TRY = 3;
 
+const ADMIN_DATABASES = ['pgfan', 'pgbouncer'];
+
+/** How many of the databases with one name an error lists. */
+const MAX_NAMED = 5;
+
 export interface ResolvedDatabase {
-  isGroup: boolean;
+  kind: LoggedInClient['kind'];
+  /** The name of the target or the group. */
+  database: string;
   /** The ParameterStatus values to send. */
   parameters: Map<string, string>;
 }
 
-/** Rejects with the error that the client is to get. */
+/** A connection or a group of the same name wins over the admin database. */
+export function namesAdminDatabase(index: TargetIndex, dbname: string): boolean {
+  return ADMIN_DATABASES.includes(dbname) && !index.has(dbname);
+}
+
+/**
+ * A name that selects nothing stands for the one discovered database that has it. Any other name is returned as it is.
+ * Throws a SqlError if several have it, or if a list that has not loaded might.
+ */
+export function fullNameOf(index: TargetIndex, name: string): string {
+  if (index.has(name)) return name;
+  const { connections, unloaded } = databaseListsOf(index);
+  if (connections.length === 0 || index.matching(name).length > 0) return name;
+  const found = connections.flatMap((connection) => {
+    const target = index.find(`${connection}.${name}`);
+    return target?.config.name === connection ? [target.name] : [];
+  });
+  if (found.length > 1) {
+    const more = found.length > MAX_NAMED ? ` and ${found.length - MAX_NAMED} more` : '';
+    throw new SqlError(
+      UNKNOWN_DATABASE,
+      `several databases are named "${name}": ${found.slice(0, MAX_NAMED).join(', ')}${more}`,
+      { hint: 'Use one of those names.' },
+    );
+  }
+  if (found.length === 0 && unloaded && !isGlob(name)) throw unloaded.unavailable!;
+  return found[0] ?? name;
+}
+
+/** The connections that discover an index's databases, and the first of them whose list has not loaded. */
+interface DatabaseLists {
+  connections: string[];
+  unloaded: Target | undefined;
+}
+
+const databaseLists = new WeakMap<TargetIndex, DatabaseLists>();
+
+function databaseListsOf(index: TargetIndex): DatabaseLists {
+  let lists = databaseLists.get(index);
+  if (lists) return lists;
+  const discovered = index.all.filter(({ config }) => config.discover && config.discover.kind !== 'schemas');
+  lists = {
+    connections: [...new Set(discovered.map(({ config }) => config.name))],
+    unloaded: discovered.find(({ unavailable }) => unavailable),
+  };
+  databaseLists.set(index, lists);
+  return lists;
+}
+
+/** Resolves any name but the admin database's. Rejects with the error that the client is to get. */
 export async function resolveDatabase(
   gateway: ListenerApi,
   identity: ClientIdentity,
-  database: string,
+  dbname: string,
   settings: ClientSettings,
   acquireContext: AcquireContext,
 ): Promise<ResolvedDatabase> {
   const index = gateway.targetsOf(identity.caller);
+  const database = fullNameOf(index, dbname);
   const parametersOf = async (target: Target, wanted: ClientSettings): Promise<Map<string, string>> => {
     await identity.authorize([target], acquireContext);
     return parametersFor(identity.targetFor(target), wanted, acquireContext);
@@ -46,16 +105,15 @@ export async function resolveDatabase(
     const parameters = await parametersOf(target, settings);
     const path = schemaPathFor(target, settings);
     if (path && parameters.has('search_path')) parameters.set('search_path', path.searchPath);
-    return { isGroup: false, parameters };
+    return { kind: 'target', database, parameters };
   }
 
-  let members: Target[];
-  try {
-    members = index.select(database, 'dbname');
-  } catch (error) {
-    throw error instanceof Refusal
-      ? new SqlError(UNKNOWN_DATABASE, `database "${database}" does not exist`)
-      : error;
+  const members = index.matching(database);
+  if (members.length === 0) {
+    const hint = namesAdminDatabase(index, database)
+      ? 'The admin database is for those of wire.users that have "admin: true".'
+      : undefined;
+    throw new SqlError(UNKNOWN_DATABASE, `database "${database}" does not exist`, { hint });
   }
   // Until a `discover` list has loaded, the name may be either a target's or a group's.
   if (members.every(({ unavailable }) => unavailable)) throw members[0]!.unavailable!;
@@ -67,7 +125,7 @@ export async function resolveDatabase(
       : parametersOf(member, settings),
   );
   if (settings.values.has('search_path')) refuseGroupSearchPath(members);
-  return { isGroup: true, parameters: ofGroup(ofMember, settings) };
+  return { kind: 'group', database, parameters: ofGroup(ofMember, settings) };
 }
 
 /** The first answer of a group's servers. A refused login is not tried again elsewhere. */

@@ -14,8 +14,10 @@ export const DUPLICATE_PORTAL = '42P03';
 export const DUPLICATE_STATEMENT = '42P05';
 export const INSUFFICIENT_RESOURCES = '53000';
 export const TOO_MANY_CONNECTIONS = '53300';
+export const OBJECT_IN_USE = '55006';
 export const ADMIN_SHUTDOWN = '57P01';
 export const CANNOT_CONNECT_NOW = '57P03';
+export const CONFIG_FILE_ERROR = 'F0000';
 
 /** Every refusal of a user or a password has a SQLSTATE of this class. */
 export const AUTHORIZATION_CLASS = '28';

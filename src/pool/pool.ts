@@ -82,6 +82,8 @@ export interface PoolStats {
   waiting: number;
 }
 
+export type BackendState = 'active' | 'idle' | 'resetting';
+
 export const inheritedNothing: BackendFilter = ({ inherited }) =>
   !inherited || (!inherited.usedTempTables && inherited.placeholders.size === 0);
 
@@ -128,6 +130,18 @@ export class Pool implements RegisteredPool {
       idle: this.idle.length,
       waiting: this.admission.waiting + (this.awaitingResume?.size ?? 0),
     };
+  }
+
+  /** Every open backend, and what it is doing. */
+  get backends(): { pooled: PooledBackend; state: BackendState }[] {
+    return Array.from(this.open.keys(), (pooled) => ({
+      pooled,
+      state: pooled.idleNode ? 'idle' : pooled.isResetting ? 'resetting' : 'active',
+    }));
+  }
+
+  get loginsUnderWay(): number {
+    return this.loggingIn;
   }
 
   get hasRoom(): boolean {
@@ -451,10 +465,12 @@ export class Pool implements RegisteredPool {
     deferTo?: DeferredResets,
   ): void {
     this.resetting++;
+    pooled.isResetting = true;
     const reset = async (): Promise<void> => {
       await pooled.reset(statements, this.options.settings.connectTimeoutMs);
       if (statements.includes(DISCARD_ALL)) pooled.schema = undefined;
       this.resetting--;
+      pooled.isResetting = false;
       this.makeIdle(pooled);
       slot();
     };

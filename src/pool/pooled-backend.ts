@@ -29,6 +29,8 @@ export class PooledBackend {
   leases = 0;
   /** The pool's note of the schema target that has had the session since the pool last discarded it. */
   schema: string | undefined;
+  /** The pool's note that its last caller has released it, and that its reset has not ended. */
+  isResetting = false;
   /** When the pool last made it idle, by `performance.now`. */
   idleSince = 0;
   /** The server's note of its place among the idle backends. */

@@ -11,6 +11,10 @@ export class RetiredTargets {
     this.references.delete(each),
   );
 
+  get targets(): Target[] {
+    return [...this.references].flatMap((reference) => reference.deref() ?? []);
+  }
+
   /** No one could resume a retired target, so callers who wait at its pause go to a successor, or fail. */
   retire(target: Target, findSuccessor?: FindSuccessor): Promise<void> {
     const reference = new WeakRef(target);
@@ -25,11 +29,9 @@ export class RetiredTargets {
    * A connection's schemas are paused through its pool.
    */
   pause(name: string): Target[] {
-    const targets = [...this.references]
-      .flatMap((reference) => reference.deref() ?? [])
-      .filter(
-        (target) => target.name === name || (target.config.name === name && target.schema === undefined),
-      );
+    const targets = this.targets.filter(
+      (target) => target.name === name || (target.config.name === name && target.schema === undefined),
+    );
     for (const target of targets) {
       target.setPaused(true);
       closeOtherLogins(target);

@@ -42,6 +42,16 @@ export class TargetIndex {
     );
   }
 
+  /** Whether a target or a group has exactly this name. */
+  has(name: string): boolean {
+    return this.find(name) !== undefined || this.byGroup.has(name);
+  }
+
+  /** The targets of one selector, which may be none. */
+  matching(selector: string): Target[] {
+    return this.union([selector], mayMatchAfter);
+  }
+
   /** Gives each target once, in the order of the selectors and then of the configuration. */
   select(selectors: Selectors, field: string): Target[] {
     const distinct = this.distinct(selectors, field);

@@ -1,4 +1,4 @@
-import { randomBytes } from 'node:crypto';
+import { randomBytes, timingSafeEqual } from 'node:crypto';
 import type { WireConfig } from '../../config/types.js';
 import { SqlError } from '../../errors.js';
 import type { Caller } from '../../gateway/caller.js';
@@ -9,8 +9,12 @@ import { INVALID_PASSWORD, NOT_AUTHORIZED } from '../sql-states.js';
 /** Postgres's default. */
 const ITERATIONS = 4096;
 
+export const EVERY_TARGET: Caller = { name: 'wire', access: 'read', targets: ['*'] };
+
 interface WireUser {
   caller: Caller;
+  /** The caller of its commands in the admin database, if it may use that. */
+  admin: Caller | undefined;
   verifier: ScramVerifier | Promise<ScramVerifier> | undefined;
 }
 
@@ -26,8 +30,13 @@ export class WireUsers {
 
   configure(users: WireConfig['users']): void {
     this.byName = new Map(
-      users.map(({ name, password, targets }) => {
-        const user: WireUser = { caller: callerOf(name, targets), verifier: undefined };
+      users.map(({ name, password, targets, admin }) => {
+        const caller = callerOf(name, targets);
+        const user: WireUser = {
+          caller,
+          admin: admin ? { ...caller, access: 'admin' } : undefined,
+          verifier: undefined,
+        };
         if (password !== undefined)
           user.verifier =
             parseVerifier(password) ?? this.derive(name, password).then((made) => (user.verifier = made));
@@ -42,6 +51,17 @@ export class WireUsers {
     if (this.unlisted.size >= MAX_UNLISTED) this.unlisted.clear();
     if (!this.unlisted.has(name)) this.unlisted.set(name, callerOf(name, ['*']));
     return this.unlisted.get(name);
+  }
+
+  adminOf(name: string): Caller | undefined {
+    return this.byName.get(name)?.admin;
+  }
+
+  /** Checks a password that was sent in clear text against the user's own in the settings. */
+  async hasPassword(name: string, password: string): Promise<boolean> {
+    const { salt, iterations, storedKey } = await this.verifierOf(name);
+    const keys = await deriveKeys(password, Buffer.from(salt, 'base64'), iterations);
+    return timingSafeEqual(keys.storedKey, storedKey);
   }
 
   /** An unknown name gets a verifier that no password fits, so that its login looks like any other. */
@@ -75,6 +95,10 @@ function callerOf(name: string, targets: string[]): Caller {
 
 export function notListed(user: string): SqlError {
   return new SqlError(NOT_AUTHORIZED, `"${user}" is not among wire.users`);
+}
+
+export function notAnAdmin(user: string): SqlError {
+  return new SqlError(NOT_AUTHORIZED, `"${user}" is no longer an admin`);
 }
 
 export function wrongPassword(user: string): SqlError {
