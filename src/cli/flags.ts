@@ -1,6 +1,7 @@
 // Parsers for the values of flags, the flags that several commands share, and guards against flags that get lost.
 import { CommanderError, InvalidArgumentError, Option, type Command } from 'commander';
 import type { Wave } from '../api/query-request.js';
+import { parseWaves } from '../api/waves.js';
 
 export const DEFAULT_URL = 'http://127.0.0.1:7432';
 
@@ -55,20 +56,12 @@ export function names(text: string, earlier: string[] = []): string[] {
   return [...earlier, ...given];
 }
 
-/** Parses `1,10%,eu+us`: a number of targets, a share of them all, or selectors joined by a plus. */
 export function waveList(text: string, earlier: Wave[] = []): Wave[] {
-  const given = text.split(',').map((item): Wave => {
-    const wave = item.trim();
-    if (/^[1-9]\d{0,8}$/.test(wave)) return Number(wave);
-    if (/^\d+(\.\d+)?%$/.test(wave)) return wave;
-    const selectors = wave.split('+').map((selector) => selector.trim());
-    if (selectors.some((selector) => /^-?[\d.]*%?$/.test(selector)))
-      throw new InvalidArgumentError(
-        'Each wave must be a count above 0, a share or a selector, as in 1,10%,eu.',
-      );
-    return selectors;
-  });
-  return [...earlier, ...given];
+  try {
+    return [...earlier, ...parseWaves(text)];
+  } catch (error) {
+    throw new InvalidArgumentError((error as RangeError).message);
+  }
 }
 
 export function setting(text: string, earlier: Record<string, string> = {}): Record<string, string> {
