@@ -15,6 +15,7 @@ import {
   type PutScalar,
 } from './scalars.js';
 import type { PgType } from './types.js';
+import { uniqueNames } from './unique-names.js';
 
 export interface PgColumn {
   name: string;
@@ -133,18 +134,6 @@ function prefixOf(text: string): ValuePrefix {
   const words: number[] = [];
   for (let at = 0; at < length; at += 4) words.push(padded.readInt32LE(at));
   return { words, length };
-}
-
-/** A repeated name takes the first of `name_2`, `name_3`... that no other column has, even a later one. */
-export function uniqueNames(columns: { name: string }[]): string[] {
-  const taken = new Set(columns.map(({ name }) => name));
-  const lastSuffixes = new Map<string, number>();
-  return columns.map(({ name }) => {
-    let suffix = (lastSuffixes.get(name) ?? 0) + 1;
-    while (suffix > 1 && taken.has(`${name}_${suffix}`)) suffix++;
-    lastSuffixes.set(name, suffix);
-    return suffix === 1 ? name : `${name}_${suffix}`;
-  });
 }
 
 interface JsonEncoding {

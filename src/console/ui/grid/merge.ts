@@ -1,5 +1,6 @@
 // Merges the targets' rows into tables, within a bound on memory.
 import type { Column, StatementResult, TargetResult, Value } from '../../../client/types.js';
+import { uniqueNames } from '../../../values/unique-names.js';
 import { TARGET_COLUMN, textOf, type GridColumn, type GridRow, type GridTable } from './table.js';
 
 export const MAX_ROWS = 100_000;
@@ -103,10 +104,14 @@ export class RowMerger {
     statements.forEach(({ columns, rows }, statement) => {
       if (columns.length === 0) return;
       this.columns(result.target, statement, columns);
+      // An object's own order would put a column named 2024 first.
+      const keys = uniqueNames(columns);
       for (const row of rows)
         this.row(
           result.target,
-          Array.isArray(row) ? (row as Value[]) : Object.values(row as Record<string, Value>),
+          Array.isArray(row)
+            ? (row as Value[])
+            : keys.map((key) => (row as Record<string, Value>)[key] ?? null),
         );
     });
     this.accept(result.target);
