@@ -30,7 +30,7 @@ interface StatusMapProps {
 }
 
 /** Up to this many targets are shown by name, and more as a square each. */
-const MAX_NAMED = 24;
+export const MAX_NAMED = 24;
 
 /** The squares shrink until they fit in about this height. */
 const MAP_HEIGHT = 104;
