@@ -1,0 +1,95 @@
+// Follows a job's results and notices, page by page, within bounds.
+import { useRef, useState } from 'react';
+import {
+  client,
+  type Job,
+  type JobNoticePage,
+  type JobStatus,
+  type Reports,
+  type TargetResult,
+} from '../api/client.js';
+import { usePoll, type Poll } from '../api/use-poll.js';
+import { RowMerger, type MergedTable } from '../ui/grid/merge.js';
+import { hasEnded } from './common.js';
+
+const POLL_MS = 500;
+const MAX_NOTICES = 5000;
+
+export interface JobResults extends Reports {
+  /** In finishing order, without their rows and notices. */
+  results: TargetResult[];
+  /** The targets' rows, or those of the reduce. */
+  tables: MergedTable[];
+  /** The targets whose rows did not all fit in the tables. */
+  cut: string[];
+}
+
+export interface JobNotices {
+  /** The newest MAX_NOTICES, each with its place among all. */
+  notices: (JobNoticePage['notices'][number] & { place: number })[];
+  /** Earlier notices, which either the service or this page has dropped. */
+  omitted: number;
+}
+
+/** It follows one job, so its component needs the job's id as its key. */
+function usePages<Page extends { next: number; status: JobStatus }, Sum>(
+  read: (after: number, signal: AbortSignal) => Promise<Page>,
+  add: (sum: Sum, page: Page) => Sum,
+  empty: Sum,
+): Poll<Sum> {
+  const progress = useRef({ after: 0, sum: empty });
+  const [isComplete, setComplete] = useState(false);
+  return usePoll(
+    async (signal) => {
+      const { after, sum } = progress.current;
+      if (isComplete) return sum;
+      const page = await read(after, signal);
+      signal.throwIfAborted();
+      const isNews = page.next > after || hasEnded(page.status);
+      progress.current = { after: page.next, sum: isNews ? add(sum, page) : sum };
+      setComplete(hasEnded(page.status));
+      return progress.current.sum;
+    },
+    isComplete ? Infinity : POLL_MS,
+  );
+}
+
+export function useJobResults({ id, targets }: Job, all: boolean): Poll<JobResults> {
+  const [ofTargets] = useState(() => new RowMerger(targets.map(({ target }) => target)));
+  return usePages(
+    (after, signal) => client.jobs.results(id, { after, waitMs: 0, all, signal }),
+    (sum, { results, atomic, reduced, groups }): JobResults => {
+      const merger = reduced ? new RowMerger([], false) : ofTargets;
+      const added = reduced ? [reduced] : results;
+      for (const result of added) merger.add(result);
+      return {
+        results: sum.results.concat(results.map(withoutRows)),
+        tables: merger.tables,
+        cut: sum.cut.concat(added.flatMap(({ target }) => (merger.isCut(target) ? target : []))),
+        reduced: reduced && withoutRows(reduced),
+        atomic,
+        groups,
+      };
+    },
+    { results: [], tables: [], cut: [] },
+  );
+}
+
+function withoutRows<Result extends TargetResult>(result: Result): Result {
+  const earlier = result.earlier?.filter(({ truncated }) => truncated).map((each) => ({ ...each, rows: [] }));
+  return { ...result, rows: [], notices: [], earlier };
+}
+
+export function useJobNotices(id: string, all: boolean): Poll<JobNotices> {
+  return usePages(
+    (after, signal) => client.jobs.notices(id, { after, waitMs: 0, all, signal }),
+    (sum, page): JobNotices => {
+      const first = page.next - page.notices.length;
+      const added = page.notices.map((notice, index) => ({ ...notice, place: first + index }));
+      // A gap drops what came before it, so that the notices shown follow each other.
+      const notices = (page.omitted > 0 ? added : sum.notices.concat(added)).slice(-MAX_NOTICES);
+      return { notices, omitted: page.next - notices.length };
+    },
+    { notices: [], omitted: 0 },
+  );
+}
