@@ -1,7 +1,7 @@
 // Resolves the dbname of an authenticated client to one target, a group or the admin database.
 import { SqlError, SqlState } from '../errors.js';
 import type { ListenerApi } from '../gateway/api.js';
-import { isGlob } from '../gateway/targets/globs.js';
+import { isGlob } from '../api/globs.js';
 import type { TargetIndex } from '../gateway/targets/selection.js';
 import type { Target } from '../gateway/targets/target.js';
 import type { AcquireContext } from '../pool/acquire-context.js';
