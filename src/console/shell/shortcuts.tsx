@@ -14,6 +14,7 @@ const SHORTCUTS: [action: string, ...keys: string[]][] = [
   ['Complete a name in the editor', 'Ctrl', 'Space'],
   ['Show the whole value of a cell', 'Enter'],
   ['Copy a cell', MODIFIER, 'C'],
+  ['Pause or resume, in the list of notices', 'Space'],
   ['Show this list', '?'],
 ];
 
