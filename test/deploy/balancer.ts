@@ -13,7 +13,7 @@ import { eventually } from '../support/service.js';
 
 export const HAPROXY = findProgram('haproxy');
 
-export async function startHaproxy(args: string[], env: Record<string, string>) {
+export async function startHaproxy(args: string[], env: Record<string, string>, pathPrefix = '') {
   const listen = `127.0.0.1:${await freePort()}`;
   const haproxy = spawn(HAPROXY!, ['-db', '-dW', ...args], { env: { ...env, PGFAN_LISTEN: listen } });
   let log = '';
@@ -22,7 +22,7 @@ export async function startHaproxy(args: string[], env: Record<string, string>) 
   const exited = once(haproxy, 'close');
   onTestFinished(async () => void (haproxy.kill('SIGKILL'), await exited));
 
-  const api = apiAt(`http://${listen}`);
+  const api = apiAt(`http://${listen}${pathPrefix}`);
   await eventually(async () => {
     const answer = await api.call('GET', '/readyz').catch(() => undefined);
     expect(answer?.status, log).toBe(200);

@@ -6,6 +6,8 @@ import { tmpdir } from 'node:os';
 import { delimiter, join, resolve } from 'node:path';
 import { promisify } from 'node:util';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
+import { apiAt } from '../support/api.js';
+import { browserForFile, CHROMIUM } from '../support/browser.js';
 import { createDatabase } from '../support/postgres.js';
 
 const PATIENTLY = { timeout: 45_000, interval: 20 };
@@ -68,6 +70,7 @@ const installs = {
 };
 await Promise.allSettled(Object.values(installs));
 const db = await createDatabase();
+const open = browserForFile();
 
 describe.each(['tarball', 'git'] as const)('installed from %s', (name) => {
   const project = join(scratch, name);
@@ -103,6 +106,22 @@ describe.each(['tarball', 'git'] as const)('installed from %s', (name) => {
     const pgfan = join(project, 'node_modules/.bin/pgfan');
     const printed = await run(project, pgfan, 'query', '--url', url!, 'select 7 as n');
     expect(printed).toBe('target  n\n------  -\na       7\nb       7\n');
+  });
+
+  test('serves the console, without the packages that it is built from', async () => {
+    const { output } = start(project, 'serve', '--port', '0', `a=${db.dsn}`);
+    const [, url] = await vi.waitUntil(() => /"url":"([^"]+)"/.exec(output.stderr), PATIENTLY);
+    const { headers } = await fetch(`${url}/console`);
+    expect(headers.get('content-security-policy')).toContain("script-src 'self'");
+    expect(await (await fetch(`${url}/console/licenses.txt`)).text()).toContain('react-dom');
+    const builtFrom = ['react', 'react-dom', 'vite', 'uplot', '@codemirror', '@tanstack'];
+    expect(builtFrom.filter((each) => existsSync(join(project, 'node_modules', each)))).toEqual([]);
+    if (!CHROMIUM) return;
+
+    const page = await open(`${url}/console/notices`);
+    await page.getByText('Waiting for notices').waitFor();
+    await apiAt(url!).run(SQL);
+    await page.getByText('through the workers').waitFor();
   });
 
   test('embeds with createGateway', async () => {
