@@ -124,12 +124,22 @@ export const queryRequest = named('QueryRequest', {
       ),
     }),
   ),
-  /** Runs `sql` on the connection `on`, over a table `results` of every gathered row. */
+  /** Runs `sql` on the target `on`, over a table `results` of every gathered row. With pgfan_each, it only has options. */
   reduce: optional(
     strict(
       {
-        on: string({ minLength: 1, maxLength: 256, description: 'The one target that runs it.' }),
-        sql: string({ minLength: 1, description: 'Read-only SQL over the table `results`.' }),
+        on: optional(
+          string({
+            minLength: 1,
+            maxLength: 256,
+            description: 'The one target that runs it. For pgfan_each, the default is the first target.',
+          }),
+        ),
+        sql: optional(
+          string({ minLength: 1, description: 'SQL over the table `results`. Leave it out for pgfan_each.' }),
+        ),
+        params: optional(params),
+        write: optional(boolean({ description: 'Let it write on `on`, in one transaction that commits.' })),
         allowPartial: optional(boolean({ description: 'Run it even if a target failed or was truncated.' })),
       },
       "SQL over all the targets' rows together.",

@@ -17,7 +17,7 @@ export type Sql = string | readonly (string | { sql: string; params?: readonly P
 
 export interface QueryRequest extends Omit<
   QueryBody,
-  'targets' | 'exclude' | 'sql' | 'params' | 'perTarget' | 'waves' | 'migrations'
+  'targets' | 'exclude' | 'sql' | 'params' | 'perTarget' | 'waves' | 'migrations' | 'reduce'
 > {
   targets?: Selectors;
   exclude?: Selectors;
@@ -29,6 +29,8 @@ export interface QueryRequest extends Omit<
   migrations?: readonly Migration[];
   /** Stages: a number of targets, a share such as "10%", or selectors. The rest are the last wave. */
   waves?: readonly (number | Selectors)[];
+  /** SQL over all the targets' rows together, or the options of a statement with pgfan_each. */
+  reduce?: Omit<NonNullable<QueryBody['reduce']>, 'params'> & { params?: readonly Param[] };
 }
 
 export interface LoadRequest extends Omit<LoadQuery, 'targets' | 'exclude' | 'waves'> {

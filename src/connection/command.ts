@@ -61,7 +61,7 @@ function send(backend: Backend, request: Buffer, finalTag?: string): Promise<Tex
   });
 }
 
-function readTextRow(bytes: Buffer, start: number, end: number): TextRow {
+export function readTextRow(bytes: Buffer, start: number, end: number): TextRow {
   const row: TextRow = [];
   let at = start + 2;
   while (at + 4 <= end) {

@@ -20,7 +20,10 @@ import type { TargetIndex } from './targets/selection.js';
 import type { Target } from './targets/target.js';
 
 /** A fan-out, as the front door that started it sees it. */
-export type RunningQuery = Pick<FanOut, 'id' | 'done' | 'status' | 'durationMs' | 'runs' | 'cancel'>;
+export type RunningQuery = Pick<
+  FanOut,
+  'id' | 'done' | 'status' | 'durationMs' | 'runs' | 'allRuns' | 'waitSet' | 'cancel'
+>;
 
 /** What every front door needs. */
 export interface QueryApi {

@@ -39,6 +39,7 @@ export function restrictToCaller(request: QueryRequest, caller: Caller): QueryRe
   if (caller.access !== 'read') return request;
   if (request.once !== undefined)
     throw new Refusal('forbidden', 'once: it writes, and this token may only read');
+  if (request.reduce?.write) throw new Refusal('forbidden', 'reduce.write: this token may only read');
   const action = migrateActionOf(request) ?? 'status';
   if (action !== 'status')
     throw new Refusal('forbidden', `migrations: the action ${action} writes, and this token may only read`);

@@ -32,6 +32,7 @@ export function compactRequest(original: QueryRequest, withFingerprint: boolean)
     request.perTarget = Object.fromEntries(
       Object.entries(request.perTarget).map(([name, own]) => [name, { ...own }]),
     );
+  if (request.reduce) request.reduce = { ...request.reduce };
   if (request.migrations) request.migrationFiles = readMigrations(request.migrations);
   delete request.migrations;
 
@@ -48,6 +49,12 @@ export function compactRequest(original: QueryRequest, withFingerprint: boolean)
         fields.push({ holder, name, json: jsonText(value) });
     }
   }
+  if (request.reduce?.params?.length)
+    fields.push({
+      holder: request.reduce,
+      name: 'params',
+      json: jsonText(request.reduce.params as BindValue[]),
+    });
   const bytes = Buffer.allocUnsafeSlow(fields.reduce((sum, { json }) => sum + Buffer.byteLength(json), 0));
   let at = 0;
   for (const { holder, name, json } of fields) {

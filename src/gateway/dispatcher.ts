@@ -12,6 +12,7 @@ import type { AnswerOutput } from './output/output.js';
 import { ComparePhase } from './phases/compare.js';
 import { formWaves } from './phases/form-waves.js';
 import { ReducePhase } from './phases/reduce.js';
+import type { WriteJournal } from './phases/reduce-write.js';
 import { DiskBudget } from './phases/row-file.js';
 import { targetFieldsOf, type PackedRequest, type TargetFields } from './plan/long-fields.js';
 import { WavesPhase } from './phases/waves.js';
@@ -36,6 +37,8 @@ export interface Submission {
   requestBytes?: number;
   /** Chooses the targets in place of the request's own fields. */
   choose?: (index: TargetIndex) => Target[];
+  /** Stands in for `reduce.on`. */
+  reduceTarget?: Target;
   /** Runs on each target in place of the request's SQL. */
   procedure?: Procedure;
   /** For a retry: the targets of the first job, all of which a `reduce` needs. */
@@ -52,6 +55,7 @@ export interface Journaling {
   resumed: { ageMs: number; waves: readonly number[][] | undefined } | undefined;
   trackerAt(place: number): TargetTracker;
   lastPhases: Phase[];
+  reduceWrite: WriteJournal;
 }
 
 /** The bytes that a request holds without its plans, while it runs and while its job is kept. */
@@ -188,7 +192,7 @@ export class Dispatcher {
 
   /** The phases of a request, in the order in which they run. `index` has the targets of its session, if it has one. */
   private phasesOf(
-    { caller, request, originalTargets = [] }: Submission,
+    { caller, request, reduceTarget, originalTargets = [] }: Submission,
     plans: TargetPlan[],
     index: TargetIndex,
     output: AnswerOutput,
@@ -203,7 +207,8 @@ export class Dispatcher {
       : request.waves && formWaves(request.waves, plans.map(targetOf), index, isRetry);
     const phases = [waves ? new WavesPhase(waves) : RUN_ALL_TARGETS];
     if (reduce) {
-      const on = this.parts.fleet.visibleTo(caller).named(reduce.on, 'reduce.on');
+      const name = reduce.on ?? plans[0]!.target.name;
+      const on = reduceTarget ?? this.parts.fleet.visibleTo(caller).named(name, 'reduce.on');
       const planned = new Set(isRetry ? plans.map(({ target }) => target.name) : []);
       phases.push(
         new ReducePhase(output, {
@@ -216,6 +221,7 @@ export class Dispatcher {
           disk: this.reduceDisk,
           requestMemory: this.requestMemory,
           budget: this.parts.streamBudget(),
+          journal: journaling?.reduceWrite,
         }),
       );
     }

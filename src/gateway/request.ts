@@ -1,5 +1,6 @@
 import type { MigrateOptions } from '../api/migrations.js';
 import type { QueryBody, Sql } from '../api/query-request.js';
+import type { EachStatement } from '../sql/each-statement.js';
 import type { BindValue } from '../values/params.js';
 import type { ValueFormat } from '../values/row-encoder.js';
 import type { MigrationFile } from './migrations/files.js';
@@ -17,13 +18,23 @@ export type { Sql };
 export type HeldSql = Sql | Uint8Array;
 export type HeldParams = BindValue[] | Uint8Array;
 
-export type ReduceRequest = NonNullable<QueryBody['reduce']>;
+export interface ReduceRequest extends Omit<NonNullable<QueryBody['reduce']>, 'params'> {
+  params?: HeldParams;
+  /** Stands in for `sql`. The request's own SQL is then the CTE. */
+  each?: EachStatement;
+  /** With `each`, the request's `maxRows` and `bound` for the outer query. */
+  maxRows?: number;
+  bound?: BoundValues;
+}
 
 /** One fan-out, as docs/api.md describes it. A front door has checked its shape. */
-export interface QueryRequest extends Omit<QueryBody, 'sql' | 'params' | 'perTarget'> {
+export interface QueryRequest extends Omit<QueryBody, 'sql' | 'params' | 'perTarget' | 'reduce'> {
   sql?: HeldSql;
   params?: HeldParams;
   perTarget?: Record<string, { sql?: HeldSql; params?: HeldParams }>;
+  reduce?: ReduceRequest;
+  /** The SQL runs in a transaction that is already open, and pgfan then commits that. Only `reduce.write` gives it. */
+  commitsOpenTransaction?: boolean;
   /** The fingerprint of a request that had an Idempotency-Key, taken before it was made compact. */
   fingerprint?: string;
   /** Stands in for `migrations` in a compact request. */
@@ -51,6 +62,11 @@ export function migrateActionOf({
 /** Whether nothing that the request does is kept. */
 export function alwaysRollsBack(request: QueryRequest): boolean {
   return request.readOnly === true || request.dryRun === true;
+}
+
+/** Whether the request's reduce commits what it writes. */
+export function storesAnswer(request: QueryRequest): boolean {
+  return request.reduce?.write === true && !alwaysRollsBack(request);
 }
 
 /** Whether the targets prepare, and then commit together. A request that keeps nothing has nothing to prepare. */

@@ -6,6 +6,7 @@ import { Refusal, SqlError } from '../errors.js';
 import type { HttpApi } from '../gateway/api.js';
 import type { Caller } from '../gateway/caller.js';
 import { compactRequest, sizeOf } from '../gateway/compact-request.js';
+import { withReduceResolved } from '../gateway/phases/reduce-request.js';
 import {
   matchGlobsAhead,
   unpackTargetFields,
@@ -108,6 +109,7 @@ function refuseIfTooLarge(error: unknown): never {
 /** Gives a valid query the form in which the gateway holds it, and measures that. */
 const holdQuery: preHandlerHookHandler = (request, _reply, done) => {
   const { largeQuery, bodyBytes } = request;
+  if (!largeQuery) request.body = withReduceResolved(request.body as QueryRequest);
   if (largeQuery) {
     request.body = largeQuery.body;
     request.bodyBytes = largeQuery.size;

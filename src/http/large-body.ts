@@ -3,6 +3,7 @@ import { Ajv, type ValidateFunction } from 'ajv';
 import type { FastifySchemaValidationError } from 'fastify';
 import { queryRequest } from '../api/query-request.js';
 import { compactRequest, fingerprintOf, sizeOf } from '../gateway/compact-request.js';
+import { withReduceResolved } from '../gateway/phases/reduce-request.js';
 import { packLongFields, type PackedRequest } from '../gateway/plan/long-fields.js';
 import type { QueryRequest } from '../gateway/request.js';
 import { parseBody } from './parse-body.js';
@@ -38,7 +39,7 @@ export function readLargeBody({ bytes, schema, isQuery, withFingerprint }: Large
   if (!validate(parsed))
     throw explainValidationError(validate.errors as FastifySchemaValidationError[], 'body');
 
-  const whole = parsed as QueryRequest;
+  const whole = isQuery ? withReduceResolved(parsed as QueryRequest) : (parsed as QueryRequest);
   const packed = packLongFields(
     withFingerprint && isQuery ? { ...whole, fingerprint: fingerprintOf(whole) } : whole,
   );

@@ -32,6 +32,7 @@ type RequestPart =
   | 'request'
   | 'targets'
   | 'target'
+  | 'reduce'
   | 'statements'
   | 'statement'
   | 'params'
@@ -75,9 +76,9 @@ function partOfMember(parent: RequestPart, key: string): RequestPart {
   if (parent === 'skipped') return parent;
   if (parent === 'targets') return 'target';
   if (parent === 'settings') return 'setting';
-  if (key === 'settings' && parent === 'request') return key;
+  if ((key === 'settings' || key === 'reduce') && parent === 'request') return key;
   const holdsSql = parent === 'request' || parent === 'target';
-  if (key === 'params' && (holdsSql || parent === 'statement')) return 'params';
+  if (key === 'params' && (holdsSql || parent === 'statement' || parent === 'reduce')) return 'params';
   if (key === 'sql' && holdsSql) return 'statements';
   return key === 'perTarget' && parent === 'request' ? 'targets' : 'elsewhere';
 }

@@ -58,7 +58,9 @@ export function addQueryCommand(program: Command): void {
         .conflicts('reduce'),
     )
     .option('--reduce <sql>', 'print the answer of this SQL over "results", a table of all rows')
-    .option('--reduce-on <target>', 'where that runs (default: the first target)')
+    .option('--reduce-on <target>', 'where that or pgfan_each runs (default: the first target)')
+    .option('--reduce-param <value>', 'the value of $1, then $2... in --reduce; repeatable', repeated)
+    .option('--reduce-write', 'let the reduce write on --reduce-on, and commit')
     .option('--allow-partial', 'reduce even if some targets failed')
     .option('--no-escape-formulas', "in CSV, put no ' before text that a spreadsheet would run")
     .option('--bom', 'start CSV with a byte order mark, by which Excel knows UTF-8')
@@ -72,8 +74,8 @@ export function addQueryCommand(program: Command): void {
     "pgfan query -d eu=postgres://db1/app -d us=postgres://db2/app 'table plans'",
     "pgfan query -t eu -p 42 'select * from orders where id = $1' --format csv",
     'pgfan query -c pgfan.yaml -f 007.sql --once 007 -j 4 --stop-on-error',
-    "pgfan query 'select count(*) n from orders' \\",
-    "  --reduce 'select sum(n) from results'",
+    "pgfan query 'with pgfan_each as (select count(*) n from orders)",
+    "  select sum(n) from pgfan_each'",
     'pgfan query --request per-tenant.json --dry-run',
     'pgfan query --request transfer.json --atomic',
     "pgfan query --compare 'select indexdef from pg_indexes'",

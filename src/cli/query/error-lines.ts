@@ -70,6 +70,8 @@ export function noticeLines(target: string, notice: Omit<Notice, 'code'>, style:
 function withFlagNames(text: string | undefined): string | undefined {
   return text
     ?.replace('Set reduce.allowPartial', 'Add --allow-partial')
+    .replace('Set reduce.write', 'Add --reduce-write')
+    .replace(/with reduce\.on, .*/, 'with --reduce-on.')
     .replace('and onError is "stop"', 'and --stop-on-error is set')
     .replace('set transaction: false', 'add --no-transaction');
 }

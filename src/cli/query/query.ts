@@ -14,7 +14,7 @@ import { noticeLines } from './error-lines.js';
 import { FanOutTracker } from './fan-out-tracker.js';
 import { NoticePrinter } from './notice-printer.js';
 import { readRequestFile } from './request-file.js';
-import { ignoredFlags, requestOf, selectorsOf, type QueryFlags } from './request.js';
+import { eachSqlOf, ignoredFlags, requestOf, selectorsOf, type QueryFlags } from './request.js';
 import { readSql, type SqlSource } from './sql-source.js';
 import { Stragglers } from './stragglers.js';
 import { exitStatusOf, isAtomic, summaryLines, type Presenter, type SummaryInput } from './summary.js';
@@ -36,7 +36,7 @@ export async function query(sql: string | undefined, flags: QueryFlags): Promise
   const gateway = !flags.detach && runsInProcess(flags) ? await gatewayInProcess(flags) : undefined;
   const client = gateway ?? serviceClient(flags);
   try {
-    if (request.reduce?.sql !== undefined && request.reduce.on === undefined) {
+    if (request.reduce?.sql !== undefined && request.reduce.on === undefined && !request.reduce.write) {
       const { firstTarget } = await import('./reduce-target.js');
       request.reduce.on = await firstTarget(client, selectorsOf(request));
     }
@@ -99,7 +99,7 @@ export class QueryRunner {
       bom: flags.bom ?? request.csv?.bom,
       progress: request.progress,
       compares: !!request.compare,
-      reduces: !!request.reduce,
+      reduces: !!request.reduce || eachSqlOf(request) !== undefined,
     });
   }
 
@@ -174,7 +174,7 @@ export class QueryRunner {
     const { pipeClosed } = terminal;
     const summaryInput = this.summaryInput();
     // A closed pipe gets no summary, unless that would hide a write that reached only some targets.
-    const writes = tracker.keepsWrites || this.request.migrations !== undefined;
+    const writes = tracker.keepsWrites || this.request.reduce?.write || this.request.migrations !== undefined;
     const hidesNothing = isAtomic(summaryInput)
       ? isCommittedEverywhere(tracker)
       : tracker.end?.status === 'ok' || !writes;

@@ -1,8 +1,10 @@
 import type { Wave } from '../../api/query-request.js';
 import type { NoticeLevel, QueryRequest, Verbosity } from '../../client/types.js';
 import { SetupError } from '../../errors.js';
+import { definesEach } from '../../sql/each-statement.js';
 import type { ClientFlags } from '../open-client.js';
 import { withFlags } from './request-file.js';
+import { SCAN } from './sql-source.js';
 
 export const FORMATS = ['table', 'json', 'ndjson', 'csv'] as const;
 export type ResultFormat = (typeof FORMATS)[number];
@@ -32,6 +34,8 @@ export interface QueryFlags extends ClientFlags {
   failOnDrift?: boolean;
   reduce?: string;
   reduceOn?: string;
+  reduceParam?: string[];
+  reduceWrite?: boolean;
   allowPartial?: boolean;
   escapeFormulas?: boolean;
   bom?: boolean;
@@ -45,10 +49,13 @@ const NULL_PARAM = '\\N';
 
 /** `body` is the request that --request gave. */
 export function requestOf(sql: string | undefined, flags: QueryFlags, body: QueryRequest = {}): QueryRequest {
-  const { format = 'table', reduce, reduceOn, allowPartial } = flags;
-  if (reduce === undefined && body.reduce === undefined && (reduceOn !== undefined || allowPartial))
-    throw new SetupError(`${allowPartial ? '--allow-partial' : '--reduce-on'} does nothing without --reduce`);
+  const { format = 'table' } = flags;
   const request = withFlags(body, fieldsOf(sql, flags));
+  if (flags.reduce === undefined && body.reduce === undefined) refuseIdleReduceFlags(flags, request);
+  if (flags.reduceWrite && request.reduce!.on === undefined)
+    throw new SetupError('--reduce-write needs --reduce-on, to say where it writes');
+  if (flags.compare && eachSqlOf(request) !== undefined)
+    throw new SetupError('--compare cannot go with pgfan_each, which gives one answer for all targets');
   if (body.perTarget === undefined && body.session === undefined && request.targets === undefined)
     request.targets = '*';
   // Tables and CSV are made from lists of texts.
@@ -57,14 +64,32 @@ export function requestOf(sql: string | undefined, flags: QueryFlags, body: Quer
   return { values: printsText ? 'text' : 'json', ...request };
 }
 
+/** The text of the request's statement with pgfan_each, if it has one. Only the service checks the request's shape. */
+export function eachSqlOf({ sql }: QueryRequest): string | undefined {
+  const first: unknown = Array.isArray(sql) ? sql[0] : sql;
+  const text = typeof first === 'string' ? first : (first as { sql?: unknown } | undefined)?.sql;
+  return typeof text === 'string' && definesEach(text, SCAN) ? text : undefined;
+}
+
+function refuseIdleReduceFlags(flags: QueryFlags, request: QueryRequest): void {
+  if (flags.reduceParam) throw new SetupError('--reduce-param does nothing without --reduce');
+  if (!request.reduce || eachSqlOf(request) !== undefined) return;
+  const flag = flags.allowPartial ? '--allow-partial' : flags.reduceWrite ? '--reduce-write' : '--reduce-on';
+  throw new SetupError(`${flag} does nothing without --reduce or pgfan_each`);
+}
+
+function paramsOf(values: string[] | undefined): (string | null)[] | undefined {
+  return values?.map((value) => (value === NULL_PARAM ? null : value));
+}
+
 function fieldsOf(sql: string | undefined, flags: QueryFlags): QueryRequest {
-  const { reduce, reduceOn, allowPartial } = flags;
-  const reduces = (reduce ?? reduceOn ?? allowPartial) !== undefined;
+  const { reduceOn: on, reduceWrite: write, allowPartial } = flags;
+  const reduce = { sql: flags.reduce, on, params: paramsOf(flags.reduceParam), write, allowPartial };
   return {
     sql,
     targets: flags.target,
     exclude: flags.exclude,
-    params: flags.param?.map((value) => (value === NULL_PARAM ? null : value)),
+    params: paramsOf(flags.param),
     settings: flags.set,
     concurrency: flags.concurrency,
     waves: flags.waves,
@@ -79,7 +104,7 @@ function fieldsOf(sql: string | undefined, flags: QueryFlags): QueryRequest {
     label: flags.label,
     maxRows: flags.maxRows,
     compare: flags.compare,
-    reduce: reduces ? { sql: reduce!, on: reduceOn!, allowPartial } : undefined,
+    reduce: Object.values(reduce).some((value) => value !== undefined) ? reduce : undefined,
     notices: { client: flags.notices, verbosity: flags.verbosity },
   };
 }

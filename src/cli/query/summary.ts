@@ -14,6 +14,7 @@ import {
 } from './atomic-summary.js';
 import { errorLines } from './error-lines.js';
 import type { FanOutTracker } from './fan-out-tracker.js';
+import { eachSqlOf } from './request.js';
 import { sourceOfError } from './request-file.js';
 import { looksLikeRead, type SqlSource } from './sql-source.js';
 
@@ -63,7 +64,8 @@ export function exitStatusOf(summaryInput: SummaryInput): number {
  * other cause takes all rows.
  */
 function lostRows({ tracker, request }: SummaryInput): boolean {
-  if (tracker.reduced?.truncated) return true;
+  const limitsAnswer = request?.maxRows !== undefined && eachSqlOf(request) !== undefined;
+  if (tracker.reduced?.truncated && !limitsAnswer) return true;
   return [...tracker.outcomes.values()].some(
     ({ target, truncated }) =>
       truncated && (request ? request.maxRows === undefined : tracker.rowsOf(target) === 0),
@@ -92,6 +94,7 @@ export function summaryLines(summaryInput: SummaryInput, style: TerminalStyle): 
     ...lines,
     ...say([headline(summaryInput, outcomes)], isClean ? style.green : style.bold),
     ...say(atomic ? atomicLines(summaryInput, outcomes) : commitStatusLines(summaryInput, outcomes, style)),
+    ...say(reduceWriteLines(summaryInput)),
     ...say(drift(tracker)),
   ];
 }
@@ -193,7 +196,10 @@ function warnings(summaryInput: SummaryInput, outcomes: TargetOutcome[], style: 
   return [
     ...rowsToDisregard(summaryInput, style),
     ...missingRowsWarnings(outcomes),
+    reduced?.rowsLost &&
+      'The reduce committed, but any rows that it returned were lost with the replica that ran it.',
     reduced?.truncated &&
+      !reduced.rowsLost &&
       `Rows of the reduced answer were left out${reduced.rowsOmitted ? OVER_JOURNAL : ''}.`,
     reduced?.status === 'ok' &&
       lacking.length > 0 &&
@@ -233,10 +239,25 @@ function rowsToDisregard(summaryInput: SummaryInput, style: TerminalStyle): stri
   );
 }
 
-function reduceErrorLines({ tracker: { reduced }, request }: SummaryInput, style: TerminalStyle): string[] {
+function reduceErrorLines(
+  { tracker: { reduced }, request, source }: SummaryInput,
+  style: TerminalStyle,
+): string[] {
   if (!reduced || reduced.status === 'ok') return [];
-  const source = request?.reduce && { text: request.reduce.sql };
-  return errorLines([{ ...reduced, target: `reduce on ${reduced.target}` }], source, style);
+  const text = request && (request.reduce?.sql ?? eachSqlOf(request));
+  const own = text === source?.text ? source : text === undefined ? undefined : { text };
+  return errorLines([{ ...reduced, target: `reduce on ${reduced.target}` }], own, style);
+}
+
+function reduceWriteLines({ tracker: { reduced }, request }: SummaryInput): string[] {
+  if (!request?.reduce?.write || request.dryRun) return [];
+  const subject = `The reduce on ${request.reduce.on}`;
+  if (reduced?.status === 'ok') return [`${subject} committed.`];
+  return [
+    reduced?.safeToRetry
+      ? `${subject} wrote nothing.`
+      : `${subject} may have committed: check before a retry.`,
+  ];
 }
 
 function drift({ groups, targets }: FanOutTracker): string[] {

@@ -137,10 +137,15 @@ export function workOfFanOut(fanOut: FanOut): Work {
     get sql() {
       // A group's fan-out sets up the client's session before the client's one statement.
       const { sql } = request;
-      return startOfSql(caller.isWireUser && Array.isArray(sql) ? { sql: sql.slice(-1) } : request);
+      return startOfSql(
+        caller.isWireUser && Array.isArray(sql) ? { ...request, sql: sql.slice(-1) } : request,
+      );
     },
     startedAt,
-    targets: () => [...runs.map(({ target }) => target.name), ...(request.reduce ? [request.reduce.on] : [])],
+    targets: () => [
+      ...runs.map(({ target }) => target.name),
+      ...(request.reduce?.on ? [request.reduce.on] : []),
+    ],
     counts: () => countBy(fanOut.allRuns, ({ status }) => status),
     running: () => fanOut.allRuns.flatMap(({ target, running }) => (running ? [{ target, ...running }] : [])),
     cancel: (why) => fanOut.cancel(why),
@@ -155,7 +160,8 @@ export function countBy<Item>(items: Iterable<Item>, keyOf: (item: Item) => stri
 
 /** Enough of a request's SQL for an excerpt, without its parameters. */
 export function startOfSql(request: QueryRequest): string | undefined {
-  const sql = request.sql ?? someOverrideSql(request);
+  const each = request.reduce?.each;
+  const sql = each ? each.cte + each.closing : (request.sql ?? someOverrideSql(request));
   if (sql === undefined) return undefined;
   // The text is copied through a Buffer, since a slice would keep the whole script alive.
   return Buffer.from(sqlHeadOf(sql, 2 * MAX_SQL_CHARACTERS)).toString();

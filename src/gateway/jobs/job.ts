@@ -7,6 +7,7 @@ import type { CollectedOutput, NoticeListener } from '../output/collected.js';
 import { refuseUnlessTable, tableRequestOf } from '../output/csv-table.js';
 import { memoryOf, type JsonParts } from '../output/json.js';
 import type { RecordedTable } from '../output/recorded-table.js';
+import { ReducePhase } from '../phases/reduce.js';
 import { migrateActionOf } from '../request.js';
 import { Wakeup, waitUntil, type WaitLimit } from '../wait-set.js';
 import { JobNotices, type NoticePage } from './job-notices.js';
@@ -15,6 +16,7 @@ import { JobResults } from './job-results.js';
 import { noTableYet, type ResultPage } from './job-store.js';
 import { JobTargets } from './job-targets.js';
 import { JobView, type JobFields } from './job-view.js';
+import type { RetriedJob } from './retry.js';
 
 /** An estimate of the memory for a job's record, apart from its request and its targets. */
 const JOB_BYTES = 1024;
@@ -46,6 +48,8 @@ export class Job extends JobView {
   readonly done: Promise<void>;
   /** The ids of its retries, by the targets they were asked for. */
   retries: Map<string, string> | undefined;
+  /** How its reduce ended, once the job has finished. */
+  reduced: RetriedJob['reduced'];
   deleted = false;
   /** The bytes that a finished job takes without its results. */
   recordBytes = 0;
@@ -183,6 +187,7 @@ export class Job extends JobView {
       output.budget.shared.forgetRing(this.notices!);
       results = undefined;
     }
+    this.reduced = fanOut.phases.find((phase) => phase instanceof ReducePhase)?.verdict;
     const status = finalStatusOf(fanOut);
     const targets = this.targetStates();
     this.state = {

@@ -10,6 +10,7 @@ import type { AnswerBudget } from '../output/answer-budget.js';
 import { CollectedOutput } from '../output/collected.js';
 import { tableRequestOf } from '../output/csv-table.js';
 import type { RecordedTable } from '../output/recorded-table.js';
+import { storesAnswer } from '../request.js';
 import type { Selectors } from '../targets/selection.js';
 import { waitFor, type WaitLimit } from '../wait-set.js';
 import { Job } from './job.js';
@@ -115,9 +116,9 @@ export class MemoryJobs implements JobStore {
   async retry(caller: Caller, id: string, targets: Selectors | undefined): Promise<Job> {
     const job = this.get(caller, id);
     if (!job.finished) throw jobRunning();
-    const retried = { ...job.submission, caller: job.caller, targets: job.targets };
+    const retried = { ...job.submission, caller: job.caller, targets: job.targets, reduced: job.reduced };
     const submission = await retryOf(retried, caller, targets, this.parts);
-    const key = retryKeyOf(targets);
+    const key = retryKeyOf(targets, storesAnswer(submission.request));
     const earlier = job.retries?.get(key);
     if (earlier) return this.get(caller, earlier);
     const retry = this.start(submission);
@@ -196,7 +197,7 @@ function isVisible(job: Job, caller: Caller): boolean {
   const { caller: owner, request } = job.submission;
   const touched = (): string[] => [
     ...job.targets.map(({ target }) => target),
-    ...(request.reduce ? [request.reduce.on] : []),
+    ...(request.reduce?.on ? [request.reduce.on] : []),
   ];
   return mayActOn(caller, owner.name, touched);
 }

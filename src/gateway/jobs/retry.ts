@@ -5,7 +5,7 @@ import type { Caller } from '../caller.js';
 import type { Submission } from '../dispatcher.js';
 import { unpackTargetFields, type TargetFields } from '../plan/long-fields.js';
 import { selectTargets } from '../plan/target-plan.js';
-import { isAtomic, migrateActionOf } from '../request.js';
+import { isAtomic, migrateActionOf, storesAnswer } from '../request.js';
 import type { Fleet } from '../targets/fleet.js';
 import { TargetIndex, type Selectors } from '../targets/selection.js';
 import type { Target } from '../targets/target.js';
@@ -15,6 +15,8 @@ export interface RetriedJob extends Pick<Submission, 'request' | 'requestBytes' 
   /** The name of the token that submitted the job. */
   caller: string;
   targets: JobTarget[];
+  /** How the job's reduce ended, if it has one. */
+  reduced: { status: string; safeToRetry?: boolean } | undefined;
 }
 
 export interface RetryParts {
@@ -23,9 +25,10 @@ export interface RetryParts {
   callerNamed: (name: string) => Caller | undefined;
 }
 
-/** The same whenever the same retry is asked for. */
-export function retryKeyOf(selectors: Selectors | undefined): string {
-  const asked = selectors === undefined ? '' : JSON.stringify([...new Set([selectors].flat())].sort());
+/** The same whenever the same retry is asked for. A job that stores its answer has only one, or two could both write. */
+export function retryKeyOf(selectors: Selectors | undefined, hasOneRetry: boolean): string {
+  const asked =
+    selectors === undefined || hasOneRetry ? '' : JSON.stringify([...new Set([selectors].flat())].sort());
   return createHash('sha256').update(asked).digest('base64');
 }
 
@@ -42,6 +45,13 @@ export async function retryOf(
 ): Promise<Submission> {
   const caller = asker.oversees ? callerNamed(job.caller) : asker;
   if (!caller) throw new Refusal('forbidden', `the job's token, ${job.caller}, no longer exists`);
+  if (storesAnswer(job.request) && !job.reduced?.safeToRetry) {
+    const fate = job.reduced?.status === 'ok' ? 'has' : 'may have';
+    throw new Refusal(
+      'nothing_to_retry',
+      `the job's reduce ${fate} committed its write, which a retry would repeat; to write again, submit a new job`,
+    );
+  }
   // A target's history keeps a migration from being applied twice, even if some files committed before the failure.
   const isSafe = ({ status, safeToRetry }: JobTarget): boolean =>
     migrateActionOf(job.request) ? status !== 'ok' : safeToRetry === true;
@@ -73,6 +83,11 @@ export async function retryOf(
       throw new Refusal(
         'invalid_request',
         'an atomic job can be retried only on all its targets, or it would commit on some',
+      );
+    if (storesAnswer(request) && chosen.length < job.targets.length)
+      throw new Refusal(
+        'invalid_request',
+        'a job with reduce.write can be retried only on all its targets, or it would store a part: give "targets": "*"',
       );
     return chosen;
   };

@@ -31,7 +31,8 @@ export const endTopic = (id: string): string => `end ${id}`;
 const WRITE = `WITH job AS (
   UPDATE jobs SET writes = $3, status = coalesce($4, status), result_count = $5, cancel = coalesce(cancel, $6),
     notice_count = $7, notice_bytes = $8, finished_at = CASE WHEN $9::float8 IS NOT NULL THEN clock_timestamp() END,
-    duration_ms = $9, counts = $10, states = $11, extras = $12, reduced_recording = $13, reduced_outcome = $20
+    duration_ms = $9, counts = $10, states = $11, extras = $12, reduced_recording = $13,
+    reduced_outcome = CASE WHEN $9::float8 IS NULL THEN reduced_outcome ELSE $20::json END
   WHERE id = $1 AND epoch = $2 AND writes < $3 AND finished_at IS NULL
   RETURNING id, caller, label, created_at, status, cancel, deleted, finished_at IS NOT NULL AS finished
 ), targets AS (

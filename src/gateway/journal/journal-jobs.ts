@@ -9,7 +9,7 @@ import { fingerprintOf } from '../compact-request.js';
 import type { Ids } from '../ids.js';
 import { cancelReason, idempotencyMismatch, type JobStore, type JobSubmission } from '../jobs/job-store.js';
 import type { JobView } from '../jobs/job-view.js';
-import { jobRunning, retryKeyOf, retryOf } from '../jobs/retry.js';
+import { jobRunning, retryKeyOf, retryOf, type RetriedJob } from '../jobs/retry.js';
 import { matchGlobsAhead, unpackTargetFields } from '../plan/long-fields.js';
 import { migrateActionOf } from '../request.js';
 import type { Selectors } from '../targets/selection.js';
@@ -55,7 +55,8 @@ SELECT pg_notify($3, topic) FROM job, unnest(ARRAY['${REPLICAS_CHANGED}', $4, $5
 
 const REMOVE = `WITH gone AS (DELETE FROM jobs WHERE id = $1 AND finished_at IS NOT NULL RETURNING id), ${REMOVE_PARTS} SELECT`;
 
-const FOR_RETRY = `SELECT body, selection, retries ->> $2 AS earlier FROM jobs JOIN job_requests ON job = id WHERE id = $1`;
+const FOR_RETRY = `SELECT body, selection, retries::json, reduced_outcome -> 'verdict' AS reduced
+FROM jobs JOIN job_requests ON job = id WHERE id = $1`;
 
 const RECORD_RETRY = `UPDATE jobs SET retries = retries || jsonb_build_object($2::text, $3::text)
 WHERE id = $1 AND NOT retries ? $2 RETURNING id`;
@@ -188,17 +189,28 @@ export class JournalJobs implements JobStore {
   async retry(caller: Caller, id: string, selectors: Selectors | undefined): Promise<JobReceipt> {
     const head = await this.history.head(caller, id);
     if (!head.finished) throw jobRunning();
-    const key = retryKeyOf(selectors);
-    const precondition: Precondition = async (query, retryId) =>
-      (await query(RECORD_RETRY, [id, key, retryId])).length > 0;
     for (;;) {
-      type Stored = { body: Buffer; selection: Selection; earlier: string | null };
-      const [stored] = await this.parts.database.read<Stored>(FOR_RETRY, [id, key]);
+      type Stored = {
+        body: Buffer;
+        selection: Selection;
+        retries: Record<string, string>;
+        reduced: RetriedJob['reduced'];
+      };
+      const [stored] = await this.parts.database.read<Stored>(FOR_RETRY, [id]);
       const { targets } = await this.get(caller, id);
-      const { body, selection, earlier } = stored!;
-      if (earlier !== null) return this.history.head(caller, earlier);
+      const { body, selection, retries, reduced } = stored!;
+      const key = retryKeyOf(selectors, selection.storesAnswer === true);
+      if (retries[key] !== undefined) return this.history.head(caller, retries[key]);
+      const precondition: Precondition = async (query, retryId) =>
+        (await query(RECORD_RETRY, [id, key, retryId])).length > 0;
       const { originalTargets } = selection;
-      const retried = { ...(await readRequest(body)), originalTargets, caller: head.caller, targets };
+      const retried = {
+        ...(await readRequest(body)),
+        originalTargets,
+        caller: head.caller,
+        targets,
+        reduced,
+      };
       const submission = await retryOf(retried, caller, selectors, this.parts);
       const receipt = await this.accept({ ...submission, body }, { precondition });
       if (!receipt) continue;

@@ -1,4 +1,5 @@
 // A job of the journal while this replica owns it: its fan-out, the writes that record it, and its handover.
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import type { JournalConfig } from '../../config/types.js';
 import { messageOf } from '../../errors.js';
@@ -11,6 +12,7 @@ import { finalStatusOf } from '../jobs/job.js';
 import { hasResults, type Verdict } from '../outcome.js';
 import type { AnswerBudget } from '../output/answer-budget.js';
 import { ComparePhase } from '../phases/compare.js';
+import type { ReduceEnd, WriteAttempt } from '../phases/reduce-write.js';
 import type { QueryRequest } from '../request.js';
 import type { JournalDatabase } from './database.js';
 import { JobOutput, type KeptBytes } from './job-output.js';
@@ -31,6 +33,10 @@ export function patienceOf({ takeoverMs }: JournalConfig): number {
 const RELEASE = `WITH job AS (UPDATE jobs SET replica = NULL, epoch = epoch + 1 WHERE id = $1 AND epoch = $2 AND finished_at IS NULL)
 SELECT pg_notify($3, $4)`;
 
+const RECORD_WRITE =
+  'UPDATE jobs SET reduced_outcome = $3 WHERE id = $1 AND epoch = $2 AND finished_at IS NULL RETURNING id';
+const RECORD_RETRY_MS = 200;
+
 export interface RunningJobParts {
   database: JournalDatabase;
   replica: Replica;
@@ -48,6 +54,7 @@ export interface Resumption {
   waves: readonly number[][] | undefined;
   /** By place. A target that was never started has no entry. */
   targets: ReadonlyMap<number, StoredTarget>;
+  earlierWrite: ReduceEnd | undefined;
   /** The verdict of a target that is not to run, unless its earlier attempt gives it one. */
   verdictAt(place: number): Verdict | undefined;
   /** These stand in for phases that the job does not run again. */
@@ -116,6 +123,7 @@ export class RunningJob implements TargetsJob, WriterOwner {
       opened: new Promise((resolve) => (this.begin = resolve)),
       trackerAt: (place) => new JournalTracker(this, place, stored?.get(place), resumption?.verdictAt(place)),
       lastPhases: [...(resumption?.phasesFor(this.output) ?? []), this.output],
+      reduceWrite: { earlier: resumption?.earlierWrite, record: (...args) => this.recordWrite(...args) },
     });
     const { queue } = this.request;
     this.slots = queue && new JobSlots(this, queue.name, this.fanOut.queue!, parts.queues);
@@ -220,6 +228,20 @@ export class RunningJob implements TargetsJob, WriterOwner {
     this.output.drop(place);
     const { fingerprint, unrecorded } = this.resumption?.targets.get(place)?.outcome ?? {};
     this.compare?.restore(place, fingerprint, unrecorded?.rowsLost === true);
+  }
+
+  /** Waits out a journal that is down. Only the job's owner can record the write of its reduce, and so send it. */
+  private async recordWrite(attempt: WriteAttempt, context: AcquireContext): Promise<void> {
+    for (;;) {
+      context.interrupt.throwIfTriggered();
+      await this.whenMayStart(context);
+      const rows = await this.parts.database
+        .write(RECORD_WRITE, [this.id, this.epoch, JSON.stringify(attempt)])
+        .catch((error: unknown) => this.writeFailed(error));
+      if (rows?.length) return;
+      if (rows) this.lose();
+      await sleep(RECORD_RETRY_MS);
+    }
   }
 
   /** These attempts do not wait for their runs' turns, since the runs before them may be waiting for their slots. */

@@ -7,7 +7,7 @@ import type { FanOut } from '../fan-out.js';
 import { tableRequestOf, type TableRequest } from '../output/csv-table.js';
 import type { PackedRequest } from '../plan/long-fields.js';
 import { runOnThread } from '../request-thread.js';
-import { isAtomic } from '../request.js';
+import { isAtomic, storesAnswer } from '../request.js';
 
 /** The journal stores this as it is. */
 export interface Selection {
@@ -15,6 +15,7 @@ export interface Selection {
   targets: string[];
   waves?: readonly number[][] | undefined;
   reduceOn?: string | undefined;
+  storesAnswer?: true | undefined;
   atomic?: true | undefined;
   /** The token's access when it submitted the job. The job never gains more. */
   access: Access;
@@ -26,7 +27,8 @@ export function selectionOf({ runs, phases, request }: FanOut, submission: Submi
   return {
     targets: runs.map(({ target }) => target.name),
     waves: phases[0]!.waves,
-    reduceOn: request.reduce?.on,
+    reduceOn: request.reduce && (request.reduce.on ?? runs[0]!.target.name),
+    storesAnswer: storesAnswer(request) || undefined,
     atomic: isAtomic(request) || undefined,
     access: submission.caller.access,
     originalTargets: submission.originalTargets,

@@ -10,6 +10,8 @@ import type { Phase } from '../fan-out.js';
 import type { RetryParts } from '../jobs/retry.js';
 import type { Verdict } from '../outcome.js';
 import type { AnswerOutput } from '../output/output.js';
+import { reportWithoutRun } from '../phases/reduce.js';
+import { settleEarlierWrite, type ReduceEnd, type WriteAttempt } from '../phases/reduce-write.js';
 import { unpackTargetFields } from '../plan/long-fields.js';
 import type { Connection } from '../targets/connection.js';
 import { Target } from '../targets/target.js';
@@ -40,7 +42,7 @@ WHERE id = ANY (ARRAY (
 ))
 RETURNING id, caller, label::json, epoch, result_count AS "resultCount", notice_count AS "noticeCount", notice_bytes AS "noticeBytes"`;
 
-const REQUEST = `SELECT body, selection, cancel, ${msSince('created_at')} AS "ageMs"
+const REQUEST = `SELECT body, selection, cancel, reduced_outcome AS "writeAttempt", ${msSince('created_at')} AS "ageMs"
 FROM jobs JOIN job_requests ON job = id WHERE id = $1`;
 
 const TARGETS =
@@ -57,6 +59,7 @@ interface StoredRequest {
   body: Buffer;
   selection: Selection;
   cancel: string | null;
+  writeAttempt: WriteAttempt | null;
   ageMs: number;
 }
 
@@ -156,6 +159,7 @@ export class Takeovers {
     ]);
     await this.discover(touchedBy(selection));
     const earlier = selection.atomic && (await this.parts.transactions.settleBefore({ id, epoch }));
+    const earlierWrite = await this.settleWrite(stored);
     const read = await readRequest(stored.body).catch((error: unknown) => {
       if (error instanceof Refusal || error instanceof SqlError) return error;
       throw error;
@@ -172,6 +176,7 @@ export class Takeovers {
       ageMs: stored.ageMs + performance.now() - readAt,
       progress: { resultCount, noticeCount, noticeBytes },
       waves: selection.waves,
+      earlierWrite,
       targets: new Map(rows.map((row) => [row.place, row])),
     };
     const chosen = { choose: () => targets, originalTargets: selection.originalTargets };
@@ -218,7 +223,13 @@ export class Takeovers {
             ...(earlier ? [earlierOutcome(output, earlier)] : []),
             ...(selection.reduceOn === undefined
               ? []
-              : [refusedReduce(output, selection.reduceOn, selection.targets, error)]),
+              : [
+                  unrunReduce(
+                    output,
+                    selection.reduceOn,
+                    earlierWrite ?? refusedReduce(selection.targets, error),
+                  ),
+                ]),
           ],
         },
       );
@@ -228,6 +239,14 @@ export class Takeovers {
     logJobStart(log, job.fanOut, 'job taken over');
     if (stored.cancel !== null) job.cancel(stored.cancel);
     job.open();
+  }
+
+  private async settleWrite({ selection, writeAttempt }: StoredRequest): Promise<ReduceEnd | undefined> {
+    if (!writeAttempt) return undefined;
+    const { fleet, database } = this.parts;
+    const name = selection.reduceOn!;
+    const on = fleet.visibleTo(ANYONE).find(name) ?? this.missingTarget(name);
+    return settleEarlierWrite(on, writeAttempt, patienceOf(database.settings));
   }
 
   /** The token as the settings have it now, with no more access than it had. */
@@ -282,16 +301,14 @@ function earlierOutcome(output: AnswerOutput, { report }: EarlierOutcome): Phase
   };
 }
 
-function refusedReduce(output: AnswerOutput, on: string, missingTargets: string[], error: SqlError): Phase {
+function refusedReduce(missingTargets: string[], error: SqlError): ReduceEnd {
+  return { verdict: refusalOf(error), coverage: { missingTargets, truncatedTargets: [] } };
+}
+
+function unrunReduce(output: AnswerOutput, on: string, end: ReduceEnd): Phase {
   return {
     run() {
-      const producer = { target: { name: on }, pause() {}, resume() {}, overflow() {} };
-      output.openReduced(producer, { missingTargets, truncatedTargets: [] }).finish({
-        verdict: refusalOf(error),
-        pid: undefined,
-        timing: { queueMs: 0, connectMs: 0, runMs: 0 },
-        transaction: undefined,
-      });
+      reportWithoutRun(output, on, end);
       return Promise.resolve(false);
     },
   };

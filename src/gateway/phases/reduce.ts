@@ -1,13 +1,15 @@
 // Gathers the targets' rows, and after the last target runs the caller's SQL over them. No backend is held
 // for it before then, so it cannot wait for a target that waits for it.
 import { SqlError, SqlState } from '../../errors.js';
+import type { EachStatement } from '../../sql/each-statement.js';
 import { ByteWriter } from '../../values/byte-writer.js';
 import { copyEncoder, portableType } from '../../values/copy-text.js';
 import type { LineEncoder } from '../../values/delimited.js';
 import type { PgColumn } from '../../values/row-encoder.js';
+import { severityOf, thresholdOf, warningBody } from '../../wire/notice-fields.js';
 import type { Caller } from '../caller.js';
 import type { FanOut, Phase } from '../fan-out.js';
-import { hasResults, type Outcome, type TargetStatus } from '../outcome.js';
+import { hasResults, type Outcome, type TargetStatus, type Verdict } from '../outcome.js';
 import { BudgetShare, type AnswerBudget } from '../output/answer-budget.js';
 import { prepareLargeRow, tryEncodeOnThread } from '../output/large-row.js';
 import {
@@ -33,10 +35,14 @@ import { Planner } from '../plan/planner.js';
 import { refuseOwnSearchPath } from '../plan/schema-steps.js';
 import { settingsOfReduce } from '../plan/settings.js';
 import type { RequestMemory } from '../request-memory.js';
-import { chooseNotices, type TargetPlan } from '../plan/target-plan.js';
-import type { ReduceRequest } from '../request.js';
+import { chooseNotices, type NoticeChoice, type TargetPlan } from '../plan/target-plan.js';
+import { storesAnswer, type HeldParams, type ReduceRequest } from '../request.js';
+import { PoolSource } from '../run/backend-source.js';
 import type { Target } from '../targets/target.js';
-import { ResultsTable } from './results-table.js';
+import { probeCte, type ProbeRunner } from './each-probe.js';
+import { EachTable, NO_MODIFIER, typeNameOf } from './each-table.js';
+import { ReduceWrite, type ReduceEnd, type WriteJournal } from './reduce-write.js';
+import { resultsLayout, ResultsTable, type TableContents } from './results-table.js';
 import { RowFile, type Extent, type DiskBudget } from './row-file.js';
 
 interface ReduceOptions {
@@ -52,36 +58,30 @@ interface ReduceOptions {
   /** Counts rows on their way to the row file. The phase closes it. */
   budget: AnswerBudget;
   requestMemory: RequestMemory;
+  /** Set for a job in the journal. */
+  journal: WriteJournal | undefined;
 }
 
+const READ_ONLY_TRANSACTION = '25006';
+
 export class ReducePhase implements Phase {
-  audit: { reduce: { on: string; status: TargetStatus; whole: boolean } } | undefined;
-  private readonly plan: TargetPlan;
+  audit: { reduce: { on: string; status: TargetStatus; whole: boolean; write?: true } } | undefined;
+  /** Set once the reduce has ended. */
+  verdict: Verdict | undefined;
+  private readonly notices: NoticeChoice;
   private readonly file: RowFile;
   private readonly inputs: ReduceInput[] = [];
+  private readonly stores: PlanStore[] = [];
 
   /** Throws a Refusal for a request that this caller may not make of `on`. */
   constructor(
     private readonly answer: AnswerOutput,
     private readonly options: ReduceOptions,
   ) {
-    const { caller, reduce, on, disk } = options;
-    const { label, priority, settings, packedSettings } = options.request;
-    refuseOwnSearchPath(options.request, [on]);
-    const request = {
-      label,
-      priority,
-      settings: settingsOfReduce(settings),
-      packedSettings: packedSettings && { ...packedSettings, ofReduce: true },
-      readOnly: true,
-    };
-    this.plan = {
-      target: on,
-      request,
-      planner: new Planner(reduce.sql, [], request, new PlanStore(request, options.requestMemory, caller)),
-      notices: chooseNotices(options.request, on, caller),
-    };
-    this.file = new RowFile(disk, options.budget);
+    const { caller, request, on, disk, budget } = options;
+    refuseOwnSearchPath(request, [on]);
+    this.notices = chooseNotices(request, on, caller);
+    this.file = new RowFile(disk, budget);
   }
 
   intercept(producer: RowProducer, next: TargetOutput): TargetOutput {
@@ -91,40 +91,173 @@ export class ReducePhase implements Phase {
   }
 
   async run(fanOut: FanOut): Promise<boolean> {
-    const { on, needsSpare, leftOut, budget, reduce } = this.options;
+    const { on, leftOut, budget, reduce, journal } = this.options;
     try {
       budget.close();
       await this.file.settled();
       const gathered = new GatheredRows(this.inputs, leftOut);
-      const table = new ResultsTable(needsSpare, () => {
-        if (this.file.failure) throw this.file.failure;
-        const { columns, extents } = gathered.table(reduce.allowPartial ?? false);
-        return { columns, lines: this.file.read(extents) };
-      });
-      const { verdict } = await fanOut.runExtra(this.plan, table, (producer) => {
-        const output = this.answer.openReduced(producer, gathered.coverage);
-        // A stream's type lookup would wait for the very spare backend that this run holds.
-        return new ReducedOutput(output, output.streams && !needsSpare);
-      });
-      const whole = verdict.status === 'ok' && gathered.whole;
-      this.audit = { reduce: { on: on.name, status: verdict.status, whole } };
+      const earlier = journal?.earlier;
+      if (earlier) reportWithoutRun(this.answer, on.name, earlier);
+      const { status } = (this.verdict = earlier?.verdict ?? (await this.reduce(fanOut, gathered)));
+      const { missingTargets, truncatedTargets } = earlier?.coverage ?? gathered.coverage;
+      const whole = status === 'ok' && missingTargets.length + truncatedTargets.length === 0;
+      this.audit = { reduce: { on: on.name, status, whole, ...(reduce.write && { write: true }) } };
       return whole;
     } finally {
-      this.plan.planner.store.close();
+      for (const store of this.stores) store.close();
       await this.file.close();
+    }
+  }
+
+  private async reduce(fanOut: FanOut, gathered: GatheredRows): Promise<Verdict> {
+    const { caller, request, reduce, on, needsSpare, journal } = this.options;
+    let contents: TableContents | undefined;
+    let refusal: unknown;
+    await this.contentsOf(fanOut, gathered).then(
+      (made) => (contents = made),
+      (error: unknown) => (refusal = error),
+    );
+    const each = contents?.layout instanceof EachTable ? contents.layout : undefined;
+    const write = storesAnswer(request) ? new ReduceWrite(on, gathered.coverage, journal) : undefined;
+    const table = new ResultsTable({
+      needsSpare,
+      readOnly: !reduce.write,
+      write,
+      contents: () => {
+        if (!contents) throw refusal;
+        return contents;
+      },
+    });
+    const plan = this.planOf(on, each?.outer.sql ?? reduce.sql ?? '', reduce.params, {
+      settings: settingsOfReduce(request.settings),
+      packedSettings: request.packedSettings && { ...request.packedSettings, ofReduce: true },
+      ...(write ? { commitsOpenTransaction: true } : reduce.write ? { dryRun: true } : { readOnly: true }),
+      maxRows: reduce.maxRows,
+      bound: reduce.bound,
+    });
+
+    let output!: TargetOutput;
+    const outcome = await fanOut.runExtra(plan, table, (producer) => {
+      output = this.answer.openReduced(producer, gathered.coverage);
+      // A stream's type lookup would wait for the very spare backend that this run holds.
+      return new ReducedOutput(output, output.streams && !needsSpare, () => this.warnOfText(output, each));
+    });
+    let verdict = (await write?.settle(outcome.verdict)) ?? outcome.verdict;
+    if (verdict.status !== 'ok' && verdict.sent) {
+      const error = each?.outer.locate(verdict.error) ?? verdict.error;
+      const needsWrite =
+        error.code === READ_ONLY_TRANSACTION &&
+        !reduce.write &&
+        caller.access !== 'read' &&
+        !caller.isWireUser;
+      verdict = {
+        ...verdict,
+        error: needsWrite ? error.with({ hint: 'Set reduce.write to let it write.' }) : error,
+      };
+    }
+    // The transaction around the table is pgfan's own, not a session's to report.
+    output.finish({ ...outcome, verdict, transaction: undefined });
+    return verdict;
+  }
+
+  /** Rejects with a SqlError that says why the rows make no table. */
+  private async contentsOf(fanOut: FanOut, gathered: GatheredRows): Promise<TableContents> {
+    const { each, allowPartial = false } = this.options.reduce;
+    if (this.file.failure) throw this.file.failure;
+    const { columns, extents } = gathered.table(allowPartial, each ? typeNameOf : portableType);
+    const layout = each ? await this.eachTable(fanOut, each, gathered.usable) : resultsLayout(columns);
+    return { layout, lines: this.file.read(extents) };
+  }
+
+  private async eachTable(fanOut: FanOut, each: EachStatement, usable: ReduceInput[]): Promise<EachTable> {
+    const { request, on } = this.options;
+    const sample = usable.find(({ target }) => target === on.name) ?? usable[0]!;
+    // As in a UNION, a modifier holds only where every target has it.
+    const columns = sample.rows!.columns.map((column, index) =>
+      usable.every(({ rows }) => rows!.columns[index]!.typmod === column.typmod)
+        ? column
+        : { ...column, typmod: NO_MODIFIER },
+    );
+    const { target } = fanOut.runs[this.inputs.indexOf(sample)]!;
+    const run: ProbeRunner = async (sql, output) => {
+      const { settings, packedSettings, readOnly, targetTimeoutMs, bound, params } = request;
+      const fields = { settings, packedSettings, readOnly, dryRun: !readOnly, targetTimeoutMs, bound };
+      const source = new PoolSource();
+      const { verdict } = await fanOut.runExtra(
+        this.planOf(target, sql, params, fields),
+        source,
+        () => output,
+      );
+      source.resets.startAll();
+      if (verdict.status === 'ok') return;
+      const { code, message } = verdict.error;
+      throw new SqlError(code, `${target.name} could not describe pgfan_each: ${message}`);
+    };
+    const hasLocalOids = target.name === on.name;
+    return new EachTable(each, { columns, hasLocalOids, ...(await probeCte(each, columns, run)) });
+  }
+
+  private planOf(target: Target, last: string, params: HeldParams = [], fields: PackedRequest): TargetPlan {
+    const { caller, reduce, requestMemory } = this.options;
+    const { label, priority, sql } = this.options.request;
+    const request = { label, priority, ...fields };
+    const store = new PlanStore(request, requestMemory, caller);
+    this.stores.push(store);
+    // A group's client has statements before the CTE that put its settings in force.
+    const statements = reduce.each && Array.isArray(sql) ? [...sql.slice(0, -1), last] : last;
+    return {
+      target,
+      request,
+      planner: new Planner(statements, params, request, store),
+      notices: this.notices,
+    };
+  }
+
+  private warnOfText(output: TargetOutput, table: EachTable | undefined): void {
+    const { on } = this.options;
+    for (const { name, type } of table?.columnsAsText ?? []) {
+      const body = warningBody(
+        `pgfan: ${on.name} has no type "${type.name}", so the column "${name}" of pgfan_each compares and sorts as text`,
+      );
+      const severity = severityOf(body, 0, body.length);
+      if (severity >= thresholdOf(this.notices.client))
+        output.notice(body, 0, body.length, severity, this.notices.verbosity);
     }
   }
 }
 
+/** Gives the answer a reduce that this replica does not run. */
+export function reportWithoutRun(answer: AnswerOutput, on: string, { verdict, coverage }: ReduceEnd): void {
+  const producer = { target: { name: on }, pause() {}, resume() {}, overflow() {} };
+  answer.openReduced(producer, coverage).finish({
+    verdict,
+    pid: undefined,
+    timing: { queueMs: 0, connectMs: 0, runMs: 0 },
+    transaction: undefined,
+    details: verdict.status === 'ok' ? { rowsLost: true } : undefined,
+  });
+}
+
+/** Passes on all but the outcome, which the phase has yet to settle. */
 class ReducedOutput extends ForwardingOutput {
+  constructor(
+    next: TargetOutput,
+    streams: boolean,
+    private readonly onLoaded: () => void,
+  ) {
+    super(next, streams);
+  }
+
+  override running(): void {
+    super.running();
+    this.onLoaded();
+  }
+
   prepareLargeRow(row: Buffer, signal: AbortSignal): Promise<PreparedRow> {
     return prepareLargeRow(this.next, row, signal);
   }
 
-  /** The transaction around `results` is pgfan's own, not a session's to report. */
-  override finish(outcome: Outcome): void {
-    super.finish({ ...outcome, transaction: undefined });
-  }
+  override finish(): void {}
 }
 
 const EXTENT_BYTES = 64 * 1024;
@@ -250,7 +383,7 @@ interface GatheredTable {
 /** Decides whether the targets' rows make one table, and which. */
 class GatheredRows {
   readonly coverage: Coverage;
-  private readonly usable: ReduceInput[];
+  readonly usable: ReduceInput[];
   private readonly missing: MissingRows[];
   private readonly total: number;
 
@@ -269,12 +402,8 @@ class GatheredRows {
     };
   }
 
-  get whole(): boolean {
-    return this.missing.length === 0;
-  }
-
   /** Throws a SqlError that says why there is none. */
-  table(allowPartial: boolean): GatheredTable {
+  table(allowPartial: boolean, typeOf: (column: PgColumn) => string | null): GatheredTable {
     const { usable, missing } = this;
     const [first] = usable;
     if (!first || (missing.length > 0 && !allowPartial)) {
@@ -286,9 +415,9 @@ class GatheredRows {
       rows ? undefined : 'its last statement is not one that returns rows',
     );
     const { columns } = first.rows!;
-    const signatures = columnSignatures(columns, portableType);
+    const signatures = columnSignatures(columns, typeOf);
     this.refuseAny(DATATYPE_MISMATCH, "the targets' columns differ", ({ rows }) =>
-      columnDifference(columnSignatures(rows!.columns, portableType), signatures, first.target),
+      columnDifference(columnSignatures(rows!.columns, typeOf), signatures, first.target),
     );
     this.refuseAny(INVALID_DATETIME_FORMAT, 'days and months could be confused', ({ rows }) => {
       const { nonIsoColumn } = rows!;

@@ -1,6 +1,7 @@
+import type { Backend } from '../../connection/backend.js';
 import { command } from '../../connection/command.js';
 import { copyIn } from '../../connection/copy-in.js';
-import { SqlError } from '../../errors.js';
+import { SqlError, SqlState } from '../../errors.js';
 import { interruptible, type AcquireContext } from '../../pool/acquire-context.js';
 import { withDsnSettings, type Login } from '../../pool/login-check.js';
 import type { Lease } from '../../pool/pool.js';
@@ -10,49 +11,74 @@ import { portableType } from '../../values/copy-text.js';
 import type { PgColumn } from '../../values/row-encoder.js';
 import { uniqueNames } from '../../values/unique-names.js';
 import { TARGET_COLUMN } from '../output/output.js';
+import { TEMP_IN_PATH } from '../plan/settings.js';
 import type { TargetPlan } from '../plan/target-plan.js';
 import { formatCorrections } from '../plan/text-settings.js';
 import { backendFilterFor, type BackendSource } from '../run/backend-source.js';
 import type { Leftovers } from '../run/leftovers.js';
 import { schemaSql, type SchemaPath } from '../targets/search-path.js';
+import type { ReduceWrite } from './reduce-write.js';
 
-const TABLE = 'pg_temp.results';
 const CANCEL_WITHIN_MS = 2000;
+
+/** The errors of a standby, and of a role without the TEMPORARY privilege. */
+const CANNOT_HOLD_TABLE = new Set<string>([SqlState.notSupported, SqlState.insufficientPrivilege]);
 
 /** A gathered column of one of these names is renamed, as a repeated one is. */
 const TAKEN_NAMES = [TARGET_COLUMN, 'tableoid', 'xmin', 'cmin', 'xmax', 'cmax', 'ctid'];
 
 /** A search_path that lists pg_temp last would let a permanent `results` answer in its place. */
-const TEMP_FIRST = `SELECT pg_catalog.set_config('search_path',
-  pg_catalog.concat_ws(',', 'pg_temp', NULLIF(pg_catalog.current_setting('search_path'), '')), true)`;
+const TEMP_FIRST = `SELECT pg_catalog.set_config('search_path', pg_catalog.ltrim(
+  pg_catalog.regexp_replace(pg_catalog.current_setting('search_path'), ${quoteLiteral(TEMP_IN_PATH)}, '', 'gi'), ','), true)`;
+
+/** A temporary table whose first column is `pgfan_target`. */
+export interface TableLayout {
+  readonly name: string;
+  /** The definitions of the other columns, for this backend's database. */
+  define(backend: Backend): string[] | Promise<string[]>;
+}
 
 export interface TableContents {
-  columns: PgColumn[];
-  lines: AsyncIterable<Buffer>;
+  layout: TableLayout;
+  /** Without them, the table stays empty. */
+  lines?: AsyncIterable<Buffer>;
+}
+
+interface ResultsTableOptions {
+  needsSpare: boolean;
+  readOnly: boolean;
+  /** Set if the transaction is to commit. */
+  write: ReduceWrite | undefined;
+  /** Throws if the reduce is refused. */
+  contents: () => TableContents;
 }
 
 /**
- * The source of a backend on which `results` has been loaded. All of it is one transaction that is rolled back,
+ * The source of a backend on which the gathered rows have been loaded. The table lasts for one transaction,
  * so it works behind a transaction pooler and leaves nothing in a pool that does not reset.
  */
 export class ResultsTable implements BackendSource {
   readonly transaction = 'open';
-  readonly inReadOnlyTransaction = true;
+  readonly inReadOnlyTransaction: boolean;
+  isLoading = false;
 
-  /** `contents` throws if the reduce is refused. */
-  constructor(
-    private readonly needsSpare: boolean,
-    private readonly contents: () => TableContents,
-  ) {}
+  constructor(private readonly options: ResultsTableOptions) {
+    this.inReadOnlyTransaction = options.readOnly;
+  }
 
   acquire(context: AcquireContext, { target, request }: TargetPlan): Promise<Lease> {
     context.interrupt.throwIfTriggered();
-    const contents = this.contents();
+    const { needsSpare, write } = this.options;
+    const contents = this.options.contents();
     if (target.unavailable) throw target.unavailable;
     return target.acquire(context, {
-      queue: this.needsSpare ? 'spare' : 'fair',
+      queue: needsSpare ? 'spare' : 'fair',
       accepts: backendFilterFor(request, target),
-      prepare: ({ pooled }) => loadOrClose(pooled, contents, target.schemaPath, context),
+      prepare: ({ pooled }) => {
+        this.isLoading = true;
+        const load = (): Promise<void> => loadTable(pooled, contents, target.schemaPath);
+        return closeUnlessDone(pooled.backend, context, write?.open(pooled.backend, context, load) ?? load());
+      },
     });
   }
 
@@ -62,31 +88,51 @@ export class ResultsTable implements BackendSource {
   }
 }
 
-async function loadOrClose(
+async function closeUnlessDone(
+  backend: Backend,
+  context: AcquireContext,
+  work: Promise<void>,
+): Promise<void> {
+  try {
+    await interruptible(context, work);
+  } catch (error) {
+    // The cancel stops a statement that waits, and the closed socket one that reads.
+    if (context.interrupt.reason) backend.cancel(CANCEL_WITHIN_MS).catch(() => undefined);
+    void backend.close();
+    throw error;
+  }
+}
+
+/** Opens a transaction, and makes the table in it. */
+export async function loadTable(
   pooled: PooledBackend,
   contents: TableContents,
   path: SchemaPath | undefined,
-  context: AcquireContext,
 ): Promise<void> {
   pooled.recordTempTable();
   try {
-    await interruptible(context, load(pooled.login, contents, path));
+    await load(pooled.login, contents, path);
   } catch (error) {
-    // The cancel stops a statement that waits, and the closed socket one that reads.
-    if (context.interrupt.reason) pooled.backend.cancel(CANCEL_WITHIN_MS).catch(() => undefined);
-    void pooled.backend.close();
     if (!(error instanceof SqlError)) throw error;
+    const hint = CANNOT_HOLD_TABLE.has(error.code)
+      ? 'A reduce runs on a target that is no standby, and where the role may make temporary tables. Choose one with reduce.on, or on a group with SET pgfan.reduce_on.'
+      : error.fields.hint;
     // A position would point into pgfan's own SQL.
-    const fields = { ...error.fields, position: undefined };
-    throw new SqlError(error.code, `the table "results" could not be loaded: ${error.message}`, fields);
+    const fields = { ...error.fields, position: undefined, hint };
+    throw new SqlError(
+      error.code,
+      `the table "${contents.layout.name}" could not be loaded: ${error.message}`,
+      fields,
+    );
   }
 }
 
 async function load(
   login: Login,
-  { columns, lines }: TableContents,
+  { layout, lines }: TableContents,
   path: SchemaPath | undefined,
 ): Promise<void> {
+  const table = `pg_temp.${layout.name}`;
   const { backend } = login;
   const run = (...statements: string[]): Promise<unknown> => command(backend, statements.join('; '));
   // Only this IntervalStyle reads the signs of every style as they were meant.
@@ -97,22 +143,23 @@ async function load(
     ...(path ? [schemaSql(path, 'local')] : []),
     TEMP_FIRST,
   );
+  const definitions = [`${TARGET_COLUMN} pg_catalog.text`, ...(await layout.define(backend))];
   // The grant is for a request whose settings choose another role. No other backend can see the table.
   await run(
-    `CREATE TABLE ${TABLE} (${definitions(columns)}) ON COMMIT DROP`,
-    `GRANT SELECT ON ${TABLE} TO PUBLIC`,
+    `CREATE TABLE ${table} (${definitions.join(', ')}) ON COMMIT DROP`,
+    `GRANT SELECT ON ${table} TO PUBLIC`,
   );
-  await copyIn(backend, `COPY ${TABLE} FROM STDIN`, lines);
+  if (lines) await copyIn(backend, `COPY ${table} FROM STDIN`, lines);
   const style = login.droppedSettings.get('intervalstyle');
-  await run(`ANALYZE ${TABLE}`, `SET LOCAL IntervalStyle TO ${style ? quoteLiteral(style) : 'DEFAULT'}`);
+  await run(`ANALYZE ${table}`, `SET LOCAL IntervalStyle TO ${style ? quoteLiteral(style) : 'DEFAULT'}`);
 }
 
-/** A quoted type name has no modifier, where a bare `bit` or `char` would mean a length of one. */
-function definitions(columns: PgColumn[]): string {
+/** The table `results`. A quoted type name has no modifier, where a bare `bit` or `char` would mean a length of one. */
+export function resultsLayout(columns: PgColumn[]): TableLayout {
   const names = uniqueNames([...TAKEN_NAMES.map((name) => ({ name })), ...columns]).slice(TAKEN_NAMES.length);
   const gathered = columns.map(
     (column, index) =>
       `${quoteIdentifier(names[index]!)} pg_catalog.${quoteIdentifier(portableType(column))}`,
   );
-  return [`${TARGET_COLUMN} pg_catalog.text`, ...gathered].join(', ');
+  return { name: 'results', define: () => gathered };
 }

@@ -144,6 +144,11 @@ function shapeOf(
   state: BackendState,
 ): PlanShape {
   if (alwaysRollsBack(request)) return rolledBackShape(request, steps, settings, state);
+  if (request.commitsOpenTransaction)
+    return {
+      rounds: [...groupIntoRounds([...settings, ...steps]), { steps: [ownStep('COMMIT')] }],
+      enclosed: true,
+    };
   const hasControl = steps.some(isBoundary);
   const enclosed = state.inTransaction && !hasControl;
   const hasSchemaSteps = state.schemaScope !== undefined && steps.some((step) => step.schemaAction);
@@ -257,7 +262,7 @@ interface UnsentSql {
 /** Throws a SqlError for SQL that must fail its target before any of it is sent. */
 function refuseUnsendable(sql: UnsentSql): void {
   const { script = '', steps, request } = sql;
-  const whole = faultIn(script) ?? (alwaysRollsBack(request) ? undefined : faultInTransactions(sql));
+  const whole = faultIn(script) ?? (enclosingModeOf(request) ? undefined : faultInTransactions(sql));
   if (whole) throw whole;
   for (const step of steps) {
     const fault = faultIn(step.text) ?? faultInStep(step, request);
@@ -285,8 +290,8 @@ function faultInStep(step: Step, request: QueryRequest): SqlError | undefined {
       position: step.offset + 1,
     });
   }
-  if (!step.control || !alwaysRollsBack(request)) return undefined;
-  const mode = request.readOnly ? 'readOnly' : 'dryRun';
+  const mode = enclosingModeOf(request);
+  if (!step.control || !mode) return undefined;
   return new SqlError(
     SqlState.transactionControlRefused,
     `transaction control is not allowed under ${mode}`,
@@ -294,6 +299,13 @@ function faultInStep(step: Step, request: QueryRequest): SqlError | undefined {
       detail: `The statement ends: ${step.text.slice(-80).trim()}`,
     },
   );
+}
+
+/** The field under which the SQL's transaction is pgfan's alone to end, if there is one. */
+function enclosingModeOf({ readOnly, dryRun, commitsOpenTransaction }: QueryRequest): string | undefined {
+  if (readOnly) return 'readOnly';
+  if (dryRun) return 'dryRun';
+  return commitsOpenTransaction ? 'reduce.write' : undefined;
 }
 
 function faultInTransactions({ steps, request, hasLocalSettings }: UnsentSql): SqlError | undefined {

@@ -148,8 +148,18 @@ export class Planner {
   }
 
   private sourceForThread(params: BindValue[]): HeldSource {
-    const { transaction, readOnly, dryRun, once, settings, packedSettings, bound } = this.request;
-    const request = { transaction, readOnly, dryRun, once, settings, packedSettings, bound };
+    const { transaction, readOnly, dryRun, once, settings, packedSettings, bound, commitsOpenTransaction } =
+      this.request;
+    const request = {
+      transaction,
+      readOnly,
+      dryRun,
+      once,
+      settings,
+      packedSettings,
+      bound,
+      commitsOpenTransaction,
+    };
     return {
       sql: forThread(this.sql),
       params: this.paramsWeight > 0 ? params : forThread(params),

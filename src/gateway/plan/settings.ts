@@ -102,6 +102,12 @@ export function resetsOf({ text, params }: Step, scan: ScanOptions): string[] {
   return [...changes.resets.map(({ name }) => name), ...changes.nestedResets, ...ofUnknown];
 }
 
+/**
+ * Matches pg_temp in a search_path, for JavaScript and for Postgres. Unless it is listed, it is searched first, and yet
+ * new tables are not made in it.
+ */
+export const TEMP_IN_PATH = '(^|,)\\s*(pg_temp|"pg_temp")\\s*(?=,|$)';
+
 /** In a reduce, the request's search_path must not hide `results`, and the transaction that holds it already has its modes. */
 export function settingsOfReduce(settings: QueryRequest['settings'] = {}): QueryRequest['settings'] {
   return Object.fromEntries(
@@ -109,7 +115,9 @@ export function settingsOfReduce(settings: QueryRequest['settings'] = {}): Query
       .filter(([name]) => !isTransactionMode(name))
       .map(([name, value]) => [
         name,
-        name.toLowerCase() === 'search_path' && value !== '' ? `pg_temp,${value}` : value,
+        name.toLowerCase() === 'search_path'
+          ? String(value).replace(new RegExp(TEMP_IN_PATH, 'gi'), '').replace(/^,/, '')
+          : value,
       ]),
   );
 }

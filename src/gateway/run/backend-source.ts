@@ -20,6 +20,8 @@ export interface BackendSource {
   readonly transaction?: TransactionState;
   /** The backend is in a read-only transaction that the SQL may not leave. */
   readonly inReadOnlyTransaction?: boolean;
+  /** `acquire` has its backend, and is loading a table on it. */
+  readonly isLoading?: boolean;
   acquire(context: AcquireContext, plan: TargetPlan): Promise<Lease>;
   release(lease: Lease, leftovers: Leftovers, plan: TargetPlan): Promise<void> | void;
 }

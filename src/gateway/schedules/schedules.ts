@@ -132,7 +132,7 @@ export class Schedules {
     const index = this.parts.fleet.visibleTo(owner);
     try {
       const selected = selectTargets(request, index).map((target) => target.name);
-      return oversees(() => (request.reduce ? [...selected, request.reduce.on] : selected));
+      return oversees(() => (request.reduce?.on ? [...selected, request.reduce.on] : selected));
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
       return oversees(() => index.all.map((target) => target.name));

@@ -38,8 +38,8 @@ export function hasOwnType({ type }: PgColumn): boolean {
   return !builtinType(type.oid);
 }
 
-export function holdsMoney(type: PgType): boolean {
-  return type.kind === 'array' ? holdsMoney(type.element) : (type.base ?? type).oid === MONEY_OID;
+export function holdsMoney({ type }: { type: PgType }): boolean {
+  return type.kind === 'array' ? holdsMoney({ type: type.element }) : (type.base ?? type).oid === MONEY_OID;
 }
 
 /** Whether what a client was told is true of these columns. */

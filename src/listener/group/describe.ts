@@ -1,13 +1,14 @@
 // Describes a statement's parameters and columns on one target, without running it.
-import type { Backend } from '../../connection/backend.js';
 import { command } from '../../connection/command.js';
 import { describeStatement } from '../../connection/describe.js';
 import { SqlError } from '../../errors.js';
+import { loadTable, type TableLayout } from '../../gateway/phases/results-table.js';
 import { formatCorrections } from '../../gateway/plan/text-settings.js';
 import { columnOf } from '../../gateway/run/held-results.js';
 import { schemaSql } from '../../gateway/targets/search-path.js';
 import type { Target } from '../../gateway/targets/target.js';
 import { interruptible, type AcquireContext } from '../../pool/acquire-context.js';
+import type { PooledBackend } from '../../pool/pooled-backend.js';
 import { quoteLiteral } from '../../sql/quote.js';
 import type { PgColumn } from '../../values/row-encoder.js';
 import type { PgType } from '../../values/types.js';
@@ -18,12 +19,19 @@ export interface DescribeRequest {
   settings: Record<string, string>;
   /** The statements that give the client's settings to a transaction. */
   prelude: string[];
+  /** A temporary table that the statement reads. */
+  table?: TableLayout;
 }
 
-export interface GroupDescription {
+export interface Description {
   params: PgType[];
   /** Undefined for a statement that gives no rows. */
   columns: PgColumn[] | undefined;
+}
+
+export interface GroupDescription extends Description {
+  /** The client gets `pgfan_target` after the columns. */
+  addsTarget: boolean;
 }
 
 /** A server's refusal comes with the target's name. */
@@ -32,7 +40,7 @@ export async function describeOn(
   request: DescribeRequest,
   acquireContext: AcquireContext,
   onLeased: () => void,
-): Promise<GroupDescription> {
+): Promise<Description> {
   try {
     if (target.unavailable) throw target.unavailable;
     const lease = await target.acquire(acquireContext);
@@ -40,7 +48,7 @@ export async function describeOn(
     try {
       const description = await interruptible(
         acquireContext,
-        describeWithSettings(target, lease.pooled.backend, request),
+        describeWithSettings(target, lease.pooled, request),
       );
       lease.release();
       return description;
@@ -58,13 +66,16 @@ export async function describeOn(
 
 async function describeWithSettings(
   target: Target,
-  backend: Backend,
-  { sql, paramTypes, settings, prelude }: DescribeRequest,
-): Promise<GroupDescription> {
+  pooled: PooledBackend,
+  { sql, paramTypes, settings, prelude, table }: DescribeRequest,
+): Promise<Description> {
+  const { backend } = pooled;
   const locals = Object.entries(settings).map(
     ([name, value]) => `SELECT pg_catalog.set_config(${quoteLiteral(name)}, ${quoteLiteral(value)}, true)`,
   );
-  await command(backend, ['BEGIN READ ONLY', ...formatCorrections(backend), 'SELECT', ...locals].join('; '));
+  if (table) await loadTable(pooled, { layout: table }, target.schemaPath);
+  const opening = table ? ['SET TRANSACTION READ ONLY'] : ['BEGIN READ ONLY', ...formatCorrections(backend)];
+  await command(backend, [...opening, 'SELECT', ...locals].join('; '));
   // The extended protocol makes the server take each text as one statement or refuse it.
   for (const statement of prelude) await command(backend, statement, []);
   if (target.schemaPath) await command(backend, schemaSql(target.schemaPath, 'local'));

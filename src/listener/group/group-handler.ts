@@ -9,7 +9,7 @@ import type { ClientMeter } from '../client-meter.js';
 import { MessageLoop, type ClientMessage } from '../message-loop.js';
 import { GroupRunner } from './group-runner.js';
 import { GroupState } from './group-state.js';
-import { Portals, withTargetColumn } from './portals.js';
+import { Portals, rowDescriptionOf } from './portals.js';
 import { splitQuery } from './split-query.js';
 
 /** Statements that pgfan answers by itself wait for nothing, so a long run of them must yield to other clients. */
@@ -147,7 +147,7 @@ export class GroupHandler implements ClientHandler {
       try {
         const { tag } = await this.runner.run(statement, {
           deallocate: (name) => portals.deallocate(name),
-          describe: (columns) => void client.write(withTargetColumn(columns)),
+          describe: (columns, addsTarget) => void client.write(rowDescriptionOf(columns, addsTarget)),
         });
         client.write(replies.commandComplete(tag));
       } catch (error) {

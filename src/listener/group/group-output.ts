@@ -1,9 +1,9 @@
 // One statement's rows and notices from every target of a group, as one result in the Postgres protocol.
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { Verbosity } from '../../config/types.js';
 import { protocolViolation, SqlError, SqlState, toSqlError } from '../../errors.js';
 import type { RunningQuery } from '../../gateway/api.js';
 import { BudgetShare, type AnswerBudget } from '../../gateway/output/answer-budget.js';
+import type { Outcome } from '../../gateway/outcome.js';
 import type {
   AnswerOutput,
   Completion,
@@ -19,7 +19,7 @@ import type { PgColumn } from '../../values/row-encoder.js';
 import { int32 } from '../../wire/backend-messages.js';
 import { HEADER_BYTES } from '../../wire/frames.js';
 import { FrameType } from '../../wire/messages.js';
-import { warningBody, type Severity } from '../../wire/notice-fields.js';
+import { warningBody } from '../../wire/notice-fields.js';
 import { noticeFrame } from '../notice-frame.js';
 import { DATATYPE_MISMATCH, STALE_STATEMENT_ROUTINE } from '../sql-states.js';
 import { mayHoldOids, rowTranslator, type OidTranslator } from './binary-oids.js';
@@ -27,6 +27,7 @@ import {
   fitsDescription,
   hasModifier,
   hasOwnType,
+  holdsMoney,
   mergeColumns,
   shapeOf,
   withoutModifiers,
@@ -49,11 +50,17 @@ const PARTS_PER_TURN = 2000;
 /** A DataRow's header, and its count of fields. */
 const ROW_HEAD_BYTES = HEADER_BYTES + 2;
 
+type Notice = Parameters<TargetOutput['notice']>;
+
 export interface GroupOutputOptions {
   writer: StreamWriter;
   budget: AnswerBudget;
   /** Rows are kept in `rows` instead of being sent, for a client that fetches a few at a time. */
   keepRows: boolean;
+  /** Each row ends with its target's name. */
+  addsTarget: boolean;
+  /** The result is that of a reduce, and the targets give only their notices. */
+  reduces: boolean;
   /** How many statements run before the one whose result is wanted. */
   preludeLength: number;
   /** What the client has been told of the statement, if anything. */
@@ -71,6 +78,8 @@ export class GroupOutput implements AnswerOutput {
   /** Why rows and notices that the client had not read were dropped, if they were. */
   cutBy: SqlError | undefined;
   omittedNotices = 0;
+  /** Money has gone into the result, or into its reduce. */
+  readsMoney = false;
   private readonly parts: GroupTargetOutput[] = [];
   /** The targets that have neither given their columns nor finished. */
   private readonly awaited = new Set<GroupTargetOutput>();
@@ -88,20 +97,32 @@ export class GroupOutput implements AnswerOutput {
   }
 
   open(producer: RowProducer): TargetOutput {
+    return this.options.reduces ? new ReduceInputOutput(producer, this) : this.addPart(producer);
+  }
+
+  openReduced(producer: RowProducer): TargetOutput {
+    return this.addPart(producer);
+  }
+
+  private addPart(producer: RowProducer): TargetOutput {
     const part = new GroupTargetOutput(producer, this);
     this.parts.push(part);
     this.awaited.add(part);
     return part;
   }
 
-  openReduced(): never {
-    throw new Error('a statement on a group is never reduced');
+  notice({ target }: RowProducer, ...[bytes, start, end, severity, verbosity]: Notice): void {
+    const { writer } = this.options;
+    if (this.cutBy || !writer.hasRoomForNotice(severity)) return void this.omittedNotices++;
+    const frame = noticeFrame(bytes, start, end, verbosity, `pgfan target ${target.name}`);
+    writer.out.copy(frame);
+    writer.wroteNotice(frame.length);
   }
 
   /** Whether these columns can be the result's. The first to arrive decide their names and types. */
   accepts(part: GroupTargetOutput, columns: PgColumn[]): boolean {
-    const { described } = this.options;
-    if (described && !fitsDescription(described.columns, columns)) {
+    const { described, addsTarget } = this.options;
+    if (described && !(described.addsTarget === addsTarget && fitsDescription(described.columns, columns))) {
       this.refusal ??= new SqlError(SqlState.notSupported, 'cached plan must not change result type', {
         routine: STALE_STATEMENT_ROUTINE,
       });
@@ -170,9 +191,12 @@ export class GroupOutput implements AnswerOutput {
     const errors = fanOut.runs.map(({ outcome }) =>
       outcome!.verdict.status === 'ok' ? undefined : outcome!.verdict.error,
     );
-    const differ = this.parts.some((part, index) => !errors[index] && part.shape !== this.shape);
+    const differ =
+      !this.options.reduces && this.parts.some((part, index) => !errors[index] && part.shape !== this.shape);
     const first = errors.find((error) => error !== undefined);
     if (first || differ) throw this.failure(fanOut, first, differ);
+    const { verdict } = this.parts[0]!.outcome!;
+    if (verdict.status !== 'ok') throw verdict.error;
     if (this.refusal) throw this.refusal;
 
     const { command = null, rowCount = null } = this.parts[0]!.completion ?? {};
@@ -207,10 +231,34 @@ export class GroupOutput implements AnswerOutput {
   }
 }
 
+/** A target whose rows go to a reduce. */
+class ReduceInputOutput implements TargetOutput {
+  readonly streams = true;
+
+  constructor(
+    private readonly producer: RowProducer,
+    private readonly group: GroupOutput,
+  ) {}
+
+  columns(columns: PgColumn[]): void {
+    this.group.readsMoney ||= columns.some(holdsMoney);
+  }
+
+  notice(...notice: Notice): void {
+    this.group.notice(this.producer, ...notice);
+  }
+
+  row(): void {}
+  complete(): void {}
+  chargeBytes(): void {}
+  finish(): void {}
+}
+
 class GroupTargetOutput implements TargetOutput {
   readonly streams: boolean;
   shape: string | undefined;
   completion: Completion | undefined;
+  outcome: Outcome | undefined;
   isRunning = false;
   /** The target's columns, if they fit the result. */
   private accepted: PgColumn[] | undefined;
@@ -219,7 +267,7 @@ class GroupTargetOutput implements TargetOutput {
   private held: ByteWriter | undefined;
   private translate: OidTranslator | undefined;
   private readonly share: BudgetShare;
-  /** The target's name, as the last field of each row. Text is the same in both formats. */
+  /** The target's name, as the last field of each row, or else empty. Text is the same in both formats. */
   private readonly nameField: Buffer;
 
   constructor(
@@ -227,7 +275,7 @@ class GroupTargetOutput implements TargetOutput {
     private readonly group: GroupOutput,
   ) {
     const name = Buffer.from(producer.target.name);
-    this.nameField = Buffer.concat([int32(name.length), name]);
+    this.nameField = Buffer.concat(group.options.addsTarget ? [int32(name.length), name] : []);
     this.share = new BudgetShare(group.options.budget, producer, () => (this.held = undefined));
     this.streams = !group.options.keepRows;
   }
@@ -240,6 +288,7 @@ class GroupTargetOutput implements TargetOutput {
     const { group } = this;
     if (this.completed < group.options.preludeLength) return;
     this.shape = shapeOf(columns);
+    group.readsMoney ||= columns.some(holdsMoney);
     if (group.accepts(this, columns)) this.accepted = columns;
     if (group.columns) this.release();
     group.markReported(this);
@@ -339,7 +388,7 @@ class GroupTargetOutput implements TargetOutput {
     const { at, view } = out;
     view.setUint8(at, FrameType.dataRow);
     view.setInt32(at + 1, frameBytes - 1);
-    view.setUint16(at + HEADER_BYTES, this.accepted!.length + 1);
+    view.setUint16(at + HEADER_BYTES, this.accepted!.length + Number(this.nameField.length > 0));
     out.at += ROW_HEAD_BYTES;
     return frameBytes;
   }
@@ -359,12 +408,8 @@ class GroupTargetOutput implements TargetOutput {
     this.completion = completion;
   }
 
-  notice(bytes: Buffer, start: number, end: number, severity: Severity, verbosity: Verbosity): void {
-    const { writer } = this.group.options;
-    if (this.group.cutBy || !writer.hasRoomForNotice(severity)) return void this.group.omittedNotices++;
-    const frame = noticeFrame(bytes, start, end, verbosity, `pgfan target ${this.producer.target.name}`);
-    writer.out.copy(frame);
-    writer.wroteNotice(frame.length);
+  notice(...notice: Notice): void {
+    this.group.notice(this.producer, ...notice);
   }
 
   chargeBytes(bytes: number): void {
@@ -375,7 +420,8 @@ class GroupTargetOutput implements TargetOutput {
     return this.streams ? this.group.options.budget.reserveRow(bytes, onGranted) : undefined;
   }
 
-  finish(): void {
+  finish(outcome: Outcome): void {
+    this.outcome = outcome;
     this.isRunning = false;
     this.group.markReported(this);
     this.share.settle();

@@ -3,9 +3,10 @@ import type { RunningQuery } from '../../gateway/api.js';
 import { Stop } from '../../gateway/outcome.js';
 import { AnswerBudget, AnswerMemory } from '../../gateway/output/answer-budget.js';
 import { StreamWriter } from '../../gateway/output/stream-writer.js';
-import type { BoundValues } from '../../gateway/request.js';
+import { EachTable } from '../../gateway/phases/each-table.js';
 import type { Target } from '../../gateway/targets/target.js';
 import { newAcquireContext, type AcquireContext } from '../../pool/acquire-context.js';
+import { paramCountOf, splitEach, targetSqlOf, type EachStatement } from '../../sql/each-statement.js';
 import type { PgColumn } from '../../values/row-encoder.js';
 import { builtinType, unknownType } from '../../values/types.js';
 import { HEADER_BYTES } from '../../wire/frames.js';
@@ -13,11 +14,14 @@ import { MessageReader } from '../../wire/frontend-messages.js';
 import { parametersFor } from '../server-parameters.js';
 import type { ClientContext } from '../client-context.js';
 import { refuseGroupSearchPath } from '../client-schema.js';
-import { hasModifier, holdsMoney, mergeColumns, shapeOf, withoutModifiers } from './columns.js';
-import { describeOn, type GroupDescription, type DescribeRequest } from './describe.js';
+import { boundOf, boundOfHalves, type BindValues } from './bind-values.js';
+import { isCatalogQuery } from './catalog-query.js';
+import { CATALOG_ON, REDUCE_ON, reduceTargetNamed, withCatalogTargetFirst } from './chosen-targets.js';
+import { hasModifier, mergeColumns, shapeOf, withoutModifiers } from './columns.js';
+import { describeOn, type DescribeRequest, type Description, type GroupDescription } from './describe.js';
 import { FORMAT_SETTINGS, MONEY_SAMPLE_SQL, setLocalSql, showSql } from './formats.js';
 import { GroupOutput } from './group-output.js';
-import { groupCommandOf, type GroupCommand } from './group-sql.js';
+import { cursorRefusal, groupCommandOf, type GroupCommand } from './group-sql.js';
 import type { GroupState } from './group-state.js';
 import {
   ADMIN_SHUTDOWN,
@@ -37,13 +41,25 @@ const CHANGED_BY = new Map([
   ['default_transaction_read_only', []],
 ]);
 
+const TEXT_OID = 25;
+
+/** The first statement of every connection that postgres_fdw makes. */
+const FDW_OPENING = 'SET search_path = pg_catalog';
+
+/** Where a statement runs, and how its rows become one result. */
+interface Route {
+  targets: Target[];
+  addsTarget: boolean;
+  reduce?: { each: EachStatement; on: Target };
+}
+
 interface GroupResultOptions {
-  bound?: BoundValues;
+  bind?: BindValues;
   keepRows?: boolean;
   /** What the client has been told of the statement, which the result must fit. */
   described?: GroupDescription;
   /** Called with the columns, without `pgfan_target`, before any row. */
-  describe(columns: PgColumn[]): void;
+  describe(columns: PgColumn[], addsTarget: boolean): void;
 }
 
 export interface GroupRunOptions extends GroupResultOptions {
@@ -54,6 +70,8 @@ export interface GroupRunOptions extends GroupResultOptions {
 export interface GroupResult {
   tag: string;
   columns?: PgColumn[];
+  addsTarget: boolean;
+  readsMoney?: boolean;
   /** With `keepRows`: the DataRow frames, and the function that gives their memory back. */
   kept?: { chunks: Buffer[]; free(): void };
 }
@@ -93,13 +111,15 @@ export class GroupRunner {
   async run(statement: QueryStatement, options: GroupRunOptions): Promise<GroupResult> {
     const command = this.classify(statement);
     if (command.kind !== 'query' && command.kind !== 'setting')
-      return { tag: this.runLocally(command, options) };
-    const targets = await this.startStatement();
-    if (command.kind === 'setting') return this.set(targets, command, statement.text);
-    const asked = command.onFirstOnly ? targets.slice(0, 1) : targets;
-    const result = await this.fanOutOnce(asked, [statement.text], options);
+      return { tag: this.runLocally(command, options), addsTarget: false };
+    if (command.kind === 'setting') return this.set(command, statement.text);
+    const route = await this.routeOf(statement.text, command);
+    const { targets, reduce } = route;
+    const sql = reduce ? targetSqlOf(reduce.each, !this.state.printsExactly) : statement.text;
+    const result = await this.fanOutOnce(route, [sql], options);
     try {
-      if (result.columns?.some(({ type }) => holdsMoney(type))) await this.refuseMixedMoney(asked);
+      if (result.readsMoney)
+        await this.refuseMixedMoney(reduce ? [...new Set([...targets, reduce.on])] : targets);
     } catch (error) {
       result.kept?.free();
       throw error;
@@ -115,21 +135,63 @@ export class GroupRunner {
     return new Promise((resolve) => writer.whenWritten(resolve));
   }
 
-  /** The types are the first target's. The other targets are asked only whether they have the same modifiers. */
   async describe(statement: QueryStatement, paramTypes: number[]): Promise<GroupDescription> {
-    if (this.classify(statement).kind !== 'query')
-      return { params: paramTypes.map(unknownType), columns: undefined };
-    const [first, ...others] = await this.startStatement();
-    const request = {
-      sql: statement.text,
-      paramTypes,
-      settings: this.settings,
-      prelude: this.state.prelude,
-    };
+    const command = this.classify(statement);
+    if (command.kind !== 'query')
+      return { params: paramTypes.map(unknownType), columns: undefined, addsTarget: false };
+    const { targets, addsTarget, reduce } = await this.routeOf(statement.text, command);
+    const request = { sql: statement.text, paramTypes, settings: this.settings, prelude: this.state.prelude };
+    const description = reduce
+      ? this.describeEach(targets, reduce, request)
+      : this.describeOnAll(targets, request);
+    return { ...(await description), addsTarget };
+  }
+
+  /** Describes the CTE on the targets, and then the outer query over an empty table of the CTE's columns. */
+  private async describeEach(
+    targets: Target[],
+    { each, on }: NonNullable<Route['reduce']>,
+    request: DescribeRequest,
+  ): Promise<Description> {
+    const declared = (indexes: number[], target: Target): number[] =>
+      indexes
+        .map((index) => request.paramTypes[index] ?? 0)
+        .map((oid) => (target === targets[0] || builtinType(oid) ? oid : 0));
+    const cte = await this.describeOnAll(targets, {
+      ...request,
+      sql: targetSqlOf(each, false),
+      paramTypes: declared(each.cteParams, targets[0]!),
+    });
+    const table = new EachTable(each, {
+      columns: cte.columns ?? [],
+      hasLocalOids: on === targets[0],
+      collations: [],
+      paramTypes: cte.params,
+    });
+    const { sql, locate } = table.outer;
+    const outer = await this.describeOn(on, {
+      ...request,
+      sql,
+      paramTypes: declared(each.outerParams, on),
+      table,
+    }).catch((error: unknown) => {
+      throw error instanceof SqlError ? locate(error) : error;
+    });
+    const params = Array.from(
+      { length: Math.max(paramCountOf(each), request.paramTypes.length) },
+      (_, index) => unknownType(request.paramTypes[index] || TEXT_OID),
+    );
+    each.outerParams.forEach((index, at) => (params[index] = outer.params[at]!));
+    each.cteParams.forEach((index, at) => (params[index] = cte.params[at]!));
+    return { params, columns: outer.columns };
+  }
+
+  /** The types are the first target's. The other targets are asked only whether they have the same modifiers. */
+  private async describeOnAll([first, ...others]: Target[], request: DescribeRequest): Promise<Description> {
     const { params, columns } = await this.describeOn(first!, request);
     if (!columns?.some(hasModifier)) return { params, columns };
 
-    const portable = { ...request, paramTypes: paramTypes.map((oid) => builtinType(oid)?.oid ?? 0) };
+    const portable = { ...request, paramTypes: request.paramTypes.map((oid) => builtinType(oid)?.oid ?? 0) };
     // A target that fails here fails the statement when it runs, with every target's outcome.
     const answers = await Promise.all(
       others.map((other) => this.describeOn(other, portable).catch(() => undefined)),
@@ -144,13 +206,28 @@ export class GroupRunner {
     return { params, columns: merged };
   }
 
-  private async set(
-    targets: Target[],
-    command: GroupCommand & { kind: 'setting' },
-    text: string,
-  ): Promise<GroupResult> {
+  private async routeOf(sql: string, { onFirstOnly }: GroupCommand & { kind: 'query' }): Promise<Route> {
+    const { state, context } = this;
+    const each = splitEach(sql, state.scanOptions);
+    const catalogOn = state.current(CATALOG_ON)!;
+    const members = await this.startStatement();
+    const targets = catalogOn ? withCatalogTargetFirst(members, catalogOn) : members;
+    if (each) {
+      const name = state.current(REDUCE_ON);
+      const named = name && reduceTargetNamed(name, context.gateway.targetsOf(context.identity.caller));
+      const [on] = named ? await this.authorized([named]) : targets;
+      return { targets, addsTarget: false, reduce: { each, on: on! } };
+    }
+    const asksCatalog = catalogOn !== '' && isCatalogQuery(sql, state.scanOptions);
+    return { targets: asksCatalog || onFirstOnly ? targets.slice(0, 1) : targets, addsTarget: !asksCatalog };
+  }
+
+  private async set(command: GroupCommand & { kind: 'setting' }, text: string): Promise<GroupResult> {
     const { state } = this;
+    const { gateway, identity } = this.context;
     const { name, local, resets, tag } = command;
+    const targets = await this.startStatement();
+    if (text === FDW_OPENING && targets.some(({ schema }) => schema !== undefined)) throw cursorRefusal();
     if (name === 'search_path' && !resets) refuseGroupSearchPath(targets);
     const isFormat = FORMAT_SETTINGS.includes(name);
     const statements = [text];
@@ -165,8 +242,11 @@ export class GroupRunner {
     const rows = await this.queryRows(targets, [...statements, showSql(names)]);
     const row = rows.find((fields) => fields.at(-1) === targets[0]!.name);
     const values = new Map(names.map((each, index) => [each, row![index]!]));
+    const value = resets ? undefined : values.get(name);
+    if (value && name === REDUCE_ON) reduceTargetNamed(value, gateway.targetsOf(identity.caller));
+    if (value && name === CATALOG_ON) withCatalogTargetFirst(targets, value);
     state.set({ name, local, statements: isFormat ? [] : statements, values });
-    return { tag };
+    return { tag, addsTarget: false };
   }
 
   private async refuseMixedMoney(targets: Target[]): Promise<void> {
@@ -224,7 +304,7 @@ export class GroupRunner {
 
   /** Fails whatever still waits for a backend after `wire.waitTimeoutMs`. */
   private async withWaitTimeout<Result>(
-    work: (acquireContext: AcquireContext, endWait: () => void) => Promise<Result>,
+    work: (acquireContext: AcquireContext, timer: NodeJS.Timeout) => Promise<Result>,
   ): Promise<Result> {
     if (this.canceled) throw this.canceled;
     const { waitTimeoutMs } = this.context;
@@ -238,11 +318,11 @@ export class GroupRunner {
         `no backend within wire.waitTimeoutMs (${waitTimeoutMs} ms)`,
       );
       acquireContext.interrupt.trigger(error);
-      for (const run of this.fanOut?.runs ?? [])
-        if (run.status === 'queued') run.stop(new Stop('timeout', error));
+      for (const run of this.fanOut?.allRuns ?? [])
+        if (run.status === 'queued' && !run.source.isLoading) run.stop(new Stop('timeout', error));
     }, waitTimeoutMs);
     try {
-      return await work(acquireContext, () => clearTimeout(timer));
+      return await work(acquireContext, timer);
     } finally {
       clearTimeout(timer);
       this.acquireContexts.delete(acquireContext);
@@ -254,10 +334,16 @@ export class GroupRunner {
     const { gateway, identity, database } = this.context;
     this.canceled = undefined;
     const shared = asSqlError(() => gateway.targetsOf(identity.caller).select(database, 'dbname'));
-    await this.withWaitTimeout(async (acquireContext) => identity.authorize(shared, acquireContext));
-    const targets = shared.map((target) => identity.targetFor(target));
+    const targets = await this.authorized(shared);
     if (!this.knowsFormats) await this.learnFormats(targets[0]!);
     return targets;
+  }
+
+  /** The targets as this client logs in to them. */
+  private async authorized(shared: Target[]): Promise<Target[]> {
+    const { identity } = this.context;
+    await this.withWaitTimeout(async (acquireContext) => identity.authorize(shared, acquireContext));
+    return shared.map((target) => identity.targetFor(target));
   }
 
   /** The first target gives the format settings that a login does not report, and its spelling of the rest. */
@@ -283,15 +369,15 @@ export class GroupRunner {
     initial.set('datestyle', reported.get('DateStyle')!);
   }
 
-  private describeOn(target: Target, request: DescribeRequest): Promise<GroupDescription> {
-    return this.withWaitTimeout((acquireContext, endWait) =>
-      describeOn(target, request, acquireContext, endWait),
+  private describeOn(target: Target, request: DescribeRequest): Promise<Description> {
+    return this.withWaitTimeout((acquireContext, timer) =>
+      describeOn(target, request, acquireContext, () => clearTimeout(timer)),
     );
   }
 
   /** Runs statements of pgfan's own, and returns the last one's rows, each ending with its target's name. */
   private async queryRows(targets: Target[], statements: string[]): Promise<string[][]> {
-    const { kept } = await this.fanOutOnce(targets, statements, {
+    const { kept } = await this.fanOutOnce({ targets, addsTarget: true }, statements, {
       keepRows: true,
       describe: () => undefined,
     });
@@ -305,17 +391,22 @@ export class GroupRunner {
     return rows;
   }
 
-  private fanOutOnce(
-    targets: Target[],
-    statements: string[],
-    options: GroupResultOptions,
-  ): Promise<GroupResult> {
-    return this.withWaitTimeout(() => this.collect(targets, [...this.state.prelude, ...statements], options));
+  private fanOutOnce(route: Route, statements: string[], options: GroupResultOptions): Promise<GroupResult> {
+    return this.withWaitTimeout((_, timer) =>
+      this.collect(route, [...this.state.prelude, ...statements], options, timer),
+    );
   }
 
-  private async collect(targets: Target[], sql: string[], options: GroupResultOptions): Promise<GroupResult> {
+  private async collect(
+    route: Route,
+    sql: string[],
+    options: GroupResultOptions,
+    waitTimer: NodeJS.Timeout,
+  ): Promise<GroupResult> {
     const { gateway, identity, client, settings } = this.context;
-    const { keepRows = false, bound, described } = options;
+    const { targets, addsTarget, reduce } = route;
+    const { keepRows = false, bind, described } = options;
+    const halves = bind && reduce && boundOfHalves(bind, reduce.each);
     const budget = keepRows ? gateway.answerBudget() : gateway.streamBudget();
     const writer = (this.writer = new StreamWriter(
       client.socket,
@@ -326,13 +417,16 @@ export class GroupRunner {
       writer,
       budget,
       keepRows,
+      addsTarget,
+      reduces: reduce !== undefined,
       preludeLength: sql.length - 1,
       described,
-      describe: (columns) => options.describe(columns),
+      describe: (columns) => options.describe(columns, addsTarget),
     });
     const request = {
       sql,
-      bound,
+      bound: halves?.cte ?? (bind && boundOf(bind, addsTarget)),
+      reduce: reduce && { on: reduce.on.name, each: reduce.each, bound: halves?.outer },
       readOnly: true,
       settings: this.settings,
       label: settings.values.get('application_name') || undefined,
@@ -344,13 +438,16 @@ export class GroupRunner {
         request,
         requestBytes: sql.at(-1)!.length,
         choose: () => targets,
+        reduceTarget: reduce?.on,
       };
       const fanOut = (this.fanOut = asSqlError(() => gateway.query(submission, output)));
+      // A reduce begins to wait for its backend when the last target has finished.
+      if (reduce) fanOut.waitSet.anyFinished.listen(() => fanOut.waitSet.done && waitTimer.refresh());
       await fanOut.done;
       await new Promise<void>((resolve) => writer.whenWritten(resolve));
       const tag = output.tagOf(fanOut);
       if (keepRows) kept = { chunks: output.rows.take(), free: () => budget.close() };
-      return { tag, columns: output.columns, kept };
+      return { tag, columns: output.columns, addsTarget, readsMoney: output.readsMoney, kept };
     } finally {
       this.fanOut = this.writer = undefined;
       writer.flush();
@@ -361,6 +458,7 @@ export class GroupRunner {
 
 const SQLSTATE_BY_REFUSAL: Record<string, string> = {
   unknown_target: UNKNOWN_DATABASE,
+  invalid_request: SqlState.notSupported,
   queue_full: INSUFFICIENT_RESOURCES,
   shutting_down: ADMIN_SHUTDOWN,
 };

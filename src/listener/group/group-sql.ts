@@ -70,11 +70,23 @@ export function groupCommandOf({ text, control }: QueryStatement, scanOptions: S
       : { kind: 'deallocate', tag: 'DEALLOCATE', name };
   }
   if (verb === 'copy') throw refusal('COPY', 'Use SELECT.');
+  if (verb === 'declare') throw cursorRefusal();
   const { state } = sessionEffectsOf(text, scanOptions);
-  if (verb === 'declare' || state === 'prepare' || state === 'listen')
+  if (state === 'prepare' || state === 'listen')
     throw refusal(verb.toUpperCase(), 'Connect to one target instead.');
   // JDBC asks this for targetServerType, and libpq before 14 for target_session_attrs.
   return { kind: 'query', onFirstOnly: verb === 'show' && second === 'transaction_read_only' };
+}
+
+/** A foreign server that names a group gets this error, and its user has written no DECLARE. */
+export function cursorRefusal(): SqlError {
+  return new SqlError(
+    SqlState.notSupported,
+    'DECLARE is not supported on a group of databases, which keeps no backend between statements; postgres_fdw reads through cursors, so it cannot be used on a group',
+    {
+      hint: 'Use dblink() on the group, with pgfan_each for totals. Or connect to one target, as postgres_fdw can.',
+    },
+  );
 }
 
 function settingOf(words: string[], text: string): GroupCommand {

@@ -2,6 +2,7 @@ import { SqlError, SqlState } from '../../errors.js';
 import type { ScanOptions } from '../../sql/tokenizer.js';
 import type { TransactionStatus } from '../../wire/messages.js';
 import type { ClientSettings } from '../client-settings.js';
+import { TARGET_SETTINGS } from './chosen-targets.js';
 import { FORMAT_SETTINGS, setLocalSql } from './formats.js';
 import { NO_ACTIVE_TRANSACTION, UNKNOWN_SAVEPOINT } from '../sql-states.js';
 
@@ -26,12 +27,13 @@ export class GroupState {
   private committed = this.settings;
   private savepoints: { name: string; settings: readonly GroupSetting[] }[] = [];
 
-  /** The values, before any SET, of the reported and the format settings. Names are in lower case. */
+  /** The values, before any SET, of the reported, the format and pgfan's own settings. Names are in lower case. */
   readonly initial = new Map<string, string>();
 
   constructor(reported: ReadonlyMap<string, string>, startup: ClientSettings) {
     for (const [name, value] of startup.values)
       if (FORMAT_SETTINGS.includes(name)) this.initial.set(name, value);
+    for (const name of TARGET_SETTINGS) this.initial.set(name, startup.values.get(name) ?? '');
     for (const [name, value] of reported) this.initial.set(name.toLowerCase(), value);
   }
 
@@ -43,6 +45,13 @@ export class GroupState {
 
   get scanOptions(): ScanOptions {
     return { standardStrings: !/^(?:of|[fn0])/i.test(this.current('standard_conforming_strings') ?? 'on') };
+  }
+
+  /** Whether every date and float is printed so that another server reads the same value. */
+  get printsExactly(): boolean {
+    return (
+      /^iso/i.test(this.current('datestyle') ?? 'ISO') && Number(this.current('extra_float_digits') ?? 1) > 0
+    );
   }
 
   /** The SQL that runs before each statement. */

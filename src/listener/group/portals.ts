@@ -3,8 +3,9 @@ import { SqlError, SqlState } from '../../errors.js';
 import type { ScanOptions } from '../../sql/tokenizer.js';
 import type { PgColumn } from '../../values/row-encoder.js';
 import { builtinType, unknownType } from '../../values/types.js';
-import { int16, replies } from '../../wire/backend-messages.js';
+import { replies } from '../../wire/backend-messages.js';
 import { MessageReader, OF_STATEMENT } from '../../wire/frontend-messages.js';
+import { readParams } from './bind-values.js';
 import type { GroupDescription } from './describe.js';
 import type { GroupRunner, GroupResult } from './group-runner.js';
 import {
@@ -30,8 +31,8 @@ interface GroupStatement {
 
 interface Portal {
   prepared: GroupStatement;
-  /** The body of a Bind for the servers, after its two names. */
-  bindTail: Buffer;
+  /** The part of the Bind that has the parameters' formats and values. */
+  values: Buffer;
   /** The places of the parameters that are in binary. */
   binaryParams: number[];
   formats: number[];
@@ -40,9 +41,9 @@ interface Portal {
   bytes: number;
 }
 
-export function withTargetColumn(columns: PgColumn[], formats: number[] = []): Buffer {
+export function rowDescriptionOf(columns: PgColumn[], addsTarget: boolean, formats: number[] = []): Buffer {
   const fields = columns.map(({ name, type, typmod, size }) => ({ name, oid: type.oid, typmod, size }));
-  const all = [...fields, { name: 'pgfan_target', oid: TEXT_OID }];
+  const all = addsTarget ? [...fields, { name: 'pgfan_target', oid: TEXT_OID }] : fields;
   return replies.rowDescription(
     all.map((field, index) => ({ ...field, binary: formats[formats.length > 1 ? index : 0] === 1 })),
   );
@@ -84,31 +85,24 @@ export class Portals {
     if (name !== '' && this.portals.has(name))
       throw new SqlError(DUPLICATE_PORTAL, `portal "${name}" already exists`);
     const fromFormats = reader.rest;
-    const paramFormats = reader.list(() => reader.uint16());
-    const binaryParams = reader
-      .list(() => reader.take(Math.max(0, reader.int32())))
-      .flatMap((_, index) => (paramFormats[paramFormats.length > 1 ? index : 0] === 1 ? [index] : []));
+    const binaryParams = readParams(reader).flatMap(({ format }, index) => (format === 1 ? [index] : []));
     const values = fromFormats.subarray(0, fromFormats.length - reader.rest.length);
     const formats = reader.list(() => reader.uint16());
-
-    // The servers do not have the last column, `pgfan_target`.
-    const serverFormats = formats.length > 1 ? formats.slice(0, -1) : formats;
-    const bindTail = Buffer.concat([values, int16(serverFormats.length), ...serverFormats.map(int16)]);
     this.closePortal(name);
-    this.portals.set(name, { prepared, bindTail, binaryParams, formats, bytes: this.charge(body) });
+    this.portals.set(name, { prepared, values, binaryParams, formats, bytes: this.charge(body) });
     this.write(replies.bindComplete);
   }
 
   async describe(body: Buffer): Promise<void> {
     const name = new MessageReader(body, 1).string();
     const portal = body[0] === OF_STATEMENT ? undefined : this.portalNamed(name);
-    const { columns } =
+    const { columns, addsTarget } =
       portal?.result ?? (await this.descriptionOf(portal?.prepared ?? this.statementNamed(name)));
     if (!portal) {
       const { params } = this.statementNamed(name).description!;
       this.write(replies.parameterDescription(params.map(({ oid }) => oid)));
     }
-    this.write(columns ? withTargetColumn(columns, portal?.formats) : replies.noData);
+    this.write(columns ? rowDescriptionOf(columns, addsTarget, portal?.formats) : replies.noData);
   }
 
   /** With `describing`, the portal's Describe came just before, and is answered by the run itself. */
@@ -116,20 +110,21 @@ export class Portals {
     const reader = new MessageReader(body);
     const portal = this.portalNamed(reader.string());
     const maxRows = reader.int32();
-    const { prepared, bindTail, formats } = portal;
+    const { prepared, values, formats } = portal;
     const isFirst = !portal.result;
     if (prepared.statement) {
       portal.result ??= await this.runner.run(prepared.statement, {
-        bound: { paramTypes: await this.paramTypesOf(portal), bindTail },
+        bind: { paramTypes: await this.paramTypesOf(portal), values, formats },
         keepRows: maxRows > 0,
         described: prepared.description,
         deallocate: (name) => this.deallocate(name),
-        describe: (columns) => void (describing && this.write(withTargetColumn(columns, formats))),
+        describe: (columns, addsTarget) =>
+          void (describing && this.write(rowDescriptionOf(columns, addsTarget, formats))),
       });
     }
-    const columns = portal.result?.columns;
+    const { columns, addsTarget = false } = portal.result ?? {};
     if (describing && !columns) this.write(replies.noData);
-    else if (describing && !isFirst) this.write(withTargetColumn(columns!, formats));
+    else if (describing && !isFirst) this.write(rowDescriptionOf(columns!, addsTarget, formats));
     if (!portal.result) return this.write(replies.emptyQuery);
 
     const { tag, kept } = portal.result;
@@ -166,7 +161,7 @@ export class Portals {
     const { statement, paramTypes } = prepared;
     return (prepared.description ??= statement
       ? await this.runner.describe(statement, paramTypes)
-      : { params: paramTypes.map(unknownType), columns: undefined });
+      : { params: paramTypes.map(unknownType), columns: undefined, addsTarget: false });
   }
 
   /**
