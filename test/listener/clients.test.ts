@@ -1,24 +1,16 @@
 // Real drivers and programs, with their default settings, on a connection.
 import { execFile, spawnSync } from 'node:child_process';
-import { existsSync } from 'node:fs';
-import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { promisify } from 'node:util';
 import pg from 'pg';
 import postgres from 'postgres';
-import { expect, onTestFinished, test, type TestContext } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 import { servePooler } from '../support/pooler.js';
-import { createDatabase, sharedPostgres } from '../support/postgres.js';
+import { createDatabase } from '../support/postgres.js';
+import { program } from './login-support.js';
 
 const TABLE = "create table t (n int primary key, word text); insert into t values (1, 'één')";
-const execute = promisify(execFile);
-
-function program(name: string, { skip }: TestContext) {
-  const path = join(sharedPostgres().binDir, name);
-  skip(!existsSync(path), `${name} is not installed beside the Postgres server`);
-  return (...args: string[]) => execute(path, args);
-}
 
 test('psql', async (context) => {
   const psql = program('psql', context);
@@ -119,7 +111,7 @@ second.rollback()
 with first, first.cursor("named") as cursor:
     cursor.execute("select n, date '2020-01-02' from t order by n")
     print([(n, day.month) for n, day in cursor])`;
-  expect((await execute(python, ['-c', script, dsn])).stdout).toBe('[(1, 1), (2, 1), (3, 1)]\n');
+  expect((await promisify(execFile)(python, ['-c', script, dsn])).stdout).toBe('[(1, 1), (2, 1), (3, 1)]\n');
   expect(await metric('pgfan_wire_pins_total')).toBe(0);
 });
 

@@ -1,8 +1,9 @@
 import { execFile, spawnSync } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
+import { promisify } from 'node:util';
 import pg from 'pg';
-import { onTestFinished } from 'vitest';
+import { onTestFinished, type TestContext } from 'vitest';
 import { EXTRA_BIN_DIRS, sharedPostgres } from '../support/postgres.js';
 import type { TestService } from '../support/service.js';
 
@@ -12,6 +13,13 @@ export function findPsql(version = 0): string | undefined {
     .map((binDir) => join(binDir, 'psql'))
     .filter(existsSync)
     .find((psql) => Number(/\d+/.exec(String(spawnSync(psql, ['--version']).stdout))?.[0]) >= version);
+}
+
+/** Runs one of Postgres's client programs. The test is skipped if it is missing. */
+export function program(name: string, { skip }: TestContext) {
+  const path = join(sharedPostgres().binDir, name);
+  skip(!existsSync(path), `${name} is not installed beside the Postgres server`);
+  return (...args: string[]) => promisify(execFile)(path, args);
 }
 
 /** What a program printed, errors last. It does not block, since pgfan runs in this process. */
