@@ -7,6 +7,12 @@ import type { Cluster } from '../local-postgres/cluster.js';
 /** The server's settings, which let atomic requests run on the shards. */
 export const SERVER_SETTINGS = { max_prepared_transactions: '100' };
 
+/** The settings beside `connections` that the manual's examples count on. Like the HTTP port, the listener asks for no password. */
+export const DEMO_SETTINGS = {
+  defaults: { pool: { settings: 'follow' } },
+  wire: { auth: 'trust', users: [{ name: 'app' }, { name: 'ops', admin: true }] },
+};
+
 const SHARDS = [
   { name: 'eu1', region: 'eu', orders: 1840, cities: ['Berlin', 'Hamburg', 'Vienna', 'Zurich'] },
   { name: 'eu2', region: 'eu', orders: 1215, cities: ['Paris', 'Lyon', 'Madrid', 'Lisbon'] },

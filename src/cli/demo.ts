@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { request, type IncomingMessage } from 'node:http';
+import { createServer } from 'node:net';
 import { relative } from 'node:path';
 import { json } from 'node:stream/consumers';
 import { fileURLToPath } from 'node:url';
@@ -12,10 +13,12 @@ import { findPostgres } from '../local-postgres/find.js';
 import {
   createJournalDatabase,
   createShards,
+  DEMO_SETTINGS,
   newPassword,
   SERVER_SETTINGS,
   type DemoConnection,
 } from './demo-shards.js';
+import { SAMPLE_JOBS, SAMPLE_SCHEDULES } from './demo-work.js';
 import { DEFAULT_URL } from './flags.js';
 import { STOP_SIGNALS } from './stop-signals.js';
 import { shellWord } from './terminal/text.js';
@@ -50,29 +53,59 @@ async function runUntilStopped(port: number | undefined, signal: AbortSignal): P
   try {
     const connections = await createShards(cluster, signal);
     const journalDsn = await createJournalDatabase(cluster, signal);
-    await serveShards(demoConfig(connections, journalDsn, port), signal);
+    await serveShards(await demoConfig(connections, journalDsn, port), signal);
   } finally {
     await cluster.destroy();
   }
 }
 
-function demoConfig(connections: DemoConnection[], journalDsn: string, port: number | undefined): Config {
+async function demoConfig(
+  connections: DemoConnection[],
+  journalDsn: string,
+  port: number | undefined,
+): Promise<Config> {
   return loadConfig({
-    document: { connections, journal: { dsn: journalDsn }, log: { level: 'warn' } },
+    document: {
+      ...DEMO_SETTINGS,
+      wire: { ...DEMO_SETTINGS.wire, port: await listenerPort(port ?? Number(new URL(DEFAULT_URL).port)) },
+      connections,
+      journal: { dsn: journalDsn },
+      schedules: SAMPLE_SCHEDULES,
+      log: { level: 'warn' },
+    },
     flags: { 'http.port': port },
     // PGFAN_ variables are meant for the user's real service.
     env: {},
   });
 }
 
+/** The port after the HTTP port, or any free one if that cannot be had, since the demo has no flag for it. */
+async function listenerPort(httpPort: number): Promise<number> {
+  if (httpPort === 0) return 0;
+  try {
+    const probe = createServer().listen(httpPort + 1, '127.0.0.1');
+    await once(probe, 'listening');
+    await once(probe.close(), 'close');
+    return httpPort + 1;
+  } catch {
+    return 0;
+  }
+}
+
 async function serveShards(config: Config, signal: AbortSignal): Promise<void> {
   const service = await startService(config);
   try {
+    const { url, wirePort } = service;
     const names = config.connections.map(({ name }) => name).join(', ');
-    console.log(`pgfan is serving the shards ${names} at ${service.url}\n`);
-    console.log(await showFanOut(service.url, signal));
+    console.log(`pgfan is serving the shards ${names} at ${url}\n`);
+    console.log(await showFanOut(url, signal));
+    for (const job of SAMPLE_JOBS) await post(new URL('/v1/jobs', url), job, signal);
     console.log('\nPaste the curl line into another terminal, and its notices are logged here.');
-    console.log(`Or apply the sample migrations to every shard:\n\n${indent(migrateLines(service.url))}\n`);
+    console.log(`Or apply the sample migrations to every shard:\n\n${indent(migrateLines(url))}\n`);
+    console.log(
+      `Or use psql, on all shards, on one, or on the admin database:\n\n${indent(psqlLines(wirePort!))}\n`,
+    );
+    console.log(`Or open the console in a browser:\n\n${indent([`${url}/console`])}\n`);
     console.log('Press Ctrl-C to stop and remove everything.');
     if (!signal.aborted) await once(signal, 'abort');
   } finally {
@@ -102,7 +135,7 @@ interface DemoAnswer {
 async function showFanOut(serviceUrl: string, signal: AbortSignal): Promise<string> {
   const url = new URL('/v1/query', serviceUrl);
   // The log shares this terminal, and its lines would land in the middle of the answer.
-  const answer = await post(url, { ...QUERY, notices: { log: 'off' } }, signal);
+  const answer = (await post(url, { ...QUERY, notices: { log: 'off' } }, signal)) as DemoAnswer;
   if (answer.status !== 'ok') throw new Error(`the demo's fan-out failed: ${JSON.stringify(answer)}`);
 
   return [
@@ -114,14 +147,17 @@ async function showFanOut(serviceUrl: string, signal: AbortSignal): Promise<stri
   ].join('\n\n');
 }
 
-async function post(url: URL, body: unknown, signal: AbortSignal): Promise<DemoAnswer> {
+async function post(url: URL, body: unknown, signal: AbortSignal): Promise<unknown> {
   // The request goes through node:http because fetch refuses to call some ports.
   const response = await new Promise<IncomingMessage>((resolve, reject) => {
     request(url, { method: 'POST', agent: false, signal }, resolve)
       .on('error', reject)
       .end(JSON.stringify(body));
   });
-  return (await json(response)) as DemoAnswer;
+  const answer = await json(response);
+  if (response.statusCode! >= 400)
+    throw new Error(`the demo's request was refused: ${JSON.stringify(answer)}`);
+  return answer;
 }
 
 function curlLines(url: URL): string[] {
@@ -130,6 +166,15 @@ function curlLines(url: URL): string[] {
     `  "targets": "${QUERY.targets}",`,
     `  "sql": ["${QUERY.sql[0]}",`,
     `          "${QUERY.sql[1]}"]}'`,
+  ];
+}
+
+function psqlLines(port: number): string[] {
+  const psql = `psql -h 127.0.0.1 -p ${port}`;
+  return [
+    `${psql} -U app shards -c 'select count(*) from orders'`,
+    `${psql} -U app eu1`,
+    `${psql} -U ops pgfan -c 'show pools'`,
   ];
 }
 

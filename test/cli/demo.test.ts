@@ -73,6 +73,24 @@ test('shows a fan-out that its curl line repeats, and cleans up on Ctrl-C', asyn
   expect(await jobs.results(await jobs.submit({ sql: 'select 1' }))).toMatchObject(
     Array(4).fill({ status: 'ok' }),
   );
+  const { jobs: history } = (await apiAt(url).call('GET', '/v1/jobs')).body;
+  const { id: forecast } = history.find(({ label }) => label === 'forecast');
+  const failed = (await jobs.results(forecast)).filter(({ status }) => status !== 'ok');
+  expect(failed).toMatchObject([{ target: 'us2', error: { code: 'P0001' } }]);
+  const page = await fetch(/http\S+\/console/.exec(screen)![0]);
+  expect([page.status, page.headers.get('content-type')]).toEqual([
+    200,
+    expect.stringContaining('text/html'),
+  ]);
+
+  const psqlLines = [...screen.matchAll(/psql -h (\S+) -p (\d+) -U (\w+) (\w+)(?: -c '(.*)')?/g)];
+  const [ofGroup, ofOne, pools] = await Promise.all(
+    psqlLines.map(([, host, port, user, database, sql = 'select current_database() as name']) =>
+      queryOnce(`postgres://${user}@${host}:${port}/${database}`, sql),
+    ),
+  );
+  expect(ofGroup).toContainEqual({ count: '1840', pgfan_target: 'eu1' });
+  expect([ofOne, pools[0].database]).toEqual([[{ name: 'eu1' }], 'eu1']);
   expect((await fetch(`${url}/readyz?journal=true`)).status).toBe(200);
 
   expect((await followCurlLine(screen, { atomic: true })).atomic).toEqual({

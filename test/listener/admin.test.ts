@@ -188,7 +188,9 @@ test('PAUSE waits for a transaction and can be canceled; RECONNECT replaces back
   const { run, column } = await admin();
   const pid = await client.value('begin; select pg_backend_pid()');
   const canceled = pauser.ask(send.query('PAUSE eu;'));
-  await eventually(async () => expect(await column('databases', 'paused')).toEqual({ eu1: 1, eu2: 1, us1: 0 }));
+  await eventually(async () =>
+    expect(await column('databases', 'paused')).toEqual({ eu1: 1, eu2: 1, us1: 0 }),
+  );
   await pauser.cancel();
   expect(errorOf(await canceled)).toMatchObject({ C: '57014', H: 'The pause stays until RESUME.' });
 
@@ -215,14 +217,18 @@ test('an admin sees and acts on only its own targets, and others have no admin d
   const { login, admin } = await listen();
   for (const name of ['eu1', 'us1', 'eu', 'all']) await (await login(name)).rows('select 1');
   const [everything, { run, column }] = [await admin(), await admin('eu_ops')];
-  const databasesIn = async (what: string) => (await run(`show ${what}`)).map((row) => row.name ?? row.database);
+  const databasesIn = async (what: string) =>
+    (await run(`show ${what}`)).map((row) => row.name ?? row.database);
   expect(await databasesIn('clients')).toEqual(['eu1', 'eu', 'pgfan']);
   expect(await databasesIn('pools')).toEqual(['eu1', 'eu2', 'eu', 'pgfan']);
   expect(await databasesIn('stats')).toEqual(['eu1', 'eu2', 'eu']);
   for (const what of ['servers', 'databases']) expect(await databasesIn(what)).toEqual(['eu1', 'eu2']);
   expect((await column('lists', 'items')).used_servers).toBe(2);
 
-  await expect(run('pause us1')).rejects.toMatchObject({ code: '3D000', message: 'database "us1" does not exist' });
+  await expect(run('pause us1')).rejects.toMatchObject({
+    code: '3D000',
+    message: 'database "us1" does not exist',
+  });
   await expect(run('reload')).rejects.toMatchObject({ code: '42501' });
   await run('pause');
   expect(await everything.column('databases', 'paused')).toEqual({ eu1: 1, eu2: 1, us1: 0 });
@@ -243,10 +249,18 @@ test("an admin of one schema sees neither the others' backends nor their shared 
   for (const client of clients) await client.rows('begin');
   const [everything, north] = [await admin(), await admin('north')];
   expect(await north.column('pools', 'sv_active')).toEqual({ 'shop.north': 1, pgfan: 0 });
-  expect(await everything.column('pools', 'sv_active')).toMatchObject({ shop: 0, 'shop.north': 1, 'shop.south': 1 });
+  expect(await everything.column('pools', 'sv_active')).toMatchObject({
+    shop: 0,
+    'shop.north': 1,
+    'shop.south': 1,
+  });
   await clients[0]!.rows('commit');
   await north.run('pause');
-  expect(await everything.column('databases', 'paused')).toEqual({ shop: 0, 'shop.north': 1, 'shop.south': 0 });
+  expect(await everything.column('databases', 'paused')).toEqual({
+    shop: 0,
+    'shop.north': 1,
+    'shop.south': 0,
+  });
 });
 
 test('an admin gets in at wire.maxClients, and a connection wins the name', async () => {
@@ -284,10 +298,17 @@ test('refuses what is no command, and goes on', async () => {
     [`pause ${'x'.repeat(20_000)}`]: '54000',
   }))
     await expect(client.rows(sql), sql.slice(0, 40)).rejects.toMatchObject({ code });
-  expect(typesOf(await client.ask(send.parse('', 'drop'), send.bind(), send.execute(), send.sync))).toBe('EZ');
+  expect(typesOf(await client.ask(send.parse('', 'drop'), send.bind(), send.execute(), send.sync))).toBe(
+    'EZ',
+  );
   expect(typesOf(await client.ask(send.query('; -- ping')))).toBe('IZ');
 
-  const inBatches = [send.parse('', '/* tool */ Show Databases;'), send.bind(), send.execute('', 2), send.execute('', 2)];
+  const inBatches = [
+    send.parse('', '/* tool */ Show Databases;'),
+    send.bind(),
+    send.execute('', 2),
+    send.execute('', 2),
+  ];
   const replies = await client.ask(...inBatches, send.sync);
   expect(typesOf(replies)).toBe('12DDsDCZ');
   expect(rowsOf(replies).map((row) => row[11])).toEqual(['0', '0', '0']);
@@ -302,7 +323,10 @@ test('RELOAD reports a bad file, and every command is audited', async () => {
   await pinned.rows('listen news');
 
   save({ connections: [{ name: 'eu1' }], wire });
-  await expect(run('reload')).rejects.toMatchObject({ code: 'F0000', message: expect.stringContaining('dsn') });
+  await expect(run('reload')).rejects.toMatchObject({
+    code: 'F0000',
+    message: expect.stringContaining('dsn'),
+  });
   save({ connections: connections.slice(0, 1), wire: { ...wire, users: users.with(2, { name: 'eu_ops' }) } });
   const ended = once(demoted.client, 'error');
   await run('reload');
@@ -329,7 +353,9 @@ test('RELOAD reports a bad file, and every command is audited', async () => {
 describe('real programs', () => {
   const dsnAt = (port: number) => `postgres://ops@127.0.0.1:${port}/pgbouncer`;
 
-  test('psycopg and asyncpg, which use transactions, prepared statements and binary values', async ({ skip }) => {
+  test('psycopg and asyncpg, which use transactions, prepared statements and binary values', async ({
+    skip,
+  }) => {
     skip(spawnSync(PYTHON, ['-c', 'import psycopg, asyncpg']).status !== 0, 'psycopg or asyncpg is missing');
     const script = `
 import asyncio, sys, asyncpg, psycopg
@@ -391,34 +417,41 @@ asyncio.run(main())`;
     const cluster = await startPostgres();
     onTestFinished(() => cluster.destroy());
     await pgbench('-i', '-q', cluster.dsn());
-    const { port, admin } = await listen({}, { connections: [{ name: 'db', dsn: cluster.dsn(), pool: { max: 4 } }] });
+    const { port, admin } = await listen(
+      {},
+      { connections: [{ name: 'db', dsn: cluster.dsn(), pool: { max: 4 } }] },
+    );
     const { run } = await admin();
     const command = async (sql: string) => (await psql('-Xc', sql, dsnAt(port))).stdout;
-    const committed = async () => (await queryOnce(cluster.dsn(), 'select count(*)::int from pgbench_history'))[0].count;
-    const clientsThatAre = async (state: string) =>
-      (await run('show clients')).filter((client) => client.database === 'db' && client.state === state).length;
+    const waitingClients = async () => (await run('show clients')).filter(({ state }) => state === 'waiting');
 
-    // Each run has far more to do than fits before the pause, which the count of waiting clients confirms.
+    // Every transaction updates the one branch, so its lock lets them pass a few at a time.
+    const gate = await connectPg(cluster.port, { user: 'postgres', database: 'postgres' });
+    const lock = 'begin; select from pgbench_branches for update';
+    await gate.query(lock);
     const runs = ['simple', 'extended', 'prepared'].map((mode) =>
-      pgbench('-n', '-c6', '-t60', '-R150', '-M', mode, `postgres://postgres@127.0.0.1:${port}/db`),
+      pgbench('-n', '-c6', '-t30', '-M', mode, `postgres://postgres@127.0.0.1:${port}/db`),
     );
-    await eventually(async () => {
-      expect((await run('show clients')).length).toBe(19);
-      expect(await committed()).toBeGreaterThan(50);
-    });
-    expect(await command('pause')).toBe('PAUSE\n');
-    await eventually(async () => expect(await clientsThatAre('waiting')).toBe(18));
+    await eventually(async () => expect(await waitingClients()).toHaveLength(14));
+    while ((await gate.query('select from pgbench_history')).rowCount! < 60)
+      await gate.query(`commit; ${lock}`);
+
+    const paused = command('pause');
+    await eventually(async () => expect(await run('show databases')).toMatchObject([{ paused: 1 }]));
+    await gate.query('commit');
+    expect(await paused).toBe('PAUSE\n');
+    await eventually(async () => expect(await waitingClients()).toHaveLength(18));
     await cluster.restart();
     expect(await command('resume')).toBe('RESUME\n');
 
     for (const { stdout, stderr } of await Promise.all(runs)) {
-      expect(stdout).toContain('processed: 360/360');
+      expect(stdout).toContain('processed: 180/180');
       expect(stderr).not.toMatch(/error|abort/i);
     }
-    const [{ total, balance }] = await queryOnce(
+    const [{ count, total, balance }] = await queryOnce(
       cluster.dsn(),
-      'select sum(delta) as total, (select sum(abalance) from pgbench_accounts) as balance from pgbench_history',
+      'select count(*)::int, sum(delta) as total, (select sum(abalance) from pgbench_accounts) as balance from pgbench_history',
     );
-    expect([await committed(), balance]).toEqual([1080, total]);
+    expect([count, balance]).toEqual([540, total]);
   }, 120_000);
 });

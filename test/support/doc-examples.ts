@@ -4,13 +4,14 @@ import { once } from 'node:events';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 import { onTestFinished, test } from 'vitest';
-import { createShards, SERVER_SETTINGS } from '../../src/cli/demo-shards.js';
+import { createShards, DEMO_SETTINGS, SERVER_SETTINGS } from '../../src/cli/demo-shards.js';
 import { startPostgres } from './postgres.js';
 import { MAIN, tempFolder } from './process.js';
 import { serve } from './service.js';
 
 const TIMEOUT_MS = 120_000;
 const DEMO_ADDRESS = /\b(localhost|127\.0\.0\.1):7432\b/g;
+const DEMO_LISTENER_PORT = /(?<=-p |port[= ])7433\b/g;
 /** curl exits with 0 after a problem or a failed target. */
 const FAILED_ANSWER = /"type":"about:blank"|"status":"(error|partial)"/;
 
@@ -76,7 +77,7 @@ async function runInOneShell(examples: Example[], env: Record<string, string>) {
   ].join('\n');
   const shell = spawn('bash', ['-c', script], {
     cwd,
-    env: { ...process.env, PATH: bin + delimiter + process.env.PATH, ...env },
+    env: { ...process.env, ...env, PATH: bin + delimiter + (env.PATH ?? process.env.PATH) },
     stdio: ['ignore', 'pipe', 'pipe'],
     // A group of its own, so that whatever an example leaves in the background can be ended.
     detached: true,
@@ -129,12 +130,23 @@ export function testExamples(page: string, document: object = {}): void {
     const examples = examplesIn(readPage(page));
     expect(examples).not.toEqual([]);
 
-    const { url, cluster } = await serveDemo(document);
+    const { url, cluster, service } = await serveDemo({
+      ...DEMO_SETTINGS,
+      wire: { ...DEMO_SETTINGS.wire, port: 0 },
+      ...document,
+    });
     const moved = examples.map((example) => ({
       ...example,
-      code: example.code.replace(DEMO_ADDRESS, new URL(url).host),
+      code: example.code
+        .replace(DEMO_ADDRESS, new URL(url).host)
+        .replace(DEMO_LISTENER_PORT, String(service.wirePort)),
     }));
-    const outputs = await runInOneShell(moved, { PGFAN_URL: url, no_proxy: '127.0.0.1' });
+    const outputs = await runInOneShell(moved, {
+      PGFAN_URL: url,
+      no_proxy: '127.0.0.1',
+      PATH: cluster.binDir + delimiter + process.env.PATH,
+      PSQLRC: '/dev/null',
+    });
     // Before Postgres 15, the same seed gives other sample orders.
     const comparable = (text: string) => (parseInt(cluster.version) < 15 ? withoutNumbers(text) : text);
 
