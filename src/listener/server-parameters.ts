@@ -1,9 +1,10 @@
 // The ParameterStatus values that a client is told at its login. Asking a backend each time would make logins queue.
 import type { Target } from '../gateway/targets/target.js';
 import type { AcquireContext } from '../pool/acquire-context.js';
+import { inheritedNothing } from '../pool/pool.js';
 import { ClientSettings, NO_SETTINGS } from './client-settings.js';
 import { learnDateStyle, splitSettings, settingsToSet } from './relay/login-settings.js';
-import { applySettings } from './relay/backend-session-state.js';
+import { applySettings, sessionStateOf } from './relay/backend-session-state.js';
 
 type ServerParameters = ReadonlyMap<string, string>;
 
@@ -59,6 +60,8 @@ async function cachedParameters(
   const lease = await target.poolOwner.acquire(acquireContext, {
     sharesSession: true,
     loginSettings: split?.atLogin,
+    // Undoing what a client has set may fail, which must not fail a login.
+    accepts: (pooled) => inheritedNothing(pooled) && sessionStateOf(pooled).followed.values.size === 0,
   });
   try {
     await applySettings(

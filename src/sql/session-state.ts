@@ -10,19 +10,27 @@ export const STATE_KINDS = [
   'advisory_lock',
   'held_cursor',
   'unsure',
+  'requested',
 ] as const;
 export type StateKind = (typeof STATE_KINDS)[number];
 
 export interface SessionEffects {
   /** The first kind of state that the SQL may leave, or `unsure` if the effect of any statement is unknown. */
   state: StateKind | undefined;
+  /** The same, without SET statements and calls of set_config. */
+  otherState: StateKind | undefined;
   /** The names after EXECUTE or DEALLOCATE, which may be those of prepared statements. */
   named: { name: string; runs: boolean }[];
   /** The SQL contains DISCARD ALL or DEALLOCATE ALL. */
   deallocatesAll: boolean;
 }
 
-export const NO_EFFECTS: SessionEffects = { state: undefined, named: [], deallocatesAll: false };
+export const NO_EFFECTS: SessionEffects = {
+  state: undefined,
+  otherState: undefined,
+  named: [],
+  deallocatesAll: false,
+};
 
 /** SQL without any of these words, which is nearly all SQL, is not tokenized. */
 const PREFILTER = /set|temp|prepare|listen|advisory|hold|load|discard|deallocate|execute|dblink|\bdo\b|u&"/i;
@@ -50,7 +58,7 @@ const HEAD_TERMS = 4;
 
 export function sessionEffectsOf(sql: string, options: ScanOptions): SessionEffects {
   if (!PREFILTER.test(sql)) return NO_EFFECTS;
-  const effects: SessionEffects = { state: undefined, named: [], deallocatesAll: false };
+  const effects: SessionEffects = { ...NO_EFFECTS, named: [] };
   const tokenizer = new Tokenizer(sql, options);
   let statement = new SessionEffectsScanner(effects);
   let previous: Term | undefined;
@@ -96,14 +104,14 @@ class SessionEffectsScanner {
       this.depth++;
     } else if (term === ')' && this.openSetConfigs.at(-1) === --this.depth) {
       this.openSetConfigs.pop();
-      if (previous !== 'true' || this.beforePrevious !== ',') this.recordState('set_config');
+      if (previous !== 'true' || this.beforePrevious !== ',') this.effects.state ??= 'set_config';
     }
     this.beforePrevious = previous;
   }
 
   end(): void {
     const [verb, second = '', third] = this.head;
-    if (verb === 'set' && (!LASTS_ONE_TRANSACTION.has(second) || third === '.')) this.recordState('set');
+    if (verb === 'set' && (!LASTS_ONE_TRANSACTION.has(second) || third === '.')) this.effects.state ??= 'set';
     if (verb === 'prepare' && !(second === 'transaction' && this.head.length === 3))
       this.recordState('prepare');
     if (verb === 'listen') this.recordState('listen');
@@ -130,8 +138,10 @@ class SessionEffectsScanner {
   }
 
   private recordState(state: StateKind | undefined): void {
-    if (state === 'unsure') this.effects.state = state;
-    else this.effects.state ??= state;
+    const { effects } = this;
+    if (state === 'unsure') effects.state = effects.otherState = state;
+    effects.state ??= state;
+    effects.otherState ??= state;
   }
 }
 

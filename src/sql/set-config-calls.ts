@@ -1,4 +1,4 @@
-// Finds the calls of set_config whose value may be null, which resets a setting.
+// Finds the calls of set_config, and what the text shows of their arguments.
 import { mayName, termOf, Tokenizer, type ScanOptions, type Term, type Token } from './tokenizer.js';
 
 export interface SetConfigCall {
@@ -6,6 +6,12 @@ export interface SetConfigCall {
   name: string | number | undefined;
   /** The index of the parameter that holds the value. Undefined if the value is null or computed. */
   valueParameter: number | undefined;
+  /** The value is no constant, and so may be a null, which resets the setting. */
+  mayReset: boolean;
+  /** The last argument is a literal `true`. */
+  isLocal: boolean;
+  /** The call is part of a CREATE statement. */
+  inCreate: boolean;
 }
 
 interface OpenCall {
@@ -17,7 +23,12 @@ interface OpenCall {
 /** One more than a constant with its cast has. */
 const TOKENS_KEPT = 5;
 
-export function nullableSetConfigCalls(sql: string, options: ScanOptions, inBlock = false): SetConfigCall[] {
+/** A call in the definition of a view, a policy or a function does not run yet. */
+export function nullableSetConfigCalls(sql: string, options: ScanOptions): SetConfigCall[] {
+  return setConfigCalls(sql, options).filter(({ mayReset, inCreate }) => mayReset && !inCreate);
+}
+
+export function setConfigCalls(sql: string, options: ScanOptions, inBlock = false): SetConfigCall[] {
   if (!/set_config/i.test(sql)) return [];
   const calls: SetConfigCall[] = [];
   const open: OpenCall[] = [];
@@ -29,12 +40,11 @@ export function nullableSetConfigCalls(sql: string, options: ScanOptions, inBloc
     const term = termOf(sql, token, previous);
     verb = term === ';' ? undefined : (verb ?? term);
     if (verb === 'do' && token.kind === 'string' && !inBlock)
-      for (const call of nullableSetConfigCalls(bodyOf(sql, token), options, true)) calls.push(call);
+      for (const call of setConfigCalls(bodyOf(sql, token), options, true)) calls.push(call);
 
     const innermost = open.at(-1);
     if (innermost?.depth === depth && term === ')') {
-      const call = callOf(sql, open.pop()!.args, inBlock);
-      if (call) calls.push(call);
+      calls.push(callOf(sql, open.pop()!.args, inBlock, verb === 'create'));
     } else if (innermost?.depth === depth && term === ',') {
       innermost.args.push([]);
     } else if (innermost && innermost.args.at(-1)!.length < TOKENS_KEPT) {
@@ -42,21 +52,24 @@ export function nullableSetConfigCalls(sql: string, options: ScanOptions, inBloc
     }
     if (term === '(') depth++;
     else if (term === ')') depth--;
-    // A call in the definition of a view, a policy or a function does not run yet.
-    if (term === '(' && verb !== 'create' && mayName(previous, 'set_config'))
-      open.push({ depth, args: [[]] });
+    if (term === '(' && mayName(previous, 'set_config')) open.push({ depth, args: [[]] });
     previous = term;
   }
   return calls;
 }
 
-function callOf(sql: string, args: Token[][], inBlock: boolean): SetConfigCall | undefined {
-  const [name, value] = args.map((tokens) => operandOf(sql, tokens));
-  if (value?.kind === 'string' || value?.kind === 'number') return undefined;
+function callOf(sql: string, args: Token[][], inBlock: boolean, inCreate: boolean): SetConfigCall {
+  const [name, value, scope] = args.map((tokens) => operandOf(sql, tokens));
   const parameterOf = (token: Token | undefined): number | undefined =>
     token?.kind === 'parameter' && !inBlock ? Number(sql.slice(token.start + 1, token.end)) - 1 : undefined;
-  const literal = name && /^'([\w.]+)'$/.exec(sql.slice(name.start, name.end))?.[1];
-  return { name: literal ?? parameterOf(name), valueParameter: parameterOf(value) };
+  const literal = name && /^e?'([\w.]+)'$/i.exec(sql.slice(name.start, name.end))?.[1];
+  return {
+    name: literal ?? parameterOf(name),
+    valueParameter: parameterOf(value),
+    mayReset: value?.kind !== 'string' && value?.kind !== 'number',
+    isLocal: args.length === 3 && scope !== undefined && /^true$/i.test(sql.slice(scope.start, scope.end)),
+    inCreate,
+  };
 }
 
 /** The only token of an argument, apart from a cast. */

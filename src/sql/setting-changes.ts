@@ -1,4 +1,5 @@
-// Finds the settings that SQL resets to their defaults, and changes to settings that affect how later SQL is read.
+// Finds the settings that SQL sets or resets, and changes to settings that affect how later SQL is read.
+import { setConfigCalls, type SetConfigCall } from './set-config-calls.js';
 import { STRING, termOf, Tokenizer, UNICODE_NAME, type ScanOptions, type Term } from './tokenizer.js';
 
 /** The names that stand for RESET ALL and DISCARD ALL. No setting has a space in its name. */
@@ -27,9 +28,23 @@ export interface SettingChanges {
   altersLexing: boolean;
 }
 
-const PREFILTER = /(?:^|[;/\n])[^\S\n]*set\b|reset|discard|set_config|\bdo\b|pg_settings/i;
-const LEXING_SETTINGS = /^(?:standard_conforming_strings|client_encoding)$/;
-const LITERAL_SETTINGS =
+/** What SQL may set for the rest of the session. */
+export interface SessionSets {
+  /** The names in SET statements, in lower case. Undefined stands for one that cannot be read. */
+  names: (string | undefined)[];
+  calls: SetConfigCall[];
+  /** Every statement is a SET. */
+  onlySets: boolean;
+  /** A statement turns `PIN_SETTING` on. */
+  asksForPin: boolean;
+}
+
+/** A pooler client sets this to keep its backend. */
+export const PIN_SETTING = 'pgfan.pin';
+
+const PREFILTER = /(?:^|[;/\n\r])[^\S\n\r]*set\b|reset|discard|set_config|\bdo\b|pg_settings/i;
+export const LEXING_SETTINGS = /^(?:standard_conforming_strings|client_encoding)$/;
+export const LITERAL_SETTINGS =
   /^(?:datestyle|intervalstyle|timezone\w*|lc_monetary|array_nulls|xmloption|transform_null_equals)$/;
 
 const SPELLINGS: [string, string][] = [
@@ -37,7 +52,11 @@ const SPELLINGS: [string, string][] = [
   ['session authorization', 'session_authorization'],
   ['xml option', 'xmloption'],
   ['names', 'client_encoding'],
+  ['schema', 'search_path'],
 ];
+
+/** SET SESSION CHARACTERISTICS may set each of these. */
+const CHARACTERISTICS = ['isolation', 'read_only', 'deferrable'].map((mode) => `default_transaction_${mode}`);
 
 const STARTS_IN_BLOCK = /(?<=[;'$]|\b(?:begin|then|else|loop))\s*((?:re)?set\s[^;'$]{1,200})/gi;
 const SET_CONFIG = /\bset_config"?\s*\(\s*(?:'+([\w.]+)'+(?:::text)?\s*,\s*(null\b)?)?/gi;
@@ -87,6 +106,27 @@ export function settingChangesOf(sql: string, options: ScanOptions): SettingChan
   return resets.length > 0 || nestedResets.length > 0 || altersLiterals ? changes : undefined;
 }
 
+export function sessionSetsOf(sql: string, options: ScanOptions): SessionSets {
+  const calls = setConfigCalls(sql, options).filter(({ isLocal }) => !isLocal);
+  const sets: SessionSets = { names: [], calls, onlySets: true, asksForPin: false };
+  for (const { head, start, end } of statementsOf(sql, options)) {
+    sets.onlySets &&= head[0] === 'set';
+    if (head[0] !== 'set') continue;
+    const change = showsWholeName(head) ? changeOf(head.join(' ')) : undefined;
+    const name = change?.name;
+    if (change?.local || name === 'transaction' || name === 'constraints') continue;
+    sets.names.push(...(name === 'characteristics' ? CHARACTERISTICS : [name]));
+    sets.asksForPin ||= name === PIN_SETTING && /\b(?:on|true)'?$/i.test(sql.slice(start, end));
+  }
+  return sets;
+}
+
+/** `changeOf` would cut a name short that has a space in it, or more parts than the head holds. */
+function showsWholeName(head: Term[]): boolean {
+  const valueAt = head.findIndex((term) => term === '=' || term === 'to' || term === 'from');
+  return valueAt < 0 ? !head.includes('.') : !head.slice(0, valueAt).some((term) => term.includes(' '));
+}
+
 interface StatementHead {
   head: Term[];
   start: number;
@@ -116,10 +156,12 @@ function* statementsOf(sql: string, options: ScanOptions): Generator<StatementHe
 function changeOf(words: string): { name: string; local: boolean; toDefault: boolean } | undefined {
   if (words === RESET_ALL || words === DISCARD_ALL) return { name: words, local: false, toDefault: true };
   const [, verb, scope, rest] =
-    /^(reset|set) (?:(local|session) (?!authorization|\.))?(.*)$/.exec(words) ?? [];
+    /^(reset|set) (?:(local|session) (?!authorization(?: |$)|\.))?(.*)$/.exec(words) ?? [];
   if (rest === undefined) return undefined;
   const local = scope === 'local';
-  const spelling = SPELLINGS.find(([spelled]) => `${rest} `.startsWith(`${spelled} `));
+  const spelling = SPELLINGS.find(
+    ([spelled]) => `${rest} `.startsWith(`${spelled} `) && rest[spelled.length + 1] !== '.',
+  );
   if (spelling) {
     const value = rest.slice(spelling[0].length).trim();
     return { name: spelling[1], local, toDefault: ['', 'default', 'local'].includes(value) };

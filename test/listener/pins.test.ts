@@ -44,6 +44,7 @@ test.each(['discard', 'none'])(
       const pins = () => pooler.metric('pgfan_wire_pins_total', `"${reason}"`);
       const before = await pins();
       const client = await pooler.login();
+      await client.rows('select');
       const extended = reset === 'none' && !make.includes('; reset');
       const messages = extended
         ? [send.parse('', make), send.bind(), send.execute(), send.sync]

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { settingChangesOf } from '../../src/sql/setting-changes.js';
+import { sessionSetsOf, settingChangesOf } from '../../src/sql/setting-changes.js';
 
 const changesOf = (sql: string) => settingChangesOf(sql, { standardStrings: true });
 
@@ -29,4 +29,27 @@ test('resets inside a statement are told apart', () => {
   const sql =
     "select set_config('a.b', NULL, true); do $$ begin execute 'reset role'; set x to default; end $$";
   expect(changesOf(sql)).toMatchObject({ resets: [], nestedResets: ['a.b', 'role', 'x'] });
+});
+
+test.each([
+  ['SET SESSION "App".Tenant TO 1; set local work_mem = 1', ['app.tenant']],
+  ["set time zone interval '1:00' hour to minute; set names 'x'", ['timezone', 'client_encoding']],
+  [
+    `set schema 'a'; set role "a b"; set session authorization x`,
+    ['search_path', 'role', 'session_authorization'],
+  ],
+  [
+    'set names.a = 1; set schema.b = 1; set session authorization_c.d = 1',
+    ['names.a', 'schema.b', 'authorization_c.d'],
+  ],
+  ['set transaction read only; set constraints all deferred; set transaction.x = 1', ['transaction.x']],
+  ['set "a b".c = 1; set "a b.c" from current; set a.b.c.d.e.f.g.h.i = 1', [undefined, undefined, undefined]],
+  [
+    "select set_config('a.b', 'x', true), set_config($2, 'x', $1), set_config(name, 'x', false)",
+    [1, undefined],
+  ],
+  ["create table t as select set_config(E'a.b', array[true, true, true]::text, false)", ['a.b']],
+])('%s may set %j for the session', (sql, expected) => {
+  const { names, calls } = sessionSetsOf(sql, { standardStrings: true });
+  expect([...names, ...calls.map(({ name }) => name)]).toEqual(expected);
 });

@@ -6,6 +6,7 @@ import {
   newAcquireContext,
   type AcquireContext,
 } from '../../pool/acquire-context.js';
+import { pinsInTheWay } from '../../pool/pins.js';
 import type { Lease } from '../../pool/pool.js';
 import type { Release, Semaphore } from '../../pool/semaphore.js';
 import type { Caller } from '../caller.js';
@@ -276,8 +277,8 @@ export class TargetRun implements RowProducer, ExecutionOwner {
     const { status, error } =
       reason instanceof Stop ? reason : { status: 'error' as const, error: toSqlError(reason) };
     const safeToRetry = !sent || alwaysRollsBack(this.plan.request) || this.plan.participant !== undefined;
-    if (status === 'timeout' && !sent && this.target.paused)
-      return { status, sent, safeToRetry, error: error.with({ hint: PAUSED_HINT }) };
+    const hint = status === 'timeout' && !sent ? waitHint(this.target) : undefined;
+    if (hint) return { status, sent, safeToRetry, error: error.with({ hint }) };
     return { status: safeToRetry ? status : 'unknown', sent, safeToRetry, error };
   }
 
@@ -314,4 +315,11 @@ export class TargetRun implements RowProducer, ExecutionOwner {
       this.fanOut.internalError(error);
     }
   }
+}
+
+/** Why a target may have had no backend to give. */
+function waitHint({ paused, pool, config }: Target): string | undefined {
+  if (paused) return PAUSED_HINT;
+  const pins = pool.hasRoom ? undefined : pinsInTheWay(pool, config.pool);
+  return pins && `The pooler's ${pins.cause}. ${pins.hint}`;
 }

@@ -62,7 +62,8 @@ export const REFUSE_HIDDEN_RESET = `DO $$ BEGIN
   END IF;
 END $$`;
 
-function textOf(text: string): string {
+/** An expression of type text, written in ASCII alone. */
+export function textOf(text: string): string {
   if (/^[ -~]*$/.test(text)) return `${quoteLiteral(text)}::pg_catalog.text`;
   return `pg_catalog.convert_from(pg_catalog.decode('${Buffer.from(text).toString('hex')}', 'hex'), 'UTF8')`;
 }

@@ -1,10 +1,14 @@
-// What Postgres clients leave on a backend for each other: their startup settings and their prepared statements.
-import type { SchemaPath } from '../../gateway/targets/search-path.js';
+// What Postgres clients leave on a backend for each other: their settings and their prepared statements.
+import { textOf, type SchemaPath } from '../../gateway/targets/search-path.js';
 import type { PooledBackend } from '../../pool/pooled-backend.js';
 import { LABEL_SETTINGS, NO_SETTINGS, type ClientSettings } from '../client-settings.js';
 import type { StatementTypes } from './client-statements.js';
+import { IDENTITY, NOTHING_FOLLOWED, type FollowedSettings } from './followed-settings.js';
 
-const MESSAGE_LEVEL = 'client_min_messages';
+export const MESSAGE_LEVEL = 'client_min_messages';
+
+/** Starts pgfan's own transaction, which under a client's default of SERIALIZABLE could wait for a snapshot or fail. */
+export const READ_COMMITTED = 'SET TRANSACTION ISOLATION LEVEL READ COMMITTED';
 
 /** A statement on a backend, as far as the requests sent so far will have made it. */
 export interface BackendStatement {
@@ -21,6 +25,8 @@ export interface BackendStatement {
 export class BackendSessionState {
   /** The startup parameters that were set after the login. */
   settings = NO_SETTINGS;
+  /** What the latest client had set on top of those. */
+  followed = NOTHING_FOLLOWED;
   /** Set while the session serves a schema target: what its client's search_path starts as. */
   schemaPath: SchemaPath | undefined;
   /** The `parsedAt` of the client's statement that is the unnamed one, if that is known. */
@@ -74,10 +80,15 @@ export function hasSettings(
   pooled: PooledBackend,
   settings: ClientSettings,
   messageLevel: string | undefined,
+  followed: FollowedSettings,
 ): boolean {
   const sessionState = sessionStateOf(pooled);
   const sameLevel = messageLevel === undefined || pooled.hasMessageLevel(messageLevel);
-  return sameLevel && sessionState.settings.signature === settings.signature;
+  return (
+    sameLevel &&
+    sessionState.settings.signature === settings.signature &&
+    sessionState.followed.signature === followed.signature
+  );
 }
 
 /** Gives a backend a client's settings in one transaction, so that a failure changes none. */
@@ -86,8 +97,9 @@ export async function applySettings(
   settings: ClientSettings,
   messageLevel: string | undefined,
   timeoutMs: number,
+  followed = NOTHING_FOLLOWED,
 ): Promise<void> {
-  if (hasSettings(pooled, settings, messageLevel)) return;
+  if (hasSettings(pooled, settings, messageLevel, followed)) return;
   const sessionState = sessionStateOf(pooled);
   const before = sessionState.settings.values;
   const changes: [string, string | null][] = [];
@@ -104,18 +116,40 @@ export async function applySettings(
       ? [setConfig(name, null), setConfig(name, value)]
       : [setConfig(name, value)],
   );
+  const statements = [
+    ...(sessionState.followed.values.size > 0 ? [READ_COMMITTED] : []),
+    ...settingSql(undoingFollowed(sessionState)),
+    ...calls.map((call) => `SELECT ${call}`),
+    ...settingSql([...followed.values]),
+  ];
   sessionState.unnamed = undefined;
-  pooled.recordSettings(settings.values.keys());
-  await pooled.within(
-    timeoutMs,
-    pooled.configure(
-      messageLevel,
-      calls.map((call) => `SELECT ${call}`),
-    ),
-  );
+  pooled.recordSettings([...settings.values.keys(), ...followed.values.keys()]);
+  await pooled.within(timeoutMs, pooled.configure(messageLevel, statements));
   sessionState.settings = settings;
+  sessionState.followed = followed;
   if (messageLevel === undefined && (before.has(MESSAGE_LEVEL) || settings.values.has(MESSAGE_LEVEL)))
     pooled.forgetMessageLevel();
+}
+
+/** The identity is undone first, since the client's role may lack the rights for the rest. */
+function undoingFollowed({ followed: { values }, defaults }: BackendSessionState): [string, string | null][] {
+  // The message level has just been set.
+  const plain = [...values.keys()].filter((name) => !IDENTITY.includes(name) && name !== MESSAGE_LEVEL);
+  return [...IDENTITY.filter((name) => values.has(name)), ...plain].flatMap((name) => {
+    const value = defaults.get(name);
+    return value === undefined
+      ? [[name, null]]
+      : [
+          [name, null],
+          [name, value],
+        ];
+  });
+}
+
+/** One statement for all, so that a statement_timeout among them does not apply to the rest. */
+function settingSql(settings: [string, string | null][]): string[] {
+  const calls = settings.map(([name, value]) => `${setConfig(name, value)} IS NULL`);
+  return calls.length > 0 ? [`SELECT ${calls.join(', ')}`] : [];
 }
 
 /** SQL without rows that restores the labels that a reset took, and leaves those that were SET since. */
@@ -131,8 +165,9 @@ export function restoringSql({ values }: ClientSettings, messageLevel: string): 
   return statements.join('');
 }
 
-function setConfig(name: string, value: string | null): string {
-  return `pg_catalog.set_config(${literal(name)}, ${value === null ? 'NULL' : literal(value)}, false)`;
+/** A call of set_config in ASCII alone. A null resets the setting. */
+export function setConfig(name: string, value: string | null, isLocal = false): string {
+  return `pg_catalog.set_config(${literal(name)}, ${value === null ? 'NULL' : textOf(value)}, ${isLocal})`;
 }
 
 /** Quotes text in ASCII alone, since the backend's client_encoding may still be the last client's. */

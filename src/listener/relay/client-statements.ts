@@ -3,8 +3,10 @@ import { createHash } from 'node:crypto';
 import { SqlError, SqlState } from '../../errors.js';
 import type { BackendEffects } from '../../sql/backend-effects.js';
 import type { SessionEffects } from '../../sql/session-state.js';
-import type { SettingChanges } from '../../sql/setting-changes.js';
+import type { SessionSets, SettingChanges } from '../../sql/setting-changes.js';
 import { FrameType } from '../../wire/messages.js';
+import type { ClientSettings } from '../client-settings.js';
+import type { FollowedSettings } from './followed-settings.js';
 
 export const SERVER_NAME_PREFIX = 'pgfan_';
 
@@ -23,6 +25,7 @@ export function nextSequence(): number {
 
 export interface StatementEffects extends SessionEffects {
   settings?: SettingChanges;
+  sets?: SessionSets;
   backend?: BackendEffects;
 }
 
@@ -38,6 +41,15 @@ export interface ClientStatement {
   description: StatementTypes | undefined;
   /** The backend's `lexingChangedAt` when the statement was parsed. */
   lexing: number;
+  /** The followed settings by which the server read the text. Undefined if the same transaction had changed some. */
+  readUnder: ClientSettings | undefined;
+}
+
+/** The client's settings at a Parse. */
+export interface ParseConditions extends Pick<ClientStatement, 'lexing' | 'readUnder'> {
+  followed: FollowedSettings;
+  /** Other clients with the same settings may use the statement. If not, it gets a name on backends that no other has. */
+  shared: boolean;
 }
 
 interface StatementEntry {
@@ -58,7 +70,7 @@ export class ClientStatements {
   private bytes = 0;
   private unansweredBytes = 0;
 
-  /** `signature` is that of the client's settings, on which the meaning of its SQL depends. */
+  /** `signature` is that of the client's startup parameters, on which the meaning of its SQL depends. */
   constructor(private readonly signature: string) {}
 
   get hasUnnamed(): boolean {
@@ -90,16 +102,12 @@ export class ClientStatements {
     return entry && (entry.unanswered > 0 ? entry.latest : entry.confirmed);
   }
 
-  /**
-   * Makes a statement for `set` or `propose`, and keeps `definition`.
-   * A statement that is not `shared` gets a name on backends that no other has.
-   */
+  /** Makes a statement for `set` or `propose`, and keeps `definition`. */
   draft(
     name: string,
     definition: Buffer,
     effects: StatementEffects,
-    shared = true,
-    lexing = 0,
+    { followed, shared, lexing, readUnder }: ParseConditions,
   ): ClientStatement {
     const prepared = {
       definition,
@@ -108,6 +116,7 @@ export class ClientStatements {
       parsedAt: nextSequence(),
       description: undefined,
       lexing,
+      readUnder,
     };
     if (name === '') return prepared;
     if (this.bytes + definition.length > MAX_BYTES) {
@@ -116,7 +125,7 @@ export class ClientStatements {
         `this client's prepared statements are over ${MAX_BYTES} bytes; close some`,
       );
     }
-    const scope = shared ? this.signature : String(prepared.parsedAt);
+    const scope = shared ? this.signature + followed.signature : String(prepared.parsedAt);
     const digest = createHash('sha256').update(scope).update(definition).digest('hex');
     prepared.serverName = SERVER_NAME_PREFIX + digest.slice(0, 32);
     return prepared;

@@ -8,7 +8,7 @@ import {
   type SessionEffects,
   type StateKind,
 } from '../../sql/session-state.js';
-import { settingChangesOf } from '../../sql/setting-changes.js';
+import { sessionSetsOf, settingChangesOf } from '../../sql/setting-changes.js';
 import { HEADER_BYTES, int32At } from '../../wire/frames.js';
 import { endOfString, FrontendType, OF_STATEMENT } from '../../wire/frontend-messages.js';
 import {
@@ -50,6 +50,7 @@ import {
   typedDefinition,
 } from './prepare.js';
 import { lostDefaultError, nullSetConfigError, sendExecuteWithReset, sendQueryWithResets } from './resets.js';
+import type { SettingsFollower } from './settings-follower.js';
 
 const EMPTY_DEFINITION = Buffer.alloc(3);
 
@@ -75,6 +76,7 @@ export class Forwarder {
 
   constructor(
     private readonly statements: ClientStatements,
+    private readonly follower: SettingsFollower,
     private readonly host: ForwarderHost,
   ) {}
 
@@ -190,7 +192,8 @@ export class Forwarder {
     const effects = sessionEffectsOf(sql, this.host);
     const settings = effects === NO_EFFECTS ? undefined : settingChangesOf(sql, this.host);
     const backend = backendEffectsOf(sql, this.host);
-    return (settings ?? backend) ? { ...effects, settings, backend } : effects;
+    const sets = effects.state && sessionSetsOf(sql, this.host);
+    return (settings ?? sets ?? backend) ? { ...effects, settings, sets, backend } : effects;
   }
 
   private draft(
@@ -206,7 +209,16 @@ export class Forwarder {
       name !== '' &&
       ((leased?.altersLiterals === true && hasLiterals(definition)) ||
         CURRENT_TIME_LITERAL.test(definition.toString('latin1')));
-    return this.statements.draft(name, definition, effects, !isOwn, lexing);
+    const { followed } = this.follower;
+    const readUnder = leased?.altersLiterals ? undefined : followed.ofLiterals;
+    return this.statements.draft(name, definition, effects, { followed, shared: !isOwn, lexing, readUnder });
+  }
+
+  /** Takes note of SQL that is about to run. `sql` ends with a NUL, and `bindTail` is its Bind after the two names. */
+  private willRun(leased: LeasedBackend, effects: StatementEffects, sql: Buffer, bindTail?: Buffer): void {
+    const reason = this.follower.note(leased, effects, sql, bindTail);
+    if (reason) this.host.pin(reason);
+    if (effects.backend) leased.willRun(effects.backend);
   }
 
   private query(leased: LeasedBackend, bytes: Buffer, start: number, end: number): ForwardAction {
@@ -227,8 +239,8 @@ export class Forwarder {
       this.prepareNamedInSql(leased, effects, inBatch ? HIDDEN_STEP : SILENT_STEP);
       if (pending.unsynced && !inBatch) leased.send(serialize.sync(), HIDDEN_SYNC);
     }
-    if (effects.state) this.host.pin(effects.state);
-    if (effects.backend) leased.willRun(effects.backend);
+    if (effects !== NO_EFFECTS || this.follower.sentOnlySets)
+      this.willRun(leased, effects, bytes.subarray(start, end));
     // A simple query destroys the unnamed statement.
     const settled = this.statements.hasUnnamed ? this.changeUnnamed(leased, undefined) : undefined;
     const plain: PendingResponse = settled ? { kind: 'query', settled } : QUERY;
@@ -286,8 +298,13 @@ export class Forwarder {
         return STEP;
       }
     }
-    if (effects?.state) this.host.pin(effects.state);
-    if (effects?.backend) leased.willRun(effects.backend);
+    if (prepared && (effects !== NO_EFFECTS || this.follower.sentOnlySets))
+      this.willRun(
+        leased,
+        prepared.effects,
+        prepared.definition,
+        bytes.subarray(nameStart + name.length + 1, end),
+      );
     if (effects && (effects.settings || dropsStatements(effects)))
       (leased.watchedPortals ??= new Map()).set(portal, effects);
     else leased.watchedPortals?.delete(portal);

@@ -79,6 +79,9 @@ export class LeasedBackend implements FrameTap {
   altersLiterals = false;
   /** The sequence number at which SQL of this lease last may have changed how text is lexed, or 0. */
   lexingChangedAt = 0;
+  /** The settings that SQL of this lease may have changed for the session, and whether it may have reset any. */
+  touched: Set<string> | undefined;
+  mayHaveReset = false;
   /** A statement that was parsed again for the waiting message, which goes on only if the result is the same. */
   recheck: BackendStatement | undefined;
   /** How many requests under way restore startup parameters. The client's messages wait for them. */
@@ -252,7 +255,8 @@ export class LeasedBackend implements FrameTap {
     if (this.namedInSql?.size) return 'prepare';
     // A function has changed a setting that the server reports.
     if (changed)
-      for (const [name, before] of changed) if (this.backend.parameters.get(name) !== before) return 'set';
+      for (const [name, before] of changed)
+        if (this.backend.parameters.get(name) !== before && !this.isTouched(name)) return 'set';
     return undefined;
   }
 
@@ -316,9 +320,14 @@ export class LeasedBackend implements FrameTap {
     client.end(this.lastWasError ? undefined : reason);
   }
 
-  private detach(): void {
+  /** Leaves the backend to pgfan's own queries, until `open` or `release`. */
+  detach(): void {
     this.resume();
     this.backend.setTap(undefined);
+  }
+
+  private isTouched(reportedName: string): boolean {
+    return this.touched?.has(reportedName === 'is_superuser' ? 'role' : reportedName.toLowerCase()) === true;
   }
 
   private reportParameters(write: (bytes: Buffer) => void): void {

@@ -1,12 +1,20 @@
 // Prepares a client's statements on whichever backend it has, with the types that they had at their first Parse.
 import { SqlError, SqlState } from '../../errors.js';
+import { LEXING_SETTINGS, LITERAL_SETTINGS } from '../../sql/setting-changes.js';
 import { HIDDEN_STEP, type PendingResponse, type ResponseStatus } from './pending-responses.js';
 import { closeMessage, describeMessage, parseMessage, type LeasedBackend } from './leased-backend.js';
-import type { BackendStatement } from './backend-session-state.js';
+import { literal, setConfig, type BackendStatement } from './backend-session-state.js';
+import { sendInBatch } from './resets.js';
 import { StatementTypes, nextSequence, type ClientStatement } from './client-statements.js';
 import { STALE_STATEMENT_ROUTINE } from '../sql-states.js';
 
 const MAX_PER_BACKEND = 500;
+
+/** The start of the custom settings that hold other settings' values for a moment. */
+const KEPT = 'pgfan.kept_';
+
+/** This much of a statement is searched for its verb. */
+const HEAD_BYTES = 4096;
 
 const resultChanged = (): SqlError =>
   new SqlError(SqlState.notSupported, 'cached plan must not change result type');
@@ -21,6 +29,16 @@ const lexingChanged = (): SqlError =>
 /** The server reads a literal when it parses, by the settings of that moment. */
 export const hasLiterals = (definition: Buffer): boolean =>
   /'|\$\w*\$|null/i.test(definition.toString('latin1'));
+
+/** The statements whose literals are read at the Parse. The others' are read when they run. */
+const ANALYZED =
+  /^(?:[\s(]|--.*\n|\/\*(?:[^*]|\*(?!\/))*\*\/)*(?:select|insert|update|delete|merge|with|values)\b/i;
+
+/** Whether the server, if it read the statement's literals now, might read other values than at the client's Parse. */
+function mayMisread(leased: LeasedBackend, { readUnder, definition }: ClientStatement): boolean {
+  const differs = readUnder?.signature !== leased.sessionState.followed.ofLiterals.signature;
+  return (leased.altersLiterals || differs) && hasLiterals(definition);
+}
 
 export const dependsOnLexing = (definition: Buffer): boolean =>
   /[\\\x80-\xff]/.test(definition.toString('latin1', 0, definition.indexOf(0)));
@@ -39,7 +57,7 @@ export function isOnBackend(leased: LeasedBackend, prepared: ClientStatement, ba
   const onBackend = statements.get(prepared.serverName);
   if (!onBackend || !canServe(onBackend, prepared, batchStart)) return false;
   // Running the statement may make the server read its literals again.
-  if (leased.altersLiterals && hasLiterals(prepared.definition)) {
+  if (mayMisread(leased, prepared)) {
     onBackend.reserved = true;
     onBackend.madeFor = prepared.parsedAt;
   }
@@ -77,10 +95,39 @@ export function prepareAgain(leased: LeasedBackend, prepared: ClientStatement): 
     leased.refuse(lexingChanged(), HIDDEN_STEP, STALE_STATEMENT_ROUTINE);
     return true;
   }
-  const onBackend = prepare(leased, prepared, HIDDEN_STEP);
+  const onBackend = underSettingsOf(prepared, leased, () => prepare(leased, prepared, HIDDEN_STEP));
   if (!prepared.description?.returnsRows || !leased.pending.owesAnswers) return true;
   leased.recheck = onBackend;
   return false;
+}
+
+/** Calls `parse` with the backend in the settings by which the statement was first read, if the client has changed them. */
+function underSettingsOf<Result>(
+  { readUnder, definition }: ClientStatement,
+  leased: LeasedBackend,
+  parse: () => Result,
+): Result {
+  const { sessionState, touched = [] } = leased;
+  const now = sessionState.followed.ofLiterals;
+  if (!readUnder || (readUnder.signature === now.signature && !leased.altersLiterals)) return parse();
+  const readsLiterals =
+    hasLiterals(definition) && ANALYZED.test(definition.toString('latin1', 0, HEAD_BYTES));
+  const matters = (name: string): boolean =>
+    LEXING_SETTINGS.test(name) ? dependsOnLexing(definition) : readsLiterals && LITERAL_SETTINGS.test(name);
+  const names = [...new Set([...readUnder.values.keys(), ...now.values.keys(), ...touched])].filter(matters);
+  if (names.length === 0) return parse();
+
+  // The server keeps the present values meanwhile, since only it knows those of an open transaction.
+  const copy = (from: string, to: string): string =>
+    `pg_catalog.set_config(${literal(to)}, pg_catalog.current_setting(${literal(from)}), true)`;
+  const run = (calls: string[]): void =>
+    sendInBatch(leased, [`SELECT WHERE ${calls.map((call) => `${call} IS NULL`).join(' OR ')}`]);
+  const valueThen = (name: string): string | null =>
+    readUnder.values.get(name) ?? sessionState.defaults.get(name) ?? null;
+  run(names.flatMap((name) => [copy(name, KEPT + name), setConfig(name, valueThen(name), true)]));
+  const result = parse();
+  run(names.map((name) => copy(KEPT + name, name)));
+  return result;
 }
 
 export function finishRecheck(
@@ -105,7 +152,7 @@ export function prepare(
   onBackend.madeFor = prepared.parsedAt;
   if (serverName) {
     const { statements } = leased.sessionState;
-    onBackend.reserved = leased.altersLiterals && hasLiterals(prepared.definition);
+    onBackend.reserved = mayMisread(leased, prepared);
     statements.delete(serverName);
     evictStatements(leased);
     statements.set(serverName, onBackend);

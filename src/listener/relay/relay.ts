@@ -2,9 +2,9 @@
 import { SqlError, SqlState } from '../../errors.js';
 import type { Work } from '../../gateway/activity/activity.js';
 import { roundMs } from '../../gateway/outcome.js';
-import { enterSchema } from '../../gateway/targets/search-path.js';
 import { messageLevelOf, type Target } from '../../gateway/targets/target.js';
-import { newAcquireContext, type Interrupt } from '../../pool/acquire-context.js';
+import { Interrupt, newAcquireContext } from '../../pool/acquire-context.js';
+import { countPin, pinsInTheWay } from '../../pool/pins.js';
 import { inheritedNothing, type Lease } from '../../pool/pool.js';
 import type { PooledBackend } from '../../pool/pooled-backend.js';
 import type { StateKind } from '../../sql/session-state.js';
@@ -12,25 +12,29 @@ import { bytesToCome, type FrameScanner } from '../../wire/frames.js';
 import { FrontendType } from '../../wire/frontend-messages.js';
 import type { ClientContext } from '../client-context.js';
 import type { ClientPhase } from '../client-meter.js';
-import { schemaPathFor } from '../client-schema.js';
 import { clientScanner, type ClientHandler, type ClientSocket } from '../client-socket.js';
 import { ADMIN_SHUTDOWN, TOO_MANY_CONNECTIONS, UNKNOWN_DATABASE } from '../sql-states.js';
-import { applySettings, hasSettings, sessionStateOf } from './backend-session-state.js';
+import { hasSettings } from './backend-session-state.js';
 import { ClientStatements } from './client-statements.js';
+import type { FollowedSettings } from './followed-settings.js';
 import { Forwarder, type ForwarderHost } from './forwarder.js';
 import { InputQueue } from './input-queue.js';
 import { LeasedBackend, type LeaseOwner } from './leased-backend.js';
 import { LocalResponder, needsNoAnswer } from './local-responder.js';
 import { settingsToSet, splitSettings } from './login-settings.js';
+import { SettingsFollower } from './settings-follower.js';
+import { BackendLost, SettingsLost, takeSettings } from './take-settings.js';
 
-/** This much of a Bind holds its two names. */
-const BIND_HEAD_BYTES = 1024;
+/** This much of a Bind holds its two names, and the arguments of any set_config that can be followed. */
+const BIND_HEAD_BYTES = 64 * 1024;
 
 type RelayState =
   | { kind: 'free' }
   /** The client waits for a backend, or for that backend to take the client's settings. */
   | { kind: 'waiting'; interrupt: Interrupt }
   | { kind: 'leased'; leased: LeasedBackend }
+  /** The transaction is over, and the backend is being asked what the client has set. */
+  | { kind: 'reading'; interrupt: Interrupt<SqlError> }
   | { kind: 'closed' };
 
 const FREE: RelayState = { kind: 'free' };
@@ -47,6 +51,7 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
   private readonly scanner: FrameScanner;
   private readonly localResponder: LocalResponder;
   private readonly forwarder: Forwarder;
+  private readonly follower = new SettingsFollower();
   private readonly input = new InputQueue();
   /** Bytes of the client's current frame that have yet to arrive. */
   private owedBytes = 0;
@@ -55,13 +60,14 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
   private busySince = 0;
   /** A pinned client keeps its backend until it leaves. */
   private isPinned = false;
+  private uncountPin: (() => void) | undefined;
   /** DISCARD ALL may not undo what the client did, as with a loaded library or a dblink connection. */
   private outlastsReset = false;
 
   constructor(readonly context: ClientContext) {
     this.client = context.client;
     this.statements = new ClientStatements(context.settings.signature);
-    this.forwarder = new Forwarder(this.statements, this);
+    this.forwarder = new Forwarder(this.statements, this.follower, this);
     this.localResponder = new LocalResponder(context.client, this.forwarder);
     this.scanner = clientScanner(
       {
@@ -117,6 +123,7 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
     if (this.isPinned) return;
     this.isPinned = true;
     this.pinReason = reason;
+    if (state.kind === 'leased') this.uncountPin = countPin(state.leased.target.pool, reason);
     this.context.metrics.pins[reason]++;
     this.context.metrics.pinnedClients++;
   }
@@ -134,7 +141,7 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
   async cancel(): Promise<void> {
     const { state } = this;
     if (state.kind === 'leased') return state.leased.cancel();
-    if (state.kind === 'waiting')
+    if (state.kind === 'waiting' || (state.kind === 'reading' && !this.input.empty))
       state.interrupt.trigger(
         new SqlError(SqlState.queryCanceled, 'canceling statement due to user request'),
       );
@@ -167,6 +174,7 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
     const { state } = this;
     this.state = { kind: 'closed' };
     if (this.isPinned) this.context.metrics.pinnedClients--;
+    this.uncountPin?.();
     if (state.kind === 'waiting') state.interrupt.trigger(new Error('the client left'));
     if (state.kind === 'leased') state.leased.abandon(this.owedBytes === 0 && !this.outlastsReset);
   }
@@ -180,7 +188,7 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
     if (first && this.state.kind === 'free') {
       if (needsNoAnswer(type)) return;
       const target = targetOf(this.context);
-      const lease = tryLease(this.context, target);
+      const lease = tryLease(this.context, target, this.follower.followed);
       if (lease) this.attach(lease, target);
     }
     const { state } = this;
@@ -200,35 +208,15 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
 
   /** Waits for a backend that has the client's settings, for at most `wire.waitTimeoutMs`. */
   private waitForBackend(target: Target): void {
-    const { pool, config } = target;
-    const { waitTimeoutMs } = this.context;
-    const split = splitSettings(this.context.settings, pool);
-    const takeSettings = ({ pooled }: Lease): Promise<void> | undefined => {
-      const [settings, level] = [settingsToSet(pooled, split), messageLevelOf(target.notices)];
-      return hasSettings(pooled, settings, level)
-        ? undefined
-        : applySettings(pooled, settings, level, config.pool.connectTimeoutMs);
-    };
-    // The schema is entered for every transaction, since it may have been dropped or a function may have left it.
-    const takeSchema = async (lease: Lease): Promise<void> => {
-      const path = schemaPathFor(target, this.context.settings)!;
-      const { pooled } = lease;
-      await takeSettings(lease);
-      const sessionState = sessionStateOf(pooled);
-      sessionState.unnamed = undefined;
-      sessionState.schemaPath = path;
-      await pooled.within(config.pool.connectTimeoutMs, enterSchema(pooled, path, 'session'));
-    };
-    const prepare = target.schema === undefined ? takeSettings : takeSchema;
+    const { settings, waitTimeoutMs } = this.context;
+    const split = splitSettings(settings, target.pool);
+    const prepare = ({ pooled }: Lease): Promise<void> | undefined =>
+      takeSettings(pooled, target, split, this.follower.followed);
     const acquireContext = newAcquireContext(this);
     const { interrupt } = acquireContext;
-    const timer = setTimeout(() => {
-      const limit = `wire.waitTimeoutMs (${waitTimeoutMs} ms)`;
-      interrupt.trigger(
-        new SqlError(TOO_MANY_CONNECTIONS, `no backend of ${target.name} was free within ${limit}`),
-      );
-    }, waitTimeoutMs);
+    const timer = setTimeout(() => interrupt.trigger(noBackendError(target, waitTimeoutMs)), waitTimeoutMs);
     const fail = (reason: unknown): void => {
+      if (reason instanceof BackendLost) return acquire();
       clearTimeout(timer);
       this.failQueuedInput(reason);
     };
@@ -241,17 +229,24 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
       this.attach(lease, target);
       this.advance();
     };
+    const acquire = (): void =>
+      void target
+        .acquire(acquireContext, {
+          queue: 'fifo',
+          sharesSession: true,
+          loginSettings: split.atLogin,
+          prepare,
+        })
+        .then(succeed, fail);
     this.state = { kind: 'waiting', interrupt };
     this.busySince = acquireContext.since;
-    target
-      .acquire(acquireContext, { queue: 'fifo', sharesSession: true, loginSettings: split.atLogin, prepare })
-      .then(succeed, fail);
+    acquire();
   }
 
   private failQueuedInput(reason: unknown): void {
     if (this.state.kind === 'closed') return;
     this.state = FREE;
-    if (!(reason instanceof SqlError)) return this.client.end(reason);
+    if (!(reason instanceof SqlError) || reason instanceof SettingsLost) return this.client.end(reason);
     this.localResponder.fail(this.input.take(), reason);
     this.advance();
   }
@@ -292,9 +287,33 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
     const hiddenState = leased.findHiddenState();
     if (hiddenState) this.pin(hiddenState);
     if (this.isPinned) return;
+    if (leased.touched) this.readSettings(leased).catch((error: unknown) => this.client.end(error));
+    else this.release(leased);
+  }
+
+  private release(leased: LeasedBackend): void {
     this.state = FREE;
     this.forwarder.forgetSql();
     leased.release();
+  }
+
+  /** Learns what the client has set, and then releases the backend. If that cannot follow the client, it is pinned. */
+  private async readSettings(leased: LeasedBackend): Promise<void> {
+    const interrupt = new Interrupt<SqlError>();
+    this.state = { kind: 'reading', interrupt };
+    leased.detach();
+    const reason = await this.follower.readBack(leased);
+    if (this.client.closed) return leased.abandon(true);
+    if (reason) {
+      this.state = { kind: 'leased', leased };
+      leased.open();
+      this.pin(reason);
+    } else {
+      this.release(leased);
+    }
+    if (interrupt.reason) this.localResponder.fail(this.input.take(), interrupt.reason);
+    if (!reason) this.acquireBackend();
+    this.advance();
   }
 
   private throttle(): void {
@@ -323,13 +342,25 @@ function targetOf({ gateway, identity, database }: ClientContext): Target {
   return identity.targetFor(target);
 }
 
-function tryLease({ settings }: ClientContext, target: Target): Lease | undefined {
+function noBackendError({ name, pool, config }: Target, waitTimeoutMs: number): SqlError {
+  const problem = `no backend of ${name} was free within wire.waitTimeoutMs (${waitTimeoutMs} ms)`;
+  const pins = pinsInTheWay(pool, config.pool);
+  if (!pins) return new SqlError(TOO_MANY_CONNECTIONS, problem);
+  return new SqlError(TOO_MANY_CONNECTIONS, `${problem}: ${pins.cause}`, { hint: pins.hint });
+}
+
+function tryLease(
+  { settings }: ClientContext,
+  target: Target,
+  followed: FollowedSettings,
+): Lease | undefined {
   if (target.schema !== undefined) return undefined;
   const level = messageLevelOf(target.notices);
   const split = splitSettings(settings, target.pool);
   return target.pool.tryAcquire({
     sharesSession: true,
     loginSettings: split.atLogin,
-    accepts: (pooled) => inheritedNothing(pooled) && hasSettings(pooled, settingsToSet(pooled, split), level),
+    accepts: (pooled) =>
+      inheritedNothing(pooled) && hasSettings(pooled, settingsToSet(pooled, split), level, followed),
   });
 }

@@ -11,6 +11,7 @@ import { LABEL_SETTINGS } from '../client-settings.js';
 import { HIDDEN_STEP, HIDDEN_SYNC, type PendingResponse, type ResponseStatus } from './pending-responses.js';
 import { closeMessage, parseMessage, SCRATCH, type LeasedBackend } from './leased-backend.js';
 import { isLoginEncoding, literal } from './backend-session-state.js';
+import { IDENTITY } from './followed-settings.js';
 
 type StartupValues = ReadonlyMap<string, string>;
 
@@ -18,9 +19,6 @@ const NOTHING = Buffer.alloc(0);
 
 /** The most SQL that is added to one query. */
 const MAX_ADDED_BYTES = 1024 * 1024;
-
-/** RESET ALL leaves these settings. They are set last and in this order, since either may take away a right. */
-const IDENTITY = ['session_authorization', 'role'];
 
 /** SET would quote the whole of such a list as one element. */
 const QUOTED_LISTS = /^(?:search_path|temp_tablespaces|\w+_preload_libraries)$/;
@@ -90,7 +88,7 @@ export function nullSetConfigError(
 }
 
 /** The values of a Bind, as far as they have arrived. A null is undefined. */
-function parameterValues(bindTail: Buffer): (Buffer | undefined)[] {
+export function parameterValues(bindTail: Buffer): (Buffer | undefined)[] {
   const reader = new MessageReader(bindTail);
   const values: (Buffer | undefined)[] = [];
   try {
@@ -167,8 +165,14 @@ export function sendExecuteWithReset(
     leased.send(message('E', body), followedByQuery(leased, response, statements));
     return true;
   }
-  const last = { ...HIDDEN_STEP, settled: whileRestoring(leased, undefined) };
   leased.send(message('E', body), response);
+  sendInBatch(leased, statements);
+  return true;
+}
+
+/** Runs statements without rows inside the client's batch. The client is not told of the settings that they pass through. */
+export function sendInBatch(leased: LeasedBackend, statements: string[]): void {
+  const last = { ...HIDDEN_STEP, settled: whileRestoring(leased, undefined) };
   for (const sql of statements) {
     leased.send(closeMessage(SCRATCH), HIDDEN_STEP);
     leased.send(parseMessage(SCRATCH, Buffer.from(`${sql}\0\0\0`)), HIDDEN_STEP);
@@ -177,7 +181,6 @@ export function sendExecuteWithReset(
     leased.send(serialize.close({ type: 'P', name: SCRATCH }), HIDDEN_STEP);
   }
   leased.send(closeMessage(SCRATCH), last);
-  return true;
 }
 
 function whileRestoring(

@@ -1,0 +1,116 @@
+// Decides whether a client's settings follow it or pin it. The SQL's text only says which settings may have changed.
+// The server then says what they are, so rollbacks, savepoints, failures and SET LOCAL need no rules here.
+import { messageLevelOf } from '../../gateway/targets/target.js';
+import { NO_EFFECTS, type StateKind } from '../../sql/session-state.js';
+import { LEXING_SETTINGS, PIN_SETTING, type SessionSets } from '../../sql/setting-changes.js';
+import { parseBoolean } from '../../sql/string-mode.js';
+import { MESSAGE_LEVEL } from './backend-session-state.js';
+import { nextSequence, type StatementEffects } from './client-statements.js';
+import {
+  changesReading,
+  FollowedSettings,
+  IDENTITY,
+  MAX_FOLLOWED_SETTINGS,
+  NOTHING_FOLLOWED,
+} from './followed-settings.js';
+import type { LeasedBackend } from './leased-backend.js';
+import { dependsOnLexing } from './prepare.js';
+import { readSettings } from './read-settings.js';
+import { parameterValues } from './resets.js';
+
+const PLAIN_NAME = /^[a-z_][\w$]{0,62}(?:\.[a-z_][\w$]{0,62}){0,7}$/;
+
+/** The first two cannot be undone, and the third would end an idle backend in place of its client. */
+const TIED_TO_BACKEND = new Set(['seed', 'temp_buffers', 'idle_session_timeout']);
+
+const LASTS_ONE_TRANSACTION = /^transaction_(?:isolation|read_only|deferrable)$/;
+
+export class SettingsFollower {
+  followed = NOTHING_FOLLOWED;
+  /** Until this ends, a SET follows the client under `pool.settings: pin` too. */
+  sentOnlySets = true;
+  private sentSet = false;
+
+  /**
+   * Takes SQL that is about to run, and returns the reason to pin the client for it, if there is one.
+   * `sql` ends with a NUL. `bindTail` is as much as has arrived of its Bind, after the two names.
+   */
+  note(
+    leased: LeasedBackend,
+    effects: StatementEffects,
+    sql: Buffer,
+    bindTail?: Buffer,
+  ): StateKind | undefined {
+    const { state, otherState, settings, sets } = effects;
+    const follows = leased.target.config.pool.settings === 'follow';
+    if (this.sentOnlySets && sets?.onlySets) {
+      this.sentSet = true;
+    } else if (this.sentOnlySets) {
+      this.sentOnlySets = false;
+      if (this.sentSet && !follows) return state === 'unsure' ? state : 'set';
+    }
+    if (sets?.asksForPin && !otherState) return 'requested';
+    const maySet = follows || this.sentOnlySets;
+    if (state && !maySet) return state;
+    if (otherState) return otherState;
+    // The text may have been scanned by other rules than the server's.
+    if (maySet && effects !== NO_EFFECTS && leased.lexingChangedAt > 0 && dependsOnLexing(sql)) return 'set';
+    if (settings && settings.resets.length + settings.nestedResets.length > 0) {
+      leased.mayHaveReset = true;
+      for (const name of this.followed.values.keys()) touch(leased, name);
+    }
+    return sets && !touchAll(leased, sets, bindTail) ? state : undefined;
+  }
+
+  /** Asks a backend that is at rest for the touched settings. Resolves to the reason to pin the client, if there is one. */
+  async readBack(leased: LeasedBackend): Promise<StateKind | undefined> {
+    const { pooled, sessionState, target, mayHaveReset } = leased;
+    const names = [...leased.touched!];
+    const values = new Map(this.followed.values);
+    const defaults = new Map([[MESSAGE_LEVEL, messageLevelOf(target.notices)], ...sessionState.defaults]);
+    const stillSet = new Set(mayHaveReset ? [] : values.keys());
+    leased.ownsUnnamed = false;
+    const read = await pooled
+      .within(target.config.pool.connectTimeoutMs, readSettings(pooled.backend, names, defaults, stillSet))
+      .catch(() => undefined);
+    if (!read) return 'set';
+    for (const name of names) values.delete(name);
+    for (const [name, value] of read) values.set(name, value);
+    if (parseBoolean(values.get(PIN_SETTING) ?? '')) return 'requested';
+    const followed = new FollowedSettings(values);
+    if (followed.isTooLarge) return 'set';
+    this.followed = sessionState.followed = followed;
+    return undefined;
+  }
+}
+
+/** Returns false if any of the settings cannot follow. */
+function touchAll(
+  leased: LeasedBackend,
+  { names, calls }: SessionSets,
+  bindTail: Buffer | undefined,
+): boolean {
+  const values = bindTail && calls.length > 0 ? parameterValues(bindTail) : [];
+  const ofCalls = calls.map(({ name }) =>
+    (typeof name === 'number' ? values[name]?.toString('latin1') : name)?.toLowerCase(),
+  );
+  leased.mayHaveReset ||= calls.some(
+    ({ mayReset, valueParameter }) => mayReset && !values[valueParameter ?? -1],
+  );
+  // The pool has not seen a name that was bound.
+  if (values.length > 0) leased.pooled.recordSettings(ofCalls.filter((name) => name !== undefined));
+  for (const name of [...names, ...ofCalls]) {
+    if (name === undefined || !PLAIN_NAME.test(name) || TIED_TO_BACKEND.has(name)) return false;
+    if ((leased.touched?.size ?? 0) > MAX_FOLLOWED_SETTINGS) return false;
+    if (!LASTS_ONE_TRANSACTION.test(name)) touch(leased, name);
+  }
+  return true;
+}
+
+function touch(leased: LeasedBackend, name: string): void {
+  const touched = (leased.touched ??= new Set());
+  // A change of the session's user also changes its role.
+  for (const each of IDENTITY.includes(name) ? IDENTITY : [name]) touched.add(each);
+  if (changesReading(name)) leased.altersLiterals = true;
+  if (LEXING_SETTINGS.test(name)) leased.lexingChangedAt = nextSequence();
+}
