@@ -6,6 +6,9 @@ auth:
       access: admin
 journal:
   dsn: postgres://pgfan:${JOURNAL_PASSWORD:uri}@${JOURNAL}/journal
+defaults:
+  # For the pooler, once `wire` turns the listener on.
+  pool: { settings: follow }
 connections:
   - name: shard1
     dsn: postgres://app:${APP_PASSWORD:uri}@${SHARD1}/app
