@@ -8,13 +8,20 @@ import { countOf, formatCount } from '../ui/format.js';
 import { Panel } from '../ui/layout.js';
 import { setParams, useRoute } from '../ui/router.js';
 import { Banner, Empty } from '../ui/states.js';
-import { Findings, findingsOf, NameList, ShareBar, ShortList, type Finding } from '../ui/summaries.js';
+import {
+  TargetMessages,
+  errorsOf,
+  NameList,
+  ShareBar,
+  ShortList,
+  type TargetMessage,
+} from '../ui/summaries.js';
 import type { Fleet } from './fleet.js';
 import { SurveyPage, TARGET_TIMEOUT_MS, useSurvey, type SurveyContext } from './survey.js';
 
 interface Report {
   groups: DriftGroup[];
-  failures: Finding[];
+  failures: TargetMessage[];
   /** The targets of the groups past MAX_GROUPS. */
   others: string[];
 }
@@ -32,7 +39,7 @@ async function compare(
     if (groups.push(group) === MAX_GROUPS) break;
   const grouped = new Set(groups.flatMap((group) => group.targets));
   const others = reader.targets.filter((name) => !grouped.has(name) && !reader.failures.has(name));
-  return { groups, failures: findingsOf(reader.failures.values()), others };
+  return { groups, failures: errorsOf(reader.failures.values()), others };
 }
 
 export function DriftPage({ fleet }: { fleet: Fleet }): ReactNode {
@@ -114,7 +121,7 @@ function Groups({
       />
       {failures.length > 0 && (
         <Panel title="Not compared">
-          <Findings findings={failures} />
+          <TargetMessages messages={failures} />
         </Panel>
       )}
       {panels}

@@ -13,10 +13,12 @@ import { Overview } from './overview.js';
 import './fleet.css';
 
 const POLL_MS = 3000;
+/** The other pages need the fleet only to know what is paused. */
+const SLOW_POLL_MS = 15_000;
 
 export default function FleetView(): ReactNode {
   const path = useRoute().segments.join('/');
-  const poll = usePoll(loadFleet, POLL_MS);
+  const poll = usePoll(loadFleet, path === 'fleet' || path === 'fleet/targets' ? POLL_MS : SLOW_POLL_MS);
   const samples = useSamples();
   const { actions, dialog } = useActions(poll.refresh);
   const sections = [

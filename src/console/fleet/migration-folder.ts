@@ -23,8 +23,7 @@ export async function readFolder(picked: File[]): Promise<Folder> {
     throw new Error(`${name} holds over 100 MB of SQL; use pgfan migrate status`);
 
   const texts = new Map<string, string>();
-  for (const { file, names } of scripts)
-    texts.set(pathOf(names), decode(await file.arrayBuffer(), pathOf(names)));
+  for (const { file, names } of scripts) texts.set(pathOf(names), await textOf(file));
   const { migrations, faults } = collectMigrations(
     files.map(({ names }) => names),
     pathOf,
@@ -36,9 +35,13 @@ export async function readFolder(picked: File[]): Promise<Folder> {
   return { name, migrations: migrations.map(({ version, name, sql }) => ({ version, name, sql })) };
 }
 
-/** Any other reading would change the checksum, and so report an edit that never was. */
-function decode(bytes: ArrayBuffer, path: string): string {
+async function textOf(file: File): Promise<string> {
+  const path = file.webkitRelativePath;
+  const bytes = await file.arrayBuffer().catch(() => {
+    throw new Error(`${path} has changed or cannot be read; pick the folder again`);
+  });
   try {
+    // Guessing an encoding could change the checksum, and so report an edit that never was.
     return new TextDecoder('utf-8', { fatal: true }).decode(bytes);
   } catch {
     throw new Error(`${path} is not UTF-8; use pgfan migrate status`);

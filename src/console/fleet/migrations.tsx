@@ -8,7 +8,7 @@ import { Button } from '../ui/button.js';
 import { countOf, formatCount, listOf } from '../ui/format.js';
 import { Panel } from '../ui/layout.js';
 import { Banner, Empty } from '../ui/states.js';
-import { Findings, findingsOf, NameList, ShareBar } from '../ui/summaries.js';
+import { TargetMessages, errorsOf, NameList, ShareBar } from '../ui/summaries.js';
 import { Table, type TableColumn } from '../ui/table.js';
 import type { Fleet } from './fleet.js';
 import { FleetMap } from './fleet-map.js';
@@ -145,7 +145,7 @@ function Standings({
       members.map(({ target }) => [target, { name: target, status: state, tone, note: `(${version})` }]),
     ),
   );
-  const failures = findingsOf(outcomes);
+  const failures = errorsOf(outcomes);
   return (
     <>
       <Banner tone={current === outcomes.length ? 'ok' : 'warn'}>
@@ -172,12 +172,12 @@ function Standings({
       </Panel>
       {problems.length > 0 && (
         <Panel title="Problems">
-          <Findings findings={problems} />
+          <TargetMessages messages={problems} />
         </Panel>
       )}
       {failures.length > 0 && (
         <Panel title="Not read">
-          <Findings findings={failures} />
+          <TargetMessages messages={failures} />
         </Panel>
       )}
     </>

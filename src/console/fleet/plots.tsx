@@ -153,6 +153,11 @@ function Plot(props: { kind: PlotKind; samples: Sample[] }): ReactNode {
         })}
       </dl>
       <div ref={host} aria-hidden="true" />
+      {!data[1]!.some((value) => value !== null) && (
+        <p className="muted small">
+          {samples.length < 2 ? 'Sampling…' : 'No target has finished in this time'}
+        </p>
+      )}
     </figure>
   );
 }

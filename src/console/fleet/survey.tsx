@@ -124,7 +124,7 @@ export function SurveyPage<Report>({
         </form>
         <span className="spacer" />
         {state.phase === 'done' && (
-          <>
+          <div className="toolbar">
             <span className="muted small">As of {state.at.toLocaleTimeString('en-GB')}</span>
             <input
               type="search"
@@ -133,7 +133,7 @@ export function SurveyPage<Report>({
               value={search}
               onChange={({ target }) => setParams({ q: target.value })}
             />
-          </>
+          </div>
         )}
       </div>
       {state.phase === 'idle' && intro}

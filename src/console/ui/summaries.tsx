@@ -59,7 +59,7 @@ export function NameList({ names, most = 8 }: { names: readonly string[]; most?:
   );
 }
 
-export interface Finding {
+export interface TargetMessage {
   tone: Tone;
   code?: string;
   text: string;
@@ -67,8 +67,8 @@ export interface Finding {
 }
 
 /** Each distinct text once, with its targets, the most common first. */
-export function Findings({ findings, most }: { findings: Finding[]; most?: number }): ReactNode {
-  const groups = [...groupBy(findings, ({ code, text }) => `${code} ${text}`)].sort(
+export function TargetMessages({ messages, most }: { messages: TargetMessage[]; most?: number }): ReactNode {
+  const groups = [...groupBy(messages, ({ code, text }) => `${code} ${text}`)].sort(
     ([, one], [, other]) => other.length - one.length,
   );
   return (
@@ -77,7 +77,7 @@ export function Findings({ findings, most }: { findings: Finding[]; most?: numbe
       items={groups.map(([key, group]) => {
         const { tone, code, text } = group[0]!;
         return (
-          <li key={key} className={`finding tone-${tone}`}>
+          <li key={key} className={`target-message tone-${tone}`}>
             <span className="count">{formatCount(group.length)}</span>
             <div>
               <p>
@@ -92,7 +92,7 @@ export function Findings({ findings, most }: { findings: Finding[]; most?: numbe
   );
 }
 
-export function findingsOf(outcomes: Iterable<TargetOutcome>): Finding[] {
+export function errorsOf(outcomes: Iterable<TargetOutcome>): TargetMessage[] {
   return [...outcomes].flatMap(({ target, status, error }) =>
     error ? { tone: STATUS_TONES[status], code: error.code, text: error.message, target } : [],
   );

@@ -2,6 +2,7 @@
 import { useRef, useState } from 'react';
 import {
   client,
+  PgfanError,
   type Job,
   type JobNoticePage,
   type JobStatus,
@@ -37,13 +38,18 @@ function usePages<Page extends { next: number; status: JobStatus }, Sum>(
   add: (sum: Sum, page: Page) => Sum,
   empty: Sum,
 ): Poll<Sum> {
-  const progress = useRef({ after: 0, sum: empty });
+  const progress = useRef<{ after: number; sum: Sum; gone?: Error }>({ after: 0, sum: empty });
   const [isComplete, setComplete] = useState(false);
   return usePoll(
     async (signal) => {
-      const { after, sum } = progress.current;
+      const { after, sum, gone } = progress.current;
+      if (gone) throw gone;
       if (isComplete) return sum;
-      const page = await read(after, signal);
+      const page = await read(after, signal).catch((error: unknown) => {
+        // What has been evicted or deleted is not asked for again.
+        if (error instanceof PgfanError && error.status === 404) progress.current.gone = error;
+        throw error;
+      });
       signal.throwIfAborted();
       const isNews = page.next > after || hasEnded(page.status);
       progress.current = { after: page.next, sum: isNews ? add(sum, page) : sum };

@@ -11,7 +11,7 @@ import { Tabs } from '../ui/layout.js';
 import { Link, navigate, setParams, useRoute } from '../ui/router.js';
 import { Banner, Empty, Polled } from '../ui/states.js';
 import { MAX_NAMED, StatusMap } from '../ui/status-map.js';
-import { Findings, findingsOf, NameList, StatusShares } from '../ui/summaries.js';
+import { TargetMessages, errorsOf, NameList, StatusShares } from '../ui/summaries.js';
 import { cancelQuestion, commandOf, formatTime, hasEnded, jobPath } from './common.js';
 import { useJobNotices, useJobResults } from './job-feed.js';
 import { NoticesTab } from './job-notices.js';
@@ -77,7 +77,7 @@ function JobDetails({
   const { targets, spanMs } = joinTargets(job, finished ?? [], running);
   const reduced = results.data?.reduced;
   const errors = useMemo(
-    () => findingsOf([...(finished ?? []), ...(reduced ? [reduced] : [])]),
+    () => errorsOf([...(finished ?? []), ...(reduced ? [reduced] : [])]),
     [finished, reduced],
   );
 
@@ -159,7 +159,7 @@ function JobDetails({
           </Banner>
         )}
         {blocked.length > 0 && <Waits running={blocked} />}
-        {errors.length > 0 && <Findings findings={errors} most={2} />}
+        {errors.length > 0 && <TargetMessages messages={errors} most={2} />}
       </section>
 
       <section className="panel work-tabs" aria-label="Details">
