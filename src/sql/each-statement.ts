@@ -1,7 +1,7 @@
 // Splits a statement whose first CTE is pgfan_each into the CTE, which every target runs, and the outer query.
 import { SqlError, SqlState } from '../errors.js';
 import { lexemesOf, type Lexeme } from './lexemes.js';
-import { splitStatements } from './statements.js';
+import { splitStatements, withoutCopyData } from './statements.js';
 import type { ScanOptions } from './tokenizer.js';
 
 export const EACH = 'pgfan_each';
@@ -28,9 +28,9 @@ export interface EachStatement {
   writes: boolean;
 }
 
-/** Whether any statement in `sql` defines pgfan_each, in any place. */
+/** Whether any statement of the script defines pgfan_each, in any place. */
 export function definesEach(sql: string, scan: ScanOptions): boolean {
-  return eachDefinitions(sql, scan).length > 0;
+  return MENTIONS_EACH.test(sql) && eachDefinitions(withoutCopyData(sql, scan), scan).length > 0;
 }
 
 /** Undefined for a statement that does not define pgfan_each. Throws a SqlError if it does so where it cannot be split. */
@@ -167,9 +167,12 @@ function refuseLaterCtes(sql: string, scan: ScanOptions, name: Lexeme, end: numb
   let previous = '';
   for (const lexeme of lexemesOf(sql.slice(0, end), scan, startOfBody(sql, scan, name))) {
     if (later.has(lexeme.name) && BEFORE_TABLE_NAME.has(previous)) {
-      throw refusal(sql, lexeme, `${EACH} runs on the targets, so it cannot read the CTE "${lexeme.name}"`, {
-        hint: `Define that CTE inside ${EACH}, or give it another name.`,
-      });
+      throw refusal(
+        sql,
+        lexeme,
+        `${EACH} runs on the targets, so it cannot read the CTE "${lexeme.name}"`,
+        `Define that CTE inside ${EACH}, or give it another name.`,
+      );
     }
     previous = lexeme.word;
   }
@@ -192,15 +195,14 @@ function renumbered(sql: string, scan: ScanOptions): { text: string; params: num
 }
 
 function misplaced(sql: string, name: Lexeme, first?: Lexeme): SqlError {
-  return refusal(sql, name, `${EACH} must be the first CTE of a statement that begins with WITH`, {
-    hint:
-      first?.word === 'explain'
-        ? 'No one plan covers the targets and the outer query. EXPLAIN the query of the CTE alone.'
-        : `Begin the statement with "WITH ${EACH} AS", and define it only once.`,
-  });
+  const hint =
+    first?.word === 'explain'
+      ? 'No one plan covers the targets and the outer query. EXPLAIN the query of the CTE alone.'
+      : `Begin the statement with "WITH ${EACH} AS", and define it only once.`;
+  return refusal(sql, name, `${EACH} must be the first CTE of a statement that begins with WITH`, hint);
 }
 
-function refusal(sql: string, { start }: Lexeme, message: string, { hint }: { hint: string }): SqlError {
+function refusal(sql: string, { start }: Lexeme, message: string, hint: string): SqlError {
   return new SqlError(SqlState.notSupported, message, {
     hint,
     position: codePointsIn(sql.slice(0, start)) + 1,

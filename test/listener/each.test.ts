@@ -213,6 +213,8 @@ describe('equals the same statement on one database', () => {
         from public.items, cast('01/02/2020 23:30' as timestamptz) as at)
       select at::text, shown, third * 3 = round(third * 3), span::text, found, (select count(*) > 0 from schemata) from pgfan_each`;
     await expectAsOnOne(group, one, sql, [], { settings });
+    const sorted = 'with pgfan_each as (table public.items) select code, mood from pgfan_each order by 1';
+    await expectAsOnOne(group, one, sorted, [], { settings });
   });
 });
 
@@ -315,6 +317,16 @@ describe('through HTTP', () => {
         detail: expect.stringContaining(detail),
       });
     await session.close();
+  });
+
+  test('a schedule runs it', async () => {
+    const scheduled = await serve({
+      connections: connections.slice(0, 2),
+      schedules: [{ name: 'yearly', cron: '0 0 29 2 *', request: { targets: 'shards', sql: TOTAL } }],
+    });
+    const { id } = (await scheduled.call('POST', '/v1/schedules/yearly/run')).body;
+    await jobsOf(scheduled).wait([id]);
+    expect((await jobsOf(scheduled).get(`${id}/results`)).reduced.rows).toEqual([['7.75']]);
   });
 
   test('the name alone is nothing special', async () => {

@@ -1,7 +1,7 @@
 // Asks one target what its rows do not tell of pgfan_each: the columns' collations and the parameters' types.
 import { readTextRow, type TextRow } from '../../connection/command.js';
-import { protocolViolation } from '../../errors.js';
 import { EACH, type EachStatement } from '../../sql/each-statement.js';
+import { quoteIdentifier } from '../../sql/quote.js';
 import { portableType } from '../../values/copy-text.js';
 import type { PgColumn } from '../../values/row-encoder.js';
 import type { PgType } from '../../values/types.js';
@@ -9,7 +9,6 @@ import type { TargetOutput } from '../output/output.js';
 import { aliasOf, type CteDescription } from './each-table.js';
 
 const COLLATABLE = /^_?(?:text|varchar|bpchar|name)$/;
-const QUALIFIED_NAME = /^(?:(?:[a-z_][a-z\d_]*|"(?:[^"]|"")+")(?:\.(?!$)|$)){1,2}$/;
 
 /** Runs `sql` on the target with the CTE's parameters and settings, and rejects if it fails. */
 export type ProbeRunner = (sql: string, output: TargetOutput) => Promise<void>;
@@ -28,7 +27,7 @@ export async function probeCte(
   if (each.writes || shared.length + texts.length === 0) return { collations, paramTypes };
 
   const list = [
-    ...texts.map((at) => `pg_catalog.pg_collation_for(${aliasOf(at)}::pg_catalog.text)`),
+    ...texts.map((at) => collationSql(aliasOf(at))),
     ...shared.map((at) => `CASE WHEN false THEN $${at + 1} END`),
   ];
   const aliases = columns.length > 0 ? `(${columns.map((_, at) => aliasOf(at)).join(', ')})` : '';
@@ -39,12 +38,17 @@ export async function probeCte(
   );
   texts.forEach((column, at) => {
     const name = answer.values[at];
-    if (!name || name === '"default"') return;
-    if (!QUALIFIED_NAME.test(name)) throw protocolViolation("a collation's name is not quoted");
-    collations[column] = name;
+    if (name) collations[column] = (JSON.parse(name) as string[]).map(quoteIdentifier).join('.');
   });
   shared.forEach((param, at) => (paramTypes[param] = answer.types[texts.length + at]!));
   return { collations, paramTypes };
+}
+
+/** Gives the schema and the name as a JSON array, or NULL for the default collation, whose OID is fixed. */
+function collationSql(column: string): string {
+  return `(SELECT pg_catalog.json_build_array(n.nspname, c.collname)
+    FROM pg_catalog.pg_collation c JOIN pg_catalog.pg_namespace n ON n.oid = c.collnamespace
+    WHERE c.oid = pg_catalog.to_regcollation(pg_catalog.pg_collation_for(${column}::pg_catalog.text)) AND c.oid <> 100)`;
 }
 
 class LastRow implements TargetOutput {

@@ -8,7 +8,7 @@ import {
   targetSqlOf,
   type EachStatement,
 } from '../../sql/each-statement.js';
-import { splitScript, withoutCopyData } from '../../sql/statements.js';
+import { splitScript } from '../../sql/statements.js';
 import { parseBoolean } from '../../sql/string-mode.js';
 import type { ScanOptions } from '../../sql/tokenizer.js';
 import type { BindValue } from '../../values/params.js';
@@ -31,9 +31,8 @@ export function withReduceResolved(body: QueryRequest): QueryRequest {
   return body;
 }
 
-/** Whether any of the statements defines pgfan_each. */
-export function usesEach(sql: Sql | undefined, scan: ScanOptions): boolean {
-  if (typeof sql === 'string') return definesEach(sql, scan) && definesEach(withoutCopyData(sql, scan), scan);
+function usesEach(sql: Sql | undefined, scan: ScanOptions): boolean {
+  if (typeof sql === 'string') return definesEach(sql, scan);
   return sql?.some((item) => usesEach(typeof item === 'string' ? item : item.sql, scan)) ?? false;
 }
 

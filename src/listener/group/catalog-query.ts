@@ -23,7 +23,7 @@ const STATISTICS =
 
 /** The functions that read definitions or settings. */
 const CATALOG_FUNCTION =
-  /^(?:pg_get_\w+|pg_\w+_is_visible|to_reg\w+|(?:obj|col|shobj)_description|has_\w+_privilege|format_type|version|current_(?:schemas?|database|setting)|pg_partition_\w+|pg_options_to_table|_pg_\w+)$/;
+  /^(?:pg_get_\w+|pg_\w+_is_visible|to_reg\w+|(?:obj|col|shobj)_description|has_\w+_privilege|format_type|version|current_(?:schemas?|database|setting)|pg_partition_\w+|pg_options_to_table|ts_token_type|_pg_\w+)$/;
 const CATALOG_WORD =
   /^(?:reg(?:class|type|proc|procedure|namespace)|current_(?:schema|catalog|user)|session_user)$/;
 
