@@ -12,7 +12,8 @@ import { errorOf, fieldsOf, int32, rowsOf, send, typesOf, WireClient } from '../
 import { connectPg } from './login-support.js';
 
 const SCHEMA = `create type mood as enum ('sad', 'calm', 'busy'); create domain cents as int; create type place as (x int, y text);
-  create collation digits (provider = icu, locale = 'en-u-kn');
+  do $$ begin create collation digits (provider = icu, locale = 'en-u-kn');
+    exception when feature_not_supported then create collation digits from "C"; end $$;
   create table items (id int, mood mood, price numeric(6, 2), code text collate digits, cents cents, place place);
   create table results as select 'permanent' as kind; create table log (n int);
   create table sample (id int, big int8, amount numeric, fixed numeric(12, 3), ratio float8, small float4, flag bool,
@@ -255,7 +256,7 @@ describe('through HTTP', () => {
     expect((await post({ sql, reduce: { on: 'hub' } })).body.reduced).toMatchObject({
       target: 'hub',
       rows: [['two', 'sad']],
-      notices: [{ severity: 'WARNING', message: expect.stringContaining('hub has no type "mood"') }],
+      notices: [{ severity: 'WARNING', message: expect.stringContaining('on hub can hold its type "mood"') }],
     });
   });
 

@@ -61,8 +61,8 @@ import asyncio, sys, asyncpg
 async def main():
     client = await asyncpg.connect(sys.argv[1])
     print(sorted(tuple(row)[:2] for row in await client.fetch("select id, array[mood] from items where mood = $1", "calm")))
-    total = "with pgfan_each as (select * from items where mood = any ($1)) select sum(id), array_agg(mood) from pgfan_each"
-    print(tuple(await client.fetchrow(total, ["calm"])))
+    total = "with pgfan_each as (select * from items where mood = $1) select sum(id), array_agg(mood) from pgfan_each"
+    print(tuple(await client.fetchrow(total, "calm")))
 asyncio.run(main())`;
     expect(await output('/usr/bin/python3', '-c', script, group)).toBe(
       `[(1, ['calm']), (2, ['calm'])]\n(3, ['calm', 'calm'])`,

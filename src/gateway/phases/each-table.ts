@@ -41,7 +41,7 @@ export function typeNameOf(column: PgColumn): string | null {
 export class EachTable implements TableLayout {
   readonly name = EACH;
   readonly outer: OuterQuery;
-  /** The columns that became text, because the database lacks their type. Known once the table is defined. */
+  /** The columns that became text, because no column of this database can have their type. Known once the table is defined. */
   readonly columnsAsText: PgColumn[] = [];
 
   constructor(
@@ -67,7 +67,7 @@ export class EachTable implements TableLayout {
       ? await command(backend, `SELECT ${lookups.map((sql) => sql ?? 'NULL').join(', ')}`)
       : [];
     return columns.map((column, index) => {
-      if (!types[index] && hasOwnType(column)) this.columnsAsText.push(column);
+      if (!types[index] && (hasOwnType(column) || column.type.composite)) this.columnsAsText.push(column);
       const type = types[index] ?? `pg_catalog.${quoteIdentifier(portableType(column))}`;
       return `${aliasOf(index)} ${type}${collations[index] ? ` COLLATE ${collations[index]}` : ''}`;
     });

@@ -110,7 +110,7 @@ export class ReducePhase implements Phase {
   }
 
   private async reduce(fanOut: FanOut, gathered: GatheredRows): Promise<Verdict> {
-    const { caller, request, reduce, on, needsSpare, journal } = this.options;
+    const { request, reduce, on, needsSpare, journal } = this.options;
     let contents: TableContents | undefined;
     let refusal: unknown;
     await this.contentsOf(fanOut, gathered).then(
@@ -142,19 +142,9 @@ export class ReducePhase implements Phase {
       // A stream's type lookup would wait for the very spare backend that this run holds.
       return new ReducedOutput(output, output.streams && !needsSpare, () => this.warnOfText(output, each));
     });
-    let verdict = (await write?.settle(outcome.verdict)) ?? outcome.verdict;
-    if (verdict.status !== 'ok' && verdict.sent) {
-      const error = each?.outer.locate(verdict.error) ?? verdict.error;
-      const needsWrite =
-        error.code === READ_ONLY_TRANSACTION &&
-        !reduce.write &&
-        caller.access !== 'read' &&
-        !caller.isWireUser;
-      verdict = {
-        ...verdict,
-        error: needsWrite ? error.with({ hint: 'Set reduce.write to let it write.' }) : error,
-      };
-    }
+    const verdict = (await write?.settle(outcome.verdict)) ?? outcome.verdict;
+    if (verdict.status !== 'ok' && verdict.sent)
+      verdict.error = this.withWriteHint(each?.outer.locate(verdict.error) ?? verdict.error);
     // The transaction around the table is pgfan's own, not a session's to report.
     output.finish({ ...outcome, verdict, transaction: undefined });
     return verdict;
@@ -213,11 +203,19 @@ export class ReducePhase implements Phase {
     };
   }
 
+  private withWriteHint(error: SqlError): SqlError {
+    const { caller, reduce } = this.options;
+    const mayAsk = !reduce.write && caller.access !== 'read' && !caller.isWireUser;
+    return error.code === READ_ONLY_TRANSACTION && mayAsk
+      ? error.with({ hint: 'Set reduce.write to let it write.' })
+      : error;
+  }
+
   private warnOfText(output: TargetOutput, table: EachTable | undefined): void {
     const { on } = this.options;
     for (const { name, type } of table?.columnsAsText ?? []) {
       const body = warningBody(
-        `pgfan: ${on.name} has no type "${type.name}", so the column "${name}" of pgfan_each compares and sorts as text`,
+        `pgfan: the column "${name}" of pgfan_each compares and sorts as text, since no table on ${on.name} can hold its type "${type.name}"`,
       );
       const severity = severityOf(body, 0, body.length);
       if (severity >= thresholdOf(this.notices.client))

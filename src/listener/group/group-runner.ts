@@ -110,9 +110,8 @@ export class GroupRunner {
 
   async run(statement: QueryStatement, options: GroupRunOptions): Promise<GroupResult> {
     const command = this.classify(statement);
-    if (command.kind !== 'query' && command.kind !== 'setting')
-      return { tag: this.runLocally(command, options), addsTarget: false };
     if (command.kind === 'setting') return this.set(command, statement.text);
+    if (command.kind !== 'query') return { tag: this.runLocally(command, options), addsTarget: false };
     const route = await this.routeOf(statement.text, command);
     const { targets, reduce } = route;
     const sql = reduce ? targetSqlOf(reduce.each, !this.state.printsExactly) : statement.text;
