@@ -2,12 +2,11 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { Filter } from '../../src/console/notices/filter.js';
 import { History, shownEntries } from '../../src/console/notices/history.js';
+import { TargetList } from '../../src/console/query/selection.js';
 
-const filterOf = (text: string, targets: string[] = []) =>
-  new Filter({ targets, min: 'debug' }, text, [
-    { name: 'eu1', groups: ['eu'] },
-    { name: 'us1', groups: [] },
-  ] as any);
+const connections = [{ name: 'eu1', groups: ['eu'] }, { name: 'us1' }] as any;
+const list = new TargetList({ connections, discovery: [] });
+const filterOf = (text: string, targets: string[] = []) => new Filter({ targets, min: 'debug' }, text, list);
 const notice = (time: number, msg: string, target = 'eu1') =>
   ({ level: 30, time, target, queryId: 'q', severity: 'NOTICE', code: '00000', msg }) as const;
 

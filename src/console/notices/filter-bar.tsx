@@ -1,5 +1,5 @@
 import { useId, useMemo, useState, type ReactNode } from 'react';
-import type { Connection } from '../api/client.js';
+import type { TargetList } from '../query/selection.js';
 import { Segmented, type Choice } from '../ui/layout.js';
 import { setParams } from '../ui/router.js';
 import { splitTargets, type Filter, type Level } from './filter.js';
@@ -14,7 +14,7 @@ const LEVEL_CHOICES: Choice<Level>[] = [
 const MAX_SUGGESTIONS = 50;
 
 /** The filter lives in the URL, as `text`, `targets` and `min`. */
-export function FilterBar({ filter, connections }: { filter: Filter; connections: Connection[] }): ReactNode {
+export function FilterBar({ filter, list }: { filter: Filter; list: TargetList | undefined }): ReactNode {
   return (
     <header className="toolbar">
       <input
@@ -25,7 +25,7 @@ export function FilterBar({ filter, connections }: { filter: Filter; connections
         value={filter.text}
         onChange={(event) => setParams({ text: event.target.value })}
       />
-      <TargetsInput chosen={filter.scope.targets.join(', ')} connections={connections} />
+      <TargetsInput chosen={filter.scope.targets.join(', ')} list={list} />
       <Segmented
         label="Least severity"
         choices={LEVEL_CHOICES}
@@ -37,13 +37,10 @@ export function FilterBar({ filter, connections }: { filter: Filter; connections
 }
 
 /** Half a name selects nothing, so what is typed applies only on Enter, on leaving, or when it is emptied. */
-function TargetsInput({ chosen, connections }: { chosen: string; connections: Connection[] }): ReactNode {
+function TargetsInput({ chosen, list }: { chosen: string; list: TargetList | undefined }): ReactNode {
   const [draft, setDraft] = useState<string>();
   const listId = useId();
-  const names = useMemo(() => {
-    const groups = connections.flatMap(({ groups, discoveredBy }) => [...groups, discoveredBy ?? []].flat());
-    return [...new Set([...groups, ...connections.map(({ name }) => name)])];
-  }, [connections]);
+  const names = useMemo(() => (list ? [...list.groups.keys(), ...list.names] : []), [list]);
 
   const text = draft ?? chosen;
   const suggestions = useMemo(() => {

@@ -1,6 +1,7 @@
 // Which lines of the log a reader has asked for.
 import { isGlob, matchesGlob } from '../../api/globs.js';
-import type { Connection, NoticeLine } from '../api/client.js';
+import type { NoticeLine } from '../api/client.js';
+import type { TargetList } from '../query/selection.js';
 
 export const LEVELS = ['debug', 'log', 'notice', 'warning'] as const;
 export type Level = (typeof LEVELS)[number];
@@ -34,22 +35,21 @@ export class Filter {
   /** Finds the text in any case. Its one group lets `split` keep what it finds. */
   readonly pattern: RegExp | undefined;
   private readonly severities: Set<string>;
-  private readonly groups: Map<string, (string | undefined)[]>;
-  private readonly verdicts = new Map<string, boolean>();
+  private readonly listed: Set<string>;
+  private readonly chosen: Set<string>;
 
   constructor(
     readonly scope: Scope,
     readonly text: string,
-    connections: readonly Connection[],
+    list: TargetList | undefined,
   ) {
     this.pattern = text ? new RegExp(`(${text.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&')})`, 'i') : undefined;
     const levels: string[] = LEVELS.slice(LEVELS.indexOf(scope.min));
     this.severities = new Set(
       Object.entries(LEVEL_OF).flatMap(([severity, level]) => (levels.includes(level) ? [severity] : [])),
     );
-    this.groups = new Map(
-      connections.map(({ name, groups, discoveredBy }) => [name, [...groups, discoveredBy]]),
-    );
+    this.listed = new Set(list?.names);
+    this.chosen = new Set(list?.resolve({ targets: scope.targets, exclude: [] }));
   }
 
   get isSet(): boolean {
@@ -66,16 +66,10 @@ export class Filter {
 
   matchesTarget(target: string): boolean {
     const { targets } = this.scope;
-    if (targets.length === 0) return true;
-    let verdict = this.verdicts.get(target);
-    if (verdict === undefined) {
-      const groups = this.groups.get(target);
-      // Only the service knows the groups of a target that is newer than the list, so it may be in any.
-      const isIn = (selector: string): boolean =>
-        groups?.includes(selector) ?? !(isGlob(selector) || this.groups.has(selector));
-      verdict = targets.some((selector) => isIn(selector) || matchesGlob(selector, target));
-      this.verdicts.set(target, verdict);
-    }
-    return verdict;
+    if (targets.length === 0 || this.chosen.has(target)) return true;
+    // Only the service knows the groups of a target that is newer than the list, so it may be in any.
+    const mayHold = (selector: string): boolean =>
+      isGlob(selector) ? matchesGlob(selector, target) : !this.listed.has(selector);
+    return !this.listed.has(target) && targets.some(mayHold);
   }
 }

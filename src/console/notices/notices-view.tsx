@@ -1,6 +1,7 @@
 import { useEffect, useMemo, useState, type ReactNode } from 'react';
-import { client, useRights, type Connection } from '../api/client.js';
+import { client, isConnected, useRights } from '../api/client.js';
 import { usePoll } from '../api/use-poll.js';
+import { TargetList } from '../query/selection.js';
 import { Badge, type Tone } from '../ui/badge.js';
 import { Button } from '../ui/button.js';
 import { classes, countOf, formatCount } from '../ui/format.js';
@@ -17,8 +18,6 @@ import { LogList } from './log-list.js';
 import { tail, type TailStatus } from './tail.js';
 import './notices.css';
 
-const NO_CONNECTIONS: Connection[] = [];
-
 const STATES: Record<TailStatus['state'] | 'paused', [text: string, tone: Tone]> = {
   connecting: ['Connecting', 'neutral'],
   live: ['Live', 'ok'],
@@ -28,7 +27,7 @@ const STATES: Record<TailStatus['state'] | 'paused', [text: string, tone: Tone]>
 };
 
 export default function NoticesView(): ReactNode {
-  const { filter, connections } = useFilter();
+  const { filter, list } = useFilter();
   useEffect(() => tail.follow(filter), [filter]);
   useEffect(() => tail.resume, []);
 
@@ -47,7 +46,9 @@ export default function NoticesView(): ReactNode {
     setSelection(entry && { id: entry.id, within: tail.paused.get() });
   };
 
-  const [stateText, stateTone] = STATES[paused && status.state === 'live' ? 'paused' : status.state];
+  // The stream of a service that hangs stays open, and only the shell's own calls find that out.
+  const whileOpen = !useStore(isConnected) ? 'disconnected' : paused ? 'paused' : 'live';
+  const [stateText, stateTone] = STATES[status.state === 'live' ? whileOpen : status.state];
   const actions = (
     <>
       <span role="status" className={`badge status tone-${stateTone}`}>
@@ -70,7 +71,7 @@ export default function NoticesView(): ReactNode {
     <Page title="Notices" actions={actions}>
       <div className={classes('notices', selected && 'has-details')}>
         <section className="panel" aria-label="Log">
-          <FilterBar filter={filter} connections={connections} />
+          <FilterBar filter={filter} list={list} />
           {status.state === 'failed' && notices.length > 0 && (
             <Banner tone="danger" action={<Button onClick={tail.connect}>Try again</Button>}>
               {status.error.message}
@@ -102,17 +103,19 @@ export default function NoticesView(): ReactNode {
   );
 }
 
-function useFilter(): { filter: Filter; connections: Connection[] } {
+function useFilter(): { filter: Filter; list: TargetList | undefined } {
   const { params } = useRoute();
   const [targets, text] = [params.get('targets') ?? '', params.get('text') ?? ''];
   const min = LEVELS.find((level) => level === params.get('min')) ?? 'debug';
-  const list = usePoll((signal) => client.connections.list({ signal }), Infinity);
-  const connections = list.data?.connections ?? NO_CONNECTIONS;
-  const filter = useMemo(
-    () => new Filter({ targets: splitTargets(targets), min }, text, connections),
-    [targets, min, text, connections],
+  const { data: list } = usePoll(
+    async (signal) => new TargetList(await client.connections.list({ signal })),
+    Infinity,
   );
-  return { filter, connections };
+  const filter = useMemo(
+    () => new Filter({ targets: splitTargets(targets), min }, text, list),
+    [targets, min, text, list],
+  );
+  return { filter, list };
 }
 
 function NoNotices(props: { status: TailStatus; filter: Filter; isPaused: boolean }): ReactNode {

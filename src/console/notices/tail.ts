@@ -1,15 +1,13 @@
 // Follows the notice log from the view's first visit on, so that a reader may run a query and come back.
 import { isReplicaLost, sleep } from '../../client/outages.js';
 import { client, login, PgfanError } from '../api/client.js';
+import { Slices } from '../ui/slices.js';
 import { Store } from '../ui/store.js';
 import type { Filter, Scope } from './filter.js';
 import { History, type Snapshot } from './history.js';
 
 /** In a storm, the view is drawn this often. */
 const PUBLISH_MS = 150;
-
-/** Lines that have already arrived are read for this long at a time, so that the page can draw and take input. */
-const TURN_MS = 12;
 
 const RECONNECT_MS = 1000;
 
@@ -74,15 +72,13 @@ class Tail {
     };
     while (!signal.aborted) {
       const startedAt = performance.now();
-      let turnEndsAt = startedAt + TURN_MS;
+      const slices = new Slices(signal);
       let refusal: Error | undefined;
       try {
         for await (const line of client.notices(scope, { signal, onOpen })) {
           this.history.addLine(line, this.filter!);
           this.publishTimer ??= setTimeout(() => this.publish(), PUBLISH_MS);
-          if (performance.now() < turnEndsAt) continue;
-          await nextTask();
-          turnEndsAt = performance.now() + TURN_MS;
+          if (slices.isDue) await slices.pause();
         }
       } catch (error) {
         if (!(error instanceof PgfanError && isReplicaLost(error))) refusal = error as Error;
@@ -109,13 +105,6 @@ class Tail {
 }
 
 const isSame = (a: Scope | undefined, b: Scope): boolean => JSON.stringify(a) === JSON.stringify(b);
-
-/** A timer would do, but a hidden tab runs timers only once a second, or once a minute. */
-function nextTask(): Promise<unknown> {
-  const { port1, port2 } = new MessageChannel();
-  port2.postMessage(undefined);
-  return new Promise((resolve) => (port1.onmessage = resolve)).finally(() => port1.close());
-}
 
 export const tail = new Tail();
 
