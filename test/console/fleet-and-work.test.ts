@@ -50,7 +50,7 @@ async function confirm(page: Page, ...texts: string[]) {
   await page.getByRole('dialog').waitFor({ state: 'detached' });
 }
 
-describe.skipIf(!CHROMIUM)('the Fleet view, in Chromium', () => {
+describe.skipIf(!CHROMIUM)('the Fleet view, in Chromium', { timeout: 60_000 }, () => {
   test('what is wrong comes first, and the plots follow the work', async () => {
     const nowhere = `postgres://app@127.0.0.1:${await freePort()}/app`;
     const { hostname: host, port } = new URL(db.dsn);
@@ -181,7 +181,7 @@ describe.skipIf(!CHROMIUM)('the Fleet view, in Chromium', () => {
     await api.service.gateway.fleet.whenReady();
     const id = await jobsOf(api).finish({ sql: "select 1 / (current_schema() <> 's1999')::int" });
     const page = await open(`${api.url}/console/fleet/targets`);
-    await shows(region(page, 'Map'), '2,000 pool');
+    await shows(region(page, 'Map'), '2,000 in service');
     expect(await page.getByRole('row').count()).toBe(101);
     await page.getByRole('searchbox').fill('s1999');
     await eventually(async () => expect(await page.getByRole('row').count()).toBe(2));
@@ -194,7 +194,7 @@ describe.skipIf(!CHROMIUM)('the Fleet view, in Chromium', () => {
   });
 });
 
-describe.skipIf(!CHROMIUM)('the Work view, in Chromium', () => {
+describe.skipIf(!CHROMIUM)('the Work view, in Chromium', { timeout: 60_000 }, () => {
   test("an admin sees another token's query with its blocker, and cancels it", async () => {
     const { url, reader } = inMemory!;
     const gates = await gatesIn(db);

@@ -94,8 +94,8 @@ export function useActions(onChange: () => void): { actions: Actions | undefined
 }
 
 const FIELDS = [
-  { field: 'log', label: 'Log from', options: LEVELS, help: 'The least severity written to the sinks.' },
-  { field: 'client', label: 'Return from', options: LEVELS, help: 'The least severity returned to callers.' },
+  { field: 'log', label: 'Log from', options: LEVELS, help: 'The least severity that is logged.' },
+  { field: 'client', label: 'Return from', options: LEVELS, help: 'The least severity that callers get.' },
   { field: 'verbosity', label: 'Verbosity', options: VERBOSITIES, help: 'Which fields a notice carries.' },
 ] as const;
 

@@ -6,6 +6,7 @@ import { countOf, formatCount } from '../ui/format.js';
 import { Segmented } from '../ui/layout.js';
 import { Link, setParams, useRoute } from '../ui/router.js';
 import { Empty } from '../ui/states.js';
+import type { MapTarget } from '../ui/status-map.js';
 import { ShareBar } from '../ui/summaries.js';
 import { Table, type TableColumn } from '../ui/table.js';
 import type { Actions } from './actions.js';
@@ -23,7 +24,7 @@ const STATE_TONES: Record<MemberState, Tone> = {
   down: 'danger',
   failing: 'danger',
   paused: 'warn',
-  waiting: 'warn',
+  waiting: 'info',
   busy: 'info',
   idle: 'neutral',
 };
@@ -88,7 +89,7 @@ export function TargetsPage({ fleet, actions }: { fleet: Fleet; actions: Actions
           </Button>
         )}
       </div>
-      <FleetMap targets={fleet.targets.map((target) => ({ name: target.name, ...statusOf(target) }))} />
+      <FleetMap targets={fleet.targets.map(squareOf)} />
       <section className="panel">
         {shown.length > 0 ? (
           <MemberTable label="Targets" members={shown} actions={actions} />
@@ -145,16 +146,25 @@ function nameCell({ name, groups, discover }: Member): ReactNode {
   );
 }
 
-/** A schema shows the state of the pool that it shares, and says so. */
-function statusOf(member: Member): { status: string; tone: Tone } {
+/** Trouble alone, so that it stands out while a fan-out keeps every pool busy. */
+function squareOf(member: Member): MapTarget {
+  const { name } = member;
   const state = stateOf(member);
-  const isOfPool = member.schema !== undefined && state !== 'paused' && state !== 'down';
-  return { status: isOfPool ? `pool ${state}` : state, tone: STATE_TONES[state] };
+  const isTrouble = state === 'down' || state === 'failing' || state === 'paused';
+  return isTrouble
+    ? { name, status: state, tone: STATE_TONES[state] }
+    : { name, status: 'in service', tone: 'ok' };
 }
 
+/** A schema shows the state of the pool that it shares, and says so. */
 function stateCell(member: Member): ReactNode {
-  const { status, tone } = statusOf(member);
-  return <Badge tone={tone}>{status}</Badge>;
+  const state = stateOf(member);
+  const isOfPool = member.schema !== undefined && state !== 'paused' && state !== 'down';
+  return isOfPool ? (
+    <Badge>pool {state === 'idle' ? state : 'busy'}</Badge>
+  ) : (
+    <Badge tone={STATE_TONES[state]}>{state}</Badge>
+  );
 }
 
 function noticesCell(member: Member, actions: Actions | undefined): ReactNode {
@@ -231,7 +241,7 @@ export function Backends({ busy, idle, max, isShared }: BackendsProps): ReactNod
     >
       <ShareBar
         shares={[
-          { tone: max !== null && busy >= max ? 'warn' : 'info', count: busy },
+          { tone: 'info', count: busy },
           { tone: 'neutral', count: idle },
         ]}
         total={max ?? 0}

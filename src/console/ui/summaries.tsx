@@ -39,7 +39,7 @@ export function StatusShares({ counts }: { counts: Record<string, number> }): Re
         shares={shares.filter(({ status }) => status !== 'queued')}
         total={shares.reduce((sum, { count }) => sum + count, 0)}
       />
-      <span>{shares.map(({ status, count }) => `${formatCount(count)} ${status}`).join(', ')}</span>
+      <span>{shares.map(({ status, count }) => `${formatCount(count)}\u00a0${status}`).join(', ')}</span>
     </span>
   );
 }

@@ -34,7 +34,7 @@ function columnsOf(all: boolean): TableColumn<JobSummary>[] {
         </span>
       ),
     },
-    { header: 'Targets', width: '24%', cell: ({ counts }) => <StatusShares counts={counts} /> },
+    { header: 'Targets', width: '28%', cell: ({ counts }) => <StatusShares counts={counts} /> },
     ...(all ? [{ header: 'Token', width: '9%', cell: ({ caller }: JobSummary) => caller }] : []),
     { header: 'Started', width: '9%', cell: ({ createdAt }) => <Ago time={createdAt} /> },
     {
