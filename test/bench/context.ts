@@ -57,6 +57,10 @@ export class BenchContext {
     return join(this.folder, `${++this.files}-${name}`);
   }
 
+  async postmasterPid(): Promise<number> {
+    return (await this.query(`select split_part(pg_read_file('postmaster.pid'), e'\\n', 1)::int`))[0][0];
+  }
+
   /** Runs SQL on the server directly, and gives the last statement's rows as arrays. */
   async query(sql: string): Promise<any[][]> {
     const client = new pg.Client({ host: this.remote.socketDir, port: this.remote.port, user: 'postgres' });

@@ -11,6 +11,7 @@ import { BenchReport } from './report.js';
 import type { Scenario } from './scenario.js';
 import { atomic } from './scenarios/atomic.js';
 import { bank } from './scenarios/bank.js';
+import { webConsole } from './scenarios/console.js';
 import { fairness } from './scenarios/fairness.js';
 import { faults } from './scenarios/faults.js';
 import { growth, targets } from './scenarios/growth.js';
@@ -38,6 +39,7 @@ const SCENARIOS: Scenario[] = [
   ...[pgbench, logins],
   load,
   atomic,
+  webConsole,
   ...[isolation, tails, soak, faults, bank],
 ];
 

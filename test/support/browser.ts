@@ -1,12 +1,9 @@
 // The console in a real Chromium. It needs the built console in dist.
 import { chromium, type Browser, type BrowserContextOptions, type Page } from 'playwright-core';
 import { afterAll, expect, onTestFinished } from 'vitest';
-import { findProgram } from './programs.js';
+import { CHROMIUM } from './programs.js';
 
-/** Undefined where there is none: use `describe.skipIf(!CHROMIUM)`. */
-export const CHROMIUM =
-  process.env.PGFAN_TEST_CHROMIUM ??
-  ['chromium', 'chromium-browser', 'google-chrome'].map(findProgram).find(Boolean);
+export { CHROMIUM };
 
 /** Text that becomes an element, and a fault, wherever the console takes it for HTML. */
 export const HTML = '<img src=x onerror=alert(1)>';

@@ -7,3 +7,8 @@ export const projectFile = (path: string) => fileURLToPath(new URL(`../../${path
 export function findProgram(name: string): string | undefined {
   return programsOnPath(name, { PATH: `${process.env.PATH}:/usr/sbin:/usr/local/sbin` })[0];
 }
+
+/** Undefined where there is none: use `describe.skipIf(!CHROMIUM)`. */
+export const CHROMIUM =
+  process.env.PGFAN_TEST_CHROMIUM ??
+  ['chromium', 'chromium-browser', 'google-chrome'].map(findProgram).find(Boolean);

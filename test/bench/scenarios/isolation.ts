@@ -22,11 +22,8 @@ export const isolation: Scenario = {
   title: 'one heavy caller at a time, beside a health check, another caller and a pooler client',
   async run(context, report) {
     const { inputs, quick, shareCores, cpuWeight } = context.options;
-    const [[postmaster]] = await context.query(
-      `select split_part(pg_read_file('postmaster.pid'), e'\\n', 1)::int`,
-    );
     report.note(
-      !shareCores && keepOffFirstCore([postmaster])
+      !shareCores && keepOffFirstCore([await context.postmasterPid()])
         ? 'The server is kept off the first core, since dozens of busy backends would starve every other process'
         : 'The server shares all cores with pgfan, so the times include waiting for a core',
     );
