@@ -22,7 +22,16 @@ import { exposeProcessMetrics } from './telemetry/process-metrics.js';
 /** What is left of the drain may be nothing, yet the last answers still need a moment to be read. */
 const LAST_ANSWERS_MS = 1000;
 
-const FIXED_AT_START = ['instance', 'http', 'notices', 'limits', 'jobs', 'journal', 'wire'] as const;
+const FIXED_AT_START = [
+  'instance',
+  'console',
+  'http',
+  'notices',
+  'limits',
+  'jobs',
+  'journal',
+  'wire',
+] as const;
 
 export interface Service {
   url: string;
