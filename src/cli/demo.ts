@@ -103,7 +103,7 @@ async function serveShards(config: Config, signal: AbortSignal): Promise<void> {
     console.log('\nPaste the curl line into another terminal, and its notices are logged here.');
     console.log(`Or apply the sample migrations to every shard:\n\n${indent(migrateLines(url))}\n`);
     console.log(
-      `Or use psql, on all shards, on one, or on the admin database:\n\n${indent(psqlLines(wirePort!))}\n`,
+      `Or use psql on all shards, on one, or on the admin database:\n\n${indent(psqlLines(wirePort!))}\n`,
     );
     console.log(`Or open the console in a browser:\n\n${indent([`${url}/console`])}\n`);
     console.log('Press Ctrl-C to stop and remove everything.');

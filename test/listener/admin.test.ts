@@ -6,7 +6,9 @@ import { loadConfig } from '../../src/config/load.js';
 import type { Report } from '../../src/listener/admin/service.js';
 import { DatabaseStats, NO_COUNTS, STATS_PERIOD_MS } from '../../src/listener/admin/stats.js';
 import { TABLES } from '../../src/listener/admin/tables.js';
+import { Certificates } from '../support/certificates.js';
 import { jdbc } from '../support/jdbc.js';
+import { PGBOUNCER, startPgBouncer } from '../support/pgbouncer.js';
 import { createDatabase, queryOnce, sharedPostgres, startPostgres } from '../support/postgres.js';
 import { serveProcess } from '../support/process.js';
 import { findProgram } from '../support/programs.js';
@@ -137,6 +139,25 @@ test('counts queries, transactions, bytes and time, also of groups and of client
   await (await admin()).run('resume eu1');
   await answer;
   expect(+(await rowOf('stats', 'eu1')).total_wait_time).toBeGreaterThan(waitedUs);
+});
+
+test('counts the bytes of a TLS client as those of any other', async () => {
+  const certificates = new Certificates();
+  onTestFinished(() => certificates.remove());
+  const { certFile, keyFile } = certificates.create('pgfan');
+  const { port, admin } = await listen({ tls: { cert: certFile, key: keyFile } });
+  const { run, column } = await admin();
+  const clients = [
+    await connectPg(port, { user: 'postgres', database: 'eu1', ssl: { rejectUnauthorized: false } }),
+    await connectPg(port, { user: 'postgres', database: 'eu2' }),
+  ];
+  for (const client of clients) await client.query("select repeat('x', 100000)");
+  expect(await run('show clients')).toMatchObject([{}, { tls: expect.stringMatching(/^TLSv/) }, { tls: '' }]);
+  for (const client of clients) await client.end();
+  await eventually(async () => expect(await run('show clients')).toHaveLength(1));
+  const [sent, received] = [await column('stats', 'total_sent'), await column('stats', 'total_received')];
+  expect([sent.eu1, received.eu1]).toEqual([sent.eu2, received.eu2]);
+  expect(+sent.eu1).toBeGreaterThan(100_000);
 });
 
 test('averages forget what is older than two periods, and a glob is forgotten with its last client', () => {
@@ -290,6 +311,7 @@ test('refuses what is no command, and goes on', async () => {
     'show tables': '42601',
     'pause eu1 eu2': '42601',
     'pause "eu1': '42601',
+    'pause eu1--old': '42601',
     'pause ""': '3D000',
     'pause eu1; nonsense': '42601',
     'reload eu1': '42601',
@@ -384,6 +406,22 @@ asyncio.run(main())`;
     expect(await jdbc(context)(body, dsnAt((await listen()).port))).toEqual(['21 true']);
   });
 
+  test("the columns start with PgBouncer 1.18's", async ({ skip }) => {
+    skip(
+      !PGBOUNCER || !(await output(PGBOUNCER, '--version')).includes(' 1.18.'),
+      'PgBouncer 1.18 is not installed',
+    );
+    const pgbouncer = await startPgBouncer();
+    onTestFinished(pgbouncer.stop);
+    const theirs = await connectPg(pgbouncer.port, { user: 'pgbouncer', database: 'pgbouncer' });
+    const { client: ours } = await (await listen()).admin();
+    for (const what of ['pools', 'clients', 'servers', 'databases', 'stats', 'lists', 'version']) {
+      const namesFrom = async (client) => (await client.query(`show ${what}`)).fields.map(({ name }) => name);
+      const expected = await namesFrom(theirs);
+      expect((await namesFrom(ours)).slice(0, expected.length)).toEqual(expected);
+    }
+  });
+
   test("Debian's prometheus-pgbouncer-exporter", async ({ skip }) => {
     const path = findProgram('prometheus-pgbouncer-exporter');
     skip(!path, 'prometheus-pgbouncer-exporter is not installed');
@@ -419,7 +457,7 @@ asyncio.run(main())`;
     await pgbench('-i', '-q', cluster.dsn());
     const { port, admin } = await listen(
       {},
-      { connections: [{ name: 'db', dsn: cluster.dsn(), pool: { max: 4 } }] },
+      { connections: [{ name: 'db', dsn: cluster.dsn(), pool: { max: 4, settings: 'follow' } }] },
     );
     const { run } = await admin();
     const command = async (sql: string) => (await psql('-Xc', sql, dsnAt(port))).stdout;

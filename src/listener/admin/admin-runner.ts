@@ -2,6 +2,7 @@ import type { WireConfig } from '../../config/types.js';
 import { messageOf, Refusal, SqlError, SqlState, toSqlError } from '../../errors.js';
 import type { Caller } from '../../gateway/caller.js';
 import { roundMs } from '../../gateway/outcome.js';
+import { forEachInSlices } from '../../gateway/targets/slices.js';
 import type { ClientContext } from '../client-context.js';
 import { CONFIG_FILE_ERROR, OBJECT_IN_USE, UNKNOWN_DATABASE } from '../sql-states.js';
 import type { AdminCommand } from './commands.js';
@@ -117,9 +118,18 @@ export class AdminRunner {
   }
 }
 
-/** Acts on all names at once. One failure does not keep the others from their turn, and the first is thrown. */
+/** Starts on every name without waiting for the others. A failure stops none of them, and the first is thrown at the end. */
 async function onEach(names: string[], act: (name: string) => unknown): Promise<void> {
-  const results = await Promise.allSettled(names.map(async (name) => await act(name)));
-  const failed = results.find((result) => result.status === 'rejected');
-  if (failed) throw failed.reason;
+  const failures: unknown[] = [];
+  const attempt = async (name: string): Promise<void> => {
+    try {
+      await act(name);
+    } catch (error) {
+      failures.push(error);
+    }
+  };
+  const attempts: Promise<void>[] = [];
+  await forEachInSlices(names, (name) => attempts.push(attempt(name)));
+  await Promise.all(attempts);
+  if (failures.length > 0) throw failures[0];
 }

@@ -1,11 +1,8 @@
 // Reads the statements of the admin database.
 import { SqlError, SqlState } from '../../errors.js';
-import { splitStatements } from '../../sql/statements.js';
 import { Tokenizer, type Token } from '../../sql/tokenizer.js';
 import { SYNTAX_ERROR } from '../sql-states.js';
 import { TABLES, type Table } from './tables.js';
-
-const SCAN_OPTIONS = { standardStrings: true };
 
 const HELP_HINT = { hint: 'SHOW HELP lists the commands.' };
 
@@ -35,13 +32,16 @@ export type Command = AdminCommand | DriverCommand;
 
 /** Throws a SqlError if any statement is no command. */
 export function parseCommands(sql: string): Command[] {
-  return splitStatements(sql, SCAN_OPTIONS).map(({ text }) => parseCommand(text));
+  const tokenizer = new Tokenizer(sql, { standardStrings: true });
+  const statements: Token[][] = [[]];
+  for (let token; (token = tokenizer.next());) {
+    if (sql[token.start] === ';') statements.push([]);
+    else statements.at(-1)!.push(token);
+  }
+  return statements.filter((tokens) => tokens.length > 0).map((tokens) => parseCommand(sql, tokens));
 }
 
-function parseCommand(sql: string): Command {
-  const tokenizer = new Tokenizer(sql, SCAN_OPTIONS);
-  const tokens: Token[] = [];
-  for (let token; (token = tokenizer.next());) tokens.push(token);
+function parseCommand(sql: string, tokens: Token[]): Command {
   const [verb = '', ...words] = tokens.map(({ start, end }) => sql.slice(start, end).toUpperCase());
   const nameFrom = (index: number): string | undefined => nameOf(sql, tokens.slice(index), verb);
 
@@ -86,12 +86,14 @@ function parseCommand(sql: string): Command {
 function nameOf(sql: string, tokens: Token[], verb: string): string | undefined {
   const [first] = tokens;
   if (!first) return undefined;
-  const written = sql.slice(first.start, tokens.at(-1)!.end);
-  if (!/["'\s]/.test(written)) return written;
+  const { end } = tokens.at(-1)!;
+  const written = sql.slice(first.start, end);
+  // In `shop--old` a comment would leave the name of another target.
+  if (!/["'\s]/.test(written) && !/[^\s;]/.test(sql.charAt(end))) return written;
   const quote = written[0]!;
   if (tokens.length === 1 && first.kind !== 'unterminated' && `"'`.includes(quote))
     return written.slice(1, -1).replaceAll(quote + quote, quote);
   throw new SqlError(SYNTAX_ERROR, `${verb} takes one name`, {
-    hint: 'Put a name with spaces in double quotes.',
+    hint: 'Put a name with spaces or "--" in double quotes.',
   });
 }
