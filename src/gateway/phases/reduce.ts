@@ -33,7 +33,7 @@ import type { PackedRequest } from '../plan/long-fields.js';
 import { PlanStore } from '../plan/plan-store.js';
 import { Planner } from '../plan/planner.js';
 import { refuseOwnSearchPath } from '../plan/schema-steps.js';
-import { settingsOfReduce } from '../plan/settings.js';
+import { settingsOfReduce, type TempPlace } from '../plan/settings.js';
 import type { RequestMemory } from '../request-memory.js';
 import { chooseNotices, type NoticeChoice, type TargetPlan } from '../plan/target-plan.js';
 import { storesAnswer, type HeldParams, type ReduceRequest } from '../request.js';
@@ -69,6 +69,7 @@ export class ReducePhase implements Phase {
   /** Set once the reduce has ended. */
   verdict: Verdict | undefined;
   private readonly notices: NoticeChoice;
+  private readonly temp: TempPlace;
   private readonly file: RowFile;
   private readonly inputs: ReduceInput[] = [];
   private readonly stores: PlanStore[] = [];
@@ -78,9 +79,10 @@ export class ReducePhase implements Phase {
     private readonly answer: AnswerOutput,
     private readonly options: ReduceOptions,
   ) {
-    const { caller, request, on, disk, budget } = options;
+    const { caller, request, reduce, on, disk, budget } = options;
     refuseOwnSearchPath(request, [on]);
     this.notices = chooseNotices(request, on, caller);
+    this.temp = reduce.write || reduce.each ? 'unlisted' : 'first';
     this.file = new RowFile(disk, budget);
   }
 
@@ -129,8 +131,8 @@ export class ReducePhase implements Phase {
       },
     });
     const plan = this.planOf(on, each?.outer.sql ?? reduce.sql ?? '', reduce.params, {
-      settings: settingsOfReduce(request.settings),
-      packedSettings: request.packedSettings && { ...request.packedSettings, ofReduce: true },
+      settings: settingsOfReduce(request.settings, this.temp),
+      packedSettings: request.packedSettings && { ...request.packedSettings, ofReduce: this.temp },
       ...(write ? { commitsOpenTransaction: true } : reduce.write ? { dryRun: true } : { readOnly: true }),
       maxRows: reduce.maxRows,
       bound: reduce.bound,
@@ -156,7 +158,7 @@ export class ReducePhase implements Phase {
     if (this.file.failure) throw this.file.failure;
     const { columns, extents } = gathered.table(allowPartial, each ? typeNameOf : portableType);
     const layout = each ? await this.eachTable(fanOut, each, gathered.usable) : resultsLayout(columns);
-    return { layout, lines: this.file.read(extents) };
+    return { layout, temp: this.temp, lines: this.file.read(extents) };
   }
 
   private async eachTable(fanOut: FanOut, each: EachStatement, usable: ReduceInput[]): Promise<EachTable> {

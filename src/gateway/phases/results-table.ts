@@ -11,7 +11,7 @@ import { portableType } from '../../values/copy-text.js';
 import type { PgColumn } from '../../values/row-encoder.js';
 import { uniqueNames } from '../../values/unique-names.js';
 import { TARGET_COLUMN } from '../output/output.js';
-import { TEMP_IN_PATH } from '../plan/settings.js';
+import { TEMP_IN_PATH, type TempPlace } from '../plan/settings.js';
 import type { TargetPlan } from '../plan/target-plan.js';
 import { formatCorrections } from '../plan/text-settings.js';
 import { backendFilterFor, type BackendSource } from '../run/backend-source.js';
@@ -28,8 +28,11 @@ const CANNOT_HOLD_TABLE = new Set<string>([SqlState.notSupported, SqlState.insuf
 const TAKEN_NAMES = [TARGET_COLUMN, 'tableoid', 'xmin', 'cmin', 'xmax', 'cmax', 'ctid'];
 
 /** A search_path that lists pg_temp last would let a permanent `results` answer in its place. */
-const TEMP_FIRST = `SELECT pg_catalog.set_config('search_path', pg_catalog.ltrim(
-  pg_catalog.regexp_replace(pg_catalog.current_setting('search_path'), ${quoteLiteral(TEMP_IN_PATH)}, '', 'gi'), ','), true)`;
+const PATH_WITH_TEMP: Record<TempPlace, string> = {
+  first: `pg_catalog.concat_ws(',', 'pg_temp', NULLIF(pg_catalog.current_setting('search_path'), ''))`,
+  unlisted: `pg_catalog.ltrim(
+    pg_catalog.regexp_replace(pg_catalog.current_setting('search_path'), ${quoteLiteral(TEMP_IN_PATH)}, '', 'gi'), ',')`,
+};
 
 /** A temporary table whose first column is `pgfan_target`. */
 export interface TableLayout {
@@ -40,6 +43,7 @@ export interface TableLayout {
 
 export interface TableContents {
   layout: TableLayout;
+  temp: TempPlace;
   /** Without them, the table stays empty. */
   lines?: AsyncIterable<Buffer>;
 }
@@ -129,7 +133,7 @@ export async function loadTable(
 
 async function load(
   login: Login,
-  { layout, lines }: TableContents,
+  { layout, temp, lines }: TableContents,
   path: SchemaPath | undefined,
 ): Promise<void> {
   const table = `pg_temp.${layout.name}`;
@@ -141,7 +145,7 @@ async function load(
     ...formatCorrections(backend),
     withDsnSettings(login, 'SET LOCAL IntervalStyle = sql_standard'),
     ...(path ? [schemaSql(path, 'local')] : []),
-    TEMP_FIRST,
+    `SELECT pg_catalog.set_config('search_path', ${PATH_WITH_TEMP[temp]}, true)`,
   );
   const definitions = [`${TARGET_COLUMN} pg_catalog.text`, ...(await layout.define(backend))];
   // The grant is for a request whose settings choose another role. No other backend can see the table.

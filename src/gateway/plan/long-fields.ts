@@ -4,7 +4,7 @@ import type { QueryRequest } from '../request.js';
 import type { TargetIndex } from '../targets/selection.js';
 import { forEachInSlices } from '../targets/slices.js';
 import { packStrings, stringAt, type PackedStrings } from './packed-strings.js';
-import { settingsOfReduce } from './settings.js';
+import { settingsOfReduce, type TempPlace } from './settings.js';
 
 /** A field with more entries is packed. Postgres selects at most 1,664 columns, so a session cannot save more settings. */
 export const MAX_PLAIN_ENTRIES = 2000;
@@ -23,7 +23,7 @@ export interface PackedSettings {
   json: Uint8Array;
   count: number;
   /** They are to be applied as a reduce applies them. */
-  ofReduce?: boolean;
+  ofReduce?: TempPlace;
 }
 
 /** A request in which packed fields stand in for the plain ones. */
@@ -127,7 +127,7 @@ export function withAllSettings({ packedSettings, ...request }: PackedRequest): 
   const given = Object.create(null) as Settings;
   for (let at = 0; at < entries.length; at += 2) given[entries[at]!] = entries[at + 1]!;
   const under = Object.entries(request.settings ?? {}).filter(([name]) => !(name in given));
-  const own = packedSettings.ofReduce ? settingsOfReduce(given) : given;
+  const own = packedSettings.ofReduce ? settingsOfReduce(given, packedSettings.ofReduce) : given;
   return { ...request, settings: under.length === 0 ? own : { ...Object.fromEntries(under), ...own } };
 }
 

@@ -103,21 +103,27 @@ export function resetsOf({ text, params }: Step, scan: ScanOptions): string[] {
 }
 
 /**
- * Matches pg_temp in a search_path, for JavaScript and for Postgres. Unless it is listed, it is searched first, and yet
- * new tables are not made in it.
+ * Where pg_temp stands in a reduce's search_path. Either way it is searched first, so that no other table hides `results`.
+ * New tables are made in it if it is `first`, which suits only SQL that cannot make any.
  */
+export type TempPlace = 'first' | 'unlisted';
+
+/** Matches pg_temp in a search_path, for JavaScript and for Postgres. */
 export const TEMP_IN_PATH = '(^|,)\\s*(pg_temp|"pg_temp")\\s*(?=,|$)';
 
-/** In a reduce, the request's search_path must not hide `results`, and the transaction that holds it already has its modes. */
-export function settingsOfReduce(settings: QueryRequest['settings'] = {}): QueryRequest['settings'] {
+/** The transaction that holds a reduce's table already has its modes. */
+export function settingsOfReduce(
+  settings: QueryRequest['settings'] = {},
+  temp: TempPlace,
+): QueryRequest['settings'] {
+  const pathOf = (path: string): string =>
+    temp === 'first' ? `pg_temp,${path}` : path.replace(new RegExp(TEMP_IN_PATH, 'gi'), '').replace(/^,/, '');
   return Object.fromEntries(
     Object.entries(settings)
       .filter(([name]) => !isTransactionMode(name))
       .map(([name, value]) => [
         name,
-        name.toLowerCase() === 'search_path'
-          ? String(value).replace(new RegExp(TEMP_IN_PATH, 'gi'), '').replace(/^,/, '')
-          : value,
+        name.toLowerCase() === 'search_path' && value !== '' ? pathOf(String(value)) : value,
       ]),
   );
 }

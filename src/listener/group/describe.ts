@@ -73,7 +73,7 @@ async function describeWithSettings(
   const locals = Object.entries(settings).map(
     ([name, value]) => `SELECT pg_catalog.set_config(${quoteLiteral(name)}, ${quoteLiteral(value)}, true)`,
   );
-  if (table) await loadTable(pooled, { layout: table }, target.schemaPath);
+  if (table) await loadTable(pooled, { layout: table, temp: 'unlisted' }, target.schemaPath);
   const opening = table ? ['SET TRANSACTION READ ONLY'] : ['BEGIN READ ONLY', ...formatCorrections(backend)];
   await command(backend, [...opening, 'SELECT', ...locals].join('; '));
   // The extended protocol makes the server take each text as one statement or refuse it.
