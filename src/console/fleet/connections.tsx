@@ -5,6 +5,7 @@ import { Button } from '../ui/button.js';
 import { countOf, formatCount } from '../ui/format.js';
 import { Segmented } from '../ui/layout.js';
 import { Link, setParams, useRoute } from '../ui/router.js';
+import { SearchBox } from '../ui/search-box.js';
 import { Empty } from '../ui/states.js';
 import type { MapTarget } from '../ui/status-map.js';
 import { ShareBar } from '../ui/summaries.js';
@@ -61,14 +62,7 @@ export function TargetsPage({ fleet, actions }: { fleet: Fleet; actions: Actions
   return (
     <>
       <div className="toolbar">
-        <input
-          type="search"
-          className="fleet-input"
-          aria-label="Find a target or group"
-          placeholder="Find a target or group"
-          value={search}
-          onChange={({ target }) => setParams({ q: target.value })}
-        />
+        <SearchBox label="Find a target or group" className="fleet-input" />
         <Segmented
           label="State"
           value={filter}

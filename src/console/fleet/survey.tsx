@@ -4,6 +4,7 @@ import type { StreamEvent } from '../api/client.js';
 import { Button } from '../ui/button.js';
 import { countOf, formatCount, listOf } from '../ui/format.js';
 import { setParams, useRoute } from '../ui/router.js';
+import { SearchBox } from '../ui/search-box.js';
 import { Banner, Failure, Loading } from '../ui/states.js';
 import { ShareBar } from '../ui/summaries.js';
 import type { Fleet } from './fleet.js';
@@ -126,13 +127,7 @@ export function SurveyPage<Report>({
         {state.phase === 'done' && (
           <div className="toolbar">
             <span className="muted small">As of {state.at.toLocaleTimeString('en-GB')}</span>
-            <input
-              type="search"
-              aria-label="Find a target"
-              placeholder="Find a target"
-              value={search}
-              onChange={({ target }) => setParams({ q: target.value })}
-            />
+            <SearchBox label="Find a target" />
           </div>
         )}
       </div>

@@ -9,6 +9,7 @@ import { countOf, formatDuration, listOf } from '../ui/format.js';
 import { Icon } from '../ui/icon.js';
 import { Tabs } from '../ui/layout.js';
 import { Link, navigate, setParams, useRoute } from '../ui/router.js';
+import { SearchBox } from '../ui/search-box.js';
 import { Banner, Empty, Polled } from '../ui/states.js';
 import { MAX_NAMED, StatusMap } from '../ui/status-map.js';
 import { TargetMessages, errorsOf, NameList, StatusShares } from '../ui/summaries.js';
@@ -193,13 +194,7 @@ function JobDetails({
             />
             Failed only
           </label>
-          <input
-            type="search"
-            aria-label="Find a target"
-            placeholder="Find a target"
-            value={search}
-            onChange={({ target }) => setParams({ q: target.value })}
-          />
+          <SearchBox label="Find a target" />
         </header>
         {currentTab === 'timeline' && (
           <>

@@ -5,7 +5,8 @@ import { Badge } from '../ui/badge.js';
 import { Button } from '../ui/button.js';
 import { useConfirm } from '../ui/confirm.js';
 import { countOf, formatCount, formatDuration } from '../ui/format.js';
-import { Link, setParams, useRoute } from '../ui/router.js';
+import { Link, useRoute } from '../ui/router.js';
+import { SearchBox } from '../ui/search-box.js';
 import { Banner, Empty, Polled } from '../ui/states.js';
 import { StatusShares } from '../ui/summaries.js';
 import { cancelQuestion, jobPath, msSince } from './common.js';
@@ -58,14 +59,7 @@ function WorkList({ activity, onCancel }: WorkListProps): ReactNode {
   return (
     <>
       <div className="toolbar">
-        <input
-          type="search"
-          className="work-search"
-          aria-label="Find work"
-          placeholder="Find a label, token, target or SQL"
-          value={search}
-          onChange={({ target }) => setParams({ q: target.value })}
-        />
+        <SearchBox label="Find a label, token, target or SQL" className="work-search" />
         <span className="muted">{formatCount(activity.length)} running, the oldest first</span>
         {blocked > 0 && <Badge tone="warn">{formatCount(blocked)} blocked</Badge>}
       </div>
