@@ -1,13 +1,16 @@
 // With `pool.settings: follow`, what a client sets goes with it. The differential test covers transactions and pipelines.
 import { expect, test } from 'vitest';
 import { servePooler } from '../support/pooler.js';
-import { sharedPostgres } from '../support/postgres.js';
+import { createDatabase, sharedPostgres } from '../support/postgres.js';
 import { serveSchemas, WHO } from '../support/schemas.js';
 import { eventually } from '../support/service.js';
+import { startStartupProxy } from '../support/startup-proxy.js';
 import { errorOf, rowsOf, send, WireClient } from '../support/wire-client.js';
 
 const FOLLOW = { pool: { max: 1, settings: 'follow' } };
 const PINS = 'pgfan_wire_pins_total';
+const dsnAs = (user: string, database: string) =>
+  `postgres://${user}@127.0.0.1:${sharedPostgres().port}/${database}`;
 const run = (name = '', values: string[] = []) => [send.bind(name, values), send.execute(), send.sync];
 const valueOf = async (client: WireClient, name: string) => {
   const replies = await client.ask(...run(name));
@@ -84,7 +87,7 @@ test('a privileged setting follows only if the login may set it', async () => {
   await pooler.db.query(`create role ${admin} superuser; create role ${user} login in role ${admin}`);
   await pooler.reload({
     ...FOLLOW,
-    dsn: `postgres://${user}@127.0.0.1:${sharedPostgres().port}/${pooler.db.name}`,
+    dsn: dsnAs(user, pooler.db.name),
   });
   await expect(other.rows('set session_replication_role = replica')).rejects.toMatchObject({ code: '42501' });
   await other.rows('select');
@@ -100,6 +103,58 @@ test('a privileged setting follows only if the login may set it', async () => {
   await other.rows(`begin; set local role ${admin}; set session_replication_role = replica; commit`);
   expect(await other.value('show session_replication_role')).toBe('replica');
   expect(await pooler.metric(PINS, '"set"')).toBe(1);
+});
+
+test("RESET ROLE returns to a startup role that the session's user could not set", async () => {
+  const pooler = await servePooler(undefined, FOLLOW);
+  const startup = { options: '-c role=pg_monitor' };
+  const [client, other] = [await pooler.login(startup), await pooler.login(startup)];
+  const who = 'select session_user, current_user';
+  await client.rows('set session authorization pg_signal_backend; reset role');
+  expect(await other.rows(who)).toEqual([['postgres', 'pg_monitor']]);
+  expect(await client.rows(who)).toEqual([['pg_signal_backend', 'pg_monitor']]);
+});
+
+test('a backend whose settings cannot be undone is replaced, unnoticed by the next client', async () => {
+  const pooler = await servePooler(undefined, FOLLOW);
+  const user = `${pooler.db.name}_user`;
+  await pooler.db.query(`create role ${user} login superuser`);
+  await pooler.reload({ ...FOLLOW, dsn: dsnAs(user, pooler.db.name) });
+  const [client, other] = [await pooler.login(), await pooler.login()];
+  await client.rows('set session_replication_role = replica');
+  await client.rows('select');
+  await pooler.db.query(`alter role ${user} nosuperuser`);
+  expect(await other.value('show session_replication_role')).toBe('origin');
+});
+
+test('a name that is bound after a large value is found, though the message comes in pieces', async () => {
+  const pooler = await servePooler(undefined, FOLLOW);
+  const client = await pooler.login();
+  await client.ask(send.parse('s', 'select set_config($1, $2, false), set_config($3, $4, false)'), send.sync);
+  const messages = Buffer.concat(run('s', ['app.claims', 'x'.repeat(20_000), 'app.tenant', '7']));
+  client.write(messages.subarray(0, 10_000));
+  await pooler.run('select');
+  await client.ask(messages.subarray(10_000));
+  await pooler.run('select');
+  expect(
+    await client.rows("select length(current_setting('app.claims')), current_setting('app.tenant')"),
+  ).toEqual([['20000', '7']]);
+});
+
+test("behind a proxy that drops startup options, the next client gets its own and the DSN's settings", async () => {
+  const { name } = await createDatabase();
+  const proxy = await startStartupProxy(sharedPostgres(), { forwards: ['user', 'database'] });
+  const dsn = `${proxy.dsn(name)}?options=${encodeURIComponent('-c work_mem=7MB -c role=pg_monitor')}`;
+  const { login, metric } = await servePooler(undefined, { ...FOLLOW, dsn });
+  const [client, other] = [await login({ search_path: 'a,b' }), await login({ search_path: 'a,b' })];
+  const show = "select current_user, current_setting('work_mem'), current_setting('search_path')";
+  await client.rows("set work_mem = '8MB'; set search_path = c; set role none");
+  expect(await other.rows(show)).toEqual([['pg_monitor', '7MB', 'a,b']]);
+  expect(await client.rows(show)).toEqual([['postgres', '8MB', 'c']]);
+  await client.rows('reset role; reset search_path');
+  expect(await other.rows(show)).toEqual([['pg_monitor', '7MB', 'a,b']]);
+  expect(await client.rows(show)).toEqual([['pg_monitor', '8MB', 'a,b']]);
+  expect(await metric(PINS)).toBe(0);
 });
 
 test("a client's timeout and isolation level do not disturb the next client", async () => {

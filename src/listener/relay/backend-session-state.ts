@@ -10,6 +10,9 @@ export const MESSAGE_LEVEL = 'client_min_messages';
 /** Starts pgfan's own transaction, which under a client's default of SERIALIZABLE could wait for a snapshot or fail. */
 export const READ_COMMITTED = 'SET TRANSACTION ISOLATION LEVEL READ COMMITTED';
 
+/** A setting's new value, or null to reset it. */
+type Change = [name: string, value: string | null];
+
 /** A statement on a backend, as far as the requests sent so far will have made it. */
 export interface BackendStatement {
   /** The sequence number of the statement's Parse, or 0 if that failed or was skipped. */
@@ -102,7 +105,7 @@ export async function applySettings(
   if (hasSettings(pooled, settings, messageLevel, followed)) return;
   const sessionState = sessionStateOf(pooled);
   const before = sessionState.settings.values;
-  const changes: [string, string | null][] = [];
+  const changes: Change[] = [];
   // The last client's settings are undone first, so that its role cannot refuse the new ones.
   for (const name of before.keys())
     if (!settings.values.has(name) && (name !== MESSAGE_LEVEL || messageLevel === undefined))
@@ -120,7 +123,9 @@ export async function applySettings(
     ...(sessionState.followed.values.size > 0 ? [READ_COMMITTED] : []),
     ...settingSql(undoingFollowed(sessionState)),
     ...calls.map((call) => `SELECT ${call}`),
-    ...settingSql([...followed.values]),
+    ...settingSql(
+      applyingFollowed(followed, settings.values.get('role') ?? sessionState.ofDsn.get('role') ?? null),
+    ),
   ];
   sessionState.unnamed = undefined;
   pooled.recordSettings([...settings.values.keys(), ...followed.values.keys()]);
@@ -132,23 +137,32 @@ export async function applySettings(
 }
 
 /** The identity is undone first, since the client's role may lack the rights for the rest. */
-function undoingFollowed({ followed: { values }, defaults }: BackendSessionState): [string, string | null][] {
+function undoingFollowed({ followed, defaults }: BackendSessionState): Change[] {
   // The message level has just been set.
-  const plain = [...values.keys()].filter((name) => !IDENTITY.includes(name) && name !== MESSAGE_LEVEL);
-  return [...IDENTITY.filter((name) => values.has(name)), ...plain].flatMap((name) => {
-    const value = defaults.get(name);
-    return value === undefined
-      ? [[name, null]]
-      : [
-          [name, null],
-          [name, value],
-        ];
+  const plain = [...followed.values.keys()].filter(
+    (name) => !IDENTITY.includes(name) && name !== MESSAGE_LEVEL,
+  );
+  // A partial default, such as DateStyle's "ISO", must not keep the rest from the client.
+  return [...identityOf(followed), ...plain].flatMap((name): Change[] => {
+    const reset: Change = [name, null];
+    return defaults.has(name) ? [reset, [name, defaults.get(name)!]] : [reset];
   });
 }
 
+/** `defaultRole` is one that was set after the login. A null returns to the login's, which the session's user may be unable to set. */
+function applyingFollowed(followed: FollowedSettings, defaultRole: string | null): Change[] {
+  const takesRole = identityOf(followed).includes('role') && !followed.values.has('role');
+  return takesRole ? [...followed.values, ['role', defaultRole]] : [...followed.values];
+}
+
+/** Setting the session's user also changes its role. */
+function identityOf({ values }: FollowedSettings): string[] {
+  return values.has('session_authorization') ? IDENTITY : IDENTITY.filter((name) => values.has(name));
+}
+
 /** One statement for all, so that a statement_timeout among them does not apply to the rest. */
-function settingSql(settings: [string, string | null][]): string[] {
-  const calls = settings.map(([name, value]) => `${setConfig(name, value)} IS NULL`);
+function settingSql(changes: Change[]): string[] {
+  const calls = changes.map(([name, value]) => `${setConfig(name, value)} IS NULL`);
   return calls.length > 0 ? [`SELECT ${calls.join(', ')}`] : [];
 }
 
@@ -162,10 +176,11 @@ export function restoringSql({ values }: ClientSettings, messageLevel: string): 
     const wasReset = `SELECT source <> 'session' FROM pg_catalog.pg_settings WHERE name = ${literal(name)}`;
     return `SELECT WHERE CASE WHEN (${wasReset}) THEN ${setConfig(name, value)} IS NULL END;`;
   });
-  return statements.join('');
+  // The client's own timeout must not stop this.
+  return `${READ_COMMITTED};SET LOCAL statement_timeout = 0;${statements.join('')}`;
 }
 
-/** A call of set_config in ASCII alone. A null resets the setting. */
+/** A call of set_config in ASCII alone. */
 export function setConfig(name: string, value: string | null, isLocal = false): string {
   return `pg_catalog.set_config(${literal(name)}, ${value === null ? 'NULL' : textOf(value)}, ${isLocal})`;
 }

@@ -35,12 +35,9 @@ export async function readSettings(
   const [first = [], ofOthers = [], ...sources] = await command(backend, statements.join(';'));
 
   const values = new Map<string, string>();
-  for (const [at, name] of READ_FIRST.entries()) {
-    // Setting the session's user takes away the role, so then even the default role must be set.
-    const isSet =
-      first[at] !== first[at + READ_FIRST.length] || (name === 'role' && values.has('session_authorization'));
-    if (isSet && names.includes(name)) values.set(name, decode(first[at])!);
-  }
+  for (const [at, name] of READ_FIRST.entries())
+    if (names.includes(name) && first[at] !== first[at + READ_FIRST.length])
+      values.set(name, decode(first[at])!);
   const isSetByName = new Map(sources.map(([name, isSet]) => [name, isSet === 't']));
   for (const [at, name] of others.entries()) {
     const value = decode(ofOthers[at]);
