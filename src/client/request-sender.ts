@@ -28,7 +28,7 @@ export interface ResponseHead {
 }
 
 const JSON_TYPE = 'application/json';
-const NDJSON_TYPE = 'application/x-ndjson';
+export const NDJSON_TYPE = 'application/x-ndjson';
 const PROBLEM_TYPE = 'application/problem+json';
 
 export abstract class RequestSender {

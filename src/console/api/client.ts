@@ -11,6 +11,9 @@ import { SERVICE_URL } from './urls.js';
 export { PgfanError };
 export type * from '../../client/types.js';
 
+/** A service that has hung, or a network that drops packets, shows as disconnected after this long. */
+const CHECK_TIMEOUT_MS = 10_000;
+
 export type Login =
   | { state: 'checking' }
   | { state: 'failed'; error: Error }
@@ -52,10 +55,11 @@ function keepToken(next: string | undefined): void {
 export async function checkLogin(): Promise<void> {
   const asked = token;
   try {
-    const identity = await client.whoami();
+    const identity = await client.whoami({ signal: AbortSignal.timeout(CHECK_TIMEOUT_MS) });
     const next: Login = { state: 'signedIn', identity, hasToken: token !== undefined };
     if (asked === token && JSON.stringify(next) !== JSON.stringify(login.get())) login.set(next);
   } catch (error) {
+    if ((error as Error).name === 'TimeoutError') isConnected.set(false);
     const isRefusal = error instanceof PgfanError && error.code === 'unauthorized';
     if (!isRefusal && login.get().state !== 'signedIn') login.set({ state: 'failed', error: error as Error });
   }

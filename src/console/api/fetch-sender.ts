@@ -1,6 +1,11 @@
 // Sends the typed client's requests with a browser's fetch.
 import { PgfanError } from '../../client/error.js';
-import { RequestSender, type ApiCall } from '../../client/request-sender.js';
+import { NDJSON_TYPE, RequestSender, type ApiCall } from '../../client/request-sender.js';
+
+/** A line of a stream is parsed whole, and a larger one could stall or crash the tab. */
+const MAX_LINE_MB = 64;
+
+const LINE_FEED = 0x0a;
 
 export interface FetchSettings {
   url: string;
@@ -54,7 +59,7 @@ export class FetchSender extends RequestSender {
       );
       this.settings.onOutcome();
       onOpen?.();
-      yield* chunks as AsyncIterable<Buffer>;
+      yield* (accept === NDJSON_TYPE ? withBoundedLines(chunks) : chunks) as AsyncIterable<Buffer>;
     } catch (error) {
       if (error instanceof PgfanError && token === this.settings.token()) this.settings.onOutcome(error);
       throw error;
@@ -72,5 +77,18 @@ async function* chunksOf(
     const { done, value } = await reader.read().catch(fail);
     if (done) return;
     yield value;
+  }
+}
+
+async function* withBoundedLines(chunks: AsyncIterable<Uint8Array>): AsyncGenerator<Uint8Array> {
+  let lineBytes = 0;
+  for await (const chunk of chunks) {
+    const lastBreak = chunk.lastIndexOf(LINE_FEED);
+    lineBytes = lastBreak < 0 ? lineBytes + chunk.length : chunk.length - lastBreak;
+    if (lineBytes > MAX_LINE_MB * 1024 * 1024)
+      throw new RangeError(
+        `a row, or the answer of the totals, is over ${MAX_LINE_MB} MB, which the console cannot show`,
+      );
+    yield chunk;
   }
 }

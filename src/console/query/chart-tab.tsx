@@ -126,6 +126,7 @@ function LineChart({ chart: { xs, lines }, xColumn }: { chart: Lines; xColumn: G
             stroke: colorOf(`--series-${index + 1}`),
             width: 1.5,
             spanGaps: true,
+            points: { size: 4, fill: colorOf(`--series-${index + 1}`) },
           })),
         ],
       },

@@ -2,19 +2,19 @@
 import { isNumeric, textOf, type GridTable } from '../ui/grid/table.js';
 import { Slices } from '../ui/slices.js';
 
-export async function csvOf({ columns, rows }: GridTable): Promise<Blob> {
+export async function* csvOf({ columns, rows }: GridTable): AsyncGenerator<string> {
   const slices = new Slices();
   const isGuarded = columns.map((column) => !isNumeric(column) && column.type !== 'money');
-  const parts: Blob[] = [];
+
   let text = `${columns.map(({ name }) => field(name, true)).join(',')}\r\n`;
   for (const row of rows) {
     text += `${row.map((value, index) => field(textOf(value), isGuarded[index]!)).join(',')}\r\n`;
     if (!slices.isDue) continue;
-    parts.push(new Blob([text]));
+    yield text;
     text = '';
     await slices.pause();
   }
-  return new Blob([...parts, text], { type: 'text/csv' });
+  yield text;
 }
 
 /** A guarded field that a spreadsheet would run as a formula gets a leading apostrophe. */

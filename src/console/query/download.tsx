@@ -2,6 +2,7 @@ import { useEffect, useRef, useState, type ReactNode } from 'react';
 import { client, type QueryRequest } from '../api/client.js';
 import { Button } from '../ui/button.js';
 import { Dialog } from '../ui/dialog.js';
+import { saveFile } from '../ui/download.js';
 import { countOf } from '../ui/format.js';
 import type { GridTable } from '../ui/grid/table.js';
 import { Banner } from '../ui/states.js';
@@ -22,7 +23,7 @@ export function Download({ table, isComplete, request }: DownloadProps): ReactNo
   const [isAsking, setAsking] = useState(false);
   const saveTable = async (): Promise<void> => {
     setAsking(false);
-    save(await csvOf(table), isComplete ? '' : '-incomplete');
+    await saveFile(fileName(isComplete), csvOf(table));
   };
   return (
     <>
@@ -59,21 +60,25 @@ function IncompleteDialog({ rowCount, read, onSave, onClose }: IncompleteDialogP
   const stop = useRef<AbortController>(null);
   useEffect(() => () => stop.current?.abort(), []);
 
+  async function* counted(chunks: AsyncIterable<Uint8Array>): AsyncGenerator<Uint8Array> {
+    let bytes = 0;
+    for await (const chunk of chunks) {
+      if ((bytes += chunk.length) > MAX_FILE_BYTES)
+        throw new Error('the file is over 1 GB; use pgfan query --format csv');
+      setMegabytes(Math.floor(bytes / MB));
+      yield chunk;
+    }
+  }
+
   async function fetchAll(): Promise<void> {
     const { signal } = (stop.current = new AbortController());
     setProblem(undefined);
     setMegabytes(0);
     try {
-      // A browser can move a blob to its disk, so the file is gathered as blobs.
-      const parts: Blob[] = [];
-      let bytes = 0;
-      for await (const chunk of client.csv({ ...read, compare: undefined, readOnly: true }, { signal })) {
-        if ((bytes += chunk.length) > MAX_FILE_BYTES)
-          throw new Error('the file is over 1 GB; use pgfan query --format csv');
-        parts.push(new Blob([chunk as Uint8Array<ArrayBuffer>]));
-        setMegabytes(Math.floor(bytes / MB));
-      }
-      save(new Blob(parts, { type: 'text/csv' }), '');
+      await saveFile(
+        fileName(true),
+        counted(client.csv({ ...read, compare: undefined, readOnly: true }, { signal })),
+      );
       onClose();
     } catch (error) {
       setProblem((error as Error).message);
@@ -111,10 +116,6 @@ function IncompleteDialog({ rowCount, read, onSave, onClose }: IncompleteDialogP
   );
 }
 
-function save(file: Blob, suffix: string): void {
-  const link = document.createElement('a');
-  link.href = URL.createObjectURL(file);
-  link.download = `pgfan-${new Date().toISOString().slice(0, 19).replaceAll(':', '')}${suffix}.csv`;
-  link.click();
-  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+function fileName(isComplete: boolean): string {
+  return `pgfan-${new Date().toISOString().slice(0, 19).replaceAll(':', '')}${isComplete ? '' : '-incomplete'}.csv`;
 }

@@ -73,9 +73,10 @@ function ofRead({ targets, reduced }: RunState): Finding | undefined {
   return { tone: 'warn', title: 'Partial result.', text };
 }
 
-function ofDryRun({ targets }: RunState): Finding {
+function ofDryRun({ targets }: RunState): Finding | undefined {
+  if (targets.length === 0) return undefined;
   const failed = targets.filter(hasFailed);
-  if (failed.length === 0 && targets.length > 0) {
+  if (failed.length === 0) {
     const text = `It passed on ${countOf(targets.length, 'target')}${affectedRows(targets)}, and was rolled back.`;
     return { tone: 'info', title: 'Dry run.', text, offer: 'write' };
   }
@@ -94,7 +95,7 @@ function ofWrite({ id, targets, end }: RunState): Finding {
       text: `The journal was lost at the moment of decision. All targets or none will commit, and "pgfan transactions show ${id}" tells which.`,
     };
   if (decision === 'rolledBack')
-    return { tone: 'danger', title: 'Rolled back.', text: `None of the ${all} has committed.${unfinished}` };
+    return { tone: 'danger', title: 'Rolled back.', text: `No target has committed.${unfinished}` };
 
   const good = targets.filter(({ status }) => status === 'ok');
   if (good.length === targets.length) {
@@ -104,7 +105,7 @@ function ofWrite({ id, targets, end }: RunState): Finding {
   const unchanged = targets.filter(({ outcome }) => outcome?.safeToRetry);
   const unsure = targets.filter(({ status, outcome }) => status !== 'ok' && !outcome?.safeToRetry);
   if (unchanged.length === targets.length)
-    return { tone: 'danger', title: 'Nothing was committed', text: `on any of the ${all}.` };
+    return { tone: 'danger', title: 'Nothing was committed', text: 'on any target.' };
   const sentences = [
     unchanged.length > 0 && `Nothing was committed on ${namesOf(unchanged)}.`,
     unsure.length > 0 &&

@@ -47,7 +47,8 @@ export default function QueryView(): ReactNode {
   const count = list && (
     <span className="muted numeric" role="status">
       <strong className="chosen-count">{formatCount(names.length)}</strong> of{' '}
-      {formatCount(list.names.length)} selected
+      {formatCount(list.names.length)}
+      <span className="wide-only"> selected</span>
     </span>
   );
   return (

@@ -115,8 +115,8 @@ export class QueryRun {
     const slices = new Slices();
     try {
       for await (const event of this.client.stream(this.request, { signal: this.hangUp.signal })) {
-        this.apply(event);
         if (slices.isDue) await slices.pause();
+        this.apply(event);
       }
     } catch (error) {
       this.fail(error as Error);
@@ -206,11 +206,7 @@ export class QueryRun {
   }
 
   private fail(error: Error): void {
-    const isRefusal =
-      this.facts.id === undefined &&
-      error instanceof PgfanError &&
-      error.status !== undefined &&
-      error.code !== 'bad_answer';
+    const isRefusal = this.facts.id === undefined && isRefusalOfPgfan(error);
     this.facts.failure = { message: error.message, isRefusal };
     if (isRefusal) return;
     const mayHaveCommitted = commits(this.request);
@@ -245,6 +241,15 @@ export class QueryRun {
       elapsedMs: facts.end?.durationMs ?? performance.now() - this.startedAt,
     });
   }
+}
+
+/** A proxy's error page or a fault of pgfan's does not tell whether the request ran. */
+function isRefusalOfPgfan(error: Error): boolean {
+  return (
+    error instanceof PgfanError &&
+    error.status !== undefined &&
+    !['bad_answer', 'internal_error'].includes(error.code)
+  );
 }
 
 /** The start is copied, since a slice would keep the whole of a long text alive. */

@@ -4,6 +4,7 @@ import {
   closeBrackets,
   closeBracketsKeymap,
   closeCompletion,
+  insertBracket,
   type CompletionContext,
   type CompletionResult,
 } from '@codemirror/autocomplete';
@@ -78,6 +79,7 @@ export default function SqlEditor({
           ...defaultKeymap,
           ...historyKeymap,
         ]),
+        EditorView.domEventHandlers({ beforeinput: typeOverSelection }),
         EditorView.lineWrapping,
         EditorView.contentAttributes.of({ 'aria-label': label }),
         EditorView.updateListener.of(
@@ -112,6 +114,24 @@ export default function SqlEditor({
   }, [marks]);
 
   return <div ref={host} />;
+}
+
+/** Left to itself, Chrome keeps the color of the replaced text in an inline style, which the policy forbids too. */
+function typeOverSelection({ inputType, data }: InputEvent, view: EditorView): boolean {
+  // Only Chrome gives a shadow root this method.
+  const chosen = (view.root as Partial<Document>).getSelection?.();
+  if (inputType !== 'insertText' || !data || chosen?.type !== 'Range') return false;
+  // The editor may not have heard of a new selection yet.
+  if (view.state.selection.main.empty) {
+    const anchor = view.posAtDOM(chosen.anchorNode!, chosen.anchorOffset);
+    view.dispatch({ selection: { anchor, head: view.posAtDOM(chosen.focusNode!, chosen.focusOffset) } });
+  }
+  const { state } = view;
+  view.dispatch(
+    insertBracket(state, data) ??
+      state.update(state.replaceSelection(data), { userEvent: 'input.type', scrollIntoView: true }),
+  );
+  return true;
 }
 
 const QUALIFIED = /(?:("[^"]+"|[\p{L}\d_$]+)\.)?([\p{L}\d_$]*)$/u;

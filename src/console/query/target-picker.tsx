@@ -35,7 +35,7 @@ export function TargetPicker({ list, selection, names, onChange }: TargetPickerP
           <input
             type="search"
             aria-label="Search targets"
-            placeholder="Name, group or glob"
+            placeholder="Name, group, glob"
             value={text}
             onChange={(event) => setText(event.target.value)}
             onKeyDown={({ key, ctrlKey, metaKey }) =>
@@ -207,7 +207,7 @@ function TargetOptions({
                 {list
                   .groupsOf(name)
                   .filter((group) => !name.startsWith(`${group}.`))
-                  .join(' ')}
+                  .join(' · ')}
               </span>
             </div>
           );

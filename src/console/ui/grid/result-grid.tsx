@@ -12,6 +12,7 @@ import {
 } from 'react';
 import { classes, formatCount } from '../format.js';
 import { Icon } from '../icon.js';
+import { useSize } from '../use-size.js';
 import { sortRows, type Sort } from './sort.js';
 import {
   displayOf,
@@ -86,9 +87,10 @@ function Grid({ label, table: { columns, rows: givenRows }, followsEnd }: Result
   useLayoutEffect(() => across.measure(), [across, widths]);
 
   const isAtEnd = useRef(true);
+  const { height } = useSize(scroller);
   useLayoutEffect(() => {
     if (followsEnd && !sort && isAtEnd.current) scroller.current!.scrollTop = scroller.current!.scrollHeight;
-  }, [followsEnd, sort, rows]);
+  }, [followsEnd, sort, rows, height]);
 
   const cycleSort = (column: number): void => {
     setSort(

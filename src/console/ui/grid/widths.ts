@@ -6,6 +6,9 @@ const PADDING = 24;
 const SORT_MARK = 2;
 
 const SAMPLE_ROWS = 200;
+
+/** Of numbers nearly all are measured, since one that is cut off is useless. */
+const SAMPLE_NUMBERS = 400_000;
 const MAX_TEXT_CHARACTERS = 56;
 
 /** Numbers get more room, so that every digit shows. */
@@ -19,8 +22,9 @@ function widthOfText(characters: number): number {
 
 /** Widths in pixels that fit the headers, and a sample of rows from all over the table. */
 export function fittingWidths({ columns, rows }: GridTable): number[] {
-  const step = Math.max(1, Math.floor(rows.length / SAMPLE_ROWS));
+  const numberRows = SAMPLE_NUMBERS / columns.filter(isNumeric).length;
   return columns.map((column, index) => {
+    const step = Math.max(1, Math.floor(rows.length / (isNumeric(column) ? numberRows : SAMPLE_ROWS)));
     const type = column.hidesType ? 0 : (column.type?.length ?? 0) + 1;
     let characters = titleOf(column).length + type + SORT_MARK;
     for (let at = rows.length - 1; at >= 0; at -= step) {
