@@ -141,6 +141,7 @@ export const queryRequest = named('QueryRequest', {
         params: optional(params),
         write: optional(boolean({ description: 'Let it write on `on`, in one transaction that commits.' })),
         allowPartial: optional(boolean({ description: 'Run it even if a target failed or was truncated.' })),
+        maxRows: optional(integer({ minimum: 0, description: 'The rows kept of its answer.' })),
       },
       "SQL over all the targets' rows together.",
     ),

@@ -21,7 +21,7 @@ const POLL_MS = 25_000;
 const pollMs = ({ hasJournal }: RequestSender): number => (hasJournal === undefined ? 0 : POLL_MS);
 
 const pathOf = (id: string): string => `/v1/jobs/${encodeURIComponent(id)}`;
-const hasEnded = (status: JobStatus): boolean => status !== 'queued' && status !== 'running';
+export const hasEnded = (status: JobStatus): boolean => status !== 'queued' && status !== 'running';
 const textOfTime = (time: JobFilter['since']): string | undefined =>
   time instanceof Date ? time.toISOString() : time;
 

@@ -22,7 +22,7 @@ export interface ReduceRequest extends Omit<NonNullable<QueryBody['reduce']>, 'p
   params?: HeldParams;
   /** Stands in for `sql`. The request's own SQL is then the CTE. */
   each?: EachStatement;
-  /** With `each`, the request's `maxRows` and `bound` for the outer query. */
+  /** With `each`, the request's `bound` applies to the outer query, and so does its `maxRows` by default. */
   maxRows?: number;
   bound?: BoundValues;
 }

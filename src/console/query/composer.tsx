@@ -142,7 +142,7 @@ export function Composer({ list, names, mode, onMode, onSubmit }: ComposerProps)
           <Button
             className="run"
             icon="stop"
-            disabled={phase === 'canceling'}
+
             title={`${MODIFIER}+.`}
             onClick={({ detail: clicks }) => clicks < 2 && run!.cancel()}
           >

@@ -7,6 +7,7 @@ import { countOf } from '../ui/format.js';
 import type { GridTable } from '../ui/grid/table.js';
 import { Banner } from '../ui/states.js';
 import { csvOf } from './csv.js';
+import { wholeTableRequest } from './request.js';
 
 const MB = 1024 * 1024;
 const MAX_FILE_BYTES = 1024 * MB;
@@ -14,7 +15,7 @@ const MAX_FILE_BYTES = 1024 * MB;
 interface DownloadProps {
   table: GridTable;
   isComplete: boolean;
-  /** Set if the console cut the result. Only a read-only request is ever sent again. */
+  /** Set if the console cut the result. */
   request: QueryRequest | undefined;
 }
 
@@ -38,7 +39,7 @@ export function Download({ table, isComplete, request }: DownloadProps): ReactNo
       {isAsking && (
         <IncompleteDialog
           rowCount={table.rows.length}
-          read={request?.readOnly ? request : undefined}
+          read={request && wholeTableRequest(request)}
           onSave={() => void saveTable()}
           onClose={() => setAsking(false)}
         />
@@ -75,10 +76,7 @@ function IncompleteDialog({ rowCount, read, onSave, onClose }: IncompleteDialogP
     setProblem(undefined);
     setMegabytes(0);
     try {
-      await saveFile(
-        fileName(true),
-        counted(client.csv({ ...read, compare: undefined, readOnly: true }, { signal })),
-      );
+      await saveFile(fileName(true), counted(client.csv(read!, { signal })));
       onClose();
     } catch (error) {
       setProblem((error as Error).message);

@@ -151,7 +151,8 @@ function ofMissingRows(
       'row',
     );
     const isStopped = readOnly && !compare && !reduced;
-    const total = isStopped ? '' : ` of ${formatCount(reduced?.rowCount ?? rowsReceived)}`;
+    const all = reduced ? reduced.rowCount : compare ? rowsReceived : null;
+    const total = all === null ? '' : ` of ${formatCount(all)}`;
     const rest = compare
       ? ' The comparison covers them all.'
       : isStopped

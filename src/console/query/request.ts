@@ -1,6 +1,7 @@
 // Turns what the user has written and chosen into a request.
 import { parseWaves } from '../../api/waves.js';
 import type { QueryRequest } from '../../client/types.js';
+import { MAX_ROWS } from '../ui/grid/merge.js';
 import type { Selection } from './selection.js';
 
 export const ANSWER_FORMS = ['rows', 'totals', 'compare'] as const;
@@ -32,6 +33,9 @@ export const DEFAULT_WRITE_OPTIONS: WriteOptions = {
   hasTransaction: true,
 };
 
+/** One row more than the console keeps tells it that a result is cut. */
+const maxRows = MAX_ROWS + 1;
+
 /** Values come as Postgres prints them, so that every digit is kept, inside JSON too. */
 function baseRequest(
   { sql, form, totalsSql, totalsOn, allowPartial }: Draft,
@@ -42,8 +46,11 @@ function baseRequest(
     label: 'console',
     values: 'text',
     progress: true,
+    ...(form === 'rows' && { maxRows }),
     ...(form === 'compare' && { compare: true }),
-    ...(form === 'totals' && { reduce: { on: totalsOn || names[0]!, sql: totalsSql, allowPartial } }),
+    ...(form === 'totals' && {
+      reduce: { on: totalsOn || names[0]!, sql: totalsSql, allowPartial, maxRows },
+    }),
   };
 }
 
@@ -78,3 +85,10 @@ export function writeRequest(
 
 /** Whether the request can change anything. */
 export const commits = ({ readOnly, dryRun }: QueryRequest): boolean => !readOnly && !dryRun;
+
+/** The request for every row of a read, as CSV. Undefined for anything else, which must never be sent again. */
+export function wholeTableRequest(request: QueryRequest): QueryRequest | undefined {
+  if (!request.readOnly) return undefined;
+  const reduce = request.reduce && { ...request.reduce, maxRows: undefined };
+  return { ...request, reduce, maxRows: undefined, compare: undefined };
+}

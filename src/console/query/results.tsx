@@ -7,16 +7,18 @@ import type { MergedTable } from '../ui/grid/merge.js';
 import { ResultGrid } from '../ui/grid/result-grid.js';
 import { TARGET_COLUMN } from '../ui/grid/table.js';
 import { Tabs, type Choice } from '../ui/layout.js';
+import { Link } from '../ui/router.js';
 import { Banner, Empty, Loading } from '../ui/states.js';
 import { StatusCounts, StatusMap, type MapTarget } from '../ui/status-map.js';
 import { useStore } from '../ui/store.js';
+import { jobPath } from '../work/common.js';
 import { Download } from './download.js';
 import { ErrorsTab } from './errors-tab.js';
 import { groupErrors } from './errors.js';
 import { findingsOf, isWhole, safeToRetry, statusOf, type Finding } from './findings.js';
 import { GroupsTab } from './groups-tab.js';
 import { NoticesTab, TargetsTab } from './log-tabs.js';
-import type { Draft } from './request.js';
+import { commits, type Draft } from './request.js';
 import type { QueryRun, RunState } from './run.js';
 import { edit } from './workspace.js';
 
@@ -111,6 +113,7 @@ export function Results({ run, draft, onWrite }: ResultsProps): ReactNode {
           </span>
           <StatusCounts targets={mapTargets} />
           <span className="spacer" />
+          {commits(run.request) && state.id && <Link to={jobPath(state.id)}>Show the job</Link>}
           <span className="muted numeric">
             {phase !== 'done' && state.rowsReceived > 0 && `${countOf(state.rowsReceived, 'row')} so far · `}
             {formatDuration(state.elapsedMs)}

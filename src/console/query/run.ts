@@ -5,6 +5,7 @@ import type {
   Column,
   EndEvent,
   Group,
+  JobNoticeEvent,
   NoticeEvent,
   QueryRequest,
   ReducedResult,
@@ -17,6 +18,7 @@ import type { GridTable } from '../ui/grid/table.js';
 import { Slices } from '../ui/slices.js';
 import { Store } from '../ui/store.js';
 import { commits } from './request.js';
+import { jobEvents } from './write-job.js';
 
 const PUBLISH_MS = 100;
 
@@ -78,22 +80,22 @@ export class QueryRun {
   private isStoppedForRoom = false;
 
   constructor(
-    private readonly client: Pick<Client, 'stream' | 'cancel'>,
+    private readonly client: Client,
     readonly request: QueryRequest,
   ) {
     this.state = new Store(this.snapshot());
     this.done = this.read();
   }
 
-  /** Asks the service to cancel, and reads on to learn what became of each target. */
+  /** Asks the service to cancel, and reads on to learn what became of each target. It may be asked again. */
   cancel(): void {
-    if (this.facts.phase !== 'running') return;
+    if (this.facts.phase === 'done') return;
     this.facts.phase = 'canceling';
     this.sendCancel();
     this.publish();
   }
 
-  /** Hangs up, which cancels too, but leaves the outcomes of unfinished targets unknown. */
+  /** Stops reading, which leaves the outcomes of unfinished targets unknown. */
   abandon(): void {
     this.hangUp.abort(new Error('you stopped waiting for it'));
   }
@@ -103,18 +105,25 @@ export class QueryRun {
   }
 
   private sendCancel(): void {
-    if (this.facts.id === undefined) return;
-    this.client.cancel(this.facts.id).catch(() => {
-      // A query that has just ended cannot be canceled. Otherwise the user may try again.
-      if (this.facts.phase === 'canceling') this.facts.phase = 'running';
-    });
+    const { id } = this.facts;
+    if (id === undefined) return;
+    const canceled = commits(this.request) ? this.client.jobs.cancel(id) : this.client.cancel(id);
+    // The query may just have ended. If the service is out of reach, the shell says so.
+    canceled.catch(() => undefined);
   }
 
   private async read(): Promise<void> {
     const timer = setInterval(() => this.publish(), PUBLISH_MS);
     const slices = new Slices();
+    const {
+      client,
+      request,
+      hangUp: { signal },
+    } = this;
     try {
-      for await (const event of this.client.stream(this.request, { signal: this.hangUp.signal })) {
+      for await (const event of commits(request)
+        ? jobEvents(client.jobs, request, signal)
+        : client.stream(request, { signal })) {
         if (slices.isDue) await slices.pause();
         this.apply(event);
       }
@@ -126,7 +135,7 @@ export class QueryRun {
     this.publish();
   }
 
-  private apply(event: StreamEvent): void {
+  private apply(event: StreamEvent | JobNoticeEvent): void {
     const { facts, merger } = this;
     switch (event.type) {
       case 'start':
@@ -152,6 +161,9 @@ export class QueryRun {
         break;
       case 'notice':
         this.keepNotice(event);
+        break;
+      case 'gap':
+        facts.noticeCount += event.omitted;
         break;
       case 'result':
         this.finishTarget(event);
@@ -243,12 +255,12 @@ export class QueryRun {
   }
 }
 
-/** A proxy's error page or a fault of pgfan's does not tell whether the request ran. */
+/** A proxy's error page, a fault of pgfan's or a lost journal does not tell whether the request ran. */
 function isRefusalOfPgfan(error: Error): boolean {
   return (
     error instanceof PgfanError &&
     error.status !== undefined &&
-    !['bad_answer', 'internal_error'].includes(error.code)
+    !['bad_answer', 'internal_error', 'journal_unavailable'].includes(error.code)
   );
 }
 

@@ -54,12 +54,6 @@ function followLogin(): void {
 followLogin();
 login.subscribe(followLogin);
 
-// Closing the tab would cancel a write midway, and lose its outcome.
-addEventListener('beforeunload', (event) => {
-  const run = latest.get()?.run;
-  if (run && commits(run.request) && run.state.get().phase !== 'done') event.preventDefault();
-});
-
 addEventListener('pagehide', () => writeStored('sessionStorage', `draft:${owner}`, draft.get()));
 
 export function edit(changes: Partial<Draft>): void {

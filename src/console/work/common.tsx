@@ -1,11 +1,11 @@
 import type { ReactNode } from 'react';
-import type { Job, JobStatus } from '../api/client.js';
+import type { Job } from '../api/client.js';
 import type { Question } from '../ui/confirm.js';
 import { formatAgo } from '../ui/format.js';
 
 export const jobPath = (id: string): string => `work/jobs/${encodeURIComponent(id)}`;
 
-export const hasEnded = (status: JobStatus): boolean => status !== 'queued' && status !== 'running';
+export { hasEnded } from '../../client/jobs.js';
 
 /** The browser's clock may be behind the service's. */
 export const msSince = (time: string): number => Math.max(0, Date.now() - Date.parse(time));

@@ -53,7 +53,7 @@ function asReduce({ maxRows, ...body }: QueryRequest, scan: ScanOptions): QueryR
     ...body,
     sql: targetSqlOf(each, choosesFormats),
     params: each.cteParams.map((index) => params[index]!),
-    reduce: { ...reduce, each, params: each.outerParams.map((index) => params[index]!), maxRows },
+    reduce: { maxRows, ...reduce, each, params: each.outerParams.map((index) => params[index]!) },
   };
 }
 
