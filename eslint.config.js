@@ -7,6 +7,8 @@ import { noImportCycle } from './scripts/no-import-cycle.js';
 // A folder may import from its own line and the lines below it, never from one above.
 const layers = [
   ['cli', 'app', 'embed', 'index'],
+  ['processes'],
+  ['doors'],
   ['http', 'listener'],
   ['analysis'],
   ['client'],
@@ -71,7 +73,7 @@ export default defineConfig(
   importDirections,
   // These threads run parts of the front door and of the gateway, which start them by their files' names.
   {
-    files: ['workers/request.ts', 'workers/load.ts', 'workers/settings.ts'],
+    files: ['workers/child-process.ts', 'workers/request.ts', 'workers/load.ts', 'workers/settings.ts'],
     rules: { 'no-restricted-imports': 'off' },
   },
   {

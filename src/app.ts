@@ -2,15 +2,14 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
 import { exposureOnReload } from './config/auth.js';
-import { readCredentials } from './config/credentials.js';
+import { readDoorCredentials } from './config/credentials.js';
 import type { Config } from './config/types.js';
+import { OwnDoors, type Doors, type Ports } from './doors.js';
 import { messageOf, SetupError } from './errors.js';
 import { exposeGatewayMetrics } from './gateway/gateway-metrics.js';
-import { Gateway } from './gateway/gateway.js';
+import { Gateway, type GatewayRole } from './gateway/gateway.js';
 import { exposeNoticeMetrics } from './gateway/notice-metrics.js';
-import { startHttpServer, type HttpServer } from './http/server.js';
 import type { Reload } from './listener/admin/service.js';
-import type { Listener } from './listener/listener.js';
 import { WireMetrics } from './listener/wire-metrics.js';
 import { NoticePipeline } from './notices/pipeline.js';
 import { DescriptorMonitor } from './pool/descriptor-monitor.js';
@@ -25,6 +24,7 @@ const LAST_ANSWERS_MS = 1000;
 const FIXED_AT_START = [
   'instance',
   'console',
+  'processes',
   'http',
   'notices',
   'limits',
@@ -37,11 +37,15 @@ export interface Service {
   url: string;
   /** Of the Postgres protocol listener, if there is one. */
   wirePort: number | undefined;
-  accept: HttpServer['accept'];
+  accept: Doors['accept'];
   log: Logger;
   gateway: Gateway;
-  /** Takes on connections, servers, tokens, schedules and the log level. Throws a SetupError with nothing changed. */
-  reload(config: Config): void;
+  pipeline: NoticePipeline;
+  /**
+   * Takes on connections, servers, tokens, schedules and the log level, or throws a SetupError with nothing changed.
+   * It resolves when every process has them.
+   */
+  reload(config: Config): Promise<void>;
   /** Logs why a reload changed nothing, and shows that in the metrics until one succeeds. */
   reportFailedReload(error: unknown): void;
   /** Ends the drain early. */
@@ -75,29 +79,36 @@ export async function startService(
     isReloadFailing,
   }));
   let gateway: Gateway | undefined;
-  let server: HttpServer | undefined;
-  let listener: Listener | undefined;
+  let doors: Doors = new OwnDoors(listen);
+  let ports: Ports | undefined;
   let descriptors: DescriptorMonitor | undefined;
 
   const stop = async (drainMs: number): Promise<void> => {
     const drainEndsAt = performance.now() + drainMs;
+    doors.beginDrain?.(drainMs);
     // Jobs may come back through the listener with dblink, and a long one must not cause an outage for its clients.
     await gateway?.close(drainMs, () =>
-      listener?.close(Math.max(drainEndsAt - performance.now(), Math.min(drainMs, LAST_ANSWERS_MS))),
+      doors.drain(Math.max(drainEndsAt - performance.now(), Math.min(drainMs, LAST_ANSWERS_MS))),
     );
     await Promise.all([
-      server?.close(Math.max(drainEndsAt - performance.now(), LAST_ANSWERS_MS)),
+      doors.close(Math.max(drainEndsAt - performance.now(), LAST_ANSWERS_MS)),
       pipeline.close(),
     ]);
     await gateway?.jobs.close();
     stopSampling();
     descriptors?.stop();
-    if (server) log.info('stopped');
+    if (ports) log.info('stopped');
     await serviceLog.close();
   };
 
   try {
-    gateway = new Gateway(config, pipeline, log, listen);
+    let role: GatewayRole = { isReplica: listen };
+    if (listen && config.processes > 1) {
+      const { Primary } = await import('./processes/primary.js');
+      const primary = (doors = new Primary(pipeline, serviceLog));
+      role = primary.role;
+    }
+    gateway = new Gateway(config, pipeline, log, role);
     // A command that runs in process reaches the journal only if it has a use for it.
     if (listen) await gateway.journal?.replica.start();
     exposeNoticeMetrics(metrics, pipeline);
@@ -105,19 +116,18 @@ export async function startService(
     exposeListenOverflows(metrics);
     descriptors = new DescriptorMonitor(gateway.servers.registry.connectionLimits.descriptors, log);
     const wireMetrics = new WireMetrics(metrics);
-    if (listen && config.wire) {
-      // The listener is imported here, so that a command that runs in process never loads it.
-      const { startListener } = await import('./listener/listener.js');
-      listener = await startListener(config.wire, gateway, wireMetrics, descriptors, reloadSettings);
-    }
-    server = await startHttpServer(config, gateway, metrics, descriptors, listen);
-    descriptors.start(listen ? [Number(server.url.split(':').at(-1)), listener?.port] : []);
+    const parts = { gateway, tail: pipeline, metrics, wireMetrics, clientLimit: descriptors, reloadSettings };
+    ports = await doors.open(
+      config,
+      readDoorCredentials(listen ? config : { ...config, wire: undefined }),
+      parts,
+    );
   } catch (error) {
     await stop(0);
     throw error;
   }
-  const { url, accept } = server;
-  const wirePort = listener?.port;
+  const url = ports.http === undefined ? '' : urlOf(config.http, ports.http);
+  const wirePort = ports.wire;
   if (listen) {
     gateway.scheduler.start();
     log.info({ url, wirePort, connections: config.connections.length }, `listening on ${url}`);
@@ -125,17 +135,19 @@ export async function startService(
     if (config.wire) warnIfBacklogIsCapped(log, 'wire.backlog', config.wire.backlog);
   }
 
-  const reload = reloader(gateway, server, listener);
+  const reload = reloader(gateway, doors);
   let stopped: Promise<void> | undefined;
   return {
     url,
     wirePort,
-    accept,
+    accept: doors.accept,
     log,
     gateway,
+    pipeline,
     reload(newConfig) {
-      reload(newConfig);
+      const reloaded = reload(newConfig);
       isReloadFailing = false;
+      return reloaded;
     },
     reportFailedReload(error) {
       isReloadFailing = true;
@@ -145,20 +157,23 @@ export async function startService(
       );
     },
     cancelAll() {
-      listener?.cancelAll();
+      doors.cancelAll();
       gateway.cancelAll();
     },
     close: (drainMs = config.limits.drainMs) => (stopped ??= stop(drainMs)),
   };
 }
 
-function reloader(gateway: Gateway, server: HttpServer, listener: Listener | undefined): Service['reload'] {
+function urlOf({ host, tls }: Config['http'], port: number): string {
+  return `${tls ? 'https' : 'http'}://${host.includes(':') ? `[${host}]` : host}:${port}`;
+}
+
+function reloader(gateway: Gateway, doors: Doors): Service['reload'] {
   return (config) => {
     const { config: running, log } = gateway;
     const exposure = exposureOnReload(running, config.auth);
     if (exposure) throw new SetupError(exposure);
-    const credentials = running.http.tls && readCredentials(running.http.tls, 'http.tls');
-    const wireCredentials = running.wire?.tls && readCredentials(running.wire.tls, 'wire.tls');
+    const credentials = readDoorCredentials(running);
     if (running.wire && config.wire?.auth !== running.wire.auth) {
       throw new SetupError(
         'wire.auth decides what wire.users means, so changing it or removing the listener needs a restart',
@@ -170,18 +185,21 @@ function reloader(gateway: Gateway, server: HttpServer, listener: Listener | und
       );
 
     gateway.reconfigure(config);
-    server.reconfigure(config.auth, credentials);
-    if (config.wire) listener?.reconfigure(config.wire.users, wireCredentials);
+    const reconfiguring = doors.reconfigure(config, credentials);
     log.level = config.log.level;
-    log.info(
-      { connections: config.connections.length, tokens: config.auth.tokens.length },
-      'settings reloaded',
-    );
-    const fixedPart = (of: Config, key: (typeof FIXED_AT_START)[number]): unknown =>
-      key === 'wire' ? of.wire && { ...of.wire, users: [] } : of[key];
-    const settings = FIXED_AT_START.filter(
-      (key) => !isDeepStrictEqual(fixedPart(config, key), fixedPart(running, key)),
-    );
-    if (settings.length > 0) log.warn({ settings }, 'these settings have changed, but need a restart');
+    return Promise.resolve(reconfiguring).then(() => logReload(log, config, running));
   };
+}
+
+function logReload(log: Logger, config: Config, before: Config): void {
+  log.info(
+    { connections: config.connections.length, tokens: config.auth.tokens.length },
+    'settings reloaded',
+  );
+  const fixedPart = (of: Config, key: (typeof FIXED_AT_START)[number]): unknown =>
+    key === 'wire' ? of.wire && { ...of.wire, users: [] } : of[key];
+  const settings = FIXED_AT_START.filter(
+    (key) => !isDeepStrictEqual(fixedPart(config, key), fixedPart(before, key)),
+  );
+  if (settings.length > 0) log.warn({ settings }, 'these settings have changed, but need a restart');
 }

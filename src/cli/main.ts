@@ -74,6 +74,7 @@ program
   .addOption(new Option('-c, --config <file>', 'a YAML or JSON file of settings').env('PGFAN_CONFIG'))
   .option('--host <address>', 'the address to listen on (127.0.0.1)')
   .option('--port <number>', 'the port to listen on (7432)')
+  .option('--processes <n>', 'how many processes serve, or auto for one a core (1)')
   .option('--log-level <level>', 'debug, info, warn, error or silent (info)')
   .addHelpText(
     'after',

@@ -1,32 +1,32 @@
-import { setFlagsFromString } from 'node:v8';
 import type { SettingsTask } from '../../workers/settings.js';
 import { startService, type Service } from '../app.js';
 import { loadConfig } from '../config/load.js';
 import { parseConninfo } from '../conninfo/conninfo.js';
 import { checkRequest } from '../http/check-request.js';
 import type { Reload } from '../listener/admin/service.js';
+import { tuneHeapGrowth } from '../telemetry/heap-growth.js';
 import { loadConfigOnThread } from './settings-thread.js';
 
 export interface ServeOptions {
   config?: string;
   host?: string;
   port?: string;
+  processes?: string;
   logLevel?: string;
 }
 
-/**
- * V8 counts new buffers against the heap's next full collection. With a small heap it may set that limit so low that every
- * few large answers cause one. This fixes the heap's growth at the factor that V8 itself chooses when it is busy.
- */
-const HEAP_GROWTH_FLAG = '--heap-growing-percent=300';
-
 /** Resolves when the service has stopped. */
 export async function runService(connections: string[], options: ServeOptions): Promise<void> {
-  setFlagsFromString(HEAP_GROWTH_FLAG);
+  tuneHeapGrowth();
   const sources: SettingsTask = {
     file: options.config || undefined,
     connections,
-    flags: { 'http.host': options.host, 'http.port': options.port, 'log.level': options.logLevel },
+    flags: {
+      'http.host': options.host,
+      'http.port': options.port,
+      processes: options.processes,
+      'log.level': options.logLevel,
+    },
   };
   const reloadSettings: Reload = async () => (await reloading)?.();
   const starting = startService(
@@ -54,7 +54,7 @@ function reloaderOf(service: Service, sources: SettingsTask, stopping: AbortSign
   let latest: Promise<unknown> = Promise.resolve();
   let queued: Promise<void> | undefined;
   return () => {
-    service.gateway.pipeline.reopen();
+    service.pipeline.reopen();
     if (queued) return queued;
     queued = latest.then(() => {
       queued = undefined;
@@ -71,7 +71,7 @@ async function reload(service: Service, sources: SettingsTask, stopping: AbortSi
     const { config, definitions } = await loadConfigOnThread(sources, stopping);
     await service.gateway.fleet.whenStaged(definitions, () => {
       stopping.throwIfAborted();
-      service.reload(config);
+      return service.reload(config);
     });
   } catch (error) {
     if (stopping.aborted) throw new Error('pgfan is shutting down', { cause: error });

@@ -1,9 +1,8 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
-import { deserialize } from 'node:v8';
 import { Piscina } from 'piscina';
 import type { SettingsResult, SettingsTask } from '../../workers/settings.js';
 import type { Config } from '../config/types.js';
 import type { ConnectionDefinition } from '../gateway/targets/connection.js';
+import { unpackDefinitions } from '../gateway/targets/packed-definitions.js';
 import { settlesWithin } from '../notices/timing.js';
 import { killAtExitIf, workerFile } from '../telemetry/threads.js';
 
@@ -16,11 +15,7 @@ export async function loadConfigOnThread(
   signal: AbortSignal,
 ): Promise<{ config: Config; definitions: ConnectionDefinition[] }> {
   const { settings, batches } = await runOnThread(task, signal);
-  const definitions: ConnectionDefinition[] = [];
-  for (const batch of batches) {
-    definitions.push(...(deserialize(batch) as ConnectionDefinition[]));
-    await nextTurn();
-  }
+  const definitions = await unpackDefinitions(batches);
   return { config: { ...settings, connections: definitions.map(({ config }) => config) }, definitions };
 }
 

@@ -1,6 +1,7 @@
 // The kinds of value a setting can take. Convict's own are too lenient: it reads the port "80x" as 80.
 import { isIPv6 } from 'node:net';
 import convict from 'convict';
+import { usableCores } from './cores.js';
 
 export interface SettingFormat<T> {
   /** The words that complete the message "must be ...". Convict also knows the format by this name. */
@@ -82,6 +83,14 @@ export function integer(min: number, max: number): SettingFormat<number> {
     within(wholeNumber(value), min, max),
   );
 }
+
+const MAX_PROCESSES = 256;
+
+export const processCount = defineFormat(`auto, or a whole number from 1 to ${MAX_PROCESSES}`, (value) =>
+  value.trim().toLowerCase() === 'auto'
+    ? Math.min(usableCores(), MAX_PROCESSES)
+    : within(wholeNumber(value), 1, MAX_PROCESSES),
+);
 
 // Size units are powers of 1024, as in postgresql.conf.
 const SIZE_UNITS = new Map([

@@ -7,6 +7,7 @@ import {
   integer,
   name,
   oneOf,
+  processCount,
   schemaName,
   secret,
   size,
@@ -72,6 +73,11 @@ export const rootSchema = withVariables({
   instance: optional(
     instanceName,
     'The prefix of job and session ids, by which a load balancer can route. Unset: a random prefix at each start.',
+  ),
+  processes: setting(
+    processCount,
+    '1',
+    'How many [processes](processes.md) serve HTTP and the listener. `auto` is one for each core.',
   ),
   http: {
     host: setting(host, '127.0.0.1', 'The address to listen on.'),

@@ -145,6 +145,8 @@ export type LogLevel = 'debug' | 'info' | 'warn' | 'error' | 'silent';
 /** The validated settings, with every default filled in, sizes in bytes and durations in milliseconds. */
 export interface Config {
   instance?: string;
+  /** With more than one, that many children serve the ports. */
+  processes: number;
   http: HttpConfig;
   console: boolean;
   auth: AuthConfig;

@@ -2,7 +2,7 @@
 import type { Logger } from 'pino';
 import type { Limits } from '../config/types.js';
 import type { Conninfo } from '../conninfo/conninfo.js';
-import type { NoticePipeline } from '../notices/pipeline.js';
+import type { NoticeLog } from '../notices/logger.js';
 import type { Activity, WorkSource } from './activity/activity.js';
 import type { Transactions } from './atomic/transactions.js';
 import type { Caller } from './caller.js';
@@ -49,19 +49,18 @@ export interface HttpApi extends QueryApi {
   readonly activity: Pick<Activity, 'list' | 'cancel'>;
   /** The same admin, acting on anyone's work within its targets. Throws a Refusal for any other caller. */
   overseer(caller: Caller): Caller;
-  /** Cancels one of the caller's own queries, or throws a Refusal. */
-  cancelQuery(caller: Caller, id: string): void;
+  /** Cancels one of the caller's own queries, or rejects with a Refusal. */
+  cancelQuery(caller: Caller, id: string): Promise<void>;
   /** Throws a Refusal while the service is starting or stopping. */
   refuseUnlessReady(): void;
   /** Rejects with a Refusal unless there is a journal, and it answers. */
   refuseUnlessJournalIsUp(): Promise<void>;
-  followNotices: NoticePipeline['follow'];
 }
 
 export interface ListenerApi extends QueryApi {
   readonly connections: Pick<ConnectionAdmin, 'pause' | 'resume' | 'reconnect'>;
   readonly fleet: Pick<Fleet, 'discoveringFor' | 'retired'>;
-  openNoticeLogger: NoticePipeline['open'];
+  openNoticeLogger: NoticeLog['open'];
   /** Makes a door's own work show in the activity, where it can be stopped. */
   addWorkSource(source: WorkSource): void;
   newId(): string;

@@ -1,6 +1,7 @@
 import type { Limits } from '../config/types.js';
 import { Refusal } from '../errors.js';
-import type { NoticePipeline } from '../notices/pipeline.js';
+import type { NoticeLog } from '../notices/logger.js';
+import type { Peers } from '../pool/registry.js';
 import { Semaphore } from '../pool/semaphore.js';
 import type { Transactions } from './atomic/transactions.js';
 import { restrictToCaller, type Caller } from './caller.js';
@@ -69,7 +70,8 @@ export interface DispatcherParts {
   fleet: Fleet;
   sessions: Sessions;
   transactions: Transactions;
-  pipeline: NoticePipeline;
+  peers: Peers | undefined;
+  noticeLog: NoticeLog;
   /** Told of every fan-out when it has started, except for the journal's jobs. */
   onStart: (fanOut: FanOut) => void;
   /** Told of every fan-out when it is done. */
@@ -106,7 +108,7 @@ export class Dispatcher {
 
   /** Plans a request and starts its fan-out, or throws a Refusal with nothing run and nothing written to `output`. */
   start(submission: Submission, output: AnswerOutput, background: boolean, journaling?: Journaling): FanOut {
-    const { fleet, sessions, ids, pipeline, onDone, onInternalError } = this.parts;
+    const { fleet, sessions, ids, noticeLog, onDone, onInternalError } = this.parts;
     const { caller, request: asked } = submission;
     const requestBytes = requestSizeOf(submission);
     if (asked.atomic && !journaling?.resumed) this.parts.transactions.check(asked);
@@ -148,7 +150,7 @@ export class Dispatcher {
     const work = { id, journaling, caller, request, plans, phases, output, background, queue, sourceOf };
     let fanOut: FanOut;
     try {
-      fanOut = new FanOut({ ...work, pipeline, onDequeued: this.onDequeued, onInternalError });
+      fanOut = new FanOut({ ...work, noticeLog, onDequeued: this.onDequeued, onInternalError });
     } catch (error) {
       this.queuedTargets -= plans.length;
       release();
@@ -226,6 +228,9 @@ export class Dispatcher {
       );
     }
     if (compare) phases.push(new ComparePhase(output));
+    const { peers } = this.parts;
+    // The caller's next request may go to another process, which must know by then what this one has changed.
+    if (peers) phases.push({ run: () => Promise.resolve(peers.unconfirmed).then(() => true) });
     return journaling ? phases.concat(journaling.lastPhases) : phases;
   }
 

@@ -1,5 +1,5 @@
 import { SqlError, SqlState } from '../errors.js';
-import type { NoticePipeline } from '../notices/pipeline.js';
+import type { NoticeLog } from '../notices/logger.js';
 import { newAcquireContext } from '../pool/acquire-context.js';
 import { Semaphore } from '../pool/semaphore.js';
 import type { Caller } from './caller.js';
@@ -48,7 +48,7 @@ export interface FanOutOptions {
   plans: TargetPlan[];
   phases: Phase[];
   output: AnswerOutput;
-  pipeline: NoticePipeline;
+  noticeLog: NoticeLog;
   /** The fan-out is a job, so no caller is waiting for it. */
   background: boolean;
   /** For a job of the journal: when its targets may start, and after a takeover, how long ago it was accepted. */
@@ -130,7 +130,7 @@ export class FanOut {
       ],
       gate: this.gate,
       runCount: plans.length,
-      pipeline: options.pipeline,
+      noticeLog: options.noticeLog,
       dequeued: (run) => {
         options.onDequeued();
         this.window?.dequeued(run);

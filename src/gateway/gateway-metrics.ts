@@ -1,6 +1,7 @@
 // No metric here is labelled by target, server or queue: their number must not grow with the fleet.
 import { Counter, Histogram } from 'prom-client';
 import { FAN_OUT_STATUSES } from '../api/statuses.js';
+import { isFull } from '../pool/server.js';
 import { LATENCY_BUCKETS, type Metrics, type MetricDefinition } from '../telemetry/metrics.js';
 import type { Gateway } from './gateway.js';
 import { TARGET_STATUSES } from './outcome.js';
@@ -19,12 +20,18 @@ const metric = (
   read,
 });
 
+/** A figure that all processes share, or that the primary alone knows in full. */
+const ofPrimary = (...args: Parameters<typeof metric>): MetricDefinition<Gateway> => ({
+  ...metric(...args),
+  aggregator: 'first',
+});
+
 const STATE: MetricDefinition<Gateway>[] = [
-  metric('pgfan_targets', 'Targets that requests can select.', ({ fleet }) => fleet.targets.length),
-  metric('pgfan_targets_paused', 'Targets that an admin has paused.', ({ fleet }) =>
+  ofPrimary('pgfan_targets', 'Targets that requests can select.', ({ fleet }) => fleet.targets.length),
+  ofPrimary('pgfan_targets_paused', 'Targets that an admin has paused.', ({ fleet }) =>
     sum(fleet.targets, ({ paused }) => Number(paused)),
   ),
-  metric('pgfan_discovery_failing', 'Connections whose latest discovery failed.', ({ fleet }) =>
+  ofPrimary('pgfan_discovery_failing', 'Connections whose latest discovery failed.', ({ fleet }) =>
     sum(fleet.all, ({ discovery }) => Number(Boolean(discovery?.status.error))),
   ),
   metric('pgfan_pool_backends', 'Backends that are open, opening or closing.', ({ servers }) =>
@@ -41,11 +48,11 @@ const STATE: MetricDefinition<Gateway>[] = [
       registry.connectionLimits.waiting +
       sum(fleet.targets, ({ waitingAtPause }) => waitingAtPause),
   ),
-  metric('pgfan_servers_down', 'Servers that did not answer the latest login.', ({ servers }) =>
-    sum(servers.all, ({ down }) => Number(down)),
+  ofPrimary('pgfan_servers_down', 'Servers that did not answer the latest login.', ({ servers }) =>
+    sum(servers.states, ({ failure }) => Number(failure !== undefined)),
   ),
-  metric('pgfan_servers_full', 'Servers whose whole budget is in use.', ({ servers }) =>
-    sum(servers.all, ({ slots }) => Number(!slots.hasRoom)),
+  ofPrimary('pgfan_servers_full', 'Servers whose whole budget is in use.', ({ servers }) =>
+    sum(servers.states, (state) => Number(isFull(state))),
   ),
   metric(
     'pgfan_queued_targets',
@@ -83,7 +90,7 @@ const STATE: MetricDefinition<Gateway>[] = [
     labelNames: ['reason'],
     read: ({ scheduler }) => Object.entries(scheduler.missed).map(([reason, count]) => [{ reason }, count]),
   },
-  metric(
+  ofPrimary(
     'pgfan_notices_spool_limit_bytes',
     "Each sink's part of notices.spool.maxBytes, or 0 without a spool.",
     ({ config: { notices } }) => Math.floor((notices.spool?.maxBytes ?? 0) / notices.sinks.length),

@@ -3,9 +3,10 @@ import type { Logger } from 'pino';
 import type { Config, Limits } from '../config/types.js';
 import type { Conninfo } from '../conninfo/conninfo.js';
 import { Refusal } from '../errors.js';
-import type { NoticePipeline } from '../notices/pipeline.js';
-import { Servers } from '../pool/server.js';
-import { Activity, workOfFanOut, type WorkSource } from './activity/activity.js';
+import type { NoticeLog } from '../notices/logger.js';
+import type { Peers } from '../pool/registry.js';
+import { Servers, type BudgetSharing } from '../pool/server.js';
+import { Activity, workOfFanOut, type ChildrenWork, type WorkSource } from './activity/activity.js';
 import type { HttpApi, ListenerApi, RunningQuery } from './api.js';
 import { Transactions } from './atomic/transactions.js';
 import { audit, logJobStart } from './audit.js';
@@ -27,14 +28,24 @@ import { MemorySchedules } from './schedules/memory-schedules.js';
 import { Scheduler } from './schedules/scheduler.js';
 import { Schedules } from './schedules/schedules.js';
 import { Sessions } from './sessions/sessions.js';
-import { ConnectionAdmin } from './targets/admin.js';
+import { ConnectionAdmin, type FleetMirrors } from './targets/admin.js';
 import { Fleet } from './targets/fleet.js';
 import type { TargetIndex } from './targets/selection.js';
 import { Target } from './targets/target.js';
 
+/** The gateway's place among others. */
+export interface GatewayRole {
+  /** A gateway that runs in another program's process is no replica: it takes over no jobs. Nor is a child's. */
+  isReplica: boolean;
+  /** Set in each process of a service that has several. */
+  peers?: Peers & BudgetSharing;
+  /** Set in the primary. */
+  children?: { mirrors: FleetMirrors & { listed(connection: string): void }; work: ChildrenWork };
+}
+
 /** Builds the parts that do pgfan's work, and offers them to the front doors through the interfaces of api.ts. */
 export class Gateway implements HttpApi, ListenerApi {
-  readonly servers = new Servers();
+  readonly servers: Servers;
   readonly fleet: Fleet;
   readonly sessions: Sessions;
   readonly dispatcher: Dispatcher;
@@ -54,22 +65,31 @@ export class Gateway implements HttpApi, ListenerApi {
   readonly observers: ((fanOut: FanOut) => void)[];
   private readonly ids: Ids;
 
-  /** A gateway that runs in another program's process is no replica: it takes over no jobs. */
   constructor(
     public config: Config,
-    readonly pipeline: NoticePipeline,
+    private readonly noticeLog: NoticeLog,
     readonly log: Logger,
-    isReplica: boolean,
+    private readonly role: GatewayRole,
   ) {
+    const { isReplica, peers, children } = role;
     const { limits } = config;
     this.limits = limits;
     const ids = (this.ids = new Ids(config.instance));
     this.observers = [(fanOut) => audit(log, fanOut)];
     this.answerMemory = new AnswerMemory(limits.totalResponseBytes);
     this.uploads = new Uploads(limits);
-    this.fleet = new Fleet({ pipeline, servers: this.servers, limits, log });
-    this.activity = new Activity(log);
-    this.connections = new ConnectionAdmin(this.fleet, this.activity, log, () => this.config.defaults);
+    const servers = (this.servers = new Servers(peers));
+    const isMirror = peers !== undefined && !children;
+    const onListed = (connection: string): void => children?.mirrors.listed(connection);
+    this.fleet = new Fleet({ noticeLog, servers, limits, log, isMirror, onListed });
+    this.activity = new Activity(log, children?.work);
+    this.connections = new ConnectionAdmin(
+      this.fleet,
+      this.activity,
+      log,
+      () => this.config.defaults,
+      children?.mirrors,
+    );
     this.sessions = new Sessions(ids, this.fleet, log);
     const database = config.journal && new JournalDatabase(config.journal);
     const journal = database && { database, replica: new Replica(ids.next(), isReplica, database, log) };
@@ -83,7 +103,8 @@ export class Gateway implements HttpApi, ListenerApi {
       fleet: this.fleet,
       sessions: this.sessions,
       transactions: this.transactions,
-      pipeline,
+      peers,
+      noticeLog,
       onStart: (fanOut) => fanOut.background && logJobStart(log, fanOut),
       onDone,
       streamBudget: () => this.streamBudget(),
@@ -129,6 +150,10 @@ export class Gateway implements HttpApi, ListenerApi {
     this.reconfigure(config);
   }
 
+  get instance(): string {
+    return this.ids.instance;
+  }
+
   targetsOf(caller: Caller): TargetIndex {
     return this.fleet.visibleTo(caller);
   }
@@ -157,7 +182,8 @@ export class Gateway implements HttpApi, ListenerApi {
     return this.dispatcher.start(submission, output, false);
   }
 
-  cancelQuery(caller: Caller, id: string): void {
+  async cancelQuery(caller: Caller, id: string): Promise<void> {
+    if (await this.role.children?.work.cancelQuery(caller, id)) return;
     this.dispatcher.cancel(caller, id);
   }
 
@@ -179,8 +205,7 @@ export class Gateway implements HttpApi, ListenerApi {
     await this.journal.replica.ready();
   }
 
-  readonly followNotices: NoticePipeline['follow'] = (...args) => this.pipeline.follow(...args);
-  readonly openNoticeLogger: NoticePipeline['open'] = (source) => this.pipeline.open(source);
+  readonly openNoticeLogger: NoticeLog['open'] = (source) => this.noticeLog.open(source);
 
   targetWithLogin(target: Target, conninfo: Conninfo): Target {
     return target.withLogin(conninfo);

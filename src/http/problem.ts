@@ -109,7 +109,11 @@ export function refuseUnreadable(error: ConnectionError, socket: Socket, limits:
  * Reads a refused request to its end, because closing a socket with unread bytes resets it, and a caller that is still
  * sending then loses the answer. Past the bounds it destroys `input`, and so the socket.
  */
-function discardRest(input: Readable, { requestBytes, loadBytes }: Limits, isFile: boolean = false): void {
+export function discardRest(
+  input: Readable,
+  { requestBytes, loadBytes }: Limits,
+  isFile: boolean = false,
+): void {
   let bytesLeft = Math.max(DISCARD_BYTES, 2 * (isFile ? loadBytes : requestBytes));
   const timer = setTimeout(() => input.destroy(), DISCARD_MS).unref();
   input.once('close', () => clearTimeout(timer));

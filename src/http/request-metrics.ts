@@ -23,7 +23,8 @@ export function measureRequests(app: FastifyInstance, { registry }: Metrics): (r
     registers: [registry],
   });
   const count = (reply: FastifyReply): void => {
-    const { method, routeOptions } = reply.request;
+    const { method, routeOptions, isForwarded } = reply.request;
+    if (isForwarded) return;
     const { url } = routeOptions;
     const route = url === undefined ? 'unknown' : `${method} ${url}`;
     requests.inc({ route, status: reply.statusCode });

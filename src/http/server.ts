@@ -8,8 +8,9 @@ import { createServer as createHttpServer, type RequestListener, type Server } f
 import { createServer as createHttpsServer, Server as HttpsServer } from 'node:https';
 import type { AddressInfo, Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
-import { readCredentials, type Credentials } from '../config/credentials.js';
-import type { AuthConfig, Config } from '../config/types.js';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Credentials } from '../config/credentials.js';
+import type { AuthConfig, Config, HttpConfig } from '../config/types.js';
 import { cannotListen, Refusal } from '../errors.js';
 import type { HttpApi } from '../gateway/api.js';
 import { TOO_MANY_CLIENTS, type ClientLimit } from '../pool/descriptor-monitor.js';
@@ -17,16 +18,17 @@ import type { Metrics } from '../telemetry/metrics.js';
 import { AccessControl } from './access-control.js';
 import { readBodiesAsJson } from './body.js';
 import { openApiRoute } from './openapi.js';
+import { isForChild, PrimaryProxy } from './primary-proxy.js';
 import { refuseUnreadable, sendProblem, toRefusal } from './problem.js';
 import { measureProblems, measureRequests } from './request-metrics.js';
-import type { SchemaTypes } from './route.js';
+import type { FastifyApp, SchemaTypes } from './route.js';
 import { activityRoutes } from './routes/activity.js';
 import { connectionRoutes } from './routes/connections.js';
 import { consoleRoutes, redirectBrowsers } from './routes/console.js';
 import { identityRoute } from './routes/identity.js';
 import { jobRoutes } from './routes/jobs.js';
 import { loadRoute } from './routes/load.js';
-import { noticeRoute } from './routes/notices.js';
+import { noticeRoute, type NoticeTail } from './routes/notices.js';
 import { queryRoutes } from './routes/queries.js';
 import { scheduleRoutes } from './routes/schedules.js';
 import { sessionRoutes } from './routes/sessions.js';
@@ -55,8 +57,10 @@ const SWEEP_MS = 50;
 const METHODS: HTTPMethods[] = ['GET', 'POST', 'PUT', 'PATCH', 'DELETE'];
 
 export interface HttpServer {
-  /** The URL is empty if the server does not listen. */
-  url: string;
+  /** Resolves to the port. Throws a SetupError. */
+  listen(address: Pick<HttpConfig, 'host' | 'port' | 'backlog'>): Promise<number>;
+  /** Listens for a primary's children. */
+  listenOnSocket(path: string): Promise<void>;
   /** Serves a connection that did not come through the port. */
   accept: (socket: Duplex) => void;
   /** Takes on new tokens, and a renewed certificate. */
@@ -65,14 +69,76 @@ export interface HttpServer {
   close(graceMs: number): Promise<void>;
 }
 
-export async function startHttpServer(
-  { http, limits, auth, journal, console: hasConsole }: Config,
-  gateway: HttpApi,
-  metrics: Metrics,
-  clientLimit: ClientLimit,
-  listen: boolean,
+interface HttpParts {
+  gateway: HttpApi;
+  metrics: Metrics;
+  clientLimit: ClientLimit;
+}
+
+/** A server with every route. One that `isLongLived` compiles its schemas before the first request. */
+export function startHttpServer(
+  config: Config,
+  credentials: Credentials | undefined,
+  parts: HttpParts & { tail: NoticeTail },
+  isLongLived: boolean,
 ): Promise<HttpServer> {
-  const credentials = http.tls && readCredentials(http.tls, 'http.tls');
+  const { gateway, metrics, tail } = parts;
+  return buildServer(config, credentials, parts, {
+    isLongLived,
+    addRoutes(app, accessControl) {
+      if (config.console) consoleRoutes(app);
+      openApiRoute(app);
+      identityRoute(app, config.journal !== undefined);
+      queryRoutes(app, gateway);
+      loadRoute(app, gateway);
+      jobRoutes(app, gateway);
+      scheduleRoutes(app, gateway);
+      transactionRoutes(app, gateway);
+      activityRoutes(app, gateway);
+      sessionRoutes(app, gateway);
+      connectionRoutes(app, gateway);
+      const recheckFollowers = noticeRoute(app, gateway, tail, accessControl);
+      statusRoutes(app, gateway, metrics);
+      return recheckFollowers;
+    },
+  });
+}
+
+/** A child's server, which passes all but plain queries and loads to the primary at `socketPath`. */
+export function startChildHttpServer(
+  config: Config,
+  credentials: Credentials | undefined,
+  parts: HttpParts,
+  socketPath: string,
+): Promise<HttpServer> {
+  const { gateway, metrics } = parts;
+  const proxy = new PrimaryProxy(socketPath, config.limits);
+  return buildServer(config, credentials, parts, {
+    isLongLived: true,
+    proxy,
+    addRoutes(app) {
+      proxy.watchQueries(app);
+      queryRoutes(app, gateway);
+      loadRoute(app, gateway);
+      statusRoutes(app, gateway, metrics);
+    },
+  });
+}
+
+interface ServerKind {
+  isLongLived: boolean;
+  proxy?: PrimaryProxy;
+  /** It may return a function to call when the tokens have changed. */
+  addRoutes(app: FastifyApp, accessControl: AccessControl): (() => void) | void;
+}
+
+async function buildServer(
+  { http, limits, auth, console: hasConsole }: Config,
+  credentials: Credentials | undefined,
+  { gateway, metrics, clientLimit }: HttpParts,
+  kind: ServerKind,
+): Promise<HttpServer> {
+  const { proxy } = kind;
   const countProblem = measureProblems(metrics);
   const refuse = (reply: FastifyReply, refusal: Refusal): void => {
     countProblem(refusal.code);
@@ -82,8 +148,9 @@ export async function startHttpServer(
     refuse(reply, toRefusal(error, gateway.log));
   const uploading = new WeakSet<Socket>();
   const app = Fastify({
-    serverFactory: (listener) => createServer(listener, credentials),
-    schemaController: schemaController(listen),
+    serverFactory: (listener) =>
+      createServer(proxy ? proxying(proxy, listener, clientLimit, uploading) : listener, credentials),
+    schemaController: schemaController(kind.isLongLived),
     schemaErrorFormatter: explainValidationError,
     frameworkErrors: onError,
     clientErrorHandler(error, socket) {
@@ -94,7 +161,7 @@ export async function startHttpServer(
     return503OnClosing: false,
   }).withTypeProvider<SchemaTypes>();
 
-  const close = closerOf(app);
+  const close = closerOf(app, proxy !== undefined);
   const accessControl = new AccessControl(http, auth);
   app.setErrorHandler(onError);
   refuseSurplusClients(app, clientLimit);
@@ -105,36 +172,55 @@ export async function startHttpServer(
   trackUploads(app, uploading);
   normalizeBeforeValidation(app);
   refuseUnknownRoutes(app, refuse);
-  if (hasConsole) consoleRoutes(app);
-  openApiRoute(app);
-  identityRoute(app, journal !== undefined);
-  queryRoutes(app, gateway);
-  loadRoute(app, gateway);
-  jobRoutes(app, gateway);
-  scheduleRoutes(app, gateway);
-  transactionRoutes(app, gateway);
-  activityRoutes(app, gateway);
-  sessionRoutes(app, gateway);
-  connectionRoutes(app, gateway);
-  const recheckFollowers = noticeRoute(app, gateway, accessControl);
-  statusRoutes(app, gateway, metrics);
+  const onTokensChanged = kind.addRoutes(app, accessControl);
+  await app.ready();
+  // Node times requests, and knows which connections are idle, only from this event on.
+  if (proxy) app.server.emit('listening');
 
-  try {
-    if (listen) await app.listen({ host: http.host, port: http.port, backlog: http.backlog });
-    else await app.ready();
-  } catch (error) {
-    throw cannotListen(`${http.host}:${http.port}`, '--port or http.port', error);
-  }
-  const origin = `${credentials ? 'https' : 'http'}://${http.host.includes(':') ? `[${http.host}]` : http.host}`;
   return {
-    url: listen ? `${origin}:${(app.server.address() as AddressInfo).port}` : '',
-    accept: (socket) => void app.server.emit('connection', socket),
+    async listen({ host, port, backlog }) {
+      try {
+        await app.listen({ host, port, backlog });
+      } catch (error) {
+        throw cannotListen(`${host}:${port}`, '--port or http.port', error);
+      }
+      return (app.server.address() as AddressInfo).port;
+    },
+    async listenOnSocket(path) {
+      // A child could not tell a request that crossed the closing of its connection from one that has run.
+      app.server.keepAliveTimeout = 0;
+      await app.listen({ path, backlog: http.backlog });
+    },
+    // A socket that another process accepted lacks this option, which HTTP's own server would have set.
+    accept: (socket) =>
+      void app.server.emit(
+        'connection',
+        proxy && !credentials ? Object.assign(socket, { allowHalfOpen: true }) : socket,
+      ),
     reconfigure(newAuth, renewed) {
       accessControl.configure(newAuth);
-      recheckFollowers();
+      onTokensChanged?.();
       if (renewed && app.server instanceof HttpsServer) app.server.setSecureContext(renewed);
     },
     close,
+  };
+}
+
+/** A client beyond the descriptor budget is refused here, and not passed on. */
+function proxying(
+  proxy: PrimaryProxy,
+  serve: RequestListener,
+  clientLimit: ClientLimit,
+  uploading: WeakSet<Socket>,
+): RequestListener {
+  return (request, response) => {
+    const { socket, url } = request;
+    if (isForChild(request) || (url !== '/metrics' && clientLimit.turnsAway(socket)))
+      return serve(request, response);
+    // The primary limits how long a request may take to arrive.
+    uploading.add(socket);
+    request.once('end', () => uploading.delete(socket));
+    proxy.forward(request, response);
   };
 }
 
@@ -180,7 +266,8 @@ function refuseUnknownRoutes(
   });
 }
 
-function closerOf(app: FastifyInstance): HttpServer['close'] {
+/** Fastify waits only for the connections that came through its own port, and not for those that were `handedOver`. */
+function closerOf(app: FastifyInstance, handedOver: boolean): HttpServer['close'] {
   // Node's own list lacks sockets in a TLS handshake, and counts one that never spoke as busy.
   const sockets = new Set<Socket>();
   app.server.on('connection', (socket) => {
@@ -195,6 +282,7 @@ function closerOf(app: FastifyInstance): HttpServer['close'] {
       for (const socket of sockets) if (socket.bytesRead === 0 || performance.now() > cutAt) socket.destroy();
     }, SWEEP_MS);
     await app.close();
+    while (handedOver && sockets.size > 0) await sleep(SWEEP_MS);
     clearInterval(sweep);
   };
 }

@@ -30,28 +30,53 @@ const MAX_PID = 2 ** 31 - 1;
 /** Admins may log in beyond `wire.maxClients`, since a full listener is when they are needed. */
 const EXTRA_ADMINS = 10;
 
+/** What the listener of a child needs of the other processes. */
+export interface ClientPeers {
+  /** A client's pid, divided by `count`, leaves the `index` of its child. */
+  index: number;
+  count: number;
+  saltSecret: Buffer;
+  /** Takes one of the service's places for clients, unless `limit` are taken. `leave` gives it back. */
+  admit(limit: number): Promise<boolean>;
+  leave(): void;
+  cancel(index: number, pid: number, secretKey: number): Promise<void>;
+}
+
+export interface RegistryParts {
+  gateway: ListenerApi;
+  metrics: WireMetrics;
+  clientLimit: ClientLimit;
+  adminService: AdminService;
+  peers?: ClientPeers;
+}
+
 /** Logs clients in, and keeps every connected client for cancels, reports, reloads and shutdown. */
 export class ClientRegistry {
   /** A client's value is undefined until it has logged in. */
   private readonly clients = new Map<ClientSocket, LoggedInClient | undefined>();
+  private sockets = 0;
   private admins = 0;
   private isDraining = false;
   private onOnlyAdmins: (() => void) | undefined;
 
-  private readonly users = new WireUsers();
+  private readonly gateway: ListenerApi;
+  private readonly metrics: WireMetrics;
+  private readonly users: WireUsers;
   private readonly passthrough: Passthrough;
   private readonly byPid = new Map<number, LoggedInClient>();
   private readonly stats = new DatabaseStats((name) => this.gateway.targetsOf(EVERY_TARGET).has(name));
-  private lastPid = 0;
+  private lastPid: number;
 
   constructor(
     private config: WireConfig,
-    private readonly gateway: ListenerApi,
-    private readonly metrics: WireMetrics,
-    private readonly clientLimit: ClientLimit,
     private tls: ListenerTls | undefined,
-    private readonly adminService: AdminService,
+    private readonly parts: RegistryParts,
   ) {
+    const { gateway, metrics, peers } = parts;
+    this.gateway = gateway;
+    this.metrics = metrics;
+    this.users = new WireUsers(peers?.saltSecret);
+    this.lastPid = peers?.index ?? 0;
     this.passthrough = new Passthrough(gateway, config.recheckMs);
     this.users.configure(config.users);
     gateway.addWorkSource(() => [...this.clients.keys()].flatMap(({ handler }) => handler.asWork?.() ?? []));
@@ -83,6 +108,11 @@ export class ClientRegistry {
   }
 
   accept(socket: Socket): void {
+    // A client beyond maxClients is still read, to be told why or to have its cancel delivered. This bounds those too.
+    if (this.sockets >= this.config.maxClients + Math.max(this.config.backlog, 1024))
+      return void socket.destroy();
+    this.sockets++;
+    socket.on('close', this.onSocketClosed);
     const client = new ClientSocket(socket, this.forget);
     const handshake = new Handshake(client, {
       auth: this.config.auth,
@@ -93,6 +123,16 @@ export class ClientRegistry {
     client.handler = handshake;
     this.clients.set(client, undefined);
     void this.logIn(client, handshake);
+  }
+
+  async cancel(pid: number, secretKey: number): Promise<void> {
+    const { peers } = this.parts;
+    if (peers && pid % peers.count !== peers.index) return peers.cancel(pid % peers.count, pid, secretKey);
+    const loggedIn = this.byPid.get(pid);
+    if (loggedIn?.secretKey !== secretKey) return;
+    loggedIn.cancels++;
+    await loggedIn.context.client.handler.cancel?.();
+    loggedIn.cancels--;
   }
 
   /** This process's part of what the admin database shows. */
@@ -128,6 +168,8 @@ export class ClientRegistry {
     return this.passthrough.close();
   }
 
+  private readonly onSocketClosed = (): void => void this.sockets--;
+
   private readonly forget = (client: ClientSocket): void => {
     const loggedIn = this.clients.get(client);
     this.clients.delete(client);
@@ -135,6 +177,7 @@ export class ClientRegistry {
     const { kind, pid, context, credential } = loggedIn;
     this.byPid.delete(pid);
     this.metrics.clients--;
+    this.parts.peers?.leave();
     credential?.leave();
     if (kind === 'admin') this.admins--;
     else this.stats.leave(context.database, context.meter);
@@ -158,10 +201,14 @@ export class ClientRegistry {
     let authReplies: Buffer[] = [];
     try {
       const request = await handshake.negotiate();
-      if (request.kind === 'cancel') return await this.cancel(client, request);
+      if (request.kind === 'cancel') {
+        await this.cancel(request.pid, request.secretKey);
+        // The sender's socket is closed last, which is how the sender knows that the cancel has arrived.
+        return client.end();
+      }
       ({ authReplies } = request);
-      if (this.clientLimit.turnsAway(client.socket)) {
-        this.clientLimit.countRefusal();
+      if (this.parts.clientLimit.turnsAway(client.socket)) {
+        this.parts.clientLimit.countRefusal();
         throw new SqlError(TOO_MANY_CONNECTIONS, TOO_MANY_CLIENTS);
       }
       if (request.password !== undefined)
@@ -203,20 +250,6 @@ export class ClientRegistry {
     client.end(credential?.conceal(error) ?? error);
   }
 
-  /** The sender's socket is closed last, which is how the sender knows that the cancel has arrived. */
-  private async cancel(
-    sender: ClientSocket,
-    { pid, secretKey }: StartupRequest & { kind: 'cancel' },
-  ): Promise<void> {
-    const loggedIn = this.byPid.get(pid);
-    if (loggedIn?.secretKey === secretKey) {
-      loggedIn.cancels++;
-      await loggedIn.context.client.handler.cancel?.();
-      loggedIn.cancels--;
-    }
-    sender.end();
-  }
-
   private async completeLogin(
     client: ClientSocket,
     handshake: Handshake,
@@ -240,10 +273,18 @@ export class ClientRegistry {
     } = isAdmin
       ? await this.resolveAdminDatabase(request, dbname, settings)
       : await resolveDatabase(gateway, identity, dbname, settings, acquireContext);
-    acquireContext.interrupt.throwIfTriggered();
-    if (!isAdmin) this.refuseIfDraining();
     // The limit is checked last, so that a client whose password is still being checked takes no place.
-    if (this.byPid.size >= config.maxClients + (isAdmin ? EXTRA_ADMINS : 0))
+    const { peers } = this.parts;
+    const limit = config.maxClients + (isAdmin ? EXTRA_ADMINS : 0);
+    const hasPlace = peers ? await peers.admit(limit) : this.byPid.size < limit;
+    try {
+      acquireContext.interrupt.throwIfTriggered();
+      if (!isAdmin) this.refuseIfDraining();
+    } catch (error) {
+      if (hasPlace) peers?.leave();
+      throw error;
+    }
+    if (!hasPlace)
       throw new SqlError(TOO_MANY_CONNECTIONS, `too many clients: wire.maxClients is ${config.maxClients}`);
 
     const [pid, secretKey] = [this.nextPid(), randomInt(2 ** 32) | 0];
@@ -288,7 +329,7 @@ export class ClientRegistry {
 
   private handlerFor({ kind, context }: LoggedInClient): ClientHandler {
     if (kind !== 'admin') return kind === 'group' ? new GroupHandler(context) : new Relay(context);
-    return new AdminHandler(context, new AdminRunner(context, this.adminService, () => this.config));
+    return new AdminHandler(context, new AdminRunner(context, this.parts.adminService, () => this.config));
   }
 
   /** On this error, libpq tries its next host. */
@@ -297,7 +338,8 @@ export class ClientRegistry {
   }
 
   private nextPid(): number {
-    do this.lastPid = (this.lastPid % MAX_PID) + 1;
+    const { index, count } = this.parts.peers ?? { index: 0, count: 1 };
+    do this.lastPid = (this.lastPid + count > MAX_PID ? index : this.lastPid) + count;
     while (this.byPid.has(this.lastPid));
     return this.lastPid;
   }

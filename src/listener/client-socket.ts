@@ -69,6 +69,13 @@ export class ClientSocket {
     return this.closed || !this.socket.writable || this.socket.write(bytes);
   }
 
+  /** Keeps what is written from the client until `release` resolves. */
+  holdOutput(release: Promise<void>): void {
+    const { socket } = this;
+    socket.cork();
+    void release.then(() => socket.uncork());
+  }
+
   /** Closes the socket, after sending `error` as FATAL if there is one. */
   end(error?: unknown): void {
     if (this.closed) return;

@@ -53,7 +53,7 @@ export class NoticeBlock {
   constructor(
     private readonly memory: Buffer,
     private readonly view: DataView,
-    private readonly start: number,
+    readonly start: number,
   ) {}
 
   get size(): number {

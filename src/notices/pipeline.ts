@@ -1,13 +1,11 @@
 // Takes notices from the main thread to the sinks. docs/notices.md describes the whole.
 import type { Writable } from 'node:stream';
 import type { Logger } from 'pino';
-import type { NoticeLevel, NoticesConfig, Verbosity } from '../config/types.js';
+import type { NoticesConfig } from '../config/types.js';
 import { SetupError } from '../errors.js';
-import { thresholdOf, type Severity } from '../wire/notice-fields.js';
 import { sinkBudgetOf } from './budget.js';
 import { NoticeCutter } from './cutter.js';
-import { encodeSource, type NoticeSource } from './lines.js';
-import type { RingWriter } from './ring-writer.js';
+import { NoticeLogger, type NoticeLog, type NoticeLogOptions, type NoticeRoute } from './logger.js';
 import { allocateSink, Sink, type SinkStats } from './sink.js';
 import { Spool } from './spool.js';
 import type { TailFilter } from './tail/follower.js';
@@ -39,72 +37,11 @@ interface NoticeStats {
   sinks: SinkStats[];
 }
 
-export interface NoticeLogOptions {
-  target: string;
-  queryId?: string;
-  /** The label appears on every line. */
-  label?: string;
-  /** The owner appears on no line. The live tail filters by it. */
-  owner?: string;
-  log: NoticeLevel;
-  verbosity: Verbosity;
-}
-
-/** The counters and the consumers that all sources of one pipeline share. */
-interface PipelineState {
-  received: number;
-  filtered: number;
-  readonly cutter: NoticeCutter;
-  readonly ringWriters: RingWriter[];
-  readonly tail: LiveTail;
-}
-
-/** Logs the notices of one query on one target. */
-export class NoticeLogger implements NoticeSource {
-  readonly target: string;
-  readonly owner: string | undefined;
-  readonly verbosity: Verbosity;
-  private readonly threshold: number;
-  private cachedSourceJson: Buffer | undefined;
-
-  constructor(
-    private readonly state: PipelineState,
-    private readonly options: NoticeLogOptions,
-  ) {
-    this.target = options.target;
-    this.owner = options.owner;
-    this.verbosity = options.verbosity;
-    this.threshold = thresholdOf(options.log);
-  }
-
-  get sourceJson(): Buffer {
-    return (this.cachedSourceJson ??= encodeSource(this.target, this.options.queryId, this.options.label));
-  }
-
-  /** Takes a terminated NoticeResponse body, which need not outlive the call. */
-  push(bytes: Buffer, start: number, end: number, severity: Severity): void {
-    const { state } = this;
-    state.received++;
-    if (severity < this.threshold) {
-      state.filtered++;
-    } else if (end - start <= state.cutter.limit) {
-      this.dispatch(bytes, start, end, severity);
-    } else {
-      const body = state.cutter.cut(bytes, start, end);
-      this.dispatch(body, 0, body.length, severity);
-    }
-  }
-
-  private dispatch(bytes: Buffer, start: number, end: number, severity: Severity): void {
-    const { ringWriters, tail } = this.state;
-    for (const ringWriter of ringWriters) ringWriter.add(this, bytes, start, end, severity);
-    tail.formatter?.add(this, bytes, start, end, severity);
-  }
-}
-
 /** Owns the sinks, the spool and the live tail. */
-export class NoticePipeline {
-  private readonly state: PipelineState;
+export class NoticePipeline implements NoticeLog {
+  /** Notices that other processes have received, and that are on their way here. */
+  inTransit = 0;
+  private readonly route: NoticeRoute & { tail: LiveTail };
   private closed: Promise<void> | undefined;
 
   private constructor(
@@ -113,7 +50,7 @@ export class NoticePipeline {
     noticeBytes: number,
     log: Logger,
   ) {
-    this.state = {
+    this.route = {
       received: 0,
       filtered: 0,
       cutter: new NoticeCutter(noticeBytes),
@@ -150,15 +87,29 @@ export class NoticePipeline {
   }
 
   open(options: NoticeLogOptions): NoticeLogger {
-    return new NoticeLogger(this.state, options);
+    return new NoticeLogger(this.route, options);
+  }
+
+  /** Counts notices that were below the log level in another process. */
+  addFiltered(count: number): void {
+    this.route.received += count;
+    this.route.filtered += count;
+  }
+
+  /** Counts notices that another process had no room for, and leaves a gap for them in every sink and tail. */
+  addDropped(target: string, owner: string | undefined, count: number): void {
+    const { route } = this;
+    route.received += count;
+    for (const ringWriter of route.ringWriters) ringWriter.drop(target, count);
+    route.tail.addDropped(target, owner, count);
   }
 
   stats(): NoticeStats {
     const { sinks, spool } = this;
-    const { tail } = this.state;
+    const { tail } = this.route;
     return {
-      received: this.state.received,
-      filtered: this.state.filtered,
+      received: this.route.received + this.inTransit,
+      filtered: this.route.filtered,
       bufferedBytes: sinks.reduce((sum, sink) => sum + sink.bufferedBytes, 0),
       overflowBytes: sinks.reduce((sum, sink) => sum + sink.overflowBytes, 0),
       tailBytes: tail.bytes,
@@ -166,13 +117,15 @@ export class NoticePipeline {
         (sum, part) => sum + (part?.supervisor.restarts ?? 0),
         tail.restarts,
       ),
-      sinks: sinks.map((sink) => sink.stats()),
+      sinks: sinks
+        .map((sink) => sink.stats())
+        .map((each) => ({ ...each, pending: each.pending + this.inTransit })),
     };
   }
 
   /** Writes each new log line that passes `filter` to `stream`, until the returned function is called. */
   follow(filter: TailFilter, stream: Writable): Unfollow {
-    return this.state.tail.follow(filter, stream);
+    return this.route.tail.follow(filter, stream);
   }
 
   /** Makes file sinks open their paths again, and failing sinks try again at once. */
@@ -192,7 +145,7 @@ export class NoticePipeline {
     spool?.beginClosing();
     await Promise.all([
       ...sinks.map((sink) => sink.close(deadline - 2 * stopMs, deadline - stopMs)),
-      this.state.tail.close(timeoutMs - 2 * stopMs),
+      this.route.tail.close(timeoutMs - 2 * stopMs),
     ]);
     await spool?.stop(deadline - performance.now());
     for (const sink of sinks) sink.logUnwritten();

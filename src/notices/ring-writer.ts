@@ -56,7 +56,7 @@ export class RingWriter {
   constructor(
     private readonly queue: RingBuffer,
     private readonly overflow: QueueOverflow | undefined,
-    private readonly latch: Latch,
+    private readonly latch: Pick<Latch, 'set'>,
     private readonly budget: SinkBudget,
     start: LogPosition,
     private readonly onDropping: () => void,
@@ -77,12 +77,19 @@ export class RingWriter {
       severity >= this.minSeverity &&
       this.writer.at + NOTICE_OVERHEAD_BYTES + length <= this.blockEnd &&
       worstLineBytes(length, this.sourceJsonBytes) <= this.lineRoom;
-    if (!joinsOpenBlock && !this.openBlock(source, length, severity)) return this.drop(source);
+    if (!joinsOpenBlock && !this.openBlock(source, length, severity)) return this.drop(source.target, 1);
 
     this.writer.add(bytes, start, end, severity);
     this.lineRoom -= worstLineBytes(length, this.sourceJsonBytes);
     this.logPosition.line++;
     this.logPosition.notice++;
+  }
+
+  drop(target: string, count: number): void {
+    this.dropped += count;
+    if (this.closed) return;
+    this.unreportedDrops.add(target, count);
+    this.gapsTimer ??= setInterval(this.checkGaps, GAPS_CHECK_MS).unref();
   }
 
   /** Publishes the open block and as many gap lines as there is room for, and wakes the consumer at once. */
@@ -188,13 +195,6 @@ export class RingWriter {
   private wake(): void {
     if (this.bytesSinceWake > 0) this.latch.set();
     this.bytesSinceWake = 0;
-  }
-
-  private drop(source: NoticeSource): void {
-    this.dropped++;
-    if (this.closed) return;
-    this.unreportedDrops.add(source.target, 1);
-    this.gapsTimer ??= setInterval(this.checkGaps, GAPS_CHECK_MS).unref();
   }
 
   private readonly checkGaps = (): void => {

@@ -19,15 +19,41 @@ const CHECK_DEADLINES_MS = 50;
 /** A login that is refused this often after pgfan closed a backend for it stops waiting for pgfan's own backends. */
 const MAX_REFUSALS = 20;
 
+/** A process that has closed a backend for another does not try for that place for this long. */
+const YIELD_MS = 200;
+
+/** A login whose own process has backends that will come free asks the other processes for room only after this long. */
+const ASK_PEERS_MS = 1000;
+
 /** Whose connections count against a limit. */
 type LimitScope = 'role' | 'database' | 'server';
 
-/** What a connection limit needs of a pool whose backends may count against it. */
-export interface LimitedPool {
-  readonly conninfo: Conninfo;
+export interface ServerIdentity {
   readonly server: { readonly address: string };
   /** Tells one running server from another, however their addresses are spelled. Undefined while unknown. */
   readonly serverStartedAt: string | undefined;
+}
+
+/** Whose login a limit has refused. */
+interface LimitOrigin extends ServerIdentity {
+  readonly conninfo: Pick<Conninfo, 'user' | 'database'>;
+}
+
+/** A refused login, as plain data for another process. */
+export interface LimitRefusal {
+  origin: LimitOrigin;
+  scope: LimitScope;
+  message: string;
+}
+
+export interface PeerLimits {
+  /** Has each other process close a backend that counts against the limit. Resolves to whether any has one that comes free. */
+  makeRoom(refusal: LimitRefusal): Promise<boolean>;
+}
+
+/** What a connection limit needs of a pool whose backends may count against it. */
+export interface LimitedPool extends ServerIdentity {
+  readonly conninfo: Conninfo;
   readonly hasBackends: boolean;
   /** Whether it has a backend that no caller holds indefinitely. */
   readonly willFreeBackend: boolean;
@@ -38,10 +64,14 @@ export interface LimitedPool {
 }
 
 /** Whether two pools reach the same server. Undefined if there is no telling. */
-export function shareServer(one: LimitedPool, other: LimitedPool): boolean | undefined {
-  if (one.server === other.server) return true;
+export function shareServer(one: ServerIdentity, other: ServerIdentity): boolean | undefined {
+  if (one.server.address === other.server.address) return true;
   if (one.serverStartedAt === undefined || other.serverStartedAt === undefined) return undefined;
   return one.serverStartedAt === other.serverStartedAt;
+}
+
+export function identityOf({ server, serverStartedAt }: ServerIdentity): ServerIdentity {
+  return { server: { address: server.address }, serverStartedAt };
 }
 
 export interface LoginRequest {
@@ -72,7 +102,10 @@ export class ConnectionLimits {
   readonly descriptors = new DescriptorBudget(() => [...this.pools].some((pool) => pool.willFreeBackend));
   private readonly limits = new Set<ConnectionLimit>();
 
-  constructor(private readonly pools: ReadonlySet<LimitedPool>) {}
+  constructor(
+    private readonly pools: ReadonlySet<LimitedPool>,
+    private readonly peers: PeerLimits | undefined,
+  ) {}
 
   get waiting(): number {
     return [...this.limits].reduce((sum, { waiters }) => sum + waiters.length, this.descriptors.waiting);
@@ -104,9 +137,15 @@ export class ConnectionLimits {
     }
   }
 
+  /** Answers another process's `makeRoom`. */
+  makeRoom({ origin, scope, message }: LimitRefusal): Promise<boolean> {
+    return this.limitOf(origin, scope).closeOne(new SqlError(TOO_MANY_CONNECTIONS, message));
+  }
+
   /** Gives a backend that has come free, or its place, to the longest waiter. False if no one needs it. */
   offer(pool: LimitedPool, pooled: PooledBackend): boolean {
     if (this.limits.size === 0) return this.descriptors.offer(pooled);
+    if (this.current().some((each) => each.closesForPeer(pool, pooled))) return true;
     const [limit] = this.current()
       .filter((each) => each.waiters.length > 0 && each.counts(pool))
       .sort((a, b) => a.waiters[0]!.since - b.waiters[0]!.since);
@@ -119,9 +158,9 @@ export class ConnectionLimits {
     return [...this.limits];
   }
 
-  private limitOf(pool: LimitedPool, scope: LimitScope): ConnectionLimit {
+  private limitOf(pool: LimitOrigin, scope: LimitScope): ConnectionLimit {
     const known = this.current().find((each) => each.scope === scope && each.refuses(pool));
-    return known ?? new ConnectionLimit(pool, scope, this.pools, this.limits);
+    return known ?? new ConnectionLimit(pool, scope, this.pools, this.limits, this.peers);
   }
 }
 
@@ -142,12 +181,16 @@ class ConnectionLimit {
   /** The last time that waiting had a prospect: pgfan had a backend that would come free, or a login got through. */
   private progressAt = performance.now();
   private timer: NodeJS.Timeout | undefined;
+  private isAskingPeers = false;
+  /** Other processes that wait for the next backend to come free here, and be closed. */
+  private readonly waitingPeers = new Set<() => void>();
 
   constructor(
-    private readonly origin: LimitedPool,
+    private readonly origin: LimitOrigin,
     readonly scope: LimitScope,
     private readonly pools: ReadonlySet<LimitedPool>,
     private readonly limits: Set<ConnectionLimit>,
+    private readonly peers: PeerLimits | undefined,
   ) {}
 
   get expired(): boolean {
@@ -155,14 +198,14 @@ class ConnectionLimit {
   }
 
   /** Whether the pool's backends count against it. */
-  counts(pool: LimitedPool): boolean {
+  counts(pool: LimitOrigin): boolean {
     const { conninfo } = this.origin;
     if (this.scope === 'role' && pool.conninfo.user !== conninfo.user) return false;
     if (this.scope === 'database' && pool.conninfo.database !== conninfo.database) return false;
     return shareServer(pool, this.origin) === true;
   }
 
-  refuses(pool: LimitedPool): boolean {
+  refuses(pool: LimitOrigin): boolean {
     return pool.conninfo.user === this.origin.conninfo.user && this.counts(pool);
   }
 
@@ -208,14 +251,68 @@ class ConnectionLimit {
     waiter.resolve(suits ? { pooled } : { gone: pooled.backend.close() });
   }
 
+  /** Resolves to false if no backend here will come free, and otherwise once one has closed or a while has passed. */
+  async closeOne(error: SqlError): Promise<boolean> {
+    const pools = this.countedPools();
+    if (!pools.some((pool) => pool.willFreeBackend)) return false;
+    this.error ??= error;
+    this.refusedAt = performance.now();
+    this.limits.add(this);
+    let timer: NodeJS.Timeout | undefined;
+    let onClosed!: () => void;
+    await new Promise<void>((resolve) => {
+      this.waitingPeers.add((onClosed = resolve));
+      timer = setTimeout(resolve, YIELD_MS);
+      const idle = pools.find((pool) => pool.idleSince !== undefined);
+      if (idle) this.closesForPeer(idle, idle.takeOldestIdle());
+    });
+    clearTimeout(timer);
+    this.waitingPeers.delete(onClosed);
+    return true;
+  }
+
+  /** Closes `pooled`, which is in no one's use, if another process waits for its place. */
+  closesForPeer(pool: LimitedPool, pooled: PooledBackend): boolean {
+    const [onClosed] = this.waitingPeers;
+    if (!onClosed || !this.counts(pool)) return false;
+    this.waitingPeers.delete(onClosed);
+    this.testAt = performance.now() + YIELD_MS;
+    void pooled.backend.close().then(onClosed);
+    return true;
+  }
+
+  private countedPools(): LimitedPool[] {
+    return [...this.pools].filter((pool) => pool.hasBackends && this.counts(pool));
+  }
+
+  private async askPeers(peers: PeerLimits): Promise<void> {
+    const { origin, scope, error } = this;
+    const { user, database } = origin.conninfo;
+    this.isAskingPeers = true;
+    const refusal = {
+      origin: { ...identityOf(origin), conninfo: { user, database } },
+      scope,
+      message: error.message,
+    };
+    if (await peers.makeRoom(refusal)) {
+      this.progressAt = performance.now();
+      this.testAt = 0;
+      this.serve();
+    }
+    setTimeout(() => (this.isAskingPeers = false), CHECK_DEADLINES_MS);
+  }
+
   private serve(): void {
     clearTimeout(this.timer);
     const { waiters } = this;
-    const pools = [...this.pools].filter((pool) => pool.hasBackends && this.counts(pool));
+    const pools = this.countedPools();
     while (waiters.length > 0 && this.giveIdle(pools));
 
     const now = performance.now();
-    if (pools.some((pool) => pool.willFreeBackend)) this.progressAt = now;
+    const willFree = pools.some((pool) => pool.willFreeBackend);
+    if (willFree) this.progressAt = now;
+    const needsPeers = waiters.length > 0 && (!willFree || now - waiters[0]!.since > ASK_PEERS_MS);
+    if (this.peers && needsPeers && !this.isAskingPeers) void this.askPeers(this.peers);
     for (const waiter of [...waiters]) {
       const { context, timeoutMs } = waiter.request;
       const from = waiter.waitsForOwn ? Math.max(context.since, this.progressAt) : waiter.since;

@@ -80,7 +80,12 @@ export class DescriptorMonitor {
 
   private readonly onAccepted = (message: unknown): void => {
     const { socket } = message as { socket: Socket };
-    if (socket.destroyed || !this.ports.includes(socket.localPort ?? 0) || this.admit(socket)) return;
+    if (this.ports.includes(socket.localPort ?? 0)) this.addClient(socket);
+  };
+
+  /** Charges a client to the budget. It may destroy the socket. */
+  addClient(socket: Socket): void {
+    if (socket.destroyed || this.admit(socket)) return;
     this.reportShortage();
     this.surplus.add(socket);
     socket.once('close', () => this.surplus.delete(socket));
@@ -90,7 +95,7 @@ export class DescriptorMonitor {
     this.surplus.delete(silent);
     silent.destroy();
     this.countRefusal();
-  };
+  }
 
   private admit(socket: Socket): boolean {
     if (!this.budget.admitClient()) return false;

@@ -14,6 +14,10 @@ export class LinkedList<Item> {
     return this.head?.item;
   }
 
+  *[Symbol.iterator](): Generator<Item> {
+    for (let link = this.head; link; link = link.next) yield link.item;
+  }
+
   push(item: Item): ListNode<Item> {
     const link: ListNode<Item> = { item, previous: this.tail, next: undefined };
     if (this.tail) this.tail.next = link;

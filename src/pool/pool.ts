@@ -175,7 +175,7 @@ export class Pool implements RegisteredPool {
    */
   get loginParameters(): ReadonlyMap<string, string> | undefined {
     const { latestLogin } = this;
-    const canAsk = this.hasRoom || this.resetting > 0;
+    const canAsk = this.hasRoom || this.resetting > 0 || (this.server.slots.limit === 0 && !this.paused);
     return latestLogin?.defaultsVersion !== this.defaultsVersion && canAsk
       ? undefined
       : latestLogin?.parameters;

@@ -1,8 +1,16 @@
 // Commands such as ALTER DATABASE ... SET and DROP DATABASE concern every pool on their server, and not only their own.
+import { randomUUID } from 'node:crypto';
 import type { StatementObserver } from '../connection/backend.js';
 import type { ClusterCommand } from '../sql/backend-effects.js';
 import type { TransactionStatus } from '../wire/messages.js';
-import { ConnectionLimits, shareServer, type LimitedPool } from './connection-limits.js';
+import {
+  ConnectionLimits,
+  identityOf,
+  shareServer,
+  type LimitedPool,
+  type PeerLimits,
+  type ServerIdentity,
+} from './connection-limits.js';
 import type { Release } from './semaphore.js';
 
 /** What the registry needs of a pool. */
@@ -13,9 +21,25 @@ export interface RegisteredPool extends LimitedPool {
   retireBackends(): void;
 }
 
-/** A command, with the pool whose backend runs it. */
+/** A command, with the server that runs it. */
 interface IssuedCommand extends ClusterCommand {
-  origin: RegisteredPool;
+  origin: ServerIdentity;
+}
+
+/** What one pool's SQL means for other pools. It is plain data, since they may be in another process. */
+export type PoolEvent =
+  | { kind: 'defaultsChanged' | 'preparedCommitted'; command: IssuedCommand }
+  | { kind: 'defaultsPrepared'; commands: IssuedCommand[] }
+  | { kind: 'vacating'; id: string; command: IssuedCommand }
+  | { kind: 'vacated'; id: string };
+
+export type PeerEvent = PoolEvent | { kind: 'typesRenamed'; target: string };
+
+/** The other processes of a service that has several. */
+export interface Peers extends PeerLimits {
+  publish(event: PeerEvent): void;
+  /** Resolves when all of them have acted on the events published so far. Undefined if they have. */
+  readonly unconfirmed: Promise<void> | undefined;
 }
 
 const MAX_PREPARED_COMMANDS = 1000;
@@ -23,28 +47,36 @@ const MAX_PREPARED_COMMANDS = 1000;
 /** Every pool that is open or still has work, and what one pool's SQL means for the others. */
 export class PoolRegistry {
   readonly pools = new Set<RegisteredPool>();
-  readonly connectionLimits = new ConnectionLimits(this.pools);
-  private readonly exclusive = new Set<IssuedCommand>();
+  readonly connectionLimits: ConnectionLimits;
+  private readonly exclusive = new Map<string, IssuedCommand>();
   /** Changes of defaults that wait for a COMMIT PREPARED. */
   private prepared: IssuedCommand[] = [];
 
-  defaultsChanged(command: IssuedCommand): void {
-    for (const pool of this.pools) if (affects(command, pool)) pool.retireBackends();
+  constructor(readonly peers?: Peers) {
+    this.connectionLimits = new ConnectionLimits(this.pools, peers);
   }
 
-  defaultsPrepared(gid: string | undefined, commands: IssuedCommand[]): void {
-    this.prepared.push(...commands.map((command) => ({ ...command, gid })));
-    this.prepared = this.prepared.slice(-MAX_PREPARED_COMMANDS);
+  /** Acts on an event of this process, and has the other processes do the same. */
+  publish(event: PoolEvent): void {
+    this.apply(event);
+    this.peers?.publish(event);
   }
 
-  preparedCommitted({ origin, gid }: IssuedCommand): void {
-    this.prepared = this.prepared.filter((command) => {
-      const mayBeSame = command.gid === gid || command.gid === undefined || gid === undefined;
-      if (!mayBeSame || !mayShareServer(command.origin, origin)) return true;
-      this.defaultsChanged(command);
-      // A fan-out prepares under one name on many servers.
-      return command.origin.server !== origin.server;
-    });
+  apply(event: PoolEvent): void {
+    switch (event.kind) {
+      case 'defaultsChanged':
+        return this.retireBackends(event.command);
+      case 'defaultsPrepared':
+        return void (this.prepared = this.prepared.concat(event.commands).slice(-MAX_PREPARED_COMMANDS));
+      case 'preparedCommitted':
+        return this.commitPrepared(event.command);
+      case 'vacating':
+        this.exclusive.set(event.id, event.command);
+        for (const pool of this.pools) if (affects(event.command, pool)) pool.closeIdle();
+        return;
+      case 'vacated':
+        return void this.exclusive.delete(event.id);
+    }
   }
 
   /**
@@ -52,13 +84,27 @@ export class PoolRegistry {
    * since Postgres gives other backends five seconds to leave.
    */
   vacateDatabase(command: IssuedCommand): Release {
-    this.exclusive.add(command);
-    for (const pool of this.pools) if (affects(command, pool)) pool.closeIdle();
-    return () => this.exclusive.delete(command);
+    const id = randomUUID();
+    this.publish({ kind: 'vacating', id, command });
+    return () => this.publish({ kind: 'vacated', id });
   }
 
   mustVacate(pool: RegisteredPool): boolean {
-    return this.exclusive.size > 0 && [...this.exclusive].some((command) => affects(command, pool));
+    return this.exclusive.size > 0 && [...this.exclusive.values()].some((command) => affects(command, pool));
+  }
+
+  private retireBackends(command: IssuedCommand): void {
+    for (const pool of this.pools) if (affects(command, pool)) pool.retireBackends();
+  }
+
+  private commitPrepared({ origin, gid }: IssuedCommand): void {
+    this.prepared = this.prepared.filter((command) => {
+      const mayBeSame = command.gid === gid || command.gid === undefined || gid === undefined;
+      if (!mayBeSame || !mayShareServer(command.origin, origin)) return true;
+      this.retireBackends(command);
+      // A fan-out prepares under one name on many servers.
+      return command.origin.server.address !== origin.server.address;
+    });
   }
 }
 
@@ -69,7 +115,7 @@ function affects({ origin, database, role }: IssuedCommand, pool: RegisteredPool
   );
 }
 
-function mayShareServer(one: RegisteredPool, other: RegisteredPool): boolean {
+function mayShareServer(one: ServerIdentity, other: ServerIdentity): boolean {
   return shareServer(one, other) ?? true;
 }
 
@@ -99,7 +145,7 @@ export class CommandWatcher implements StatementObserver {
     const { kind, tag, commitsInside } = written;
     const kept = this.expected.size < MAX_COMMANDS ? written : { kind, tag, commitsInside };
     const key = JSON.stringify(kept);
-    const command = this.expected.get(key) ?? { ...kept, origin: this.origin };
+    const command = this.expected.get(key) ?? { ...kept, origin: identityOf(this.origin) };
     this.expected.delete(key);
     this.expected.set(key, command);
     if (kind === 'exclusive' && !this.vacated.has(command))
@@ -111,15 +157,17 @@ export class CommandWatcher implements StatementObserver {
     this.rolledBack = tag === 'ROLLBACK';
     for (const command of commands) {
       if (command.kind === 'defaults') this.uncommitted.add(command);
-      if (command.kind === 'commitPrepared') this.registry.preparedCommitted(command);
+      if (command.kind === 'commitPrepared') this.registry.publish({ kind: 'preparedCommitted', command });
     }
     const exclusive = commands.find((command) => this.vacated.has(command));
     if (exclusive) this.endVacating([exclusive]);
     if (tag === 'COMMIT') this.commit();
-    if (tag !== 'PREPARE TRANSACTION') return;
-    this.registry.defaultsPrepared(commands.length === 1 ? commands[0]!.gid : undefined, [
-      ...this.uncommitted,
-    ]);
+    if (tag !== 'PREPARE TRANSACTION' || this.uncommitted.size === 0) return;
+    const gid = commands.length === 1 ? commands[0]!.gid : undefined;
+    this.registry.publish({
+      kind: 'defaultsPrepared',
+      commands: [...this.uncommitted].map((each) => ({ ...each, gid })),
+    });
     this.uncommitted.clear();
   }
 
@@ -127,7 +175,7 @@ export class CommandWatcher implements StatementObserver {
     this.rolledBack = true;
     this.endVacating(this.vacated.keys());
     for (const command of this.expected.values())
-      if (command.commitsInside) this.registry.defaultsChanged(command);
+      if (command.commitsInside) this.registry.publish({ kind: 'defaultsChanged', command });
   }
 
   ready(status: TransactionStatus, answeredAll: boolean): void {
@@ -140,7 +188,7 @@ export class CommandWatcher implements StatementObserver {
   /** The backend is gone, and what it was sent may have committed. */
   lost(): void {
     for (const command of this.expected.values())
-      if (command.kind === 'defaults') this.registry.defaultsChanged(command);
+      if (command.kind === 'defaults') this.registry.publish({ kind: 'defaultsChanged', command });
     this.end();
   }
 
@@ -150,7 +198,7 @@ export class CommandWatcher implements StatementObserver {
   }
 
   private commit(): void {
-    for (const command of this.uncommitted) this.registry.defaultsChanged(command);
+    for (const command of this.uncommitted) this.registry.publish({ kind: 'defaultsChanged', command });
     this.uncommitted.clear();
   }
 

@@ -13,6 +13,10 @@ export type Release = () => void;
  */
 export class Semaphore {
   taken = 0;
+  /** How many slots have gone to callers who waited. */
+  grants = 0;
+  /** Called whenever a caller has begun to wait. */
+  onWait: (() => void) | undefined;
   private queue: PQueue<FairQueue, FairOptions> | undefined;
 
   constructor(private size: number) {}
@@ -62,6 +66,7 @@ export class Semaphore {
       const waiter: Waiter = { context };
       const grant = (): void => {
         stopListening();
+        this.grants++;
         resolve(this.take());
         if (!this.hasRoom) queue.pause();
       };
@@ -70,6 +75,7 @@ export class Semaphore {
         reject(reason);
       });
       void queue.add(grant, { waiter, id: '' });
+      this.onWait?.();
     });
   }
 

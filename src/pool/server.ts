@@ -6,7 +6,7 @@ import { interruptible, type AcquireContext } from './acquire-context.js';
 import { CircuitBreaker } from './circuit-breaker.js';
 import { LinkedList } from './linked-list.js';
 import type { PooledBackend } from './pooled-backend.js';
-import { PoolRegistry } from './registry.js';
+import { PoolRegistry, type Peers } from './registry.js';
 import { Semaphore, type Release } from './semaphore.js';
 
 /** The budget until a backend has reported max_connections. It grows, up to the second figure, only while logins hang. */
@@ -25,8 +25,39 @@ const RESERVED_PART = 0.2;
 /** The least part of a divided budget: one backend for jobs and sessions, and one that they leave to other callers. */
 const LEAST_DIVIDED_LIMIT = 2;
 
+/** A backend that has been idle for less than this still counts as wanted by its process. */
+const RECENT_MS = 200;
+
+/** A budget of which this process may use only its allowance. */
+export interface SharedBudget {
+  /** Its limit is the allowance. */
+  readonly slots: Semaphore;
+  /** The whole budget. */
+  readonly limit: number;
+  readonly limitIsKnown: boolean;
+  readonly open: number;
+  readonly recentlyUsed: number;
+  allow(allowance: number): void;
+}
+
+/** Divides budgets among the processes of one service. Budgets of the same name are one. */
+export interface BudgetSharing {
+  share(name: string, budget: SharedBudget): { limitChanged(): void; leave(): void };
+}
+
+/** A server as one process sees it, or as all of them do. */
+export interface ServerState {
+  address: string;
+  /** The budget, once it is known. */
+  limit: number | undefined;
+  open: number;
+  busy: number;
+  /** Why the server is down. */
+  failure: string | undefined;
+}
+
 /** One budget of backends over all the pools at one host and port. */
-export class Server {
+export class Server implements SharedBudget {
   /** One slot for each backend in use. Whoever holds one is sure to get a backend, since the others are idle. */
   readonly slots = new Semaphore(FIRST_LIMIT);
   /** Background work takes one of these too, which leaves the rest of the budget to foreground callers. */
@@ -37,11 +68,16 @@ export class Server {
   reservedForSessions = 0;
   /** Backends that the server counts: from before the login until the socket has closed. */
   open = 0;
+  /** The budget of the whole service. */
+  limit = FIRST_LIMIT;
 
   private configuredLimit: number | undefined;
   private reportedLimit: number | undefined;
   private guessedLimit = FIRST_LIMIT;
-  private processes = 1;
+  private replicas = 1;
+  /** Set where other processes share the budget: this one's part of it. */
+  private allowance: number | undefined;
+  private readonly parts: ReturnType<BudgetSharing['share']>[] = [];
   private closing = 0;
   private readonly logins = new Semaphore(LOGINS_AT_ONCE);
   /** The idle backends of all its pools, the longest unused first. */
@@ -56,7 +92,10 @@ export class Server {
   constructor(
     readonly address: string,
     readonly registry: PoolRegistry,
+    sharing?: BudgetSharing,
   ) {
+    if (sharing)
+      this.parts.push(sharing.share(address, this), sharing.share(`${address} spare`, this.spareBudget()));
     this.applyLimit();
   }
 
@@ -64,23 +103,46 @@ export class Server {
     return (this.configuredLimit ?? this.reportedLimit) !== undefined;
   }
 
-  /** Whether the latest login of any DSN that is still in use got no answer. */
-  get down(): boolean {
-    return this.failure !== undefined;
+  get recentlyUsed(): number {
+    const recently = performance.now() - RECENT_MS;
+    let count = this.open - this.closing;
+    for (const { idleSince } of this.idle) if (idleSince < recently) count--;
+    return count;
   }
 
-  /** Why the server is down. */
+  get state(): ServerState {
+    const { address, limitIsKnown, limit, open, slots, failure } = this;
+    return {
+      address,
+      limit: limitIsKnown ? limit : undefined,
+      open,
+      busy: slots.taken,
+      failure: failure?.message,
+    };
+  }
+
+  /** Set if the latest login of any DSN that is still in use got no answer. */
   get failure(): SqlError | undefined {
     const breakers = [...this.breakers.values()];
     const answeredAt = Math.max(...breakers.map((breaker) => breaker.answeredAt));
     return breakers.map((breaker) => breaker.failureSince(answeredAt)).find(Boolean);
   }
 
-  /** Without `maxConnections`, this many `processes` divide the default budget. */
-  configure(maxConnections: number | undefined, processes: number): void {
+  /** Without `maxConnections`, this many `replicas` divide the default budget. */
+  configure(maxConnections: number | undefined, replicas: number): void {
     this.configuredLimit = maxConnections;
-    this.processes = processes;
+    this.replicas = replicas;
     this.applyLimit();
+  }
+
+  allow(allowance: number): void {
+    this.slots.limit = this.allowance = allowance;
+    this.balance();
+  }
+
+  /** Leaves the budget to the other processes. */
+  leave(): void {
+    for (const part of this.parts) part.leave();
   }
 
   /** DSNs that share their hosts and their way of reaching them share a circuit breaker. */
@@ -128,7 +190,7 @@ export class Server {
 
   /** Counts one more backend, first closing an idle one if there is no room. `vacate` ends that. */
   async occupy(context: AcquireContext, beyondLimit: boolean): Promise<void> {
-    if (beyondLimit || (this.open < this.slots.limit && this.awaitingRoom.size === 0)) {
+    if (beyondLimit || (this.open < this.openLimit && this.awaitingRoom.size === 0)) {
       this.open++;
       return this.balance();
     }
@@ -177,11 +239,23 @@ export class Server {
     this.applyLimit();
   }
 
+  /** A slot that was taken under a larger allowance is still this process's, so it may still open its backend. */
+  private get openLimit(): number {
+    return this.allowance === undefined ? this.limit : Math.max(this.allowance, this.slots.taken);
+  }
+
+  private spareBudget(): SharedBudget {
+    const slots = this.spareSlot;
+    const allow = (allowance: number): void => void (slots.limit = allowance);
+    return { slots, limit: 1, limitIsKnown: true, open: 0, recentlyUsed: 0, allow };
+  }
+
   private applyLimit(): void {
     const whole = this.reportedLimit ?? this.guessedLimit;
-    const part = Math.max(Math.floor(whole / this.processes), Math.min(whole, LEAST_DIVIDED_LIMIT));
-    const limit = this.configuredLimit ?? part;
-    this.slots.limit = limit;
+    const part = Math.max(Math.floor(whole / this.replicas), Math.min(whole, LEAST_DIVIDED_LIMIT));
+    const limit = (this.limit = this.configuredLimit ?? part);
+    this.slots.limit = this.allowance ?? limit;
+    for (const each of this.parts) each.limitChanged();
     this.backgroundSlots.limit = Math.max(1, limit - Math.ceil(limit * RESERVED_PART));
     for (const share of this.shares) share.limit = this.backgroundSlots.limit;
     this.balance();
@@ -190,7 +264,7 @@ export class Server {
   private balance(): void {
     const { limit } = this.slots;
     for (const grant of this.awaitingRoom) {
-      if (this.open >= limit) break;
+      if (this.open >= this.openLimit) break;
       this.awaitingRoom.delete(grant);
       this.open++;
       grant();
@@ -207,13 +281,24 @@ function addressOf({ host, port }: { host: string; port: number }): string {
 
 /** The budget of every server in use. */
 export class Servers {
-  readonly registry = new PoolRegistry();
+  readonly registry: PoolRegistry;
+  /** In a primary: the servers as its children last reported them. */
+  elsewhere: ServerState[] = [];
   private readonly byAddress = new Map<string, Server>();
   private limits = new Map<string, number>();
-  private processes = 1;
+  replicas = 1;
+
+  constructor(private readonly peers?: Peers & BudgetSharing) {
+    this.registry = new PoolRegistry(peers);
+  }
 
   get all(): Server[] {
     return [...this.byAddress.values()];
+  }
+
+  /** Each server's state over all processes. */
+  get states(): ServerState[] {
+    return [...sumServerStates(this.all.map(({ state }) => state).concat(this.elsewhere)).values()];
   }
 
   configure(servers: ServerConfig[]): void {
@@ -221,10 +306,10 @@ export class Servers {
     for (const server of this.all) this.apply(server);
   }
 
-  /** Sets how many processes, with this one, divide each server's default budget. */
-  divideAmong(processes: number): void {
-    if (processes === this.processes) return;
-    this.processes = processes;
+  /** Sets how many replicas, with this one, divide each server's default budget. */
+  divideAmong(replicas: number): void {
+    if (replicas === this.replicas) return;
+    this.replicas = replicas;
     for (const server of this.all) this.apply(server);
   }
 
@@ -233,7 +318,7 @@ export class Servers {
     const address = addressOf(conninfo.hosts[0]!);
     let server = this.byAddress.get(address);
     if (!server) {
-      server = new Server(address, this.registry);
+      server = new Server(address, this.registry, this.peers);
       this.apply(server);
       this.byAddress.set(address, server);
     }
@@ -242,11 +327,38 @@ export class Servers {
 
   forgetAllBut(used: Set<Server>): void {
     for (const server of this.all) {
-      if (!used.has(server) && server.open === 0) this.byAddress.delete(server.address);
+      if (used.has(server) || server.open > 0) continue;
+      this.byAddress.delete(server.address);
+      server.leave();
     }
   }
 
   private apply(server: Server): void {
-    server.configure(this.limits.get(server.address), this.processes);
+    server.configure(this.limits.get(server.address), this.replicas);
   }
+}
+
+export function isFull({ limit, busy }: ServerState): boolean {
+  return busy >= (limit ?? FIRST_LIMIT);
+}
+
+/** Adds up the states that several processes have of their servers. */
+export function sumServerStates(states: ServerState[]): Map<string, ServerState> {
+  const sums = new Map<string, ServerState>();
+  for (const state of states) {
+    const sum = sums.get(state.address);
+    sums.set(
+      state.address,
+      sum
+        ? {
+            address: sum.address,
+            limit: sum.limit ?? state.limit,
+            open: sum.open + state.open,
+            busy: sum.busy + state.busy,
+            failure: sum.failure ?? state.failure,
+          }
+        : state,
+    );
+  }
+  return sums;
 }

@@ -14,8 +14,10 @@ const BATCH_MS = 20;
 const BLOCKED_MS = 250;
 const FLUSH_CHECK_MS = 2;
 
-interface ServiceLog {
+export interface ServiceLog {
   log: Logger;
+  /** Adds a whole line that another process has formatted. */
+  write(line: string): void;
   /** How many lines did not fit in the buffer. */
   dropped(): number;
   /** Waits until every line is written, or for `timeoutMs`. */
@@ -28,6 +30,7 @@ export function createServiceLog(level: LogLevel): ServiceLog {
   const stderr = new ServiceLogStream();
   return {
     log: pino({ level }, stderr),
+    write: (line) => stderr.write(line),
     dropped: () => stderr.dropped,
     flush: (timeoutMs) => stderr.flush(timeoutMs),
     close: () => stderr.close(),

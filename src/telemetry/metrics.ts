@@ -1,4 +1,4 @@
-import { Counter, Gauge, Registry } from 'prom-client';
+import { AggregatorRegistry, Counter, Gauge, Registry } from 'prom-client';
 
 /** The upper bounds of the latency histograms, in seconds. */
 export const LATENCY_BUCKETS = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 600];
@@ -11,12 +11,19 @@ export interface MetricDefinition<Snapshot> {
   name: string;
   help: string;
   labelNames?: string[];
+  /** With several processes, the page has their sum, unless this asks for the primary's value or the largest. */
+  aggregator?: 'first' | 'max';
   read(snapshot: Snapshot): MetricValue;
 }
+
+/** One process's metrics, as plain data. */
+export type MetricValues = Awaited<ReturnType<Registry['getMetricsAsJSON']>>;
 
 /** The /metrics page. Hot paths keep plain numbers, which are read here only when someone asks. */
 export class Metrics {
   readonly registry = new Registry();
+  /** Set in a primary: gives the metrics of the other processes. */
+  others: (() => Promise<MetricValues[]>) | undefined;
   private readonly refreshers: (() => void)[] = [];
 
   get contentType(): string {
@@ -25,8 +32,8 @@ export class Metrics {
 
   /** All of `metrics` are read from one snapshot, so that sums across them hold on every page. */
   expose<Snapshot>(snapshot: () => Snapshot, metrics: MetricDefinition<Snapshot>[]): void {
-    const instruments = metrics.map(({ name, help, labelNames = [] }) => {
-      const options = { name, help, labelNames, registers: [this.registry] };
+    const instruments = metrics.map(({ name, help, labelNames = [], aggregator = 'sum' as const }) => {
+      const options = { name, help, labelNames, aggregator, registers: [this.registry] };
       return name.endsWith('_total') ? new Counter(options) : new Gauge(options);
     });
     this.refreshers.push(() => {
@@ -40,8 +47,25 @@ export class Metrics {
     });
   }
 
-  text(): Promise<string> {
-    for (const refresh of this.refreshers) refresh();
+  values(): Promise<MetricValues> {
+    this.refresh();
+    return this.registry.getMetricsAsJSON();
+  }
+
+  async text(): Promise<string> {
+    const others = await this.others?.();
+    if (others) return AggregatorRegistry.aggregate([await this.values(), ...others]).metrics();
+    this.refresh();
     return this.registry.metrics();
   }
+
+  private refresh(): void {
+    for (const refresh of this.refreshers) refresh();
+  }
+}
+
+/** Adds what only ever rises in `more`, such as its counters, to `sums`. */
+export function addCounters(sums: MetricValues, more: MetricValues): MetricValues {
+  const counters = more.filter(({ type }) => String(type) !== 'gauge');
+  return AggregatorRegistry.aggregate([sums, counters]).getMetricsAsArray() as unknown as MetricValues;
 }

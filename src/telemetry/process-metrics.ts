@@ -33,6 +33,7 @@ export function exposeProcessMetrics(metrics: Metrics, state: () => ProcessState
       name: 'pgfan_event_loop_delay_seconds',
       help: 'How late the gathering thread ran a timer, since this page was last read.',
       labelNames: ['quantile'],
+      aggregator: 'max',
       read() {
         const readings = [0.5, 0.99, 1].map((quantile): [Record<string, string>, number] => [
           { quantile: String(quantile) },

@@ -20,6 +20,7 @@ test('one connection is enough', () => {
   expect(loadConfig({ env: {}, connections: ['main=host=db user=app'] })).toStrictEqual({
     instance: undefined,
     console: true,
+    processes: 1,
     http: { host: '127.0.0.1', port: 7432, backlog: 4096, allowedHosts: [], tls: undefined },
     auth: { tokens: [], allowAnonymous: false },
     servers: [],

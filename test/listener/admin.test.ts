@@ -199,7 +199,9 @@ test('the reports of several processes add up', () => {
   expect(show('POOLS')).toMatchObject([
     { cl_waiting: 2, sv_idle: 2, sv_login: 2, all_waiting: 4, maxwait: 2, maxwait_us: 500_000 },
   ]);
-  expect(show('DATABASES')).toMatchObject([{ pool_size: 8, current_connections: 2, paused: 0 }]);
+  expect(show('DATABASES')).toMatchObject([
+    { pool_size: 8, max_connections: 10, current_connections: 2, paused: 0 },
+  ]);
   expect(show('STATS')).toMatchObject([{ total_query_count: 30, avg_query_count: 15, avg_query_time: 2500 }]);
 });
 

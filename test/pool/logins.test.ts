@@ -76,13 +76,8 @@ test('a server stops counting as down when the DSN that failed is replaced', asy
 
 test("the gauges count pools that are no target's, as a passthrough user's are", async () => {
   const pgfan = await servePooler();
-  const { fleet, pipeline, servers, config } = pgfan.service.gateway;
-  const shared = fleet.targets[0]!;
-  const { pool } = new Target('db', shared.config, shared.conninfo, {
-    pipeline,
-    servers,
-    limits: config.limits,
-  });
+  const shared = pgfan.service.gateway.fleet.targets[0]!;
+  const { pool } = new Target('db', shared.config, shared.conninfo, shared.services);
   const lease = await pool.acquire(newAcquireContext({}));
   const next = pool.acquire(newAcquireContext({}));
   expect(await pgfan.metric('pgfan_pool_waiting')).toBe(1);

@@ -1,6 +1,6 @@
 // A caller of pgfan's HTTP API that shares no code with pgfan.
 import { once } from 'node:events';
-import { request as httpRequest, type IncomingMessage } from 'node:http';
+import { request as httpRequest, type Agent, type IncomingMessage } from 'node:http';
 import { createInterface } from 'node:readline';
 
 export interface CallOptions {
@@ -8,12 +8,12 @@ export interface CallOptions {
   signal?: AbortSignal;
 }
 
-export function apiAt(url: string, defaultHeaders: Record<string, string> = {}) {
+export function apiAt(url: string, defaultHeaders: Record<string, string> = {}, agent?: Agent) {
   /** The response with its body unread. A string or a Buffer is sent as it is. */
   async function open(method: string, path: string, body?: unknown, options: CallOptions = {}) {
     const raw = typeof body === 'string' || Buffer.isBuffer(body) || body === undefined;
     const headers = { ...defaultHeaders, ...options.headers };
-    const request = httpRequest(url + path, { method, headers, signal: options.signal });
+    const request = httpRequest(url + path, { method, headers, agent, signal: options.signal });
     request.end(raw ? body : JSON.stringify(body));
     const [response] = (await once(request, 'response')) as [IncomingMessage];
     request.on('error', () => {});

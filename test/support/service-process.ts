@@ -84,6 +84,8 @@ export async function startServiceProcess(
   return {
     ...(Object.fromEntries(callers) as Record<CallerName, Api>),
     pid: child.pid!,
+    exited,
+    wirePort,
     url,
     isAlive,
     log,
@@ -93,7 +95,9 @@ export async function startServiceProcess(
         .replace(/^\{.*\n?/gm, '')
         .trim(),
     listenerDsn: (database: string) => `postgres://postgres@127.0.0.1:${wirePort}/${database}`,
-    /** Saves the first settings with these keys replaced, and sends SIGHUP. */
+    /** Saves the first settings with these keys replaced. */
+    save,
+    /** Saves them so, and sends SIGHUP. */
     reload(changes: object) {
       save(changes);
       child.kill('SIGHUP');

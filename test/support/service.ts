@@ -37,10 +37,7 @@ async function launch(document: Record<string, any>) {
     service,
     /** The notice log, once all that was received is in it. */
     async logged() {
-      await vi.waitUntil(
-        () => service.gateway.pipeline.stats().sinks.every(({ pending }) => pending === 0),
-        15_000,
-      );
+      await vi.waitUntil(() => service.pipeline.stats().sinks.every(({ pending }) => pending === 0), 15_000);
       return jsonLines(readFileSync(path, 'utf8'));
     },
     async close() {

@@ -46,20 +46,69 @@ export interface Work {
 
 export type WorkSource = () => Iterable<Work>;
 
+export interface ActivityFilter {
+  /** Narrows the list to one piece of work. */
+  id?: string;
+  blockers?: boolean;
+}
+
+/** The work of a primary's children. A cancel resolves to whether one of them had that work. */
+export interface ChildrenWork {
+  list(caller: Caller, filter: ActivityFilter): Promise<ActivityList['activity']>;
+  cancel(caller: Caller, id: string): Promise<boolean>;
+  cancelQuery(caller: Caller, id: string): Promise<boolean>;
+}
+
 export class Activity {
   /** Gives the jobs that other replicas run. */
   remoteSource: (() => Promise<Work[]>) | undefined;
   private readonly sources: WorkSource[] = [];
   private readonly blockers = new BlockerLookup();
 
-  constructor(private readonly log: Logger) {}
+  constructor(
+    private readonly log: Logger,
+    private readonly children: ChildrenWork | undefined,
+  ) {}
 
   addSource(source: WorkSource): void {
     this.sources.push(source);
   }
 
-  /** The caller's work, the oldest first. `id` narrows the list to one. */
-  async list(caller: Caller, { id, blockers }: { id?: string; blockers?: boolean }): Promise<ActivityList> {
+  /** The caller's work, the oldest first. */
+  async list(caller: Caller, { id, blockers }: ActivityFilter): Promise<ActivityList> {
+    const filter = { id, blockers };
+    const [own, ofChildren] = await Promise.all([
+      this.listOwn(caller, filter),
+      this.children?.list(caller, filter),
+    ]);
+    if (!ofChildren) return own;
+    const activity = own.activity
+      .concat(ofChildren)
+      .sort((a, b) => Date.parse(a.startedAt) - Date.parse(b.startedAt));
+    return { ...own, activity };
+  }
+
+  /** Throws a Refusal if the caller has no such work. */
+  async cancel(caller: Caller, id: string): Promise<void> {
+    const find = (remote: Work[] = []): Work | undefined => this.of(caller, id, this.all().concat(remote))[0];
+    if (!find() && (await this.children?.cancel(caller, id))) return;
+    // This replica may take the job over while the journal is being asked.
+    const work = find() ?? find(await this.remoteSource?.());
+    if (!work) {
+      const causes = `it may have ended, or ${foreignWorkCause(caller)}`;
+      throw new Refusal('unknown_query', `nothing with the id ${JSON.stringify(id)} is running: ${causes}`);
+    }
+    if (caller.access === 'admin')
+      auditAction(this.log, caller, 'canceled', { id, kind: work.kind, owner: work.caller });
+    await work.cancel(`the ${work.kind} was canceled${work.caller === caller.name ? '' : ' by an admin'}`);
+  }
+
+  /** Everyone's work that holds a backend of one of these targets. */
+  runningOn(names: ReadonlySet<string>): Work[] {
+    return this.all().filter((work) => work.running().some(({ target }) => names.has(target.name)));
+  }
+
+  private async listOwn(caller: Caller, { id, blockers }: ActivityFilter): Promise<ActivityList> {
     let journalError: string | undefined;
     const remote = await this.remoteSource?.().catch(
       (error: unknown) => void (journalError = messageOf(error)),
@@ -95,25 +144,6 @@ export class Activity {
       })),
     }));
     return { activity, journalError };
-  }
-
-  /** Throws a Refusal if the caller has no such work. */
-  async cancel(caller: Caller, id: string): Promise<void> {
-    const find = (remote: Work[] = []): Work | undefined => this.of(caller, id, this.all().concat(remote))[0];
-    // This replica may take the job over while the journal is being asked.
-    const work = find() ?? find(await this.remoteSource?.());
-    if (!work) {
-      const causes = `it may have ended, or ${foreignWorkCause(caller)}`;
-      throw new Refusal('unknown_query', `nothing with the id ${JSON.stringify(id)} is running: ${causes}`);
-    }
-    if (caller.access === 'admin')
-      auditAction(this.log, caller, 'canceled', { id, kind: work.kind, owner: work.caller });
-    await work.cancel(`the ${work.kind} was canceled${work.caller === caller.name ? '' : ' by an admin'}`);
-  }
-
-  /** Everyone's work that holds a backend of one of these targets. */
-  runningOn(names: ReadonlySet<string>): Work[] {
-    return this.all().filter((work) => work.running().some(({ target }) => names.has(target.name)));
   }
 
   private all(): Work[] {

@@ -2,7 +2,7 @@ import type { Backend } from '../../connection/backend.js';
 import { command, commitCommand } from '../../connection/command.js';
 import { describeParse } from '../../connection/describe.js';
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
-import type { NoticeLogger } from '../../notices/pipeline.js';
+import type { NoticeLogger } from '../../notices/logger.js';
 import { interruptible, newAcquireContext, type AcquireContext } from '../../pool/acquire-context.js';
 import type { Lease } from '../../pool/pool.js';
 import type { PgType } from '../../values/types.js';
@@ -317,7 +317,7 @@ export class Execution implements RoundListeners, ResultSource {
     if (backend.transaction !== 'E') this.leftovers.undo = plan.undo;
     const report = await (opensTracked ? this.openTracked(round, bytes) : this.runRound(round, bytes));
     if (report.changedSettings || plan.maySetMessageLevel) this.lease.pooled.forgetMessageLevel();
-    if (report.renamedTypes) this.owner.plan.target.types.forget();
+    if (report.renamedTypes) this.owner.plan.target.typesRenamed();
     facts.mayHaveCommitted ||= mayHaveCommitted(plan, round, report, backend.transaction);
     if (report.error) throw report.error;
     if (standardStrings !== scanOptionsOf(backend).standardStrings) refuseMisreadStrings(round);

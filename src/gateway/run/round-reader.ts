@@ -3,7 +3,7 @@ import type { NoticeSettings } from '../../config/types.js';
 import type { Backend, ResponseHandler } from '../../connection/backend.js';
 import { command } from '../../connection/command.js';
 import { protocolViolation, SqlError, SqlState } from '../../errors.js';
-import type { NoticeLogger } from '../../notices/pipeline.js';
+import type { NoticeLogger } from '../../notices/logger.js';
 import { copyColumn } from '../../values/copy-row.js';
 import type { ServerMessage } from '../../wire/messages.js';
 import { severityOf, thresholdOf, warningBody } from '../../wire/notice-fields.js';

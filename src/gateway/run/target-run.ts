@@ -1,5 +1,5 @@
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
-import type { NoticeLogger, NoticePipeline } from '../../notices/pipeline.js';
+import type { NoticeLogger, NoticeLog } from '../../notices/logger.js';
 import {
   Interrupt,
   interruptible,
@@ -48,7 +48,7 @@ export interface RunContext {
   readonly gate: StartGate | undefined;
   /** The number of the fan-out's runs. The more there are, the shorter each one's error is cut. */
   readonly runCount: number;
-  readonly pipeline: NoticePipeline;
+  readonly noticeLog: NoticeLog;
   /** Called once for each run, when it gets a backend or ends without one. */
   dequeued(run: TargetRun): void;
   finished(run: TargetRun): void;
@@ -169,9 +169,9 @@ export class TargetRun implements RowProducer, ExecutionOwner {
   }
 
   openNoticeLogger(): NoticeLogger {
-    const { pipeline, queryId, caller } = this.fanOut;
+    const { noticeLog, queryId, caller } = this.fanOut;
     const { request, notices } = this.plan;
-    return pipeline.open({
+    return noticeLog.open({
       target: this.target.name,
       queryId,
       label: request.label,

@@ -18,7 +18,17 @@ const FIRST_RETRY_MS = 500;
 
 const SORTED_AT_ONCE = 2000;
 
-export type ConnectionServices = TargetServices & { log: Logger; retired: RetiredTargets };
+export interface ConnectionServices extends TargetServices {
+  log: Logger;
+  retired: RetiredTargets;
+  /** The lists come from the primary, and this process asks no server for them. */
+  isMirror: boolean;
+  /** Told when a connection's `list` has changed. */
+  onListed: (connection: string) => void;
+}
+
+/** What discovery has found, as plain data for another process. */
+export type DiscoveryList = { names: string[] } | { code: string; message: string };
 
 export interface DiscoveryStatus {
   /** How many names the last good list had; null if there has been none. */
@@ -45,6 +55,9 @@ export class Discovery {
   /** The refresh that starts when `running` has ended. */
   private queued: Promise<void> | undefined;
   private stopped = false;
+  /** Rises whenever `list` changes. */
+  private revision = 0;
+  private readonly awaitingList = new Set<() => void>();
 
   /** `source` is the database that is asked, from the first `refresh` on. `onChange` is called when `targets` has changed. */
   constructor(
@@ -77,11 +90,29 @@ export class Discovery {
 
   /** Resolves when the first refresh has ended, well or not. */
   async whenAttempted(): Promise<void> {
-    if (!this.attempted) await (this.running ?? this.refresh());
+    if (this.attempted) return;
+    if (this.services.isMirror) await new Promise<void>((resolve) => this.awaitingList.add(resolve));
+    else await (this.running ?? this.refresh());
+  }
+
+  /** Undefined until there is a list, or a reason why not. */
+  get list(): DiscoveryList | undefined {
+    const { error } = this.status;
+    if (this.loaded) return { names: [...this.found.keys()] };
+    return error && { code: error.code, message: error.message };
+  }
+
+  /** In a mirror: takes the primary's list. One call may run at a time. */
+  async adopt(list: DiscoveryList): Promise<void> {
+    await this.running;
+    if ('names' in list) await this.succeed(list.names);
+    else this.fail(new SqlError(list.code, list.message));
+    this.endFirstAttempt();
   }
 
   /** Resolves when a refresh that started after this call has ended, well or not. Callers at once share one. */
   refresh(): Promise<void> {
+    if (this.services.isMirror) return Promise.resolve();
     if (this.queued) return this.queued;
     if (!this.running) return (this.running = this.attempt().finally(() => (this.running = undefined)));
     return (this.queued = this.running.then(() => {
@@ -102,16 +133,23 @@ export class Discovery {
     this.stopped = true;
     clearTimeout(this.timer);
     this.context?.interrupt.trigger(new Error('discovery has stopped'));
+    if (this.services.isMirror) this.endFirstAttempt();
   }
 
   get loaded(): boolean {
     return this.status.targets !== null;
   }
 
+  /** The primary has logged what a mirror is told. */
+  private get log(): Logger | undefined {
+    return this.services.isMirror ? undefined : this.services.log;
+  }
+
   private async attempt(): Promise<void> {
     clearTimeout(this.timer);
+    const { revision, attempted } = this;
     try {
-      const names = this.stopped ? [] : await this.list();
+      const names = this.stopped ? [] : await this.ask();
       if (!this.stopped) await this.succeed(names);
     } catch (error) {
       if (!this.stopped) this.fail(toSqlError(error));
@@ -119,13 +157,20 @@ export class Discovery {
     this.context = undefined;
     this.attempted = true;
     if (this.stopped) return;
+    if (revision !== this.revision || !attempted) this.services.onListed(this.source.name);
     const { everyMs } = this.source.config.discover!;
     const delayMs =
       this.failures === 0 ? everyMs : Math.min(everyMs, FIRST_RETRY_MS * 2 ** (this.failures - 1));
     this.timer = setTimeout(() => void this.refresh(), delayMs).unref();
   }
 
-  private async list(): Promise<string[]> {
+  private endFirstAttempt(): void {
+    this.attempted = true;
+    for (const wake of this.awaitingList) wake();
+    this.awaitingList.clear();
+  }
+
+  private async ask(): Promise<string[]> {
     const { pool, config, conninfo } = this.source;
     const context = (this.context = newAcquireContext(this));
     const lease = await pool.acquire(context);
@@ -162,14 +207,17 @@ export class Discovery {
     const added = unlisted.size;
     if (!this.loaded || this.failures > 0 || added + gone.length > 0) {
       const counts = { targets: found.size, added, removed: gone.length };
-      this.services.log.info({ connection: source.name, ...counts }, `discovery listed the ${this.kind}`);
+      this.log?.info({ connection: source.name, ...counts }, `discovery listed the ${this.kind}`);
     }
     this.found = found;
     this.failures = 0;
     this.status = { targets: found.size, refreshedAt };
     unlisted.clear();
     for (const target of gone) unlisted.add(target);
-    if (changed || gone.length > 0) this.onChange();
+    if (changed || gone.length > 0) {
+      this.revision++;
+      this.onChange();
+    }
     await forEachInSlices(gone, (target) => {
       if (!this.stopped) void this.services.retired.retire(target);
       unlisted.delete(target);
@@ -180,7 +228,7 @@ export class Discovery {
     const { source } = this;
     if (error.message !== this.status.error?.message) {
       const kept = this.loaded ? 'the last list is kept' : 'there is no list yet';
-      this.services.log.warn(
+      this.log?.warn(
         { connection: source.name, code: error.code, cause: error.message },
         `discovery failed; ${kept}`,
       );
@@ -188,6 +236,7 @@ export class Discovery {
     this.failures++;
     this.status = { ...this.status, error };
     if (this.loaded) return;
+    this.revision++;
     source.unavailable = new SqlError(
       error.code,
       `the ${this.kind} of ${source.name} could not be listed: ${error.message}`,

@@ -17,12 +17,15 @@ import type { Target } from './target.js';
 /** Connections added or dropped since the start. */
 const MAX_LIVE_CHANGES = 10_000;
 
+export type LiveChange = [name: string, definition: ConnectionDefinition | null | undefined];
+
 /** Every connection and target, as the file, discovery and admins change them. */
 export class Fleet {
   private connections = new Map<string, Connection>();
-  private fromFile: ConnectionDefinition[] = [];
+  /** The connections of the settings. It is replaced, and never changed in place. */
+  fromFile: readonly ConnectionDefinition[] = [];
   /** Connections that admins added, or dropped (null). These override the file until a restart. */
-  private readonly liveChanges = new Map<string, ConnectionDefinition | null>();
+  readonly liveChanges = new Map<string, ConnectionDefinition | null>();
   /** What `whenStaged` has made ready for the next `configure`. */
   private readonly staged = new Map<ConnectionConfig, ConnectionDefinition>();
   private readonly stagedConnections = new Map<ConnectionDefinition, Connection>();
@@ -69,12 +72,13 @@ export class Fleet {
    * Compares and builds these connections in slices, unseen by requests. Then it calls `commit`, in which a `configure`
    * with them takes little time. Nothing changes if `commit` throws. One call may run at a time.
    */
-  async whenStaged(definitions: ConnectionDefinition[], commit: () => void): Promise<void> {
+  async whenStaged(definitions: ConnectionDefinition[], commit: () => Promise<void> | void): Promise<void> {
+    let committed;
     try {
       await forEachInSlices(definitions, (definition) =>
         this.staged.set(definition.config, this.stage(definition)),
       );
-      commit();
+      committed = commit();
     } finally {
       const unused = [...this.stagedConnections.values()];
       this.staged.clear();
@@ -82,6 +86,7 @@ export class Fleet {
       await forEachInSlices(unused, (connection) => void connection.close());
       if (unused.length > 0) this.forgetUnusedServers();
     }
+    await committed;
   }
 
   /** The targets that exist for `caller`. */
@@ -167,6 +172,15 @@ export class Fleet {
     this.changeLive(name, this.fromFile.some(({ config }) => config.name === name) ? null : undefined);
   }
 
+  /** Takes on connections that were added, dropped (null), or are no longer overridden (undefined). */
+  applyLiveChanges(changes: LiveChange[]): void {
+    for (const [name, definition] of changes) {
+      if (definition === undefined) this.liveChanges.delete(name);
+      else this.liveChanges.set(name, definition);
+    }
+    this.reconcile(new Set(changes.flatMap(([, definition]) => definition ?? [])));
+  }
+
   async close(): Promise<void> {
     await Promise.all(this.all.map((connection) => connection.close()));
   }
@@ -211,9 +225,7 @@ export class Fleet {
     if (definition && this.liveChanges.size >= MAX_LIVE_CHANGES && !this.liveChanges.has(name)) {
       throw new Refusal('queue_full', `at most ${MAX_LIVE_CHANGES} connections can be added while running`);
     }
-    if (definition === undefined) this.liveChanges.delete(name);
-    else this.liveChanges.set(name, definition);
-    this.reconcile(new Set(definition ? [definition] : []));
+    this.applyLiveChanges([[name, definition]]);
   }
 
   /** Switches to the wanted connections in one step. Those in `renewed` have just been given, and discover again. */

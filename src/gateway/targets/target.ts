@@ -8,7 +8,7 @@ import {
 } from '../../config/types.js';
 import type { Conninfo } from '../../conninfo/conninfo.js';
 import type { SqlError } from '../../errors.js';
-import type { NoticePipeline } from '../../notices/pipeline.js';
+import type { NoticeLog } from '../../notices/logger.js';
 import type { AcquireContext } from '../../pool/acquire-context.js';
 import { Pool, type AcquireOptions, type FindSuccessor, type Lease } from '../../pool/pool.js';
 import type { Servers } from '../../pool/server.js';
@@ -18,7 +18,7 @@ import type { SchemaPath } from './search-path.js';
 import { TypeCatalog } from './type-catalog.js';
 
 export interface TargetServices {
-  pipeline: NoticePipeline;
+  noticeLog: NoticeLog;
   servers: Servers;
   limits: Limits;
 }
@@ -57,7 +57,7 @@ export class Target {
     readonly services: TargetServices,
     database?: Target,
   ) {
-    const { pipeline, servers, limits } = services;
+    const { noticeLog, servers, limits } = services;
     this.notices = config.notices;
     this.types = database?.types ?? new TypeCatalog();
     this.pool =
@@ -72,7 +72,7 @@ export class Target {
         messageLevel: () => messageLevelOf(this.notices),
         onUnclaimedNotice: (bytes, start, end) => {
           const { log, verbosity } = this.notices;
-          pipeline
+          noticeLog
             .open({ target: name, log, verbosity })
             .push(bytes, start, end, severityOf(bytes, start, end));
         },
@@ -137,6 +137,11 @@ export class Target {
   reconnect(): void {
     this.types.forget();
     for (const pool of this.pools) pool.retireBackends();
+  }
+
+  typesRenamed(): void {
+    this.types.forget();
+    this.services.servers.registry.peers?.publish({ kind: 'typesRenamed', target: this.name });
   }
 
   /** The same database with a pool of its own, which is paused and reconnected with this one. The caller closes it. */

@@ -20,7 +20,7 @@ export function connectionRoutes(app: FastifyApp, { connections }: HttpApi): voi
       summary: 'List the targets',
       responses: { 200: jsonResponse('Those that the caller may use.', api.connectionList) },
     },
-    handler: ({ caller }, reply) => sendJsonParts(reply, listJson(connections.list(caller))),
+    handler: async ({ caller }, reply) => sendJsonParts(reply, listJson(await connections.list(caller))),
   });
 
   app.route({
@@ -31,7 +31,7 @@ export function connectionRoutes(app: FastifyApp, { connections }: HttpApi): voi
       summary: 'List the servers, with their budgets and states',
       responses: { 200: jsonResponse("Those of the caller's targets.", serverList) },
     },
-    handler: ({ caller }): ServerList => ({ servers: connections.servers(caller) }),
+    handler: async ({ caller }): Promise<ServerList> => ({ servers: await connections.servers(caller) }),
   });
 
   app.route({
@@ -44,7 +44,7 @@ export function connectionRoutes(app: FastifyApp, { connections }: HttpApi): voi
       responses: { 200: jsonResponse('The target.', api.connection) },
       problems: ['unknown_target'],
     },
-    handler: ({ caller, params }): api.Connection => connections.get(caller, params.name),
+    handler: ({ caller, params }): Promise<api.Connection> => connections.get(caller, params.name),
   });
 
   app.route({
@@ -58,7 +58,7 @@ export function connectionRoutes(app: FastifyApp, { connections }: HttpApi): voi
       responses: { 200: jsonResponse('The target.', api.connection) },
       problems: ADMIN_PROBLEMS,
     },
-    handler: ({ caller, params, body }): api.Connection =>
+    handler: ({ caller, params, body }): Promise<api.Connection> =>
       connections.setNotices(caller, params.name, body.notices),
   });
 
@@ -76,8 +76,8 @@ export function connectionRoutes(app: FastifyApp, { connections }: HttpApi): voi
       },
       problems: ['forbidden', 'name_taken'],
     },
-    handler({ caller, params, body }, reply) {
-      const { isNew, view } = connections.put(caller, params.name, body);
+    async handler({ caller, params, body }, reply) {
+      const { isNew, view } = await connections.put(caller, params.name, body);
       return reply.code(isNew ? 201 : 200).send(view);
     },
   });
@@ -119,7 +119,7 @@ export function connectionRoutes(app: FastifyApp, { connections }: HttpApi): voi
     method: 'POST',
     url: '/v1/connections/:name/resume',
     schema: { ...action, operationId: 'resumeConnection', summary: 'End a pause', problems: ADMIN_PROBLEMS },
-    handler: ({ caller, params }): api.Connection => connections.resume(caller, params.name),
+    handler: ({ caller, params }): Promise<api.Connection> => connections.resume(caller, params.name),
   });
 
   app.route({
@@ -131,7 +131,7 @@ export function connectionRoutes(app: FastifyApp, { connections }: HttpApi): voi
       summary: 'Close idle backends now, and the others when they come back',
       problems: ADMIN_PROBLEMS,
     },
-    handler: ({ caller, params }): api.Connection => connections.reconnect(caller, params.name),
+    handler: ({ caller, params }): Promise<api.Connection> => connections.reconnect(caller, params.name),
   });
 
   app.route({
@@ -144,8 +144,8 @@ export function connectionRoutes(app: FastifyApp, { connections }: HttpApi): voi
       responses: { 204: { description: 'Work already accepted still runs.' } },
       problems: ADMIN_PROBLEMS,
     },
-    handler({ caller, params }, reply) {
-      connections.remove(caller, params.name);
+    async handler({ caller, params }, reply) {
+      await connections.remove(caller, params.name);
       return reply.code(204).send();
     },
   });

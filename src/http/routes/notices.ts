@@ -6,6 +6,7 @@ import { Refusal } from '../../errors.js';
 import type { HttpApi } from '../../gateway/api.js';
 import type { Caller } from '../../gateway/caller.js';
 import type { TargetIndex } from '../../gateway/targets/selection.js';
+import type { NoticePipeline } from '../../notices/pipeline.js';
 import type { AccessControl } from '../access-control.js';
 import { beginStream, NDJSON_TYPE, onHangUp } from '../respond.js';
 import type { FastifyApp } from '../route.js';
@@ -13,8 +14,15 @@ import type { FastifyApp } from '../route.js';
 /** Each follower costs a copy of its lines into a socket. The limit is per token, so that none shuts out another. */
 const MAX_FOLLOWERS = 32;
 
+export type NoticeTail = Pick<NoticePipeline, 'follow'>;
+
 /** Serves the live notice log. Returns a function that checks every follower's token again. */
-export function noticeRoute(app: FastifyApp, gateway: HttpApi, accessControl: AccessControl): () => void {
+export function noticeRoute(
+  app: FastifyApp,
+  gateway: HttpApi,
+  tail: NoticeTail,
+  accessControl: AccessControl,
+): () => void {
   const followers = new Set<{ owner: string; recheck(): void; end(): void }>();
 
   app.route({
@@ -65,7 +73,7 @@ export function noticeRoute(app: FastifyApp, gateway: HttpApi, accessControl: Ac
 
       const response = beginStream(reply, NDJSON_TYPE);
       response.flushHeaders();
-      const unfollow = gateway.followNotices({ accepts, min: request.query.min ?? 'debug' }, response);
+      const unfollow = tail.follow({ accepts, min: request.query.min ?? 'debug' }, response);
       const follower = {
         owner: caller.name,
         recheck(): void {

@@ -90,9 +90,9 @@ export function queryRoutes(app: FastifyApp, gateway: HttpApi): void {
       responses: { 204: { description: "The stream goes on to tell each target's outcome." } },
       problems: ['unknown_query'],
     },
-    handler({ caller, params }, reply) {
+    async handler({ caller, params }, reply) {
       // The outcome is not awaited, because it comes on the stream, whose reader may be this same caller.
-      gateway.cancelQuery(caller, params.id);
+      await gateway.cancelQuery(caller, params.id);
       return reply.code(204).send();
     },
   });

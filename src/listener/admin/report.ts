@@ -90,7 +90,7 @@ function databaseReport(target: Target, isPassthrough: boolean): DatabaseReport 
     database: conninfo.database,
     role: isPassthrough ? null : conninfo.user,
     poolSize: config.pool.max,
-    serverBudget: pool.server.slots.limit,
+    serverBudget: pool.server.limit,
     paused,
   };
 }

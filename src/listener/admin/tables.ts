@@ -196,7 +196,7 @@ function databasesOf(reports: Report[]): (DatabaseReport & { open: number })[] {
         continue;
       }
       known.poolSize += reported.poolSize;
-      known.serverBudget += reported.serverBudget;
+      known.serverBudget = Math.max(known.serverBudget, reported.serverBudget);
       known.paused &&= reported.paused;
     }
     for (const server of report.servers) {

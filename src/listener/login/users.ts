@@ -25,8 +25,9 @@ const MAX_UNLISTED = 1000;
 export class WireUsers {
   private byName = new Map<string, WireUser>();
   private readonly unlisted = new Map<string, Caller>();
-  /** Makes salts that stay the same across reloads, and that do not show which names exist. */
-  private readonly secret = randomBytes(32);
+
+  /** `secret` makes salts that stay the same across reloads, and that do not show which names exist. */
+  constructor(private readonly secret: Buffer = randomBytes(32)) {}
 
   configure(users: WireConfig['users']): void {
     this.byName = new Map(

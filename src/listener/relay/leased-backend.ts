@@ -4,7 +4,7 @@ import type { Backend, FrameTap } from '../../connection/backend.js';
 import { SqlError, SqlState } from '../../errors.js';
 import { schemaSql } from '../../gateway/targets/search-path.js';
 import { messageLevelOf, type Target } from '../../gateway/targets/target.js';
-import type { NoticeLogger } from '../../notices/pipeline.js';
+import type { NoticeLogger } from '../../notices/logger.js';
 import type { Lease } from '../../pool/pool.js';
 import type { PooledBackend } from '../../pool/pooled-backend.js';
 import type { BackendEffects } from '../../sql/backend-effects.js';
@@ -305,6 +305,9 @@ export class LeasedBackend implements FrameTap {
   }
 
   endOfRead(): void {
+    // The client's next connection may go to another process, which must know by then what this command has changed.
+    const unconfirmed = this.backend.observer && this.target.pool.server.registry.peers?.unconfirmed;
+    if (unconfirmed) this.owner.context.client.holdOutput(unconfirmed);
     const bytes = this.toClient.take(true);
     if (bytes && !this.owner.context.client.write(bytes)) {
       this.paused = true;

@@ -50,7 +50,7 @@ export class TailFollower {
   /** Whether the follower has lost lines since it last caught up. */
   isLosing = false;
   private writesUnderWay = 0;
-  private readonly unreportedDrops = new DropCounts();
+  readonly unreportedDrops = new DropCounts();
 
   constructor(
     readonly filter: TailFilter,

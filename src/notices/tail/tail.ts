@@ -2,7 +2,7 @@
 import type { Writable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
-import type { NoticeSource } from '../lines.js';
+import { ANY_TARGET, type NoticeSource } from '../lines.js';
 import { TailBacklog } from './backlog.js';
 import { TailFollower, type Audience, type TailFilter } from './follower.js';
 import { TailFormatter } from './formatter.js';
@@ -58,6 +58,13 @@ export class LiveTail {
     this.setFollowers([...this.followers, follower]);
     let stopped: Promise<boolean> | undefined;
     return () => (stopped ??= this.unfollow(follower, LAST_LINES_MS));
+  }
+
+  /** Gives a gap for notices that never reached this process. Those of an unknown target are a gap for everyone. */
+  addDropped(target: string, owner: string | undefined, count: number): void {
+    for (const { filter, unreportedDrops } of this.followers)
+      if (target === ANY_TARGET || filter.accepts(target, owner)) unreportedDrops.add(target, count);
+    this.backlog.writeSoon();
   }
 
   async close(timeoutMs: number): Promise<void> {
