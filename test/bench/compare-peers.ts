@@ -10,10 +10,17 @@ import { openDblink } from './peers/dblink.js';
 import { openFloor, openGateway } from './peers/node-programs.js';
 import { openPgfan } from './peers/pgfan.js';
 import { openPlproxy } from './peers/plproxy.js';
-import { SCHEDULES, timePeers, type TimedPeer, type RoundSchedule, type PeerTiming } from './timing.js';
+import {
+  BOTH_WAYS,
+  SCHEDULES,
+  timePeers,
+  type TimedPeer,
+  type RoundSchedule,
+  type PeerTiming,
+} from './timing.js';
 import type { BenchReport } from './report.js';
 import type { BenchContext } from './context.js';
-import { figure, median, quantile } from './statistics.js';
+import { figure, mean, median, noiseOfMedian, quantile } from './statistics.js';
 import type { Workload } from './workloads.js';
 
 const OPENERS: Record<FanOutName, OpenPeer> = {
@@ -25,7 +32,13 @@ const OPENERS: Record<FanOutName, OpenPeer> = {
   floor: openFloor,
 };
 
-export type TimeMetric = 'answerMs' | 'writtenMs';
+export type TimeMetric = 'answerMs' | 'writtenMs' | 'backToBackMs';
+
+const MEASURE_LABELS: Record<TimeMetric, string> = {
+  answerMs: 'between pauses',
+  writtenMs: 'until all is written',
+  backToBackMs: 'back to back',
+};
 
 /** Opens a peer, or returns undefined if it was not asked for or is not installed. */
 export async function tryPeer<Opened = BenchPeer>(
@@ -57,7 +70,8 @@ export async function comparePeers(
     const peer = await tryPeer(context, report, name, () => OPENERS[name](context, workload));
     // In the long comparisons, the other peers run only every third round: they take most of the time, and no goal
     // needs them.
-    const every = schedule === SCHEDULES.seconds && name !== 'pgfan' && name !== 'dblink' ? 3 : 1;
+    const long = schedule === SCHEDULES.seconds || schedule === BOTH_WAYS.seconds;
+    const every = long && name !== 'pgfan' && name !== 'dblink' ? 3 : 1;
     if (peer) timedPeers.push({ peer, workload, every });
   }
   const timings = await timePeers(context, timedPeers, schedule);
@@ -72,39 +86,81 @@ export function timeRatio(
   over: string,
   measure: TimeMetric = 'answerMs',
 ) {
-  const medianOf = (wanted: string) =>
-    median(timings.find(({ name }) => name === wanted)?.measurements(measure) ?? []);
-  return medianOf(name) / medianOf(over);
+  return median(timesOf(timings, name, measure)) / median(timesOf(timings, over, measure));
+}
+
+function timesOf(timings: PeerTiming[], peer: string, measure: TimeMetric) {
+  return timings.find(({ name }) => name === peer)?.measurements(measure) ?? [];
+}
+
+/** Judges pgfan's time over a peer's. With `withinNoise`, the ratio may pass the bound by this run's noise. */
+export function reportTimeGoal(
+  report: BenchReport,
+  timings: PeerTiming[],
+  measure: TimeMetric,
+  {
+    atMost,
+    over = 'dblink',
+    withinNoise = false,
+  }: { atMost: number; over?: FanOutName; withinNoise?: boolean },
+) {
+  const own = timesOf(timings, 'pgfan', measure);
+  const roundRatios = timesOf(timings, over, measure).map((ms, round) => own[round] / ms);
+  report.goal({
+    what: `pgfan's time over ${over}'s, ${MEASURE_LABELS[measure]}`,
+    value: timeRatio(timings, 'pgfan', over, measure),
+    atMost,
+    noise: withinNoise ? noiseOfMedian(roundRatios) : undefined,
+  });
+}
+
+/** Keeps every peer's ratio for the chart, by whichever of the measures flatters pgfan least. */
+export function keepRatios(
+  report: BenchReport,
+  label: string,
+  timings: PeerTiming[],
+  measures: TimeMetric[],
+) {
+  if (!timings.some(({ name }) => name === 'dblink')) return;
+  const ratioOf = (name: string, measure: TimeMetric) => timeRatio(timings, name, 'dblink', measure);
+  const [measure] = measures.toSorted((a, b) => ratioOf('pgfan', b) - ratioOf('pgfan', a));
+  report.ratios.push({
+    workload: `${label}, ${MEASURE_LABELS[measure]}`,
+    peers: timings.map(({ name }) => ({ name, ratio: ratioOf(name, measure) })),
+  });
 }
 
 export function spread(values: number[]): string {
   return `${figure(quantile(values, 0.25))} to ${figure(quantile(values, 0.75))}`;
 }
 
+type Column = [head: string, cell: (timing: PeerTiming) => string | number];
+
 function reportTimings(report: BenchReport, { label, notices }: Workload, timings: PeerTiming[]) {
-  const overDblink =
-    (measure: TimeMetric) =>
-    ({ name }: PeerTiming) =>
-      timeRatio(timings, name, 'dblink', measure);
-  const columns: [string, (timing: PeerTiming) => string | number, shown?: boolean][] = [
+  const timeColumns = (head: string, measure: TimeMetric): Column[] => [
+    [head, ({ measurements }) => median(measurements(measure))],
+    ['middle half', ({ measurements }) => spread(measurements(measure))],
+    ...timings
+      .filter(({ name }) => name === 'dblink')
+      .map((): Column => ['× dblink', ({ name }) => timeRatio(timings, name, 'dblink', measure)]),
+  ];
+  const bothWays = timings[0].measurements('backToBackMs').length > 0;
+  const backToBack: Column[] = [
+    ['blocks', ({ measurements }) => measurements('backToBackMs').length],
+    ...timeColumns('back to back, ms', 'backToBackMs'),
+    ['CPU ms', ({ measurements }) => mean(measurements('backToBackCpuMs'))],
+  ];
+  const columns: Column[] = [
     [label, ({ name }) => name],
     ['rounds', ({ measurements }) => measurements('answerMs').length],
-    ['median ms', ({ measurements }) => median(measurements('answerMs'))],
-    ['middle half', ({ measurements }) => spread(measurements('answerMs'))],
-    ['× dblink', overDblink('answerMs'), timings.some(({ name }) => name === 'dblink')],
-    ['all written, ms', ({ measurements }) => median(measurements('writtenMs')), notices !== undefined],
-    ['its middle half', ({ measurements }) => spread(measurements('writtenMs')), notices !== undefined],
-    ['written × dblink', overDblink('writtenMs'), notices !== undefined],
-    [
-      'CPU ms',
-      ({ measurements }) =>
-        measurements('cpuMs').reduce((sum, ms) => sum + ms) / measurements('cpuMs').length,
-    ],
+    ...timeColumns(bothWays ? 'between pauses, ms' : 'median ms', 'answerMs'),
+    ...(notices ? timeColumns('all written, ms', 'writtenMs') : []),
+    ['CPU ms', ({ measurements }) => mean(measurements('cpuMs'))],
+    ...(bothWays ? backToBack : []),
     ['peak RSS MB', ({ peakRssMb }) => peakRssMb],
   ];
-  const shown = columns.filter(([, , shown = true]) => shown);
   report.table(
-    shown.map(([head]) => head),
-    timings.map((timing) => shown.map(([, cell]) => cell(timing))),
+    columns.map(([head]) => head),
+    timings.map((timing) => columns.map(([, cell]) => cell(timing))),
   );
 }

@@ -6,7 +6,7 @@ import type { AddressInfo } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { tryPeer } from './compare-peers.js';
+import { keepRatios, tryPeer } from './compare-peers.js';
 import { HttpClient } from './http-client.js';
 import { missesOf } from './isolation/misses.js';
 import { takeLines } from './log-file.js';
@@ -14,6 +14,7 @@ import { readOptions } from './options.js';
 import { PeerMissing } from './peer.js';
 import { readResults } from './peers/over-http.js';
 import { BenchReport } from './report.js';
+import type { PeerTiming } from './timing.js';
 import type { BenchContext } from './context.js';
 
 const silent = () => undefined;
@@ -64,11 +65,24 @@ test.each([
   [true, ['lost rows']],
 ])('with quick %s, the failures are %j', (quick, expected) => {
   const report = new BenchReport(quick, silent);
-  report.goal({ what: 'short of its aim', value: 0.6, atMost: 0.7, aim: 0.5 });
-  report.goal({ what: 'too slow', value: 0.8, atMost: 0.7 });
+  report.goal({ what: 'within the noise', value: 0.72, atMost: 0.7, noise: 0.05 });
+  report.goal({ what: 'too slow', value: 0.8, atMost: 0.7, noise: 0.05 });
   report.goal({ what: 'too few', value: 1.4, atLeast: 1.5 });
   report.check('lost rows', false);
   expect(report.failures).toEqual(expected.map((what) => expect.stringContaining(what)));
+});
+
+test.each([
+  [{ answerMs: 10, backToBackMs: 16 }, 'select 1, back to back', 1.6],
+  [{ answerMs: 12, backToBackMs: 9 }, 'select 1, between pauses', 1.2],
+])('with times of %j, the chart shows "%s"', (times: Record<string, number>, workload, ratio) => {
+  const report = new BenchReport(false, silent);
+  const timings: PeerTiming[] = [
+    { name: 'pgfan', peakRssMb: 0, measurements: (measure) => [times[measure]] },
+    { name: 'dblink', peakRssMb: 0, measurements: () => [10] },
+  ];
+  keepRatios(report, 'select 1', timings, ['answerMs', 'backToBackMs']);
+  expect(report.ratios).toMatchObject([{ workload, peers: [{ ratio }, { ratio: 1 }] }]);
 });
 
 test('a missing peer is named with its install command', async () => {

@@ -97,7 +97,10 @@ async function main() {
   report.note(`${availableParallelism()} cores (${cpus()[0]?.model}), shared by servers, peers and client`);
   report.note('Peers take turns after a warm-up, and every answer and every log is checked');
   report.note(
-    "CPU time, per round, and peak RSS are those of the peer's own process, not of the remote server",
+    "Back to back, a time is the median over blocks of fan-outs with no pause, of each block's mean",
+  );
+  report.note(
+    "CPU time, per fan-out, and peak RSS are those of the peer's own process, not of the remote server",
   );
   save();
 

@@ -14,9 +14,9 @@ export interface BenchPeer {
   pid: number;
   /** Where its notices are logged, if anywhere. */
   logFile?: string;
-  /** The timed part: one fan-out, until the whole answer has arrived. */
-  fanOut(): Promise<void>;
-  /** Throws unless the last answer was right. */
+  /** The timed part: one fan-out, until the whole answer has arrived. Pass `more` if another precedes the check. */
+  fanOut(more?: boolean): Promise<void>;
+  /** Throws unless every answer since the last check was right. */
   check(): void;
   close(): Promise<void>;
 }

@@ -8,8 +8,8 @@ export interface Goal {
   unit?: string;
   atMost?: number;
   atLeast?: number;
-  /** A lower figure to strive for. Missing it fails nothing. */
-  aim?: number;
+  /** How far this run's noise may take the value past `atMost`. */
+  noise?: number;
 }
 
 /** Each peer's median time on one workload, over dblink's. */
@@ -72,15 +72,14 @@ export class BenchReport {
   }
 
   /** Compares a figure with what the project promises. */
-  goal({ what, value, unit = '', atMost = Infinity, atLeast = -Infinity, aim }: Goal) {
+  goal({ what, value, unit = '', atMost = Infinity, atLeast = -Infinity, noise }: Goal) {
     const bound = atMost < Infinity ? `at most ${atMost}` : `at least ${atLeast}`;
-    const claim = `${what}: ${figure(value)}${unit}. Must be ${bound}${unit}`;
+    const allowance = noise === undefined ? '' : `, plus this run's noise of ${figure(noise)}${unit}`;
+    const claim = `${what}: ${figure(value)}${unit}. Must be ${bound}${unit}${allowance}`;
     if (this.quick || Number.isNaN(value)) return this.note(`${claim}: not judged`);
 
-    const met = value <= atMost && value >= atLeast;
-    const aimed =
-      aim === undefined ? '' : `. Aim ${figure(aim)}${unit}: ${value <= aim ? '' : 'not '}reached`;
-    this.note(`${claim}: ${met ? 'met' : 'MISSED'}${aimed}`);
+    const met = value <= atMost + (noise ?? 0) && value >= atLeast;
+    this.note(`${claim}: ${met ? 'met' : 'MISSED'}`);
     if (!met) this.failures.push(`${this.section}: ${claim}`);
   }
 

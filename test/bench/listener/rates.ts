@@ -7,7 +7,6 @@ import { median } from '../statistics.js';
 import { until } from '../until.js';
 import type { Endpoint } from './endpoints.js';
 
-const GOAL = 0.8;
 /** From this many clients on, direct connections run one round: they take seconds to open, and no goal needs them. */
 const MANY_CLIENTS = 1000;
 /** With fewer backends than this, only the proxies' pools are left. */
@@ -62,9 +61,9 @@ export function reportRates(report: BenchReport, label: string, unit: string, ra
   );
 }
 
-export function reportRateGoal(report: BenchReport, label: string, rates: Rates) {
+export function reportRateGoal(report: BenchReport, label: string, rates: Rates, atLeast: number) {
   const value = medianRate(rates, 'pgfan') / medianRate(rates, 'pgbouncer');
-  report.goal({ what: `pgfan's rate over PgBouncer's, ${label}`, value, atLeast: GOAL });
+  report.goal({ what: `pgfan's rate over PgBouncer's, ${label}`, value, atLeast });
 }
 
 /** Returns NaN if the endpoint did not run. */

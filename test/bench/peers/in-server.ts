@@ -38,20 +38,17 @@ export async function inServer(extension: ExtensionPeer, workload: Workload): Pr
   await extension.setUp(client);
 
   const call = { name: 'fan_out', ...extension.call };
-  let rowsGathered: string;
+  const totals: string[] = [];
   return {
     name,
     pid: (await client.query('select pg_backend_pid() as pid')).rows[0].pid,
     logFile: local.logFile,
     async fanOut() {
-      rowsGathered = (await client.query(call)).rows[0].total;
+      totals.push((await client.query(call)).rows[0].total);
     },
     check() {
-      assert.equal(
-        Number(rowsGathered),
-        workload.connections * workload.expectedRows.length,
-        `${name} lost rows`,
-      );
+      const expected = workload.connections * workload.expectedRows.length;
+      for (const total of totals.splice(0)) assert.equal(Number(total), expected, `${name} lost rows`);
     },
     close,
   };

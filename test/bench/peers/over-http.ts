@@ -29,14 +29,14 @@ export async function overHttp(
   const rows = Buffer.from(expectedRows);
   const replies: HttpReply[] = [];
 
-  async function call(client: HttpClient) {
+  async function call(client: HttpClient, more: boolean) {
     for (let left = concurrent?.requestsEach ?? 1; left > 0; left--)
-      replies.push(await client.send(request, left > 1));
+      replies.push(await client.send(request, more || left > 1));
   }
   return {
     pid: service.pid,
-    async fanOut() {
-      await Promise.all(clients.map(call));
+    async fanOut(more = false) {
+      await Promise.all(clients.map((client) => call(client, more)));
     },
     check() {
       for (const reply of replies.splice(0)) {

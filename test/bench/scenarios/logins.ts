@@ -14,6 +14,7 @@ const LOADS = [
 /** The JIT compiles the path of a login only after some thousands of them. */
 const WARM_UP = { clients: 64, forMs: 1500 };
 const MOST_IN_A_ROUND = 20_000;
+const GOAL = 0.8;
 
 interface LoginBatch {
   port: number;
@@ -134,7 +135,7 @@ async function runTrial(
     const rates = await alternateRounds(context, endpoints, load, (endpoint) => runRound(endpoint, load));
     const label = `${trial.label}, ${figure(load.clients)} at once`;
     reportRates(report, label, 'login', rates);
-    reportRateGoal(report, label, rates);
+    reportRateGoal(report, label, rates, GOAL);
   }
   for (const endpoint of endpoints) {
     report.check(`${endpoint.name} refuses ${trial.refusedLabel}`, await refusesBadLogin(endpoint));

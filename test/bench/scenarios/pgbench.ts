@@ -23,8 +23,8 @@ const POLL_MS = 2;
 /** Rounds are sized by transactions, since the time to connect would come out of a duration. */
 const SIZES = [
   { clients: 1, each: 3000, rounds: 5 },
-  { clients: 10, each: 1000, rounds: 9 },
-  { clients: 1000, each: 20, rounds: 5 },
+  { clients: 10, each: 1000, rounds: 9, goal: 0.85 },
+  { clients: 1000, each: 20, rounds: 5, goal: 0.8 },
 ];
 const WARM_UP = { clients: 10, each: 1500 };
 
@@ -53,13 +53,13 @@ export const pgbench: Scenario = {
       for (const endpoint of endpoints) {
         await runRound(context, role, endpoint, { ...WARM_UP, each: shrink(WARM_UP.each), tls });
       }
-      for (const { clients, each, rounds } of SIZES) {
+      for (const { clients, each, rounds, goal } of SIZES) {
         const rates = await alternateRounds(context, endpoints, { clients, rounds }, (endpoint) =>
           runRound(context, role, endpoint, { clients, each: shrink(each), tls }),
         );
         const label = `${figure(clients)} ${clients === 1 ? 'client' : 'clients'}, ${tls ? 'TLS' : 'no TLS'}`;
         reportRates(report, label, 'transaction', rates);
-        if (clients > 1) reportRateGoal(report, label, rates);
+        if (goal) reportRateGoal(report, label, rates, goal);
       }
     }
     await Promise.all(endpoints.map((endpoint) => endpoint.close()));

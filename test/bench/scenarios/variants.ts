@@ -1,6 +1,6 @@
 // Other ways to use pgfan, reported beside the headline figures.
-import { comparePeers, timeRatio } from '../compare-peers.js';
-import { SCHEDULES } from '../timing.js';
+import { comparePeers, reportTimeGoal, timeRatio } from '../compare-peers.js';
+import { BOTH_WAYS, SCHEDULES } from '../timing.js';
 import type { Scenario } from '../scenario.js';
 import { figure, median } from '../statistics.js';
 import { tlsCluster } from '../tls.js';
@@ -15,11 +15,12 @@ export const defaults: Scenario = {
     const storm = await noticeStorm(context);
     const returned = { ...storm, notices: { ...storm.notices!, returned: true } };
     await comparePeers(context, report, returned, SCHEDULES.tensOfMilliseconds, PAIR);
-    const longerPause = { ...SCHEDULES.milliseconds, pauseMs: 8 };
-    await comparePeers(context, report, { ...selectOne, settings: {} }, longerPause, PAIR);
+    const longerPause = { ...BOTH_WAYS.milliseconds, pauseMs: 8 };
+    const timings = await comparePeers(context, report, { ...selectOne, settings: {} }, longerPause, PAIR);
     report.note(
-      'Resets follow the answer, so they show in CPU time, and a pause between rounds lets them end',
+      'Resets follow the answer, so a pause lets them end, while back to back they delay the next fan-out',
     );
+    reportTimeGoal(report, timings, 'backToBackMs', { atMost: 1.8 });
   },
 };
 
@@ -27,8 +28,11 @@ export const params: Scenario = {
   name: 'params',
   title: '50 connections, a query with a parameter, with `reset: none`',
   async run(context, report) {
-    await comparePeers(context, report, await lookUpRow(context), SCHEDULES.milliseconds);
+    const timings = await comparePeers(context, report, await lookUpRow(context), BOTH_WAYS.milliseconds);
     report.note('pg and postgres keep a prepared statement; dblink has the value written into its SQL');
+    for (const measure of ['answerMs', 'backToBackMs'] as const) {
+      reportTimeGoal(report, timings, measure, { over: 'pg', atMost: 0.9 });
+    }
   },
 };
 
@@ -71,7 +75,7 @@ export const callers: Scenario = {
     report.goal({
       what: "pgfan's requests over pg's",
       value: timeRatio(timings, 'pg', 'pgfan'),
-      atLeast: 1.5,
+      atLeast: 1.6,
     });
   },
 };
