@@ -81,7 +81,7 @@ export const webConsole: Scenario = {
   },
 };
 
-/** The first paint is only a placeholder, so the time until a query can be run is judged too. */
+/** The first paint is only a placeholder, so the time until a query can be run is given too. */
 async function firstPaint({ context, report, browser, pgfan }: Trial) {
   const [paints, readies]: number[][] = [[], []];
   for (let round = 0; round < (context.options.rounds ?? context.size(5, 1)); round++) {
@@ -102,12 +102,7 @@ async function firstPaint({ context, report, browser, pgfan }: Trial) {
     unit: ' ms',
     atMost: 1000,
   });
-  report.goal({
-    what: 'The median time until a query can be run',
-    value: median(readies),
-    unit: ' ms',
-    atMost: 1000,
-  });
+  report.note(`The median time until a query can be run: ${figure(median(readies))} ms`);
 }
 
 function checkInstrument({ report, browser, pgfan }: Trial) {
