@@ -139,44 +139,45 @@ export function Results({ run, draft, onWrite }: ResultsProps): ReactNode {
         <>
           <div className="toolbar tab-bar">
             <Tabs label="Parts of the answer" choices={tabs} value={tab} onChange={setTab} />
-            <span className="spacer" />
-            {only !== undefined && (
-              <Button
-                small
-                className="only"
-                icon="close"
-                title="Show all targets"
-                onClick={() => setOnly(undefined)}
-              >
-                <span className="truncate">Only {only}</span>
-              </Button>
-            )}
-            {showsTable && shownTables.length > 1 && (
-              <select
-                aria-label="Table"
-                value={shownTables.indexOf(table)}
-                onChange={(event) => setColumns(shownTables[Number(event.target.value)]!.columns)}
-              >
-                {shownTables.map(({ statement, targets, rows }, index) => (
-                  <option key={index} value={index}>
-                    Statement {statement + 1}: {countOf(rows.length, 'row')} of{' '}
-                    {countOf(targets.length, 'target')}
-                  </option>
-                ))}
-              </select>
-            )}
-            {showsTable && !isComplete && only === undefined && (
-              <Badge tone={phase === 'done' ? 'warn' : 'info'}>
-                {phase === 'done' ? 'incomplete' : 'still arriving'}
-              </Badge>
-            )}
-            {showsTable && phase === 'done' && (
-              <Download
-                table={table}
-                isComplete={isComplete}
-                request={state.isCut ? run.request : undefined}
-              />
-            )}
+            <div className="toolbar table-actions">
+              {only !== undefined && (
+                <Button
+                  small
+                  className="only"
+                  icon="close"
+                  title="Show all targets"
+                  onClick={() => setOnly(undefined)}
+                >
+                  <span className="truncate">Only {only}</span>
+                </Button>
+              )}
+              {showsTable && shownTables.length > 1 && (
+                <select
+                  aria-label="Table"
+                  value={shownTables.indexOf(table)}
+                  onChange={(event) => setColumns(shownTables[Number(event.target.value)]!.columns)}
+                >
+                  {shownTables.map(({ statement, targets, rows }, index) => (
+                    <option key={index} value={index}>
+                      Statement {statement + 1}: {countOf(rows.length, 'row')} of{' '}
+                      {countOf(targets.length, 'target')}
+                    </option>
+                  ))}
+                </select>
+              )}
+              {showsTable && !isComplete && only === undefined && (
+                <Badge tone={phase === 'done' ? 'warn' : 'info'}>
+                  {phase === 'done' ? 'incomplete' : 'still arriving'}
+                </Badge>
+              )}
+              {showsTable && phase === 'done' && (
+                <Download
+                  table={table}
+                  isComplete={isComplete}
+                  request={state.isCut ? run.request : undefined}
+                />
+              )}
+            </div>
           </div>
           {showsTable && otherLayouts.length > 0 && (
             <Banner tone="warn">

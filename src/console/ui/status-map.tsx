@@ -29,8 +29,12 @@ interface StatusMapProps {
   onSelect?: (name: string | undefined) => void;
 }
 
-/** Up to this many targets are shown by name, and more as a square each. */
+/** Up to this many targets are shown by name, if they fit in a few lines. Otherwise each is a square. */
 export const MAX_NAMED = 24;
+const NAMED_LINES = 4;
+
+/** An estimate of a named target's width in pixels. */
+const widthOf = ({ name }: MapTarget): number => Math.min(280, 7 * name.length + 90);
 
 /** The squares shrink until they fit in about this height. */
 const MAP_HEIGHT = 104;
@@ -48,7 +52,17 @@ const toneOf = ({ status, tone }: MapTarget): Tone => tone ?? STATUS_TONES[statu
 
 /** Every target's status at a glance, for any number of targets. */
 export function StatusMap(props: StatusMapProps): ReactNode {
-  return props.targets.length <= MAX_NAMED ? <NamedTargets {...props} /> : <Squares {...props} />;
+  const { targets } = props;
+  const frame = useRef<HTMLDivElement>(null);
+  const { width } = useSize(frame);
+  const areNamed =
+    targets.length <= MAX_NAMED &&
+    targets.reduce((sum, each) => sum + widthOf(each), 0) <= NAMED_LINES * width;
+  return (
+    <div ref={frame} className="status-map">
+      {areNamed ? <NamedTargets {...props} /> : <Squares {...props} width={width} />}
+    </div>
+  );
 }
 
 /** How many targets have each status. It serves as the map's legend. */
@@ -97,10 +111,8 @@ function NamedTargets({ targets, selected, onSelect }: StatusMapProps): ReactNod
   );
 }
 
-function Squares({ targets, selected, onSelect }: StatusMapProps): ReactNode {
-  const frame = useRef<HTMLDivElement>(null);
+function Squares({ targets, selected, onSelect, width }: StatusMapProps & { width: number }): ReactNode {
   const canvas = useRef<HTMLCanvasElement>(null);
-  const { width } = useSize(frame);
   const currentTheme = useStore(theme);
   const [pointed, setPointed] = useState<number>();
   const pitch = Math.max(3, Math.min(20, Math.floor(Math.sqrt((width * MAP_HEIGHT) / targets.length))));
@@ -137,7 +149,7 @@ function Squares({ targets, selected, onSelect }: StatusMapProps): ReactNode {
   const ringed = new Set([target ? pointed! : -1, targets.findIndex(({ name }) => name === selected)]);
   const size = pitch - gapOf(pitch);
   return (
-    <div ref={frame} className="squares">
+    <div className="squares">
       <canvas
         ref={canvas}
         style={{ width, height }}
