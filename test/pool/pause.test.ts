@@ -62,7 +62,7 @@ test('a session and a pinned client are named when a pause times out, and the pa
   const pgfan = await servePooler('', { pool: { max: 2 } });
   const session = await openSession(pgfan);
   const client = await pgfan.login();
-  await client.rows(`set work_mem = '5MB'`);
+  await client.rows(`set work_mem = '5MB'; select`);
   const refused = await act(pgfan, 'pause', { timeoutMs: 50 });
   expect(refused).toMatchObject(problem(409, 'connection_busy'));
   expect(refused.body.detail).toMatch(
