@@ -43,7 +43,9 @@ export function Details({ entry, onClose }: { entry: Entry; onClose: () => void 
           <>
             <p>{gapText(entry)}.</p>
             {entry.kind === 'dropped' && <pre>{listOf([...new Set(entry.targets)], 100)}</pre>}
-            <p className="muted">This gap is the page's alone. The service's notice log reports its own.</p>
+            <p className="muted">
+              Only this page has this gap. The log's sinks get their notices another way.
+            </p>
           </>
         )}
       </div>

@@ -135,8 +135,7 @@ function NoNotices(props: { status: TailStatus; filter: Filter; isPaused: boolea
   if (isPaused) return <Empty icon="pause" title="Paused before the first notice" />;
   return (
     <Empty icon="list" title="Waiting for notices">
-      They appear here as the databases raise them, for example with <code>RAISE NOTICE</code>. This page goes
-      on collecting them while you use the other views.
+      They appear as the databases raise them, and are collected while you use the other views too.
     </Empty>
   );
 }
