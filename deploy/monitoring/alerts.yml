@@ -40,6 +40,15 @@ groups:
             Read its log from before a restart. If the kernel killed it for memory, give it more, or lower
             limits.totalResponseBytes and jobs.keepBytes.
 
+      - alert: PgfanProcessDied
+        expr: increase(pgfan_process_restarts_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: A child process of {{ $labels.instance }} has died, and was replaced.
+          description: >-
+            The queries and clients that it served were cut off, and their SQL may have committed. pgfan's log says how
+            it ended. If the kernel killed it for memory, note that the limits on memory apply to each process.
+
       - alert: PgfanReloadFailed
         expr: pgfan_reload_failing > 0
         for: 5m
@@ -227,8 +236,8 @@ groups:
         annotations:
           summary: The main thread of {{ $labels.instance }} runs {{ $value | humanizeDuration }} late.
           description: >-
-            Every caller waits that much longer. If pgfan uses a whole core, add a replica. If it uses less, something
-            else takes the machine's CPU, so raise pgfan's CPU weight or limit, or move it.
+            Every caller waits that much longer. If pgfan uses a whole core for each of its `processes`, add some, or a
+            replica. If it uses less, something else takes the CPU, so raise pgfan's CPU weight or limit, or move it.
 
       - alert: PgfanOutOfDescriptors
         expr: increase(pgfan_descriptor_shortages_total[15m]) > 0

@@ -60,6 +60,12 @@ export const ALERT_CASES: Record<string, AlertCase> = {
       { 'process_cpu_seconds_total{job="other"}': '4 3 2 1' },
     ],
   },
+  PgfanProcessDied: {
+    fires: A,
+    when: { 'pgfan_process_restarts_total{instance="a"}': ONE_EVENT },
+    minute: 3,
+    notWhen: [{ pgfan_process_restarts_total: OLD_EVENTS }],
+  },
   PgfanReloadFailed: {
     fires: A,
     when: { 'pgfan_reload_failing{instance="a"}': '0 1' },

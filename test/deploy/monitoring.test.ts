@@ -2,14 +2,14 @@ import { execFile } from 'node:child_process';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, test, vi } from 'vitest';
 import { stringify } from 'yaml';
 import { freePort } from '../../src/local-postgres/free-port.js';
 import { apiAt } from '../support/api.js';
 import { readPage } from '../support/doc-examples.js';
 import { newJournal } from '../support/journal.js';
 import { createDatabase } from '../support/postgres.js';
-import { tempFolder } from '../support/process.js';
+import { serveProcess, tempFolder } from '../support/process.js';
 import { eventually, serve } from '../support/service.js';
 import { ALERT_CASES, HEALTHY, type Series } from './alert-cases.js';
 import {
@@ -21,6 +21,9 @@ import {
   startPrometheus,
   unknownNamesIn,
 } from './prometheus.js';
+
+// Prometheus waits 5 s before its first scrape.
+vi.setConfig({ testTimeout: 60_000 });
 
 const promtool = (...args: string[]) =>
   promisify(execFile)(PROMTOOL!, args).then(
@@ -103,9 +106,10 @@ test.skipIf(!PROMETHEUS)('every query works on a Prometheus that scrapes two rep
   const scraper = { name: 'prometheus', token: 'a-token-for-prometheus', targets: ['none'] };
   const [db, journal, closedPort] = await Promise.all([createDatabase(), newJournal(), freePort()]);
   const replicas = [];
-  for (const instance of ['a', 'b']) {
-    const { url } = await serve({
+  for (const [instance, processes] of Object.entries({ a: 1, b: 2 })) {
+    const { url } = await (processes > 1 ? serveProcess : serve)({
       instance,
+      processes,
       journal,
       auth: { tokens: [admin, scraper] },
       notices: { spool: { dir: join(tempFolder(), 'spool') } },
