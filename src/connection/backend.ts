@@ -14,6 +14,7 @@ import {
 import { closeCutFields, fieldsAreTerminated } from '../wire/notice-fields.js';
 import { PacedWriter, PIECE_BYTES } from './paced-writer.js';
 import { awaitTurn, BULK_READ_BYTES, turnIsOver } from './read-turns.js';
+import { SocketWriter } from './socket-writer.js';
 import type { Transport } from './transport.js';
 
 /** How long a server gets to close its end after Terminate. */
@@ -127,6 +128,7 @@ export class Backend {
   /** Set while a large request is being written. Later writes must go behind it. */
   private paced: PacedWriter | undefined;
   private readonly scanner: FrameScanner;
+  private readonly writer: SocketWriter;
 
   constructor(
     readonly transport: Transport,
@@ -143,6 +145,7 @@ export class Backend {
       maxMessageBytes,
     );
     const { socket } = transport;
+    this.writer = new SocketWriter(socket);
     this.gone = new Promise((resolve) => socket.once('close', () => resolve()));
     socket.on('error', (error) => this.lose(error.message));
     socket.on('end', () => this.lose('the server closed it'));
@@ -181,7 +184,7 @@ export class Backend {
   /** Writes more of the running request, such as a password or COPY data. False asks to wait for 'drain'. */
   write(bytes: Buffer): boolean {
     if (this.state.kind === 'closed') return false;
-    if (!this.paced) return this.transport.socket.write(bytes);
+    if (!this.paced) return this.writer.write(bytes);
     this.paced.add([bytes]);
     return true;
   }
@@ -253,7 +256,7 @@ export class Backend {
     const { socket } = this.transport;
     if (this.paced || parts.reduce((bytes, { length }) => bytes + length, 0) > PIECE_BYTES)
       (this.paced ??= new PacedWriter(socket, () => (this.paced = undefined))).add(parts);
-    else socket.write(parts.length === 1 ? parts[0]! : Buffer.concat(parts));
+    else this.writer.write(parts.length === 1 ? parts[0]! : Buffer.concat(parts));
   }
 
   private markClosed(reason: SqlError): void {
