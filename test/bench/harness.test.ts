@@ -6,6 +6,7 @@ import type { AddressInfo } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
+import { startNode } from './child.js';
 import { keepRatios, tryPeer } from './compare-peers.js';
 import { HttpClient } from './http-client.js';
 import { missesOf } from './isolation/misses.js';
@@ -13,8 +14,10 @@ import { takeLines } from './log-file.js';
 import { readOptions } from './options.js';
 import { PeerMissing } from './peer.js';
 import { readResults } from './peers/over-http.js';
+import { mostSpeedUp } from './processes/cpu.js';
 import { BenchReport } from './report.js';
 import type { PeerTiming } from './timing.js';
+import { cpuMs, cpuSplit, peakRssMb } from './usage.js';
 import type { BenchContext } from './context.js';
 
 const silent = () => undefined;
@@ -83,6 +86,27 @@ test.each([
   ];
   keepRatios(report, 'select 1', timings, ['answerMs', 'backToBackMs']);
   expect(report.ratios).toMatchObject([{ workload, peers: [{ ratio }, { ratio: 1 }] }]);
+});
+
+test.runIf(process.platform === 'linux')("a process's CPU time and RSS include its children's", async () => {
+  const before = cpuSplit(process.pid).descendants;
+  const script = 'globalThis.held = Buffer.alloc(200e6, 1); console.log(); process.stdin.resume()';
+  const { child, stop } = startNode(['--eval', script], 'pipe');
+  onTestFinished(stop);
+  await once(child.stdout!, 'data');
+
+  const childMs = cpuMs(child.pid!);
+  expect(childMs).toBeGreaterThan(0);
+  expect(cpuSplit(process.pid).descendants - before).toBeGreaterThan(childMs * 0.99);
+  const ownMb = process.memoryUsage.rss() / 2 ** 20;
+  expect(peakRssMb(process.pid)).toBeGreaterThan(ownMb + 190);
+});
+
+test.each([
+  ["the primary's main thread", { mainThread: 25, otherThreads: 0, descendants: 100 }, 4],
+  ['the cores', { mainThread: 1, otherThreads: 9, descendants: 150 }, 10],
+])('the estimate for 16 cores can be limited by %s', (_, several, expected) => {
+  expect(mostSpeedUp({ mainThread: 100, otherThreads: 20, descendants: 0 }, several, 16)).toBe(expected);
 });
 
 test('a missing peer is named with its install command', async () => {

@@ -23,6 +23,7 @@ import { load } from './scenarios/load.js';
 import { logins } from './scenarios/logins.js';
 import { migrate } from './scenarios/migrate.js';
 import { pgbench } from './scenarios/pgbench.js';
+import { processes } from './scenarios/processes.js';
 import { flood, sinks } from './scenarios/sinks.js';
 import { soak } from './scenarios/soak.js';
 import { stream } from './scenarios/stream.js';
@@ -37,6 +38,7 @@ const SCENARIOS: Scenario[] = [
   ...[stream, targets, growth, fairness],
   migrate,
   ...[pgbench, logins],
+  processes,
   load,
   atomic,
   webConsole,
@@ -100,7 +102,7 @@ async function main() {
     "Back to back, a time is the median over blocks of fan-outs with no pause, of each block's mean",
   );
   report.note(
-    "CPU time, per fan-out, and peak RSS are those of the peer's own process, not of the remote server",
+    "CPU time, per fan-out, and peak RSS are those of the peer's own processes, not of the remote server",
   );
   save();
 

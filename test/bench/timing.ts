@@ -8,7 +8,7 @@ import { cpuMs, cpuMsOnceIdle, peakRssMb } from './usage.js';
 import type { Workload } from './workloads.js';
 
 setFlagsFromString('--expose-gc');
-const collectGarbage: () => void = runInNewContext('gc');
+export const collectGarbage: () => void = runInNewContext('gc');
 
 interface Turns {
   warmUp: number;
@@ -77,10 +77,18 @@ export async function timePeers(
   timedPeers: TimedPeer[],
   schedule: RoundSchedule,
 ): Promise<PeerTiming[]> {
-  const rounds = await takeTurns(context, timedPeers, schedule, (peer) => measureRound(peer, schedule));
+  const every = (peer: TimedPeer) => peer.every ?? 1;
+  const rounds = await takeTurns(
+    context,
+    timedPeers,
+    schedule,
+    (peer) => measureRound(peer, schedule),
+    every,
+  );
   const { blocks: plan } = schedule;
   const blocks =
-    plan && (await takeTurns(context, timedPeers, plan, ({ peer }) => measureBlock(context, peer, plan)));
+    plan &&
+    (await takeTurns(context, timedPeers, plan, ({ peer }) => measureBlock(context, peer, plan), every));
   const timings = timedPeers.map(({ peer }, index): PeerTiming => ({
     name: peer.name,
     peakRssMb: peakRssMb(peer.pid),
@@ -94,11 +102,12 @@ export async function timePeers(
 }
 
 /** The peers take turns, so that a slow spell of the machine falls on all of them. */
-export async function takeTurns<Peer extends { every?: number }, Measurement>(
+export async function takeTurns<Peer, Measurement>(
   context: BenchContext,
   peers: Peer[],
   turns: Turns,
   measure: (peer: Peer) => Promise<Measurement>,
+  every: (peer: Peer) => number = () => 1,
 ): Promise<Measurement[][]> {
   const warmUp = context.size(turns.warmUp, Math.ceil(turns.warmUp / 10));
   const rounds = context.options.rounds ?? context.size(turns.rounds, Math.ceil(turns.rounds / 8));
@@ -106,7 +115,7 @@ export async function takeTurns<Peer extends { every?: number }, Measurement>(
   for (let round = -warmUp; round < rounds; round++) {
     for (const [index, peer] of peers.entries()) {
       if (round < 0) await measure(peer);
-      else if (round % (peer.every ?? 1) === 0) measurements[index].push(await measure(peer));
+      else if (round % every(peer) === 0) measurements[index].push(await measure(peer));
     }
   }
   return measurements;

@@ -38,13 +38,14 @@ export interface Endpoint {
 }
 
 export interface PgfanEndpoint extends Endpoint {
+  pid: number;
   loginCount(): Promise<number>;
 }
 
 /** Opens the endpoints that were asked for and are installed. */
 export async function openEndpoints(context: BenchContext, report: BenchReport, setup: EndpointSetup) {
   requireOpenFiles();
-  const pgfan = await openPgfan(context, setup);
+  const pgfan = await openListener(context, setup);
   const others = [
     await tryPeer(context, report, 'pgbouncer', () => openPgBouncer(context, setup)),
     await tryPeer(context, report, 'direct', () => openDirect(context)),
@@ -74,7 +75,11 @@ export async function openBarePooler(context: BenchContext, { tls }: EndpointSet
   return { name: 'floor', port, cpuMs: () => cpuMs(pid), close: stop };
 }
 
-async function openPgfan(context: BenchContext, { role, tls }: EndpointSetup): Promise<PgfanEndpoint> {
+export async function openListener(
+  context: BenchContext,
+  { role, tls }: EndpointSetup,
+  processes = 1,
+): Promise<PgfanEndpoint> {
   const { host, port } = context.remote;
   const login = role ? `${role.user}:${role.password}` : 'postgres';
   const connections = [
@@ -86,12 +91,17 @@ async function openPgfan(context: BenchContext, { role, tls }: EndpointSetup): P
     tls: tls && { cert: save(context, 'pgfan.crt', tls.cert), key: save(context, 'pgfan.key', tls.key) },
   };
   const service = await startServerProcess(context, (port) => {
-    const configFile = save(context, 'pgfan.json', JSON.stringify({ http: { port }, wire, connections }));
+    const configFile = save(
+      context,
+      'pgfan.json',
+      JSON.stringify({ http: { port }, wire, connections, processes }),
+    );
     return [...profilerFlags(context), PROGRAM, 'serve', '--config', configFile];
   });
   const [, wirePort] = await awaitLine('pgfan', service.outputFile, /"wirePort":(\d+)/);
   return {
     name: 'pgfan',
+    pid: service.pid,
     port: Number(wirePort),
     cpuMs: () => cpuMs(service.pid),
     close: service.stop,

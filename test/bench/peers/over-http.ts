@@ -8,14 +8,32 @@ import type { Workload } from '../workloads.js';
 
 const ROWS_KEY = Buffer.from('"rows":');
 
-/** Calls every HTTP peer in the same way. `checkResult` sees each target's part of each answer. */
+export interface Expectations {
+  expectedRows: string;
+  /** Sees each target's part of each answer. */
+  checkResult?(result: any): void;
+}
+
+/** The workload's callers of one service. Closing them leaves the service running. */
+export type Callers = Pick<BenchPeer, 'fanOut' | 'check' | 'close'>;
+
+/** Calls every HTTP peer in the same way. */
 export async function overHttp(
   context: BenchContext,
   service: ServerProcess,
   workload: Workload,
-  { expectedRows, checkResult }: { expectedRows: string; checkResult?(result: any): void },
+  expectations: Expectations,
 ): Promise<Omit<BenchPeer, 'name'>> {
   await warmUp(context, service, workload);
+  const callers = await openCallers(service, workload, expectations);
+  return { ...callers, pid: service.pid, close: () => callers.close().then(service.stop) };
+}
+
+export async function openCallers(
+  service: ServerProcess,
+  workload: Workload,
+  { expectedRows, checkResult }: Expectations,
+): Promise<Callers> {
   const { sql, params, notices, concurrent } = workload;
   const request = service.client.prepare('POST', '/v1/query', {
     targets: '*',
@@ -23,10 +41,12 @@ export async function overHttp(
     params,
     notices: notices && !notices.returned ? { client: 'off' } : undefined,
   });
-  const clients = concurrent
-    ? await Promise.all(Array.from({ length: concurrent.callers }, () => HttpClient.open(service.port, MB)))
-    : [service.client];
   const rows = Buffer.from(expectedRows);
+  const capacity = MB + 2 * (concurrent?.requestsEach ?? 1) * workload.connections * rows.length;
+  const ownClients = await Promise.all(
+    Array.from({ length: concurrent?.callers ?? 0 }, () => HttpClient.open(service.port, capacity)),
+  );
+  const clients = concurrent ? ownClients : [service.client];
   const replies: HttpReply[] = [];
 
   async function call(client: HttpClient, more: boolean) {
@@ -34,7 +54,6 @@ export async function overHttp(
       replies.push(await client.send(request, more || left > 1));
   }
   return {
-    pid: service.pid,
     async fanOut(more = false) {
       await Promise.all(clients.map((client) => call(client, more)));
     },
@@ -53,9 +72,8 @@ export async function overHttp(
         }
       }
     },
-    close() {
-      for (const client of clients) client.close();
-      return service.stop();
+    async close() {
+      for (const client of ownClients) client.close();
     },
   };
 }

@@ -4,8 +4,9 @@ import { fileURLToPath } from 'node:url';
 import { targetNames, type BenchPeer } from '../peer.js';
 import { startServerProcess, type ServerProcess } from '../server-process.js';
 import type { BenchContext } from '../context.js';
+import { until } from '../until.js';
 import type { Workload } from '../workloads.js';
-import { overHttp } from './over-http.js';
+import { overHttp, type Expectations } from './over-http.js';
 
 export const PROGRAM = fileURLToPath(new URL('../../../dist/src/cli/main.js', import.meta.url));
 
@@ -13,35 +14,67 @@ export interface PgfanPeer extends BenchPeer {
   service: ServerProcess;
 }
 
+export interface PgfanService extends ServerProcess {
+  logFile: string;
+}
+
+interface PgfanOptions {
+  logFile?: string;
+  nodeFlags?: string[];
+  dsn?: string;
+  processes?: number;
+}
+
 /** The built `pgfan serve`, as its users run it, with a file sink. Every row is delivered, as JSON. */
 export async function openPgfan(
   context: BenchContext,
   workload: Workload,
-  { logFile = context.newPath('pgfan.ndjson'), nodeFlags = [] as string[] } = {},
+  options?: PgfanOptions,
 ): Promise<PgfanPeer> {
+  const service = await startPgfan(context, workload, options);
+  const peer = await overHttp(context, service, workload, pgfanExpectations(workload));
+  return { ...peer, name: 'pgfan', logFile: service.logFile, service };
+}
+
+/** Resolves when every process serves, so that new connections go to all of them in turns. */
+export async function startPgfan(
+  context: BenchContext,
+  workload: Workload,
+  {
+    logFile = context.newPath('pgfan.ndjson'),
+    nodeFlags = [],
+    dsn = context.dsn,
+    processes = 1,
+  }: PgfanOptions = {},
+): Promise<PgfanService> {
   const service = await startServerProcess(context, (port) => {
     const configFile = context.newPath('pgfan.json');
     const settings = {
       http: { port },
-      connections: targetNames(workload).map((name) => ({ name, dsn: context.dsn })),
+      processes,
+      connections: targetNames(workload).map((name) => ({ name, dsn })),
       notices: { sinks: [{ type: 'file', path: logFile }] },
       ...workload.settings,
     };
     writeFileSync(configFile, JSON.stringify(settings));
     return [...nodeFlags, ...profilerFlags(context), PROGRAM, 'serve', '--config', configFile];
   });
+  const allServe = async () =>
+    (await service.client.text('GET', '/metrics')).includes(`\npgfan_processes ${processes}\n`);
+  assert(processes === 1 || (await until(allServe)), `pgfan did not start ${processes} processes`);
+  return { ...service, logFile };
+}
 
-  const { notices, expectedRows } = workload;
+export function pgfanExpectations({ notices, expectedRows }: Workload): Expectations {
   const returned = notices?.returned ? Array(notices.count).fill(notices.message) : [];
-  const peer = await overHttp(context, service, workload, {
+  return {
     expectedRows: JSON.stringify(expectedRows),
     checkResult: (result) =>
       assert.deepEqual(
         result.notices.map(({ message }) => message),
         returned,
       ),
-  });
-  return { ...peer, name: 'pgfan', logFile, service };
+  };
 }
 
 export function profilerFlags({ options: { cpuProf } }: BenchContext) {

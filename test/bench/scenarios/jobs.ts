@@ -111,9 +111,8 @@ export const jobs: Scenario = {
   },
 };
 
-/** Submits all the jobs, then waits for all. */
-async function runJobs(service: ServerProcess, count: number) {
-  const targets = targetNames(selectOne);
+/** Submits all the jobs, each of which inserts its number into `job_runs`, and then waits for all. */
+export async function runJobs(service: ServerProcess, count: number, targets = targetNames(selectOne)) {
   const ids: string[] = [];
   let next = 0;
   async function submit() {

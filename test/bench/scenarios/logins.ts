@@ -1,5 +1,5 @@
-import { program, startNode } from '../child.js';
-import { DATABASE, openEndpoints, type Endpoint, type EndpointSetup } from '../listener/endpoints.js';
+import { openEndpoints, type Endpoint, type EndpointSetup } from '../listener/endpoints.js';
+import { startGenerator, type LoginGenerator } from '../listener/login-generator.js';
 import { reportRateGoal, reportRates, alternateRounds, type RateSample } from '../listener/rates.js';
 import { createRole, newPassword, SCRAM_HBA, type BenchRole } from '../listener/roles.js';
 import type { BenchReport } from '../report.js';
@@ -15,20 +15,6 @@ const LOADS = [
 const WARM_UP = { clients: 64, forMs: 1500 };
 const MOST_IN_A_ROUND = 20_000;
 const GOAL = 0.8;
-
-interface LoginBatch {
-  port: number;
-  roles: BenchRole[];
-  atOnce: number;
-  most: number;
-  forMs: number;
-}
-
-interface LoginBatchResult {
-  logins: number;
-  ms: number;
-  failure?: string;
-}
 
 interface LoginTrial {
   label: string;
@@ -146,21 +132,4 @@ async function runTrial(
     counted === generated,
   );
   await Promise.all(endpoints.map((endpoint) => endpoint.close()));
-}
-
-type LoginGenerator = ReturnType<typeof startGenerator>;
-
-function startGenerator() {
-  const { child, stop } = startNode([program('login-generator')], ['ignore', 'inherit', 'inherit', 'ipc']);
-  let waiting: { resolve(result: LoginBatchResult): void; reject(error: Error): void } | undefined;
-  child.on('message', (result: LoginBatchResult) => waiting?.resolve(result));
-  child.on('exit', () => waiting?.reject(new Error('the login generator has exited')));
-  return {
-    stop,
-    run: (batch: LoginBatch) =>
-      new Promise<LoginBatchResult>((resolve, reject) => {
-        waiting = { resolve, reject };
-        child.send({ ...batch, database: DATABASE });
-      }),
-  };
 }
