@@ -1,11 +1,11 @@
 // No metric here is labelled by target, server or queue: their number must not grow with the fleet.
-import { Counter, Histogram } from 'prom-client';
+import { Counter } from 'prom-client';
 import { FAN_OUT_STATUSES } from '../api/statuses.js';
 import { isFull } from '../pool/server.js';
-import { LATENCY_BUCKETS, type Metrics, type MetricDefinition } from '../telemetry/metrics.js';
+import { LatencyHistogram } from '../telemetry/latency-histogram.js';
+import type { Metrics, MetricDefinition } from '../telemetry/metrics.js';
 import type { Gateway } from './gateway.js';
 import { TARGET_STATUSES } from './outcome.js';
-import { forEachInSlices } from './targets/slices.js';
 
 const sum = <Item>(items: readonly Item[], read: (item: Item) => number): number =>
   items.reduce((total, item) => total + read(item), 0);
@@ -137,8 +137,8 @@ const JOURNAL_STATE: MetricDefinition<Gateway>[] = [
 
 export function exposeGatewayMetrics(metrics: Metrics, gateway: Gateway): void {
   const registers = [metrics.registry];
-  const latency = (name: string, help: string): Histogram =>
-    new Histogram({ name, help, buckets: LATENCY_BUCKETS, registers });
+  const latency = (name: string, help: string): LatencyHistogram =>
+    new LatencyHistogram(name, help, metrics.registry);
   const runTimes = latency('pgfan_target_run_seconds', "The time that a target's SQL took.");
   const waitTimes = latency('pgfan_target_wait_seconds', 'The time that a target queued and connected.');
   const fanOuts = new Counter({
@@ -150,19 +150,16 @@ export function exposeGatewayMetrics(metrics: Metrics, gateway: Gateway): void {
   // Prometheus cannot see the first increase of a series that starts at 1.
   for (const kind of ['query', 'job'])
     for (const status of FAN_OUT_STATUSES) fanOuts.inc({ kind, status }, 0);
-  const outcomes = new Map(TARGET_STATUSES.map((status) => [status, 0]));
+  const outcomes = Object.fromEntries(TARGET_STATUSES.map((status) => [status, 0]));
 
   gateway.observers.push(({ runs, background, status }) => {
     fanOuts.inc({ kind: background ? 'job' : 'query', status });
     for (const { outcome } of runs) {
-      const { status } = outcome!.verdict;
-      outcomes.set(status, outcomes.get(status)! + 1);
-    }
-    void forEachInSlices(runs, ({ outcome }) => {
       const { verdict, timing } = outcome!;
+      outcomes[verdict.status]!++;
       waitTimes.observe((timing.queueMs + timing.connectMs) / 1000);
       if (verdict.sent) runTimes.observe(timing.runMs / 1000);
-    });
+    }
   });
   metrics.expose(
     () => gateway,
@@ -173,7 +170,7 @@ export function exposeGatewayMetrics(metrics: Metrics, gateway: Gateway): void {
         name: 'pgfan_target_outcomes_total',
         help: 'Targets of finished fan-outs.',
         labelNames: ['status'],
-        read: () => [...outcomes].map(([status, count]) => [{ status }, count]),
+        read: () => Object.entries(outcomes).map(([status, count]) => [{ status }, count]),
       },
     ],
   );

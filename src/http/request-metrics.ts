@@ -1,7 +1,8 @@
 import type { FastifyInstance, FastifyReply } from 'fastify';
 import { Counter, Histogram } from 'prom-client';
 import type { RefusalCode } from '../errors.js';
-import { LATENCY_BUCKETS, type Metrics } from '../telemetry/metrics.js';
+import { LATENCY_BUCKETS } from '../telemetry/latency-histogram.js';
+import type { Metrics } from '../telemetry/metrics.js';
 import { STATUS_BY_CODE } from './problem.js';
 
 /**

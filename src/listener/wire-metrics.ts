@@ -1,6 +1,6 @@
-import { Histogram } from 'prom-client';
 import { STATE_KINDS, type StateKind } from '../sql/session-state.js';
-import { LATENCY_BUCKETS, type Metrics } from '../telemetry/metrics.js';
+import { LatencyHistogram } from '../telemetry/latency-histogram.js';
+import type { Metrics } from '../telemetry/metrics.js';
 
 const zeros = <Key extends string>(keys: readonly Key[]): Record<Key, number> =>
   Object.fromEntries(keys.map((key) => [key, 0])) as Record<Key, number>;
@@ -12,7 +12,7 @@ const byLabel = (label: string, counts: Record<string, number>): [Record<string,
 export class WireMetrics {
   readonly logins = zeros(['ok', 'refused']);
   readonly pins: Record<StateKind, number> = zeros(STATE_KINDS);
-  readonly loginSeconds: Histogram;
+  readonly loginSeconds: LatencyHistogram;
   loginsInFlight = 0;
   loginsAbandoned = 0;
   clients = 0;
@@ -20,12 +20,11 @@ export class WireMetrics {
   leases = 0;
 
   constructor(metrics: Metrics) {
-    this.loginSeconds = new Histogram({
-      name: 'pgfan_login_duration_seconds',
-      help: 'From accepting a Postgres client to telling it that it is logged in.',
-      buckets: LATENCY_BUCKETS,
-      registers: [metrics.registry],
-    });
+    this.loginSeconds = new LatencyHistogram(
+      'pgfan_login_duration_seconds',
+      'From accepting a Postgres client to telling it that it is logged in.',
+      metrics.registry,
+    );
     metrics.expose(
       () => undefined,
       [

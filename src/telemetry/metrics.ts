@@ -1,8 +1,5 @@
 import { AggregatorRegistry, Counter, Gauge, Registry } from 'prom-client';
 
-/** The upper bounds of the latency histograms, in seconds. */
-export const LATENCY_BUCKETS = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 600];
-
 /** A plain value, or one value for each set of labels. */
 export type MetricValue = number | [labels: Record<string, string>, value: number][];
 
