@@ -89,7 +89,7 @@ describe.skipIf(!CHROMIUM)('the Fleet view, in Chromium', { timeout: 60_000 }, (
     await shows(page.getByRole('table'), 'gone down');
     expect(await page.getByRole('row').count()).toBe(2);
     // The sink will never take its notices, which a close would wait for.
-    await service.gateway.pipeline.close(0);
+    await service.pipeline.close(0);
   });
 
   test('an admin pauses, resumes and sets verbosity, and a prepared transaction shows', async () => {
