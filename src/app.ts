@@ -43,9 +43,9 @@ export interface Service {
   pipeline: NoticePipeline;
   /**
    * Takes on connections, servers, tokens, schedules and the log level, or throws a SetupError with nothing changed.
-   * It resolves when every process has them.
+   * It resolves when every process has them, to the changed keys that need a restart.
    */
-  reload(config: Config): Promise<void>;
+  reload(config: Config): Promise<string[]>;
   /** Logs why a reload changed nothing, and shows that in the metrics until one succeeds. */
   reportFailedReload(error: unknown): void;
   /** Ends the drain early. */
@@ -187,19 +187,20 @@ function reloader(gateway: Gateway, doors: Doors): Service['reload'] {
     gateway.reconfigure(config);
     const reconfiguring = doors.reconfigure(config, credentials);
     log.level = config.log.level;
-    return Promise.resolve(reconfiguring).then(() => logReload(log, config, running));
+    return Promise.resolve(reconfiguring).then(() => {
+      log.info(
+        { connections: config.connections.length, tokens: config.auth.tokens.length },
+        'settings reloaded',
+      );
+      const settings = keysNeedingRestart(config, running);
+      if (settings.length > 0) log.warn({ settings }, 'these settings have changed, but need a restart');
+      return settings;
+    });
   };
 }
 
-function logReload(log: Logger, config: Config, before: Config): void {
-  log.info(
-    { connections: config.connections.length, tokens: config.auth.tokens.length },
-    'settings reloaded',
-  );
+function keysNeedingRestart(config: Config, running: Config): string[] {
   const fixedPart = (of: Config, key: (typeof FIXED_AT_START)[number]): unknown =>
     key === 'wire' ? of.wire && { ...of.wire, users: [] } : of[key];
-  const settings = FIXED_AT_START.filter(
-    (key) => !isDeepStrictEqual(fixedPart(config, key), fixedPart(before, key)),
-  );
-  if (settings.length > 0) log.warn({ settings }, 'these settings have changed, but need a restart');
+  return FIXED_AT_START.filter((key) => !isDeepStrictEqual(fixedPart(config, key), fixedPart(running, key)));
 }

@@ -28,7 +28,7 @@ export async function runService(connections: string[], options: ServeOptions): 
       'log.level': options.logLevel,
     },
   };
-  const reloadSettings: Reload = async () => (await reloading)?.();
+  const reloadSettings: Reload = async () => (await reloading)?.() ?? [];
   const starting = startService(
     loadConfig({ ...sources, checkDsn: (dsn) => void parseConninfo(dsn), checkRequest }),
     { reloadSettings },
@@ -52,7 +52,7 @@ export async function runService(connections: string[], options: ServeOptions): 
 /** One reload runs at a time. All who ask meanwhile share one more, which reads the file again. */
 function reloaderOf(service: Service, sources: SettingsTask, stopping: AbortSignal): Reload {
   let latest: Promise<unknown> = Promise.resolve();
-  let queued: Promise<void> | undefined;
+  let queued: Promise<string[]> | undefined;
   return () => {
     service.pipeline.reopen();
     if (queued) return queued;
@@ -65,11 +65,11 @@ function reloaderOf(service: Service, sources: SettingsTask, stopping: AbortSign
   };
 }
 
-async function reload(service: Service, sources: SettingsTask, stopping: AbortSignal): Promise<void> {
+async function reload(service: Service, sources: SettingsTask, stopping: AbortSignal): Promise<string[]> {
   try {
     stopping.throwIfAborted();
     const { config, definitions } = await loadConfigOnThread(sources, stopping);
-    await service.gateway.fleet.whenStaged(definitions, () => {
+    return await service.gateway.fleet.whenStaged(definitions, () => {
       stopping.throwIfAborted();
       return service.reload(config);
     });

@@ -1,5 +1,6 @@
 import type { Verbosity } from '../config/types.js';
 import { frameOf, FrameType } from '../wire/messages.js';
+import { warningBody } from '../wire/notice-fields.js';
 
 const TERSE = 'SVCM';
 const LETTERS: Record<Exclude<Verbosity, 'verbose'>, string> = { terse: TERSE, default: `${TERSE}DH` };
@@ -26,4 +27,9 @@ export function noticeFrame(
     FrameType.notice,
     Buffer.concat([...fields, ...(contextField ? [contextField] : []), Buffer.alloc(1)]),
   );
+}
+
+/** A warning of pgfan's own. */
+export function warningFrame(message: string): Buffer {
+  return frameOf(FrameType.notice, warningBody(message));
 }

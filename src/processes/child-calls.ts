@@ -102,9 +102,9 @@ export class ChildCalls implements PrimaryMethods {
     await this.parts.gateway.connections.reconnect(admin, name);
   }
 
-  async reload(): Promise<void> {
+  async reload(): Promise<string[]> {
     try {
-      await this.parts.reloadSettings!();
+      return await this.parts.reloadSettings!();
     } catch (error) {
       throw new SetupError(messageOf(error));
     }

@@ -95,7 +95,7 @@ export interface PrimaryMethods {
   pause(admin: Caller, name: string): Promise<void>;
   resume(admin: Caller, name: string): Promise<void>;
   reconnect(admin: Caller, name: string): Promise<void>;
-  reload(): Promise<void>;
+  reload(): Promise<string[]>;
   /** The child has got a SIGTERM, and asks to be drained. */
   retire(): void;
 }

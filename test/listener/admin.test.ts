@@ -141,6 +141,27 @@ test('counts queries, transactions, bytes and time, also of groups and of client
   expect(+(await rowOf('stats', 'eu1')).total_wait_time).toBeGreaterThan(waitedUs);
 });
 
+test.each([
+  ['a query', [send.query('select 1')]],
+  ['a reduce', [send.query('with pgfan_each as (select 1) table pgfan_each')]],
+  ['a Describe', [send.parse('', 'select 1'), send.describe('S'), send.sync]],
+])("a group's client shows as waiting while %s lacks a backend", async (_, messages) => {
+  const { login, admin } = await listen();
+  const [holder, group, { rowOf }] = [await login('eu1'), await login('eu'), await admin()];
+  await group.rows('select 1');
+  await holder.rows('begin');
+  const answer = group.ask(...messages);
+  const waitedUs = await eventually(async () => {
+    const { cl_waiting, maxwait, maxwait_us } = await rowOf('pools', 'eu');
+    expect([cl_waiting, maxwait * 1e6 + maxwait_us > 50_000]).toEqual([1, true]);
+    return maxwait * 1e6 + maxwait_us;
+  });
+  await holder.rows('commit');
+  expect(errorOf(await answer)).toBeUndefined();
+  expect(await rowOf('clients', 'eu')).toMatchObject({ state: 'active' });
+  expect(+(await rowOf('stats', 'eu')).total_wait_time).toBeGreaterThan(waitedUs);
+});
+
 test('counts the bytes of a TLS client as those of any other', async () => {
   const certificates = new Certificates();
   onTestFinished(() => certificates.remove());
@@ -338,11 +359,11 @@ test('refuses what is no command, and goes on', async () => {
   expect(rowsOf(replies).map((row) => row[11])).toEqual(['0', '0', '0']);
 });
 
-test('RELOAD reports a bad file, and every command is audited', async () => {
+test('RELOAD reports a bad file and what needs a restart, and every command is audited', async () => {
   const wire = { port: 0, auth: 'trust', users };
   const { save, serviceLog } = await serveProcess({ connections, wire });
   const { wirePort } = serviceLog().find((line) => line.wirePort);
-  const [{ run, column }, demoted] = [await adminAt(wirePort), await adminAt(wirePort, 'eu_ops')];
+  const [{ client, run, column }, demoted] = [await adminAt(wirePort), await adminAt(wirePort, 'eu_ops')];
   const pinned = await WireClient.login(wirePort, 'us1');
   await pinned.rows('listen news');
 
@@ -351,9 +372,13 @@ test('RELOAD reports a bad file, and every command is audited', async () => {
     code: 'F0000',
     message: expect.stringContaining('dsn'),
   });
-  save({ connections: connections.slice(0, 1), wire: { ...wire, users: users.with(2, { name: 'eu_ops' }) } });
-  const ended = once(demoted.client, 'error');
+  save({
+    connections: connections.slice(0, 1),
+    wire: { ...wire, maxClients: 9, users: users.with(2, { name: 'eu_ops' }) },
+  });
+  const [ended, warned] = [once(demoted.client, 'error'), once(client, 'notice')];
   await run('reload');
+  expect(await warned).toMatchObject([{ message: 'these settings have changed, but need a restart: wire' }]);
   expect(await ended).toMatchObject([{ code: '28000' }]);
   expect(await column('databases', 'paused')).toEqual({ eu1: 0 });
   expect(await run('show servers')).toMatchObject([{ database: 'us1', state: 'active' }]);

@@ -72,7 +72,10 @@ export class Fleet {
    * Compares and builds these connections in slices, unseen by requests. Then it calls `commit`, in which a `configure`
    * with them takes little time. Nothing changes if `commit` throws. One call may run at a time.
    */
-  async whenStaged(definitions: ConnectionDefinition[], commit: () => Promise<void> | void): Promise<void> {
+  async whenStaged<Result>(
+    definitions: ConnectionDefinition[],
+    commit: () => Promise<Result> | Result,
+  ): Promise<Result> {
     let committed;
     try {
       await forEachInSlices(definitions, (definition) =>
@@ -86,7 +89,7 @@ export class Fleet {
       await forEachInSlices(unused, (connection) => void connection.close());
       if (unused.length > 0) this.forgetUnusedServers();
     }
-    await committed;
+    return committed;
   }
 
   /** The targets that exist for `caller`. */

@@ -4,6 +4,7 @@ import type { Caller } from '../../gateway/caller.js';
 import { roundMs } from '../../gateway/outcome.js';
 import { forEachInSlices } from '../../gateway/targets/slices.js';
 import type { ClientContext } from '../client-context.js';
+import { warningFrame } from '../notice-frame.js';
 import { CONFIG_FILE_ERROR, OBJECT_IN_USE, UNKNOWN_DATABASE } from '../sql-states.js';
 import type { AdminCommand } from './commands.js';
 import { AdminScope } from './scope.js';
@@ -110,11 +111,15 @@ export class AdminRunner {
         'RELOAD concerns every target, and this admin is limited to some',
       );
     if (!reload) throw new SqlError(SqlState.notSupported, 'this service has no settings file to read again');
-    await reload().catch((error: unknown) => {
+    const unapplied = await reload().catch((error: unknown) => {
       throw new SqlError(CONFIG_FILE_ERROR, `the settings were not reloaded: ${messageOf(error)}`, {
         hint: 'The old settings stay in force.',
       });
     });
+    if (unapplied.length > 0)
+      this.context.client.write(
+        warningFrame(`these settings have changed, but need a restart: ${unapplied.join(', ')}`),
+      );
   }
 }
 

@@ -14,8 +14,8 @@ export interface AdminService {
   reload: Reload | undefined;
 }
 
-/** Reads the settings again. Rejects with the cause if they were not taken on. */
-export type Reload = () => Promise<void>;
+/** Reads the settings again, and gives the changed keys that need a restart. Rejects with the cause if nothing was taken on. */
+export type Reload = () => Promise<string[]>;
 
 /** One process's state, as plain JSON data. Times are in milliseconds since 1970. */
 export interface Report {

@@ -19,9 +19,9 @@ import type { PgColumn } from '../../values/row-encoder.js';
 import { int32 } from '../../wire/backend-messages.js';
 import { HEADER_BYTES } from '../../wire/frames.js';
 import { FrameType } from '../../wire/messages.js';
-import { warningBody } from '../../wire/notice-fields.js';
-import { noticeFrame } from '../notice-frame.js';
+import { noticeFrame, warningFrame } from '../notice-frame.js';
 import { DATATYPE_MISMATCH, STALE_STATEMENT_ROUTINE } from '../sql-states.js';
+import type { BackendWaits } from './backend-waits.js';
 import { mayHoldOids, rowTranslator, type OidTranslator } from './binary-oids.js';
 import {
   fitsDescription,
@@ -55,6 +55,7 @@ type Notice = Parameters<TargetOutput['notice']>;
 export interface GroupOutputOptions {
   writer: StreamWriter;
   budget: AnswerBudget;
+  waits: BackendWaits;
   /** Rows are kept in `rows` instead of being sent, for a client that fetches a few at a time. */
   keepRows: boolean;
   /** Each row ends with its target's name. */
@@ -183,10 +184,8 @@ export class GroupOutput implements AnswerOutput {
   tagOf(fanOut: RunningQuery): string {
     if (this.cutBy) throw this.cutBy;
     if (this.omittedNotices > 0) {
-      const body = warningBody(
-        `pgfan: ${this.omittedNotices} notices were left out, because this client read too slowly`,
-      );
-      this.options.writer.out.copy(noticeFrame(body, 0, body.length, 'terse'));
+      const warning = `pgfan: ${this.omittedNotices} notices were left out, because this client read too slowly`;
+      this.options.writer.out.copy(warningFrame(warning));
     }
     const errors = fanOut.runs.map(({ outcome }) =>
       outcome!.verdict.status === 'ok' ? undefined : outcome!.verdict.error,
@@ -238,7 +237,13 @@ class ReduceInputOutput implements TargetOutput {
   constructor(
     private readonly producer: RowProducer,
     private readonly group: GroupOutput,
-  ) {}
+  ) {
+    group.options.waits.want(this);
+  }
+
+  running(): void {
+    this.group.options.waits.hold(this);
+  }
 
   columns(columns: PgColumn[]): void {
     this.group.readsMoney ||= columns.some(holdsMoney);
@@ -248,10 +253,13 @@ class ReduceInputOutput implements TargetOutput {
     this.group.notice(this.producer, ...notice);
   }
 
+  finish(): void {
+    this.group.options.waits.end(this);
+  }
+
   row(): void {}
   complete(): void {}
   chargeBytes(): void {}
-  finish(): void {}
 }
 
 class GroupTargetOutput implements TargetOutput {
@@ -278,10 +286,12 @@ class GroupTargetOutput implements TargetOutput {
     this.nameField = Buffer.concat(group.options.addsTarget ? [int32(name.length), name] : []);
     this.share = new BudgetShare(group.options.budget, producer, () => (this.held = undefined));
     this.streams = !group.options.keepRows;
+    group.options.waits.want(this);
   }
 
   running(): void {
     this.isRunning = true;
+    this.group.options.waits.hold(this);
   }
 
   columns(columns: PgColumn[]): void {
@@ -423,6 +433,7 @@ class GroupTargetOutput implements TargetOutput {
   finish(outcome: Outcome): void {
     this.outcome = outcome;
     this.isRunning = false;
+    this.group.options.waits.end(this);
     this.group.markReported(this);
     this.share.settle();
   }

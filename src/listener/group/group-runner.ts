@@ -14,6 +14,7 @@ import { MessageReader } from '../../wire/frontend-messages.js';
 import { parametersFor } from '../server-parameters.js';
 import type { ClientContext } from '../client-context.js';
 import { refuseGroupSearchPath } from '../client-schema.js';
+import { BackendWaits } from './backend-waits.js';
 import { boundOf, boundOfHalves, type BindValues } from './bind-values.js';
 import { isCatalogQuery } from './catalog-query.js';
 import { CATALOG_ON, REDUCE_ON, reduceTargetNamed, withCatalogTargetFirst } from './chosen-targets.js';
@@ -82,6 +83,7 @@ export class GroupRunner {
   private readonly settings: Record<string, string>;
   /** The running statement's waits, which a cancel interrupts. */
   private readonly acquireContexts = new Set<AcquireContext>();
+  private readonly waits: BackendWaits;
   private canceled: SqlError | undefined;
   private knowsFormats = false;
   private fanOut: RunningQuery | undefined;
@@ -91,6 +93,7 @@ export class GroupRunner {
     private readonly context: ClientContext,
     private readonly state: GroupState,
   ) {
+    this.waits = new BackendWaits(context.meter);
     const ownedByPgfan = [
       'client_encoding',
       'application_name',
@@ -369,9 +372,15 @@ export class GroupRunner {
   }
 
   private describeOn(target: Target, request: DescribeRequest): Promise<Description> {
-    return this.withWaitTimeout((acquireContext, timer) =>
-      describeOn(target, request, acquireContext, () => clearTimeout(timer)),
-    );
+    const { waits } = this;
+    return this.withWaitTimeout((acquireContext, timer) => {
+      waits.want(acquireContext);
+      const onLeased = (): void => {
+        clearTimeout(timer);
+        waits.hold(acquireContext);
+      };
+      return describeOn(target, request, acquireContext, onLeased).finally(() => waits.end(acquireContext));
+    });
   }
 
   /** Runs statements of pgfan's own, and returns the last one's rows, each ending with its target's name. */
@@ -415,6 +424,7 @@ export class GroupRunner {
     const output: GroupOutput = new GroupOutput({
       writer,
       budget,
+      waits: this.waits,
       keepRows,
       addsTarget,
       reduces: reduce !== undefined,
