@@ -85,7 +85,7 @@ export async function startService(
 
   const stop = async (drainMs: number): Promise<void> => {
     const drainEndsAt = performance.now() + drainMs;
-    doors.beginDrain?.(drainMs);
+    doors.beginDrain(drainMs);
     // Jobs may come back through the listener with dblink, and a long one must not cause an outage for its clients.
     await gateway?.close(drainMs, () =>
       doors.drain(Math.max(drainEndsAt - performance.now(), Math.min(drainMs, LAST_ANSWERS_MS))),

@@ -32,7 +32,7 @@ export interface Doors {
   /** Takes on tokens, users and certificates. Call it in the turn in which the gateway has taken on `config`. */
   reconfigure(config: Config, credentials: DoorCredentials): Promise<void> | void;
   /** The drain has begun, and the listener's clients are still served. */
-  beginDrain?(drainMs: number): void;
+  beginDrain(drainMs: number): void;
   /** Resolves when the doors have no more work of their own. */
   drain(drainMs: number): Promise<void> | undefined;
   cancelAll(): void;
@@ -72,6 +72,10 @@ export class OwnDoors implements Doors {
   reconfigure({ auth, wire }: Config, credentials: DoorCredentials): void {
     this.server!.reconfigure(auth, credentials.http);
     if (wire) this.listener?.reconfigure(wire.users, credentials.wire);
+  }
+
+  beginDrain(): void {
+    this.listener?.registry.beginDrain();
   }
 
   drain(drainMs: number): Promise<void> | undefined {

@@ -6,13 +6,14 @@ import type { ListenerApi } from '../gateway/api.js';
 import type { Caller } from '../gateway/caller.js';
 import { newAcquireContext, type AcquireContext } from '../pool/acquire-context.js';
 import { TOO_MANY_CLIENTS, type ClientLimit } from '../pool/descriptor-monitor.js';
+import type { Server } from '../pool/server.js';
 import { replies } from '../wire/backend-messages.js';
 import { AdminHandler, adminParameters } from './admin/admin-handler.js';
 import { AdminRunner } from './admin/admin-runner.js';
 import { makeReport } from './admin/report.js';
 import type { AdminService, Report } from './admin/service.js';
 import { DatabaseStats } from './admin/stats.js';
-import { ClientIdentity, type LoggedInClient } from './client-context.js';
+import { ClientIdentity, type ClientContext, type LoggedInClient } from './client-context.js';
 import { ClientMeter } from './client-meter.js';
 import { ClientSettings } from './client-settings.js';
 import { ClientSocket, shuttingDown, type ClientHandler } from './client-socket.js';
@@ -29,6 +30,9 @@ const MAX_PID = 2 ** 31 - 1;
 
 /** Admins may log in beyond `wire.maxClients`, since a full listener is when they are needed. */
 const EXTRA_ADMINS = 10;
+
+/** How often a drain looks for pins that hold work up. */
+const PIN_CHECK_MS = 100;
 
 /** What the listener of a child needs of the other processes. */
 export interface ClientPeers {
@@ -57,6 +61,7 @@ export class ClientRegistry {
   private sockets = 0;
   private admins = 0;
   private isDraining = false;
+  private pinChecks: NodeJS.Timeout | undefined;
   private onOnlyAdmins: (() => void) | undefined;
 
   private readonly gateway: ListenerApi;
@@ -146,6 +151,11 @@ export class ClientRegistry {
     });
   }
 
+  /** Clients are still served while jobs finish, but an idle pinned one must not keep a job from its backend. */
+  beginDrain(): void {
+    this.pinChecks ??= setInterval(() => this.endPinsInTheWay(), PIN_CHECK_MS).unref();
+  }
+
   /**
    * Ends each client as soon as it is idle, and resolves when none is left. Admins and cancels are served meanwhile,
    * and other logins are refused.
@@ -164,8 +174,21 @@ export class ClientRegistry {
 
   close(): Promise<void> {
     this.endAll();
+    clearInterval(this.pinChecks);
     this.stats.close();
     return this.passthrough.close();
+  }
+
+  /** Ends one client for each server, the longest idle, since its backend may be all that is needed. */
+  private endPinsInTheWay(): void {
+    const longestIdle = new Map<Server, ClientContext>();
+    for (const { context } of this.byPid.values()) {
+      const { pinReason, idle, pool } = context.client.handler;
+      if (!pinReason || !idle || !pool?.isContended) continue;
+      const other = longestIdle.get(pool.server);
+      if (!other || context.meter.phaseSince < other.meter.phaseSince) longestIdle.set(pool.server, context);
+    }
+    for (const { client } of longestIdle.values()) client.end(shuttingDown());
   }
 
   private readonly onSocketClosed = (): void => void this.sockets--;

@@ -2,6 +2,7 @@
 import type { Socket } from 'node:net';
 import { SqlError, SqlState, toSqlError } from '../errors.js';
 import type { Work } from '../gateway/activity/activity.js';
+import type { Pool } from '../pool/pool.js';
 import type { PooledBackend } from '../pool/pooled-backend.js';
 import type { StateKind } from '../sql/session-state.js';
 import { replies } from '../wire/backend-messages.js';
@@ -27,6 +28,8 @@ export interface ClientHandler {
   asWork?(): Work | undefined;
   /** The backend that the client holds. */
   readonly pooled?: PooledBackend | undefined;
+  /** The pool of that backend. */
+  readonly pool?: Pool | undefined;
   /** Why the client keeps its backend until it leaves. */
   readonly pinReason?: StateKind | undefined;
   /** Whether ending the client now would lose no work. */

@@ -148,6 +148,14 @@ export class Pool implements RegisteredPool {
     return this.admission.hasRoom && !this.paused;
   }
 
+  /** Whether a backend that came back would serve a waiting caller: of this pool, of its server, or in another process. */
+  get isContended(): boolean {
+    const { admission, server } = this;
+    return (
+      (admission.waiting > 0 && !admission.hasRoom) || server.slots.waiting > 0 || server.slots.isOverLimit
+    );
+  }
+
   get paused(): boolean {
     return this.awaitingResume !== undefined;
   }

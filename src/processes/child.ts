@@ -174,6 +174,7 @@ export class Child implements ChildMethods {
 
   beginDrain(drainMs: number): void {
     this.gateway.dispatcher.stopAdmitting();
+    this.listener?.registry.beginDrain();
     setTimeout(() => this.gateway.cancelAll(), drainMs);
   }
 

@@ -2,6 +2,8 @@ import pg from 'pg';
 import { expect, onTestFinished, test } from 'vitest';
 import { jobsOf } from '../support/jobs.js';
 import { servePooler } from '../support/pooler.js';
+import { createDatabase, sharedPostgres } from '../support/postgres.js';
+import { eventually, serve } from '../support/service.js';
 import { errorOf, send, WireClient } from '../support/wire-client.js';
 
 const CONNECTION = { pool: { max: 4 }, groups: ['all'] };
@@ -16,8 +18,12 @@ test('clients are served, and may log in, for as long as a job is finishing', as
   onTestFinished(() => gate.end());
   await gate.query('select pg_advisory_lock(1)');
   const [client, group] = [await login(), await WireClient.login(port, 'all')];
+  await client.rows('listen news');
   await jobsOf(pooler).submit({
-    sql: ['select pg_advisory_lock(1)', `insert into t select n from dblink('${dsn}', 'select 7') as r (n int)`],
+    sql: [
+      'select pg_advisory_lock(1)',
+      `insert into t select n from dblink('${dsn}', 'select 7') as r (n int)`,
+    ],
   });
   await pooler.untilBackend("wait_event = 'advisory'");
 
@@ -29,6 +35,30 @@ test('clients are served, and may log in, for as long as a job is finishing', as
   await closed;
   expect(await db.query('select n from t')).toEqual([{ n: 7 }]);
 });
+
+test.each([1, 2])(
+  'with %i processes, only the pin that keeps a job from its backend is ended',
+  async (processes) => {
+    const { dsn, query } = await createDatabase('create table t (n int)');
+    const { host, port } = sharedPostgres();
+    const api = await serve({
+      processes,
+      connections: [{ name: 'db', dsn }],
+      servers: [{ host, port, maxConnections: 2 }],
+      wire: { port: 0, auth: 'trust' },
+    });
+    const login = () => WireClient.login(api.service.wirePort!, 'db');
+    const [pinned, busy] = [await login(), await login()];
+    await pinned.rows('listen news');
+    await busy.rows('listen news; begin');
+    await jobsOf(api).submit({ targets: 'db', sql: 'insert into t values (1)' });
+    const closed = api.service.close(60_000);
+    expect(errorOf(await pinned.untilClosed())).toMatchObject({ C: '57P01' });
+    await eventually(async () => expect(await query('table t')).toEqual([{ n: 1 }]));
+    await busy.rows('commit');
+    await closed;
+  },
+);
 
 test('after that, logins are refused, but cancels and admins arrive to the end', async () => {
   const { port, login, service, untilBackend } = await servePooler(undefined, CONNECTION, WIRE);

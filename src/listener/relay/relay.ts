@@ -5,7 +5,7 @@ import { roundMs } from '../../gateway/outcome.js';
 import { messageLevelOf, type Target } from '../../gateway/targets/target.js';
 import { Interrupt, newAcquireContext } from '../../pool/acquire-context.js';
 import { countPin, pinsInTheWay } from '../../pool/pins.js';
-import { inheritedNothing, type Lease } from '../../pool/pool.js';
+import { inheritedNothing, type Lease, type Pool } from '../../pool/pool.js';
 import type { PooledBackend } from '../../pool/pooled-backend.js';
 import type { StateKind } from '../../sql/session-state.js';
 import { bytesToCome, type FrameScanner } from '../../wire/frames.js';
@@ -93,6 +93,10 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
 
   get pooled(): PooledBackend | undefined {
     return this.state.kind === 'leased' ? this.state.leased.pooled : undefined;
+  }
+
+  get pool(): Pool | undefined {
+    return this.state.kind === 'leased' ? this.state.leased.target.pool : undefined;
   }
 
   get midMessage(): boolean {
