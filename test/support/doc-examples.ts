@@ -143,6 +143,7 @@ export function testExamples(page: string, document: object = {}): void {
     }));
     const outputs = await runInOneShell(moved, {
       PGFAN_URL: url,
+      REPORTS_DSN: cluster.dsn(),
       no_proxy: '127.0.0.1',
       PATH: cluster.binDir + delimiter + process.env.PATH,
       PSQLRC: '/dev/null',
