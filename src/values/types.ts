@@ -14,6 +14,7 @@ export type PgType = TypeShape & {
   readonly name: string | null;
   readonly base?: PgType;
   readonly composite?: true;
+  readonly enumerated?: true;
 };
 
 // The date, time and oid types are absent because to_json leaves their text as it is.
@@ -100,6 +101,7 @@ export function typesFromLookup(rows: (string | null)[][]): Map<number, PgType> 
       return { kind: 'array', element, delimiter: delimiter || ',', oid, name };
     }
     if (outputName === 'record_out') return { kind: 'text', oid, name, composite: true };
+    if (outputName === 'enum_out') return { kind: 'text', oid, name, enumerated: true };
     return { kind: outputName === 'hstore_out' ? 'hstore' : 'text', oid, name };
   }
 

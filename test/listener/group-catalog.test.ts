@@ -63,9 +63,11 @@ async def main():
     print(sorted(tuple(row)[:2] for row in await client.fetch("select id, array[mood] from items where mood = $1", "calm")))
     total = "with pgfan_each as (select * from items where mood = $1) select sum(id), array_agg(mood) from pgfan_each"
     print(tuple(await client.fetchrow(total, "calm")))
+    for moods in [], [["busy", None], ["calm", "busy"]], None:
+        print([row[0] for row in await client.fetch("select $1::mood[]::text", moods)][1])
 asyncio.run(main())`;
     expect(await output('/usr/bin/python3', '-c', script, group)).toBe(
-      `[(1, ['calm']), (2, ['calm'])]\n(3, ['calm', 'calm'])`,
+      `[(1, ['calm']), (2, ['calm'])]\n(3, ['calm', 'calm'])\n{}\n{{busy,NULL},{calm,busy}}\nNone`,
     );
   });
 });

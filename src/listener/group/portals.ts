@@ -5,7 +5,7 @@ import type { PgColumn } from '../../values/row-encoder.js';
 import { builtinType, unknownType } from '../../values/types.js';
 import { replies } from '../../wire/backend-messages.js';
 import { MessageReader, OF_STATEMENT } from '../../wire/frontend-messages.js';
-import { readParams } from './bind-values.js';
+import { readParams, withPortableArrays, type BindValues } from './bind-values.js';
 import type { GroupDescription } from './describe.js';
 import type { GroupRunner, GroupResult } from './group-runner.js';
 import {
@@ -110,11 +110,11 @@ export class Portals {
     const reader = new MessageReader(body);
     const portal = this.portalNamed(reader.string());
     const maxRows = reader.int32();
-    const { prepared, values, formats } = portal;
+    const { prepared, formats } = portal;
     const isFirst = !portal.result;
     if (prepared.statement) {
       portal.result ??= await this.runner.run(prepared.statement, {
-        bind: { paramTypes: await this.paramTypesOf(portal), values, formats },
+        bind: await this.bindOf(portal),
         keepRows: maxRows > 0,
         described: prepared.description,
         deallocate: (name) => this.deallocate(name),
@@ -168,16 +168,17 @@ export class Portals {
    * A database's own types differ in OID, so each infers those. But bytes mean nothing without their type, so a
    * binary parameter has the one that was described, whatever a target would infer.
    */
-  private async paramTypesOf({ prepared, binaryParams }: Portal): Promise<number[]> {
+  private async bindOf({ prepared, binaryParams, values, formats }: Portal): Promise<BindValues> {
     const oids = prepared.paramTypes.map((oid) => builtinType(oid)?.oid ?? 0);
     const untyped = binaryParams.filter((index) => !oids[index]);
-    if (untyped.length === 0) return oids;
+    if (untyped.length === 0) return { paramTypes: oids, values, formats };
     const { params } = await this.descriptionOf(prepared);
     for (const index of untyped) {
       const type = params[index];
       if (type) oids[index] = builtinType((type.base ?? type).oid)?.oid ?? 0;
     }
-    return Array.from(oids, (oid: number | undefined) => oid ?? 0);
+    const paramTypes = Array.from(oids, (oid: number | undefined) => oid ?? 0);
+    return { paramTypes, values: withPortableArrays(values, params), formats };
   }
 
   private closePortal(name: string): void {
