@@ -10,6 +10,7 @@ export const SqlState = {
   transactionLeftOpen: '25001',
   transactionControlRefused: '2D000',
   rolledBack: '40000',
+  datatypeMismatch: '42804',
   insufficientPrivilege: '42501',
   overLimit: '54000',
   notStarted: '55000',

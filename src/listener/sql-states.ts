@@ -9,7 +9,6 @@ export const UNKNOWN_PORTAL = '34000';
 export const UNKNOWN_SAVEPOINT = '3B001';
 export const UNKNOWN_DATABASE = '3D000';
 export const SYNTAX_ERROR = '42601';
-export const DATATYPE_MISMATCH = '42804';
 export const DUPLICATE_PORTAL = '42P03';
 export const DUPLICATE_STATEMENT = '42P05';
 export const INSUFFICIENT_RESOURCES = '53000';

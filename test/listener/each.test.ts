@@ -8,13 +8,14 @@ import { createDatabase } from '../support/postgres.js';
 import { runPgfan } from '../support/process.js';
 import { serveSchemas } from '../support/schemas.js';
 import { jsonLines, serve, serveForFile } from '../support/service.js';
-import { errorOf, fieldsOf, int32, rowsOf, send, typesOf, WireClient } from '../support/wire-client.js';
+import { errorOf, int32, rowsOf, send, typesOf, WireClient } from '../support/wire-client.js';
 import { connectPg } from './login-support.js';
 
 const SCHEMA = `create type mood as enum ('sad', 'calm', 'busy'); create domain cents as int; create type place as (x int, y text);
   do $$ begin create collation digits (provider = icu, locale = 'en-u-kn');
     exception when feature_not_supported then create collation digits from "C"; end $$;
   create table items (id int, mood mood, price numeric(6, 2), code text collate digits, cents cents, place place);
+  create type size as enum ('small', 'large'); create type pair as (low int, high int);
   create table results as select 'permanent' as kind; create table log (n int);
   create table sample (id int, big int8, amount numeric, fixed numeric(12, 3), ratio float8, small float4, flag bool,
     word text, short varchar(8), padded char(4), bytes bytea, day date, at timestamptz, local timestamp, span interval,
@@ -25,7 +26,8 @@ const ITEMS = [
 ];
 const fill = (...rows: string[]) => createDatabase(`${SCHEMA}; insert into items values ${rows.join()}`);
 const [a, b, whole] = [await fill(ITEMS[0]!), await fill(ITEMS[1]!), await fill(...ITEMS)];
-const hub = await createDatabase(`create table names as select 2 as id, 'two' as name`);
+const hub = await createDatabase(`create table names as select 2 as id, 'two' as name;
+  create type size as enum ('large', 'small'); create type pair as (high int, low int); create type place as (x int, y text)`);
 const connections = [
   { name: 'a', dsn: a.dsn, groups: ['shards'], pool: { max: 1 } },
   { name: 'b', dsn: b.dsn, groups: ['shards'], pool: { max: 1 } },
@@ -193,6 +195,10 @@ describe('equals the same statement on one database', () => {
         'with pgfan_each as (select * from items where mood > $1) select count(*) from pgfan_each where mood <> $1',
         ['sad'],
       ],
+      [
+        `with pgfan_each as (select id from items where mood >= $2) select $2 > 'calm', count(*) + $1 from pgfan_each`,
+        [1, 'sad'],
+      ],
       [`${ITEMS_CTE} select count(*) from pgfan_each where id = any ($1)`, [[1, 3]]],
     ];
     for (const [sql, params] of cases) await expectAsOnOne(group, one, sql, params);
@@ -250,14 +256,34 @@ describe('through HTTP', () => {
     expect(reduced.rows).toEqual([['18014398509481986.10000000000000000001']]);
   });
 
-  test('reduce.on joins its own tables, and says where a type became text', async () => {
+  test('reduce.on joins its own tables, and uses its own types', async () => {
     const sql =
-      'with pgfan_each as (select id, mood from items) select name, mood from pgfan_each join names using (id)';
+      'with pgfan_each as (select id, mood::text, place from items) select name, mood, (place).y from pgfan_each join names using (id)';
     expect((await post({ sql, reduce: { on: 'hub' } })).body.reduced).toMatchObject({
       target: 'hub',
-      rows: [['two', 'sad']],
-      notices: [{ severity: 'WARNING', message: expect.stringContaining('on hub can hold its type "mood"') }],
+      rows: [['two', 'sad', 'y']],
     });
+  });
+
+  test('a type that would be read in another way fails the reduce', async () => {
+    const onHub = { reduce: { on: 'hub' } };
+    const cases: [string, object, string][] = [
+      ['mood v from items', onHub, '"v" has the type "mood", which this database lacks'],
+      [`'small'::size v`, onHub, '"size", whose labels or fields differ'],
+      [`array['small'::size] v`, onHub, '"_size", whose labels or fields differ'],
+      ['(1, 2)::pair v', onHub, '"pair", whose labels or fields differ'],
+      [`$1 > 'small'::size v`, { ...onHub, params: ['large'] }, 'the parameter $1 has the type "size"'],
+      ['(1, 2) v', {}, '"v" holds anonymous records'],
+      ['array[(1, 2)] v', {}, '"v" holds anonymous records'],
+      ['(1, 2)::pair v', { targets: ['a', 'b', 'hub'] }, 'has other fields than on a'],
+    ];
+    for (const [list, more, message] of cases) {
+      const sql = `with pgfan_each as (select ${list}) select v, ${'params' in more ? '$1' : 1} from pgfan_each order by v`;
+      expect((await post({ sql, ...more })).body.reduced.error, sql).toMatchObject({
+        code: '42804',
+        message: expect.stringContaining(message),
+      });
+    }
   });
 
   test('maxRows cuts the answer, and not what it is computed from', async () => {
@@ -283,6 +309,15 @@ describe('through HTTP', () => {
     const sql = `with pgfan_each as (insert into log values (1) returning n, 'x' word) select sum(n) from pgfan_each`;
     expect((await post({ sql })).body.reduced.rows).toEqual([['2']]);
     expect(await a.query('table log')).toEqual([{ n: 1 }]);
+  });
+
+  test('a CTE that writes keeps its collations and the types of its parameters', async () => {
+    const sql = `with pgfan_each as (update items set id = id + 0 * nextval('calls') where price < $1 and mood >= $2 returning code)
+      select code, $1 / 2, $2 > 'calm' from pgfan_each order by code`;
+    await Promise.all([a, b, whole].map((db) => db.query('create sequence calls')));
+    const { rows } = await answerOf(await connectWhole(), sql, [9, 'sad']);
+    expect((await post({ sql, params: [9, 'sad'], values: 'text' })).body.reduced).toMatchObject({ rows });
+    expect(await a.query('select last_value::int from calls')).toEqual([{ last_value: 1 }]);
   });
 
   test('what cannot be split is refused, and runs nowhere', async () => {
@@ -430,12 +465,11 @@ describe('on a group', () => {
 
   test("pgfan.reduce_on chooses among the user's targets, and follows transactions", async () => {
     const where =
-      'with pgfan_each as (select mood from items) select distinct current_database() from pgfan_each';
+      'with pgfan_each as (select id from items) select distinct current_database() from pgfan_each';
     const client = await login();
     await client.rows(`begin; set local pgfan.reduce_on = 'hub'`);
-    const replies = await client.ask(send.query(where));
-    expect(rowsOf(replies)).toEqual([[hub.name]]);
-    expect(fieldsOf(replies.find(({ type }) => type === 'N')!).M).toContain('sorts as text');
+    expect(await client.value(where)).toBe(hub.name);
+    expect(errorOf(await client.ask(send.parse('', TOTAL), send.describe('S'), send.sync))?.C).toBe('42804');
     await client.rows('commit');
     expect(await client.value(where)).toBe(a.name);
     await client.rows('set pgfan.reduce_on to b');

@@ -1,12 +1,14 @@
 // The temporary table behind pgfan_each. Unlike `results`, it shows the outer query the columns as the CTE has them.
 import type { Backend } from '../../connection/backend.js';
 import { command } from '../../connection/command.js';
+import { SqlError, SqlState } from '../../errors.js';
 import { EACH, outerQueryOf, type EachStatement, type OuterQuery } from '../../sql/each-statement.js';
 import { quoteIdentifier, quoteLiteral } from '../../sql/quote.js';
 import { portableType } from '../../values/copy-text.js';
 import type { PgColumn } from '../../values/row-encoder.js';
 import { builtinType, type PgType } from '../../values/types.js';
 import { TARGET_COLUMN } from '../output/output.js';
+import { definitionSql, needsLocalType } from './each-types.js';
 import type { TableLayout } from './results-table.js';
 
 export const NO_MODIFIER = -1;
@@ -14,12 +16,23 @@ export const NO_MODIFIER = -1;
 /** What the targets' statement says of itself. */
 export interface CteDescription {
   columns: PgColumn[];
-  /** The OIDs of the columns' types are those of the database that gets the table. */
+  /** The OIDs of the types are those of the database that gets the table. */
   hasLocalOids: boolean;
   /** By column, the quoted name of any collation but the default. */
   collations: readonly (string | undefined)[];
   /** By the CTE's own numbers. Only those that the outer query shares are needed. */
   paramTypes: readonly (PgType | undefined)[];
+  /** By OID, the definitions that the table's types must have. */
+  definitions?: ReadonlyMap<number, string | null>;
+}
+
+interface TableColumn {
+  alias: string;
+  column: PgColumn;
+  /** What an error calls it. */
+  subject: string;
+  /** The end of its definition. */
+  clause: string;
 }
 
 /** The name that stands for a column of the CTE, whose own may be repeated or reserved. */
@@ -27,64 +40,90 @@ export function aliasOf(index: number): string {
   return `c${index + 1}`;
 }
 
-/** Whether the type is an enum, a composite or an extension's, or an array of those. */
-export function hasOwnType({ type }: PgColumn): boolean {
-  const scalar = type.kind === 'array' ? type.element : type;
-  return !builtinType((scalar.base ?? scalar).oid);
-}
-
-/** The name by which the targets' types must agree. */
-export function typeNameOf(column: PgColumn): string | null {
-  return hasOwnType(column) ? column.type.name : portableType(column);
-}
-
 export class EachTable implements TableLayout {
   readonly name = EACH;
   readonly outer: OuterQuery;
-  /** The columns that became text, because no column of this database can have their type. Known once the table is defined. */
-  readonly columnsAsText: PgColumn[] = [];
+  private readonly columns: TableColumn[];
 
   constructor(
     each: EachStatement,
     private readonly cte: CteDescription,
   ) {
-    const columns = cte.columns.map(({ name }, index) => `${aliasOf(index)} AS ${quoteIdentifier(name)}`);
+    this.columns = cte.columns.map((column, index) => ({
+      alias: aliasOf(index),
+      column,
+      subject: `the column "${column.name}"`,
+      clause: cte.collations[index] ? `COLLATE ${cte.collations[index]}` : '',
+    }));
+    const list = this.columns.map(({ alias, column }) => `${alias} AS ${quoteIdentifier(column.name)}`);
     // As in the whole statement, a parameter has the type of its first use.
     const types = new Map(each.cteParams.map((index, at) => [index, cte.paramTypes[at]]));
-    const casts = each.outerParams.flatMap((index, at) => {
+    const uses = each.outerParams.flatMap((index, at) => {
       const type = types.get(index);
-      const name = type && builtinType((type.base ?? type).oid)?.name;
-      return name ? [` OR $${at + 1}::pg_catalog.${quoteIdentifier(name)} IS NULL`] : [];
+      return type ? [` OR ${this.typedUse(`$${at + 1}`, type.base ?? type, index)} IS NULL`] : [];
     });
-    const list = [...columns, TARGET_COLUMN].join(', ');
-    this.outer = outerQueryOf(each, `SELECT ${list} FROM pg_temp.${EACH} WHERE true${casts.join('')}`);
+    const rows = `SELECT ${[...list, TARGET_COLUMN].join(', ')} FROM pg_temp.${EACH} WHERE true${uses.join('')}`;
+    this.outer = outerQueryOf(each, rows);
   }
 
+  /** Rejects with a SqlError if this database cannot read a column's values as the targets meant them. */
   async define(backend: Backend): Promise<string[]> {
-    const { columns, collations } = this.cte;
-    const lookups = columns.map((column) => this.typeLookup(column));
-    const [types = []] = lookups.some(Boolean)
-      ? await command(backend, `SELECT ${lookups.map((sql) => sql ?? 'NULL').join(', ')}`)
-      : [];
-    return columns.map((column, index) => {
-      if (!types[index] && (hasOwnType(column) || column.type.composite)) this.columnsAsText.push(column);
-      const type = types[index] ?? `pg_catalog.${quoteIdentifier(portableType(column))}`;
-      return `${aliasOf(index)} ${type}${collations[index] ? ` COLLATE ${collations[index]}` : ''}`;
+    const { columns } = this;
+    const lookups = columns.flatMap(({ column }, index) => {
+      const oid = this.typeLookup(column);
+      if (!oid) return [];
+      const definition = this.cte.definitions?.has(column.type.oid)
+        ? definitionSql('found')
+        : 'NULL::pg_catalog.json';
+      return `SELECT ${index}, pg_catalog.format_type(found, ${column.typmod ?? NO_MODIFIER}), ${definition}
+        FROM (${oid}) AS type (found)`;
+    });
+    const rows = lookups.length > 0 ? await command(backend, lookups.join('; ')) : [];
+    const found = new Map(rows.map(([index, name, definition]) => [Number(index), { name, definition }]));
+    return columns.map(({ alias, column, subject, clause }, index) => {
+      const { type } = column;
+      const { name, definition } = found.get(index) ?? {};
+      if (!name && needsLocalType(type)) throw unusableType(subject, type, 'which this database lacks');
+      if (definition && definition !== this.cte.definitions?.get(type.oid))
+        throw unusableType(subject, type, 'whose labels or fields differ in this database');
+      return `${alias} ${name ?? `pg_catalog.${quoteIdentifier(portableType(column))}`} ${clause}`;
     });
   }
 
-  /** SQL for the type's name with its modifier. Undefined where the portable type says it all. */
+  /** The name of a database's own type is not known yet, so the parameter takes it from a column, which COPY leaves out. */
+  private typedUse(param: string, type: PgType, index: number): string {
+    const builtin = builtinType(type.oid);
+    if (builtin) return `${param}::pg_catalog.${quoteIdentifier(builtin.name!)}`;
+    const alias = aliasOf(this.columns.length);
+    this.columns.push({
+      alias,
+      column: { name: alias, type, binary: false },
+      subject: `the parameter $${index + 1}`,
+      clause: 'GENERATED ALWAYS AS (NULL) STORED',
+    });
+    return `COALESCE(${param}, ${alias})`;
+  }
+
+  /** A query for the OID of the column's type in this database. Undefined where the portable type says it all. */
   private typeLookup(column: PgColumn): string | undefined {
     const { type, typmod = NO_MODIFIER } = column;
-    if (!hasOwnType(column)) {
-      const keepsModifier = typmod !== NO_MODIFIER && portableType(column) === type.name;
-      return keepsModifier ? `pg_catalog.format_type(${type.oid}, ${typmod})` : undefined;
-    }
-    if (type.name === null) return undefined;
+    if (!needsLocalType(type))
+      return typmod !== NO_MODIFIER && portableType(column) === type.name ? `SELECT ${type.oid}` : undefined;
+    if (type.name === null || builtinType(type.oid)) return undefined;
     const isSame = this.cte.hasLocalOids ? `oid = ${type.oid}` : 'oid IS NULL';
-    return `(SELECT pg_catalog.format_type(oid, ${typmod}) FROM (
+    return `SELECT oid FROM (
       SELECT oid, pg_catalog.count(*) OVER () AS namesakes FROM pg_catalog.pg_type
       WHERE typname = ${quoteLiteral(type.name)} AND (typtype = 'c') = ${type.composite === true}
-    ) AS types WHERE ${isSame} OR pg_catalog.pg_type_is_visible(oid) OR namesakes = 1 ORDER BY ${isSame} DESC LIMIT 1)`;
+    ) AS types WHERE ${isSame} OR pg_catalog.pg_type_is_visible(oid) OR namesakes = 1 ORDER BY ${isSame} DESC LIMIT 1`;
   }
+}
+
+/** As text, such a value would compare and sort in another way. */
+function unusableType(subject: string, type: PgType, cause: string): SqlError {
+  const isRecord = builtinType(type.oid) !== undefined;
+  const problem = isRecord ? 'holds anonymous records' : `has the type "${type.name ?? type.oid}", ${cause}`;
+  const remedy = isRecord ? 'select their fields one by one' : 'run the outer query on one of the targets';
+  return new SqlError(SqlState.datatypeMismatch, `${subject} ${problem}`, {
+    hint: `Cast it to text inside ${EACH}, or ${remedy}.`,
+  });
 }

@@ -6,7 +6,6 @@ import { ByteWriter } from '../../values/byte-writer.js';
 import { copyEncoder, portableType } from '../../values/copy-text.js';
 import type { LineEncoder } from '../../values/delimited.js';
 import type { PgColumn } from '../../values/row-encoder.js';
-import { severityOf, thresholdOf, warningBody } from '../../wire/notice-fields.js';
 import type { Caller } from '../caller.js';
 import type { FanOut, Phase } from '../fan-out.js';
 import { hasResults, type Outcome, type TargetStatus, type Verdict } from '../outcome.js';
@@ -36,11 +35,12 @@ import { refuseOwnSearchPath } from '../plan/schema-steps.js';
 import { settingsOfReduce, type TempPlace } from '../plan/settings.js';
 import type { RequestMemory } from '../request-memory.js';
 import { chooseNotices, type NoticeChoice, type TargetPlan } from '../plan/target-plan.js';
-import { storesAnswer, type HeldParams, type ReduceRequest } from '../request.js';
+import { storesAnswer, type HeldParams, type ReduceRequest, type Sql } from '../request.js';
 import { PoolSource } from '../run/backend-source.js';
 import type { Target } from '../targets/target.js';
-import { probeCte, type ProbeRunner } from './each-probe.js';
-import { EachTable, NO_MODIFIER, typeNameOf } from './each-table.js';
+import { probeCte, probeDefinitions, refuseMixedComposites, type ProbedTarget } from './each-probe.js';
+import { EachTable, NO_MODIFIER } from './each-table.js';
+import { typeNameOf } from './each-types.js';
 import { ReduceWrite, type ReduceEnd, type WriteJournal } from './reduce-write.js';
 import { resultsLayout, ResultsTable, type TableContents } from './results-table.js';
 import { RowFile, type Extent, type DiskBudget } from './row-file.js';
@@ -142,7 +142,7 @@ export class ReducePhase implements Phase {
     const outcome = await fanOut.runExtra(plan, table, (producer) => {
       output = this.answer.openReduced(producer, gathered.coverage);
       // A stream's type lookup would wait for the very spare backend that this run holds.
-      return new ReducedOutput(output, output.streams && !needsSpare, () => this.warnOfText(output, each));
+      return new ReducedOutput(output, output.streams && !needsSpare);
     });
     const verdict = (await write?.settle(outcome.verdict)) ?? outcome.verdict;
     if (verdict.status !== 'ok' && verdict.sent)
@@ -163,40 +163,58 @@ export class ReducePhase implements Phase {
 
   private async eachTable(fanOut: FanOut, each: EachStatement, usable: ReduceInput[]): Promise<EachTable> {
     const { request, on } = this.options;
-    const sample = usable.find(({ target }) => target === on.name) ?? usable[0]!;
+    const targets = new Map(fanOut.runs.map(({ target }) => [target.name, target]));
+    const probed = usable.map(({ target, rows }) => this.probed(fanOut, targets.get(target)!, rows!.columns));
+    const sample = probed.find(({ name }) => name === on.name) ?? probed[0]!;
     // As in a UNION, a modifier holds only where every target has it.
-    const columns = sample.rows!.columns.map((column, index) =>
-      usable.every(({ rows }) => rows!.columns[index]!.typmod === column.typmod)
+    const columns = sample.columns.map((column, index) =>
+      probed.every((other) => other.columns[index]!.typmod === column.typmod)
         ? column
         : { ...column, typmod: NO_MODIFIER },
     );
-    const { target } = fanOut.runs[this.inputs.indexOf(sample)]!;
-    const run: ProbeRunner = async (sql, output) => {
-      const { settings, packedSettings, readOnly, targetTimeoutMs, bound, params } = request;
-      const fields = { settings, packedSettings, readOnly, dryRun: !readOnly, targetTimeoutMs, bound };
+    await refuseMixedComposites(
+      sample,
+      probed.filter((other) => other !== sample),
+    );
+    const { collations, paramTypes } = await probeCte(each, sample, !request.readOnly);
+    const hasLocalOids = sample.name === on.name;
+    const types = [
+      ...columns.map(({ type }) => type),
+      ...paramTypes.flatMap((type) => type?.base ?? type ?? []),
+    ];
+    const definitions = hasLocalOids ? undefined : await probeDefinitions(sample, types);
+    return new EachTable(each, { columns, hasLocalOids, collations, paramTypes, definitions });
+  }
+
+  private probed(fanOut: FanOut, target: Target, columns: PgColumn[]): ProbedTarget {
+    const { settings, packedSettings, readOnly, targetTimeoutMs, bound, params } = this.options.request;
+    const run = async (plan: TargetPlan, output: TargetOutput): Promise<void> => {
       const source = new PoolSource();
-      const { verdict } = await fanOut.runExtra(
-        this.planOf(target, sql, params, fields),
-        source,
-        () => output,
-      );
+      const { verdict } = await fanOut.runExtra(plan, source, () => output);
       source.resets.startAll();
       if (verdict.status === 'ok') return;
       const { code, message } = verdict.error;
       throw new SqlError(code, `${target.name} could not describe pgfan_each: ${message}`);
     };
-    const hasLocalOids = target.name === on.name;
-    return new EachTable(each, { columns, hasLocalOids, ...(await probeCte(each, columns, run)) });
+    const likeCte = { settings, packedSettings, readOnly, dryRun: !readOnly, targetTimeoutMs, bound };
+    return {
+      name: target.name,
+      columns,
+      runLikeCte: (sql, output) =>
+        run(this.planOf(target, sql, typeof sql === 'string' ? params : [], likeCte), output),
+      readCatalog: (sql, output) =>
+        run(this.planOf(target, sql, [], { readOnly: true, targetTimeoutMs }), output),
+    };
   }
 
-  private planOf(target: Target, last: string, params: HeldParams = [], fields: PackedRequest): TargetPlan {
+  private planOf(target: Target, own: Sql, params: HeldParams = [], fields: PackedRequest): TargetPlan {
     const { caller, reduce, requestMemory } = this.options;
     const { label, priority, sql } = this.options.request;
     const request = { label, priority, ...fields };
     const store = new PlanStore(request, requestMemory, caller);
     this.stores.push(store);
     // A group's client has statements before the CTE that put its settings in force.
-    const statements = reduce.each && Array.isArray(sql) ? [...sql.slice(0, -1), last] : last;
+    const statements = reduce.each && Array.isArray(sql) ? sql.slice(0, -1).concat(own) : own;
     return {
       target,
       request,
@@ -211,18 +229,6 @@ export class ReducePhase implements Phase {
     return error.code === READ_ONLY_TRANSACTION && mayAsk
       ? error.with({ hint: 'Set reduce.write to let it write.' })
       : error;
-  }
-
-  private warnOfText(output: TargetOutput, table: EachTable | undefined): void {
-    const { on } = this.options;
-    for (const { name, type } of table?.columnsAsText ?? []) {
-      const body = warningBody(
-        `pgfan: the column "${name}" of pgfan_each compares and sorts as text, since no table on ${on.name} can hold its type "${type.name}"`,
-      );
-      const severity = severityOf(body, 0, body.length);
-      if (severity >= thresholdOf(this.notices.client))
-        output.notice(body, 0, body.length, severity, this.notices.verbosity);
-    }
   }
 }
 
@@ -240,19 +246,6 @@ export function reportWithoutRun(answer: AnswerOutput, on: string, { verdict, co
 
 /** Passes on all but the outcome, which the phase has yet to settle. */
 class ReducedOutput extends ForwardingOutput {
-  constructor(
-    next: TargetOutput,
-    streams: boolean,
-    private readonly onLoaded: () => void,
-  ) {
-    super(next, streams);
-  }
-
-  override running(): void {
-    super.running();
-    this.onLoaded();
-  }
-
   prepareLargeRow(row: Buffer, signal: AbortSignal): Promise<PreparedRow> {
     return prepareLargeRow(this.next, row, signal);
   }
@@ -372,7 +365,6 @@ class ReduceInput extends ForwardingOutput {
   }
 }
 
-const DATATYPE_MISMATCH = '42804';
 const INVALID_DATETIME_FORMAT = '22007';
 
 interface GatheredTable {
@@ -416,7 +408,7 @@ class GatheredRows {
     );
     const { columns } = first.rows!;
     const signatures = columnSignatures(columns, typeOf);
-    this.refuseAny(DATATYPE_MISMATCH, "the targets' columns differ", ({ rows }) =>
+    this.refuseAny(SqlState.datatypeMismatch, "the targets' columns differ", ({ rows }) =>
       columnDifference(columnSignatures(rows!.columns, typeOf), signatures, first.target),
     );
     this.refuseAny(INVALID_DATETIME_FORMAT, 'days and months could be confused', ({ rows }) => {

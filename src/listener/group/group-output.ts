@@ -20,7 +20,7 @@ import { int32 } from '../../wire/backend-messages.js';
 import { HEADER_BYTES } from '../../wire/frames.js';
 import { FrameType } from '../../wire/messages.js';
 import { noticeFrame, warningFrame } from '../notice-frame.js';
-import { DATATYPE_MISMATCH, STALE_STATEMENT_ROUTINE } from '../sql-states.js';
+import { STALE_STATEMENT_ROUTINE } from '../sql-states.js';
 import type { BackendWaits } from './backend-waits.js';
 import { mayHoldOids, rowTranslator, type OidTranslator } from './binary-oids.js';
 import {
@@ -226,7 +226,7 @@ export class GroupOutput implements AnswerOutput {
     const summary = first
       ? `${first.message}; ${failed} of ${runs.length} targets failed`
       : "the targets' columns differ";
-    return new SqlError(first?.code ?? DATATYPE_MISMATCH, `${summary}: ${outcomes}`, first?.fields);
+    return new SqlError(first?.code ?? SqlState.datatypeMismatch, `${summary}: ${outcomes}`, first?.fields);
   }
 }
 
