@@ -265,6 +265,32 @@ describe('through HTTP', () => {
     });
   });
 
+  test("text sorts by the targets' locale, whatever that of reduce.on is", async ({ skip }) => {
+    const [{ has }] = await a.query(
+      `select current_setting('server_version_num')::int >= 150000 and count(*) > 0 as has from pg_collation where collname = 'en-x-icu'`,
+    );
+    skip(!has, 'a database with an ICU locale needs Postgres 15 and ICU');
+    const withLocale = async (name: string, locale: string) => {
+      const database = `${hub.name}_${name}`;
+      await a.query(
+        `create database ${database} template template0 locale_provider icu icu_locale '${locale}'`,
+      );
+      return { name, dsn: hub.dsn.replace(hub.name, database) };
+    };
+    const { query } = await serve({
+      connections: [await withLocale('en', 'en'), await withLocale('rare', 'en-u-kn'), connections[2]],
+    });
+    const sql = `with pgfan_each as (values ('a'), ('B'::varchar(2))) select min(column1) from pgfan_each`;
+    const reducedOf = async (targets: string, on?: string) =>
+      (await query({ targets, sql, reduce: { on } })).reduced;
+    expect((await reducedOf('en', 'hub')).rows).toEqual([['a']]);
+    expect((await reducedOf('hub', 'en')).rows).toEqual((await reducedOf('hub')).rows);
+    expect((await reducedOf('rare', 'hub')).error).toMatchObject({
+      code: '42804',
+      message: expect.stringContaining('en-u-kn'),
+    });
+  });
+
   test('a type that would be read in another way fails the reduce', async () => {
     const onHub = { reduce: { on: 'hub' } };
     const cases: [string, object, string][] = [

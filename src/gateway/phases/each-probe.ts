@@ -3,16 +3,15 @@ import { readTextRow, type TextRow } from '../../connection/command.js';
 import { SqlError, SqlState } from '../../errors.js';
 import { EACH, type EachStatement } from '../../sql/each-statement.js';
 import { quoteIdentifier } from '../../sql/quote.js';
-import { portableType } from '../../values/copy-text.js';
 import type { PgColumn } from '../../values/row-encoder.js';
 import { builtinType, type PgType } from '../../values/types.js';
 import { listMissingRows, type MissingRows } from '../output/missing-rows.js';
 import type { TargetOutput } from '../output/output.js';
 import type { Sql } from '../request.js';
+import { DEFAULT_LOCALE_SQL } from './each-locale.js';
 import { aliasOf, type CteDescription } from './each-table.js';
-import { definitionSql, holdsComposite, needsLocalType } from './each-types.js';
+import { definitionSql, holdsComposite, mayBeText, needsLocalType } from './each-types.js';
 
-const COLLATABLE = /^_?(?:text|varchar|bpchar|name)$/;
 const PROBES_AT_ONCE = 16;
 
 /** A target that has given rows. Its two ways to run SQL keep nothing, and reject if the SQL fails. */
@@ -33,7 +32,7 @@ export async function probeCte(
   const { columns } = target;
   const outerParams = new Set(each.outerParams);
   const shared = each.cteParams.flatMap((index, at) => (outerParams.has(index) ? [at] : []));
-  const texts = columns.flatMap((column, at) => (COLLATABLE.test(portableType(column)) ? [at] : []));
+  const texts = columns.flatMap((column, at) => (mayBeText(column) ? [at] : []));
   const collations: string[] = [];
   const paramTypes: PgType[] = [];
   if (shared.length + texts.length === 0) return { collations, paramTypes };
@@ -67,6 +66,13 @@ export async function probeCte(
   });
   shared.forEach((param, at) => (paramTypes[param] = answer.types[texts.length + at]!));
   return { collations, paramTypes };
+}
+
+/** Undefined if the CTE has no text. */
+export async function probeLocale(target: ProbedTarget): Promise<string | undefined> {
+  const answer = new LastRow();
+  if (target.columns.some(mayBeText)) await target.readCatalog(DEFAULT_LOCALE_SQL, answer);
+  return answer.values[0] ?? undefined;
 }
 
 /** The definitions of those `types` that are the target's own, by OID. */

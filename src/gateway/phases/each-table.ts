@@ -8,7 +8,8 @@ import { portableType } from '../../values/copy-text.js';
 import type { PgColumn } from '../../values/row-encoder.js';
 import { builtinType, type PgType } from '../../values/types.js';
 import { TARGET_COLUMN } from '../output/output.js';
-import { definitionSql, needsLocalType } from './each-types.js';
+import { collationFor } from './each-locale.js';
+import { definitionSql, mayBeText, needsLocalType } from './each-types.js';
 import type { TableLayout } from './results-table.js';
 
 export const NO_MODIFIER = -1;
@@ -24,6 +25,15 @@ export interface CteDescription {
   paramTypes: readonly (PgType | undefined)[];
   /** By OID, the definitions that the table's types must have. */
   definitions?: ReadonlyMap<number, string | null>;
+  /** The locale that text in the default collation must have. */
+  locale?: string | undefined;
+}
+
+interface LocalType {
+  name: string;
+  isText: boolean;
+  /** Null unless it is to be compared. */
+  definition: string | null;
 }
 
 interface TableColumn {
@@ -68,26 +78,42 @@ export class EachTable implements TableLayout {
 
   /** Rejects with a SqlError if this database cannot read a column's values as the targets meant them. */
   async define(backend: Backend): Promise<string[]> {
-    const { columns } = this;
-    const lookups = columns.flatMap(({ column }, index) => {
+    const { definitions, locale } = this.cte;
+    const localTypes = await this.findLocalTypes(backend);
+    const typed = this.columns.map((each, index) => {
+      const { column, subject } = each;
+      const local = localTypes.get(index);
+      if (!local && needsLocalType(column.type))
+        throw unusableType(subject, column.type, 'which this database lacks');
+      if (local?.definition && local.definition !== definitions?.get(column.type.oid))
+        throw unusableType(subject, column.type, 'whose labels or fields differ in this database');
+      const typeName = local?.name ?? `pg_catalog.${quoteIdentifier(portableType(column))}`;
+      return { ...each, typeName, hasDefaultCollation: !each.clause && (local?.isText ?? mayBeText(column)) };
+    });
+    const needsLocale = locale !== undefined && typed.some((each) => each.hasDefaultCollation);
+    const collation = needsLocale ? await collationFor(backend, locale) : undefined;
+    return typed.map(
+      ({ alias, typeName, clause, hasDefaultCollation }) =>
+        `${alias} ${typeName} ${hasDefaultCollation && collation ? `COLLATE ${collation}` : clause}`,
+    );
+  }
+
+  /** By column, for those that have a modifier or a type of the database's own. */
+  private async findLocalTypes(backend: Backend): Promise<Map<number, LocalType>> {
+    const lookups = this.columns.flatMap(({ column }, index) => {
       const oid = this.typeLookup(column);
       if (!oid) return [];
-      const definition = this.cte.definitions?.has(column.type.oid)
-        ? definitionSql('found')
-        : 'NULL::pg_catalog.json';
-      return `SELECT ${index}, pg_catalog.format_type(found, ${column.typmod ?? NO_MODIFIER}), ${definition}
-        FROM (${oid}) AS type (found)`;
+      const definition = this.cte.definitions?.has(column.type.oid) ? definitionSql('found.oid') : 'NULL';
+      return `SELECT ${index}, pg_catalog.format_type(oid, ${column.typmod ?? NO_MODIFIER}), typcollation <> 0, ${definition}
+        FROM pg_catalog.pg_type AS found WHERE oid = (${oid})`;
     });
     const rows = lookups.length > 0 ? await command(backend, lookups.join('; ')) : [];
-    const found = new Map(rows.map(([index, name, definition]) => [Number(index), { name, definition }]));
-    return columns.map(({ alias, column, subject, clause }, index) => {
-      const { type } = column;
-      const { name, definition } = found.get(index) ?? {};
-      if (!name && needsLocalType(type)) throw unusableType(subject, type, 'which this database lacks');
-      if (definition && definition !== this.cte.definitions?.get(type.oid))
-        throw unusableType(subject, type, 'whose labels or fields differ in this database');
-      return `${alias} ${name ?? `pg_catalog.${quoteIdentifier(portableType(column))}`} ${clause}`;
-    });
+    return new Map(
+      rows.map(([index, name, isText, definition = null]) => [
+        Number(index),
+        { name: name!, isText: isText === 't', definition },
+      ]),
+    );
   }
 
   /** The name of a database's own type is not known yet, so the parameter takes it from a column, which COPY leaves out. */

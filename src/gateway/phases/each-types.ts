@@ -9,6 +9,11 @@ export function needsLocalType(type: PgType): boolean {
   return type.composite === true || !builtinType((type.base ?? type).oid);
 }
 
+/** Whether the column may have a collation. Of a database's own types, only the catalog can say. */
+export function mayBeText(column: PgColumn): boolean {
+  return /^_?(?:text|varchar|bpchar|name)$/.test(portableType(column));
+}
+
 /** A composite's text has its fields by position alone. */
 export function holdsComposite(type: PgType): boolean {
   return type.kind === 'array' ? holdsComposite(type.element) : type.composite === true;

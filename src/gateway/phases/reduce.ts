@@ -38,7 +38,13 @@ import { chooseNotices, type NoticeChoice, type TargetPlan } from '../plan/targe
 import { storesAnswer, type HeldParams, type ReduceRequest, type Sql } from '../request.js';
 import { PoolSource } from '../run/backend-source.js';
 import type { Target } from '../targets/target.js';
-import { probeCte, probeDefinitions, refuseMixedComposites, type ProbedTarget } from './each-probe.js';
+import {
+  probeCte,
+  probeDefinitions,
+  probeLocale,
+  refuseMixedComposites,
+  type ProbedTarget,
+} from './each-probe.js';
 import { EachTable, NO_MODIFIER } from './each-table.js';
 import { typeNameOf } from './each-types.js';
 import { ReduceWrite, type ReduceEnd, type WriteJournal } from './reduce-write.js';
@@ -177,13 +183,14 @@ export class ReducePhase implements Phase {
       probed.filter((other) => other !== sample),
     );
     const { collations, paramTypes } = await probeCte(each, sample, !request.readOnly);
-    const hasLocalOids = sample.name === on.name;
+    const cte = { columns, collations, paramTypes, hasLocalOids: sample.name === on.name };
+    if (cte.hasLocalOids) return new EachTable(each, cte);
     const types = [
       ...columns.map(({ type }) => type),
       ...paramTypes.flatMap((type) => type?.base ?? type ?? []),
     ];
-    const definitions = hasLocalOids ? undefined : await probeDefinitions(sample, types);
-    return new EachTable(each, { columns, hasLocalOids, collations, paramTypes, definitions });
+    const definitions = await probeDefinitions(sample, types);
+    return new EachTable(each, { ...cte, definitions, locale: await probeLocale(sample) });
   }
 
   private probed(fanOut: FanOut, target: Target, columns: PgColumn[]): ProbedTarget {
