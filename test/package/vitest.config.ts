@@ -6,5 +6,6 @@ export default defineConfig({
     include: ['test/package/*.check.ts'],
     globalSetup: 'test/support/global-setup.ts',
     testTimeout: 60_000,
+    hookTimeout: 60_000,
   },
 });
