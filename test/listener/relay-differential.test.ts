@@ -317,9 +317,10 @@ const typedStep: fc.Arbitrary<Step> = fc.oneof(
       'commit',
       'reset search_path',
       'discard all',
-      'deallocate a',
+      // In a failed transaction, DEALLOCATE would pin the one backend, and the next client's turn would never come.
+      'rollback|deallocate a',
     )
-    .map((text): Step => [['sync'], ['query', text]]),
+    .map((texts): Step => [['sync'], ...texts.split('|').map((text): Step[number] => ['query', text])]),
   fc
     .tuple(fc.constantFrom(...Object.keys(TABLES)), fc.constantFrom('int', 'real', 'oid', 'text'))
     .map((change): Step => [['sync'], ['query', alter(...change)]]),
