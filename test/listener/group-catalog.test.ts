@@ -123,6 +123,8 @@ test('only what reads nothing but the catalog counts as a question about it', ()
     'select pg_catalog.version(), current_schema',
     `select current_setting('jit') as cur, set_config('jit', 'off', false) as new`,
     'table information_schema.columns',
+    // The form of psql's \gdesc.
+    `SELECT name, pg_catalog.format_type(tp, tpm) FROM (VALUES ('id', '23'::pg_catalog.oid, -1)) s(name, tp, tpm)`,
     // The form of psql's tab completion.
     `SELECT c.relname, NULL::pg_catalog.text FROM pg_catalog.pg_class c WHERE c.relkind IN ('r', 'v') AND (c.relname) LIKE 'it%'
       AND pg_catalog.pg_table_is_visible(c.oid) UNION ALL SELECT NULL::pg_catalog.text, n.nspname FROM pg_catalog.pg_namespace n LIMIT 1000`,
@@ -133,6 +135,7 @@ test('only what reads nothing but the catalog counts as a question about it', ()
     'select 1',
     'select now()',
     'select report(), version()',
+    'select version(), report() from (values (1)) as v (n)',
     'select pg_database_size(current_database())',
     'select * from pg_stat_user_tables join pg_class on true',
     'select * from pg_search_documents',

@@ -102,8 +102,11 @@ export function isCatalogQuery(sql: string, scan: ScanOptions): boolean {
     } else {
       if (previous !== '.' && previous !== 'as') followClause(level, word, previous);
       const name = lexeme.name ?? '';
-      if (next?.word === '(' ? CATALOG_FUNCTION.test(name) : CATALOG_WORD.test(word)) asksCatalog = true;
-      else callsOthers ||= next?.word === '(' && name !== '' && !NEUTRAL_CALLS.has(name);
+      // An alias may list its columns, as in `(VALUES ...) s (a, b)`.
+      const isAlias = level.clause === 'from' && (previous === ')' || previous === 'as');
+      const isCall = next?.word === '(' && name !== '' && !isAlias;
+      if (isCall ? CATALOG_FUNCTION.test(name) : CATALOG_WORD.test(word)) asksCatalog = true;
+      else callsOthers ||= isCall && !NEUTRAL_CALLS.has(name);
     }
   }
   return readsCatalog || (asksCatalog && !callsOthers);
