@@ -1,10 +1,19 @@
 // In a service of several processes, a child answers plain queries and loads itself, and passes every other request to the primary.
 import type { FastifyInstance, preValidationHookHandler } from 'fastify';
-import { Agent, request as httpRequest, type IncomingMessage, type ServerResponse } from 'node:http';
+import {
+  Agent,
+  request as httpRequest,
+  type IncomingHttpHeaders,
+  type IncomingMessage,
+  type ServerResponse,
+} from 'node:http';
 import { queryRequest } from '../api/query-request.js';
 import type { Limits } from '../config/types.js';
+import { Refusal } from '../errors.js';
 import type { QueryRequest } from '../gateway/request.js';
-import { discardRest, STATUS_BY_CODE } from './problem.js';
+import { TOO_MANY_CLIENTS } from '../pool/descriptor-monitor.js';
+import { isOutOfDescriptors } from '../telemetry/open-files.js';
+import { discardRest, STATUS_BY_CODE, writeProblem } from './problem.js';
 import { parseQueryString } from './validation.js';
 
 declare module 'fastify' {
@@ -15,7 +24,7 @@ declare module 'fastify' {
 }
 
 /** These headers are about one connection, and not about the request or its answer. */
-const CONNECTION_HEADERS = ['connection', 'keep-alive', 'expect', 'upgrade'];
+const CONNECTION_HEADERS = ['connection', 'keep-alive', 'expect', 'upgrade', 'transfer-encoding', 'trailer'];
 
 /** Whether a request may be one that a child answers. A query's body has the last word. */
 export function isForChild(request: IncomingMessage): boolean {
@@ -67,47 +76,62 @@ export class PrimaryProxy {
     const { method, url: path, socket } = request;
     if (socket.destroyed) return;
     const { socketPath, agent } = this;
-    const toPrimary = httpRequest({
-      socketPath,
-      agent,
-      method,
-      path,
-      headers: withoutConnectionHeaders(request),
-    });
+    const framing = framingOf(request);
+    const headers = { ...withoutConnectionHeaders(request), ...framing };
+    // Node would replace an empty Host, and the primary refuses a request that has none.
+    const setHost = headers.host === undefined;
+    const toPrimary = httpRequest({ socketPath, agent, method, path, headers, setHost });
     const cut = (): void => void socket.destroy();
     const hangUp = (): void => void toPrimary.destroy();
+    const onError = (error: NodeJS.ErrnoException): void => {
+      const isShortage = isOutOfDescriptors(error) || error.code === 'EAGAIN';
+      if (error.syscall !== 'connect' || !isShortage) return cut();
+      writeProblem(response, new Refusal('queue_full', TOO_MANY_CLIENTS));
+      this.endAfterRequest(request, response);
+    };
     socket.setMaxListeners(0).once('close', hangUp);
     response.once('finish', () => socket.off('close', hangUp));
-    toPrimary.on('error', cut).once('response', (answer) => {
-      const headers = withoutConnectionHeaders(answer);
-      delete headers['transfer-encoding'];
-      response.writeHead(answer.statusCode!, headers);
+    toPrimary.on('error', onError).once('response', (answer) => {
+      response.writeHead(answer.statusCode!, withoutConnectionHeaders(answer));
       // A stream's headers leave at once, since its first event may be long in coming.
-      if (headers['content-length'] === undefined) response.flushHeaders();
+      if (answer.headers['content-length'] === undefined) response.flushHeaders();
       answer.on('error', () => response.write('', cut));
       answer.pipe(response, { end: false });
       answer.once('end', () => {
         if (toPrimary.writableFinished) return void response.end();
-        // The primary has refused the request before all of it came. Ending the answer may close the socket, so that waits.
+        // The primary has refused the request before all of it came.
         toPrimary
-          .off('error', cut)
+          .off('error', onError)
           .on('error', () => undefined)
           .destroy();
-        if (request.readableEnded) return void response.end();
-        request.unpipe().once('end', () => response.end());
-        discardRest(
-          request,
-          this.limits,
-          isLoad(request) && answer.statusCode !== STATUS_BY_CODE.unauthorized,
-        );
+        this.endAfterRequest(request, response);
       });
     });
-    if (body) toPrimary.end(body);
-    else request.pipe(toPrimary);
+    if (body || !framing) {
+      toPrimary.end(body);
+      request.resume();
+    } else {
+      // The primary may refuse a request by its headers, and limits the wait for its body.
+      toPrimary.flushHeaders();
+      request.pipe(toPrimary);
+    }
+  }
+
+  /** Ending an answer may close the socket, so that waits until the rest of the request has been discarded. */
+  private endAfterRequest(request: IncomingMessage, response: ServerResponse): void {
+    if (request.readableEnded) return void response.end();
+    request.unpipe().once('end', () => response.end());
+    discardRest(request, this.limits, isLoad(request) && response.statusCode !== STATUS_BY_CODE.unauthorized);
   }
 }
 
-function withoutConnectionHeaders({ headers }: IncomingMessage): IncomingMessage['headers'] {
+/** The header that tells the primary where the body ends. Without one, no body may be sent, since callers share the socket. */
+function framingOf({ headers }: IncomingMessage): IncomingHttpHeaders | undefined {
+  if (headers['content-length']) return { 'content-length': headers['content-length'] };
+  return headers['transfer-encoding'] ? { 'transfer-encoding': 'chunked' } : undefined;
+}
+
+function withoutConnectionHeaders({ headers }: IncomingMessage): IncomingHttpHeaders {
   const kept = { ...headers };
   for (const name of CONNECTION_HEADERS) delete kept[name];
   return kept;

@@ -71,9 +71,7 @@ export function sendProblem(
   onAbandoned: (reply: FastifyReply) => void,
 ): void {
   const status = STATUS_BY_CODE[refusal.code];
-  if (status === 429 || status === 503) void reply.header('retry-after', RETRY_AFTER_SECONDS);
-  if (status === 401) void reply.header('www-authenticate', 'Bearer');
-  void reply.code(status).type(PROBLEM_TYPE);
+  void reply.code(status).headers(headersOf(status));
   const body = problemOf(refusal);
   const request = reply.request.raw;
   if (request.complete || request.destroyed) return void reply.send(body);
@@ -86,6 +84,12 @@ export function sendProblem(
   response.once('close', () => response.writableEnded || onAbandoned(reply));
   // Only a caller that is known may send a whole file in vain.
   discardRest(request, limits, Boolean(reply.request.routeOptions.schema?.fileBody && reply.request.caller));
+}
+
+/** Writes a whole problem where there is no reply object. The caller ends the response. */
+export function writeProblem(response: ServerResponse, refusal: Refusal): void {
+  const [status, body] = [STATUS_BY_CODE[refusal.code], problemOf(refusal)];
+  response.writeHead(status, { ...headersOf(status), 'content-length': body.length }).write(body);
 }
 
 /** Refuses bytes that Node could not parse as a request. There is no reply object, so it writes to the socket. */
@@ -130,6 +134,14 @@ function causeOfUnreadable({ code, message }: ConnectionError): string {
     return `the URL and the headers are over ${maxHeaderSize} bytes together`;
   if (code === 'ERR_HTTP_REQUEST_TIMEOUT') return 'the request took too long to arrive';
   return `the request is not valid HTTP: ${message}`;
+}
+
+function headersOf(status: number): Record<string, string | number> {
+  return {
+    ...((status === 429 || status === 503) && { 'retry-after': RETRY_AFTER_SECONDS }),
+    ...(status === 401 && { 'www-authenticate': 'Bearer' }),
+    'content-type': PROBLEM_TYPE,
+  };
 }
 
 function problemOf({ code, message }: Refusal): Buffer {

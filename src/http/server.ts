@@ -189,6 +189,10 @@ async function buildServer(
     async listenOnSocket(path) {
       // A child could not tell a request that crossed the closing of its connection from one that has run.
       app.server.keepAliveTimeout = 0;
+      // Without that timeout, Node leaves one answer's limit on silence in force for the next request.
+      app.server.prependListener('request', ({ socket }, response) =>
+        response.once('finish', () => socket.setTimeout(0)),
+      );
       await app.listen({ path, backlog: http.backlog });
     },
     // A socket that another process accepted lacks this option, which HTTP's own server would have set.
