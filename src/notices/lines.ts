@@ -38,6 +38,8 @@ export interface NoticeSource {
   readonly verbosity: Verbosity;
   /** The JSON members that name the source on each of its lines, such as `"target":"eu1"`. */
   readonly sourceJson: Buffer;
+  /** When its notices arrived, if that was in another process. */
+  readonly time?: number | undefined;
 }
 
 const LONGEST_NAME = 400;

@@ -20,6 +20,8 @@ export interface NoticeLogOptions {
   owner?: string;
   log: NoticeLevel;
   verbosity: Verbosity;
+  /** When the notices arrived, if that was in another process. */
+  time?: number;
 }
 
 /** The counters and the consumers that all sources of one process share. */
@@ -47,6 +49,10 @@ export class NoticeLogger implements NoticeSource {
     this.owner = options.owner;
     this.verbosity = options.verbosity;
     this.threshold = thresholdOf(options.log);
+  }
+
+  get time(): number | undefined {
+    return this.options.time;
   }
 
   get sourceJson(): Buffer {

@@ -149,7 +149,7 @@ export class RingWriter {
     }
     const offset = ring.reserve(size);
     if (offset < 0) return false;
-    this.blockTime = Date.now();
+    this.blockTime = source.time ?? Date.now();
     this.writer.begin(offset, this.logPosition, this.blockTime, sourceJson, source.verbosity);
     this.source = source;
     this.minSeverity = FILL_LIMITS.findIndex((limit) => fill <= limit);

@@ -49,7 +49,8 @@ export class NoticeReceiver {
     >;
     const [target, owner] = source.target.split(OWNER_MARK) as [string, string?];
     if (block.dropped > 0) this.pipeline.addDropped(target, owner, block.dropped);
-    const logger = this.pipeline.open({ ...source, target, owner, log: 'debug', verbosity: block.verbosity });
+    const { verbosity, time } = block;
+    const logger = this.pipeline.open({ ...source, target, owner, log: 'debug', verbosity, time });
     block.forEachNotice((bytes, start, end, severity) => logger.push(bytes, start, end, severity));
     this.arrived += block.count + block.dropped;
     this.recount();

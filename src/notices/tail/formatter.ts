@@ -148,7 +148,7 @@ export class TailFormatter {
     this.endSource();
   };
 
-  private openBlock({ sourceJson, verbosity }: NoticeSource, length: number): boolean {
+  private openBlock({ sourceJson, verbosity, time }: NoticeSource, length: number): boolean {
     this.seal();
     if (this.drops) return false;
     if (this.bytesSincePause >= PAUSE_CHECK_BYTES) this.pauseForReaders();
@@ -164,7 +164,7 @@ export class TailFormatter {
       return false;
     }
     this.lastBlockTime = Date.now();
-    this.writer.begin(offset, NO_POSITION, this.lastBlockTime, sourceJson, verbosity);
+    this.writer.begin(offset, NO_POSITION, time ?? this.lastBlockTime, sourceJson, verbosity);
     this.isBlockOpen = true;
     this.lineRoom = TAIL_BATCH_BYTES;
     return true;
