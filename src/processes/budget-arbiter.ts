@@ -63,7 +63,9 @@ export class BudgetArbiter {
   }
 
   private divide(): void {
-    const waitOf = ({ usage }: Account): number => usage.waitedMs ?? -1;
+    // A process that has not answered its latest allowance may stand still, and must not gather slots as one that starves.
+    const waitOf = ({ usage: { waitedMs = -1, version }, version: latest }: Account): number =>
+      version === latest ? waitedMs : Math.min(waitedMs, 0);
     const waits = (account: Account): number => Number(waitOf(account) >= 0);
     // Where slots are too few to go round, they stay where they are, since moving one costs a login.
     const accounts = [...this.accounts.values()].sort((a, b) => waits(b) - waits(a) || b.held - a.held);

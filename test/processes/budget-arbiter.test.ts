@@ -3,6 +3,7 @@ import fc from 'fast-check';
 import { afterEach, expect, test, vi } from 'vitest';
 import { newAcquireContext } from '../../src/pool/acquire-context.js';
 import { Semaphore } from '../../src/pool/semaphore.js';
+import { BudgetArbiter } from '../../src/processes/budget-arbiter.js';
 import { BudgetArbiters, BudgetParts } from '../../src/processes/budgets.js';
 
 afterEach(() => void vi.useRealTimers());
@@ -53,4 +54,24 @@ test('never more slots are taken than the budget has, and everyone gets one in t
     },
   );
   await fc.assert(property, { seed: 19, numRuns: 25 });
+});
+
+test('a process that stands still while it starves does not gather the budget', () => {
+  const arbiter = new BudgetArbiter();
+  const member = () => ({
+    allowance: 0,
+    version: 0,
+    allow(allowance: number, version: number) {
+      Object.assign(this, { allowance, version });
+    },
+  });
+  const [still, busy] = [member(), member()];
+  const report = (each: typeof busy, waitedMs: number) => {
+    const { version, allowance: held } = each;
+    arbiter.report(each, { version, limit: 10, limitIsKnown: true, held, open: held, demand: 10, waitedMs });
+  };
+  report(busy, 0);
+  report(still, 200);
+  for (let turn = 0; turn < 20; turn++) report(busy, 0);
+  expect([still.allowance, busy.allowance]).toEqual([5, 5]);
 });
