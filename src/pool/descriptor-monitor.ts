@@ -8,6 +8,9 @@ import type { DescriptorBudget } from './descriptor-budget.js';
 /** Node publishes every socket that a server of this process accepts. */
 const ACCEPTED = 'net.server.socket';
 
+/** Stands for a Unix socket in a list of ports. */
+export const NO_PORT = 0;
+
 const RECOUNT_MS = 1000;
 
 /** A shortage that comes after this long without one is logged anew. */
@@ -65,13 +68,16 @@ export class DescriptorMonitor {
   /** Whether this client is beyond the budget, even now. Its front door must then refuse it and close its socket. */
   readonly turnsAway = (socket: Socket): boolean => {
     if (this.surplus.size === 0) return false;
+    if (socket.remotePort === undefined && !this.surplus.has(socket)) return false;
     // TLS wraps the socket that was accepted.
-    const accepted = [...this.surplus].find(
-      (each) =>
-        each.remotePort === socket.remotePort &&
-        each.remoteAddress === socket.remoteAddress &&
-        each.localPort === socket.localPort,
-    );
+    const accepted = this.surplus.has(socket)
+      ? socket
+      : [...this.surplus].find(
+          (each) =>
+            each.remotePort === socket.remotePort &&
+            each.remoteAddress === socket.remoteAddress &&
+            each.localPort === socket.localPort,
+        );
     if (!accepted) return false;
     if (!this.admit(accepted)) return true;
     this.surplus.delete(accepted);
@@ -80,7 +86,7 @@ export class DescriptorMonitor {
 
   private readonly onAccepted = (message: unknown): void => {
     const { socket } = message as { socket: Socket };
-    if (this.ports.includes(socket.localPort ?? 0)) this.addClient(socket);
+    if (this.ports.includes(socket.localPort ?? NO_PORT)) this.addClient(socket);
   };
 
   /** Charges a client to the budget. It may destroy the socket. */

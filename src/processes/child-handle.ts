@@ -1,5 +1,6 @@
 // The primary's handle on one child: its process, its calls, its log and its notices.
 import { fork, type ChildProcess } from 'node:child_process';
+import { once } from 'node:events';
 import type { Duplex, Readable } from 'node:stream';
 import type { NoticePipeline } from '../notices/pipeline.js';
 import type { ServiceLog } from '../telemetry/log.js';
@@ -21,6 +22,15 @@ const MAX_SILENT_CHECKS = 30;
 
 const MAX_LINE_CHARACTERS = 1024 * 1024;
 
+/** Rejects if the system has no room for another process, or for its descriptors. */
+export async function forkChild(): Promise<ChildProcess> {
+  // A debugger's port can be had only once.
+  const execArgv = process.execArgv.filter((flag) => !flag.startsWith('--inspect'));
+  const child = fork(workerFile('child-process'), [], { stdio: [...CHILD_STDIO], execArgv });
+  await once(child, 'spawn');
+  return child;
+}
+
 export class ChildHandle {
   readonly process: ChildProcess;
   readonly channel: Channel<ChildMethods>;
@@ -33,17 +43,13 @@ export class ChildHandle {
   private killedFor: string | undefined;
 
   constructor(
+    child: ChildProcess,
     readonly index: number,
     callsOf: (child: ChildHandle) => PrimaryMethods & { close(): void },
     pipeline: NoticePipeline,
     private readonly serviceLog: ServiceLog,
   ) {
-    // A debugger's port can be had only once.
-    const execArgv = process.execArgv.filter((flag) => !flag.startsWith('--inspect'));
-    const child = (this.process = fork(workerFile('child-process'), [], {
-      stdio: [...CHILD_STDIO],
-      execArgv,
-    }));
+    this.process = child;
     const stdio = child.stdio as unknown[];
     const calls = callsOf(this);
     this.channel = new Channel(stdio[CALLS_FD] as Duplex, calls, (err) =>

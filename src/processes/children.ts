@@ -10,8 +10,11 @@ import type { ChildMethods } from './protocol.js';
 /** A place whose children keep ending sooner than this waits longer for each next one. */
 const STEADY_MS = 2000;
 
+/** Such a signal for the whole process group is meant for the primary, but ends a child that has yet to load its handlers. */
+const GROUP_SIGNALS = ['SIGHUP', 'SIGINT', 'SIGTERM'];
+
 export interface ChildLifecycle {
-  spawn(index: number): ChildHandle;
+  spawn(index: number): Promise<ChildHandle>;
   /** Resolves when the child serves. */
   start(child: ChildHandle): Promise<void>;
   ended(child: ChildHandle): void;
@@ -60,7 +63,7 @@ export class Children {
 
   private async launch(index: number): Promise<ChildHandle> {
     const { lifecycle } = this;
-    const child = lifecycle.spawn(index);
+    const child = await lifecycle.spawn(index);
     this.all.add(child);
     void child.ended.then(() => {
       this.all.delete(child);
@@ -70,9 +73,10 @@ export class Children {
       await lifecycle.start(child);
       return child;
     } catch (error) {
-      child.kill('it could not start');
-      await child.ended;
-      throw error;
+      if (!(error instanceof ChannelClosed)) child.kill(messageOf(error));
+      const cause = await child.ended;
+      if (this.replaces && GROUP_SIGNALS.includes(cause)) return this.launch(index);
+      throw error instanceof ChannelClosed ? new Error(`it ended with ${cause}`) : error;
     }
   }
 

@@ -1,9 +1,9 @@
 // Keeps each child's connections a mirror of the primary's, which alone reads the settings, discovers, and takes changes.
-import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../errors.js';
 import type { FleetMirrors, ProcessUsage } from '../gateway/targets/admin.js';
 import type { Fleet } from '../gateway/targets/fleet.js';
 import { packDefinitions } from '../gateway/targets/packed-definitions.js';
+import { settlesWithin } from '../notices/timing.js';
 import type { ChildHandle } from './child-handle.js';
 import { askEach, type Children } from './children.js';
 import type { ChildSettings, ChildSetup, FleetUpdate } from './protocol.js';
@@ -57,10 +57,12 @@ export class FleetUpdates implements FleetMirrors {
   async pause(name: string, timeoutMs: number): Promise<string[] | undefined> {
     const answers = await this.inOrder(undefined, () =>
       Promise.all(
-        [...this.mirrors].map((child) => {
-          const silent = [[`process ${child.process.pid}, which does not answer`]];
-          const late = sleep(timeoutMs + PAUSE_GRACE_MS, silent, { ref: false });
-          return Promise.race([askEach([child], 'pause', name, timeoutMs), late]);
+        [...this.mirrors].map(async (child) => {
+          const answer = askEach([child], 'pause', name, timeoutMs);
+          // The sum of the two times may be more than a timer takes.
+          if ((await settlesWithin(answer, timeoutMs)) || (await settlesWithin(answer, PAUSE_GRACE_MS)))
+            return answer;
+          return [[`process ${child.process.pid}, which does not answer`]];
         }),
       ),
     );

@@ -13,12 +13,13 @@ import { startHttpServer, type HttpServer } from '../http/server.js';
 import type { Reload } from '../listener/admin/service.js';
 import type { NoticePipeline } from '../notices/pipeline.js';
 import { settlesWithin } from '../notices/timing.js';
+import { NO_PORT } from '../pool/descriptor-monitor.js';
 import type { ServiceLog } from '../telemetry/log.js';
 import type { Metrics } from '../telemetry/metrics.js';
 import { Acceptor } from './acceptor.js';
 import { BudgetArbiters } from './budgets.js';
 import { ChildCalls } from './child-calls.js';
-import { ChildHandle } from './child-handle.js';
+import { ChildHandle, forkChild } from './child-handle.js';
 import { ChildrenMetrics } from './children-metrics.js';
 import { workOf } from './children-work.js';
 import { askEach, Children } from './children.js';
@@ -32,11 +33,14 @@ const CLOSE_GRACE_MS = 2000;
 /** A SIGTERM for the whole process group may reach a child first, so the primary waits this long for its own. */
 const OWN_SIGNAL_MS = 100;
 
+/** Node cuts a longer path short without a word, which would put the socket outside its folder. */
+const MAX_SOCKET_PATH_BYTES = 103;
+
 export class Primary implements Doors {
   /** The gateway must be made with this, and then given to `open`. */
   readonly role: GatewayRole;
 
-  private readonly socketPath = join(privateFolder(), 'http');
+  private readonly socketPath = privateSocketPath();
   /** Answers the requests that the children pass on. */
   private server: HttpServer | undefined;
   private gateway!: Gateway;
@@ -56,7 +60,8 @@ export class Primary implements Doors {
     this.acceptor = new Acceptor(log);
     this.children = new Children(
       {
-        spawn: (index) => new ChildHandle(index, (child) => this.callsOf(child), pipeline, serviceLog),
+        spawn: async (index) =>
+          new ChildHandle(await forkChild(), index, (child) => this.callsOf(child), pipeline, serviceLog),
         start: (child) => this.startChild(child),
         ended: (child) => this.metrics.keepCounters(child),
       },
@@ -80,7 +85,7 @@ export class Primary implements Doors {
     this.reloadSettings = parts.reloadSettings;
     this.server = await startHttpServer(config, undefined, parts, true);
     await this.server.listenOnSocket(this.socketPath);
-    clientLimit.start([]);
+    clientLimit.start([NO_PORT]);
     const wire = config.wire && (await acceptor.listen('wire', config.wire, 'wire.port'));
     const http = await acceptor.listen('http', config.http, '--port or http.port');
     this.settings = {
@@ -197,15 +202,19 @@ export class Primary implements Doors {
     const { gateway, children, arbiters, clients, reloadSettings } = this;
     const retire = (): void =>
       void setTimeout(() => {
-        if (!this.isStopping) void this.closeChild(child, gateway.limits.drainMs);
+        if (!this.isStopping && child.isServing) void this.closeChild(child, gateway.limits.drainMs);
       }, OWN_SIGNAL_MS);
     return new ChildCalls(child, { gateway, children, arbiters, clients, reloadSettings, retire });
   }
 }
 
-function privateFolder(): string {
+/** Makes a folder that only this user can enter. */
+function privateSocketPath(): string {
+  const prefix = join(tmpdir(), 'pgfan-');
   try {
-    return mkdtempSync(join(tmpdir(), 'pgfan-'));
+    if (Buffer.byteLength(`${prefix}XXXXXX/http`) > MAX_SOCKET_PATH_BYTES)
+      throw new Error(`${tmpdir()} is too long for a socket's path`);
+    return join(mkdtempSync(prefix), 'http');
   } catch (error) {
     throw new SetupError(`processes: they need a folder for a socket, so set TMPDIR: ${messageOf(error)}`);
   }

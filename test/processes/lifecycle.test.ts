@@ -1,5 +1,6 @@
 // Children that die, signals, and what a service of several processes leaves behind.
-import { readdirSync, readFileSync } from 'node:fs';
+import { execFileSync } from 'node:child_process';
+import { mkdirSync, readdirSync, readFileSync } from 'node:fs';
 import { request } from 'node:https';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
@@ -10,8 +11,9 @@ import { readEvents } from '../support/api.js';
 import { Certificates } from '../support/certificates.js';
 import { gatesIn, jobsOf, openSession, problem } from '../support/jobs.js';
 import { createDatabase } from '../support/postgres.js';
-import { runPgfan, serveProcess, tempFolder } from '../support/process.js';
+import { runPgfan, serveProcess, spawnPgfan, tempFolder } from '../support/process.js';
 import { callerOnEach, childrenOf, isRunning } from '../support/processes.js';
+import { findProgram } from '../support/programs.js';
 import { startServiceProcess } from '../support/service-process.js';
 import { eventually, jsonLines } from '../support/service.js';
 import { errorOf, WireClient } from '../support/wire-client.js';
@@ -106,6 +108,50 @@ test('a SIGTERM for the whole group drains every process, and flushes the notice
   expect(service.log().at(-1).msg).toBe('stopped');
 });
 
+test('a SIGTERM for the whole group is an ordinary stop while the children are starting too', async () => {
+  const { child, exited } = spawnPgfan(['serve', `db=${db.dsn}`, '--processes', '2', '--port', '0'], {
+    detached: true,
+  });
+  await eventually(() => expect(childrenOf(child.pid!)).toHaveLength(2));
+  process.kill(-child.pid!, 'SIGTERM');
+  expect(await exited).toMatchObject({ code: 0, stderr: expect.stringContaining('"stopped"') });
+});
+
+test.runIf(findProgram('prlimit'))(
+  'a shortage of descriptors gives a 429, and does not end the primary',
+  async () => {
+    const service = await start();
+    const [a, b] = await callerOnEach(service, 'db');
+    const limitFiles = (pid: number, count: number) =>
+      execFileSync('prlimit', ['--pid', String(pid), `--nofile=${count}:`]);
+    const openFilesOf = (pid: number) => readdirSync(`/proc/${pid}/fd`).length;
+
+    // The child has no descriptor for a socket to the primary.
+    limitFiles(b.pid, 3);
+    expect(await b.call('GET', '/v1/jobs')).toMatchObject(problem(429, 'queue_full'));
+    limitFiles(b.pid, 1024);
+
+    limitFiles(service.pid, openFilesOf(service.pid) + 30);
+    await eventually(async () => {
+      const tail = await service.admin.open('GET', '/v1/notices');
+      expect(tail.destroy().statusCode).toBe(429);
+    });
+
+    limitFiles(service.pid, 3);
+    process.kill(a.pid, 'SIGKILL');
+    await eventually(() =>
+      expect(service.log()).toContainEqual(
+        expect.objectContaining({
+          msg: 'a child process did not start',
+          cause: expect.stringMatching(/EMFILE/),
+        }),
+      ),
+    );
+    limitFiles(service.pid, 1024);
+    await eventually(() => expect(childrenOf(service.pid)).toHaveLength(2));
+  },
+);
+
 test('a second signal cancels what runs in the children', async () => {
   const service = await start();
   const gates = await gatesIn(db);
@@ -124,15 +170,18 @@ test('a child whose primary stands still keeps answering, and what it drops is c
   const [a] = await callerOnEach(service, 'db');
   await a.query({ sql: 'select 1' });
   process.kill(service.pid, 'SIGSTOP');
-  const answer = await a
-    .query({ sql: raise(4000, 1000), notices: { client: 'off' } })
-    .finally(() => process.kill(service.pid, 'SIGCONT'));
+  let answeredAt = 0;
+  const answer = await a.query({ sql: raise(4000, 1000), notices: { client: 'off' } }).finally(() => {
+    answeredAt = Date.now();
+    setTimeout(() => process.kill(service.pid, 'SIGCONT'), 5);
+  });
   expect(answer.status).toBe('ok');
   await eventually(async () => {
     const lines = jsonLines(readFileSync(path, 'utf8'));
     const dropped = lines.reduce((sum, line) => sum + (line.dropped ?? 0), 0);
     expect(dropped).toBeGreaterThan(0);
     expect(lines.filter((line) => !line.dropped).length + dropped).toBe(4000);
+    expect(lines.filter(({ dropped, time }) => !dropped && time > answeredAt)).toHaveLength(0);
     expect(new Set(lines.map(({ target }) => target))).toEqual(new Set(['db']));
     expect([
       await a.metric('pgfan_notices_received_total'),
@@ -195,7 +244,7 @@ test('both doors speak TLS on every child, and the temporary folder is removed',
   expect(readdirSync(TMPDIR)).toEqual([]);
 });
 
-test('a port in use, or a bad number, ends the command with one line', async () => {
+test('a port in use, a bad number or a TMPDIR that is too long ends the command with one line', async () => {
   const taken = createServer().listen(0, '127.0.0.1');
   onTestFinished(() => void taken.close());
   await once(taken, 'listening');
@@ -203,6 +252,11 @@ test('a port in use, or a bad number, ends the command with one line', async () 
   expect(await runPgfan(['serve', `db=${db.dsn}`, '--processes', '2', '--port', String(port)])).toMatchObject(
     { code: 2, stderr: expect.stringMatching(/^pgfan: cannot listen.*in use.*\n$/) },
   );
+  const TMPDIR = join(tempFolder(), 'x'.repeat(100));
+  mkdirSync(TMPDIR);
+  expect(
+    await runPgfan(['serve', `db=${db.dsn}`, '--processes', '2', '--port', '0'], { env: { TMPDIR } }),
+  ).toMatchObject({ code: 2, stderr: expect.stringMatching(/set TMPDIR.*too long/) });
   expect(await runPgfan(['serve', '--processes', '0'])).toMatchObject({
     code: 2,
     stderr: expect.stringContaining('auto, or a whole number from 1'),
