@@ -29,7 +29,7 @@ const CATALOG_WORD =
 
 /** The functions that tools call beside those, and the keywords that a parenthesis may follow. */
 const NEUTRAL_CALLS = new Set(
-  `unnest generate_series generate_subscripts aclexplode set_config cast coalesce nullif select as in any and or not`.split(
+  `unnest generate_series generate_subscripts aclexplode set_config cast coalesce nullif select from values as in any and or not`.split(
     ' ',
   ),
 );
