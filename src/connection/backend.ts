@@ -87,6 +87,19 @@ const USUAL_FORMATS = Object.entries({
   standard_conforming_strings: /^(on)?$/,
 });
 
+/** Without a Sync, the server answers this together with the next request, and skips that request if this fails. */
+const DISCARD_AHEAD = Buffer.concat([
+  serialize.parse({ text: 'DISCARD ALL' }),
+  serialize.bind(),
+  serialize.execute(),
+]);
+
+/**
+ * `due` means that the next request will have a DISCARD ALL ahead of it. After `failed`, the backend is closed, and the
+ * server has run nothing that came behind it.
+ */
+export type DiscardAhead = 'none' | 'due' | 'sent' | 'failed';
+
 const IDLE: ProtocolState = { kind: 'idle' };
 
 /** One server process: writes requests, and hands each frame of the answers to the handler it belongs to. */
@@ -113,6 +126,9 @@ export class Backend {
 
   /** A query that `close` sends ahead of Terminate, without waiting for its answer. */
   sqlAtClose: string | undefined;
+
+  /** Only the pool may make it `due`, and only for a caller that sends one Sync before it reads an answer. */
+  discardAhead: DiscardAhead = 'none';
 
   private state: ProtocolState = IDLE;
   private secretKey = 0;
@@ -177,7 +193,10 @@ export class Backend {
     if (state.kind === 'closed') return handler.lost(state.reason);
     if (state.kind === 'running') state.pipelined.push(handler);
     else this.state = { kind: 'running', handler, pipelined: [] };
-    if (request instanceof Uint8Array) this.write(request);
+    if (this.discardAhead === 'due') {
+      this.discardAhead = 'sent';
+      this.writeParts(request instanceof Uint8Array ? [DISCARD_AHEAD, request] : [DISCARD_AHEAD, ...request]);
+    } else if (request instanceof Uint8Array) this.write(request);
     else this.writeParts(request);
   }
 
@@ -324,6 +343,7 @@ export class Backend {
   private route(type: number, bytes: Buffer, start: number, end: number): void {
     const { state } = this;
     if (state.kind === 'closed') return;
+    if (this.discardAhead === 'sent') return this.routeDiscard(type, bytes, start, end);
     if (this.observer) this.notifyObserver(this.observer, type, bytes, start, end);
     if (state.kind === 'tapped') return this.routeToTap(state.tap, type, bytes, start, end);
     if (type === FrameType.dataRow && state.kind === 'running') state.handler.row(bytes, start, end);
@@ -332,6 +352,20 @@ export class Backend {
     else this.routeMessage(parseMessage(type, bytes, start, end));
     if (type === FrameType.commandComplete && --this.statementsLeft < 0 && turnIsOver())
       this.scanner.stopAfterFrame();
+  }
+
+  private routeDiscard(type: number, bytes: Buffer, start: number, end: number): void {
+    if (type === FrameType.parseComplete || type === FrameType.bindComplete) return;
+    if (type === FrameType.commandComplete) return void (this.discardAhead = 'none');
+    if (type === FrameType.notice && fieldsAreTerminated(bytes, start, end))
+      return this.onUnclaimedNotice?.(bytes, start, end);
+    const message = parseMessage(type, bytes, start, end);
+    if (message.name === 'notification') return;
+    if (message.name === 'parameterStatus')
+      return this.recordParameter(message.parameterName, message.parameterValue);
+    if (message.name !== 'error') throw protocolViolation(`${message.name} in answer to DISCARD ALL`);
+    this.discardAhead = 'failed';
+    throw connectionLost(`its reset failed: ${message.error.message}`);
   }
 
   private notifyObserver(

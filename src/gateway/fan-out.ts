@@ -196,7 +196,7 @@ export class FanOut {
     if (this.window) void this.window.start(runs, this.runContext.limits.concat(this.queue ?? []));
     else void this.inTurns(runs, startRun);
     await this.waitSet.whenFinished((this.started += runs.length));
-    this.pools.resets.startAll();
+    this.pools.resets.finish();
     return this.succeeded === this.started;
   }
 
@@ -221,7 +221,8 @@ export class FanOut {
     const deadline = timeoutMs === undefined ? undefined : setTimeout(timeOut, timeoutMs - ageMs);
     if (ageMs > (timeoutMs ?? Infinity)) timeOut();
     try {
-      if (opened) await opened;
+      // A run may send its SQL as it starts, so even without `opened` the fan-out's maker first gets to finish.
+      await opened;
       if (this.window) await forEachInSlices(this.runs, (run) => run.open());
       for (const phase of this.phases) if (!(await phase.run(this))) this.phasesSucceeded = false;
     } catch (error) {

@@ -3,7 +3,7 @@ import type { FastifyReply } from 'fastify';
 import Negotiator from 'negotiator';
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import { AnswerBudget, AnswerMemory } from '../gateway/output/answer-budget.js';
-import { byteLengthOf, toChunks, type JsonPart } from '../gateway/output/json.js';
+import { areAboutWithin, byteLengthOf, toChunks, type JsonPart } from '../gateway/output/json.js';
 import { StreamWriter } from '../gateway/output/stream-writer.js';
 
 export const JSON_TYPE = 'application/json; charset=utf-8';
@@ -30,19 +30,23 @@ export function sendJsonParts(reply: FastifyReply, parts: Iterable<JsonPart>, bu
   if (response.destroyed) return;
   const measured =
     Array.isArray(parts) && parts.length <= MAX_MEASURED_PARTS ? (parts as JsonPart[]) : undefined;
+  if (measured && areAboutWithin(measured, LARGE_ANSWER_BYTES))
+    return sendChunks(response, toChunks(measured));
+  response.setTimeout(STALLED_READER_MS, () => response.destroy());
   const length = measured && byteLengthOf(measured);
+  if (measured && length! <= MAX_READY_BYTES && isReady(measured, budget))
+    return sendChunks(response, toChunks(measured));
   response.writeHead(200, { 'content-type': JSON_TYPE, ...(measured && { 'content-length': length }) });
-  const isSmall = measured && length! <= LARGE_ANSWER_BYTES;
-  if (!isSmall) response.setTimeout(STALLED_READER_MS, () => response.destroy());
-  if (measured && (isSmall || (length! <= MAX_READY_BYTES && isReady(measured, budget)))) {
-    const chunks = toChunks(measured);
-    const last = chunks.pop();
-    for (const chunk of chunks) response.write(chunk);
-    return void response.end(last);
-  }
   const writer = new StreamWriter(response, budget ?? new AnswerBudget(Infinity, new AnswerMemory(Infinity)));
   writer.keep(() => parts, 0);
   writer.end();
+}
+
+function sendChunks(response: ServerResponse, chunks: Buffer[]): void {
+  response.writeHead(200, { 'content-type': JSON_TYPE, 'content-length': byteLengthOf(chunks) });
+  const last = chunks.pop();
+  for (const chunk of chunks) response.write(chunk);
+  response.end(last);
 }
 
 /** Whether no part has yet to be rendered, and the answer is too small for its reader to be disconnected. */

@@ -44,13 +44,16 @@ export class Admission {
     if (!this.hasRoom) return undefined;
     const share = owner && server.shareOf(owner);
     if (share && !share.hasRoom) return undefined;
-    const ofPool = this.slots.take();
-    const ofServer = server.slots.take();
-    const ofShare = share?.take();
+    this.slots.taken++;
+    server.slots.taken++;
+    if (share) share.taken++;
+    let isHeld = true;
     return () => {
-      ofPool();
-      ofServer();
-      ofShare?.();
+      if (!isHeld) return;
+      isHeld = false;
+      this.slots.free();
+      server.slots.free();
+      share?.free();
       if (owner) server.leaveShare(owner);
     };
   }

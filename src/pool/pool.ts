@@ -1,4 +1,5 @@
 // The backends of one database. A caller takes one with `acquire`, and gives it back with its lease's `release`.
+import { performance } from 'node:perf_hooks';
 import { isDeepStrictEqual } from 'node:util';
 import type { PoolSettings } from '../config/types.js';
 import type { Conninfo } from '../conninfo/conninfo.js';
@@ -18,6 +19,9 @@ const RESET_WAIT_MS = 50;
 
 /** Session locks and temporary tables stay until the reset, so it is never deferred for longer than this. */
 const MAX_DEFERRAL_MS = 50;
+
+/** A reset that may go ahead of the next request waits this long for one, after its caller has finished. */
+const NEXT_REQUEST_MS = 3;
 
 /** A backend's lifetime is shortened by up to this part, so that those opened together do not all close together. */
 const LIFETIME_JITTER = 0.1;
@@ -53,6 +57,8 @@ export interface ReleaseOptions {
   cleanUp?: string;
   /** The reset waits for these, unless another caller needs the backend sooner. */
   deferTo?: DeferredResets;
+  /** The SQL showed nothing that the reset must clear soon, such as a lock, so it may wait for the next request. */
+  leftNoState?: boolean;
 }
 
 /** The use of one backend, from `acquire` to one call of `release`. */
@@ -104,7 +110,7 @@ export class Pool implements RegisteredPool {
   /** The callers who have a slot and are still getting a backend, and the closed backends whose sockets are still open. */
   private inTransit = 0;
   private resetting = 0;
-  private startDeferredReset: (() => void) | undefined;
+  private deferred: DeferredReset | undefined;
   private readonly awaitingReset = new Map<(pooled: PooledBackend | undefined) => void, BackendFilter>();
 
   /** Rises whenever the settings that a login gets may have changed. */
@@ -224,10 +230,28 @@ export class Pool implements RegisteredPool {
     return slot && this.leaseOf(this.takeIdleAt(this.idle.length - 1), slot, owner);
   }
 
+  /**
+   * Like `tryAcquire`, but it prefers a backend whose reset is deferred, and puts that reset ahead of the caller's first request.
+   * The caller must heed the backend's `discardAhead`.
+   */
+  tryAcquireAhead(options: AcquireOptions, owner: object): Lease | undefined {
+    const { deferred } = this;
+    const suits = deferred?.mayGoAhead && !this.closing && isReadyFor(deferred.pooled, options);
+    const slot = suits && !this.registry.mustVacate(this) && this.admission.tryAdmit(owner);
+    if (!slot) return this.tryAcquire(options, owner);
+    const { pooled } = deferred;
+    this.deferred = undefined;
+    this.resetting--;
+    pooled.isResetting = false;
+    pooled.discardAhead();
+    deferred.slot();
+    return this.leaseOf(pooled, slot, owner);
+  }
+
   /** Makes new callers wait, and closes each backend as soon as it is unused. */
   pause(): void {
     this.awaitingResume ??= new Set();
-    this.startDeferredReset?.();
+    this.deferred?.start();
     this.closeIdle();
   }
 
@@ -300,7 +324,7 @@ export class Pool implements RegisteredPool {
 
   private admit(context: AcquireContext, { queue }: AcquireOptions): Promise<Release> {
     if (queue === 'spare') return this.server.spareSlot.acquire(context);
-    this.startDeferredReset?.();
+    this.deferred?.start();
     return queue === 'fifo' ? this.admission.admitInOrder(context) : this.admission.admit(context);
   }
 
@@ -445,7 +469,7 @@ export class Pool implements RegisteredPool {
   // Releasing.
 
   private release(pooled: PooledBackend, slot: Release, options: ReleaseOptions): void {
-    const { reset = 'configured', cleanUp, deferTo } = options;
+    const { reset = 'configured', cleanUp } = options;
     const { backend } = pooled;
     if (this.heldIndefinitely.size > 0) this.heldIndefinitely.delete(pooled);
     // The server counts a backend until its socket has closed.
@@ -457,11 +481,14 @@ export class Pool implements RegisteredPool {
     }
 
     const { settings, behindPooler } = this.options;
-    const discards = reset !== 'configured' || (settings.reset === 'discard' && !behindPooler);
+    const discards =
+      reset !== 'configured' ||
+      (settings.reset === 'discard' && !behindPooler) ||
+      backend.discardAhead === 'due';
     const statements = backend.transaction === 'I' ? [] : ['ROLLBACK'];
     if (discards || cleanUp) statements.push(discards ? DISCARD_ALL : cleanUp!);
     if (statements.length > 0 && !backend.closedBy && !pooled.retired && !this.paused)
-      return this.resetSoon(pooled, slot, statements, deferTo);
+      return this.resetSoon(pooled, slot, statements, options);
     this.makeIdle(pooled);
     slot();
   }
@@ -470,7 +497,7 @@ export class Pool implements RegisteredPool {
     pooled: PooledBackend,
     slot: Release,
     statements: string[],
-    deferTo?: DeferredResets,
+    { deferTo, leftNoState = false }: ReleaseOptions,
   ): void {
     this.resetting++;
     pooled.isResetting = true;
@@ -487,13 +514,18 @@ export class Pool implements RegisteredPool {
     const isWanted = this.admission.waiting > 0 || !this.server.slots.hasRoom || this.resetting > 1;
     if (!deferTo || isWanted || pooled.backend.transaction !== 'I') return start();
 
-    const startOnce = (): void => {
-      if (this.startDeferredReset !== startOnce) return;
-      this.startDeferredReset = undefined;
-      start();
+    const deferred: DeferredReset = {
+      pooled,
+      slot,
+      mayGoAhead:
+        leftNoState && statements[0] === DISCARD_ALL && !pooled.backend.observer && pooled.mayDiscardAhead,
+      start: () => {
+        if (this.deferred !== deferred) return;
+        this.deferred = undefined;
+        start();
+      },
     };
-    this.startDeferredReset = startOnce;
-    deferTo.add(startOnce);
+    deferTo.add((this.deferred = deferred));
   }
 
   /** Closes a backend that is not to be kept. Otherwise it goes to a caller who waits for one, or to the idle list. */
@@ -568,22 +600,35 @@ function watcherOf({ backend }: PooledBackend): CommandWatcher | undefined {
   return backend.observer instanceof CommandWatcher ? backend.observer : undefined;
 }
 
+interface DeferredReset {
+  readonly pooled: PooledBackend;
+  readonly slot: Release;
+  readonly mayGoAhead: boolean;
+  /** Does nothing if the pool has needed the backend meanwhile. */
+  start(): void;
+}
+
 /** Resets that wait until their caller has finished with all its backends, so that they take no time from its work. */
 export class DeferredResets {
-  private starts: (() => void)[] = [];
+  private resets: DeferredReset[] = [];
   private timer: NodeJS.Timeout | undefined;
 
-  /** `start` must do nothing if its pool has needed the backend and called it already. */
-  add(start: () => void): void {
-    this.starts.push(start);
-    this.timer ??= setTimeout(() => this.startAll(), MAX_DEFERRAL_MS);
+  add(reset: DeferredReset): void {
+    this.resets.push(reset);
+    this.timer ??= setTimeout(this.startAll, MAX_DEFERRAL_MS);
   }
 
-  startAll(): void {
+  /** The caller has finished. */
+  finish(): void {
     clearTimeout(this.timer);
-    this.timer = undefined;
-    const { starts } = this;
-    this.starts = [];
-    for (const start of starts) start();
+    for (const reset of this.resets) if (!reset.mayGoAhead) reset.start();
+    this.timer = this.resets.length > 0 ? setTimeout(this.startAll, NEXT_REQUEST_MS) : undefined;
   }
+
+  private readonly startAll = (): void => {
+    const { resets } = this;
+    this.timer = undefined;
+    this.resets = [];
+    for (const reset of resets) reset.start();
+  };
 }

@@ -1,3 +1,4 @@
+import { performance } from 'node:perf_hooks';
 import type { Backend } from '../connection/backend.js';
 import { command } from '../connection/command.js';
 import { messageOf, SqlError, SqlState } from '../errors.js';
@@ -16,6 +17,9 @@ export const DISCARD_ALL = 'DISCARD ALL';
 
 /** By major version, the first minor one whose DISCARD ALL returns to the role that the login had. */
 const KEEPS_DEFAULT_ROLE_FROM: Record<string, number> = { 12: 22, 13: 18, 14: 15, 15: 10, 16: 6, 17: 2 };
+
+/** From this version on, a DISCARD ALL commits without waiting for a Sync. */
+const DISCARDS_AHEAD_FROM = 15;
 
 /** A backend, and all that pgfan knows of its session from one caller to the next. */
 export class PooledBackend {
@@ -46,6 +50,8 @@ export class PooledBackend {
   private resetAuthorization = false;
   /** Whether DISCARD ALL must be followed by RESET ROLE. The first reset shows whether it has a default role. */
   private losesRole: boolean;
+  /** The reported settings as a login or a DISCARD ALL leaves them. Undefined where no discard may go ahead of a request. */
+  private cleanSignature: string | undefined;
 
   constructor(
     readonly login: Login,
@@ -57,6 +63,9 @@ export class PooledBackend {
     const version = this.backend.parameters.get('server_version') ?? '';
     const [, major = '', minor = 0] = /^(\d+)(?:\.(\d+))?/.exec(version) ?? [];
     this.losesRole = Number(minor) < (KEEPS_DEFAULT_ROLE_FROM[major] ?? 0);
+    const isDirect = login.pid === this.backend.pid && !login.restore;
+    if (isDirect && Number(major) >= DISCARDS_AHEAD_FROM)
+      this.cleanSignature = this.backend.parametersSignature;
   }
 
   /** The backend must not be handed out again. */
@@ -72,6 +81,25 @@ export class PooledBackend {
   /** A caller's own SQL may have taken away the role that the login had. */
   get mayHaveLostRole(): boolean {
     return this.resetAuthorization && this.losesRole;
+  }
+
+  /** Whether DISCARD ALL is the whole of its reset, and would change nothing by which a caller's SQL is planned. */
+  get mayDiscardAhead(): boolean {
+    const { backend } = this;
+    return (
+      backend.parametersSignature === this.cleanSignature &&
+      !this.made &&
+      !this.losesRole &&
+      !this.mustClose &&
+      this.schema === undefined &&
+      this.facts.hasNoRemotes
+    );
+  }
+
+  /** Resets the backend in the same write as its next request, which saves both sides a round trip. */
+  discardAhead(): void {
+    this.backend.discardAhead = 'due';
+    this.discarded();
   }
 
   retire(): void {
@@ -160,12 +188,17 @@ export class PooledBackend {
       await this.within(timeoutMs, answers.length === 1 ? answers[0]! : Promise.all(answers));
       if (restore) this.messageLevel = this.loginMessageLevel;
       if (!statements.includes(DISCARD_ALL)) return;
-      this.messageLevel = this.loginMessageLevel;
-      this.session = {};
-      this.skippedReset = false;
+      this.discarded();
+      this.cleanSignature &&= backend.parametersSignature;
     } catch (error) {
       this.giveUp(`pgfan could not reset the backend: ${messageOf(error)}`);
     }
+  }
+
+  private discarded(): void {
+    this.messageLevel = this.loginMessageLevel;
+    this.session = {};
+    this.skippedReset = false;
   }
 
   /** Clears or notes the state that DISCARD ALL leaves. Usually there is none, and nothing is sent. */
@@ -237,6 +270,11 @@ export class DatabaseFacts {
   /** Set if the database has dblink or postgres_fdw. Its first column is null unless a connection stays open. */
   private disconnectSql: string | undefined;
   private askedAt = -Infinity;
+
+  /** Whether the database is known to have neither dblink nor postgres_fdw. */
+  get hasNoRemotes(): boolean {
+    return this.disconnectSql === undefined && performance.now() - this.askedAt < KEEP_FACTS_MS;
+  }
 
   forgetServer(): void {
     this.serverStartedAt = undefined;

@@ -50,9 +50,14 @@ export class Semaphore {
     return () => {
       if (!held) return;
       held = false;
-      this.taken--;
-      this.serveWaiters();
+      this.free();
     };
+  }
+
+  /** Gives back a slot that its holder took by raising `taken`, which spares it a function for each slot. */
+  free(): void {
+    this.taken--;
+    this.serveWaiters();
   }
 
   /** Rejects with the context's interrupt if that comes first. */

@@ -56,6 +56,11 @@ const LASTS_ONE_TRANSACTION = new Set(['local', 'transaction', 'constraints']);
 /** How many of a statement's first terms are kept. Later terms are examined as they pass. */
 const HEAD_TERMS = 4;
 
+/** A quick test that is true of all SQL with effects, and of some without. */
+export function mayHaveSessionEffects(sql: string): boolean {
+  return PREFILTER.test(sql);
+}
+
 export function sessionEffectsOf(sql: string, options: ScanOptions): SessionEffects {
   if (!PREFILTER.test(sql)) return NO_EFFECTS;
   const effects: SessionEffects = { ...NO_EFFECTS, named: [] };

@@ -124,6 +124,13 @@ export function byteLengthOf(parts: JsonParts): number {
   );
 }
 
+/** Whether the parts are within `bytes`, counting a character as one. It is much quicker than `byteLengthOf`. */
+export function areAboutWithin(parts: JsonParts, bytes: number): boolean {
+  let length = 0;
+  for (const part of parts) length += typeof part === 'string' ? part.length : part.byteLength;
+  return length <= bytes;
+}
+
 /** An estimate of the objects behind one part. */
 const PART_BYTES = 128;
 
@@ -170,12 +177,19 @@ function areSame(one: PgColumn[], other: PgColumn[]): boolean {
   return one.length === other.length && one.every(isSame);
 }
 
+const NEEDS_ESCAPE = /[^ !#-[\]-~]/;
+
+/** Gives what JSON.stringify does, several times faster for the usual name. */
+function quoted(text: string | null): string {
+  return text === null || NEEDS_ESCAPE.test(text) ? JSON.stringify(text) : `"${text}"`;
+}
+
 export function completionFields({ command, rowCount, truncated }: Completion): string {
-  return `"command":${JSON.stringify(command)},"rowCount":${rowCount}${truncated ? ',"truncated":true' : ''}`;
+  return `"command":${quoted(command)},"rowCount":${rowCount}${truncated ? ',"truncated":true' : ''}`;
 }
 
 export function statusFields(target: string, { verdict, pid, transaction }: Outcome): string {
-  const head = `"target":${JSON.stringify(target)},"status":"${verdict.status}","sent":${verdict.sent}`;
+  const head = `"target":${quoted(target)},"status":"${verdict.status}","sent":${verdict.sent}`;
   const applied = verdict.status === 'ok' && verdict.alreadyApplied ? ',"alreadyApplied":true' : '';
   const retry = verdict.status === 'ok' ? '' : `,"safeToRetry":${verdict.safeToRetry}`;
   const backend = pid === undefined ? '' : `,"pid":${pid}`;

@@ -198,7 +198,7 @@ export class ReducePhase implements Phase {
     const run = async (plan: TargetPlan, output: TargetOutput): Promise<void> => {
       const source = new PoolSource();
       const { verdict } = await fanOut.runExtra(plan, source, () => output);
-      source.resets.startAll();
+      source.resets.finish();
       if (verdict.status === 'ok') return;
       const { code, message } = verdict.error;
       throw new SqlError(code, `${target.name} could not describe pgfan_each: ${message}`);

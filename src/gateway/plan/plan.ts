@@ -1,5 +1,6 @@
 // Decides how a request's SQL is sent: in which messages, and inside which transaction of pgfan's own.
 import { SqlError, SqlState } from '../../errors.js';
+import { mayHaveSessionEffects } from '../../sql/session-state.js';
 import { parseBoolean } from '../../sql/string-mode.js';
 import type { ScanOptions } from '../../sql/tokenizer.js';
 import { needsType, type BindValue } from '../../values/params.js';
@@ -26,6 +27,8 @@ export interface PlanFacts {
   writes: boolean;
   /** Whether the SQL may change client_min_messages in a way that no command tag shows. */
   maySetMessageLevel: boolean;
+  /** The text shows nothing that outlasts its transaction in the session, such as a lock or a setting. */
+  leavesNoState?: boolean;
   /** What the SQL may do to pgfan_applied. Only a request with `once` has this. */
   tableEffects?: TableEffects;
   /** Every statement is transaction control. */
@@ -127,6 +130,7 @@ export function makePlan(source: PlanSource, state: BackendState): Plan {
     tableEffects: request.once === undefined ? undefined : tableEffectsOf(steps),
     writes: steps.some((step) => step.writes),
     maySetMessageLevel: steps.some(({ text }) => /client_min_messages|set_config/i.test(text)),
+    leavesNoState: !request.settings && !steps.some(({ text }) => mayHaveSessionEffects(text)),
     onlyControls: rounds.every((round) => round.steps.every((step) => step.control)),
   };
 }

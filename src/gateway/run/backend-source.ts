@@ -22,7 +22,7 @@ export interface BackendSource {
   readonly inReadOnlyTransaction?: boolean;
   /** `acquire` has its backend, and is loading a table on it. */
   readonly isLoading?: boolean;
-  acquire(context: AcquireContext, plan: TargetPlan): Promise<Lease>;
+  acquire(context: AcquireContext, plan: TargetPlan): Promise<Lease> | Lease;
   release(lease: Lease, leftovers: Leftovers, plan: TargetPlan): Promise<void> | void;
 }
 
@@ -30,12 +30,14 @@ export interface BackendSource {
 export class PoolSource implements BackendSource {
   readonly resets = new DeferredResets();
 
-  acquire(context: AcquireContext, plan: TargetPlan): Promise<Lease> {
+  acquire(context: AcquireContext, plan: TargetPlan): Promise<Lease> | Lease {
     const { target, planner } = plan;
     if (target.unavailable) throw target.unavailable;
     const accepts = filterOfTarget(target) ?? planner.backendFilter();
     if (planner.isLarge || accepts instanceof Promise) return this.acquireForLarge(context, plan, accepts);
-    return target.acquire(context, { accepts });
+    const options = { accepts };
+    const mayTry = isPlain(plan) && !context.background && !context.interrupt.reason;
+    return (mayTry && target.tryAcquire(options, context.owner)) || target.acquire(context, options);
   }
 
   release(lease: Lease, leftovers: Leftovers, { request, participant }: TargetPlan): void {
@@ -49,6 +51,7 @@ export class PoolSource implements BackendSource {
       lease.release({
         cleanUp: cleanUpSql(leftovers, request),
         deferTo: participant ? undefined : this.resets,
+        leftNoState: leftovers.noState,
       });
   }
 
@@ -70,6 +73,18 @@ export class PoolSource implements BackendSource {
     await planner.prepare(state, context);
     return plan.target.acquire(context, { accepts });
   }
+}
+
+/** Whether a target is sent nothing but the rounds of its plan. */
+export function isPlain({ request, target, procedure, tracker, participant }: TargetPlan): boolean {
+  return (
+    !procedure &&
+    !tracker &&
+    !participant &&
+    request.once === undefined &&
+    !request.settings &&
+    target.schema === undefined
+  );
 }
 
 /** A source that began the transaction has already made the settings that a proxy dropped. */
@@ -112,6 +127,9 @@ function cleanUpSql(
 
 const ANY_BACKEND: BackendFilter = () => true;
 
+/** Where callers share their state on purpose, only what a session or a pooler's client left is in the way. */
+const WITHOUT_PLACEHOLDERS: BackendFilter = ({ inherited }) => !inherited?.placeholders.size;
+
 /** Says which used backends may take a request's `settings`, whatever its SQL is. */
 export function backendFilterFor({ settings }: QueryRequest, target: Target): BackendFilter {
   return filterOfTarget(target) ?? filterOfTexts(textsOf(settings, []));
@@ -120,6 +138,5 @@ export function backendFilterFor({ settings }: QueryRequest, target: Target): Ba
 /** The filter of a target on which the SQL makes no difference. */
 function filterOfTarget({ config, behindPooler }: Target): BackendFilter | undefined {
   if (behindPooler) return ANY_BACKEND;
-  // Where callers share their state on purpose, only what a session or a pooler's client left is in the way.
-  return config.pool.reset === 'none' ? ({ inherited }) => !inherited?.placeholders.size : undefined;
+  return config.pool.reset === 'none' ? WITHOUT_PLACEHOLDERS : undefined;
 }

@@ -29,7 +29,7 @@ import { alwaysRollsBack } from '../request.js';
 import { enterSchema, REFUSE_HIDDEN_RESET, type SchemaAction } from '../targets/search-path.js';
 import { messageLevelOf } from '../targets/target.js';
 import { identifyBackend, identifyTransaction, learnSystem, type AttemptIdentity } from './attempt.js';
-import { plannerOn, stateOf, type BackendSource } from './backend-source.js';
+import { isPlain, plannerOn, stateOf, type BackendSource } from './backend-source.js';
 import type { Leftovers } from './leftovers.js';
 import { checkServer, lacksLockTimeout, prepareTransaction } from './participant.js';
 import type { ProcedureContext } from './procedure.js';
@@ -102,15 +102,16 @@ export class Execution implements RoundListeners, ResultSource {
       const { procedure, tracker, participant } = this.owner.plan;
       if (participant) await checkServer(backend);
       if (procedure && tracker) await this.recordBackend();
-      await (procedure ? procedure(this.procedureContext()) : this.sendAll());
+      await (procedure ? procedure(this.procedureContext()) : this.sendPlan());
       this.leftovers.undo = undefined;
       facts.finished = true;
     } catch (error) {
       if (!(error instanceof Stop)) facts.error = toSqlError(error);
       facts.lost = backend.closedBy !== undefined && !(error instanceof Stop);
     }
+    if (backend.discardAhead === 'failed') facts.sent = facts.mayHaveCommitted = false;
     stopListening();
-    clearTimeout(deadline);
+    if (deadline) clearTimeout(deadline);
     this.results.abandon();
     this.lookupContext?.interrupt.trigger(new Error('the lookup is no longer needed'));
     this.leftovers.cancelLanded = this.cancellation?.end();
@@ -159,7 +160,18 @@ export class Execution implements RoundListeners, ResultSource {
     }, request.targetTimeoutMs);
   }
 
-  private async sendAll(): Promise<void> {
+  /** Nearly every plan is one round with nothing around it, which spares each target an async call. */
+  private sendPlan(): Promise<void> {
+    const { plan, source } = this.owner;
+    this.correctSession();
+    const planned = isPlain(plan) && !source.transaction ? this.planNow() : undefined;
+    if (!planned || planned instanceof Promise || !isSingle(planned.rounds)) return this.sendAll(planned);
+    this.facts.writes = planned.writes;
+    this.leftovers.noState = planned.leavesNoState;
+    return this.sendRound(planned, planned.rounds[0]);
+  }
+
+  private async sendAll(ready: Pending<EncodedPlan> | undefined): Promise<void> {
     const { backend, facts, once } = this;
     const { target, request, tracker } = this.owner.plan;
     const { inReadOnlyTransaction = false } = this.owner.source;
@@ -172,7 +184,6 @@ export class Execution implements RoundListeners, ResultSource {
       );
     }
 
-    this.correctSession();
     const inSchema = target.schema !== undefined;
     if (inSchema) await this.openSchema();
     if (once) await once.prepare((await this.planNow()).tableEffects!);
@@ -183,7 +194,7 @@ export class Execution implements RoundListeners, ResultSource {
       // The settings may have changed the role.
       if (inSchema && backend.transaction === 'I') await this.enterSchema('check');
     }
-    const planned = this.planNow();
+    const planned = ready ?? this.planNow();
     const plan = planned instanceof Promise ? await planned : planned;
     facts.writes = plan.writes;
     if (tracker && !plan.tracked) await this.recordBackend();
@@ -437,6 +448,10 @@ export class Execution implements RoundListeners, ResultSource {
       throw error;
     }
   }
+}
+
+function isSingle(rounds: Iterable<EncodedRound>): rounds is [EncodedRound] {
+  return Array.isArray(rounds) && rounds.length === 1;
 }
 
 const CONFIRM_WITHIN_MS = 2000;

@@ -8,4 +8,6 @@ export interface Leftovers {
   unlock?: string;
   /** The request's `settings` are in force, and outlast it unless they are put back. */
   appliedSettings?: boolean;
+  /** The SQL showed nothing that stays in the session. */
+  noState?: boolean;
 }

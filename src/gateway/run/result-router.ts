@@ -368,11 +368,19 @@ async function growthOf(row: Buffer, signal: AbortSignal): Promise<number> {
   return growth;
 }
 
+/** The targets of a fan-out nearly always send the same tag, so the last is kept. */
+let lastTag = { tag: '', command: null as string | null, rowCount: null as number | null };
+
 /** `INSERT 0 3` is the command INSERT and 3 rows. */
 function completionOf(tag: string, truncated: boolean): Completion {
-  const match = /^(.*?)(?: \d+)?? (\d{1,15})$/.exec(tag.slice(0, 100));
-  if (match) return { command: match[1]!, rowCount: Number(match[2]), truncated };
-  return { command: tag.slice(0, 100) || null, rowCount: null, truncated };
+  if (tag !== lastTag.tag) {
+    const start = tag.slice(0, 100);
+    const match = /^(.*?)(?: \d+)?? (\d{1,15})$/.exec(start);
+    lastTag = match
+      ? { tag: start, command: match[1]!, rowCount: Number(match[2]) }
+      : { tag: start, command: start || null, rowCount: null };
+  }
+  return { command: lastTag.command, rowCount: lastTag.rowCount, truncated };
 }
 
 type PauseReason = 'slowReader' | 'typeLookup' | 'playback' | 'largeRow';

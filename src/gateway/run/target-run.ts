@@ -1,3 +1,4 @@
+import { performance } from 'node:perf_hooks';
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
 import type { NoticeLogger, NoticeLog } from '../../notices/logger.js';
 import {
@@ -127,15 +128,12 @@ export class TargetRun implements RowProducer, ExecutionOwner {
   }
 
   /** Resolves when the run has its outcome. Never rejects. */
-  async start(): Promise<void> {
+  start(): Promise<void> {
     this.isStarted = true;
-    for (;;) {
-      if (this.stopped) this.context.interrupt.trigger(this.stopped);
-      while (this.fanOut.gate?.state === 'withdrawn' && !this.stopped)
-        await new Promise<void>((wake) => (this.wake = wake));
-      if (await this.attempt()) return;
-      this.context.interrupt = new Interrupt();
-    }
+    if (this.stopped) this.context.interrupt.trigger(this.stopped);
+    else if (this.fanOut.gate?.state === 'withdrawn')
+      return new Promise<void>((wake) => (this.wake = wake)).then(() => this.start());
+    return this.attempt();
   }
 
   stop(stop: Stop): void {
@@ -181,8 +179,8 @@ export class TargetRun implements RowProducer, ExecutionOwner {
     });
   }
 
-  /** Resolves to false if the run was withdrawn, and otherwise finishes it. */
-  private async attempt(): Promise<boolean> {
+  /** Finishes the run, or starts it anew if it is withdrawn. */
+  private async attempt(): Promise<void> {
     const slots: Release[] = [];
     let verdict: Verdict | undefined;
     try {
@@ -193,7 +191,14 @@ export class TargetRun implements RowProducer, ExecutionOwner {
       if (tracker) verdict = await tracker.recover(this);
       if (!verdict && slots.length === 0)
         for (const limit of limits) slots.push(await limit.acquire(this.context));
-      verdict ??= await (tracker ? this.executeUntilSettled(tracker) : this.acquireAndExecute());
+      if (tracker) verdict ??= await this.executeUntilSettled(tracker);
+      // Another backend would lack the transaction or the state that the source keeps.
+      for (let mayRetry = !this.source.transaction; !verdict; mayRetry = false) {
+        const lease = this.source.acquire(this.context, this.plan);
+        const facts = await this.execute(lease instanceof Promise ? await lease : lease);
+        // A backend that died before it could run any of the SQL is the one case that pgfan retries itself.
+        if (!(mayRetry && facts.lost && !facts.sent && !facts.stop)) verdict = judge(facts);
+      }
     } catch (reason) {
       if (reason !== WITHDRAWAL) verdict = this.verdictOf(reason);
     }
@@ -207,17 +212,9 @@ export class TargetRun implements RowProducer, ExecutionOwner {
       this.awaitsDecision = true;
       this.finish(await decided);
     }
-    return verdict !== undefined;
-  }
-
-  private async acquireAndExecute(): Promise<Verdict> {
-    const { source } = this;
-    // Another backend would lack the transaction or the state that the source keeps.
-    for (let mayRetry = !source.transaction; ; mayRetry = false) {
-      const facts = await this.execute(await source.acquire(this.context, this.plan));
-      // A backend that died before any of the SQL was written is the one case that pgfan retries itself.
-      if (!(mayRetry && facts.lost && !facts.sent && !facts.stop)) return judge(facts);
-    }
+    if (verdict) return;
+    this.context.interrupt = new Interrupt();
+    return this.start();
   }
 
   /** A job in the journal runs a target again if it is known that nothing of the last attempt was kept. */

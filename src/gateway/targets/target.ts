@@ -122,6 +122,11 @@ export class Target {
     return this.pool.acquire(context, options);
   }
 
+  /** A lease if there is nothing to wait for, as the pool's `tryAcquireAhead` gives it. */
+  tryAcquire(options: AcquireOptions, owner: object): Lease | undefined {
+    return this.schema === undefined ? this.pool.tryAcquireAhead(options, owner) : undefined;
+  }
+
   close(findSuccessor?: FindSuccessor): Promise<void> {
     return this.pool.close(findSuccessor);
   }
