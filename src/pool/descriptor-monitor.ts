@@ -68,16 +68,7 @@ export class DescriptorMonitor {
   /** Whether this client is beyond the budget, even now. Its front door must then refuse it and close its socket. */
   readonly turnsAway = (socket: Socket): boolean => {
     if (this.surplus.size === 0) return false;
-    if (socket.remotePort === undefined && !this.surplus.has(socket)) return false;
-    // TLS wraps the socket that was accepted.
-    const accepted = this.surplus.has(socket)
-      ? socket
-      : [...this.surplus].find(
-          (each) =>
-            each.remotePort === socket.remotePort &&
-            each.remoteAddress === socket.remoteAddress &&
-            each.localPort === socket.localPort,
-        );
+    const accepted = [...this.surplus].find((each) => isSameConnection(each, socket));
     if (!accepted) return false;
     if (!this.admit(accepted)) return true;
     this.surplus.delete(accepted);
@@ -134,4 +125,14 @@ export class DescriptorMonitor {
     this.reported = this.refused;
     this.reportedAt = now;
   }
+}
+
+/** TLS wraps the socket that was accepted, so the two are compared by their addresses. A Unix socket has none. */
+function isSameConnection(accepted: Socket, socket: Socket): boolean {
+  if (socket.remotePort === undefined) return accepted === socket;
+  return (
+    accepted.remotePort === socket.remotePort &&
+    accepted.remoteAddress === socket.remoteAddress &&
+    accepted.localPort === socket.localPort
+  );
 }
