@@ -36,6 +36,8 @@ export interface AcquireOptions {
   prepare?: (lease: Lease) => Promise<void> | undefined;
   /** The caller takes a backend that was released with `reset: 'skip'` as it is. For others it is reset first. */
   sharesSession?: boolean;
+  /** `tryAcquire` looks through all idle backends, and not only at the most recently used. */
+  searchesIdle?: boolean;
   /** The caller's schema. A session that has served another is discarded first, whatever `pool.reset` says. */
   schema?: string;
   /** The backend logs in with these settings, and goes only to callers who ask for the same. */
@@ -225,9 +227,11 @@ export class Pool implements RegisteredPool {
 
   /** The first step of `acquire` by itself: a lease if there is nothing to wait for. It does not call `prepare`. */
   tryAcquire(options: AcquireOptions, owner?: object): Lease | undefined {
-    const pooled = this.idle.at(-1);
-    const slot = pooled && isReadyFor(pooled, options) ? this.admission.tryAdmit(owner) : undefined;
-    return slot && this.leaseOf(this.takeIdleAt(this.idle.length - 1), slot, owner);
+    let index = this.idle.length - 1;
+    while (index >= 0 && !isReadyFor(this.idle[index]!, options))
+      index = options.searchesIdle ? index - 1 : -1;
+    const slot = index >= 0 ? this.admission.tryAdmit(owner) : undefined;
+    return slot && this.leaseOf(this.takeIdleAt(index), slot, owner);
   }
 
   /**

@@ -52,6 +52,8 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
   private readonly localResponder: LocalResponder;
   private readonly forwarder: Forwarder;
   private readonly follower = new SettingsFollower();
+  /** The application_name that the client was told at its login, which is pgfan's own if it gave none. */
+  private readonly nameAtLogin: string | undefined;
   private readonly input = new InputQueue();
   /** Bytes of the client's current frame that have yet to arrive. */
   private owedBytes = 0;
@@ -66,6 +68,7 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
 
   constructor(readonly context: ClientContext) {
     this.client = context.client;
+    this.nameAtLogin = context.reported.get('application_name');
     this.statements = new ClientStatements(context.settings.signature);
     this.forwarder = new Forwarder(this.statements, this.follower, this);
     this.localResponder = new LocalResponder(context.client, this.forwarder);
@@ -156,11 +159,13 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
     if (state.kind !== 'leased' && state.kind !== 'waiting') return undefined;
     const leased = state.kind === 'leased' ? state.leased : undefined;
     const isIdle = leased && !leased.pending.owesAnswers;
+    const name = context.reported.get('application_name');
     return {
       id: context.id,
       kind: 'client',
       caller: context.identity.name,
-      label: context.settings.values.get('application_name') || undefined,
+      label:
+        (name === this.nameAtLogin ? context.settings.values.get('application_name') : name) || undefined,
       sql: leased ? this.forwarder.latestSql : this.input.firstSql,
       startedAt: busySince,
       targets: () => [context.database],
@@ -363,6 +368,7 @@ function tryLease(
   const split = splitSettings(settings, target.pool);
   return target.pool.tryAcquire({
     sharesSession: true,
+    searchesIdle: true,
     loginSettings: split.atLogin,
     accepts: (pooled) =>
       inheritedNothing(pooled) && hasSettings(pooled, settingsToSet(pooled, split), level, followed),
