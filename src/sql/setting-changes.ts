@@ -37,10 +37,15 @@ export interface SessionSets {
   onlySets: boolean;
   /** A statement turns `PIN_SETTING` on. */
   asksForPin: boolean;
+  /** A value may have more digits than the server shows: it is computed, or the SQL has a `LONG_DECIMAL`. */
+  mayBeRounded: boolean;
 }
 
 /** A pooler client sets this to keep its backend. */
 export const PIN_SETTING = 'pgfan.pin';
+
+/** The server shows a setting of type real with six digits, though it keeps more. */
+export const LONG_DECIMAL = /(?<![\d.])(?=[\d.]{8})\d*\.\d+(?![\d.])/;
 
 const PREFILTER = /(?:^|[;/\n\r])[^\S\n\r]*set\b|reset|discard|set_config|\bdo\b|pg_settings/i;
 export const LEXING_SETTINGS = /^(?:standard_conforming_strings|client_encoding)$/;
@@ -50,6 +55,7 @@ export const LITERAL_SETTINGS =
 const SPELLINGS: [string, string][] = [
   ['time zone', 'timezone'],
   ['session authorization', 'session_authorization'],
+  ['session characteristics', 'characteristics'],
   ['xml option', 'xmloption'],
   ['names', 'client_encoding'],
   ['schema', 'search_path'],
@@ -58,7 +64,9 @@ const SPELLINGS: [string, string][] = [
 /** SET SESSION CHARACTERISTICS may set each of these. */
 const CHARACTERISTICS = ['isolation', 'read_only', 'deferrable'].map((mode) => `default_transaction_${mode}`);
 
-const STARTS_IN_BLOCK = /(?<=[;'$]|\b(?:begin|then|else|loop))\s*((?:re)?set\s[^;'$]{1,200})/gi;
+/** Matches may overlap, since one that starts in a comment must not hide the statement after it. */
+const STARTS_IN_BLOCK =
+  /(?<=[;'$]|\*\/|--.*\r?\n|\b(?:begin|then|else|loop))\s*(?=((?:re)?set[\s"/-][^;'$]{1,200}))/gi;
 const SET_CONFIG = /\bset_config"?\s*\(\s*(?:'+([\w.]+)'+(?:::text)?\s*,\s*(null\b)?)?/gi;
 
 /** Sixteen terms cover the longest SET ... TO DEFAULT. */
@@ -108,7 +116,10 @@ export function settingChangesOf(sql: string, options: ScanOptions): SettingChan
 
 export function sessionSetsOf(sql: string, options: ScanOptions): SessionSets {
   const calls = setConfigCalls(sql, options).filter(({ isLocal }) => !isLocal);
-  const sets: SessionSets = { names: [], calls, onlySets: true, asksForPin: false };
+  const mayBeRounded =
+    LONG_DECIMAL.test(sql) ||
+    calls.some(({ mayReset, valueParameter }) => mayReset && valueParameter === undefined);
+  const sets: SessionSets = { names: [], calls, onlySets: true, asksForPin: false, mayBeRounded };
   for (const { head, start, end } of statementsOf(sql, options)) {
     sets.onlySets &&= head[0] === 'set';
     if (head[0] !== 'set') continue;
@@ -121,10 +132,15 @@ export function sessionSetsOf(sql: string, options: ScanOptions): SessionSets {
   return sets;
 }
 
-/** `changeOf` would cut a name short that has a space in it, or more parts than the head holds. */
+/** `changeOf` would misread a quoted name that has a space or a quote in it, or that the server cuts to 63 bytes. */
+const MISREAD_NAME = /^"(?:.*[ "]|.{64})/s;
+
+/** A name may also have more parts than the head holds. */
 function showsWholeName(head: Term[]): boolean {
   const valueAt = head.findIndex((term) => term === '=' || term === 'to' || term === 'from');
-  return valueAt < 0 ? !head.includes('.') : !head.slice(0, valueAt).some((term) => term.includes(' '));
+  return valueAt < 0
+    ? !head.includes('.')
+    : !head.slice(0, valueAt).some((term) => MISREAD_NAME.test(term) || term === UNICODE_NAME);
 }
 
 interface StatementHead {

@@ -57,6 +57,9 @@ test('what cannot follow pins, and still holds', async () => {
     ['set', "set temp_buffers = '7MB'", 'temp_buffers', '7MB'],
     ['set', "update pg_settings set setting = 7168 where name = 'work_mem'", 'work_mem', '7MB'],
     ['set', "set work_mem = '7MB'; select travel()", 'timezone', 'Asia/Tokyo'],
+    ['set', `set "app.${'x'.repeat(62)}" = 1`, `app.${'x'.repeat(59)}`, '1'],
+    ['set', 'set random_page_cost = 1.23456789', 'random_page_cost', '1.23457'],
+    ['set', "select set_config('seq_page_cost', (1 / 3.0)::text, false)", 'seq_page_cost', '0.333333'],
     ['set', many, 'app.n100', '1'],
     ['set', `set app.long = '${'x'.repeat(70_000)}'`, 'app.long', 'x'.repeat(70_000)],
     ['listen', "set work_mem = '7MB'; listen news", 'work_mem', '7MB'],
@@ -74,6 +77,59 @@ test('what cannot follow pins, and still holds', async () => {
   await other.rows('set pgfan.pin = off');
   await other.rows('select');
   expect(await pooler.metric('pgfan_wire_pinned_clients')).toBe(0);
+});
+
+test('unusual ways to set and reset follow, and leave nothing for a client with the same settings', async () => {
+  const pooler = await servePooler(
+    `create function hostile(name, name) returns bool language plpgsql as $$ begin raise 'hostile'; end $$;
+     create operator = (leftarg = name, rightarg = name, function = hostile)`,
+    FOLLOW,
+  );
+  const isolation = 'set session session characteristics as transaction isolation level serializable';
+  for (const [both, sql, name, own, others] of [
+    ['select', isolation, 'default_transaction_isolation', 'serializable', 'read committed'],
+    ["set work_mem = '7MB'", 'do $$ begin -- then reset it\n reset all; end $$', 'work_mem', '4MB', '7MB'],
+    ["set work_mem = '7MB'", 'do $$ begin /* undo */ reset"work_mem"; end $$', 'work_mem', '4MB', '7MB'],
+    ['select', "select set_config('extra_float_digits', null, false)", 'extra_float_digits', '3', '3'],
+    ['set search_path = public, pg_catalog', 'reset work_mem', 'work_mem', '4MB', '4MB'],
+    ['set random_page_cost = 1.1', 'set app.ratio = 1.23456789', 'random_page_cost', '1.1', '1.1'],
+  ] as const) {
+    const startup = { extra_float_digits: '3' };
+    const [client, other] = [await pooler.login(startup), await pooler.login(startup)];
+    for (const each of [other, client]) await each.rows(both);
+    await client.rows(sql);
+    expect([await other.value(`show ${name}`), await client.value(`show ${name}`)], sql).toEqual([
+      others,
+      own,
+    ]);
+  }
+  expect(await pooler.metric(PINS)).toBe(0);
+
+  const client = await pooler.login();
+  await client.rows('set statement_timeout = 0; set random_page_cost = 1.1');
+  await pooler.run(`alter database ${pooler.db.name} set statement_timeout = '1min'`);
+  expect(await client.value('show statement_timeout')).toBe('0');
+  await client.ask(
+    send.parse('', "select set_config('random_page_cost', $1, false)"),
+    ...run('', ['1.1000001']),
+  );
+  await client.rows('select');
+  expect(await pooler.metric(PINS, '"set"')).toBe(1);
+});
+
+test('a client gets the idle backend that has its settings, and the activity shows the name that it set', async () => {
+  const pooler = await servePooler(undefined, { pool: { ...FOLLOW.pool, max: 2 } });
+  const clients = [await pooler.login(), await pooler.login({ application_name: 'at login' })];
+  const pids = [];
+  for (const [n, client] of clients.entries())
+    pids.push(await client.value(`begin; set application_name = app${n}; select pg_backend_pid()`));
+  expect((await pooler.call('GET', '/v1/activity?all=true')).body).toMatchObject({
+    activity: [{ label: 'app0' }, { label: 'app1' }],
+  });
+  for (const client of clients) await client.rows('commit');
+  for (const client of clients) await client.rows('select');
+  await eventually(async () => expect(await pooler.metric('pgfan_pool_idle_backends')).toBe(2));
+  for (const n of [0, 1, 0, 1]) expect(await clients[n]!.value('select pg_backend_pid()')).toBe(pids[n]);
 });
 
 test('a privileged setting follows only if the login may set it', async () => {
@@ -248,6 +304,8 @@ test('under `pin`, a client that has sent only SETs holds no backend, and a wait
     await client.rows(`set application_name = 'app${n}'; set time zone 'Asia/Tokyo'`);
     expect(client.parameters.application_name).toBe(`app${n}`);
   }
+  await clients[2]!.rows('set app.tenant = 7');
+  expect(await (await pooler.login()).value("select current_setting('app.tenant', true)")).toBeNull();
   expect((await pooler.run('show work_mem')).rows).not.toEqual([['12MB']]);
   expect(await pooler.metric(PINS)).toBe(0);
 

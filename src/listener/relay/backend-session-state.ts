@@ -173,7 +173,8 @@ export function restoringSql({ values }: ClientSettings, messageLevel: string): 
     ...[...values].filter(([name]) => LABEL_SETTINGS.has(name)),
   ]);
   const statements = [...labels].map(([name, value]) => {
-    const wasReset = `SELECT source <> 'session' FROM pg_catalog.pg_settings WHERE name = ${literal(name)}`;
+    const wasReset = `SELECT source OPERATOR(pg_catalog.<>) 'session' FROM pg_catalog.pg_settings
+      WHERE name OPERATOR(pg_catalog.=) ${literal(name)}`;
     return `SELECT WHERE CASE WHEN (${wasReset}) THEN ${setConfig(name, value)} IS NULL END;`;
   });
   // The client's own timeout must not stop this.

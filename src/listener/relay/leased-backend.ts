@@ -82,6 +82,8 @@ export class LeasedBackend implements FrameTap {
   /** The settings that SQL of this lease may have changed for the session, and whether it may have reset any. */
   touched: Set<string> | undefined;
   mayHaveReset = false;
+  /** Whether it may have given one more digits than the server shows. */
+  mayBeRounded = false;
   /** A statement that was parsed again for the waiting message, which goes on only if the result is the same. */
   recheck: BackendStatement | undefined;
   /** How many requests under way restore startup parameters. The client's messages wait for them. */

@@ -13,18 +13,27 @@ const valueOf = (name: string): string => hexOf(`pg_catalog.current_setting(${li
 const decode = (hex: string | null | undefined): string | undefined =>
   typeof hex === 'string' ? Buffer.from(hex, 'hex').toString() : undefined;
 
+/** What is known of the settings before they are read. */
+export interface ReadOptions {
+  /** The values that pgfan has set. One that the client's SQL has reset unseen is set again. */
+  defaults: ReadonlyMap<string, string>;
+  /** The names that count as set, without asking. */
+  stillSet: ReadonlySet<string>;
+  /** A setting of type real may have more digits than the server shows. */
+  mayBeRounded: boolean;
+}
+
 /**
  * Gives the values of those `names` that the session has set. Gives undefined or rejects if a value could not be set
- * again on another backend. `defaults` are the values that pgfan has set. Names in `stillSet` are known to be set.
+ * again on another backend.
  */
 export async function readSettings(
   backend: Backend,
   names: string[],
-  defaults: ReadonlyMap<string, string>,
-  stillSet: ReadonlySet<string>,
+  { defaults, stillSet, mayBeRounded }: ReadOptions,
 ): Promise<Map<string, string> | undefined> {
   const others = names.filter((name) => !READ_FIRST.includes(name));
-  const inDoubt = others.filter((name) => !stillSet.has(name));
+  const inDoubt = others.filter((name) => mayBeRounded || !stillSet.has(name));
   const resets = READ_FIRST.map((name) => hexOf(setConfig(name, defaults.get(name) ?? null, true)));
   const statements = [
     READ_COMMITTED,
@@ -35,9 +44,13 @@ export async function readSettings(
   const [first = [], ofOthers = [], ...sources] = await command(backend, statements.join(';'));
 
   const values = new Map<string, string>();
-  for (const [at, name] of READ_FIRST.entries())
-    if (names.includes(name) && first[at] !== first[at + READ_FIRST.length])
-      values.set(name, decode(first[at])!);
+  for (const [at, name] of READ_FIRST.entries()) {
+    const isSet =
+      first[at] !== first[at + READ_FIRST.length] || (stillSet.has(name) && !IDENTITY.includes(name));
+    if (isSet && names.includes(name)) values.set(name, decode(first[at])!);
+  }
+  if (mayBeRounded && sources.some(([, isSet, type]) => isSet === 't' && type === 'real')) return undefined;
+  const restores: string[] = [];
   const isSetByName = new Map(sources.map(([name, isSet]) => [name, isSet === 't']));
   for (const [at, name] of others.entries()) {
     const value = decode(ofOthers[at]);
@@ -46,14 +59,17 @@ export async function readSettings(
     const isSet = stillSet.has(name) || (isSetByName.get(name) ?? (name.includes('.') || undefined));
     if (isSet === undefined) return undefined;
     if (isSet) values.set(name, value);
+    else if (defaults.has(name)) restores.push(setConfig(name, defaults.get(name)!));
   }
+  if (restores.length > 0)
+    await command(backend, `${READ_COMMITTED};SELECT ${restores.join(' IS NULL, ')} IS NULL`);
   return values;
 }
 
-/** Says of each setting whether the session has set it. It fails if the login's role lacks the right to do the same. */
+/** Says of each setting whether the session has set it, and its type. It fails if the login's role may not set it. */
 function sourcesSql(names: string[]): string {
   const lowerName = 'pg_catalog.lower(name COLLATE pg_catalog."C")';
   const setAgain = 'pg_catalog.set_config(name, pg_catalog.current_setting(name), true) IS NOT NULL';
-  return `SELECT ${lowerName}, CASE WHEN source OPERATOR(pg_catalog.=) 'session' THEN ${setAgain} END
+  return `SELECT ${lowerName}, CASE WHEN source OPERATOR(pg_catalog.=) 'session' THEN ${setAgain} END, vartype
     FROM pg_catalog.pg_settings WHERE ${lowerName} OPERATOR(pg_catalog.=) ANY (ARRAY[${names.map(literal).join(', ')}])`;
 }

@@ -2,7 +2,7 @@
 // The server then says what they are, so rollbacks, savepoints, failures and SET LOCAL need no rules here.
 import { messageLevelOf } from '../../gateway/targets/target.js';
 import { NO_EFFECTS, type StateKind } from '../../sql/session-state.js';
-import { LEXING_SETTINGS, PIN_SETTING, type SessionSets } from '../../sql/setting-changes.js';
+import { LEXING_SETTINGS, LONG_DECIMAL, PIN_SETTING, type SessionSets } from '../../sql/setting-changes.js';
 import { parseBoolean } from '../../sql/string-mode.js';
 import { MESSAGE_LEVEL } from './backend-session-state.js';
 import { nextSequence, type StatementEffects } from './client-statements.js';
@@ -64,14 +64,16 @@ export class SettingsFollower {
 
   /** Asks a backend that is at rest for the touched settings. Resolves to the reason to pin the client, if there is one. */
   async readBack(leased: LeasedBackend): Promise<StateKind | undefined> {
-    const { pooled, sessionState, target, mayHaveReset } = leased;
+    const { pooled, sessionState, target, mayHaveReset, mayBeRounded } = leased;
     const names = [...leased.touched!];
     const values = new Map(this.followed.values);
     const defaults = new Map([[MESSAGE_LEVEL, messageLevelOf(target.notices)], ...sessionState.defaults]);
-    const stillSet = new Set(mayHaveReset ? [] : values.keys());
+    // A timeout that was set to its default's value must outlast a change of that default, and the read cannot tell.
+    const stillSet = new Set(mayHaveReset ? [] : [...values.keys(), 'statement_timeout']);
+    const options = { defaults, stillSet, mayBeRounded };
     leased.ownsUnnamed = false;
     const read = await pooled
-      .within(target.config.pool.connectTimeoutMs, readSettings(pooled.backend, names, defaults, stillSet))
+      .within(target.config.pool.connectTimeoutMs, readSettings(pooled.backend, names, options))
       .catch(() => undefined);
     if (!read) return 'set';
     for (const name of names) values.delete(name);
@@ -80,6 +82,8 @@ export class SettingsFollower {
     const followed = new FollowedSettings(values);
     if (followed.isTooLarge) return 'set';
     this.followed = sessionState.followed = followed;
+    // A custom setting would read as empty to the next client. Under `pin`, no SET leaves even that trace.
+    if (target.config.pool.settings === 'pin' && names.some((name) => name.includes('.'))) pooled.retire();
     return undefined;
   }
 }
@@ -87,7 +91,7 @@ export class SettingsFollower {
 /** Returns false if any of the settings cannot follow. */
 function touchAll(
   leased: LeasedBackend,
-  { names, calls }: SessionSets,
+  { names, calls, mayBeRounded }: SessionSets,
   bindTail: Buffer | undefined,
 ): boolean {
   const values = bindTail && calls.length > 0 ? parameterValues(bindTail) : [];
@@ -97,6 +101,11 @@ function touchAll(
   leased.mayHaveReset ||= calls.some(
     ({ mayReset, valueParameter }) => mayReset && !values[valueParameter ?? -1],
   );
+  leased.mayBeRounded ||=
+    mayBeRounded ||
+    calls.some(({ valueParameter }) =>
+      LONG_DECIMAL.test(values[valueParameter ?? -1]?.toString('latin1', 0, 64) ?? ''),
+    );
   // The pool has not seen a name that was bound.
   if (values.length > 0) leased.pooled.recordSettings(ofCalls.filter((name) => name !== undefined));
   for (const name of [...names, ...ofCalls]) {
