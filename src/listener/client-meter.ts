@@ -1,3 +1,4 @@
+import { performance } from 'node:perf_hooks';
 import type { TransactionStatus } from '../wire/messages.js';
 import type { ClientSocket } from './client-socket.js';
 
@@ -35,17 +36,17 @@ export class ClientMeter {
 
   constructor(private readonly client: ClientSocket) {
     this.readAtLogin = client.socket.bytesRead;
-    this.writtenAtLogin = client.socket.bytesWritten;
+    this.writtenAtLogin = client.bytesWritten;
   }
 
   get counters(): Counters {
     const { leases, transactions, queries, queryMs, waitMs } = this;
-    const { bytesRead, bytesWritten } = this.client.socket;
+    const { socket, bytesWritten } = this.client;
     return {
       leases,
       transactions,
       queries,
-      receivedBytes: bytesRead - this.readAtLogin,
+      receivedBytes: socket.bytesRead - this.readAtLogin,
       sentBytes: bytesWritten - this.writtenAtLogin,
       transactionMs: queryMs + this.inTransactionMs,
       queryMs,

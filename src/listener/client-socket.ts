@@ -1,5 +1,6 @@
 // A client's socket, and the cutting of its bytes into frames.
 import type { Socket } from 'node:net';
+import { SocketWriter } from '../connection/socket-writer.js';
 import { SqlError, SqlState, toSqlError } from '../errors.js';
 import type { Work } from '../gateway/activity/activity.js';
 import type { Pool } from '../pool/pool.js';
@@ -9,6 +10,7 @@ import { replies } from '../wire/backend-messages.js';
 import { FrameScanner, type FrameHandler } from '../wire/frames.js';
 import { clientProtocolViolation, FrontendType } from '../wire/frontend-messages.js';
 import { describeFrameType } from '../wire/messages.js';
+import { listenForData } from './shared-reads.js';
 import { ADMIN_SHUTDOWN } from './sql-states.js';
 
 /** How long a client gets to read its last message. */
@@ -46,19 +48,27 @@ export class ClientSocket {
   closed = false;
   /** Set during a shutdown: the client is ended with this error as soon as it is idle. */
   private shutdownError: SqlError | undefined;
+  private writer: SocketWriter;
 
   constructor(
     public socket: Socket,
     private readonly onClosed: (client: ClientSocket) => void,
   ) {
-    this.attach(socket);
+    this.writer = new SocketWriter(socket);
+    listenForData(socket, this.onData);
+    this.watch(socket);
+  }
+
+  get bytesWritten(): number {
+    return this.writer.bytesWritten;
   }
 
   /** Replaces the socket with one that wraps it, as TLS does. */
   upgrade(wrap: (socket: Socket) => Socket): void {
     this.socket.off('data', this.onData);
-    this.socket = wrap(this.socket);
-    this.attach(this.socket);
+    this.socket = wrap(this.socket).on('data', this.onData);
+    this.writer = new SocketWriter(this.socket);
+    this.watch(this.socket);
   }
 
   /** The new handler gets the bytes that the last one left unread. */
@@ -69,7 +79,12 @@ export class ClientSocket {
 
   /** False asks the writer to wait for `drained`. */
   write(bytes: Buffer): boolean {
-    return this.closed || !this.socket.writable || this.socket.write(bytes);
+    return this.closed || !this.socket.writable || this.writer.write(bytes);
+  }
+
+  /** The same for `bytes[start..end)`, which the caller may overwrite afterwards. */
+  writeBorrowed(bytes: Buffer, start: number, end: number): boolean {
+    return this.closed || !this.socket.writable || this.writer.writeBorrowed(bytes, start, end);
   }
 
   /** Keeps what is written from the client until `release` resolves. */
@@ -102,13 +117,13 @@ export class ClientSocket {
     if (this.shutdownError && this.handler.idle) this.end(this.shutdownError);
   }
 
-  private attach(socket: Socket): void {
+  private watch(socket: Socket): void {
     const drop = (): void => {
       this.socket.destroy();
       if (this.handler.finishing) this.handler.drained?.();
       else this.markClosed();
     };
-    socket.on('data', this.onData).on('error', drop).on('close', drop);
+    socket.on('error', drop).on('close', drop);
     socket.on('drain', () => this.handler.drained?.());
   }
 

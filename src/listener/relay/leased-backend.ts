@@ -14,6 +14,7 @@ import { bytesToCome, HEADER_BYTES } from '../../wire/frames.js';
 import { FrameType, isRow, parseMessage as parseReply } from '../../wire/messages.js';
 import { severityOf, thresholdOf } from '../../wire/notice-fields.js';
 import type { ClientContext } from '../client-context.js';
+import type { ClientSocket } from '../client-socket.js';
 import { noticeFrame } from '../notice-frame.js';
 import { SYNTAX_ERROR, UNKNOWN_STATEMENT } from '../sql-states.js';
 import {
@@ -184,7 +185,7 @@ export class LeasedBackend implements FrameTap {
   }
 
   write(): void {
-    const bytes = this.toBackend.take(false);
+    const bytes = this.toBackend.take();
     if (!bytes || this.backend.write(bytes) || this.awaitingDrain) return;
     this.awaitingDrain = true;
     this.backend.transport.socket.once('drain', () => {
@@ -310,8 +311,7 @@ export class LeasedBackend implements FrameTap {
     // The client's next connection may go to another process, which must know by then what this command has changed.
     const unconfirmed = this.backend.observer && this.target.pool.server.registry.peers?.unconfirmed;
     if (unconfirmed) this.owner.context.client.holdOutput(unconfirmed);
-    const bytes = this.toClient.take(true);
-    if (bytes && !this.owner.context.client.write(bytes)) {
+    if (!this.toClient.writeTo(this.owner.context.client)) {
       this.paused = true;
       this.backend.pause();
     }
@@ -320,8 +320,7 @@ export class LeasedBackend implements FrameTap {
 
   lost(reason: SqlError): void {
     const { client } = this.owner.context;
-    const bytes = this.toClient.take(true);
-    if (bytes) client.write(bytes);
+    this.toClient.writeTo(client);
     client.end(this.lastWasError ? undefined : reason);
   }
 
@@ -465,27 +464,34 @@ class WriteBuffer {
     (this.pieces ??= []).push(bytes);
   }
 
-  /** `copy` is for bytes in a buffer that the next read overwrites. */
-  take(copy: boolean): Buffer | undefined {
-    if (!this.pieces) return this.takeRange(copy);
-    this.closeRange();
+  /** The result may be part of what was forwarded. */
+  take(): Buffer | undefined {
     const { pieces } = this;
+    if (!pieces) return this.takeRange();
+    this.closeRange();
     this.pieces = undefined;
-    return pieces.length === 1 && !copy ? pieces[0] : Buffer.concat(pieces);
+    return pieces.length === 1 ? pieces[0] : Buffer.concat(pieces);
+  }
+
+  /** What was forwarded may be overwritten afterwards. False asks to wait until the client has drained. */
+  writeTo(client: ClientSocket): boolean {
+    const { source } = this;
+    if (this.pieces) {
+      const bytes = this.take()!;
+      return client.writeBorrowed(bytes, 0, bytes.length);
+    }
+    this.source = undefined;
+    return !source || client.writeBorrowed(source, this.from, this.to);
   }
 
   private closeRange(): void {
-    const range = this.takeRange(false);
+    const range = this.takeRange();
     if (range) (this.pieces ??= []).push(range);
   }
 
-  private takeRange(copy: boolean): Buffer | undefined {
+  private takeRange(): Buffer | undefined {
     const { source, from, to } = this;
-    if (!source) return undefined;
     this.source = undefined;
-    if (!copy) return from === 0 && to === source.length ? source : source.subarray(from, to);
-    const bytes = Buffer.allocUnsafe(to - from);
-    source.copy(bytes, 0, from, to);
-    return bytes;
+    return !source || (from === 0 && to === source.length) ? source : source.subarray(from, to);
   }
 }
