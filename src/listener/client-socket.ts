@@ -10,7 +10,7 @@ import { replies } from '../wire/backend-messages.js';
 import { FrameScanner, type FrameHandler } from '../wire/frames.js';
 import { clientProtocolViolation, FrontendType } from '../wire/frontend-messages.js';
 import { describeFrameType } from '../wire/messages.js';
-import { listenForData } from './shared-reads.js';
+import { closeWithoutError, listenForData } from './accepted-sockets.js';
 import { ADMIN_SHUTDOWN } from './sql-states.js';
 
 /** How long a client gets to read its last message. */
@@ -56,6 +56,7 @@ export class ClientSocket {
   ) {
     this.writer = new SocketWriter(socket);
     listenForData(socket, this.onData);
+    closeWithoutError(socket);
     this.watch(socket);
   }
 

@@ -8,6 +8,7 @@ import type { Credentials } from '../config/credentials.js';
 import type { WireConfig } from '../config/types.js';
 import { endPointHash } from '../connection/certificate.js';
 import { cannotListen } from '../errors.js';
+import { warmUpSocketConstructor } from './accepted-sockets.js';
 import type { AdminService, Reload } from './admin/service.js';
 import type { ListenerTls } from './login/handshake.js';
 import { ClientRegistry, type RegistryParts } from './client-registry.js';
@@ -40,6 +41,7 @@ export class Listener {
       reload: parts.reloadSettings,
     };
     this.log = log;
+    warmUpSocketConstructor();
     this.registry = new ClientRegistry(config, credentials && tlsOf(credentials), { ...parts, adminService });
   }
 

@@ -30,6 +30,8 @@ export class DescriptorMonitor {
   /** Times that a backend was closed, a login waited or a client was over the budget. */
   shortages = 0;
   private ports: (number | undefined)[] = [];
+  /** The servers that are known to listen on `ports`, since asking a socket for its port is a system call. */
+  private readonly ownServers = new WeakSet<object>();
   /** Clients beyond the budget, the oldest first. */
   private readonly surplus = new Set<Socket>();
   private refused = 0;
@@ -76,8 +78,11 @@ export class DescriptorMonitor {
   };
 
   private readonly onAccepted = (message: unknown): void => {
-    const { socket } = message as { socket: Socket };
-    if (this.ports.includes(socket.localPort ?? NO_PORT)) this.addClient(socket);
+    const { socket } = message as { socket: Socket & { server?: object } };
+    if (socket.server && this.ownServers.has(socket.server)) return this.addClient(socket);
+    if (!this.ports.includes(socket.localPort ?? NO_PORT)) return;
+    if (socket.server && socket.localPort) this.ownServers.add(socket.server);
+    this.addClient(socket);
   };
 
   /** Charges a client to the budget. It may destroy the socket. */

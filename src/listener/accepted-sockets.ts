@@ -1,5 +1,4 @@
-// For each read, a stream allocates 64 KB, shrinks that, and schedules a tick. The `onread` option avoids all three, but
-// Node offers it only for sockets that connect. An accepted socket gets it through private fields, where those are found.
+// Makes Node's accepted sockets cheaper, without a change in what their peers see.
 import { Buffer } from 'node:buffer';
 import { Socket } from 'node:net';
 import { Readable } from 'node:stream';
@@ -18,7 +17,11 @@ const [BUFFER_KEY, CALLBACK_KEY] = findOnreadKeys();
 // eslint-disable-next-line @typescript-eslint/unbound-method -- They become methods of a stream again.
 const { pause, resume, read } = Readable.prototype;
 
-/** Does what `socket.on('data', listener)` does, more cheaply. The socket must be unencrypted. */
+/**
+ * Does what `socket.on('data', listener)` does, for an unencrypted socket. For each read, a stream allocates 64 KB, shrinks
+ * that, and schedules a tick. The `onread` option avoids all three, but Node offers it only for sockets that connect. An
+ * accepted socket gets it through private fields, where those are found.
+ */
 export function listenForData(socket: Socket, listener: (bytes: Buffer) => void): void {
   socket.on('data', listener);
   const fields = socket as unknown as PrivateFields;
@@ -35,6 +38,23 @@ export function listenForData(socket: Socket, listener: (bytes: Buffer) => void)
     return true;
   };
   fields._handle.useUserBuffer(sharedBuffer);
+}
+
+/** A failed socket then only closes. To emit the error, Node would first format its stack, which no one reads. */
+export function closeWithoutError(socket: Socket): void {
+  socket.destroy = destroyWithoutError;
+}
+
+function destroyWithoutError(this: Socket): Socket {
+  return Socket.prototype.destroy.call(this);
+}
+
+/**
+ * Socket's constructor copies its options with a spread. Until that spread has seen many shapes, Node 20's V8 gives each copy
+ * new hidden classes, which makes the constructor seven times as slow.
+ */
+export function warmUpSocketConstructor(): void {
+  for (let shape = 0; shape < 32; shape++) new Socket({ [`unused${shape}`]: true });
 }
 
 function findOnreadKeys(): (symbol | undefined)[] {
