@@ -77,19 +77,21 @@ export class Admission {
    * one else waits, one request stands for all these callers and `passOn` moves a slot straight from one to the next.
    * As soon as someone else waits, each of them gets a request of its own and takes turns with the others.
    */
-  admitInOrder({ interrupt }: AcquireContext): Promise<Release> {
-    return new Promise((resolve, reject) => {
-      interrupt.throwIfTriggered();
-      const node = this.fifo.push((slot) => {
-        stopListening();
-        resolve(slot);
-      });
-      const stopListening = interrupt.listen((reason) => {
-        this.fifo.remove(node);
-        reject(reason);
-      });
-      this.renewFifoRequests();
+  admitInOrder(
+    { interrupt }: AcquireContext,
+    grant: (slot: Release) => void,
+    fail: (reason: Error) => void,
+  ): void {
+    if (interrupt.reason) return fail(interrupt.reason);
+    const node = this.fifo.push((slot) => {
+      stopListening();
+      grant(slot);
     });
+    const stopListening = interrupt.listen((reason) => {
+      this.fifo.remove(node);
+      fail(reason);
+    });
+    this.renewFifoRequests();
   }
 
   /** Gives a slot to the first FIFO caller if no one else has a right to it, and otherwise frees it. */

@@ -74,6 +74,15 @@ export interface Lease {
   release(options?: ReleaseOptions): void;
 }
 
+/** A caller of `enqueue`. Exactly one of `onLease` and `onError` is called. */
+export interface QueuedCaller {
+  /** Whether `prepare` would have nothing to do on this backend. */
+  isPrepared: BackendFilter;
+  /** May be called from within another caller's `release`. */
+  onLease: (lease: Lease) => void;
+  onError: (reason: unknown) => void;
+}
+
 /** Gives what has replaced a paused pool, or rejects with the reason why its waiting callers fail. */
 export type FindSuccessor = (context: AcquireContext) => Promise<Pick<Pool, 'acquire'>>;
 
@@ -120,6 +129,8 @@ export class Pool implements RegisteredPool {
   private latestLogin: { parameters: ReadonlyMap<string, string>; defaultsVersion: number } | undefined;
   private expiry: NodeJS.Timeout | undefined;
   private closing = false;
+  /** Set during an `onLease`, so that callers who release at once do not nest without end. */
+  private isHandingOver = false;
   /** Set while the pool is paused: the callers who wait for it to resume. */
   private awaitingResume: Set<() => void> | undefined;
   private findSuccessor: FindSuccessor | undefined;
@@ -197,12 +208,18 @@ export class Pool implements RegisteredPool {
       : latestLogin?.parameters;
   }
 
-  /** Rejects with a SqlError if no backend can be opened, with the error of `prepare`, or with the context's interrupt. */
-  async acquire(context: AcquireContext, options: AcquireOptions = {}): Promise<Lease> {
-    context.interrupt.throwIfTriggered();
+  /**
+   * Rejects with a SqlError if no backend can be opened, with the error of `prepare`, or with the context's interrupt.
+   * Only `enqueue` passes `granted`, a slot that it has waited for.
+   */
+  async acquire(context: AcquireContext, options: AcquireOptions = {}, granted?: Release): Promise<Lease> {
+    if (!granted) context.interrupt.throwIfTriggered();
     const { owner, background } = context;
     const shareholder = background || (options.queue ?? 'fair') !== 'fair' ? undefined : owner;
-    let lease = background || options.queue === 'spare' ? undefined : this.tryAcquire(options, shareholder);
+    let lease: Lease | undefined;
+    if (granted && this.paused) granted();
+    else if (granted) lease = await this.leaseAny(context, options, granted);
+    else if (!background && options.queue !== 'spare') lease = this.tryAcquire(options, shareholder);
     while (!lease) {
       // A spare backend serves work that is already running, which a pause lets finish.
       const mayPause = options.queue !== 'spare';
@@ -250,6 +267,30 @@ export class Pool implements RegisteredPool {
     pooled.discardAhead();
     deferred.slot();
     return this.leaseOf(pooled, slot, owner);
+  }
+
+  /**
+   * Does what `acquire` does with `queue: 'fifo'`. A crowd waits for every transaction, so here a backend that is ready
+   * passes from one caller to the next at once, with no promise between them.
+   */
+  enqueue(context: AcquireContext, options: AcquireOptions & { queue: 'fifo' }, caller: QueuedCaller): void {
+    const { isPrepared, onLease, onError } = caller;
+    if (this.paused || this.admission.hasRoom)
+      return void this.acquire(context, options).then(onLease, onError);
+    const useSlot = (slot: Release): void => {
+      const pooled = this.idle.at(-1);
+      if (this.isHandingOver || !pooled || !isReadyFor(pooled, options) || !isPrepared(pooled))
+        return void this.acquire(context, options, slot).then(onLease, onError);
+      this.isHandingOver = true;
+      try {
+        onLease(this.leaseOf(this.takeIdleAt(this.idle.length - 1), slot, context.owner));
+      } finally {
+        this.isHandingOver = false;
+      }
+    };
+    this.deferred?.start();
+    // An interrupt's listener must not act in the middle of whatever triggered it.
+    this.admission.admitInOrder(context, useSlot, (reason) => queueMicrotask(() => onError(reason)));
   }
 
   /** Makes new callers wait, and closes each backend as soon as it is unused. */
@@ -329,7 +370,8 @@ export class Pool implements RegisteredPool {
   private admit(context: AcquireContext, { queue }: AcquireOptions): Promise<Release> {
     if (queue === 'spare') return this.server.spareSlot.acquire(context);
     this.deferred?.start();
-    return queue === 'fifo' ? this.admission.admitInOrder(context) : this.admission.admit(context);
+    if (queue !== 'fifo') return this.admission.admit(context);
+    return new Promise((resolve, reject) => this.admission.admitInOrder(context, resolve, reject));
   }
 
   private async successor(context: AcquireContext): ReturnType<FindSuccessor> {

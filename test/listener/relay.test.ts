@@ -203,6 +203,19 @@ describe('waiting and cancelling', () => {
     expect(await client.value('select 1')).toBe('1');
   });
 
+  test('a wait has all of waitTimeoutMs, however soon after an earlier one it begins', async () => {
+    const { login, untilWaiting } = await servePooler(undefined, {}, { waitTimeoutMs: 1000 });
+    const [holder, client] = [await login(), await login()];
+    await holder.rows('begin');
+    const served = client.value('select 1');
+    await untilWaiting(1);
+    await Promise.all([holder.rows('commit'), served]);
+    await holder.rows('begin; select pg_sleep(0.2)');
+    const start = performance.now();
+    expect(errorOf(await client.ask(send.query('select 1')))).toMatchObject({ C: '53300' });
+    expect(performance.now() - start).toBeGreaterThan(990);
+  });
+
   test('HTTP callers and clients take turns on one pool', async () => {
     const pooler = await servePooler(TABLE);
     const client = await pooler.login();

@@ -10,7 +10,13 @@ import type { Conninfo } from '../../conninfo/conninfo.js';
 import type { SqlError } from '../../errors.js';
 import type { NoticeLog } from '../../notices/logger.js';
 import type { AcquireContext } from '../../pool/acquire-context.js';
-import { Pool, type AcquireOptions, type FindSuccessor, type Lease } from '../../pool/pool.js';
+import {
+  Pool,
+  type AcquireOptions,
+  type FindSuccessor,
+  type Lease,
+  type QueuedCaller,
+} from '../../pool/pool.js';
 import type { Servers } from '../../pool/server.js';
 import type { PgType } from '../../values/types.js';
 import { severityOf } from '../../wire/notice-fields.js';
@@ -120,6 +126,12 @@ export class Target {
   /** Leases a backend as the pool does. On a schema target, the caller must then enter the schema. */
   acquire(context: AcquireContext, options?: AcquireOptions): Promise<Lease> {
     return this.pool.acquire(context, options);
+  }
+
+  /** Queues for a backend as the pool does. A schema target has more to do than that, so it takes the way of `acquire`. */
+  enqueue(context: AcquireContext, options: AcquireOptions & { queue: 'fifo' }, caller: QueuedCaller): void {
+    if (this.schema === undefined) this.pool.enqueue(context, options, caller);
+    else this.acquire(context, options).then(caller.onLease, caller.onError);
   }
 
   /** A lease if there is nothing to wait for, as the pool's `tryAcquireAhead` gives it. */

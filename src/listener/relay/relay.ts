@@ -1,11 +1,12 @@
 // Transaction pooling: a client has a backend from its first message until that backend is at rest again.
+import { performance } from 'node:perf_hooks';
 import { SqlError, SqlState } from '../../errors.js';
 import type { Work } from '../../gateway/activity/activity.js';
 import { roundMs } from '../../gateway/outcome.js';
-import { messageLevelOf, type Target } from '../../gateway/targets/target.js';
+import type { Target } from '../../gateway/targets/target.js';
 import { Interrupt, newAcquireContext } from '../../pool/acquire-context.js';
 import { countPin, pinsInTheWay } from '../../pool/pins.js';
-import { inheritedNothing, type Lease, type Pool } from '../../pool/pool.js';
+import { inheritedNothing, type Lease, type Pool, type QueuedCaller } from '../../pool/pool.js';
 import type { PooledBackend } from '../../pool/pooled-backend.js';
 import type { StateKind } from '../../sql/session-state.js';
 import { bytesToCome, type FrameScanner } from '../../wire/frames.js';
@@ -14,16 +15,15 @@ import type { ClientContext } from '../client-context.js';
 import type { ClientPhase } from '../client-meter.js';
 import { clientScanner, type ClientHandler, type ClientSocket } from '../client-socket.js';
 import { ADMIN_SHUTDOWN, TOO_MANY_CONNECTIONS, UNKNOWN_DATABASE } from '../sql-states.js';
-import { hasSettings } from './backend-session-state.js';
 import { ClientStatements } from './client-statements.js';
 import type { FollowedSettings } from './followed-settings.js';
 import { Forwarder, type ForwarderHost } from './forwarder.js';
 import { InputQueue } from './input-queue.js';
 import { LeasedBackend, type LeaseOwner } from './leased-backend.js';
 import { LocalResponder, needsNoAnswer } from './local-responder.js';
-import { settingsToSet, splitSettings } from './login-settings.js';
+import { splitSettings } from './login-settings.js';
 import { SettingsFollower } from './settings-follower.js';
-import { BackendLost, SettingsLost, takeSettings } from './take-settings.js';
+import { BackendLost, isReadyFor, SettingsLost, takeSettings } from './take-settings.js';
 
 /** This much of a Bind holds its two names, and the arguments of any set_config that can be followed. */
 const BIND_HEAD_BYTES = 64 * 1024;
@@ -31,7 +31,7 @@ const BIND_HEAD_BYTES = 64 * 1024;
 type RelayState =
   | { kind: 'free' }
   /** The client waits for a backend, or for that backend to take the client's settings. */
-  | { kind: 'waiting'; interrupt: Interrupt }
+  | { kind: 'waiting'; interrupt: Interrupt; target: Target }
   | { kind: 'leased'; leased: LeasedBackend }
   /** The transaction is over, and the backend is being asked what the client has set. */
   | { kind: 'reading'; interrupt: Interrupt<SqlError> }
@@ -60,6 +60,8 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
   private throttled = false;
   /** When the client began to wait for its backend, or got it without waiting. */
   private busySince = 0;
+  /** One timer serves many waits: it is left running, and `checkWait` looks at whichever is under way by then. */
+  private waitTimer: NodeJS.Timeout | undefined;
   /** A pinned client keeps its backend until it leaves. */
   private isPinned = false;
   private uncountPin: (() => void) | undefined;
@@ -182,6 +184,7 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
   closed(): void {
     const { state } = this;
     this.state = { kind: 'closed' };
+    clearTimeout(this.waitTimer);
     if (this.isPinned) this.context.metrics.pinnedClients--;
     this.uncountPin?.();
     if (state.kind === 'waiting') state.interrupt.trigger(new Error('the client left'));
@@ -217,39 +220,45 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
 
   /** Waits for a backend that has the client's settings, for at most `wire.waitTimeoutMs`. */
   private waitForBackend(target: Target): void {
-    const { settings, waitTimeoutMs } = this.context;
-    const split = splitSettings(settings, target.pool);
-    const prepare = ({ pooled }: Lease): Promise<void> | undefined =>
-      takeSettings(pooled, target, split, this.follower.followed);
+    const split = splitSettings(this.context.settings, target.pool);
+    const { followed } = this.follower;
     const acquireContext = newAcquireContext(this);
     const { interrupt } = acquireContext;
-    const timer = setTimeout(() => interrupt.trigger(noBackendError(target, waitTimeoutMs)), waitTimeoutMs);
-    const fail = (reason: unknown): void => {
-      if (reason instanceof BackendLost) return acquire();
-      clearTimeout(timer);
-      this.failQueuedInput(reason);
+    const options = {
+      queue: 'fifo' as const,
+      sharesSession: true,
+      loginSettings: split.atLogin,
+      prepare: ({ pooled }: Lease) => takeSettings(pooled, target, split, followed),
     };
-    const succeed = (lease: Lease): void => {
-      if (interrupt.reason) {
-        lease.release({ reset: 'skip' });
-        return fail(interrupt.reason);
-      }
-      clearTimeout(timer);
-      this.attach(lease, target);
-      this.advance();
+    const caller: QueuedCaller = {
+      isPrepared: (pooled) => isReadyFor(pooled, target, split, followed),
+      onLease: (lease) => {
+        if (interrupt.reason) {
+          lease.release({ reset: 'skip' });
+          return this.failQueuedInput(interrupt.reason);
+        }
+        this.attach(lease, target);
+        this.advance();
+      },
+      onError: (reason) => {
+        if (reason instanceof BackendLost) target.enqueue(acquireContext, options, caller);
+        else this.failQueuedInput(reason);
+      },
     };
-    const acquire = (): void =>
-      void target
-        .acquire(acquireContext, {
-          queue: 'fifo',
-          sharesSession: true,
-          loginSettings: split.atLogin,
-          prepare,
-        })
-        .then(succeed, fail);
-    this.state = { kind: 'waiting', interrupt };
+    this.state = { kind: 'waiting', interrupt, target };
     this.busySince = acquireContext.since;
-    acquire();
+    this.waitTimer ??= setTimeout(() => this.checkWait(), this.context.waitTimeoutMs);
+    target.enqueue(acquireContext, options, caller);
+  }
+
+  private checkWait(): void {
+    const { state } = this;
+    const { waitTimeoutMs } = this.context;
+    this.waitTimer = undefined;
+    if (state.kind !== 'waiting') return;
+    const leftMs = Math.ceil(this.busySince + waitTimeoutMs - performance.now());
+    if (leftMs > 0) this.waitTimer = setTimeout(() => this.checkWait(), leftMs);
+    else state.interrupt.trigger(noBackendError(state.target, waitTimeoutMs));
   }
 
   private failQueuedInput(reason: unknown): void {
@@ -363,14 +372,12 @@ function tryLease(
   target: Target,
   followed: FollowedSettings,
 ): Lease | undefined {
-  if (target.schema !== undefined) return undefined;
-  const level = messageLevelOf(target.notices);
+  if (!target.pool.hasRoom) return undefined;
   const split = splitSettings(settings, target.pool);
   return target.pool.tryAcquire({
     sharesSession: true,
     searchesIdle: true,
     loginSettings: split.atLogin,
-    accepts: (pooled) =>
-      inheritedNothing(pooled) && hasSettings(pooled, settingsToSet(pooled, split), level, followed),
+    accepts: (pooled) => inheritedNothing(pooled) && isReadyFor(pooled, target, split, followed),
   });
 }

@@ -21,10 +21,19 @@ export function takeSettings(
   split: SettingsSplit,
   followed: FollowedSettings,
 ): Promise<void> | undefined {
+  return isReadyFor(pooled, target, split, followed)
+    ? undefined
+    : changeSettings(pooled, target, split, followed);
+}
+
+export function isReadyFor(
+  pooled: PooledBackend,
+  target: Target,
+  split: SettingsSplit,
+  followed: FollowedSettings,
+): boolean {
   const level = messageLevelOf(target.notices);
-  const isReady =
-    target.schema === undefined && hasSettings(pooled, settingsToSet(pooled, split), level, followed);
-  return isReady ? undefined : changeSettings(pooled, target, split, followed);
+  return target.schema === undefined && hasSettings(pooled, settingsToSet(pooled, split), level, followed);
 }
 
 async function changeSettings(
