@@ -1,5 +1,6 @@
 import { randomInt } from 'node:crypto';
 import type { Socket } from 'node:net';
+import { performance } from 'node:perf_hooks';
 import type { WireConfig } from '../config/types.js';
 import { SqlError, SqlState, toSqlError } from '../errors.js';
 import type { ListenerApi } from '../gateway/api.js';
@@ -23,6 +24,7 @@ import { Passthrough, type PassthroughCredential } from './login/passthrough.js'
 import { EVERY_TARGET, notAnAdmin, notListed, WireUsers, wrongPassword } from './login/users.js';
 import { Relay } from './relay/relay.js';
 import { namesAdminDatabase, resolveDatabase, type ResolvedDatabase } from './resolve-database.js';
+import { parameterStatusesOf } from './server-parameters.js';
 import { CANNOT_CONNECT_NOW, TOO_MANY_CONNECTIONS, UNKNOWN_DATABASE } from './sql-states.js';
 import type { WireMetrics } from './wire-metrics.js';
 
@@ -314,7 +316,7 @@ export class ClientRegistry {
     client.write(
       Buffer.concat([
         ...authReplies,
-        replies.parameterStatuses(reported),
+        parameterStatusesOf(reported),
         replies.backendKeyData(pid, secretKey),
         replies.ready('I'),
       ]),
@@ -326,7 +328,7 @@ export class ClientRegistry {
       identity,
       database,
       settings,
-      reported,
+      reported: new Map(reported),
       gateway,
       metrics,
       waitTimeoutMs: config.waitTimeoutMs,

@@ -10,7 +10,7 @@ import { refuseGroupSearchPath, schemaPathFor } from './client-schema.js';
 import { NO_SETTINGS, type ClientSettings } from './client-settings.js';
 import { refuseUnreadableEncoding } from './group/group-sql.js';
 import type { ClientIdentity, LoggedInClient } from './client-context.js';
-import { asWritten, parametersFor } from './server-parameters.js';
+import { asWritten, parametersFor, type ServerParameters } from './server-parameters.js';
 import { AUTHORIZATION_CLASS, UNKNOWN_DATABASE } from './sql-states.js';
 
 /** How many of a group's servers are tried for the settings to report. */
@@ -26,7 +26,7 @@ export interface ResolvedDatabase {
   /** The name of the target or the group. */
   database: string;
   /** The ParameterStatus values to send. */
-  parameters: Map<string, string>;
+  parameters: ServerParameters;
 }
 
 /** A connection or a group of the same name wins over the admin database. */
@@ -88,9 +88,10 @@ export async function resolveDatabase(
 ): Promise<ResolvedDatabase> {
   const index = gateway.targetsOf(identity.caller);
   const database = fullNameOf(index, dbname);
-  const parametersOf = async (target: Target, wanted: ClientSettings): Promise<Map<string, string>> => {
-    await identity.authorize([target], acquireContext);
-    return parametersFor(identity.targetFor(target), wanted, acquireContext);
+  const parametersOf = (target: Target, wanted: ClientSettings): Promise<ServerParameters> => {
+    const ask = (): Promise<ServerParameters> =>
+      parametersFor(identity.targetFor(target), wanted, acquireContext);
+    return identity.authorize([target], acquireContext)?.then(ask) ?? ask();
   };
 
   const target = index.find(database);
@@ -102,9 +103,10 @@ export async function resolveDatabase(
     );
   }
   if (target && !target.unavailable) {
-    const parameters = await parametersOf(target, settings);
+    let parameters = await parametersOf(target, settings);
     const path = schemaPathFor(target, settings);
-    if (path && parameters.has('search_path')) parameters.set('search_path', path.searchPath);
+    if (path && parameters.has('search_path'))
+      parameters = new Map(parameters).set('search_path', path.searchPath);
     return { kind: 'target', database, parameters };
   }
 
@@ -149,7 +151,7 @@ async function fromAnyServer<Answer>(
   throw failure;
 }
 
-function ofGroup(ofMember: Map<string, string>, { values }: ClientSettings): Map<string, string> {
+function ofGroup(ofMember: ServerParameters, { values }: ClientSettings): Map<string, string> {
   const parameters = new Map(ofMember);
   const order = /DMY|YMD/.exec(ofMember.get('DateStyle') ?? '')?.[0] ?? 'MDY';
   if (!values.has('datestyle')) parameters.set('DateStyle', `ISO, ${order}`);

@@ -2,16 +2,22 @@
 import type { Target } from '../gateway/targets/target.js';
 import type { AcquireContext } from '../pool/acquire-context.js';
 import { inheritedNothing } from '../pool/pool.js';
+import { replies } from '../wire/backend-messages.js';
 import { ClientSettings, NO_SETTINGS } from './client-settings.js';
 import { learnDateStyle, splitSettings, settingsToSet } from './relay/login-settings.js';
 import { applySettings, sessionStateOf } from './relay/backend-session-state.js';
 
-type ServerParameters = ReadonlyMap<string, string>;
+export type ServerParameters = ReadonlyMap<string, string>;
 
 const MAX_SIGNATURES = 256;
 
 /** The values reported for each signature of client settings, kept for as long as the pool's login parameters hold. */
 const cache = new WeakMap<ServerParameters, Map<string, ServerParameters>>();
+
+/** The same values with the latest client's application_name, which the next client is likely to have too. */
+const lastNamed = new WeakMap<ServerParameters, ServerParameters>();
+
+const statuses = new WeakMap<ServerParameters, Buffer>();
 
 /**
  * Rejects with the server's error if a setting is invalid, or if it cannot be reached.
@@ -22,16 +28,24 @@ export async function parametersFor(
   settings: ClientSettings,
   acquireContext: AcquireContext,
   { waits = false }: { waits?: boolean } = {},
-): Promise<Map<string, string>> {
+): Promise<ServerParameters> {
+  const name = settings.values.get('application_name');
+  if (name === undefined) return await cachedParameters(target, settings, acquireContext, waits);
   // Any application_name is valid, so clients that differ only in it share a cache entry.
-  const named = settings.values.get('application_name');
-  const unnamed = new Map(settings.values);
-  unnamed.delete('application_name');
-  const parameters = new Map(
-    await cachedParameters(target, new ClientSettings(unnamed), acquireContext, waits),
-  );
-  if (named !== undefined) parameters.set('application_name', named);
-  return parameters;
+  const others = new Map(settings.values);
+  others.delete('application_name');
+  const unnamed = await cachedParameters(target, new ClientSettings(others), acquireContext, waits);
+  let named = lastNamed.get(unnamed);
+  if (named?.get('application_name') !== name)
+    lastNamed.set(unnamed, (named = new Map(unnamed).set('application_name', name)));
+  return named;
+}
+
+/** Builds the messages once for all the clients that get the same values. */
+export function parameterStatusesOf(parameters: ServerParameters): Buffer {
+  let bytes = statuses.get(parameters);
+  if (!bytes) statuses.set(parameters, (bytes = replies.parameterStatuses(parameters)));
+  return bytes;
 }
 
 async function cachedParameters(

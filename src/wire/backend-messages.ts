@@ -1,4 +1,5 @@
 // Serializes the messages that a server sends. pg-protocol serializes only a client's.
+import { Buffer } from 'node:buffer';
 import type { SqlError } from '../errors.js';
 import { HEADER_BYTES } from './frames.js';
 import { frameOf, type TransactionStatus } from './messages.js';
@@ -19,6 +20,13 @@ export function message(type: string, ...parts: (Buffer | string)[]): Buffer {
   return frameOf(type.charCodeAt(0), body);
 }
 
+/** A cheaper `message`, for a body that is all text. */
+function textMessage(type: string, body: string): Buffer {
+  const frame = Buffer.from(`${type}\0\0\0\0${body}`);
+  frame.writeInt32BE(frame.length - 1, 1);
+  return frame;
+}
+
 const READY = { I: message('Z', 'I'), T: message('Z', 'T'), E: message('Z', 'E') };
 
 export interface FieldDescription {
@@ -33,14 +41,19 @@ export interface FieldDescription {
 export const replies = {
   authenticationOk: message('R', int32(0)),
   askCleartext: message('R', int32(3)),
-  askSasl: (mechanisms: string[]): Buffer => message('R', int32(10), `${mechanisms.join('\0')}\0\0`),
-  saslContinue: (text: string): Buffer => message('R', int32(11), text),
-  saslFinal: (text: string): Buffer => message('R', int32(12), text),
+  askSasl: (mechanisms: string[]): Buffer => textMessage('R', `\0\0\0\x0a${mechanisms.join('\0')}\0\0`),
+  saslContinue: (text: string): Buffer => textMessage('R', `\0\0\0\x0b${text}`),
+  saslFinal: (text: string): Buffer => textMessage('R', `\0\0\0\x0c${text}`),
   /** NegotiateProtocolVersion: only protocol 3.0 is supported, and none of the listed options. */
   negotiateVersion: (options: string[]): Buffer =>
     message('v', int32(3 << 16), int32(options.length), ...options.map((name) => `${name}\0`)),
-  backendKeyData: (pid: number, secretKey: number): Buffer => message('K', int32(pid), int32(secretKey)),
-  parameterStatus: (name: string, value: string): Buffer => message('S', `${name}\0${value}\0`),
+  backendKeyData(pid: number, secretKey: number): Buffer {
+    const frame = textMessage('K', '\0'.repeat(8));
+    frame.writeInt32BE(pid | 0, HEADER_BYTES);
+    frame.writeInt32BE(secretKey | 0, HEADER_BYTES + 4);
+    return frame;
+  },
+  parameterStatus: (name: string, value: string): Buffer => textMessage('S', `${name}\0${value}\0`),
   /** Builds a ParameterStatus for each entry in one pass, since every login sends a dozen. */
   parameterStatuses(parameters: ReadonlyMap<string, string>): Buffer {
     let text = '';
@@ -60,7 +73,7 @@ export const replies = {
   noData: message('n'),
   emptyQuery: message('I'),
   portalSuspended: message('s'),
-  commandComplete: (tag: string): Buffer => message('C', `${tag}\0`),
+  commandComplete: (tag: string): Buffer => textMessage('C', `${tag}\0`),
   parameterDescription: (oids: number[]): Buffer => message('t', int16(oids.length), ...oids.map(int32)),
 
   rowDescription(fields: FieldDescription[]): Buffer {

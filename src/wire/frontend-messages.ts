@@ -43,9 +43,7 @@ export class MessageReader {
 
   string(): string {
     const nul = endOfString(this.bytes, this.at, this.bytes.length);
-    return this.take(nul + 1 - this.at)
-      .toString('utf8')
-      .slice(0, -1);
+    return this.bytes.toString('utf8', this.skip(nul + 1 - this.at), nul);
   }
 
   /** Reads a string and refuses invalid UTF-8, which `string` would silently replace. */
@@ -57,7 +55,7 @@ export class MessageReader {
   }
 
   int32(): number {
-    return this.take(4).readInt32BE();
+    return this.bytes.readInt32BE(this.skip(4));
   }
 
   /** Reads a two-byte count and then that many items. */
@@ -66,17 +64,24 @@ export class MessageReader {
   }
 
   uint16(): number {
-    return this.take(2).readUInt16BE();
+    return this.bytes.readUInt16BE(this.skip(2));
   }
 
   take(count: number): Buffer {
-    if (count < 0 || this.at + count > this.bytes.length)
-      throw clientProtocolViolation('a message is shorter than its parts');
-    return this.bytes.subarray(this.at, (this.at += count));
+    return this.bytes.subarray(this.skip(count), this.at);
   }
 
   get rest(): Buffer {
     return this.bytes.subarray(this.at);
+  }
+
+  /** Returns where the skipped bytes start. */
+  private skip(count: number): number {
+    const start = this.at;
+    if (count < 0 || start + count > this.bytes.length)
+      throw clientProtocolViolation('a message is shorter than its parts');
+    this.at += count;
+    return start;
   }
 }
 

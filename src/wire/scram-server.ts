@@ -1,8 +1,10 @@
 // SCRAM-SHA-256 from the server's side. It needs only a verifier, so a login derives no key.
-import { createHash, randomUUID, timingSafeEqual } from 'node:crypto';
+import { btoa, Buffer } from 'node:buffer';
+import { randomUUID, timingSafeEqual } from 'node:crypto';
 import { SCRAM_VERIFIER } from '../config/wire.js';
 import { clientProtocolViolation } from './frontend-messages.js';
-import { hmac, SCRAM, SCRAM_PLUS } from './scram.js';
+import { SCRAM, SCRAM_PLUS } from './scram.js';
+import { DIGEST_BYTES, hmacsOf, sha256 } from './sha256.js';
 
 export interface ScramVerifier {
   /** The salt in base64, as it is sent. */
@@ -47,26 +49,28 @@ export class ScramServer {
     if (bound !== binding!.startsWith('p') || (binding === 'y' && certificateHash)) {
       throw clientProtocolViolation('its SCRAM channel binding does not match what was offered');
     }
-    const bindingInput = bound ? Buffer.concat([Buffer.from(header), certificateHash!]) : Buffer.from(header);
+    const bindingInput = bound ? header + certificateHash!.toString('latin1') : header;
     const bothNonces = nonce + randomUUID();
     this.bareFirstMessage = bare;
     this.challenge = `r=${bothNonces},s=${verifier.salt},i=${verifier.iterations}`;
-    this.expectedStart = `c=${bindingInput.toString('base64')},r=${bothNonces},`;
+    this.expectedStart = `c=${btoa(bindingInput)},r=${bothNonces},`;
   }
 
   /** The server's final message, or undefined if the client does not know the password. */
   verify(finalMessage: string): string | undefined {
     const proofAt = finalMessage.lastIndexOf(',p=');
     const proof = Buffer.from(finalMessage.slice(proofAt + 3), 'base64');
-    if (proofAt < 0 || proof.length !== 32) throw clientProtocolViolation('malformed SCRAM proof');
+    if (proofAt < 0 || proof.length !== DIGEST_BYTES) throw clientProtocolViolation('malformed SCRAM proof');
     if (!finalMessage.startsWith(this.expectedStart))
       throw clientProtocolViolation('its SCRAM nonce or channel binding is wrong');
 
     const { storedKey, serverKey } = this.verifier;
     const transcript = `${this.bareFirstMessage},${this.challenge},${finalMessage.slice(0, proofAt)}`;
-    const clientKey = hmac(storedKey, transcript);
-    for (let at = 0; at < clientKey.length; at++) clientKey[at]! ^= proof[at]!;
-    if (!timingSafeEqual(createHash('sha256').update(clientKey).digest(), storedKey)) return undefined;
-    return `v=${hmac(serverKey, transcript).toString('base64')}`;
+    const sign = hmacsOf(transcript);
+    const clientSignature = sign(storedKey, 'binary');
+    // Without the signature, the proof is the client's key.
+    for (let at = 0; at < DIGEST_BYTES; at++) proof[at]! ^= clientSignature.charCodeAt(at);
+    if (!timingSafeEqual(Buffer.from(sha256(proof, 'binary'), 'latin1'), storedKey)) return undefined;
+    return `v=${sign(serverKey, 'base64')}`;
   }
 }

@@ -30,6 +30,8 @@ const TLS_HANDSHAKE = 0x16;
 const ALPN = 'postgresql';
 const NO = Buffer.from('N');
 const YES = Buffer.from('S');
+const NOTHING = Buffer.alloc(0);
+const ASK_SCRAM_UNBOUND = replies.askSasl(mechanismsFor(undefined));
 
 export interface ListenerTls {
   context: SecureContext;
@@ -62,7 +64,7 @@ export class ClientLeft extends Error {}
 export class Handshake implements ClientHandler {
   readonly idle = true;
   /** Bytes that have arrived and that no step has taken. */
-  unread: Buffer = Buffer.alloc(0);
+  unread: Buffer = NOTHING;
   /** Set if the client was ended for what it sent between two steps. */
   refusal: SqlError | undefined;
   onClosed: (() => void) | undefined;
@@ -162,7 +164,7 @@ export class Handshake implements ClientHandler {
   /** Resolves to the server's final message. */
   private async scram(user: string): Promise<string> {
     const certificateHash = this.tls?.certificateHash;
-    this.client.write(replies.askSasl(mechanismsFor(certificateHash)));
+    this.client.write(certificateHash ? replies.askSasl(mechanismsFor(certificateHash)) : ASK_SCRAM_UNBOUND);
     const first = new MessageReader(await this.passwordMessage(MAX_SCRAM_BYTES));
     const mechanism = first.string();
     const text = first.take(first.int32()).toString();
@@ -200,7 +202,7 @@ export class Handshake implements ClientHandler {
 
   private take(start: number, end: number): Buffer {
     const taken = this.unread.subarray(start, end);
-    this.unread = this.unread.subarray(end);
+    this.unread = end === this.unread.length ? NOTHING : this.unread.subarray(end);
     return taken;
   }
 
