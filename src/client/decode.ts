@@ -35,7 +35,7 @@ function quoteLongNumbers(text: string): string {
 }
 
 /** Scans by hand, because a string of many megabytes overflows the stack of a regular expression. */
-function endOfString(text: string, from: number): number {
+export function endOfString(text: string, from: number): number {
   for (let quote = text.indexOf('"', from); quote >= 0; quote = text.indexOf('"', quote + 1)) {
     let backslashes = 0;
     while (text.charCodeAt(quote - 1 - backslashes) === BACKSLASH) backslashes++;

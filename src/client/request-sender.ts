@@ -31,9 +31,14 @@ const JSON_TYPE = 'application/json';
 export const NDJSON_TYPE = 'application/x-ndjson';
 const PROBLEM_TYPE = 'application/problem+json';
 
+const LARGE_CHARACTERS = 1024 * 1024;
+
 export abstract class RequestSender {
   /** Undefined until a route of jobs has answered. */
   hasJournal: boolean | undefined;
+
+  /** Takes the place of `decodeJson` for a large text, where one long task would freeze a page. */
+  protected decodeLarge?(text: string): Promise<unknown>;
 
   /** `name` is the service's name in error messages. */
   constructor(protected readonly name: string) {}
@@ -41,7 +46,7 @@ export abstract class RequestSender {
   /** Resolves to undefined for an answer without a body. */
   async json<Result>(call: ApiCall, { signal, raw }: RawOptions = {}): Promise<Result> {
     const text = await this.text(call, JSON_TYPE, signal);
-    return (text === '' ? undefined : this.decode(text.trimEnd(), raw)) as Result;
+    return (text === '' ? undefined : await this.decode(text.trimEnd(), raw)) as Result;
   }
 
   text(call: ApiCall, accept: string, signal?: AbortSignal): Promise<string> {
@@ -64,7 +69,8 @@ export abstract class RequestSender {
         unfinished = texts.pop()!;
         for (const text of texts) {
           signal?.throwIfAborted();
-          const line = this.decode(text, raw) as Line;
+          const decoded = this.decode(text, raw);
+          const line = (decoded instanceof Promise ? await decoded : decoded) as Line;
           complete = isLast?.(line) ?? false;
           yield line;
         }
@@ -109,7 +115,10 @@ export abstract class RequestSender {
     }
     const retryAfter = /^\d+$/.test(header('retry-after') ?? '') ? Number(header('retry-after')) : undefined;
     if (type === PROBLEM_TYPE) {
-      const { code, detail } = this.decode(await textOf(body)) as { code?: ProblemCode; detail?: string };
+      const { code, detail } = (await this.decode(await textOf(body))) as {
+        code?: ProblemCode;
+        detail?: string;
+      };
       if (code && detail) throw new PgfanError(code, detail, status, retryAfter);
     }
     // The body stays out of the message: a proxy's error page may repeat the request's headers.
@@ -120,13 +129,22 @@ export abstract class RequestSender {
     throw new PgfanError('bad_answer', detail, status, retryAfter);
   }
 
-  private decode(text: string, raw?: boolean): object {
+  /** Text that is not JSON is refused, like any value that is not an object. */
+  private decode(text: string, raw?: boolean): object | Promise<object> {
+    if (this.decodeLarge && text.length > LARGE_CHARACTERS)
+      return this.decodeLarge(text)
+        .catch(() => undefined)
+        .then((value) => this.checked(value, text, raw));
     let value: unknown;
     try {
       value = decodeJson(text);
     } catch {
-      // Text that is not JSON is refused below, like any value that is not an object.
+      value = undefined;
     }
+    return this.checked(value, text, raw);
+  }
+
+  private checked(value: unknown, text: string, raw: boolean | undefined): object {
     if (typeof value !== 'object' || value === null)
       throw new PgfanError('bad_answer', `the answer of ${this.name} is not a JSON object`);
     return raw ? Object.defineProperty(value, 'raw', { value: text }) : value;

@@ -1,11 +1,20 @@
 // Sends the typed client's requests with a browser's fetch.
 import { PgfanError } from '../../client/error.js';
 import { NDJSON_TYPE, RequestSender, type ApiCall } from '../../client/request-sender.js';
+import { Slices } from '../ui/slices.js';
+import { decodeInSlices } from './decode-in-slices.js';
+import { noteServiceDate } from './service-clock.js';
 
-/** A line of a stream is parsed whole, and a larger one could stall or crash the tab. */
+/** A line of a stream is held whole, and a larger one could crash the tab. */
 const MAX_LINE_MB = 64;
 
 const LINE_FEED = 0x0a;
+
+/** A body is handed on in pieces of this size, between which the page may draw. */
+const PIECE_BYTES = 32 * 1024;
+
+/** A connection can die without a sign. A poll that waited on it for ever would leave old data looking current. */
+const GET_TIMEOUT_MS = 60_000;
 
 export interface FetchSettings {
   url: string;
@@ -17,6 +26,10 @@ export interface FetchSettings {
 export class FetchSender extends RequestSender {
   constructor(private readonly settings: FetchSettings) {
     super('pgfan');
+  }
+
+  protected override decodeLarge(text: string): Promise<unknown> {
+    return decodeInSlices(text);
   }
 
   /** In a browser the chunks are plain Uint8Arrays, whatever the client's types say. */
@@ -38,7 +51,12 @@ export class FetchSender extends RequestSender {
     const miss = (): never =>
       call.method === 'GET' ? fail(new PgfanError('unreachable', 'cannot reach pgfan')) : lose();
 
-    let reader: ReadableStreamDefaultReader<Uint8Array> | undefined;
+    const hangUp = new AbortController();
+    const stop = (): void => hangUp.abort();
+    signal?.throwIfAborted();
+    signal?.addEventListener('abort', stop);
+    const timer = call.method === 'GET' ? setTimeout(stop, GET_TIMEOUT_MS) : undefined;
+    const sentAt = Date.now();
     try {
       const response = await fetch(this.settings.url + head.path, {
         method: head.method,
@@ -46,11 +64,12 @@ export class FetchSender extends RequestSender {
         body: json,
         cache: 'no-store',
         redirect: 'error',
-        signal,
+        signal: hangUp.signal,
       }).catch(miss);
-      reader = response.body?.getReader();
-      const chunks = chunksOf(reader, lose);
+      clearTimeout(timer);
+      const chunks = chunksOf(response.body?.getReader(), lose);
       const { status, statusText, headers } = response;
+      noteServiceDate(headers.get('date'), sentAt);
       await this.checkAnswer(
         head,
         { status, statusText, header: (name) => headers.get(name) ?? undefined },
@@ -64,7 +83,9 @@ export class FetchSender extends RequestSender {
       if (error instanceof PgfanError && token === this.settings.token()) this.settings.onOutcome(error);
       throw error;
     } finally {
-      reader?.cancel().catch(() => undefined);
+      clearTimeout(timer);
+      signal?.removeEventListener('abort', stop);
+      stop();
     }
   }
 }
@@ -73,10 +94,14 @@ async function* chunksOf(
   reader: ReadableStreamDefaultReader<Uint8Array> | undefined,
   fail: () => never,
 ): AsyncGenerator<Uint8Array> {
+  const slices = new Slices();
   while (reader) {
     const { done, value } = await reader.read().catch(fail);
     if (done) return;
-    yield value;
+    for (let at = 0; at < value.length; at += PIECE_BYTES) {
+      if (slices.isDue) await slices.pause();
+      yield value.subarray(at, at + PIECE_BYTES);
+    }
   }
 }
 

@@ -1,5 +1,6 @@
 // The lines that the page keeps, within a bound, and a mark wherever some are missing.
 import type { GapLine, LogLine, NoticeLine } from '../api/client.js';
+import { serviceNow } from '../api/service-clock.js';
 import type { Filter, Scope } from './filter.js';
 
 const MAX_ENTRIES = 20_000;
@@ -50,19 +51,22 @@ export class History {
   }
 
   markRescoped(scope: Scope): void {
-    if (this.entries.length > 0) this.push({ kind: 'rescoped', time: Date.now(), scope });
+    if (this.entries.length > 0) this.push({ kind: 'rescoped', time: serviceNow(), scope });
   }
 
   /** Losses with no line between them share a mark, since a proxy may end an idle stream every minute. */
   markDisconnected(): void {
     const last = this.entries.at(-1);
     if (this.entries.some(isOpenGap)) return;
-    if (last?.kind !== 'disconnected') return this.push({ kind: 'disconnected', time: Date.now(), count: 1 });
+    if (last?.kind !== 'disconnected')
+      return this.push({ kind: 'disconnected', time: serviceNow(), count: 1 });
     this.entries[this.entries.length - 1] = { ...last, until: undefined, count: last.count + 1 };
   }
 
   markConnected(): void {
-    this.entries = this.entries.map((entry) => (isOpenGap(entry) ? { ...entry, until: Date.now() } : entry));
+    this.entries = this.entries.map((entry) =>
+      isOpenGap(entry) ? { ...entry, until: serviceNow() } : entry,
+    );
   }
 
   /** A gap that has not ended stays. */

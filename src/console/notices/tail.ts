@@ -1,7 +1,6 @@
 // Follows the notice log from the view's first visit on, so that a reader may run a query and come back.
 import { isReplicaLost, sleep } from '../../client/outages.js';
 import { client, login, PgfanError } from '../api/client.js';
-import { Slices } from '../ui/slices.js';
 import { Store } from '../ui/store.js';
 import type { Filter, Scope } from './filter.js';
 import { History, type Snapshot } from './history.js';
@@ -10,6 +9,9 @@ import { History, type Snapshot } from './history.js';
 const PUBLISH_MS = 150;
 
 const RECONNECT_MS = 1000;
+
+/** Over HTTP/1.1 a browser has six connections for all tabs. A hidden tab gives up its stream once this many are newer. */
+const MAX_STREAMS = 3;
 
 export type TailStatus =
   | { state: 'connecting' | 'live' | 'disconnected' }
@@ -29,6 +31,23 @@ class Tail {
   private stop: AbortController | undefined;
   private publishTimer: ReturnType<typeof setTimeout> | undefined;
 
+  private readonly otherTabs = new BroadcastChannel('pgfan:notices');
+  private readonly tabId = Math.random();
+  /** The tabs that have opened a stream, or been looked at, since this one. */
+  private readonly newerTabs = new Set<number>();
+  private hasGivenWay = false;
+
+  constructor() {
+    this.otherTabs.onmessage = ({ data: tabId }: MessageEvent<number>) => {
+      if (document.hidden && this.newerTabs.add(tabId).size >= MAX_STREAMS) this.giveWay();
+    };
+    document.addEventListener('visibilitychange', () => {
+      if (document.hidden || !this.filter) return;
+      if (this.hasGivenWay) this.connect();
+      else this.announce();
+    });
+  }
+
   /** Opens another stream only if the filter's scope differs. */
   follow(filter: Filter): void {
     const before = this.filter?.scope;
@@ -39,6 +58,8 @@ class Tail {
   readonly connect = (): void => {
     this.stop?.abort();
     this.stop = new AbortController();
+    this.hasGivenWay = false;
+    this.announce();
     this.setStatus({ state: 'connecting' });
     void this.read(this.stop.signal);
   };
@@ -61,6 +82,19 @@ class Tail {
     this.clear();
   }
 
+  private announce(): void {
+    this.newerTabs.clear();
+    this.otherTabs.postMessage(this.tabId);
+  }
+
+  private giveWay(): void {
+    if (!this.filter || this.status.get().state === 'failed') return;
+    this.stop?.abort();
+    this.hasGivenWay = true;
+    if (this.opened) this.history.markDisconnected();
+    this.setStatus({ state: 'disconnected' });
+  }
+
   private async read(signal: AbortSignal): Promise<void> {
     const { scope } = this.filter!;
     const onOpen = (): void => {
@@ -72,13 +106,12 @@ class Tail {
     };
     while (!signal.aborted) {
       const startedAt = performance.now();
-      const slices = new Slices(signal);
+
       let refusal: Error | undefined;
       try {
         for await (const line of client.notices(scope, { signal, onOpen })) {
           this.history.addLine(line, this.filter!);
           this.publishTimer ??= setTimeout(() => this.publish(), PUBLISH_MS);
-          if (slices.isDue) await slices.pause();
         }
       } catch (error) {
         if (!(error instanceof PgfanError && isReplicaLost(error))) refusal = error as Error;
