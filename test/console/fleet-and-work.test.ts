@@ -202,9 +202,11 @@ describe.skipIf(!CHROMIUM)('the Work view, in Chromium', { timeout: 60_000 }, ()
     await gates.reached();
     const page = await openAs('root', url, 'work?mine=true');
     await shows(page.getByRole('main'), 'Nothing is running');
+    await page.clock.setFixedTime(Date.now() + 3_600_000);
     await page.getByRole('radio', { name: "Everyone's" }).click();
     const card = page.getByRole('article', { name: HTML });
     await shows(card, 'reader', `-- ${HTML}`, 'blocked on Lock:advisory', 'by pid');
+    expect(await card.locator('.work-elapsed').innerText(), "by the service's clock").toMatch(/^[\d.]+ m?s$/);
     await press(page, `Cancel ${HTML}`);
     await confirm(page, `Cancel the query ${HTML} of reader?`);
     expect((await answer).results[0].status).toBe('canceled');

@@ -98,6 +98,10 @@ describe.skipIf(!CHROMIUM)('the Notices view, in Chromium', () => {
     await expectRows(page, [all[1], ...marks]);
     expect(page.url()).toBe(`${url}/console/notices?targets=eu&min=warning`);
 
+    await page.getByRole('link', { name: 'Work' }).click();
+    await page.getByRole('link', { name: 'Notices' }).click();
+    await expectRows(page, [all[1], ...marks]);
+
     await page.reload();
     await status(page, 'Live');
     for (const target of ['us1', 'eu2']) await run(target, `raise notice 'plum'; raise warning 'fig'`);
@@ -170,6 +174,19 @@ describe.skipIf(!CHROMIUM)('the Notices view, in Chromium', () => {
       expect.stringMatching(/^Disconnected for/),
       'NOTICE eu1 after',
     ]);
+
+    // A hidden tab gives its connection to three newer ones, and takes one again when it is looked at.
+    const setHidden = (value: boolean) =>
+      page.evaluate(`Object.defineProperty(document, 'hidden', { value: ${value}, configurable: true });
+      document.dispatchEvent(new Event('visibilitychange'))`);
+    await setHidden(true);
+    await page.evaluate(
+      `for (const tab of [1, 2, 3]) new BroadcastChannel('pgfan:notices').postMessage(tab)`,
+    );
+    await page.getByText('from now on are missed').waitFor();
+    await setHidden(false);
+    await status(page, 'Live');
+    expect((await rowsOf(page)).at(-1)).toMatch(/^Disconnected for/);
   });
 
   test('after a storm, the notices shown, let go and dropped add up to those raised', async () => {

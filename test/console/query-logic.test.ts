@@ -273,4 +273,6 @@ test('a chart says what it leaves out, and draws no line through repeated points
     'The chart shows the 100 largest of 150 rows. It leaves out 1 row without a finite value.',
   );
   expect(linesOf({ columns, rows }, { kind: 'lines', x: 0, y: 1 })).toBeUndefined();
+  const exact = linesOf({ columns, rows: [['1.50', '9007199254740993']] }, { kind: 'lines', x: 0, y: 1 });
+  expect(exact).toMatchObject({ xTexts: ['1.50'], lines: [{ texts: ['9007199254740993'] }] });
 });

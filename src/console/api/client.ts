@@ -81,6 +81,8 @@ export function signOut(): void {
 export interface Rights extends Identity {
   mayWrite: boolean;
   isAdmin: boolean;
+  /** False on a service without tokens, where all work has one owner. */
+  hasToken: boolean;
 }
 
 /** For the views, which the shell shows only to a caller who is signed in. */
@@ -90,5 +92,10 @@ export function useRights(): Rights {
     current.state === 'signedIn'
       ? current.identity
       : { name: '', access: 'read', targets: [], journal: false };
-  return { ...identity, mayWrite: identity.access !== 'read', isAdmin: identity.access === 'admin' };
+  return {
+    ...identity,
+    mayWrite: identity.access !== 'read',
+    isAdmin: identity.access === 'admin',
+    hasToken: current.state === 'signedIn' && current.hasToken,
+  };
 }

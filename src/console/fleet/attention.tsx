@@ -1,6 +1,7 @@
 // What needs attention, the worst first.
 import type { ReactNode } from 'react';
 import { client, useRights, type Transaction, type TransactionList } from '../api/client.js';
+import { serviceNow } from '../api/service-clock.js';
 import { usePoll, type Poll } from '../api/use-poll.js';
 import type { Tone } from '../ui/badge.js';
 import { Button } from '../ui/button.js';
@@ -110,7 +111,7 @@ function ofConnections({ connections, targets }: Fleet, actions: Actions | undef
     const { name, discover, paused } = member;
     if (!discover?.error) return [];
     const list = discover.refreshedAt
-      ? `Its list is from ${formatAgo(discover.refreshedAt)}`
+      ? `Its list is from ${formatAgo(discover.refreshedAt, serviceNow())}`
       : 'It has no list yet';
     const action = actions && !paused && (
       <Button small onClick={() => actions.refresh(member)}>

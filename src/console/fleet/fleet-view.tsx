@@ -2,7 +2,7 @@ import type { ReactNode } from 'react';
 import { usePoll } from '../api/use-poll.js';
 import { useRoute } from '../ui/router.js';
 import { Sections } from '../ui/sections.js';
-import { Empty, Polled } from '../ui/states.js';
+import { NoSuchPage, Polled } from '../ui/states.js';
 import { useActions } from './actions.js';
 import { TargetsPage } from './connections.js';
 import { DriftPage } from './drift.js';
@@ -41,7 +41,7 @@ export default function FleetView(): ReactNode {
       case 'fleet/drift':
         return <DriftPage fleet={fleet} />;
       default:
-        return <Empty icon="search" title="There is no such page" />;
+        return <NoSuchPage home="fleet" title="Fleet" />;
     }
   };
   return (

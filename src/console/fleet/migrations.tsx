@@ -1,5 +1,5 @@
 // Which target is at which migration: by their histories alone, or against a folder.
-import { useEffect, useEffectEvent, useRef, useState, type ReactNode } from 'react';
+import { useEffect, useEffectEvent, useMemo, useRef, useState, type ReactNode } from 'react';
 import { groupByStanding, type StandingGroup } from '../../analysis/migrations/standings.js';
 import { keyOf } from '../../sql/migration-versions.js';
 import { client, type TargetOutcome } from '../api/client.js';
@@ -100,7 +100,7 @@ function Standings({
   outcomes,
   narrow,
 }: Report & { narrow: (names: string[]) => string[] }): ReactNode {
-  const groups = groupByStanding({ action: 'status' }, outcomes);
+  const groups = useMemo(() => groupByStanding({ action: 'status' }, outcomes), [outcomes]);
   const rows = groups.map((group): Row => {
     const state = folder ? group.state : stateAmong(group, groups[0]!.version);
     return {
@@ -149,13 +149,19 @@ function Standings({
   return (
     <>
       <Banner tone={current === outcomes.length ? 'ok' : 'warn'}>
-        <strong>
-          {formatCount(current)} of {countOf(outcomes.length, 'target')}
-        </strong>{' '}
-        {current === 1 ? 'is' : 'are'}{' '}
-        {folder
-          ? `up to date with the ${countOf(folder.migrations.length, 'file')} of ${folder.name}.`
-          : 'at the newest version that any of them has. Compare with a folder to find pending and edited files.'}
+        {!folder && rows.every(({ version }) => version === 'none' || version === '?') ? (
+          'No history of migrations was found, but some targets could not be read.'
+        ) : (
+          <>
+            <strong>
+              {formatCount(current)} of {countOf(outcomes.length, 'target')}
+            </strong>{' '}
+            {current === 1 ? 'is' : 'are'}{' '}
+            {folder
+              ? `up to date with the ${countOf(folder.migrations.length, 'file')} of ${folder.name}.`
+              : 'at the newest version that any of them has. Compare with a folder to find pending and edited files.'}
+          </>
+        )}
       </Banner>
       <FleetMap targets={outcomes.map(({ target }) => squares.get(target)!)} />
       <Panel title="Versions">

@@ -1,9 +1,9 @@
 // The live plots of throughput, latency, waits and backends.
 import { useLayoutEffect, useMemo, useRef, useState, type ReactNode } from 'react';
 import uPlot from 'uplot';
-import 'uplot/dist/uPlot.min.css';
 import { TARGET_STATUSES } from '../../api/statuses.js';
-import { formatCount, formatDuration } from '../ui/format.js';
+import { formatClock, formatCount, formatDuration } from '../ui/format.js';
+import { themedAxis } from '../ui/plot.js';
 import { useStore } from '../ui/store.js';
 import { colorOf, theme } from '../ui/theme.js';
 import { Step, valueOf, type Sample } from './metrics.js';
@@ -34,12 +34,12 @@ const HEIGHT = 132;
 const formatRate = (rate: number): string =>
   rate < 10 ? String(+rate.toFixed(1)) : formatCount(Math.round(rate));
 const TICK = new Intl.NumberFormat('en-US', { notation: 'compact', maximumFractionDigits: 2 });
-const clockOf = (seconds: number): string => new Date(seconds * 1000).toLocaleTimeString('en-GB');
+const clockOf = (seconds: number): string => formatClock(seconds * 1000);
 
 const KINDS: PlotKind[] = [
   {
     title: 'Throughput',
-    unit: 'targets a second',
+    unit: 'targets per second',
     format: formatRate,
     floor: 4,
     lines: [
@@ -167,15 +167,11 @@ function optionsOf(
   width: number,
   onPoint: (index: number | null) => void,
 ): uPlot.Options {
-  const axis: uPlot.Axis = {
-    stroke: colorOf('--text-faint'),
-    font: `11px ${getComputedStyle(document.body).fontFamily}`,
-    ticks: { show: false },
-  };
+  const axis = themedAxis();
   return {
     width,
     height: HEIGHT,
-    padding: [8, 24, 0, 0],
+    padding: [8, 32, 0, 0],
     legend: { show: false },
     cursor: { y: false, drag: { x: false, setScale: false }, sync: { key: 'fleet' } },
     hooks: { setCursor: [({ cursor }) => onPoint(cursor.idx ?? null)] },
@@ -203,7 +199,7 @@ function optionsOf(
         ...axis,
         size: 40,
         space: 28,
-        grid: { stroke: colorOf('--border'), width: 1 },
+
         values: (_plot, ticks) => ticks.map((tick) => TICK.format(tick)),
       },
     ],

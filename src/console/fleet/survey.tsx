@@ -2,7 +2,7 @@
 import { useEffect, useRef, useState, type ReactNode } from 'react';
 import type { StreamEvent } from '../api/client.js';
 import { Button } from '../ui/button.js';
-import { countOf, formatCount, listOf } from '../ui/format.js';
+import { countOf, formatClock, formatCount, listOf } from '../ui/format.js';
 import { setParams, useRoute } from '../ui/router.js';
 import { SearchBox } from '../ui/search-box.js';
 import { Banner, Failure, Loading } from '../ui/states.js';
@@ -25,7 +25,7 @@ type SurveyState<Report> =
   | { phase: 'idle' }
   | { phase: 'running'; done: number; total: number }
   | { phase: 'failed'; error: Error }
-  | { phase: 'done'; report: Report; paused: string[]; at: Date };
+  | { phase: 'done'; report: Report; paused: string[]; at: number };
 
 export interface Survey<Report> {
   state: SurveyState<Report>;
@@ -56,7 +56,7 @@ export function useSurvey<Report>(fleet: Fleet): Survey<Report> {
     try {
       const targets = selectors.length > 0 ? selectors : ['*'];
       const report = await read({ targets, exclude: paused.length > 0 ? paused : undefined, signal, count });
-      show({ phase: 'done', report, paused, at: new Date() });
+      show({ phase: 'done', report, paused, at: Date.now() });
     } catch (error) {
       show({ phase: 'failed', error: error as Error });
     } finally {
@@ -112,7 +112,7 @@ export function SurveyPage<Report>({
             <span className="muted">Targets</span>
             <input
               className="fleet-input"
-              placeholder="All, or names, groups and globs"
+              placeholder="All, or names, groups, globs"
               spellCheck={false}
               value={params.get('targets') ?? ''}
               onChange={({ target }) => setParams({ targets: target.value })}
@@ -126,7 +126,7 @@ export function SurveyPage<Report>({
         <span className="spacer" />
         {state.phase === 'done' && (
           <div className="toolbar">
-            <span className="muted small">As of {state.at.toLocaleTimeString('en-GB')}</span>
+            <span className="muted small">As of {formatClock(state.at)}</span>
             <SearchBox label="Find a target" />
           </div>
         )}

@@ -1,11 +1,11 @@
 import { useState, type ReactNode } from 'react';
 import type { NoticeLine } from '../api/client.js';
-import { Badge } from '../ui/badge.js';
+import { SeverityBadge } from '../ui/badge.js';
 import { Button } from '../ui/button.js';
 import { formatCount, listOf } from '../ui/format.js';
 import { Panel } from '../ui/layout.js';
 import { setParams } from '../ui/router.js';
-import { gapText, SEVERITY_TONES } from './entry-text.js';
+import { gapText } from './entry-text.js';
 import { selectorFor } from './filter.js';
 import type { Entry } from './history.js';
 
@@ -57,7 +57,7 @@ function NoticeFields({ notice }: { notice: NoticeLine }): ReactNode {
   return (
     <>
       <div className="toolbar">
-        <Badge tone={SEVERITY_TONES[notice.severity]}>{notice.severity}</Badge>
+        <SeverityBadge severity={notice.severity} />
         <time className="muted small">{new Date(notice.time).toISOString()}</time>
       </div>
       <LongText text={notice.msg} />

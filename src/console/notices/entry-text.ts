@@ -1,17 +1,8 @@
-// How the log's times, severities and gaps read.
-import type { NoticeLine } from '../api/client.js';
+// How the log's gaps read.
 import type { Tone } from '../ui/badge.js';
 import { countOf, formatDuration, listOf } from '../ui/format.js';
 import type { Scope } from './filter.js';
 import type { Gap } from './history.js';
-
-export const SEVERITY_TONES: Record<NoticeLine['severity'], Tone> = {
-  DEBUG: 'neutral',
-  LOG: 'neutral',
-  INFO: 'info',
-  NOTICE: 'info',
-  WARNING: 'warn',
-};
 
 export const GAP_TONES: Record<Gap['kind'], Tone> = {
   dropped: 'danger',
@@ -19,15 +10,6 @@ export const GAP_TONES: Record<Gap['kind'], Tone> = {
   rescoped: 'neutral',
   evicted: 'neutral',
 };
-
-const CLOCK = new Intl.DateTimeFormat('en-GB', {
-  hour: '2-digit',
-  minute: '2-digit',
-  second: '2-digit',
-  fractionalSecondDigits: 3,
-});
-
-export const clockTime = (time: number): string => CLOCK.format(time);
 
 export function gapText(gap: Gap): string {
   switch (gap.kind) {

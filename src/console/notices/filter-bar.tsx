@@ -2,6 +2,7 @@ import { useId, useMemo, useState, type ReactNode } from 'react';
 import type { TargetList } from '../query/selection.js';
 import { Segmented, type Choice } from '../ui/layout.js';
 import { setParams } from '../ui/router.js';
+import { SearchInput } from '../ui/search-box.js';
 import { splitTargets, type Filter, type Level } from './filter.js';
 
 const LEVEL_CHOICES: Choice<Level>[] = [
@@ -17,9 +18,8 @@ const MAX_SUGGESTIONS = 50;
 export function FilterBar({ filter, list }: { filter: Filter; list: TargetList | undefined }): ReactNode {
   return (
     <header className="toolbar">
-      <input
-        type="search"
-        aria-label="Text"
+      <SearchInput
+        label="Text"
         placeholder="Search messages, labels and ids"
         maxLength={200}
         value={filter.text}

@@ -10,8 +10,9 @@ import {
   type UIEvent,
 } from 'react';
 import type { NoticeLine } from '../api/client.js';
-import { classes } from '../ui/format.js';
-import { clockTime, GAP_TONES, gapText, SEVERITY_TONES } from './entry-text.js';
+import { severityTone } from '../ui/badge.js';
+import { classes, formatClock } from '../ui/format.js';
+import { GAP_TONES, gapText } from './entry-text.js';
 import { timeOf, type Entry } from './history.js';
 
 const ROW_HEIGHT = 26;
@@ -108,7 +109,7 @@ export function LogList(props: LogListProps): ReactNode {
         {virtualizer.getVirtualItems().map(({ index, start }) => {
           const entry = entries[index]!;
           const isNotice = entry.kind === 'notice';
-          const tone = isNotice ? SEVERITY_TONES[entry.notice.severity] : GAP_TONES[entry.kind];
+          const tone = isNotice ? severityTone(entry.notice.severity) : GAP_TONES[entry.kind];
           return (
             <div
               key={entry.id}
@@ -122,7 +123,7 @@ export function LogList(props: LogListProps): ReactNode {
               // In a storm the row may be gone before a click ends.
               onMouseDown={() => onSelect(entry)}
             >
-              <time>{clockTime(timeOf(entry))}</time>
+              <time>{formatClock(timeOf(entry), { withMs: true })}</time>
               {isNotice ? (
                 <NoticeCells notice={entry.notice} pattern={pattern} />
               ) : (

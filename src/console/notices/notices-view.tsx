@@ -1,12 +1,12 @@
 import { useEffect, useMemo, useState, type ReactNode } from 'react';
-import { client, isConnected, useRights } from '../api/client.js';
-import { usePoll } from '../api/use-poll.js';
-import { TargetList } from '../query/selection.js';
+import { isConnected, useRights } from '../api/client.js';
+import type { TargetList } from '../query/selection.js';
+import { useTargetList } from '../query/use-target-list.js';
 import { Badge, type Tone } from '../ui/badge.js';
 import { Button } from '../ui/button.js';
 import { classes, countOf, formatCount } from '../ui/format.js';
-import { Page } from '../ui/layout.js';
 import { setParams, useRoute } from '../ui/router.js';
+import { Sections } from '../ui/sections.js';
 import { Banner, Empty, Failure, Loading } from '../ui/states.js';
 import { useStore } from '../ui/store.js';
 import { BusiestTargets } from './busiest-targets.js';
@@ -68,7 +68,7 @@ export default function NoticesView(): ReactNode {
   );
 
   return (
-    <Page title="Notices" actions={actions}>
+    <Sections title="Notices" actions={actions}>
       <div className={classes('notices', selected && 'has-details')}>
         <section className="panel" aria-label="Log">
           <FilterBar filter={filter} list={list} />
@@ -99,7 +99,7 @@ export default function NoticesView(): ReactNode {
           <BusiestTargets notices={notices} />
         )}
       </div>
-    </Page>
+    </Sections>
   );
 }
 
@@ -107,10 +107,7 @@ function useFilter(): { filter: Filter; list: TargetList | undefined } {
   const { params } = useRoute();
   const [targets, text] = [params.get('targets') ?? '', params.get('text') ?? ''];
   const min = LEVELS.find((level) => level === params.get('min')) ?? 'debug';
-  const { data: list } = usePoll(
-    async (signal) => new TargetList(await client.connections.list({ signal })),
-    Infinity,
-  );
+  const { data: list } = useTargetList(Infinity);
   const filter = useMemo(
     () => new Filter({ targets: splitTargets(targets), min }, text, list),
     [targets, min, text, list],

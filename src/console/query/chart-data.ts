@@ -29,7 +29,9 @@ export interface Bars {
 
 export interface Lines {
   xs: number[];
-  lines: { label: string; ys: (number | null)[] }[];
+  /** This and each line's `texts` have every digit. */
+  xTexts: string[];
+  lines: { label: string; ys: (number | null)[]; texts: (string | undefined)[] }[];
   note: string;
 }
 
@@ -88,8 +90,8 @@ export function linesOf({ columns, rows }: GridTable, { x, y }: ChartAxes): Line
     ? (row: GridRow) => secondsOf(textOf(row[x]) ?? '')
     : (row: GridRow) => numberAt(row, x);
   const labels = new Set<string>();
-  const points = new Map<string, Map<number, number>>();
-  const allXs = new Set<number>();
+  const points = new Map<string, Map<number, string>>();
+  const allXs = new Map<number, string>();
   let skipped = 0;
   for (const row of rows) {
     const label = hasTargets ? textOf(row[0])! : columns[y]!.name;
@@ -100,14 +102,18 @@ export function linesOf({ columns, rows }: GridTable, { x, y }: ChartAxes): Line
     if (!Number.isFinite(at) || !Number.isFinite(value)) skipped++;
     else if (line.has(at)) return undefined;
     else {
-      line.set(at, value);
-      allXs.add(at);
+      line.set(at, textOf(row[y])!);
+      allXs.set(at, textOf(row[x])!);
     }
   }
-  const xs = Array.from(Float64Array.from(allXs).sort());
+  const xs = Array.from(Float64Array.from(allXs.keys()).sort());
   return {
     xs,
-    lines: [...points].map(([label, line]) => ({ label, ys: xs.map((at) => line.get(at) ?? null) })),
+    xTexts: xs.map((at) => allXs.get(at)!),
+    lines: [...points].map(([label, line]) => {
+      const texts = xs.map((at) => line.get(at));
+      return { label, ys: texts.map((text) => (text === undefined ? null : Number(text))), texts };
+    }),
     note:
       (labels.size > MAX_LINES
         ? `The chart shows the first ${MAX_LINES} of ${formatCount(labels.size)} targets.`

@@ -2,14 +2,16 @@ import { useLayoutEffect, useMemo, useRef, useState, type ReactNode } from 'reac
 import UPlot from 'uplot';
 import { isNumeric, isTime, titleOf, type GridColumn, type GridTable } from '../ui/grid/table.js';
 import { Segmented } from '../ui/layout.js';
+import { themedAxis } from '../ui/plot.js';
 import { Empty } from '../ui/states.js';
 import { useStore } from '../ui/store.js';
 import { colorOf, theme } from '../ui/theme.js';
 import { useSize } from '../ui/use-size.js';
 import { barsOf, defaultAxes, linesOf, type Bars, type ChartAxes, type Lines } from './chart-data.js';
-import 'uplot/dist/uPlot.min.css';
 
-const LEGEND_HEIGHT = 32;
+/** Two lines, since values with all their digits are long. */
+const LEGEND_HEIGHT = 54;
+const TICK = new Intl.NumberFormat('en-US', { maximumSignificantDigits: 15 });
 
 const isOrdered = (column: GridColumn): boolean => isNumeric(column) || isTime(column);
 
@@ -85,26 +87,34 @@ function BarChart({ chart: { bars } }: { chart: Bars }): ReactNode {
               style={{ marginLeft: percent(Math.min(0, value) - least), width: percent(Math.abs(value)) }}
             />
           </span>
-          <span className="mono numeric truncate">{text}</span>
+          <span className="mono numeric truncate" title={text}>
+            {text}
+          </span>
         </li>
       ))}
     </ul>
   );
 }
 
-function LineChart({ chart: { xs, lines }, xColumn }: { chart: Lines; xColumn: GridColumn }): ReactNode {
+function LineChart({
+  chart: { xs, xTexts, lines },
+  xColumn,
+}: {
+  chart: Lines;
+  xColumn: GridColumn;
+}): ReactNode {
   const host = useRef<HTMLDivElement>(null);
   const { width, height } = useSize(host);
   const currentTheme = useStore(theme);
   useLayoutEffect(() => {
     if (width === 0) return;
-    const rule = { stroke: colorOf('--border'), width: 1 };
-    const axis = {
-      stroke: colorOf('--text-muted'),
-      font: `11px ${getComputedStyle(document.body).fontFamily}`,
-      grid: rule,
-      ticks: rule,
-    };
+    const axis = themedAxis();
+    const values = (_plot: UPlot, ticks: number[]): string[] => ticks.map((tick) => TICK.format(tick));
+    // The legend gives the values as Postgres printed them, since the plotted doubles may lack digits.
+    const legendOf =
+      (texts: (string | undefined)[]): UPlot.Series.Value =>
+      (_plot, _value, _series, index) =>
+        texts[index ?? -1] ?? '–';
     const plot = new UPlot(
       {
         width,
@@ -112,17 +122,24 @@ function LineChart({ chart: { xs, lines }, xColumn }: { chart: Lines; xColumn: G
         scales: { x: { time: isTime(xColumn) } },
         tzDate: (seconds) => UPlot.tzDate(new Date(seconds * 1000), 'Etc/UTC'),
         axes: [
-          axis,
+          isTime(xColumn)
+            ? {
+                ...axis,
+                ...(xColumn.type === 'timestamptz' && { label: 'UTC', labelFont: axis.font, labelSize: 14 }),
+              }
+            : { ...axis, values, space: 90 },
           {
             ...axis,
+            values,
             size: (_plot, labels) =>
               24 + 7 * Math.max(3, ...(labels ?? []).map((label) => label?.length ?? 0)),
           },
         ],
         series: [
-          { label: xColumn.type === 'timestamptz' ? `${xColumn.name} (UTC)` : xColumn.name },
-          ...lines.map(({ label }, index) => ({
+          { label: xColumn.name, value: legendOf(xTexts) },
+          ...lines.map(({ label, texts }, index) => ({
             label,
+            value: legendOf(texts),
             stroke: colorOf(`--series-${index + 1}`),
             width: 1.5,
             spanGaps: true,
@@ -134,6 +151,6 @@ function LineChart({ chart: { xs, lines }, xColumn }: { chart: Lines; xColumn: G
       host.current!,
     );
     return () => plot.destroy();
-  }, [xs, lines, xColumn, width, height, currentTheme]);
+  }, [xs, xTexts, lines, xColumn, width, height, currentTheme]);
   return <div ref={host} className="line-chart" role="img" aria-label="Line chart" />;
 }

@@ -1,8 +1,9 @@
 import { useState, type ReactNode } from 'react';
 import { Badge, StatusBadge } from '../ui/badge.js';
 import { Button } from '../ui/button.js';
-import { countOf, listOf } from '../ui/format.js';
+import { countOf } from '../ui/format.js';
 import { Empty } from '../ui/states.js';
+import { NameList } from '../ui/summaries.js';
 import { excerptOf, rangeOf, type ErrorGroup } from './errors.js';
 import type { Draft } from './request.js';
 import { edit } from './workspace.js';
@@ -73,7 +74,9 @@ function ErrorCard({
         )}
         <div>
           <dt>{isOfReduce ? 'totals on' : countOf(targets.length, 'target')}</dt>
-          <dd>{listOf(targets, 12)}</dd>
+          <dd>
+            <NameList names={targets} most={12} />
+          </dd>
           {!isOfReduce && (
             <Button small variant="ghost" onClick={() => edit({ selection: { targets, exclude: [] } })}>
               Select these

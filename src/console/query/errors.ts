@@ -75,5 +75,11 @@ export function excerptOf(
   const before = sql.slice(0, from).split('\n');
   const [marked = '', ...moreLines] = sql.slice(from, to).split('\n');
   const after = moreLines.length > 0 ? '' : sql.slice(to).split('\n', 1)[0]!;
-  return { line: before.length, parts: [before.at(-1)!.slice(-60), marked.slice(0, 80), after.slice(0, 60)] };
+  const head = (text: string, most: number): string =>
+    text.length > most ? `${text.slice(0, most)}…` : text;
+  const start = before.at(-1)!;
+  return {
+    line: before.length,
+    parts: [start.length > 60 ? `…${start.slice(-60)}` : start, head(marked, 80), head(after, 60)],
+  };
 }

@@ -166,9 +166,11 @@ function ofMissingRows(
   }
   const truncated = targets.filter(isTruncated);
   if (truncated.length === 0 && !reduced?.truncated) return undefined;
+  const isOfJournal = truncated.some(({ outcome }) => outcome?.rowsOmitted);
+  const cause = isOfJournal ? ", since a write's rows are kept only up to journal.resultBytes" : '';
   return {
     tone: 'warn',
     title: 'The result is cut.',
-    text: `pgfan left out rows of ${namesOf(truncated) || 'the totals'}.`,
+    text: `pgfan left out rows of ${namesOf(truncated) || 'the totals'}${cause}.`,
   };
 }

@@ -1,6 +1,6 @@
 // The tabs that list a run's notices and its targets' outcomes.
 import { useMemo, type ReactNode } from 'react';
-import { Badge, StatusBadge, type Status } from '../ui/badge.js';
+import { SeverityBadge, StatusBadge, type Status } from '../ui/badge.js';
 import { countOf, formatCount } from '../ui/format.js';
 import { ResultGrid } from '../ui/grid/result-grid.js';
 import { TARGET_COLUMN, type GridColumn } from '../ui/grid/table.js';
@@ -16,9 +16,7 @@ const column = (name: string, type: string, render?: GridColumn['render']): Grid
 
 const NOTICE_COLUMNS = [
   TARGET_COLUMN,
-  column('severity', 'text', (severity) => (
-    <Badge tone={severity === 'WARNING' ? 'warn' : 'neutral'}>{severity.toLowerCase()}</Badge>
-  )),
+  column('severity', 'text', (severity) => <SeverityBadge severity={severity} />),
   column('message', 'text'),
   column('detail', 'text'),
   column('hint', 'text'),

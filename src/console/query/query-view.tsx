@@ -1,6 +1,6 @@
 import { useEffect, useEffectEvent, useMemo, useState, type ReactNode } from 'react';
-import { client, useRights, type QueryRequest } from '../api/client.js';
-import { usePoll } from '../api/use-poll.js';
+import { useRights, type QueryRequest } from '../api/client.js';
+import { Button } from '../ui/button.js';
 import { formatCount } from '../ui/format.js';
 import { MODIFIER } from '../ui/keys.js';
 import { Panel } from '../ui/layout.js';
@@ -11,22 +11,25 @@ import { Composer, type Mode } from './composer.js';
 import { RecentQueries } from './recent-queries.js';
 import { DEFAULT_WRITE_OPTIONS, readRequest } from './request.js';
 import { Results } from './results.js';
-import { ALL, TargetList } from './selection.js';
+import { ALL } from './selection.js';
 import { TargetPicker } from './target-picker.js';
+import { useTargetList } from './use-target-list.js';
 import { draft as draftStore, edit, latest as latestStore, start, type Submission } from './workspace.js';
 import { WriteDialog } from './write-dialog.js';
 import './query.css';
 
 const TARGETS_MS = 15_000;
 
+/** It works on any database. */
+const EXAMPLE = `select relname as table_name, pg_total_relation_size(relid) as bytes
+from pg_stat_user_tables where schemaname = current_schema()
+order by bytes desc limit 5`;
+
 export default function QueryView(): ReactNode {
   const { mayWrite } = useRights();
   const draft = useStore(draftStore);
   const latest = useStore(latestStore);
-  const poll = usePoll(
-    async (signal) => new TargetList(await client.connections.list({ signal })),
-    TARGETS_MS,
-  );
+  const poll = useTargetList(TARGETS_MS);
   const list = poll.data;
   const names = useMemo(() => list?.resolve(draft.selection) ?? [], [list, draft.selection]);
   const [mode, setMode] = useState<Mode>('read');
@@ -85,8 +88,15 @@ export default function QueryView(): ReactNode {
           />
         ) : (
           <Empty icon="terminal" title="One query, every database">
-            Choose targets, write SQL, and press <kbd>{MODIFIER}</kbd> <kbd>Enter</kbd>. The rows of all
-            targets come back as one table.
+            <p>
+              Choose targets, write SQL, and press <kbd>{MODIFIER}</kbd> <kbd>Enter</kbd>. The rows of all
+              targets come back as one table.
+            </p>
+            {draft.sql === '' && (
+              <Button className="example" onClick={() => edit({ sql: EXAMPLE })}>
+                Fill in an example
+              </Button>
+            )}
           </Empty>
         )}
       </section>

@@ -5,7 +5,7 @@ import { Button } from '../ui/button.js';
 import { countOf, formatCount, formatDuration, listOf } from '../ui/format.js';
 import type { MergedTable } from '../ui/grid/merge.js';
 import { ResultGrid } from '../ui/grid/result-grid.js';
-import { TARGET_COLUMN } from '../ui/grid/table.js';
+import { layoutOf, TARGET_COLUMN } from '../ui/grid/table.js';
 import { Tabs, type Choice } from '../ui/layout.js';
 import { Link } from '../ui/router.js';
 import { Banner, Empty, Loading } from '../ui/states.js';
@@ -196,11 +196,7 @@ export function Results({ run, draft, onWrite }: ResultsProps): ReactNode {
               ))}
             {tab === 'chart' && (
               <Suspense fallback={<Loading />}>
-                {table ? (
-                  <ChartTab key={shownTables.indexOf(table)} table={table} />
-                ) : (
-                  <NoTable state={state} />
-                )}
+                {table ? <ChartTab key={layoutOf(table.columns)} table={table} /> : <NoTable state={state} />}
               </Suspense>
             )}
             {tab === 'errors' && <ErrorsTab groups={errors} draft={draft} />}

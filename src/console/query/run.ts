@@ -125,7 +125,8 @@ export class QueryRun {
         ? jobEvents(client.jobs, request, signal)
         : client.stream(request, { signal })) {
         if (slices.isDue) await slices.pause();
-        this.apply(event);
+        if (event.type === 'reduced') await this.takeReduced(event);
+        else this.apply(event);
       }
     } catch (error) {
       this.fail(error as Error);
@@ -135,7 +136,7 @@ export class QueryRun {
     this.publish();
   }
 
-  private apply(event: StreamEvent | JobNoticeEvent): void {
+  private apply(event: Exclude<StreamEvent, { type: 'reduced' }> | JobNoticeEvent): void {
     const { facts, merger } = this;
     switch (event.type) {
       case 'start':
@@ -168,20 +169,22 @@ export class QueryRun {
       case 'result':
         this.finishTarget(event);
         break;
-      case 'reduced':
-        this.merger = new RowMerger([], false);
-        this.merger.add(event);
-        facts.isCut = this.merger.isCut(event.target);
-        facts.reduced = { ...event, rows: [], earlier: undefined };
-        for (const notice of event.notices)
-          this.keepNotice({ type: 'notice', target: event.target, ...notice });
-        break;
       case 'groups':
         facts.groups = event.groups;
         break;
       case 'end':
         facts.end = event;
     }
+  }
+
+  private async takeReduced(reduced: ReducedResult): Promise<void> {
+    const { target, notices } = reduced;
+    const merger = new RowMerger([], false);
+    await merger.add(reduced);
+    this.merger = merger;
+    this.facts.isCut = merger.isCut(target);
+    this.facts.reduced = { ...reduced, rows: [], earlier: undefined };
+    for (const notice of notices) this.keepNotice({ type: 'notice', target, ...notice });
   }
 
   /** Only a plain read is stopped. A write must finish, and a comparison needs every row. */

@@ -3,6 +3,7 @@ import { useId, useMemo, useRef, useState, type KeyboardEvent, type ReactNode } 
 import { Button } from '../ui/button.js';
 import { classes, countOf, formatCount, listOf } from '../ui/format.js';
 import { Icon } from '../ui/icon.js';
+import { SearchInput } from '../ui/search-box.js';
 import { Banner, Empty } from '../ui/states.js';
 import { ALL, toggleGroup, type Selection, type TargetList } from './selection.js';
 
@@ -30,19 +31,15 @@ export function TargetPicker({ list, selection, names, onChange }: TargetPickerP
   return (
     <>
       <div className="picker-controls">
-        <label className="search-box">
-          <Icon name="search" />
-          <input
-            type="search"
-            aria-label="Search targets"
-            placeholder="Name, group, glob"
-            value={text}
-            onChange={(event) => setText(event.target.value)}
-            onKeyDown={({ key, ctrlKey, metaKey }) =>
-              key === 'Enter' && !ctrlKey && !metaKey && isSearching && chooseFound()
-            }
-          />
-        </label>
+        <SearchInput
+          label="Search targets"
+          placeholder="Name, group, glob"
+          value={text}
+          onChange={(event) => setText(event.target.value)}
+          onKeyDown={({ key, ctrlKey, metaKey }) =>
+            key === 'Enter' && !ctrlKey && !metaKey && isSearching && chooseFound()
+          }
+        />
         <div className="chips" role="group" aria-label="Groups">
           {!isSearching && (
             <button

@@ -1,12 +1,13 @@
 import { useState, type ReactNode } from 'react';
-import { client, useRights, type QueryRequest } from '../api/client.js';
-import { usePoll } from '../api/use-poll.js';
+import { useRights, type QueryRequest } from '../api/client.js';
 import { Button } from '../ui/button.js';
 import { Dialog } from '../ui/dialog.js';
 import { countOf, listOf } from '../ui/format.js';
 import { Banner } from '../ui/states.js';
+import { NameList } from '../ui/summaries.js';
 import { writeRequest, type Draft, type WriteOptions } from './request.js';
-import { TargetList } from './selection.js';
+import type { TargetList } from './selection.js';
+import { useTargetList } from './use-target-list.js';
 
 const SHOWN_CHARACTERS = 20_000;
 
@@ -21,10 +22,7 @@ interface WriteDialogProps {
 /** Asks before a write. It lists the targets anew, and the write goes to exactly those. */
 export function WriteDialog({ draft, options, onOptions, onConfirm, onClose }: WriteDialogProps): ReactNode {
   const { journal } = useRights();
-  const { data: list, error } = usePoll(
-    async (signal) => new TargetList(await client.connections.list({ signal })),
-    Infinity,
-  );
+  const { data: list, error } = useTargetList(Infinity);
   const [wavesProblem, setWavesProblem] = useState<string>();
   const names = list?.resolve(draft.selection) ?? [];
   const problem = list ? problemOf(list, draft, names) : error?.message;
@@ -75,7 +73,7 @@ export function WriteDialog({ draft, options, onOptions, onConfirm, onClose }: W
   );
   return (
     <Dialog wide title={`Write to ${count}?`} onClose={onClose} actions={actions}>
-      <p className="muted write-targets">{list ? listOf(names, 8) : 'Listing the targets…'}</p>
+      <p className="muted write-targets">{list ? <NameList names={names} /> : 'Listing the targets…'}</p>
       <pre className="code-block" tabIndex={0}>
         {draft.sql.slice(0, SHOWN_CHARACTERS)}
         {draft.sql.length > SHOWN_CHARACTERS && (

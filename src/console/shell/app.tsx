@@ -1,13 +1,13 @@
 import { Suspense, useEffect, type ReactNode } from 'react';
 import { checkLogin, isConnected, login } from '../api/client.js';
 import { usePoll } from '../api/use-poll.js';
-import { Link, useRoute } from '../ui/router.js';
-import { Banner, Empty, Failure, Loading } from '../ui/states.js';
+import { useRoute } from '../ui/router.js';
+import { Banner, Failure, Loading, NoSuchPage } from '../ui/states.js';
 import { useStore } from '../ui/store.js';
 import { ErrorBoundary } from './error-boundary.js';
 import { SignIn } from './sign-in.js';
 import { TopBar } from './top-bar.js';
-import { VIEWS } from './views.js';
+import { noteVisit, VIEWS } from './views.js';
 import './shell.css';
 
 /** The check finds a lost service, a revoked token and changed rights. */
@@ -21,6 +21,7 @@ export function App(): ReactNode {
   usePoll(async () => needsToken || checkLogin(), connected ? CHECK_MS : RECONNECT_MS);
 
   const [path = 'query'] = useRoute().segments;
+  noteVisit(path);
   const view = VIEWS.find((each) => each.path === path);
   useEffect(() => {
     document.title = view ? `${view.title} · pgfan` : 'pgfan';
@@ -41,18 +42,12 @@ export function App(): ReactNode {
         {current.state === 'failed' && <Failure error={current.error} onRetry={() => void checkLogin()} />}
         {current.state === 'signedIn' && (
           <ErrorBoundary key={path}>
-            <Suspense fallback={<Loading />}>{view ? <view.View /> : <NoSuchView />}</Suspense>
+            <Suspense fallback={<Loading />}>
+              {view ? <view.View /> : <NoSuchPage home="query" title="Query" />}
+            </Suspense>
           </ErrorBoundary>
         )}
       </main>
     </div>
-  );
-}
-
-function NoSuchView(): ReactNode {
-  return (
-    <Empty icon="search" title="There is no such page">
-      <Link to="query">Go to Query</Link>
-    </Empty>
   );
 }

@@ -4,7 +4,7 @@ import { Button } from '../ui/button.js';
 import { Dialog } from '../ui/dialog.js';
 import { MODIFIER } from '../ui/keys.js';
 import { navigate } from '../ui/router.js';
-import { VIEWS } from './views.js';
+import { linkTo, VIEWS } from './views.js';
 
 const SHORTCUTS: [action: string, ...keys: string[]][] = [
   ...VIEWS.map(({ title }, index): [string, string] => [`Go to ${title}`, String(index + 1)]),
@@ -28,7 +28,7 @@ export function useShortcuts(showHelp: () => void): void {
     if (isTyping || event.ctrlKey || event.metaKey || event.altKey || document.querySelector('dialog[open]'))
       return;
     const view = VIEWS[Number(event.key) - 1];
-    if (view) navigate(view.path);
+    if (view) navigate(linkTo(view));
     else if (event.key === '/') document.querySelector<HTMLElement>('main input[type=search]')?.focus();
     else if (event.key === '?') showHelp();
     else return;

@@ -8,7 +8,7 @@ import { useStore } from '../ui/store.js';
 import { theme, toggleTheme } from '../ui/theme.js';
 import logo from './logo.svg';
 import { ShortcutsDialog, useShortcuts } from './shortcuts.js';
-import { VIEWS } from './views.js';
+import { linkTo, VIEWS } from './views.js';
 
 export function TopBar({ path }: { path: string }): ReactNode {
   const current = useStore(login);
@@ -23,7 +23,7 @@ export function TopBar({ path }: { path: string }): ReactNode {
       </span>
       <nav aria-label="Views">
         {VIEWS.map((view) => (
-          <Link key={view.path} to={view.path} aria-current={view.path === path ? 'page' : undefined}>
+          <Link key={view.path} to={linkTo(view)} aria-current={view.path === path ? 'page' : undefined}>
             <Icon name={view.icon} />
             {view.title}
           </Link>

@@ -7,3 +7,13 @@ export const VIEWS = [
   { path: 'work', title: 'Work', icon: 'activity', View: lazy(() => import('../work/work-view.js')) },
   { path: 'notices', title: 'Notices', icon: 'list', View: lazy(() => import('../notices/notices-view.js')) },
 ] as const;
+
+/** Notices goes on behind the other views, so the way back to it keeps its filter. */
+let noticesQuery = '';
+
+export function noteVisit(path: string): void {
+  if (path === 'notices') noticesQuery = location.search;
+}
+
+export const linkTo = ({ path }: (typeof VIEWS)[number]): string =>
+  path === 'notices' ? path + noticesQuery : path;

@@ -17,6 +17,21 @@ export function formatDuration(ms: number): string {
   return hours < 24 ? `${hours} h ${minutes % 60} min` : `${Math.floor(hours / 24)} d ${hours % 24} h`;
 }
 
+const CLOCK = new Intl.DateTimeFormat('en-GB', {
+  hour: '2-digit',
+  minute: '2-digit',
+  second: '2-digit',
+  fractionalSecondDigits: 3,
+});
+
+/** In the browser's time zone, such as "06:00:00". */
+export function formatClock(time: number, { withMs = false } = {}): string {
+  return CLOCK.format(time).slice(0, withMs ? undefined : 8);
+}
+
+/** In the browser's time zone, such as "2026-03-01 06:00:00". */
+export const formatTime = (time: string): string => new Date(time).toLocaleString('sv-SE');
+
 /** Such as "5 min ago". */
 export function formatAgo(time: string | number, now: number = Date.now()): string {
   const minutes = Math.floor((now - new Date(time).getTime()) / 60_000);

@@ -1,28 +1,6 @@
 import type { KeyboardEvent, ReactNode } from 'react';
 import { formatCount } from './format.js';
 
-/** A view that scrolls as a whole. */
-export function Page({
-  title,
-  actions,
-  children,
-}: {
-  title: ReactNode;
-  actions?: ReactNode;
-  children: ReactNode;
-}): ReactNode {
-  return (
-    <div className="page">
-      <header className="toolbar">
-        <h1>{title}</h1>
-        <span className="spacer" />
-        {actions}
-      </header>
-      {children}
-    </div>
-  );
-}
-
 /** A titled card. Its content reaches the edges, as a table needs; put anything else in a `panel-body`. */
 export function Panel({
   title,

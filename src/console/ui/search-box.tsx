@@ -1,16 +1,24 @@
-import type { ReactNode } from 'react';
+import type { ComponentProps, ReactNode } from 'react';
+import { classes } from './format.js';
+import { Icon } from './icon.js';
 import { setParams, useRoute } from './router.js';
 
-/** A search whose text is the URL's `q`. */
-export function SearchBox({ label, className }: { label: string; className?: string }): ReactNode {
+interface SearchProps extends ComponentProps<'input'> {
+  /** It is the placeholder too, unless there is another. */
+  label: string;
+}
+
+export function SearchInput({ label, className, ...rest }: SearchProps): ReactNode {
   return (
-    <input
-      type="search"
-      className={className}
-      aria-label={label}
-      placeholder={label}
-      value={useRoute().params.get('q') ?? ''}
-      onChange={({ target }) => setParams({ q: target.value })}
-    />
+    <span className={classes('search-box', className)}>
+      <Icon name="search" />
+      <input type="search" aria-label={label} placeholder={label} {...rest} />
+    </span>
   );
+}
+
+/** A search whose text is the URL's `q`. */
+export function SearchBox(props: SearchProps): ReactNode {
+  const value = useRoute().params.get('q') ?? '';
+  return <SearchInput {...props} value={value} onChange={({ target }) => setParams({ q: target.value })} />;
 }

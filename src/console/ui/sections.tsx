@@ -5,20 +5,20 @@ import './sections.css';
 
 interface SectionsProps {
   title: string;
-  /** Each one's id is its path. */
-  sections: readonly Choice<string>[];
-  current: string;
+  /** Each one's id is its path. A view of one page has none. */
+  sections?: readonly Choice<string>[];
+  current?: string;
   /** A query string that stays from page to page. */
   query?: string;
   actions?: ReactNode;
   children: ReactNode;
 }
 
-/** A view with several pages, under a bar of tabs. */
+/** A view under a bar with its title, its actions, and a tab for each of its pages. */
 export function Sections({
   title,
   sections,
-  current,
+  current = '',
   query = '',
   actions,
   children,
@@ -27,9 +27,16 @@ export function Sections({
     <>
       <header className="sections">
         <h1>{title}</h1>
-        <Tabs label={title} choices={sections} value={current} onChange={(path) => navigate(path + query)} />
+        {sections && (
+          <Tabs
+            label={title}
+            choices={sections}
+            value={current}
+            onChange={(path) => navigate(path + query)}
+          />
+        )}
         <span className="spacer" />
-        {actions}
+        <div className="toolbar">{actions}</div>
       </header>
       <div className="page" key={current}>
         {children}

@@ -4,6 +4,7 @@ import type { Poll } from '../api/use-poll.js';
 import type { Tone } from './badge.js';
 import { Button } from './button.js';
 import { Icon, type IconName } from './icon.js';
+import { Link } from './router.js';
 
 export function Empty({
   icon,
@@ -20,6 +21,14 @@ export function Empty({
       <strong>{title}</strong>
       {children && <div>{children}</div>}
     </div>
+  );
+}
+
+export function NoSuchPage({ home, title }: { home: string; title: string }): ReactNode {
+  return (
+    <Empty icon="search" title="There is no such page">
+      <Link to={home}>Go to {title}</Link>
+    </Empty>
   );
 }
 

@@ -6,7 +6,7 @@ import {
   type MouseEvent,
   type ReactNode,
 } from 'react';
-import { STATUS_TONES, type Status, type Tone } from './badge.js';
+import { byStatus, STATUS_TONES, type Status, type Tone } from './badge.js';
 import { classes, formatCount } from './format.js';
 import { useStore } from './store.js';
 import { colorOf, theme } from './theme.js';
@@ -73,16 +73,14 @@ export function StatusCounts({ targets }: { targets: readonly MapTarget[] }): Re
     counts.set(target.status, entry);
     entry.count++;
   }
-  const rank = (status: string): number => Object.keys(STATUS_TONES).indexOf(status);
+
   return (
     <ul className="status-counts" aria-label="Targets by status">
-      {[...counts]
-        .sort(([a], [b]) => rank(a) - rank(b))
-        .map(([status, { tone, count }]) => (
-          <li key={status} className={classes(`tone-${tone}`, status === 'queued' && 'queued')}>
-            <strong>{formatCount(count)}</strong> {status}
-          </li>
-        ))}
+      {[...counts].sort(byStatus).map(([status, { tone, count }]) => (
+        <li key={status} className={classes(`tone-${tone}`, status === 'queued' && 'queued')}>
+          <strong>{formatCount(count)}</strong> {status}
+        </li>
+      ))}
     </ul>
   );
 }

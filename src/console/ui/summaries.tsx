@@ -2,7 +2,7 @@
 import { useState, type ReactNode } from 'react';
 import { groupBy } from '../../analysis/group-by.js';
 import type { TargetOutcome } from '../api/client.js';
-import { STATUS_TONES, type Status, type Tone } from './badge.js';
+import { byStatus, STATUS_TONES, type Status, type Tone } from './badge.js';
 import { formatCount } from './format.js';
 import './summaries.css';
 
@@ -25,13 +25,11 @@ export function ShareBar({ shares, total = 0 }: { shares: Share[]; total?: numbe
   );
 }
 
-const STATUS_ORDER = ['ok', 'error', 'timeout', 'unknown', 'canceled', 'skipped', 'running', 'queued'];
-
 /** Targets by status, as a bar and in words. */
 export function StatusShares({ counts }: { counts: Record<string, number> }): ReactNode {
   const shares = Object.entries(counts)
     .filter(([, count]) => count > 0)
-    .sort(([one], [other]) => STATUS_ORDER.indexOf(one) - STATUS_ORDER.indexOf(other))
+    .sort(byStatus)
     .map(([status, count]) => ({ status, count, tone: STATUS_TONES[status as Status] ?? 'neutral' }));
   return (
     <span className="status-shares">

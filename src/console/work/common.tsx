@@ -1,22 +1,19 @@
 import type { ReactNode } from 'react';
 import type { Job } from '../api/client.js';
+import { serviceNow } from '../api/service-clock.js';
 import type { Question } from '../ui/confirm.js';
-import { formatAgo } from '../ui/format.js';
+import { formatAgo, formatTime } from '../ui/format.js';
 
 export const jobPath = (id: string): string => `work/jobs/${encodeURIComponent(id)}`;
 
 export { hasEnded } from '../../client/jobs.js';
 
-/** The browser's clock may be behind the service's. */
-export const msSince = (time: string): number => Math.max(0, Date.now() - Date.parse(time));
-
-/** In the browser's time zone, such as "2026-03-01 06:00:00". */
-export const formatTime = (time: string): string => new Date(time).toLocaleString('sv-SE');
+export const msSince = (time: string): number => Math.max(0, serviceNow() - Date.parse(time));
 
 export function Ago({ time }: { time: string }): ReactNode {
   return (
     <time className="nowrap" dateTime={time} title={formatTime(time)}>
-      {formatAgo(time)}
+      {formatAgo(time, serviceNow())}
     </time>
   );
 }

@@ -5,12 +5,14 @@ import {
   PgfanError,
   type Job,
   type JobNoticePage,
+  type JobResultPage,
   type JobStatus,
   type Reports,
   type TargetResult,
 } from '../api/client.js';
 import { usePoll, type Poll } from '../api/use-poll.js';
 import { RowMerger, type MergedTable } from '../ui/grid/merge.js';
+import { Slices } from '../ui/slices.js';
 import { hasEnded } from './common.js';
 
 const POLL_MS = 500;
@@ -23,6 +25,8 @@ export interface JobResults extends Reports {
   tables: MergedTable[];
   /** The targets whose rows did not all fit in the tables. */
   cut: string[];
+  /** The last page has been read. */
+  isFinal: boolean;
 }
 
 export interface JobNotices {
@@ -35,14 +39,16 @@ export interface JobNotices {
 /** It follows one job, so its component needs the job's id as its key. */
 function usePages<Page extends { next: number; status: JobStatus }, Sum>(
   read: (after: number, signal: AbortSignal) => Promise<Page>,
-  add: (sum: Sum, page: Page) => Sum,
+  add: (sum: Sum, page: Page) => Sum | Promise<Sum>,
   empty: Sum,
 ): Poll<Sum> {
-  const progress = useRef<{ after: number; sum: Sum; gone?: Error }>({ after: 0, sum: empty });
+  // The sum is kept while it is still being made, so that a poll that starts meanwhile adds no page twice.
+  const progress = useRef<{ after: number; sum: Sum | Promise<Sum>; gone?: Error }>({ after: 0, sum: empty });
   const [isComplete, setComplete] = useState(false);
   return usePoll(
     async (signal) => {
-      const { after, sum, gone } = progress.current;
+      const { after, gone } = progress.current;
+      const sum = await progress.current.sum;
       if (gone) throw gone;
       if (isComplete) return sum;
       const page = await read(after, signal).catch((error: unknown) => {
@@ -62,12 +68,13 @@ function usePages<Page extends { next: number; status: JobStatus }, Sum>(
 
 export function useJobResults({ id, targets }: Job, all: boolean): Poll<JobResults> {
   const [ofTargets] = useState(() => new RowMerger(targets.map(({ target }) => target)));
-  return usePages(
+  return usePages<JobResultPage, JobResults>(
     (after, signal) => client.jobs.results(id, { after, waitMs: 0, all, signal }),
-    (sum, { results, atomic, reduced, groups }): JobResults => {
+    async (sum, { results, atomic, reduced, groups, status }): Promise<JobResults> => {
       const merger = reduced ? new RowMerger([], false) : ofTargets;
       const added = reduced ? [reduced] : results;
-      for (const result of added) merger.add(result);
+      const slices = new Slices();
+      for (const result of added) await merger.add(result, slices);
       return {
         results: sum.results.concat(results.map(withoutRows)),
         tables: merger.tables,
@@ -75,9 +82,10 @@ export function useJobResults({ id, targets }: Job, all: boolean): Poll<JobResul
         reduced: reduced && withoutRows(reduced),
         atomic,
         groups,
+        isFinal: hasEnded(status),
       };
     },
-    { results: [], tables: [], cut: [] },
+    { results: [], tables: [], cut: [], isFinal: false },
   );
 }
 

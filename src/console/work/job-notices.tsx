@@ -1,5 +1,5 @@
 import type { ReactNode } from 'react';
-import { Badge } from '../ui/badge.js';
+import { SeverityBadge } from '../ui/badge.js';
 import { countOf } from '../ui/format.js';
 import { Banner, Empty } from '../ui/states.js';
 import { Table, type TableColumn } from '../ui/table.js';
@@ -10,9 +10,7 @@ const COLUMNS: TableColumn<JobNotices['notices'][number]>[] = [
   {
     header: 'Severity',
     width: '1%',
-    cell: ({ severity }) => (
-      <Badge tone={severity === 'WARNING' ? 'warn' : 'neutral'}>{severity.toLowerCase()}</Badge>
-    ),
+    cell: ({ severity }) => <SeverityBadge severity={severity} />,
   },
   {
     header: 'Message, the newest first',

@@ -2,6 +2,7 @@
 import { useMemo, useState, type ReactNode } from 'react';
 import { groupBy } from '../../analysis/group-by.js';
 import { client, type Job, type TargetResult } from '../api/client.js';
+import { Badge } from '../ui/badge.js';
 import { Button } from '../ui/button.js';
 import { saveFile } from '../ui/download.js';
 import { countOf, formatCount, listOf } from '../ui/format.js';
@@ -31,6 +32,11 @@ export function ResultsTab({ job, all, data, names }: ResultsTabProps): ReactNod
     const kept = new Set<unknown>(JSON.parse(filter) as string[]);
     return { ...whole, rows: whole.rows.filter(([target]) => kept.has(target)) };
   }, [whole, filter]);
+  const gaps = gapsIn(data);
+  const isArriving = !data.isFinal;
+  const isWhole =
+    gaps.length === 0 && (reduced !== undefined || whole?.targets.length === job.targets.length);
+
   const download = (): void => {
     setCsvError(undefined);
     saveFile(`job-${job.id}.csv`, client.jobs.csv(job.id, { all, waitMs: 0 })).catch(setCsvError);
@@ -38,7 +44,7 @@ export function ResultsTab({ job, all, data, names }: ResultsTabProps): ReactNod
 
   return (
     <>
-      {gapsIn(data).map((text) => (
+      {gaps.map((text) => (
         <Banner key={text} tone="warn">
           {text}
         </Banner>
@@ -73,9 +79,14 @@ export function ResultsTab({ job, all, data, names }: ResultsTabProps): ReactNod
           <span className="muted">
             {countOf(table.rows.length, 'row')}{' '}
             {reduced
-              ? `of the reduce on ${reduced.target}`
+              ? `of totals, made on ${reduced.target}`
               : `${filter === undefined ? '' : `of ${formatCount(whole!.rows.length)} `}from ${formatCount(table.targets.length)} of ${countOf(job.targets.length, 'target')}`}
           </span>
+          {isArriving ? (
+            <Badge tone="info">still arriving</Badge>
+          ) : (
+            !isWhole && <Badge tone="warn">incomplete</Badge>
+          )}
           <span className="spacer" />
           {job.status === 'ok' && (
             <Button small icon="download" onClick={download}>
@@ -102,9 +113,9 @@ function gapsIn({ results, reduced, cut }: JobResults): string[] {
     [where(({ rowsLost }) => rowsLost), 'The SQL committed, but its rows were lost with a replica'],
     [where(({ rowsOmitted }) => rowsOmitted), 'The journal did not keep the rows past journal.resultBytes'],
     [where(isTruncated), 'A limit such as maxRows cut the rows'],
-    [reduced?.missingTargets, 'The reduce lacks the rows'],
-    [reduced?.truncatedTargets, 'The reduce has only some of the rows'],
-    [reduced?.error && [reduced.target], 'The reduce failed, and so gave no rows'],
+    [reduced?.missingTargets, 'The totals lack the rows of'],
+    [reduced?.truncatedTargets, 'The totals have only some of the rows of'],
+    [reduced?.error && [reduced.target], 'The query of the totals failed on'],
   ];
   return gaps.flatMap(([targets, text]) => (targets?.length ? `${text}: ${listOf(targets)}.` : []));
 }

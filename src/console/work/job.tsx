@@ -5,7 +5,7 @@ import { usePoll } from '../api/use-poll.js';
 import { StatusBadge } from '../ui/badge.js';
 import { Button } from '../ui/button.js';
 import { useConfirm, type Question } from '../ui/confirm.js';
-import { countOf, formatDuration, listOf } from '../ui/format.js';
+import { countOf, formatDuration, formatTime, listOf } from '../ui/format.js';
 import { Icon } from '../ui/icon.js';
 import { Tabs } from '../ui/layout.js';
 import { Link, navigate, setParams, useRoute } from '../ui/router.js';
@@ -13,7 +13,7 @@ import { SearchBox } from '../ui/search-box.js';
 import { Banner, Empty, Polled } from '../ui/states.js';
 import { MAX_NAMED, StatusMap } from '../ui/status-map.js';
 import { TargetMessages, errorsOf, NameList, StatusShares } from '../ui/summaries.js';
-import { cancelQuestion, commandOf, formatTime, hasEnded, jobPath } from './common.js';
+import { cancelQuestion, commandOf, hasEnded, jobPath } from './common.js';
 import { useJobNotices, useJobResults } from './job-feed.js';
 import { NoticesTab } from './job-notices.js';
 import { ResultsTab } from './job-results.js';
@@ -68,7 +68,7 @@ function JobDetails({
   onChange,
 }: JobPageProps & { job: Job; onChange: () => void }): ReactNode {
   const { params } = useRoute();
-  const { name } = useRights();
+  const { name, hasToken } = useRights();
   const { ask, dialog } = useConfirm();
   const isRunning = !hasEnded(job.status);
   const results = useJobResults(job, all);
@@ -136,7 +136,7 @@ function JobDetails({
           <Fact name="Id">
             <code>{id}</code>
           </Fact>
-          <Fact name="Token">{job.caller ?? name}</Fact>
+          {hasToken && <Fact name="Token">{job.caller ?? name}</Fact>}
           <Fact name="Started">{formatTime(job.createdAt)}</Fact>
           <Fact name="Duration">{formatDuration(job.durationMs ?? spanMs)}</Fact>
           <Fact name={countOf(targets.length, 'target')}>

@@ -5,13 +5,14 @@ import { client, useRights, type JobSummary } from '../api/client.js';
 import { usePoll } from '../api/use-poll.js';
 import { StatusBadge } from '../ui/badge.js';
 import { Button } from '../ui/button.js';
-import { countOf, formatCount, formatDuration } from '../ui/format.js';
+import { countOf, formatCount, formatDuration, formatTime } from '../ui/format.js';
 import { Segmented } from '../ui/layout.js';
 import { Link, setParams, useRoute } from '../ui/router.js';
+import { SearchInput } from '../ui/search-box.js';
 import { Empty, Polled } from '../ui/states.js';
 import { StatusShares } from '../ui/summaries.js';
 import { Table, type TableColumn } from '../ui/table.js';
-import { Ago, commandOf, formatTime, jobPath, msSince } from './common.js';
+import { Ago, commandOf, jobPath, msSince } from './common.js';
 
 const POLL_MS = 2000;
 const PAGE_SIZE = 100;
@@ -20,7 +21,7 @@ const STATUS_CHOICES = [
   ...JOB_STATUSES.map((id) => ({ id, label: id[0]!.toUpperCase() + id.slice(1) })),
 ];
 
-function columnsOf(all: boolean): TableColumn<JobSummary>[] {
+function columnsOf(namesTokens: boolean): TableColumn<JobSummary>[] {
   return [
     { header: 'Status', width: '1%', cell: ({ status }) => <StatusBadge status={status} /> },
     {
@@ -35,7 +36,7 @@ function columnsOf(all: boolean): TableColumn<JobSummary>[] {
       ),
     },
     { header: 'Targets', width: '28%', cell: ({ counts }) => <StatusShares counts={counts} /> },
-    ...(all ? [{ header: 'Token', width: '9%', cell: ({ caller }: JobSummary) => caller }] : []),
+    ...(namesTokens ? [{ header: 'Token', width: '9%', cell: ({ caller }: JobSummary) => caller }] : []),
     { header: 'Started', width: '9%', cell: ({ createdAt }) => <Ago time={createdAt} /> },
     {
       header: 'Duration',
@@ -48,7 +49,7 @@ function columnsOf(all: boolean): TableColumn<JobSummary>[] {
 
 export function JobsPage({ all }: { all: boolean }): ReactNode {
   const { params } = useRoute();
-  const { journal } = useRights();
+  const { journal, hasToken } = useRights();
   const status = JOB_STATUSES.find((each) => each === params.get('status'));
   const [label, until] = [params.get('label') ?? undefined, params.get('until') ?? undefined];
   const filter = { status, label, until, all };
@@ -63,10 +64,9 @@ export function JobsPage({ all }: { all: boolean }): ReactNode {
   return (
     <>
       <div className="toolbar">
-        <input
-          type="search"
+        <SearchInput
           className="work-search"
-          aria-label="Label"
+          label="Label"
           placeholder="Filter by an exact label"
           list="job-labels"
           value={label ?? ''}
@@ -103,7 +103,7 @@ export function JobsPage({ all }: { all: boolean }): ReactNode {
               <section className="panel">
                 <Table
                   label="Jobs"
-                  columns={columnsOf(all)}
+                  columns={columnsOf(all && hasToken)}
                   rows={jobs}
                   keyOf={({ id }) => id}
                   pageSize={PAGE_SIZE}

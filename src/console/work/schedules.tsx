@@ -1,14 +1,15 @@
 import type { ReactNode } from 'react';
 import { client, type Schedule } from '../api/client.js';
+import { serviceNow } from '../api/service-clock.js';
 import { usePoll } from '../api/use-poll.js';
 import { Badge, StatusBadge } from '../ui/badge.js';
 import { Button } from '../ui/button.js';
 import { useConfirm } from '../ui/confirm.js';
-import { formatDuration } from '../ui/format.js';
+import { formatDuration, formatTime } from '../ui/format.js';
 import { Link, navigate } from '../ui/router.js';
 import { Empty, Polled } from '../ui/states.js';
 import { Table, type TableColumn } from '../ui/table.js';
-import { Ago, formatTime, hasEnded, jobPath } from './common.js';
+import { Ago, hasEnded, jobPath } from './common.js';
 
 const POLL_MS = 2000;
 
@@ -91,7 +92,7 @@ function nextCell({ nextAt }: Schedule): ReactNode {
     <>
       <span className="nowrap">{formatTime(nextAt)}</span>{' '}
       <span className="muted small nowrap">
-        in {formatDuration(Math.max(0, Date.parse(nextAt) - Date.now()))}
+        in {formatDuration(Math.max(0, Date.parse(nextAt) - serviceNow()))}
       </span>
     </>
   );

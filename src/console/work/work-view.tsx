@@ -3,7 +3,7 @@ import { useRights } from '../api/client.js';
 import { Segmented } from '../ui/layout.js';
 import { setParams, useRoute } from '../ui/router.js';
 import { Sections } from '../ui/sections.js';
-import { Empty } from '../ui/states.js';
+import { NoSuchPage } from '../ui/states.js';
 import { JobPage } from './job.js';
 import { JobsPage } from './jobs.js';
 import { RunningPage } from './running.js';
@@ -23,7 +23,7 @@ const OWNERS = [
 
 export default function WorkView(): ReactNode {
   const { segments, params } = useRoute();
-  const { isAdmin } = useRights();
+  const { isAdmin, hasToken } = useRights();
   const [, page, jobId, jobTab] = segments;
   if (page === 'jobs' && jobId !== undefined)
     return (
@@ -35,7 +35,7 @@ export default function WorkView(): ReactNode {
   const isMine = params.has('mine');
   const path = segments.join('/');
   const Page = SECTIONS.find(({ id }) => id === path)?.Page;
-  const owners = isAdmin && (
+  const owners = isAdmin && hasToken && (
     <Segmented
       label="Whose work"
       choices={OWNERS}
@@ -51,7 +51,7 @@ export default function WorkView(): ReactNode {
       query={isMine ? '?mine=true' : ''}
       actions={owners}
     >
-      {Page ? <Page all={isAdmin && !isMine} /> : <Empty icon="search" title="There is no such page" />}
+      {Page ? <Page all={isAdmin && !isMine} /> : <NoSuchPage home="work" title="Work" />}
     </Sections>
   );
 }

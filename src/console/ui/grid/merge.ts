@@ -1,7 +1,8 @@
 // Merges the targets' rows into tables, within a bound on memory.
 import type { Column, StatementResult, TargetResult, Value } from '../../../client/types.js';
 import { uniqueNames } from '../../../values/unique-names.js';
-import { TARGET_COLUMN, textOf, type GridColumn, type GridRow, type GridTable } from './table.js';
+import { Slices } from '../slices.js';
+import { layoutOf, TARGET_COLUMN, textOf, type GridColumn, type GridRow, type GridTable } from './table.js';
 
 export const MAX_ROWS = 100_000;
 
@@ -62,7 +63,7 @@ export class RowMerger {
   columns(target: string, statement: number, columns: readonly Column[]): void {
     const held = this.rowsOf(target);
     held.current = undefined;
-    const key = JSON.stringify([statement, columns.map(({ name, type }) => [name, type])]);
+    const key = `${statement} ${layoutOf(columns)}`;
     let layout = this.layouts.get(key);
     if (!layout && this.layouts.size >= MAX_TABLES) return void (held.isCut = true);
     layout ??= { statement, columns: this.showsTarget ? [TARGET_COLUMN, ...columns] : [...columns] };
@@ -98,22 +99,24 @@ export class RowMerger {
   }
 
   /** Takes a whole result, as a job or a reduce gives it. A failed target's has no rows. */
-  add(result: TargetResult<unknown>): void {
+  async add(result: TargetResult<unknown>, slices: Slices = new Slices()): Promise<void> {
     if (result.status !== 'ok') return;
     const statements: StatementResult<unknown>[] = [...(result.earlier ?? []), result];
-    statements.forEach(({ columns, rows }, statement) => {
-      if (columns.length === 0) return;
+    for (const [statement, { columns, rows }] of statements.entries()) {
+      if (columns.length === 0) continue;
       this.columns(result.target, statement, columns);
       // An object's own order would put a column named 2024 first.
       const keys = uniqueNames(columns);
-      for (const row of rows)
+      for (const row of rows) {
         this.row(
           result.target,
           Array.isArray(row)
             ? (row as Value[])
             : keys.map((key) => (row as Record<string, Value>)[key] ?? null),
         );
-    });
+        if (slices.isDue) await slices.pause();
+      }
+    }
     this.accept(result.target);
   }
 

@@ -17,6 +17,7 @@ import { sortRows, type Sort } from './sort.js';
 import {
   displayOf,
   isNumeric,
+  layoutOf,
   TARGET_COLUMN,
   titleOf,
   type GridColumn,
@@ -46,10 +47,7 @@ interface ResultGridProps {
 /** A sortable grid that draws only the cells in view. It fills a flex column, or any parent with a height. */
 export function ResultGrid({ label, table, followsEnd }: ResultGridProps): ReactNode {
   // Other columns get a new grid, since the sort, the widths and the cursor belong to the old ones.
-  const key = useMemo(
-    () => JSON.stringify(table.columns.map(({ name, type }) => [name, type])),
-    [table.columns],
-  );
+  const key = useMemo(() => layoutOf(table.columns), [table.columns]);
   return <Grid key={key} label={label} table={table} followsEnd={followsEnd} />;
 }
 

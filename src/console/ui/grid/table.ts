@@ -25,6 +25,10 @@ export const TARGET_COLUMN: GridColumn = { name: 'pgfan_target', type: 'text', h
 
 export const titleOf = (column: GridColumn): string => (column === TARGET_COLUMN ? 'target' : column.name);
 
+/** The same for columns with the same names and types. */
+export const layoutOf = (columns: readonly GridColumn[]): string =>
+  JSON.stringify(columns.map(({ name, type }) => [name, type]));
+
 const NUMBER_TYPES = new Set(['int2', 'int4', 'int8', 'float4', 'float8', 'numeric', 'oid', 'xid', 'xid8']);
 const TIME_TYPES = new Set(['date', 'timestamp', 'timestamptz']);
 
