@@ -69,8 +69,16 @@ describe('a run', () => {
     ]);
   });
 
-  test('stops a read that has more rows than there is room for', async () => {
-    const state = await ran(read('select generate_series(1, 2000000000)'));
+  const IGNORES_CANCEL = `do $$ declare until timestamptz := clock_timestamp() + '6 s'; begin
+    while clock_timestamp() < until loop
+      begin perform pg_sleep(1); exception when query_canceled then null; end;
+    end loop; end $$`;
+
+  test.each([
+    ['confirmed', 'select generate_series(1, 2000000000)'],
+    ['not confirmed', `select generate_series(1, 35000); ${IGNORES_CANCEL}`],
+  ])('stops a read that has more rows than there is room for, and keeps them (cancel %s)', async (_, sql) => {
+    const state = await ran(read(sql));
     expect(state.tables[0]!.rows).toHaveLength(MAX_ROWS);
     expect(state).toMatchObject({ status: 'partial', told: [expect.stringMatching(/^The result is cut/)] });
     expect(groupErrors(state)).toEqual([]);

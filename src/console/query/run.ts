@@ -22,6 +22,9 @@ import { jobEvents } from './write-job.js';
 
 const PUBLISH_MS = 100;
 
+/** pgfan closes a backend that has not confirmed a cancel in time, as when this page reads slowly. */
+const CANCEL_CODES = new Set<string | undefined>(['57014', '08006']);
+
 export const MAX_NOTICES = 2000;
 
 /** Of each of a notice's fields that is kept. */
@@ -197,13 +200,13 @@ export class QueryRun {
 
   private finishTarget(outcome: TargetOutcome): void {
     const { target: name, status } = outcome;
-    const wasStopped = this.isStoppedForRoom && status === 'canceled';
+    const wasStopped = this.isStoppedForRoom && CANCEL_CODES.has(outcome.error?.code);
     const hasRows = status === 'ok' || wasStopped;
     const isCut = wasStopped || (hasRows && this.merger.isCut(name));
     if (hasRows) this.merger.accept(name);
     else this.merger.discard(name);
     this.facts.isCut ||= isCut;
-    this.setTarget({ name, status, outcome, isCut });
+    this.setTarget({ name, status: wasStopped ? 'canceled' : status, outcome, isCut });
   }
 
   private keepNotice({ type, target, severity, code, message, detail, hint }: NoticeEvent): void {
