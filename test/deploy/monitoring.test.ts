@@ -26,7 +26,8 @@ import {
 vi.setConfig({ testTimeout: 60_000 });
 
 const promtool = (...args: string[]) =>
-  promisify(execFile)(PROMTOOL!, args).then(
+  // With Go's default, promtool spends much of its time collecting garbage.
+  promisify(execFile)(PROMTOOL!, args, { env: { ...process.env, GOGC: '800' } }).then(
     ({ stdout }) => stdout,
     ({ stdout, stderr }) => expect.fail(stdout + stderr),
   );

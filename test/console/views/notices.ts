@@ -1,13 +1,18 @@
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import type { Page } from 'playwright-core';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { loadConfig } from '../../src/config/load.js';
-import { quoteLiteral } from '../../src/sql/quote.js';
-import { callerAt, secretOf, token } from '../http/tokens.js';
-import { browserForFile, CHROMIUM, HTML } from '../support/browser.js';
-import { startFaultProxy } from '../support/fault-proxy.js';
-import { createDatabase } from '../support/postgres.js';
-import { DISCOVER, schemasSql } from '../support/schemas.js';
-import { eventually, serveForFile } from '../support/service.js';
+import { loadConfig } from '../../../src/config/load.js';
+import { quoteLiteral } from '../../../src/sql/quote.js';
+import { HAPROXY, startHaproxy } from '../../deploy/balancer.js';
+import { callerAt, secretOf, token } from '../../http/tokens.js';
+import { browserForFile, CHROMIUM, HTML, soon } from '../../support/browser.js';
+import { readPage } from '../../support/doc-examples.js';
+import { startFaultProxy } from '../../support/fault-proxy.js';
+import { createDatabase } from '../../support/postgres.js';
+import { tempFolder } from '../../support/process.js';
+import { DISCOVER, schemasSql } from '../../support/schemas.js';
+import { serveForFile } from '../../support/service.js';
 
 const db = await createDatabase(schemasSql([HTML]));
 const settings = {
@@ -54,7 +59,7 @@ const rowsOf = (page: Page) =>
   );
 
 const expectRows = (page: Page, rows: unknown[]) =>
-  eventually(async () => expect(await rowsOf(page)).toEqual(rows));
+  soon(async () => expect(await rowsOf(page)).toEqual(rows));
 
 async function proxied() {
   const proxy = await startFaultProxy({ host: '127.0.0.1', port: Number(new URL(url).port) });
@@ -197,7 +202,7 @@ describe.skipIf(!CHROMIUM)('the Notices view, in Chromium', () => {
     proxy.resume();
     const totals = async () =>
       (await page.locator('.notices footer').textContent())!.match(/\d+/g)!.map(Number);
-    const [, received, letGo, dropped] = await eventually(async () => {
+    const [, received, letGo, dropped] = await soon(async () => {
       const counts = await totals();
       expect(counts[1]! + counts[3]!).toBe(600);
       return counts;
@@ -205,8 +210,31 @@ describe.skipIf(!CHROMIUM)('the Notices view, in Chromium', () => {
     await expectRows(page, [`pgfan dropped ${dropped} notices that this page was too slow for, from eu1`]);
 
     await page.getByLabel('Text').fill('x');
-    await eventually(async () => expect((await totals())[0]).toBe(received! - letGo!));
+    await soon(async () => expect((await totals())[0]).toBe(received! - letGo!));
     await page.getByRole('listbox').press('Home');
     await page.getByRole('listbox').getByText(`The page let go of ${letGo} notices`).waitFor();
+  });
+
+  test.skipIf(!HAPROXY)("it works behind the manual's path prefix", async () => {
+    const config = join(tempFolder(), 'haproxy.cfg');
+    writeFileSync(config, /```haproxy\n([^]*?)```/.exec(readPage('docs/console.md'))![1]!);
+    const proxy = await startHaproxy(['-f', config], { PGFAN_REPLICA_A: new URL(url).host }, '/pgfan');
+    const root = proxy.url;
+
+    const page = await open(`${root}/`, { token: secretOf('ops') });
+    expect(page.url()).toBe(`${root}/console`);
+    const failed: string[] = [];
+    page.on('response', (response) => response.status() >= 400 && failed.push(response.url()));
+
+    await page.getByRole('link', { name: 'Notices' }).click();
+    expect(page.url()).toBe(`${root}/console/notices`);
+    await page.getByText('Waiting for notices').waitFor();
+    await callerAt(root, 'ops').run(`do $$ begin raise notice 'under a prefix'; end $$`, { targets: 'eu1' });
+    await page.getByText('under a prefix').waitFor();
+
+    await page.goto(`${root}/console/no/such/page`);
+    await page.getByRole('link', { name: 'Go to Query' }).click();
+    expect(page.url()).toBe(`${root}/console/query`);
+    expect(failed).toEqual([]);
   });
 });

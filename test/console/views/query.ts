@@ -2,12 +2,12 @@
 import { readFile } from 'node:fs/promises';
 import type { Page } from 'playwright-core';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { browserForFile, CHROMIUM, HTML } from '../support/browser.js';
-import { startFaultProxy } from '../support/fault-proxy.js';
-import { newJournal } from '../support/journal.js';
-import { createDatabase } from '../support/postgres.js';
-import { DISCOVER, schemasSql } from '../support/schemas.js';
-import { eventually, serveForFile } from '../support/service.js';
+import { browserForFile, CHROMIUM, HTML, soon } from '../../support/browser.js';
+import { startFaultProxy } from '../../support/fault-proxy.js';
+import { newJournal } from '../../support/journal.js';
+import { createDatabase } from '../../support/postgres.js';
+import { DISCOVER, schemasSql } from '../../support/schemas.js';
+import { serveForFile } from '../../support/service.js';
 
 const SCHEMA = `c${HTML}`;
 const db = await createDatabase(`${schemasSql(['a', 'b', SCHEMA])}
@@ -41,7 +41,7 @@ function controlsOf(page: Page) {
       await button(/^(Run on|Write to) [1-9]/).click();
     },
     hasCells: (cells: string[]) =>
-      eventually(async () => expect(await page.getByRole('gridcell').allTextContents()).toEqual(cells)),
+      soon(async () => expect(await page.getByRole('gridcell').allTextContents()).toEqual(cells)),
     async download(name: string | RegExp) {
       const [file] = await Promise.all([page.waitForEvent('download'), button(name).click()]);
       return { name: file.suggestedFilename(), text: await readFile(await file.path(), 'utf8') };
@@ -49,7 +49,7 @@ function controlsOf(page: Page) {
   };
 }
 
-describe.skipIf(!CHROMIUM)('in Chromium', { timeout: 90_000 }, () => {
+describe.skipIf(!CHROMIUM)('the Query view, in Chromium', { timeout: 90_000 }, () => {
   test('a reader signs in, sees only its own, and is told when the service is gone', async () => {
     const proxy = await startFaultProxy({ host: '127.0.0.1', port: Number(new URL(url).port) });
     onTestFinished(() => proxy.close());
@@ -78,7 +78,7 @@ describe.skipIf(!CHROMIUM)('in Chromium', { timeout: 90_000 }, () => {
 
     await button('Keyboard shortcuts').press('2');
     await page.reload();
-    await eventually(async () => expect(await page.title()).toBe('Fleet · pgfan'));
+    await soon(async () => expect(await page.title()).toBe('Fleet · pgfan'));
     await button('Sign out').click();
     await page.getByLabel('Token').waitFor();
   });
@@ -115,6 +115,13 @@ describe.skipIf(!CHROMIUM)('in Chromium', { timeout: 90_000 }, () => {
     await page.getByLabel('SQL of the totals').fill('select sum(n) from results');
     await page.keyboard.press('Control+Enter');
     await hasCells(['270215977642229790006']);
+
+    // An answer of over a megabyte is decoded in slices.
+    await page
+      .getByLabel('SQL of the totals')
+      .fill("select repeat('x', 500), g from generate_series(1, 3000) g");
+    await page.keyboard.press('Control+Enter');
+    await page.getByRole('tab', { name: 'Totals 3,000' }).waitFor();
 
     await choose('Compare');
     await run('select length(who) from t');

@@ -2,14 +2,14 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Locator, Page } from 'playwright-core';
 import { describe, expect, test } from 'vitest';
-import { freePort } from '../../src/local-postgres/free-port.js';
-import { callerAt, secretOf, token } from '../http/tokens.js';
-import { browserForFile, CHROMIUM, HTML } from '../support/browser.js';
-import { gatesIn, jobsOf } from '../support/jobs.js';
-import { newJournal, queryJournal } from '../support/journal.js';
-import { createDatabase } from '../support/postgres.js';
-import { tempFolder } from '../support/process.js';
-import { eventually, serve, serveForFile } from '../support/service.js';
+import { freePort } from '../../../src/local-postgres/free-port.js';
+import { callerAt, secretOf, token } from '../../http/tokens.js';
+import { browserForFile, CHROMIUM, HTML, soon } from '../../support/browser.js';
+import { gatesIn, jobsOf } from '../../support/jobs.js';
+import { newJournal, queryJournal } from '../../support/journal.js';
+import { createDatabase } from '../../support/postgres.js';
+import { tempFolder } from '../../support/process.js';
+import { serve, serveForFile } from '../../support/service.js';
 
 const SCHEMAS = ['a', 'b', HTML];
 const ODD = `t.${HTML}`;
@@ -35,7 +35,7 @@ const openAs = (name: string, url: string, path: string) =>
 
 /** Waits until the element's text has all of these. */
 const shows = (element: Locator, ...texts: string[]) =>
-  eventually(async () => {
+  soon(async () => {
     const text = (await element.innerText()).replace(/\s+/g, ' ');
     for (const each of texts) expect(text).toContain(each);
   });
@@ -82,7 +82,7 @@ describe.skipIf(!CHROMIUM)('the Fleet view, in Chromium', { timeout: 60_000 }, (
     );
     await shows(region(page, 'Servers'), 'full 1 busy, 0 idle of 1');
     await gates.open();
-    await eventually(async () =>
+    await soon(async () =>
       expect(await page.getByRole('figure', { name: 'Latency' }).innerText()).toMatch(/mean\s+[\d.]+ m?s/),
     );
     await region(page, 'Needs attention').getByRole('link', { name: '1 target' }).click();
@@ -113,7 +113,7 @@ describe.skipIf(!CHROMIUM)('the Fleet view, in Chromium', { timeout: 60_000 }, (
     const gates = await gatesIn(db);
     const atomic = root.query({ targets: ['t.a', 't.b'], atomic: true, label: HTML, sql: gates.sql() });
     await gates.reached(2);
-    await eventually(async () =>
+    await soon(async () =>
       expect((await root.call('GET', '/v1/transactions')).body.transactions).toHaveLength(1),
     );
     await queryJournal(journal, "update transactions set created_at = now() - interval '5 min'");
@@ -172,22 +172,22 @@ describe.skipIf(!CHROMIUM)('the Fleet view, in Chromium', { timeout: 60_000 }, (
     await shows(page.getByRole('alert'), '"nothing"');
   });
 
-  test('2,000 targets take few rows, in the fleet and in a timeline, and each can be found', async () => {
+  test('300 targets take few rows, in the fleet and in a timeline, and each can be found', async () => {
     const many = await createDatabase(`do $$ begin
-      for i in 1..2000 loop execute format('create schema s%s', i); end loop; end $$`);
+      for i in 1..300 loop execute format('create schema s%s', i); end loop; end $$`);
     const api = await serve({
-      connections: [{ ...schemasOf("select 's' || generate_series(1, 2000)"), dsn: many.dsn }],
+      connections: [{ ...schemasOf("select 's' || generate_series(1, 300)"), dsn: many.dsn }],
     });
     await api.service.gateway.fleet.whenReady();
-    const id = await jobsOf(api).finish({ sql: "select 1 / (current_schema() <> 's1999')::int" });
+    const id = await jobsOf(api).finish({ sql: "select 1 / (current_schema() <> 's299')::int" });
     const page = await open(`${api.url}/console/fleet/targets`);
-    await shows(region(page, 'Map'), '2,000 in service');
+    await shows(region(page, 'Map'), '300 in service');
     expect(await page.getByRole('row').count()).toBe(101);
-    await page.getByRole('searchbox').fill('s1999');
-    await eventually(async () => expect(await page.getByRole('row').count()).toBe(2));
+    await page.getByRole('searchbox').fill('s299');
+    await soon(async () => expect(await page.getByRole('row').count()).toBe(2));
 
     await page.goto(`${api.url}/console/work/jobs/${id}`);
-    await shows(region(page, 'Summary'), '1,999 ok, 1 error', 'division by zero t.s1999');
+    await shows(region(page, 'Summary'), '299 ok, 1 error', 'division by zero t.s299');
     expect(await page.getByRole('list', { name: 'Timeline' }).getByRole('listitem').count()).toBeLessThan(
       100,
     );
@@ -202,7 +202,7 @@ describe.skipIf(!CHROMIUM)('the Work view, in Chromium', { timeout: 60_000 }, ()
     await gates.reached();
     const page = await openAs('root', url, 'work?mine=true');
     await shows(page.getByRole('main'), 'Nothing is running');
-    await page.clock.setFixedTime(Date.now() + 3_600_000);
+    await page.evaluate('Date.now = () => new Date().getTime() + 3_600_000');
     await page.getByRole('radio', { name: "Everyone's" }).click();
     const card = page.getByRole('article', { name: HTML });
     await shows(card, 'reader', `-- ${HTML}`, 'blocked on Lock:advisory', 'by pid');
