@@ -1,5 +1,6 @@
 // A client's socket, and the cutting of its bytes into frames.
 import type { Socket } from 'node:net';
+import { TLSSocket } from 'node:tls';
 import { SocketWriter } from '../connection/socket-writer.js';
 import { SqlError, SqlState, toSqlError } from '../errors.js';
 import type { Work } from '../gateway/activity/activity.js';
@@ -101,6 +102,9 @@ export class ClientSocket {
     const { socket } = this;
     const canSendError = socket.writable && !this.handler.midMessage;
     this.markClosed();
+    // After a Terminate no more input comes, so there is nothing to wait for. TLS has a closing message to send.
+    const isDone = error === undefined && this.handler.finishing && socket.writableLength === 0;
+    if (isDone && !(socket instanceof TLSSocket)) return void socket.destroy();
     if (error !== undefined && canSendError) socket.write(replies.error(toSqlError(error), 'FATAL'));
     // Reading on lets the last message arrive: closing with unread input would reset the connection.
     socket.resume().end();

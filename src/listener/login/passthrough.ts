@@ -1,11 +1,12 @@
 // Lets each target's server check a client's own password, and gives each user pools of their own.
 import { randomBytes } from 'node:crypto';
+import { performance } from 'node:perf_hooks';
 import type { Conninfo } from '../../conninfo/conninfo.js';
 import { SqlError, SqlState, toSqlError } from '../../errors.js';
 import type { ListenerApi } from '../../gateway/api.js';
 import type { Target } from '../../gateway/targets/target.js';
 import { interruptible, type AcquireContext } from '../../pool/acquire-context.js';
-import { hmac } from '../../wire/scram.js';
+import { hmacsOf } from '../../wire/sha256.js';
 import { PasswordChecks } from './password-checks.js';
 import { wrongPassword } from './users.js';
 import {
@@ -47,7 +48,7 @@ export class Passthrough {
   }
 
   credentialFor(user: string, text: string): PassthroughCredential {
-    const digest = hmac(this.secret, text).toString('base64');
+    const digest = hmacsOf(text)(this.secret, 'base64');
     return new PassthroughCredential(user, { text, digest }, (target) => this.userPoolOf(target, user));
   }
 

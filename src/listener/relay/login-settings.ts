@@ -15,6 +15,9 @@ export interface SettingsSplit {
 
 const splits = new WeakMap<ClientSettings, SettingsSplit>();
 
+/** Each pool's latest split, since its clients mostly have the same settings. */
+const latestSplits = new WeakMap<Pool, SettingsSplit>();
+
 /**
  * The login parameters under which a startup DateStyle of ISO is known to change nothing. Only a login shows that,
  * since ISO takes the order of day and month from the server's file, and overrides the database's and the role's.
@@ -33,7 +36,7 @@ export function learnDateStyle(
 
 export function splitSettings(settings: ClientSettings, pool: Pool): SettingsSplit {
   const serverDefaults = pool.loginParameters;
-  const known = splits.get(settings);
+  const known = splits.get(settings) ?? adoptLatestSplit(settings, pool);
   const isoChangesNothing = serverDefaults !== undefined && unchangedByIso.has(serverDefaults);
   if (known && known.serverDefaults === serverDefaults && known.isoChangesNothing === isoChangesNothing)
     return known;
@@ -55,7 +58,15 @@ export function splitSettings(settings: ClientSettings, pool: Pool): SettingsSpl
     isoChangesNothing,
   };
   splits.set(settings, split);
+  latestSplits.set(pool, split);
   return split;
+}
+
+function adoptLatestSplit(settings: ClientSettings, pool: Pool): SettingsSplit | undefined {
+  const latest = latestSplits.get(pool);
+  if (latest?.all.signature !== settings.signature) return undefined;
+  splits.set(settings, latest);
+  return latest;
 }
 
 /** What must be SET on this backend. Behind a proxy that drops startup options, that is everything. */
