@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { createServer, type AddressInfo, type Server, type Socket } from 'node:net';
 import type { Logger } from 'pino';
 import { cannotListen } from '../errors.js';
+import { warmUpSocketConstructor } from '../listener/accepted-sockets.js';
 import { LinkedList } from '../pool/linked-list.js';
 
 /** Keepalives find a client that vanished without closing its socket. */
@@ -34,7 +35,9 @@ export class Acceptor {
   private readonly leaving = new WeakSet<ChildProcess>();
   private count = 0;
 
-  constructor(private readonly log: Logger) {}
+  constructor(private readonly log: Logger) {
+    warmUpSocketConstructor();
+  }
 
   /** Resolves to the port. Throws a SetupError. */
   async listen(

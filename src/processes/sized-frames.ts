@@ -1,26 +1,36 @@
 const SIZE_BYTES = 4;
 
-/** Cuts a stream into frames that each begin with their whole size, as a little-endian 32-bit integer. */
+/** Cuts a stream into frames that each begin with their whole size, as a little-endian 32-bit integer. Only a frame that spans reads is copied. */
 export class SizedFrames {
-  private held: Buffer[] = [];
-  private heldBytes = 0;
-  private neededBytes = SIZE_BYTES;
+  private readonly size = Buffer.alloc(SIZE_BYTES);
+  /** The unfinished frame: `size` until that is whole, and then a buffer of its own. */
+  private partial = this.size;
+  private filled = 0;
 
   constructor(private readonly onFrame: (bytes: Buffer, start: number, end: number) => void) {}
 
   readonly read = (chunk: Buffer): void => {
-    this.held.push(chunk);
-    this.heldBytes += chunk.length;
-    if (this.heldBytes < this.neededBytes) return;
-    const bytes = this.held.length === 1 ? chunk : Buffer.concat(this.held, this.heldBytes);
-    let at = 0;
-    for (;;) {
-      const left = bytes.length - at;
-      this.neededBytes = left < SIZE_BYTES ? SIZE_BYTES : bytes.readUInt32LE(at);
-      if (left < this.neededBytes) break;
-      this.onFrame(bytes, at, (at += this.neededBytes));
+    for (let at = 0; at < chunk.length;) {
+      const startsFrame = this.filled === 0 && at + SIZE_BYTES <= chunk.length;
+      const end = startsFrame ? at + chunk.readUInt32LE(at) : Infinity;
+      if (end <= chunk.length) this.onFrame(chunk, at, (at = end));
+      else at += this.fillPartial(chunk, at);
     }
-    this.heldBytes = bytes.length - at;
-    this.held = this.heldBytes > 0 ? [bytes.subarray(at)] : [];
   };
+
+  /** Returns how many bytes it took. */
+  private fillPartial(chunk: Buffer, at: number): number {
+    const { partial, size } = this;
+    const copied = chunk.copy(partial, this.filled, at);
+    this.filled += copied;
+    if (this.filled < partial.length) return copied;
+    if (partial === size) {
+      size.copy((this.partial = Buffer.allocUnsafe(size.readUInt32LE())));
+    } else {
+      this.partial = size;
+      this.filled = 0;
+      this.onFrame(partial, 0, partial.length);
+    }
+    return copied;
+  }
 }
