@@ -142,9 +142,9 @@ export class Child implements ChildMethods {
     return { pools: this.gateway.connections.poolsHere(), servers: this.gateway.servers.states };
   }
 
-  async metrics(): Promise<ChildMetrics> {
+  async metrics(peek: boolean): Promise<ChildMetrics> {
     return {
-      values: await this.ownMetrics.values(),
+      values: await this.ownMetrics.values(peek),
       notices: this.notices.counts,
       servers: this.gateway.servers.states,
     };
@@ -193,7 +193,7 @@ export class Child implements ChildMethods {
     await Promise.all([this.drain(graceMs), this.server.close(graceMs)]);
     this.descriptors.stop();
     await this.serviceLog.close();
-    return this.metrics();
+    return this.metrics(true);
   }
 
   private readonly accept = ({ door, number }: HandOver, socket: Socket | undefined): void => {

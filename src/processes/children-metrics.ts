@@ -12,8 +12,8 @@ export class ChildrenMetrics {
   private ofEnded: MetricValues = [];
 
   /** Renews each child's `latestMetrics`. */
-  async renew(children: ChildHandle[]): Promise<void> {
-    await settlesWithin(Promise.all(children.map((child) => this.ask(child))), ANSWER_MS);
+  async renew(children: ChildHandle[], peek: boolean): Promise<void> {
+    await settlesWithin(Promise.all(children.map((child) => this.ask(child, peek))), ANSWER_MS);
   }
 
   valuesOf(children: ChildHandle[]): MetricValues[] {
@@ -24,8 +24,8 @@ export class ChildrenMetrics {
     this.ofEnded = addCounters(this.ofEnded, latestMetrics?.values ?? []);
   }
 
-  private async ask(child: ChildHandle): Promise<void> {
-    const [metrics] = await askEach([child], 'metrics');
+  private async ask(child: ChildHandle, peek: boolean): Promise<void> {
+    const [metrics] = await askEach([child], 'metrics', peek);
     if (metrics) child.takeMetrics(metrics);
   }
 }

@@ -127,7 +127,7 @@ export class Primary implements Doors {
   /** Resolves when the children's work has ended, and their notices are here. */
   async drain(drainMs: number): Promise<void> {
     await this.children.ask('drain', drainMs);
-    await this.metrics.renew(this.children.serving);
+    await this.metrics.renew(this.children.serving, true);
     await Promise.all(this.children.serving.map((child) => child.noticesArrived()));
   }
 
@@ -174,8 +174,8 @@ export class Primary implements Doors {
 
   private exposeMetrics(metrics: Metrics): void {
     const { children, gateway } = this;
-    metrics.others = async () => {
-      await this.metrics.renew(children.serving);
+    metrics.others = async (peek) => {
+      await this.metrics.renew(children.serving, peek);
       gateway.servers.elsewhere = children.serving.flatMap(
         ({ latestMetrics }) => latestMetrics?.servers ?? [],
       );

@@ -64,7 +64,7 @@ export interface ChildMethods {
   apply(event: PeerEvent): void;
   makeRoom(refusal: LimitRefusal): Promise<boolean>;
   usage(): ProcessUsage;
-  metrics(): Promise<ChildMetrics>;
+  metrics(peek: boolean): Promise<ChildMetrics>;
   report(admin: Caller): Promise<Report>;
   listActivity(caller: CallerData, filter: ActivityFilter): Promise<ActivityList>;
   /** These two throw a Refusal if the child has no such work. */

@@ -10,6 +10,8 @@ export interface MetricDefinition<Snapshot> {
   labelNames?: string[];
   /** With several processes, the page has their sum, unless this asks for the primary's value or the largest. */
   aggregator?: 'first' | 'max';
+  /** Each read starts its period anew, so a `peek` leaves it out. */
+  resetsOnRead?: boolean;
   read(snapshot: Snapshot): MetricValue;
 }
 
@@ -20,8 +22,8 @@ export type MetricValues = Awaited<ReturnType<Registry['getMetricsAsJSON']>>;
 export class Metrics {
   readonly registry = new Registry();
   /** Set in a primary: gives the metrics of the other processes. */
-  others: (() => Promise<MetricValues[]>) | undefined;
-  private readonly refreshers: (() => void)[] = [];
+  others: ((peek: boolean) => Promise<MetricValues[]>) | undefined;
+  private readonly refreshers: ((peek: boolean) => void)[] = [];
 
   get contentType(): string {
     return this.registry.contentType;
@@ -33,10 +35,11 @@ export class Metrics {
       const options = { name, help, labelNames, aggregator, registers: [this.registry] };
       return name.endsWith('_total') ? new Counter(options) : new Gauge(options);
     });
-    this.refreshers.push(() => {
+    this.refreshers.push((peek) => {
       const now = snapshot();
       instruments.forEach((instrument, index) => {
-        const result = metrics[index]!.read(now);
+        const metric = metrics[index]!;
+        const result = peek && metric.resetsOnRead ? [] : metric.read(now);
         instrument.reset();
         if (typeof result === 'number') instrument.inc(result);
         else for (const [labels, value] of result) instrument.inc(labels, value);
@@ -44,20 +47,20 @@ export class Metrics {
     });
   }
 
-  values(): Promise<MetricValues> {
-    this.refresh();
+  values(peek: boolean): Promise<MetricValues> {
+    this.refresh(peek);
     return this.registry.getMetricsAsJSON();
   }
 
-  async text(): Promise<string> {
-    const others = await this.others?.();
-    if (others) return AggregatorRegistry.aggregate([await this.values(), ...others]).metrics();
-    this.refresh();
+  async text(peek: boolean): Promise<string> {
+    const others = await this.others?.(peek);
+    if (others) return AggregatorRegistry.aggregate([await this.values(peek), ...others]).metrics();
+    this.refresh(peek);
     return this.registry.metrics();
   }
 
-  private refresh(): void {
-    for (const refresh of this.refreshers) refresh();
+  private refresh(peek: boolean): void {
+    for (const refresh of this.refreshers) refresh(peek);
   }
 }
 

@@ -3,10 +3,6 @@ import { getHeapStatistics } from 'node:v8';
 import type { Metrics } from './metrics.js';
 
 const SAMPLE_MS = 20;
-const QUANTILES = [0.5, 0.99, 1];
-
-/** A delay is shown for at least this long, so that a frequent reader such as the console hides none from another. */
-const DELAY_WINDOW_MS = 30_000;
 
 /** What only the service's own parts know about the process. */
 export interface ProcessState {
@@ -20,15 +16,6 @@ export function exposeProcessMetrics(metrics: Metrics, state: () => ProcessState
   const delay = monitorEventLoopDelay({ resolution: SAMPLE_MS });
   delay.enable();
   const lateness = (nanoseconds: number): number => Math.max(0, nanoseconds / 1e9 - SAMPLE_MS / 1000);
-  let lastWindow = { endedAt: performance.now(), delays: QUANTILES.map(() => 0) };
-  const recentDelays = (): number[] => {
-    const delays = QUANTILES.map((quantile) => lateness(delay.percentile(quantile * 100)));
-    if (performance.now() - lastWindow.endedAt < DELAY_WINDOW_MS)
-      return delays.map((each, index) => Math.max(each, lastWindow.delays[index]!));
-    lastWindow = { endedAt: performance.now(), delays };
-    delay.reset();
-    return delays;
-  };
   const cpuSeconds = ({ user, system }: NodeJS.CpuUsage): number => (user + system) / 1e6;
   let lastResidentBytes = 0;
   // Node reads this figure from a file, and the page must work when no descriptor is free.
@@ -44,14 +31,18 @@ export function exposeProcessMetrics(metrics: Metrics, state: () => ProcessState
   metrics.expose(state, [
     {
       name: 'pgfan_event_loop_delay_seconds',
-      help: 'How late the gathering thread ran a timer, since this page was last read and in at least the last 30 s.',
+      help: 'How late the gathering thread ran a timer, since this page was last read.',
       labelNames: ['quantile'],
       aggregator: 'max',
-      read: () =>
-        recentDelays().map((seconds, index): [Record<string, string>, number] => [
-          { quantile: String(QUANTILES[index]) },
-          seconds,
-        ]),
+      resetsOnRead: true,
+      read() {
+        const readings = [0.5, 0.99, 1].map((quantile): [Record<string, string>, number] => [
+          { quantile: String(quantile) },
+          lateness(delay.percentile(quantile * 100)),
+        ]);
+        delay.reset();
+        return readings;
+      },
     },
     {
       name: 'pgfan_log_dropped_total',

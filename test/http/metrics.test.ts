@@ -113,13 +113,13 @@ test('a wait is timed for each target, and a duration for each request', async (
   expect(await metric('pgfan_http_request_duration_seconds_sum', route)).toBeGreaterThan(0);
 });
 
-test('a blocked event loop shows as delay, to every reader', async () => {
-  const { run, metric } = await serve({ connections: copies(1, db.dsn) });
+test('a blocked event loop shows as delay, which a peek does not use up', async () => {
+  const { run, call, metric } = await serve({ connections: copies(1, db.dsn) });
   // A delay is the gap between two samples, so the first block may only bring on the first sample.
   for (let round = 0; round < 2; round++) {
     Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 300);
     await run('select 1');
   }
-  for (let read = 0; read < 2; read++)
-    expect(await metric('pgfan_event_loop_delay_seconds', 'quantile="1"')).toBeGreaterThan(0.25);
+  expect((await call('GET', '/metrics?peek=true')).text).not.toMatch(/^pgfan_event_loop_delay/m);
+  expect(await metric('pgfan_event_loop_delay_seconds', 'quantile="1"')).toBeGreaterThan(0.25);
 });

@@ -41,9 +41,9 @@ const sender = new FetchSender({
 
 export const client = clientOver(sender);
 
-/** The text of /metrics. */
+/** The text of /metrics, read so that Prometheus sees no less. */
 export async function readMetrics(signal?: AbortSignal): Promise<string> {
-  return sender.text({ method: 'GET', path: '/metrics' }, 'text/plain', signal);
+  return sender.text({ method: 'GET', path: '/metrics', query: { peek: true } }, 'text/plain', signal);
 }
 
 /** The token lasts as long as the tab, and is never put in a cookie or a URL. */

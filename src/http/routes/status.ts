@@ -43,8 +43,16 @@ export function statusRoutes(app: FastifyApp, gateway: HttpApi, metrics: Metrics
     schema: {
       operationId: 'metrics',
       summary: 'Read the metrics',
+      querystring: object({
+        peek: optional(
+          boolean({
+            description: "Leave out the event loop's delay, whose period each other read starts anew.",
+          }),
+        ),
+      }),
       responses: { 200: { description: "In Prometheus's format.", content: { 'text/plain': TEXT } } },
     },
-    handler: async (_request, reply) => reply.type(metrics.contentType).send(await metrics.text()),
+    handler: async ({ query }, reply) =>
+      reply.type(metrics.contentType).send(await metrics.text(query.peek ?? false)),
   });
 }
