@@ -219,7 +219,7 @@ function proxying(
 ): RequestListener {
   return (request, response) => {
     const { socket, url } = request;
-    if (isForChild(request) || (url !== '/metrics' && clientLimit.turnsAway(socket)))
+    if (isForChild(request) || (url?.split('?')[0] !== '/metrics' && clientLimit.turnsAway(socket)))
       return serve(request, response);
     // The primary limits how long a request may take to arrive.
     uploading.add(socket);

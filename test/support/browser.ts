@@ -36,7 +36,11 @@ async function launch(): Promise<BrowserContext> {
  * A test fails if its page throws, violates the Content-Security-Policy, opens an alert or asks another host.
  */
 export function browserForFile(): (url: string, options?: PageOptions) => Promise<Page> {
-  afterAll(async () => (await shared)?.browser()!.close());
+  afterAll(async () => {
+    const context = await shared;
+    shared = undefined;
+    await context?.browser()!.close();
+  });
 
   return async (url, { token } = {}) => {
     const context = await (shared ??= launch());
