@@ -328,6 +328,7 @@ export class Pool implements RegisteredPool {
     for (const wake of this.awaitingResume ?? []) wake();
     clearTimeout(this.expiry);
     this.opener.stop();
+    this.deferred?.start();
     this.closeIdle();
     this.leaveRegistryIfDone();
     await Promise.all(gone);

@@ -93,7 +93,7 @@ it('leaves a stream alone once it has ended', async () => {
   expect(errors).toEqual([]);
 });
 
-const threadsOf = (pipeline) => pipeline.state.tail.formatter?.supervisor.pool.threads ?? [];
+const threadsOf = (pipeline) => pipeline.route.tail.formatter?.supervisor.pool.threads ?? [];
 
 /** A reader that takes each chunk at once, and keeps it without a copy. */
 function keepChunks() {
