@@ -13,6 +13,9 @@ const KEEPALIVE_MS = 30_000;
 /** A child that is out of descriptors never gets a connection's message, so it is asked again this often, without the connection. */
 const REPEAT_MS = 1000;
 
+/** A child that has not confirmed its last connection within this time loses its turns until it has. */
+const TURN_WAIT_MS = 25;
+
 export type Door = 'http' | 'wire';
 
 /** The message that goes with a connection. The child answers with its number, before it reads the connection. */
@@ -23,16 +26,17 @@ export interface HandOver {
 
 interface Accepted extends HandOver {
   socket: Socket;
+  handedOverAt: number;
 }
 
 export class Acceptor {
   private readonly servers: Server[] = [];
   private readonly waiting = new LinkedList<Accepted>();
-  /** The children that take connections, with the one that each has yet to confirm. */
-  private readonly handedOver = new Map<ChildProcess, Accepted | undefined>();
-  /** Those that have none to confirm, the longest free first. */
-  private readonly free = new Set<ChildProcess>();
-  private readonly leaving = new WeakSet<ChildProcess>();
+  /** The connection that each child has yet to confirm. */
+  private readonly unconfirmed = new Map<ChildProcess, Accepted>();
+  /** The children that take connections, in the order of their next turns. */
+  private readonly turns = new Set<ChildProcess>();
+  private turnTimer: NodeJS.Timeout | undefined;
   private count = 0;
 
   constructor(private readonly log: Logger) {
@@ -52,7 +56,12 @@ export class Acceptor {
       keepAliveInitialDelay: KEEPALIVE_MS,
     };
     const server = createServer(options, (socket) => {
-      this.waiting.push({ door, number: ++this.count, socket: socket.on('error', () => undefined) });
+      this.waiting.push({
+        door,
+        number: ++this.count,
+        handedOverAt: 0,
+        socket: socket.on('error', () => undefined),
+      });
       this.handOver();
     });
     // Connections wait here only while no child takes them.
@@ -68,37 +77,34 @@ export class Acceptor {
   }
 
   add(child: ChildProcess): void {
-    const takeNext = (): void => {
-      this.handedOver.set(child, undefined);
-      if (!this.leaving.has(child)) this.free.add(child);
-      this.handOver();
-    };
+    const { unconfirmed } = this;
     child.on('message', (number) => {
-      const accepted = this.handedOver.get(child);
+      const accepted = unconfirmed.get(child);
       if (accepted?.number !== number) return;
       accepted.socket.destroy();
-      takeNext();
+      unconfirmed.delete(child);
+      this.handOver();
     });
     const repeat = setInterval(() => {
-      const accepted = this.handedOver.get(child);
+      const accepted = unconfirmed.get(child);
       if (accepted) send(child, accepted, undefined);
     }, REPEAT_MS).unref();
     // A connection that the child never confirmed is unread, so another child can take it.
     child.once('close', () => {
-      const unconfirmed = this.handedOver.get(child);
+      const accepted = unconfirmed.get(child);
       clearInterval(repeat);
+      unconfirmed.delete(child);
+      if (accepted) this.waiting.push(accepted);
       this.remove(child);
-      this.handedOver.delete(child);
-      if (unconfirmed) this.waiting.push(unconfirmed);
-      this.handOver();
     });
-    takeNext();
+    this.turns.add(child);
+    this.handOver();
   }
 
   /** Gives the child no further connections. */
   remove(child: ChildProcess): void {
-    this.leaving.add(child);
-    this.free.delete(child);
+    this.turns.delete(child);
+    this.handOver();
   }
 
   close(): void {
@@ -107,13 +113,29 @@ export class Acceptor {
   }
 
   private handOver(): void {
-    for (const child of this.free) {
-      const accepted = this.waiting.shift();
-      if (!accepted) return;
-      this.free.delete(child);
-      this.handedOver.set(child, accepted);
+    for (let child; this.waiting.size > 0 && (child = this.nextChild());) {
+      const accepted = this.waiting.shift()!;
+      accepted.handedOverAt = performance.now();
+      this.unconfirmed.set(child, accepted);
+      this.turns.delete(child);
+      this.turns.add(child);
       send(child, accepted, accepted.socket);
     }
+  }
+
+  /** It waits for the child whose turn it is, or the quickest child would get most of a pool that a client opens at once. */
+  private nextChild(): ChildProcess | undefined {
+    for (const child of this.turns) {
+      const accepted = this.unconfirmed.get(child);
+      if (!accepted) return child;
+      if (performance.now() - accepted.handedOverAt >= TURN_WAIT_MS) continue;
+      this.turnTimer ??= setTimeout(() => {
+        this.turnTimer = undefined;
+        this.handOver();
+      }, TURN_WAIT_MS);
+      return undefined;
+    }
+    return undefined;
   }
 }
 
