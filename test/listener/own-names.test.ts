@@ -20,7 +20,8 @@ async function listen(...connections: object[]) {
   ];
   const { service } = await serve({ connections, wire: { port: 0, auth: 'trust', users } });
   await service.gateway.fleet.whenReady();
-  const login = (database: string, user = 'postgres') => WireClient.login(service.wirePort!, database, { user });
+  const login = (database: string, user = 'postgres') =>
+    WireClient.login(service.wirePort!, database, { user });
   const reach = async (database: string, user?: string) =>
     (await login(database, user)).rows('select current_database()');
   return { login, reach };
