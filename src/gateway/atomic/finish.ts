@@ -1,4 +1,5 @@
 // Carries a decision out on the targets, with COMMIT PREPARED or ROLLBACK PREPARED.
+import { setTimeout as sleep } from 'node:timers/promises';
 import PQueue from 'p-queue';
 import type { Backend } from '../../connection/backend.js';
 import { command } from '../../connection/command.js';
@@ -33,6 +34,11 @@ export const COMMIT_LOST = '40003';
 
 const UNDEFINED_OBJECT = '42704';
 const NO_SUCH_DATABASE = '3D000';
+
+/** Another backend is finishing the transaction, as when recovery and a job's takeover meet. It is given this long. */
+const BUSY = '55000';
+const BUSY_WAIT_MS = 2000;
+const BUSY_RETRY_MS = 50;
 
 const PER_SERVER = 16;
 const ANSWER_TIMEOUT_MS = 5000;
@@ -96,6 +102,7 @@ async function finish(
   const gid = quoteLiteral(transaction.gid);
   const sql = `${decision === 'committed' ? 'COMMIT' : 'ROLLBACK'} PREPARED ${gid}`;
   const fromOwnRow = `FROM pg_catalog.pg_prepared_xacts WHERE gid OPERATOR(pg_catalog.=) ${gid}`;
+  const waitsUntil = performance.now() + BUSY_WAIT_MS;
   let changedRole = false;
   const send = async (): Promise<void> => {
     try {
@@ -111,6 +118,7 @@ async function finish(
         await command(backend, `SELECT pg_catalog.set_config('role', owner, false) ${fromOwnRow}`);
         return send();
       }
+      if (code === BUSY && performance.now() < waitsUntil) return sleep(BUSY_RETRY_MS).then(send);
       if (code !== UNDEFINED_OBJECT) throw error;
     }
     if (decision === 'committed') await confirmCommit(backend, transaction.id!);

@@ -1,8 +1,9 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { createGateway } from '../../../src/embed.js';
+import { startFaultProxy } from '../../support/fault-proxy.js';
 import { gatesIn, jobsOf } from '../../support/jobs.js';
-import { queryJournal } from '../../support/journal.js';
-import { startPostgres } from '../../support/postgres.js';
+import { newJournal, queryJournal } from '../../support/journal.js';
+import { queryOnce, startPostgres } from '../../support/postgres.js';
 import { serveProcess } from '../../support/process.js';
 import { eventually, serve } from '../../support/service.js';
 import { newBank, transfer } from './bank.js';
@@ -228,6 +229,40 @@ test('another server under the same name is not asked whether a transaction comm
   await serve(direct);
   await untilPrepared(0);
   expect(await balances()).toEqual([90, 110]);
+});
+
+test('a transaction that another backend is committing is waited for, and not left pending', async () => {
+  // A commit that asks for the missing standby keeps its transaction busy until it is canceled.
+  const server = await startPostgres({
+    settings: {
+      max_prepared_transactions: '2',
+      synchronous_standby_names: 'missing',
+      synchronous_commit: 'local',
+    },
+  });
+  onTestFinished(() => server.destroy());
+  const link = await startFaultProxy(server);
+  onTestFinished(() => link.close());
+  const ask = (sql: string) => queryOnce(server.dsn(), sql);
+  const { query } = await serve({
+    journal: await newJournal(),
+    connections: [{ name: 'west', dsn: link.dsn('postgres') }],
+  });
+  const reached = link.stallAt('COMMIT PREPARED', 'toServer');
+  const answering = query({ atomic: true, targets: 'west', sql: 'create table made ()' });
+  await reached;
+
+  const [{ gid }] = await ask('select gid from pg_prepared_xacts');
+  const byHand = queryOnce(`${server.dsn()}?options=-csynchronous_commit%3Don`, `commit prepared '${gid}'`);
+  const waiting = "from pg_stat_activity where wait_event = 'SyncRep'";
+  await eventually(async () => expect(await ask(`select ${waiting}`)).toHaveLength(1));
+  link.resume();
+  const refused = "select from pg_stat_activity where state = 'idle' and query like 'COMMIT PREPARED%'";
+  await eventually(async () => expect(await ask(refused)).toHaveLength(1));
+  await ask(`select pg_cancel_backend(pid) ${waiting}`);
+  await byHand;
+  expect(await answering).toMatchObject({ status: 'ok', atomic: { outcome: 'committed', pending: [] } });
+  expect(await ask('table made')).toEqual([]);
 });
 
 test('a late PREPARE is found while another target is pending, and after the transaction is forgotten', async () => {
