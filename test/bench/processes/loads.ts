@@ -29,7 +29,7 @@ export async function costsOverHttp(context: BenchContext): Promise<WorkCost[]> 
   // The jobs come first, since they use the connections that were opened at the start, which would time out.
   const jobs = await costOfJobs(context, services, targetNames(tiny));
   const costs = [
-    await fanOuts(tiny, 32, 20),
+    await fanOuts(tiny, 32, 100),
     await fanOuts(await readRows(context, context.size(10_000, 500)), 8, 1),
     await fanOuts(await noticeStorm(context), 8, 5),
     jobs,
@@ -88,7 +88,7 @@ export async function costsOfListener(context: BenchContext): Promise<WorkCost[]
   }));
 
   const generator = startGenerator();
-  const batch = { roles: [role], atOnce: 64, most: context.size(1200, 100), forMs: 10_000 };
+  const batch = { roles: [role], atOnce: 64, most: context.size(3600, 100), forMs: 10_000 };
   const logins = listeners.map(({ pid, port }) => ({
     pid,
     async run() {
