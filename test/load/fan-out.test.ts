@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
 import { connect } from 'node:net';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 import { createClient } from '../../src/client/client.js';
 import { pgfan, start } from '../cli/support.js';
 import { PGBOUNCER, startPgBouncer } from '../support/pgbouncer.js';
@@ -46,6 +46,7 @@ test('each schema target loads its own table, in waves, and once shares its keys
 
 test.skipIf(!PGBOUNCER)('it works behind PgBouncer', async () => {
   const bouncer = await startPgBouncer();
+  onTestFinished(bouncer.stop);
   const { client, counts } = await tenants(({ name }) => bouncer.dsn(name), { pooler: 'transaction' });
   const request = { targets: ['x.t_a', 'x.t_b'], table: 't', onConflict: 'update', once: 'k' } as const;
   expect((await client.load(request, MANY_ROWS.replace('\n5,', '\nfive,'))).status).toBe('error');
