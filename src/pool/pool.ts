@@ -7,6 +7,7 @@ import { SqlError, SqlState } from '../errors.js';
 import type { BackendEffects } from '../sql/backend-effects.js';
 import { untilWoken, type AcquireContext } from './acquire-context.js';
 import { Admission } from './admission.js';
+import type { DeferredReset, DeferredResets } from './deferred-resets.js';
 import { Opener, type PoolOptions } from './opener.js';
 import { DatabaseFacts, DISCARD_ALL, type PooledBackend } from './pooled-backend.js';
 import { CommandWatcher, type PoolRegistry, type RegisteredPool } from './registry.js';
@@ -16,12 +17,6 @@ import type { LoginSettings } from './startup.js';
 
 /** A reset takes one round trip and a login several, so a caller waits this long for a reset that is under way. */
 const RESET_WAIT_MS = 50;
-
-/** Session locks and temporary tables stay until the reset, so it is never deferred for longer than this. */
-const MAX_DEFERRAL_MS = 50;
-
-/** A reset that may go ahead of the next request waits this long for one, after its caller has finished. */
-const NEXT_REQUEST_MS = 3;
 
 /** A backend's lifetime is shortened by up to this part, so that those opened together do not all close together. */
 const LIFETIME_JITTER = 0.1;
@@ -645,37 +640,4 @@ function needsDiscard(pooled: PooledBackend, { sharesSession, schema }: AcquireO
 
 function watcherOf({ backend }: PooledBackend): CommandWatcher | undefined {
   return backend.observer instanceof CommandWatcher ? backend.observer : undefined;
-}
-
-interface DeferredReset {
-  readonly pooled: PooledBackend;
-  readonly slot: Release;
-  readonly mayGoAhead: boolean;
-  /** Does nothing if the pool has needed the backend meanwhile. */
-  start(): void;
-}
-
-/** Resets that wait until their caller has finished with all its backends, so that they take no time from its work. */
-export class DeferredResets {
-  private resets: DeferredReset[] = [];
-  private timer: NodeJS.Timeout | undefined;
-
-  add(reset: DeferredReset): void {
-    this.resets.push(reset);
-    this.timer ??= setTimeout(this.startAll, MAX_DEFERRAL_MS);
-  }
-
-  /** The caller has finished. */
-  finish(): void {
-    clearTimeout(this.timer);
-    for (const reset of this.resets) if (!reset.mayGoAhead) reset.start();
-    this.timer = this.resets.length > 0 ? setTimeout(this.startAll, NEXT_REQUEST_MS) : undefined;
-  }
-
-  private readonly startAll = (): void => {
-    const { resets } = this;
-    this.timer = undefined;
-    this.resets = [];
-    for (const reset of resets) reset.start();
-  };
 }

@@ -1,5 +1,6 @@
 import { interruptible, type AcquireContext } from '../../pool/acquire-context.js';
-import { DeferredResets, type BackendFilter, type Lease } from '../../pool/pool.js';
+import { DeferredResets } from '../../pool/deferred-resets.js';
+import type { BackendFilter, Lease } from '../../pool/pool.js';
 import { quoteIdentifier } from '../../sql/quote.js';
 import type { TransactionState } from '../outcome.js';
 import { filterOfTexts, textsOf } from '../plan/backend-needs.js';
