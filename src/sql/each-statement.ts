@@ -6,7 +6,7 @@ import type { ScanOptions } from './tokenizer.js';
 
 export const EACH = 'pgfan_each';
 
-const MENTIONS_EACH = /pgfan_each/i;
+const MENTIONS_EACH = /pgfan_each|u&"/i;
 const SYNTAX_ERROR = '42601';
 const MAX_PARAMS = 65_535;
 

@@ -170,6 +170,12 @@ describe('equals the same statement on one database', () => {
       [
         '((with pgfan_each (n) as not materialized (select id, price from items) select sum(n), sum(price) from pgfan_each))',
       ],
+      ['with U&"pgfan_each" as (table items) select sum(price) from pgfan_each'],
+      ['with u&"pgfan\\005F\\+000065ach" (n) as (table items) select sum(n) from U&"pgf\\0061n_each"'],
+      ...[`'!'`, '$x$!$x$', `E'\\x21'`].map((escape): [string] => [
+        `with U&"pgfan!005feach" /* ' */ UESCAPE ${escape} as (table items) select sum(id) from pgfan_each`,
+      ]),
+      [`with U&"ppgfanp005feach" uescape 'p' as (table items) select sum(id) from pgfan_each`],
       [`${ITEMS_CTE}, top as (select max(id) from pgfan_each) select * from top, results`],
       [
         `with recursive pgfan_each (n) as (select id from items union all select n + 10 from pgfan_each where n < 20),
@@ -357,6 +363,7 @@ describe('through HTTP', () => {
         'first CTE of a statement that begins with WITH (at character 23)',
       ],
       [{ sql: `select * from (${TOTAL}) x` }, 'must be the first CTE'],
+      [{ sql: 'select * from (with U&"pgfan\\005feach" as (select 1) select 1) x' }, 'must be the first CTE'],
       [{ sql: `create view v as ${TOTAL}` }, 'must be the first CTE'],
       [{ sql: `${ITEMS_CTE} select (${TOTAL})` }, 'only once'],
       [
