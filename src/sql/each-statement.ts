@@ -1,6 +1,7 @@
 // Splits a statement whose first CTE is pgfan_each into the CTE, which every target runs, and the outer query.
 import { SqlError, SqlState } from '../errors.js';
 import { lexemesOf, type Lexeme } from './lexemes.js';
+import { keysOfInput, keysOfResult, type SortKey } from './sort-keys.js';
 import { splitStatements, withoutCopyData } from './statements.js';
 import type { ScanOptions } from './tokenizer.js';
 
@@ -26,6 +27,9 @@ export interface EachStatement {
   outerParams: number[];
   /** The CTE's text shows a write. */
   writes: boolean;
+  /** The columns of the CTE by which it chooses its rows, and those by which the outer query sorts. */
+  cteSortKeys: SortKey[];
+  outerSortKeys: SortKey[];
 }
 
 /** Whether any statement of the script defines pgfan_each, in any place. */
@@ -61,6 +65,8 @@ export function splitEach(sql: string, scan: ScanOptions): EachStatement | undef
     cteParams: cte.params,
     outerParams: closing.params,
     writes: splitStatements(cte.text, scan)[0]!.writes,
+    cteSortKeys: keysOfResult(sql.slice(startOfBody(sql, scan, name)! + 1, end), scan),
+    outerSortKeys: keysOfInput(closing.text, scan),
   };
 }
 

@@ -271,7 +271,9 @@ describe('through HTTP', () => {
     });
   });
 
-  test("text sorts by the targets' locale, whatever that of reduce.on is", async ({ skip }) => {
+  test("text sorts by the targets' locale, which must be one where the CTE chooses by it", async ({
+    skip,
+  }) => {
     const [{ has }] = await a.query(
       `select current_setting('server_version_num')::int >= 150000 and count(*) > 0 as has from pg_collation where collname = 'en-x-icu'`,
     );
@@ -295,6 +297,46 @@ describe('through HTTP', () => {
       code: '42804',
       message: expect.stringContaining('en-u-kn'),
     });
+
+    const words = `(values ('a9', 'x', 1), ('a10', 'x', 2)) t (word, kind, n)`;
+    const mixed = async (cte: string, outer: string) => {
+      const sql = `with pgfan_each as (${cte.replace('words', words)}) ${outer.replace('$', 'from pgfan_each')}`;
+      const { rows, error } = (await query({ targets: ['en', 'rare'], sql })).reduced;
+      return error ? `${error.code} ${error.message}` : rows.join(' ');
+    };
+    for (const [cte, outer] of [
+      ['select word from words order by word limit 1', 'select word $ order by word desc limit 1'],
+      ['select n, word as w from words order by kind, word desc fetch first row only', 'select max(w) $'],
+      ['select min(word) as n from words', 'select max(n) $'],
+      ['select distinct on (kind) word from words order by kind, 1', 'select word $ order by 1'],
+      ['select word, rank() over (order by word) from words', 'select min(word) $ where rank = 1'],
+    ] as const)
+      expect(await mixed(cte, outer), cte).toMatch(
+        /^42804 .*: rare \(.* sorts by "i en-u-kn", but by "i en" on en\)$/,
+      );
+    for (const [cte, outer, rows] of [
+      [
+        'select word, sum(n) n from words group by 1 order by 1',
+        'select word, sum(n) $ group by 1 order by 1',
+        'a10,4 a9,2',
+      ],
+      [
+        'select word, max(n) as top from words group by 1',
+        'select word, max(top) $ group by 1 order by 1',
+        'a10,2 a9,1',
+      ],
+      [
+        'select word, n from words order by n desc limit 1',
+        'select word, n $ order by 2 desc, word limit 1',
+        'a10,2',
+      ],
+      ['select word, count(*) from words group by 1 order by sum(n) limit 1', 'select max(word) $', 'a9'],
+      ['select word, n from words order by word limit 1', 'select word $ order by n', 'a9 a10'],
+      ['select word collate "C" as w, kind from words order by 1 limit 1', 'select max(w) $', 'a10'],
+    ] as const)
+      expect(await mixed(cte, outer), cte).toBe(rows);
+    const alike = `with pgfan_each as (select min(code) as code from items) select min(code) from pgfan_each`;
+    expect((await post({ sql: alike })).body.reduced.rows).toEqual([['a9']]);
   });
 
   test('a type that would be read in another way fails the reduce', async () => {
@@ -307,7 +349,7 @@ describe('through HTTP', () => {
       [`$1 > 'small'::size v`, { ...onHub, params: ['large'] }, 'the parameter $1 has the type "size"'],
       ['(1, 2) v', {}, '"v" holds anonymous records'],
       ['array[(1, 2)] v', {}, '"v" holds anonymous records'],
-      ['(1, 2)::pair v', { targets: ['a', 'b', 'hub'] }, 'has other fields than on a'],
+      ['(1, 2)::pair v', { targets: ['a', 'b', 'hub'] }, 'this database and hub (it has other fields)'],
     ];
     for (const [list, more, message] of cases) {
       const sql = `with pgfan_each as (select ${list}) select v, ${'params' in more ? '$1' : 1} from pgfan_each order by v`;
@@ -316,6 +358,31 @@ describe('through HTTP', () => {
         message: expect.stringContaining(message),
       });
     }
+  });
+
+  test("targets may differ in an enum's labels, but not in their order", async () => {
+    const create = (labels: string, rows: string) =>
+      `create type level as enum (${labels}); create type span as range (subtype = level);
+      create type task as (level level); create table tasks as select unnest('{${rows}}'::level[]) as level`;
+    await Promise.all([
+      a.query(create(`'low', 'high'`, 'low, high')),
+      b.query(create(`'low', 'mid', 'high'`, 'mid, high')),
+      hub.query(create(`'high', 'low'`, 'low, high')),
+    ]);
+    const top = async (query: string, more = {}) => {
+      const sql = `with pgfan_each (v) as (${query} order by 1 desc limit 2) select v::text from pgfan_each order by pgfan_each.v desc limit 3`;
+      const { rows, error } = (await post({ sql, ...more })).body.reduced;
+      return error ? `${error.code} ${error.message}` : rows.join();
+    };
+    for (const value of ['level', 'array[level]', 'row(level)::task', `span(level, level, '[]')`])
+      expect(await top(`select ${value} from tasks`, { targets: ['a', 'hub'] })).toMatch(
+        /^42804 .* this database and hub \(it sorts "high" before "low"\)$/,
+      );
+    expect(await top('select level::text from tasks', { targets: ['a', 'hub'] })).toBe('low,low,high');
+    expect(await top('table tasks', { reduce: { on: 'b' } })).toBe('high,high,mid');
+    expect(await top('table tasks', { targets: 'a', reduce: { on: 'b' } })).toBe('high,low');
+    expect(await top(`select * from tasks where level::text <> 'mid'`)).toBe('high,high,low');
+    expect(await top('table tasks')).toMatch(/^42804 .* lacks labels of b \("mid"\)$/);
   });
 
   test('maxRows cuts the answer, and not what it is computed from', async () => {

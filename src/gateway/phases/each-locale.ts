@@ -24,8 +24,21 @@ function localeSql(row: string, prefix: string, providerField: string): string {
     ELSE pg_catalog.concat_ws(' ', ${provider}, COALESCE(${locale}, ${icuLocale}, ${collate}), ${rules}) END COLLATE "C"`;
 }
 
-export const DEFAULT_LOCALE_SQL = `SELECT ${localeSql('d', 'dat', 'datlocprovider')}
+const DEFAULT_LOCALE_SQL = `SELECT ${localeSql('d', 'dat', 'datlocprovider')}
   FROM pg_catalog.pg_database d WHERE datname = pg_catalog.current_database()`;
+
+const COLLATION_LOCALE = localeSql('c', 'coll', 'collprovider');
+
+/** The OID of the default collation is fixed. */
+const DEFAULT_COLLATION = 100;
+
+/** Gives a column's collation as a JSON array: its locale, and unless it is the default, its schema and name. */
+export function collationSql(column: string): string {
+  return `(SELECT CASE c.oid WHEN ${DEFAULT_COLLATION} THEN pg_catalog.json_build_array((${DEFAULT_LOCALE_SQL}))
+      ELSE pg_catalog.json_build_array(${COLLATION_LOCALE}, n.nspname, c.collname) END
+    FROM pg_catalog.pg_collation c JOIN pg_catalog.pg_namespace n ON n.oid = c.collnamespace
+    WHERE c.oid = COALESCE(pg_catalog.to_regcollation(pg_catalog.pg_collation_for(${column}))::pg_catalog.oid, ${DEFAULT_COLLATION}))`;
+}
 
 /** The quoted name of a collation with this locale. Undefined if that is the database's default. Rejects if it has none. */
 export async function collationFor(backend: Backend, locale: string): Promise<string | undefined> {
@@ -35,7 +48,7 @@ export async function collationFor(backend: Backend, locale: string): Promise<st
     backend,
     `SELECT pg_catalog.format('%s.%I', collnamespace::pg_catalog.regnamespace, collname) FROM pg_catalog.pg_collation c
     WHERE collisdeterministic AND collencoding IN (-1, pg_catalog.pg_char_to_encoding(pg_catalog.getdatabaseencoding()))
-      AND ${localeSql('c', 'coll', 'collprovider')} = ${quoteLiteral(locale)} ORDER BY oid LIMIT 1`,
+      AND ${COLLATION_LOCALE} = ${quoteLiteral(locale)} ORDER BY oid LIMIT 1`,
   );
   if (name) return name;
   throw new SqlError(

@@ -1,18 +1,14 @@
 // Asks the targets what their rows do not tell of pgfan_each: collations, the parameters' types, and how types are defined.
 import { readTextRow, type TextRow } from '../../connection/command.js';
-import { SqlError, SqlState } from '../../errors.js';
 import { EACH, type EachStatement } from '../../sql/each-statement.js';
 import { quoteIdentifier } from '../../sql/quote.js';
 import type { PgColumn } from '../../values/row-encoder.js';
 import { builtinType, type PgType } from '../../values/types.js';
-import { listMissingRows, type MissingRows } from '../output/missing-rows.js';
 import type { TargetOutput } from '../output/output.js';
 import type { Sql } from '../request.js';
-import { DEFAULT_LOCALE_SQL } from './each-locale.js';
+import { collationSql } from './each-locale.js';
 import { aliasOf, type CteDescription } from './each-table.js';
-import { definitionSql, holdsComposite, mayBeText, needsLocalType } from './each-types.js';
-
-const PROBES_AT_ONCE = 16;
+import { definitionSql, mayBeText, needsLocalType } from './each-types.js';
 
 /** A target that has given rows. Its two ways to run SQL keep nothing, and reject if the SQL fails. */
 export interface ProbedTarget {
@@ -23,19 +19,25 @@ export interface ProbedTarget {
   readCatalog(sql: string, output: TargetOutput): Promise<void>;
 }
 
+export interface CteProbe extends Pick<CteDescription, 'collations' | 'paramTypes'> {
+  /** By column, the locale of its collation. */
+  locales: readonly (string | undefined)[];
+}
+
 /** The server reads no row of the CTE. */
 export async function probeCte(
   each: EachStatement,
   target: ProbedTarget,
   mayWrite: boolean,
-): Promise<Pick<CteDescription, 'collations' | 'paramTypes'>> {
+): Promise<CteProbe> {
   const { columns } = target;
   const outerParams = new Set(each.outerParams);
   const shared = each.cteParams.flatMap((index, at) => (outerParams.has(index) ? [at] : []));
   const texts = columns.flatMap((column, at) => (mayBeText(column) ? [at] : []));
   const collations: string[] = [];
+  const locales: string[] = [];
   const paramTypes: PgType[] = [];
-  if (shared.length + texts.length === 0) return { collations, paramTypes };
+  if (shared.length + texts.length === 0) return { collations, locales, paramTypes };
 
   const parts = [
     ...texts.map((at) => `${aliasOf(at)}::pg_catalog.text AS t${at}`),
@@ -61,18 +63,12 @@ export async function probeCte(
     answer,
   );
   texts.forEach((column, at) => {
-    const name = answer.values[at];
-    if (name) collations[column] = (JSON.parse(name) as string[]).map(quoteIdentifier).join('.');
+    const [locale, ...name] = JSON.parse(answer.values[at]!) as string[];
+    locales[column] = locale!;
+    if (name.length > 0) collations[column] = name.map(quoteIdentifier).join('.');
   });
   shared.forEach((param, at) => (paramTypes[param] = answer.types[texts.length + at]!));
-  return { collations, paramTypes };
-}
-
-/** Undefined if the CTE has no text. */
-export async function probeLocale(target: ProbedTarget): Promise<string | undefined> {
-  const answer = new LastRow();
-  if (target.columns.some(mayBeText)) await target.readCatalog(DEFAULT_LOCALE_SQL, answer);
-  return answer.values[0] ?? undefined;
+  return { collations, locales, paramTypes };
 }
 
 /** The definitions of those `types` that are the target's own, by OID. */
@@ -86,49 +82,8 @@ export async function probeDefinitions(
   return new Map(oids.map((oid, at) => [oid, answer.values[at] ?? null]));
 }
 
-/** Rejects if a target's composite has other fields than the sample's, or has them in another order. */
-export async function refuseMixedComposites(sample: ProbedTarget, others: ProbedTarget[]): Promise<void> {
-  const places = sample.columns.flatMap(({ type }, at) =>
-    holdsComposite(type) && isDefinedLocally(type) ? [at] : [],
-  );
-  if (places.length === 0 || others.length === 0) return;
-  const definitionsOn = async (target: ProbedTarget): Promise<unknown[]> => {
-    const types = places.map((at) => target.columns[at]!.type);
-    const byOid = await probeDefinitions(target, types);
-    return types.map(({ oid }) => byOid.get(oid));
-  };
-  const expected = await definitionsOn(sample);
-  const faults: MissingRows[] = [];
-  const compare = async (target: ProbedTarget): Promise<void> => {
-    const differing = (await definitionsOn(target)).findIndex(
-      (definition, at) => definition !== expected[at],
-    );
-    if (differing < 0) return;
-    const { name, type } = target.columns[places[differing]!]!;
-    const cause = `the type "${type.name}" of the column "${name}" has other fields than on ${sample.name}`;
-    faults.push({ target: target.name, cause });
-  };
-  for (let at = 0; at < others.length; at += PROBES_AT_ONCE) {
-    const results = await Promise.allSettled(others.slice(at, at + PROBES_AT_ONCE).map(compare));
-    for (const result of results) if (result.status === 'rejected') throw result.reason;
-  }
-  if (faults.length === 0) return;
-  throw new SqlError(
-    SqlState.datatypeMismatch,
-    `reduce was refused, since the targets' columns differ: ${listMissingRows(faults)}`,
-    { hint: `Select the fields one by one inside ${EACH}.` },
-  );
-}
-
 function isDefinedLocally(type: PgType): boolean {
   return needsLocalType(type) && !builtinType(type.oid);
-}
-
-/** Gives the schema and the name as a JSON array, or NULL for the default collation, whose OID is fixed. */
-function collationSql(column: string): string {
-  return `(SELECT pg_catalog.json_build_array(n.nspname, c.collname)
-    FROM pg_catalog.pg_collation c JOIN pg_catalog.pg_namespace n ON n.oid = c.collnamespace
-    WHERE c.oid = pg_catalog.to_regcollation(pg_catalog.pg_collation_for(${column})) AND c.oid <> 100)`;
 }
 
 class LastRow implements TargetOutput {

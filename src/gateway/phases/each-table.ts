@@ -7,12 +7,22 @@ import { quoteIdentifier, quoteLiteral } from '../../sql/quote.js';
 import { portableType } from '../../values/copy-text.js';
 import type { PgColumn } from '../../values/row-encoder.js';
 import { builtinType, type PgType } from '../../values/types.js';
+import { listMissingRows, type MissingRows } from '../output/missing-rows.js';
 import { TARGET_COLUMN } from '../output/output.js';
 import { collationFor } from './each-locale.js';
-import { definitionSql, mayBeText, needsLocalType } from './each-types.js';
+import {
+  conflictBetween,
+  definitionSql,
+  labelsBeyond,
+  mayBeText,
+  needsLocalType,
+  type TypeDefinitions,
+} from './each-types.js';
 import type { TableLayout } from './results-table.js';
 
 export const NO_MODIFIER = -1;
+
+const INVALID_TEXT_REPRESENTATION = '22P02';
 
 /** What the targets' statement says of itself. */
 export interface CteDescription {
@@ -23,8 +33,8 @@ export interface CteDescription {
   collations: readonly (string | undefined)[];
   /** By the CTE's own numbers. Only those that the outer query shares are needed. */
   paramTypes: readonly (PgType | undefined)[];
-  /** By OID, the definitions that the table's types must have. */
-  definitions?: ReadonlyMap<number, string | null>;
+  /** The definitions with which the table's types must agree. */
+  definitions?: TypeDefinitions;
   /** The locale that text in the default collation must have. */
   locale?: string | undefined;
 }
@@ -54,6 +64,8 @@ export class EachTable implements TableLayout {
   readonly name = EACH;
   readonly outer: OuterQuery;
   private readonly columns: TableColumn[];
+  /** The targets with labels that the table's types lack, which matters only if a row has one. */
+  private extraLabels: MissingRows[] = [];
 
   constructor(
     each: EachStatement,
@@ -78,15 +90,14 @@ export class EachTable implements TableLayout {
 
   /** Rejects with a SqlError if this database cannot read a column's values as the targets meant them. */
   async define(backend: Backend): Promise<string[]> {
-    const { definitions, locale } = this.cte;
+    const { locale } = this.cte;
     const localTypes = await this.findLocalTypes(backend);
     const typed = this.columns.map((each, index) => {
       const { column, subject } = each;
       const local = localTypes.get(index);
       if (!local && needsLocalType(column.type))
         throw unusableType(subject, column.type, 'which this database lacks');
-      if (local?.definition && local.definition !== definitions?.get(column.type.oid))
-        throw unusableType(subject, column.type, 'whose labels or fields differ in this database');
+      if (local?.definition) this.compareDefinitions(each, local.definition);
       const typeName = local?.name ?? `pg_catalog.${quoteIdentifier(portableType(column))}`;
       return { ...each, typeName, hasDefaultCollation: !each.clause && (local?.isText ?? mayBeText(column)) };
     });
@@ -96,6 +107,39 @@ export class EachTable implements TableLayout {
       ({ alias, typeName, clause, hasDefaultCollation }) =>
         `${alias} ${typeName} ${hasDefaultCollation && collation ? `COLLATE ${collation}` : clause}`,
     );
+  }
+
+  explain(error: SqlError): SqlError {
+    if (error.code !== INVALID_TEXT_REPRESENTATION || this.extraLabels.length === 0) return error;
+    return new SqlError(
+      SqlState.datatypeMismatch,
+      `${error.message}, since this database lacks labels of ${listMissingRows(this.extraLabels)}`,
+      {
+        hint: `Run the outer query on a target that has every label, or cast the column to text inside ${EACH}.`,
+      },
+    );
+  }
+
+  private compareDefinitions({ column: { type }, subject }: TableColumn, own: string): void {
+    const faultsBy = (causeOf: (theirs: string | null) => string | undefined): MissingRows[] =>
+      [...this.cte.definitions!.get(type.oid)!].flatMap(([theirs, targets]) => {
+        const cause = causeOf(theirs);
+        return cause ? targets.map((target) => ({ target, cause })) : [];
+      });
+    const conflicts = faultsBy((theirs) => conflictBetween(own, theirs));
+    if (conflicts.length > 0) {
+      throw new SqlError(
+        SqlState.datatypeMismatch,
+        `${subject} has the type "${type.name}", whose labels or fields differ between this database and ${listMissingRows(conflicts)}`,
+        { hint: `Inside ${EACH}, cast an enum to text, and select a composite's fields one by one.` },
+      );
+    }
+    const extra = faultsBy((theirs) =>
+      labelsBeyond(own, theirs)
+        .map((label) => `"${label}"`)
+        .join(', '),
+    );
+    this.extraLabels = this.extraLabels.concat(extra);
   }
 
   /** By column, for those that have a modifier or a type of the database's own. */

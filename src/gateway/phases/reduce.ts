@@ -38,13 +38,8 @@ import { chooseNotices, type NoticeChoice, type TargetPlan } from '../plan/targe
 import { storesAnswer, type HeldParams, type ReduceRequest, type Sql } from '../request.js';
 import { PoolSource } from '../run/backend-source.js';
 import type { Target } from '../targets/target.js';
-import {
-  probeCte,
-  probeDefinitions,
-  probeLocale,
-  refuseMixedComposites,
-  type ProbedTarget,
-} from './each-probe.js';
+import { gatherDefinitions, refuseMixedSorting } from './each-agreement.js';
+import { probeCte, type CteProbe, type ProbedTarget } from './each-probe.js';
 import { EachTable, NO_MODIFIER } from './each-table.js';
 import { typeNameOf } from './each-types.js';
 import { ReduceWrite, type ReduceEnd, type WriteJournal } from './reduce-write.js';
@@ -178,19 +173,15 @@ export class ReducePhase implements Phase {
         ? column
         : { ...column, typmod: NO_MODIFIER },
     );
-    await refuseMixedComposites(
-      sample,
-      probed.filter((other) => other !== sample),
-    );
-    const { collations, paramTypes } = await probeCte(each, sample, !request.readOnly);
-    const cte = { columns, collations, paramTypes, hasLocalOids: sample.name === on.name };
-    if (cte.hasLocalOids) return new EachTable(each, cte);
-    const types = [
-      ...columns.map(({ type }) => type),
-      ...paramTypes.flatMap((type) => type?.base ?? type ?? []),
-    ];
-    const definitions = await probeDefinitions(sample, types);
-    return new EachTable(each, { ...cte, definitions, locale: await probeLocale(sample) });
+    const others = probed.filter((other) => other !== sample);
+    const probe = (target: ProbedTarget): Promise<CteProbe> => probeCte(each, target, !request.readOnly);
+    const { collations, locales, paramTypes } = await probe(sample);
+    await refuseMixedSorting(each, [sample, ...others], locales, probe);
+    const baseTypes = paramTypes.flatMap((type) => type?.base ?? type ?? []);
+    const definitions = await gatherDefinitions(sample, others, baseTypes);
+    const hasLocalOids = sample.name === on.name;
+    const locale = hasLocalOids ? undefined : locales.find((own, at) => own && !collations[at]);
+    return new EachTable(each, { columns, collations, paramTypes, hasLocalOids, definitions, locale });
   }
 
   private probed(fanOut: FanOut, target: Target, columns: PgColumn[]): ProbedTarget {

@@ -39,6 +39,8 @@ export interface TableLayout {
   readonly name: string;
   /** The definitions of the other columns, for this backend's database. */
   define(backend: Backend): string[] | Promise<string[]>;
+  /** Gives the cause of an error in loading the rows, where it knows more than the server. */
+  explain?(error: SqlError): SqlError;
 }
 
 export interface TableContents {
@@ -116,8 +118,9 @@ export async function loadTable(
   pooled.recordTempTable();
   try {
     await load(pooled.login, contents, path);
-  } catch (error) {
-    if (!(error instanceof SqlError)) throw error;
+  } catch (cause) {
+    if (!(cause instanceof SqlError)) throw cause;
+    const error = contents.layout.explain?.(cause) ?? cause;
     const hint = CANNOT_HOLD_TABLE.has(error.code)
       ? 'A reduce runs on a target that is no standby, and where the role may make temporary tables. Choose one with reduce.on, or on a group with SET pgfan.reduce_on.'
       : error.fields.hint;
