@@ -273,7 +273,7 @@ async function isReadOnly(backend: Backend): Promise<boolean> {
   return (await command(backend, 'show transaction_read_only'))[0]?.[0] === 'on';
 }
 
-async function isStandby(backend: Backend): Promise<boolean> {
+export async function isStandby(backend: Backend): Promise<boolean> {
   const reported = backend.parameters.get('in_hot_standby');
   if (reported !== undefined) return reported === 'on';
   return (await command(backend, 'select pg_catalog.pg_is_in_recovery()'))[0]?.[0] === 't';

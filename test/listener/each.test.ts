@@ -1,10 +1,12 @@
 // pgfan_each through HTTP, the command line and a group, held against one database that has all the shards' rows.
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import fc from 'fast-check';
 import pg from 'pg';
 import postgres from 'postgres';
-import { describe, expect, onTestFinished, test } from 'vitest';
+import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
 import { jobsOf, openSession } from '../support/jobs.js';
-import { createDatabase } from '../support/postgres.js';
+import { createDatabase, queryOnce, startPostgres } from '../support/postgres.js';
 import { runPgfan } from '../support/process.js';
 import { serveSchemas } from '../support/schemas.js';
 import { jsonLines, serve, serveForFile } from '../support/service.js';
@@ -28,10 +30,17 @@ const fill = (...rows: string[]) => createDatabase(`${SCHEMA}; insert into items
 const [a, b, whole] = [await fill(ITEMS[0]!), await fill(ITEMS[1]!), await fill(...ITEMS)];
 const hub = await createDatabase(`create table names as select 2 as id, 'two' as name;
   create type size as enum ('large', 'small'); create type pair as (high int, low int); create type place as (x int, y text)`);
+const standby = await startPostgres();
+afterAll(() => standby.destroy());
+await queryOnce(standby.dsn('postgres'), `${SCHEMA}; insert into items values ${ITEMS[0]}`);
+await standby.stop();
+writeFileSync(join(standby.dataDir, 'standby.signal'), '');
+await standby.restart();
 const connections = [
   { name: 'a', dsn: a.dsn, groups: ['shards'], pool: { max: 1 } },
   { name: 'b', dsn: b.dsn, groups: ['shards'], pool: { max: 1 } },
   { name: 'hub', dsn: hub.dsn },
+  { name: 'standby', dsn: standby.dsn('postgres'), pool: { max: 1 } },
 ];
 const users = [{ name: 'postgres' }, { name: 'app' }, { name: 'narrow', targets: ['shards'] }];
 const api = await serveForFile({ connections, wire: { port: 0, auth: 'trust', users } });
@@ -77,7 +86,9 @@ async function expectAsOnOne(
   expect(reduced.columns.map(({ name }: any) => name)).toEqual(expected.columns.map(([name]) => name));
 }
 
-describe('equals the same statement on one database', () => {
+describe.each(['a', 'standby'])('on %s, it equals the same statement on one database', (on) => {
+  const connectGroup = () => connectPg(port, { database: 'shards', options: `-c pgfan.reduce_on=${on}` });
+  const reduce = { on };
   const text = (maxLength: number) =>
     fc.string({
       maxLength,
@@ -139,7 +150,7 @@ describe('equals the same statement on one database', () => {
     }));
 
   test('for any rows, filter and projection of built-in types', async () => {
-    const [group, one] = [await connectPg(port, { database: 'shards' }), await connectWhole()];
+    const [group, one] = [await connectGroup(), await connectWhole()];
     const store = (db: typeof a, rows: object[]) =>
       db.query(
         `with gone as (delete from sample) insert into sample select * from json_populate_recordset(null::sample, $1)`,
@@ -153,15 +164,15 @@ describe('equals the same statement on one database', () => {
         const all = placed.map(([, values], id) => ({ id, ...values }));
         const shard = (isFirst: boolean) => all.filter(({ id }) => placed[id]![0] === isFirst);
         await Promise.all([store(a, shard(true)), store(b, shard(false)), store(whole, all)]);
-        for (const { sql, params } of statements) await expectAsOnOne(group, one, sql, params);
+        for (const { sql, params } of statements) await expectAsOnOne(group, one, sql, params, { reduce });
       },
     );
-    const { PGFAN_TEST_SEED: seed = 17, PGFAN_TEST_RUNS: runs = 12 } = process.env;
+    const { PGFAN_TEST_SEED: seed = 17, PGFAN_TEST_RUNS: runs = on === 'a' ? 12 : 4 } = process.env;
     await fc.assert(property, { seed: Number(seed), numRuns: Number(runs) });
   });
 
   test('however it is written, and whatever its types are', async () => {
-    const [group, one] = [await connectPg(port, { database: 'shards' }), await connectWhole()];
+    const [group, one] = [await connectGroup(), await connectWhole()];
     const cases: [string, unknown[]?][] = [
       [`${ITEMS_CTE} select percentile_cont(0.5) within group (order by price) from pgfan_each;`],
       [
@@ -207,11 +218,11 @@ describe('equals the same statement on one database', () => {
       ],
       [`${ITEMS_CTE} select count(*) from pgfan_each where id = any ($1)`, [[1, 3]]],
     ];
-    for (const [sql, params] of cases) await expectAsOnOne(group, one, sql, params);
+    for (const [sql, params] of cases) await expectAsOnOne(group, one, sql, params, { reduce });
   });
 
   test("under the caller's settings, in both halves", async () => {
-    const [group, one] = [await connectPg(port, { database: 'shards' }), await connectWhole()];
+    const [group, one] = [await connectGroup(), await connectWhole()];
     const settings = {
       TimeZone: 'Asia/Kolkata',
       DateStyle: 'SQL, DMY',
@@ -225,9 +236,9 @@ describe('equals the same statement on one database', () => {
         select at, at::text as shown, id / 3::float8 as third, interval '-1 day +1 hour' as span, (select count(*) > 0 from schemata) as found
         from public.items, cast('01/02/2020 23:30' as timestamptz) as at)
       select at::text, shown, third * 3 = round(third * 3), span::text, found, (select count(*) > 0 from schemata) from pgfan_each`;
-    await expectAsOnOne(group, one, sql, [], { settings });
+    await expectAsOnOne(group, one, sql, [], { settings, reduce });
     const sorted = 'with pgfan_each as (table public.items) select code, mood from pgfan_each order by 1';
-    await expectAsOnOne(group, one, sorted, [], { settings });
+    await expectAsOnOne(group, one, sorted, [], { settings, reduce });
   });
 });
 
@@ -511,6 +522,50 @@ test('the command line prints the answer, and points at an error in it', async (
   expect(failed).toMatchObject({ code: 1, stderr: expect.stringContaining('LINE 2: select nope') });
   expect(stored).toMatchObject({ code: 0, stderr: expect.stringContaining('The reduce on b committed.') });
   expect(await b.query('select from log where n = 42')).toHaveLength(1);
+});
+
+describe('on a standby', () => {
+  const reducedOf = async (sql: string, more = {}) =>
+    (await api.query({ targets: ['standby', 'b'], sql, ...more })).reduced;
+
+  test('the outer query runs although the first target is one', async () => {
+    expect(await reducedOf(TOTAL)).toMatchObject({ target: 'standby', rows: [['7.75']] });
+    const sql = postgres({ host: '127.0.0.1', port, user: 'app', database: 'stand*', max: 1 });
+    onTestFinished(() => sql.end());
+    expect([
+      ...(await sql`with pgfan_each as (select mood from items where mood > ${'sad'}) table pgfan_each`),
+    ]).toEqual([{ mood: 'busy', pgfan_target: 'standby' }]);
+    const wrong = `${ITEMS_CTE} select nope from pgfan_each`;
+    const position = wrong.indexOf('nope') + 1;
+    expect((await reducedOf(wrong)).error).toMatchObject({ code: '42703', position });
+    await expect(sql.unsafe(`${wrong} where id = $1`, [1])).rejects.toMatchObject({
+      position: `${position}`,
+    });
+  });
+
+  test('values are read as their target meant them', async () => {
+    const spans = `with pgfan_each as (select set_config('IntervalStyle', 'sql_standard', true), - interval '1 day 2 hours' as span)
+      select distinct span::text from pgfan_each`;
+    expect((await reducedOf(spans)).rows).toEqual([['-1 days -02:00:00']]);
+    const long = `with pgfan_each as (select repeat('é"', n) word from unnest('{0, 1, 400000}'::int[]) n)
+      select sum(length(word))::int, bool_and(word ~ '^(é")*$') from pgfan_each`;
+    expect((await reducedOf(long)).rows).toEqual([[1_600_004, true]]);
+    const nothing = 'with pgfan_each as (select null::text word) select count(word) from pgfan_each';
+    expect((await reducedOf(nothing, { settings: { array_nulls: 'off' } })).error.message).toContain(
+      'needs array_nulls',
+    );
+  });
+
+  test('what it cannot run fails with the way to choose another target', async () => {
+    const hint = expect.stringMatching(/reduce\.on.*SET pgfan\.reduce_on/);
+    const large = `with pgfan_each as (select repeat('x', 9000) from generate_series(1, 1000)) select count(*) from pgfan_each`;
+    expect((await reducedOf(large)).error).toMatchObject({ code: '54000', hint });
+    for (const [sql, reduce] of [
+      [TOTAL, { on: 'standby', write: true }],
+      ['select 1', { on: 'standby', sql: 'table results' }],
+    ] as const)
+      expect((await reducedOf(sql, { reduce })).error).toMatchObject({ code: '0A000', hint });
+  });
 });
 
 describe('on a group', () => {

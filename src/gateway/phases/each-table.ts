@@ -1,4 +1,4 @@
-// The temporary table behind pgfan_each. Unlike `results`, it shows the outer query the columns as the CTE has them.
+// The table behind pgfan_each. Unlike `results`, it shows the outer query the columns as the CTE has them.
 import type { Backend } from '../../connection/backend.js';
 import { command } from '../../connection/command.js';
 import { SqlError, SqlState } from '../../errors.js';
@@ -9,6 +9,7 @@ import type { PgColumn } from '../../values/row-encoder.js';
 import { builtinType, type PgType } from '../../values/types.js';
 import { listMissingRows, type MissingRows } from '../output/missing-rows.js';
 import { TARGET_COLUMN } from '../output/output.js';
+import { arrayRowsSql, loadArrays, type ArrayColumn } from './each-arrays.js';
 import { collationFor } from './each-locale.js';
 import {
   conflictBetween,
@@ -51,8 +52,14 @@ interface TableColumn {
   column: PgColumn;
   /** What an error calls it. */
   subject: string;
-  /** The end of its definition. */
-  clause: string;
+  /** Empty, or a COLLATE clause. */
+  collate: string;
+  /** It holds no values, and only lends its type to a parameter. */
+  isEmpty?: true;
+}
+
+interface TypedColumn extends TableColumn {
+  typeName: string;
 }
 
 /** The name that stands for a column of the CTE, whose own may be repeated or reserved. */
@@ -62,7 +69,9 @@ export function aliasOf(index: number): string {
 
 export class EachTable implements TableLayout {
   readonly name = EACH;
-  readonly outer: OuterQuery;
+  /** It changes if the rows are loaded as arrays. */
+  outer: OuterQuery;
+  private readonly outerOver: (table: string) => OuterQuery;
   private readonly columns: TableColumn[];
   /** The targets with labels that the table's types lack, which matters only if a row has one. */
   private extraLabels: MissingRows[] = [];
@@ -75,7 +84,7 @@ export class EachTable implements TableLayout {
       alias: aliasOf(index),
       column,
       subject: `the column "${column.name}"`,
-      clause: cte.collations[index] ? `COLLATE ${cte.collations[index]}` : '',
+      collate: cte.collations[index] ? `COLLATE ${cte.collations[index]}` : '',
     }));
     const list = this.columns.map(({ alias, column }) => `${alias} AS ${quoteIdentifier(column.name)}`);
     // As in the whole statement, a parameter has the type of its first use.
@@ -84,29 +93,31 @@ export class EachTable implements TableLayout {
       const type = types.get(index);
       return type ? [` OR ${this.typedUse(`$${at + 1}`, type.base ?? type, index)} IS NULL`] : [];
     });
-    const rows = `SELECT ${[...list, TARGET_COLUMN].join(', ')} FROM pg_temp.${EACH} WHERE true${uses.join('')}`;
-    this.outer = outerQueryOf(each, rows);
+    this.outerOver = (table) =>
+      outerQueryOf(
+        each,
+        `SELECT ${[...list, TARGET_COLUMN].join(', ')} FROM ${table} WHERE true${uses.join('')}`,
+      );
+    this.outer = this.outerOver(`pg_temp.${EACH}`);
   }
 
-  /** Rejects with a SqlError if this database cannot read a column's values as the targets meant them. */
   async define(backend: Backend): Promise<string[]> {
-    const { locale } = this.cte;
-    const localTypes = await this.findLocalTypes(backend);
-    const typed = this.columns.map((each, index) => {
-      const { column, subject } = each;
-      const local = localTypes.get(index);
-      if (!local && needsLocalType(column.type))
-        throw unusableType(subject, column.type, 'which this database lacks');
-      if (local?.definition) this.compareDefinitions(each, local.definition);
-      const typeName = local?.name ?? `pg_catalog.${quoteIdentifier(portableType(column))}`;
-      return { ...each, typeName, hasDefaultCollation: !each.clause && (local?.isText ?? mayBeText(column)) };
-    });
-    const needsLocale = locale !== undefined && typed.some((each) => each.hasDefaultCollation);
-    const collation = needsLocale ? await collationFor(backend, locale) : undefined;
-    return typed.map(
-      ({ alias, typeName, clause, hasDefaultCollation }) =>
-        `${alias} ${typeName} ${hasDefaultCollation && collation ? `COLLATE ${collation}` : clause}`,
+    return (await this.typeColumns(backend)).map(
+      ({ alias, typeName, collate, isEmpty }) =>
+        `${alias} ${typeName} ${isEmpty ? 'GENERATED ALWAYS AS (NULL) STORED' : collate}`,
     );
+  }
+
+  async loadOnStandby(backend: Backend, lines: AsyncIterable<Buffer> | undefined): Promise<void> {
+    const columns: ArrayColumn[] = [
+      { alias: TARGET_COLUMN, typeName: 'pg_catalog.text', collate: '', needsReading: false },
+      ...(await this.typeColumns(backend)).map((typed) => ({
+        ...typed,
+        needsReading: needsLocalType(typed.column.type) || portableType(typed.column).endsWith('interval'),
+      })),
+    ];
+    if (lines) await loadArrays(backend, columns, lines);
+    this.outer = this.outerOver(`(${arrayRowsSql(columns)}) AS loaded`);
   }
 
   explain(error: SqlError): SqlError {
@@ -117,6 +128,30 @@ export class EachTable implements TableLayout {
       {
         hint: `Run the outer query on a target that has every label, or cast the column to text inside ${EACH}.`,
       },
+    );
+  }
+
+  /** Rejects with a SqlError if this database cannot read a column's values as the targets meant them. */
+  private async typeColumns(backend: Backend): Promise<TypedColumn[]> {
+    const { locale } = this.cte;
+    const localTypes = await this.findLocalTypes(backend);
+    const typed = this.columns.map((each, index) => {
+      const { column, subject } = each;
+      const local = localTypes.get(index);
+      if (!local && needsLocalType(column.type))
+        throw unusableType(subject, column.type, 'which this database lacks');
+      if (local?.definition) this.compareDefinitions(each, local.definition);
+      const typeName = local?.name ?? `pg_catalog.${quoteIdentifier(portableType(column))}`;
+      return {
+        ...each,
+        typeName,
+        hasDefaultCollation: !each.collate && (local?.isText ?? mayBeText(column)),
+      };
+    });
+    const needsLocale = locale !== undefined && typed.some((each) => each.hasDefaultCollation);
+    const collation = needsLocale ? await collationFor(backend, locale) : undefined;
+    return typed.map((each) =>
+      each.hasDefaultCollation && collation ? { ...each, collate: `COLLATE ${collation}` } : each,
     );
   }
 
@@ -148,7 +183,7 @@ export class EachTable implements TableLayout {
       const oid = this.typeLookup(column);
       if (!oid) return [];
       const definition = this.cte.definitions?.has(column.type.oid) ? definitionSql('found.oid') : 'NULL';
-      return `SELECT ${index}, pg_catalog.format_type(oid, ${column.typmod ?? NO_MODIFIER}), typcollation <> 0, ${definition}
+      return `SELECT ${index}, ${typeNameSql(column.typmod ?? NO_MODIFIER)}, typcollation <> 0, ${definition}
         FROM pg_catalog.pg_type AS found WHERE oid = (${oid})`;
     });
     const rows = lookups.length > 0 ? await command(backend, lookups.join('; ')) : [];
@@ -169,7 +204,8 @@ export class EachTable implements TableLayout {
       alias,
       column: { name: alias, type, binary: false },
       subject: `the parameter $${index + 1}`,
-      clause: 'GENERATED ALWAYS AS (NULL) STORED',
+      collate: '',
+      isEmpty: true,
     });
     return `COALESCE(${param}, ${alias})`;
   }
@@ -186,6 +222,13 @@ export class EachTable implements TableLayout {
       WHERE typname = ${quoteLiteral(type.name)} AND (typtype = 'c') = ${type.composite === true}
     ) AS types WHERE ${isSame} OR pg_catalog.pg_type_is_visible(oid) OR namesakes = 1 ORDER BY ${isSame} DESC LIMIT 1`;
   }
+}
+
+/** The name of a row of pg_type, with its schema, since the outer query may have another search_path. */
+function typeNameSql(typmod: number): string {
+  const schema = 'typnamespace::pg_catalog.regnamespace::pg_catalog.text';
+  return `CASE WHEN pg_catalog.pg_type_is_visible(oid) AND ${schema} <> 'pg_catalog' THEN ${schema} || '.' ELSE '' END
+    || pg_catalog.format_type(oid, ${typmod})`;
 }
 
 /** As text, such a value would compare and sort in another way. */

@@ -122,6 +122,15 @@ export class ReducePhase implements Phase {
     );
     const each = contents?.layout instanceof EachTable ? contents.layout : undefined;
     const write = storesAnswer(request) ? new ReduceWrite(on, gathered.coverage, journal) : undefined;
+    const planOuter = (): TargetPlan =>
+      this.planOf(on, each?.outer.sql ?? reduce.sql ?? '', reduce.params, {
+        settings: settingsOfReduce(request.settings, this.temp),
+        packedSettings: request.packedSettings && { ...request.packedSettings, ofReduce: this.temp },
+        ...(write ? { commitsOpenTransaction: true } : reduce.write ? { dryRun: true } : { readOnly: true }),
+        maxRows: reduce.maxRows,
+        bound: reduce.bound,
+      });
+    const plan = planOuter();
     const table = new ResultsTable({
       needsSpare,
       readOnly: !reduce.write,
@@ -130,13 +139,8 @@ export class ReducePhase implements Phase {
         if (!contents) throw refusal;
         return contents;
       },
-    });
-    const plan = this.planOf(on, each?.outer.sql ?? reduce.sql ?? '', reduce.params, {
-      settings: settingsOfReduce(request.settings, this.temp),
-      packedSettings: request.packedSettings && { ...request.packedSettings, ofReduce: this.temp },
-      ...(write ? { commitsOpenTransaction: true } : reduce.write ? { dryRun: true } : { readOnly: true }),
-      maxRows: reduce.maxRows,
-      bound: reduce.bound,
+      // The outer query's text depends on the way in which its rows were loaded.
+      onLoaded: () => each && (plan.planner = planOuter().planner),
     });
 
     let output!: TargetOutput;
@@ -155,11 +159,11 @@ export class ReducePhase implements Phase {
 
   /** Rejects with a SqlError that says why the rows make no table. */
   private async contentsOf(fanOut: FanOut, gathered: GatheredRows): Promise<TableContents> {
-    const { each, allowPartial = false } = this.options.reduce;
+    const { each, write, allowPartial = false } = this.options.reduce;
     if (this.file.failure) throw this.file.failure;
     const { columns, extents } = gathered.table(allowPartial, each ? typeNameOf : portableType);
     const layout = each ? await this.eachTable(fanOut, each, gathered.usable) : resultsLayout(columns);
-    return { layout, temp: this.temp, lines: this.file.read(extents) };
+    return { layout, temp: this.temp, lines: this.file.read(extents), isForWrite: write };
   }
 
   private async eachTable(fanOut: FanOut, each: EachStatement, usable: ReduceInput[]): Promise<EachTable> {

@@ -1,9 +1,10 @@
 import type { Backend } from '../../connection/backend.js';
 import { command } from '../../connection/command.js';
+import { isStandby } from '../../connection/connect.js';
 import { copyIn } from '../../connection/copy-in.js';
 import { SqlError, SqlState } from '../../errors.js';
 import { interruptible, type AcquireContext } from '../../pool/acquire-context.js';
-import { withDsnSettings, type Login } from '../../pool/login-check.js';
+import { withDsnSettings } from '../../pool/login-check.js';
 import type { Lease } from '../../pool/pool.js';
 import type { PooledBackend } from '../../pool/pooled-backend.js';
 import { quoteIdentifier, quoteLiteral } from '../../sql/quote.js';
@@ -39,6 +40,8 @@ export interface TableLayout {
   readonly name: string;
   /** The definitions of the other columns, for this backend's database. */
   define(backend: Backend): string[] | Promise<string[]>;
+  /** Takes the place of the table where none can be made. Without `lines`, the rows can only be described. */
+  loadOnStandby?(backend: Backend, lines: AsyncIterable<Buffer> | undefined): Promise<void>;
   /** Gives the cause of an error in loading the rows, where it knows more than the server. */
   explain?(error: SqlError): SqlError;
 }
@@ -48,6 +51,8 @@ export interface TableContents {
   temp: TempPlace;
   /** Without them, the table stays empty. */
   lines?: AsyncIterable<Buffer>;
+  /** The SQL over the table may write. */
+  isForWrite?: boolean | undefined;
 }
 
 interface ResultsTableOptions {
@@ -57,6 +62,7 @@ interface ResultsTableOptions {
   write: ReduceWrite | undefined;
   /** Throws if the reduce is refused. */
   contents: () => TableContents;
+  onLoaded: () => void;
 }
 
 /**
@@ -74,7 +80,7 @@ export class ResultsTable implements BackendSource {
 
   acquire(context: AcquireContext, { target, request }: TargetPlan): Promise<Lease> {
     context.interrupt.throwIfTriggered();
-    const { needsSpare, write } = this.options;
+    const { needsSpare, write, onLoaded } = this.options;
     const contents = this.options.contents();
     if (target.unavailable) throw target.unavailable;
     return target.acquire(context, {
@@ -82,7 +88,7 @@ export class ResultsTable implements BackendSource {
       accepts: backendFilterFor(request, target),
       prepare: ({ pooled }) => {
         this.isLoading = true;
-        const load = (): Promise<void> => loadTable(pooled, contents, target.schemaPath);
+        const load = (): Promise<void> => loadTable(pooled, contents, target.schemaPath).then(onLoaded);
         return closeUnlessDone(pooled.backend, context, write?.open(pooled.backend, context, load) ?? load());
       },
     });
@@ -115,14 +121,13 @@ export async function loadTable(
   contents: TableContents,
   path: SchemaPath | undefined,
 ): Promise<void> {
-  pooled.recordTempTable();
   try {
-    await load(pooled.login, contents, path);
+    await load(pooled, contents, path);
   } catch (cause) {
     if (!(cause instanceof SqlError)) throw cause;
     const error = contents.layout.explain?.(cause) ?? cause;
     const hint = CANNOT_HOLD_TABLE.has(error.code)
-      ? 'A reduce runs on a target that is no standby, and where the role may make temporary tables. Choose one with reduce.on, or on a group with SET pgfan.reduce_on.'
+      ? 'This reduce needs a target that is no standby, and where the role may make temporary tables. Choose one with reduce.on, or on a group with SET pgfan.reduce_on.'
       : error.fields.hint;
     // A position would point into pgfan's own SQL.
     const fields = { ...error.fields, position: undefined, hint };
@@ -135,21 +140,30 @@ export async function loadTable(
 }
 
 async function load(
-  login: Login,
-  { layout, temp, lines }: TableContents,
+  pooled: PooledBackend,
+  { layout, temp, lines, isForWrite }: TableContents,
   path: SchemaPath | undefined,
 ): Promise<void> {
-  const table = `pg_temp.${layout.name}`;
-  const { backend } = login;
+  const { backend, login } = pooled;
+  const onStandby = layout.loadOnStandby && !isForWrite && (await isStandby(backend));
   const run = (...statements: string[]): Promise<unknown> => command(backend, statements.join('; '));
   // Only this IntervalStyle reads the signs of every style as they were meant.
   await run(
-    'BEGIN READ WRITE',
+    onStandby ? 'BEGIN READ ONLY' : 'BEGIN READ WRITE',
     ...formatCorrections(backend),
     withDsnSettings(login, 'SET LOCAL IntervalStyle = sql_standard'),
     ...(path ? [schemaSql(path, 'local')] : []),
     `SELECT pg_catalog.set_config('search_path', ${PATH_WITH_TEMP[temp]}, true)`,
   );
+  const style = login.droppedSettings.get('intervalstyle');
+  const restoreStyle = `SET LOCAL IntervalStyle TO ${style ? quoteLiteral(style) : 'DEFAULT'}`;
+  if (onStandby) {
+    await layout.loadOnStandby!(backend, lines);
+    await run(restoreStyle);
+    return;
+  }
+  pooled.recordTempTable();
+  const table = `pg_temp.${layout.name}`;
   const definitions = [`${TARGET_COLUMN} pg_catalog.text`, ...(await layout.define(backend))];
   // The grant is for a request whose settings choose another role. No other backend can see the table.
   await run(
@@ -157,8 +171,7 @@ async function load(
     `GRANT SELECT ON ${table} TO PUBLIC`,
   );
   if (lines) await copyIn(backend, `COPY ${table} FROM STDIN`, lines);
-  const style = login.droppedSettings.get('intervalstyle');
-  await run(`ANALYZE ${table}`, `SET LOCAL IntervalStyle TO ${style ? quoteLiteral(style) : 'DEFAULT'}`);
+  await run(`ANALYZE ${table}`, restoreStyle);
 }
 
 /** The table `results`. A quoted type name has no modifier, where a bare `bit` or `char` would mean a length of one. */

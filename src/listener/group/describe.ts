@@ -2,7 +2,8 @@
 import { command } from '../../connection/command.js';
 import { describeStatement } from '../../connection/describe.js';
 import { SqlError } from '../../errors.js';
-import { loadTable, type TableLayout } from '../../gateway/phases/results-table.js';
+import type { EachTable } from '../../gateway/phases/each-table.js';
+import { loadTable } from '../../gateway/phases/results-table.js';
 import { formatCorrections } from '../../gateway/plan/text-settings.js';
 import { columnOf } from '../../gateway/run/held-results.js';
 import { schemaSql } from '../../gateway/targets/search-path.js';
@@ -19,8 +20,8 @@ export interface DescribeRequest {
   settings: Record<string, string>;
   /** The statements that give the client's settings to a transaction. */
   prelude: string[];
-  /** A temporary table that the statement reads. */
-  table?: TableLayout;
+  /** The table that the statement reads. Once it is loaded, its outer query stands in for `sql`. */
+  table?: EachTable;
 }
 
 export interface Description {
@@ -79,7 +80,7 @@ async function describeWithSettings(
   // The extended protocol makes the server take each text as one statement or refuse it.
   for (const statement of prelude) await command(backend, statement, []);
   if (target.schemaPath) await command(backend, schemaSql(target.schemaPath, 'local'));
-  const { paramTypes: oids, fields } = await describeStatement(backend, sql, paramTypes);
+  const { paramTypes: oids, fields } = await describeStatement(backend, table?.outer.sql ?? sql, paramTypes);
   const types = await target.types.resolve(backend, [...oids, ...(fields ?? []).map(({ oid }) => oid)]);
   return {
     params: oids.map((oid) => types.get(oid)!),

@@ -170,14 +170,12 @@ export class GroupRunner {
       collations: [],
       paramTypes: cte.params,
     });
-    const { sql, locate } = table.outer;
     const outer = await this.describeOn(on, {
       ...request,
-      sql,
       paramTypes: declared(each.outerParams, on),
       table,
     }).catch((error: unknown) => {
-      throw error instanceof SqlError ? locate(error) : error;
+      throw error instanceof SqlError ? table.outer.locate(error) : error;
     });
     const params = Array.from(
       { length: Math.max(paramCountOf(each), request.paramTypes.length) },
