@@ -8,7 +8,7 @@ import { serve } from './service.js';
 
 let database: Promise<TestDatabase> | undefined;
 
-/** The settings of a journal that does not exist yet. A worker's journals share one database. */
+/** The settings of a journal that does not exist yet. A file's journals share one database. */
 export async function newJournal(settings: object = {}) {
   const { dsn } = await (database ??= createDatabase());
   return { dsn, schema: `journal_${randomBytes(4).toString('hex')}`, ...settings };
