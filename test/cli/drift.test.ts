@@ -13,6 +13,7 @@ import {
   sharedPostgres,
   startPostgres,
 } from '../support/postgres.js';
+import { serveSchemas } from '../support/schemas.js';
 import { activeQueries, eventually, serve } from '../support/service.js';
 import { wideSchema } from './drift-schema.js';
 import { pgfan, start } from './support.js';
@@ -281,6 +282,16 @@ describe('through a service', () => {
       code: 2,
       stderr: expect.stringContaining('with -t'),
     });
+  });
+
+  test('tenants of any name are read on a backend that stays in the pool', async () => {
+    const schemas = ['a "b", c', 'pg "', 'é'.repeat(31)];
+    const { service, values } = await serveSchemas({ schemas });
+    const pids = await values('select pg_backend_pid()');
+    const reader = new CatalogReader(createClient({ url: service.url }), {}, new AbortController().signal);
+    const surveyed = await reader.survey();
+    expect(surveyed.map(({ home }) => home).sort()).toEqual(schemas);
+    expect(await values('select pg_backend_pid()')).toEqual(pids);
   });
 
   test('a read token compares its own targets, and a failure is never "no drift"', async () => {

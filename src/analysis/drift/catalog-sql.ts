@@ -77,8 +77,7 @@ const HISTORY_TABLES = [
 const HISTORY_SCHEMAS = ['drizzle', 'supabase_migrations', 'atlas_schema_revisions'];
 
 const SETTINGS = {
-  // These change how Postgres prints a definition. With this search_path, it qualifies every name of the user's.
-  search_path: 'pg_catalog, pg_temp',
+  // These change how Postgres prints a definition.
   DateStyle: 'ISO, MDY',
   IntervalStyle: 'postgres',
   TimeZone: 'UTC',
@@ -95,15 +94,22 @@ const SETTINGS = {
   jit: 'off',
 };
 
-/** It runs under the target's own search_path, so every name in it is qualified. */
-const SAVE_PATH = `
-  SELECT pg_catalog.set_config('pgfan.drift_path',
-    CASE WHEN source OPERATOR(pg_catalog.=) ANY ('{client,session}'::pg_catalog.text[]) THEN setting ELSE '' END, true)
-  FROM pg_catalog.pg_settings WHERE name OPERATOR(pg_catalog.=) 'search_path'`;
+/**
+ * With this search_path, Postgres qualifies every name of the user's. Its last item, which no schema can be named, keeps the
+ * target's own path. A custom setting would outlast the reset, and so cost a new backend for every target.
+ */
+const CATALOG_PATH = `pg_catalog.concat('pg_catalog, pg_temp, "pg_ ',
+  CASE WHEN source OPERATOR(pg_catalog.=) ANY ('{client,session}'::pg_catalog.text[]) THEN pg_catalog.replace(setting, '"', '""') END, '"')`;
 
-const APPLY_SETTINGS = `SELECT ${Object.entries(SETTINGS)
-  .map(([name, value]) => `pg_catalog.set_config('${name}', '${value}', true)`)
-  .join(', ')}`;
+const SAVED_PATH = `replace(substring(current_setting('search_path') FROM '"pg_ (.*)"$'), '""', '"')`;
+
+/** It runs under the target's own search_path, so every name in it is qualified. It returns no row. */
+const APPLY_SETTINGS = `
+  SELECT FROM pg_catalog.pg_settings WHERE CASE WHEN name OPERATOR(pg_catalog.=) 'search_path' THEN pg_catalog.concat(
+    pg_catalog.set_config('search_path', ${CATALOG_PATH}, true),
+    ${Object.entries(SETTINGS)
+      .map(([name, value]) => `pg_catalog.set_config('${name}', '${value}', true)`)
+      .join(', ')}) IS NULL END`;
 
 /** Whether an object is neither an extension's member nor made by Postgres as a part of another object. */
 const isUsers = (catalog: string, oid: string): string => `NOT EXISTS (
@@ -127,7 +133,7 @@ const FIRST_PARENT = '(SELECT inhparent FROM pg_inherits WHERE inhrelid = r.oid 
 const SCOPE = `
   path AS MATERIALIZED (
     SELECT (
-      SELECT name::name::text FROM regexp_matches(current_setting('pgfan.drift_path'), '"((?:[^"]|"")*)"|([^,[:space:]]+)', 'g')
+      SELECT name::name::text FROM regexp_matches(${SAVED_PATH}, '"((?:[^"]|"")*)"|([^,[:space:]]+)', 'g')
         WITH ORDINALITY AS m (parts, position),
       coalesce(replace(parts[1], '""', '"'), lower(parts[2] COLLATE "C")) AS written,
       coalesce(nullif(written, '$user'), (SELECT nspname::text FROM pg_namespace WHERE nspname = current_user)) AS name
@@ -411,5 +417,5 @@ const CATALOG = `
 export function catalogSql({ tenant, schemas, columnOrder }: Scope, rows: 'summary' | 'objects'): Sql {
   const sql = rows === 'summary' ? CATALOG : `${CATALOG} UNION ALL SELECT NULL, to_json(o) FROM objects o`;
   const params = [tenant, schemas ?? null, columnOrder, HISTORY_TABLES, HISTORY_SCHEMAS];
-  return [SAVE_PATH, APPLY_SETTINGS, { sql, params }];
+  return [APPLY_SETTINGS, { sql, params }];
 }
