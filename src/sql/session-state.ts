@@ -1,5 +1,13 @@
 // Finds the session state that SQL leaves on its backend. In doubt the scan reports that state is left.
-import { mayName, termOf, Tokenizer, UNICODE_NAME, type ScanOptions, type Term } from './tokenizer.js';
+import {
+  foldAscii,
+  mayName,
+  termOf,
+  Tokenizer,
+  UNICODE_NAME,
+  type ScanOptions,
+  type Term,
+} from './tokenizer.js';
 
 export const STATE_KINDS = [
   'set',
@@ -148,9 +156,4 @@ class SessionEffectsScanner {
     effects.state ??= state;
     effects.otherState ??= state;
   }
-}
-
-/** Folds only ASCII letters, as the server does: other characters may be single bytes of a multibyte one. */
-function foldAscii(name: string): string {
-  return name.replace(/[A-Z]+/g, (letters) => letters.toLowerCase());
 }

@@ -1,5 +1,13 @@
 // Finds the calls of set_config, and what the text shows of their arguments.
-import { mayName, termOf, Tokenizer, type ScanOptions, type Term, type Token } from './tokenizer.js';
+import {
+  contentOf,
+  mayName,
+  termOf,
+  Tokenizer,
+  type ScanOptions,
+  type Term,
+  type Token,
+} from './tokenizer.js';
 
 export interface SetConfigCall {
   /** The setting's name, or the index of the parameter that holds it. Undefined if it is computed. */
@@ -40,7 +48,7 @@ export function setConfigCalls(sql: string, options: ScanOptions, inBlock = fals
     const term = termOf(sql, token, previous);
     verb = term === ';' ? undefined : (verb ?? term);
     if (verb === 'do' && token.kind === 'string' && !inBlock)
-      for (const call of setConfigCalls(bodyOf(sql, token), options, true)) calls.push(call);
+      for (const call of setConfigCalls(contentOf(sql, token), options, true)) calls.push(call);
 
     const innermost = open.at(-1);
     if (innermost?.depth === depth && term === ')') {
@@ -76,11 +84,4 @@ function callOf(sql: string, args: Token[][], inBlock: boolean, inCreate: boolea
 function operandOf(sql: string, [first, ...rest]: Token[]): Token | undefined {
   const cast = rest.map(({ start, end }) => sql.slice(start, end)).join('');
   return /^(?:::(?:text|varchar))?$/i.test(cast) ? first : undefined;
-}
-
-function bodyOf(sql: string, { start, end }: Token): string {
-  const text = sql.slice(start, end);
-  if (!text.startsWith('$')) return text.slice(text.indexOf("'") + 1, -1).replaceAll("''", "'");
-  const delimiterLength = text.indexOf('$', 1) + 1;
-  return text.slice(delimiterLength, -delimiterLength);
 }

@@ -37,7 +37,7 @@ export interface SessionSets {
   onlySets: boolean;
   /** A statement turns `PIN_SETTING` on. */
   asksForPin: boolean;
-  /** A value may have more digits than the server shows: it is computed, or the SQL has a `LONG_DECIMAL`. */
+  /** A value may have more digits than the server shows: it is computed, or the SQL has a `LONG_NUMBER`. */
   mayBeRounded: boolean;
 }
 
@@ -45,7 +45,17 @@ export interface SessionSets {
 export const PIN_SETTING = 'pgfan.pin';
 
 /** The server shows a setting of type real with six digits, though it keeps more. */
-export const LONG_DECIMAL = /(?<![\d.])(?=[\d.]{8})\d*\.\d+(?![\d.])/;
+export const LONG_NUMBER = new RegExp(
+  [
+    /(?<![\d.])(?=[\d.]{8})\d*\.\d+(?![\d.])/,
+    // An integer with seven significant digits, unless it is part of a word or a UUID.
+    /(?<![\w.-])(?=0*[1-9](?:_?\d){5}[0_]*[1-9])[\d_]+(?:e[-+]?\d+)?(?![\w-])/,
+    /\b0[xob][\da-f_]{5}/,
+  ]
+    .map(({ source }) => source)
+    .join('|'),
+  'i',
+);
 
 const PREFILTER = /(?:^|[;/\n\r])[^\S\n\r]*set\b|reset|discard|set_config|\bdo\b|pg_settings/i;
 export const LEXING_SETTINGS = /^(?:standard_conforming_strings|client_encoding)$/;
@@ -117,7 +127,7 @@ export function settingChangesOf(sql: string, options: ScanOptions): SettingChan
 export function sessionSetsOf(sql: string, options: ScanOptions): SessionSets {
   const calls = setConfigCalls(sql, options).filter(({ isLocal }) => !isLocal);
   const mayBeRounded =
-    LONG_DECIMAL.test(sql) ||
+    LONG_NUMBER.test(sql) ||
     calls.some(({ mayReset, valueParameter }) => mayReset && valueParameter === undefined);
   const sets: SessionSets = { names: [], calls, onlySets: true, asksForPin: false, mayBeRounded };
   for (const { head, start, end } of statementsOf(sql, options)) {

@@ -257,3 +257,16 @@ export function termOf(sql: string, { kind, start, end }: Token, previous: Term 
 export function mayName(term: Term | undefined, name: string): boolean {
   return term === name || term === `"${name}` || term === UNICODE_NAME;
 }
+
+/** Folds only ASCII letters, as the server does: other characters may be single bytes of a multibyte one. */
+export function foldAscii(name: string): string {
+  return name.replace(/[A-Z]+/g, (letters) => letters.toLowerCase());
+}
+
+/** The text between a string's quotes. Backslash escapes are left as they are. */
+export function contentOf(sql: string, { start, end }: Token): string {
+  const text = sql.slice(start, end);
+  if (!text.startsWith('$')) return text.slice(text.indexOf("'") + 1, -1).replaceAll("''", "'");
+  const delimiterLength = text.indexOf('$', 1) + 1;
+  return text.slice(delimiterLength, -delimiterLength);
+}

@@ -59,6 +59,7 @@ test('what cannot follow pins, and still holds', async () => {
     ['set', "set work_mem = '7MB'; select travel()", 'timezone', 'Asia/Tokyo'],
     ['set', `set "app.${'x'.repeat(62)}" = 1`, `app.${'x'.repeat(59)}`, '1'],
     ['set', 'set random_page_cost = 1.23456789', 'random_page_cost', '1.23457'],
+    ['set', 'set random_page_cost = 1234567', 'random_page_cost', '1.23457e+06'],
     ['set', "select set_config('seq_page_cost', (1 / 3.0)::text, false)", 'seq_page_cost', '0.333333'],
     ['set', many, 'app.n100', '1'],
     ['set', `set app.long = '${'x'.repeat(70_000)}'`, 'app.long', 'x'.repeat(70_000)],

@@ -241,6 +241,7 @@ export class Forwarder {
     }
     if (effects !== NO_EFFECTS || this.follower.sentOnlySets)
       this.willRun(leased, effects, bytes.subarray(start, end));
+    leased.keepSql(this.sql!, this.host);
     // A simple query destroys the unnamed statement.
     const settled = this.statements.hasUnnamed ? this.changeUnnamed(leased, undefined) : undefined;
     const plain: PendingResponse = settled ? { kind: 'query', settled } : QUERY;
@@ -305,6 +306,7 @@ export class Forwarder {
         prepared.definition,
         bytes.subarray(nameStart + name.length + 1, end),
       );
+    if (prepared) leased.keepSql(prepared.definition, this.host);
     if (effects && (effects.settings || dropsStatements(effects)))
       (leased.watchedPortals ??= new Map()).set(portal, effects);
     else leased.watchedPortals?.delete(portal);

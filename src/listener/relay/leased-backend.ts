@@ -9,6 +9,7 @@ import type { Lease } from '../../pool/pool.js';
 import type { PooledBackend } from '../../pool/pooled-backend.js';
 import type { BackendEffects } from '../../sql/backend-effects.js';
 import type { StateKind } from '../../sql/session-state.js';
+import type { ScanOptions } from '../../sql/tokenizer.js';
 import { message, replies } from '../../wire/backend-messages.js';
 import { bytesToCome, HEADER_BYTES } from '../../wire/frames.js';
 import { FrameType, isRow, parseMessage as parseReply } from '../../wire/messages.js';
@@ -30,6 +31,8 @@ import {
   type StatementEffects,
 } from './client-statements.js';
 import { PendingResponses, type PendingResponse, type ResponseStatus } from './pending-responses.js';
+import { routineCatalogOf } from './routine-catalog.js';
+import { TransactionSql } from './transaction-sql.js';
 
 /** Past this many pending responses, the client is not read until its backend has caught up. */
 const MAX_OWED_ANSWERS = 100_000;
@@ -85,6 +88,8 @@ export class LeasedBackend implements FrameTap {
   mayHaveReset = false;
   /** Whether it may have given one more digits than the server shows. */
   mayBeRounded = false;
+  /** Under `pool.settings: follow`, the SQL that has run since the backend was last at rest. */
+  ran: TransactionSql | undefined;
   /** A statement that was parsed again for the waiting message, which goes on only if the result is the same. */
   recheck: BackendStatement | undefined;
   /** How many requests under way restore startup parameters. The client's messages wait for them. */
@@ -266,6 +271,14 @@ export class LeasedBackend implements FrameTap {
   /** Tells the pool of SQL that is about to run. */
   willRun(effects: BackendEffects): void {
     this.lease.willRun(effects);
+  }
+
+  /** Keeps SQL that is about to run, for the routines that it may reach. A Buffer is a statement's definition. */
+  keepSql(sql: string | Buffer, options: ScanOptions): void {
+    const { config, pool } = this.target;
+    if (config.pool.settings !== 'follow') return;
+    this.ran ??= new TransactionSql(routineCatalogOf(pool), options);
+    this.ran.add(typeof sql === 'string' ? sql : sql.toString('latin1', 0, sql.indexOf(0)));
   }
 
   /** Tells the pool that only the client can free this backend, so that no login waits for it. */

@@ -24,6 +24,7 @@ import { LocalResponder, needsNoAnswer } from './local-responder.js';
 import { splitSettings } from './login-settings.js';
 import { SettingsFollower } from './settings-follower.js';
 import { BackendLost, isReadyFor, SettingsLost, takeSettings } from './take-settings.js';
+import type { TransactionSql } from './transaction-sql.js';
 
 /** This much of a Bind holds its two names, and the arguments of any set_config that can be followed. */
 const BIND_HEAD_BYTES = 64 * 1024;
@@ -302,11 +303,15 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
 
   private endTransaction(leased: LeasedBackend): void {
     if (leased.restoreSettings()) return;
-    const hiddenState = leased.findHiddenState();
-    if (hiddenState) this.pin(hiddenState);
-    if (this.isPinned) return;
-    if (leased.touched) this.readSettings(leased).catch((error: unknown) => this.client.end(error));
-    else this.release(leased);
+    const ran = leased.ran?.end();
+    leased.ran = undefined;
+    if (this.isPinned || !(ran || leased.touched)) {
+      const hiddenState = leased.findHiddenState();
+      if (hiddenState) this.pin(hiddenState);
+      if (!this.isPinned) this.release(leased);
+    } else {
+      this.readSettings(leased, ran).catch((error: unknown) => this.client.end(error));
+    }
   }
 
   private release(leased: LeasedBackend): void {
@@ -316,11 +321,11 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
   }
 
   /** Learns what the client has set, and then releases the backend. If that cannot follow the client, it is pinned. */
-  private async readSettings(leased: LeasedBackend): Promise<void> {
+  private async readSettings(leased: LeasedBackend, ran: TransactionSql | undefined): Promise<void> {
     const interrupt = new Interrupt<SqlError>();
     this.state = { kind: 'reading', interrupt };
     leased.detach();
-    const reason = await this.follower.readBack(leased);
+    const reason = await this.follower.follow(leased, ran);
     if (this.client.closed) return leased.abandon(true);
     if (reason) {
       this.state = { kind: 'leased', leased };

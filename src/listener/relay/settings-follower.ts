@@ -1,8 +1,9 @@
-// Decides whether a client's settings follow it or pin it. The SQL's text only says which settings may have changed.
-// The server then says what they are, so rollbacks, savepoints, failures and SET LOCAL need no rules here.
+// Decides whether a client's settings follow it or pin it. The text of its SQL and routines only says which
+// may have changed. The server then says what they are, so rollbacks, savepoints and SET LOCAL need no rules here.
 import { messageLevelOf } from '../../gateway/targets/target.js';
+import type { RoutineSets } from '../../sql/routine-sets.js';
 import { NO_EFFECTS, type StateKind } from '../../sql/session-state.js';
-import { LEXING_SETTINGS, LONG_DECIMAL, PIN_SETTING, type SessionSets } from '../../sql/setting-changes.js';
+import { LEXING_SETTINGS, LONG_NUMBER, PIN_SETTING, type SessionSets } from '../../sql/setting-changes.js';
 import { parseBoolean } from '../../sql/string-mode.js';
 import { MESSAGE_LEVEL } from './backend-session-state.js';
 import { nextSequence, type StatementEffects } from './client-statements.js';
@@ -17,6 +18,7 @@ import type { LeasedBackend } from './leased-backend.js';
 import { dependsOnLexing } from './prepare.js';
 import { readSettings } from './read-settings.js';
 import { parameterValues } from './resets.js';
+import type { TransactionSql } from './transaction-sql.js';
 
 const PLAIN_NAME = /^[a-z_][\w$]{0,62}(?:\.[a-z_][\w$]{0,62}){0,7}$/;
 
@@ -55,15 +57,35 @@ export class SettingsFollower {
     if (otherState) return otherState;
     // The text may have been scanned by other rules than the server's.
     if (maySet && effects !== NO_EFFECTS && leased.lexingChangedAt > 0 && dependsOnLexing(sql)) return 'set';
-    if (settings && settings.resets.length + settings.nestedResets.length > 0) {
-      leased.mayHaveReset = true;
-      for (const name of this.followed.values.keys()) touch(leased, name);
-    }
+    if (settings && settings.resets.length + settings.nestedResets.length > 0) this.noteReset(leased);
     return sets && !touchAll(leased, sets, bindTail) ? state : undefined;
   }
 
+  /** Learns what a transaction that has ended has set. Resolves to the reason to pin the client, if there is one. */
+  async follow(leased: LeasedBackend, ran: TransactionSql | undefined): Promise<StateKind | undefined> {
+    const { pooled, target } = leased;
+    leased.ownsUnnamed = false;
+    const routines = ran ? await ran.routineSets(pooled, target.config.pool.connectTimeoutMs) : [];
+    const reason = routines ? this.noteRoutines(leased, routines) : 'unsure';
+    return leased.findHiddenState() ?? reason ?? (leased.touched && this.readBack(leased));
+  }
+
+  /** Takes what the routines of a transaction that has ended may have set. Returns the reason to pin, if there is one. */
+  private noteRoutines(leased: LeasedBackend, routines: RoutineSets[]): StateKind | undefined {
+    for (const { names, unknown, resetsAll, mayReset, mayBeRounded } of routines) {
+      leased.pooled.recordSettings(names);
+      if (unknown) return unknown;
+      // Statements have been prepared since the call, as if the server still read them as before.
+      if (names.some(changesReading) || !touchNames(leased, names)) return 'set';
+      if (resetsAll) this.noteReset(leased);
+      leased.mayHaveReset ||= mayReset;
+      leased.mayBeRounded ||= mayBeRounded;
+    }
+    return undefined;
+  }
+
   /** Asks a backend that is at rest for the touched settings. Resolves to the reason to pin the client, if there is one. */
-  async readBack(leased: LeasedBackend): Promise<StateKind | undefined> {
+  private async readBack(leased: LeasedBackend): Promise<StateKind | undefined> {
     const { pooled, sessionState, target, mayHaveReset, mayBeRounded } = leased;
     const names = [...leased.touched!];
     const values = new Map(this.followed.values);
@@ -71,7 +93,6 @@ export class SettingsFollower {
     // A timeout that was set to its default's value must outlast a change of that default, and the read cannot tell.
     const stillSet = new Set(mayHaveReset ? [] : [...values.keys(), 'statement_timeout']);
     const options = { defaults, stillSet, mayBeRounded };
-    leased.ownsUnnamed = false;
     const read = await pooled
       .within(target.config.pool.connectTimeoutMs, readSettings(pooled.backend, names, options))
       .catch(() => undefined);
@@ -85,6 +106,11 @@ export class SettingsFollower {
     // A custom setting would read as empty to the next client. Under `pin`, no SET leaves even that trace.
     if (target.config.pool.settings === 'pin' && names.some((name) => name.includes('.'))) pooled.retire();
     return undefined;
+  }
+
+  private noteReset(leased: LeasedBackend): void {
+    leased.mayHaveReset = true;
+    for (const name of this.followed.values.keys()) touch(leased, name);
   }
 }
 
@@ -104,11 +130,15 @@ function touchAll(
   leased.mayBeRounded ||=
     mayBeRounded ||
     calls.some(({ valueParameter }) =>
-      LONG_DECIMAL.test(values[valueParameter ?? -1]?.toString('latin1', 0, 64) ?? ''),
+      LONG_NUMBER.test(values[valueParameter ?? -1]?.toString('latin1', 0, 64) ?? ''),
     );
   // The pool has not seen a name that was bound.
   if (values.length > 0) leased.pooled.recordSettings(ofCalls.filter((name) => name !== undefined));
-  for (const name of [...names, ...ofCalls]) {
+  return touchNames(leased, [...names, ...ofCalls]);
+}
+
+function touchNames(leased: LeasedBackend, names: (string | undefined)[]): boolean {
+  for (const name of names) {
     if (name === undefined || !PLAIN_NAME.test(name) || TIED_TO_BACKEND.has(name)) return false;
     if ((leased.touched?.size ?? 0) > MAX_FOLLOWED_SETTINGS) return false;
     if (!LASTS_ONE_TRANSACTION.test(name)) touch(leased, name);

@@ -1,0 +1,114 @@
+// Keeps a pool's call graph up to date. It is read on the backends of clients, between their transactions.
+import { performance } from 'node:perf_hooks';
+import type { Pool } from '../../pool/pool.js';
+import type { Server } from '../../pool/server.js';
+import { nameOf, NON_ASCII, type ObjectUse } from '../../sql/object-uses.js';
+import { CallGraph, relationDefinitions, routineDefinitions } from './call-graph.js';
+import type { CatalogReader } from './read-catalog.js';
+
+/** The whole catalog is checked this often, or less often if that would take over a twentieth of one backend's time. */
+const MIN_INTERVAL_MS = 1000;
+const MAX_INTERVAL_MS = 60_000;
+const INTERVAL_PER_CHECK = 20;
+
+/** With more routines than this to look up by name, the whole catalog is checked. */
+const MAX_LOOKED_UP = 200;
+
+const EMPTY_GRAPH = new CallGraph(new Map(), new Map());
+
+const catalogs = new WeakMap<Pool, RoutineCatalog>();
+const builtInsByServer = new WeakMap<Server, ReadonlySet<string>>();
+
+export function routineCatalogOf(pool: Pool): RoutineCatalog {
+  let catalog = catalogs.get(pool);
+  if (!catalog) catalogs.set(pool, (catalog = new RoutineCatalog(pool)));
+  return catalog;
+}
+
+export class RoutineCatalog {
+  graph = EMPTY_GRAPH;
+
+  private versions: { routines: string; dependencies: string } | undefined;
+  private dueAt = 0;
+  /** Counts the times that the graph was known to be outdated, and how many of those a refresh has since covered. */
+  private invalidations = 1;
+  private covered = 0;
+  /** Refreshes run one at a time, so that an older answer never replaces a newer one. */
+  private lastRefresh: Promise<boolean> = Promise.resolve(true);
+  /** A refresh that has not begun, and so serves all who ask until it does. */
+  private nextRefresh: Promise<boolean> | undefined;
+
+  constructor(private readonly pool: Pool) {}
+
+  /** The graph has yet to be read, or DDL has run since. */
+  get isOutdated(): boolean {
+    return this.covered < this.invalidations;
+  }
+
+  /** Whether the next transaction to end must call `update`, whatever its SQL. */
+  get isDue(): boolean {
+    return this.isOutdated || performance.now() >= this.dueAt;
+  }
+
+  /** Whether a call of this name may run a routine that has a body, or one that the graph lacks. */
+  readonly mayHaveBody = (name: string): boolean =>
+    this.graph.routines.get(`call ${name}`)?.hasText ?? !builtInsByServer.get(this.pool.server)?.has(name);
+
+  invalidate(): void {
+    this.invalidations++;
+  }
+
+  /** Makes the graph right for the routines that `uses` call by name. Resolves to false if it could not be read. */
+  async update(reader: CatalogReader, uses: ObjectUse[]): Promise<boolean> {
+    if (this.isDue) return (await this.refresh(reader)) || !uses.some(this.isCall);
+    const calls = uses.filter(this.isCall);
+    return calls.length === 0 || (await this.isCurrent(reader, calls)) || this.refresh(reader);
+  }
+
+  readonly isCall = (use: ObjectUse): boolean => use.startsWith('call ') && this.mayHaveBody(nameOf(use));
+
+  private async isCurrent(reader: CatalogReader, calls: ObjectUse[]): Promise<boolean> {
+    const { graph } = this;
+    const reached = graph.reachedFrom(calls, (use) => graph.relations.has(use) || this.isCall(use));
+    const routines = [...reached].filter(this.isCall);
+    if (routines.length > MAX_LOOKED_UP || routines.some((use) => use.includes(NON_ASCII))) return false;
+    const known = routines.reduce((sum, use) => sum + (graph.routines.get(use)?.version ?? 0), 0);
+    return known === (await reader.versionOf(routines.map(nameOf)).catch(() => undefined));
+  }
+
+  private refresh(reader: CatalogReader): Promise<boolean> {
+    // Other transactions go on with the present graph meanwhile, unless it is known to be outdated.
+    this.dueAt = Infinity;
+    this.nextRefresh ??= this.lastRefresh = this.lastRefresh.then(() => this.runRefresh(reader));
+    return this.nextRefresh;
+  }
+
+  private async runRefresh(reader: CatalogReader): Promise<boolean> {
+    const { invalidations } = this;
+    const startedAt = performance.now();
+    this.nextRefresh = undefined;
+    const isRead = await this.read(reader).then(
+      () => true,
+      () => false,
+    );
+    const now = performance.now();
+    const intervalMs = Math.max((now - startedAt) * INTERVAL_PER_CHECK, MIN_INTERVAL_MS);
+    this.dueAt = now + Math.min(intervalMs, MAX_INTERVAL_MS);
+    if (isRead || !reader.isLost) this.covered = invalidations;
+    return isRead;
+  }
+
+  private async read(reader: CatalogReader): Promise<void> {
+    const { pool, graph: earlier, versions: known } = this;
+    if (!builtInsByServer.has(pool.server))
+      builtInsByServer.set(pool.server, new Set(await reader.builtIns()));
+    const versions = await reader.versions();
+    const sameRoutines = versions.routines === known?.routines;
+    if (sameRoutines && versions.dependencies === known.dependencies) return;
+    const routines = sameRoutines ? earlier.routines : await routineDefinitions(await reader.routines());
+    this.graph = new CallGraph(routines, relationDefinitions(await reader.dependencies()));
+    this.versions = versions;
+    // A new trigger or view may have left a setting on any backend since the last check.
+    if (known && this.graph.relationsSetMoreThan(earlier)) pool.retireBackends();
+  }
+}
