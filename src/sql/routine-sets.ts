@@ -20,15 +20,17 @@ export interface RoutineSets {
 export const BODY_OPTIONS: ScanOptions = { standardStrings: true };
 
 const BEFORE_STATEMENT = new Set([undefined, ';', 'begin', 'then', 'else', 'loop']);
-const BEFORE_MESSAGE = new Set(['raise', 'debug', 'log', 'info', 'notice', 'warning', 'exception']);
 
 const LASTS_ONE_TRANSACTION = /^set\s+(?:local|transaction|constraints)\s/i;
 
 /** In a string for EXECUTE, the rest of the name comes from format() or from the next string. */
 const UNFINISHED_NAME = /^set\s+(?:session\s+)?[\w."]*(?:%|$)|^reset\s+(?:[\w."]*%|(?:[\w"]+\.)*$)/i;
 
+/** A string that ends within an UPDATE or an ALTER, so that the SET in a later string may be its clause. */
+const AWAITS_SET_CLAUSE = /(?:^|[\s;(])(?:update|alter)\s(?:(?!\bset\b)[^;]){0,200}$/i;
+
 /** In a language that pgfan cannot lex, a string that starts as a SET does, or the name of set_config. */
-const SETS_IN_OTHER_LANGUAGE = /["'`]\s*(?:re)?set\s+(?!local\b|transaction\b|constraints\b)|set_config/i;
+const SETS_IN_OTHER_LANGUAGE = /["'`]\s*(?:re)?set\s+(?!\s|local\b|transaction\b|constraints\b)|set_config/i;
 
 export function isSql(language: string): boolean {
   return language === 'sql' || language === 'plpgsql';
@@ -49,12 +51,14 @@ export function routineSetsOf(body: string, language: string): RoutineSets | und
   return sets.names.length > 0 || sets.unknown || sets.resetsAll ? sets : undefined;
 }
 
-/** `isAppended` says that the text is a string after `||`, whose first SET may be that of an UPDATE. */
-function scan(text: string, sets: RoutineSets, nesting: number, isAppended: boolean): void {
+/** `continuesStatement` says that the text is a string whose first SET may be a clause of an earlier string's statement. */
+function scan(text: string, sets: RoutineSets, nesting: number, continuesStatement: boolean): void {
   if (!/set/i.test(text)) return;
   const tokenizer = new Tokenizer(text, BODY_OPTIONS);
-  const strings: { content: string; isAppended: boolean }[] = [];
-  let [executes, callsBegun] = [false, 0];
+  const strings: { content: string; continuesStatement: boolean }[] = [];
+  let [executes, isRaise, callsBegun] = [false, false, 0];
+  /** Whether the body has left an UPDATE unfinished, and whether a string here would be joined to earlier text. */
+  let [awaitsSetClause, isJoined] = [false, false];
   let statement: { start: number; mayBeClause: boolean } | undefined;
   let previous: Term | undefined;
   const endStatement = (end: number): void => {
@@ -65,9 +69,16 @@ function scan(text: string, sets: RoutineSets, nesting: number, isAppended: bool
     const term = termOf(text, token, previous);
     if (term === ';') endStatement(token.start);
     if ((term === 'set' || term === 'reset') && BEFORE_STATEMENT.has(previous))
-      statement ??= { start: token.start, mayBeClause: isAppended && previous === undefined };
-    if (token.kind === 'string' && !BEFORE_MESSAGE.has(previous ?? ''))
-      strings.push({ content: contentOf(text, token), isAppended: previous === '|' });
+      statement ??= { start: token.start, mayBeClause: continuesStatement && previous === undefined };
+    if (BEFORE_STATEMENT.has(term)) isJoined = false;
+    if (term === 'raise' && BEFORE_STATEMENT.has(previous)) isRaise = true;
+    if (term === ';') isRaise = false;
+    if (token.kind === 'string' && !isRaise) {
+      const content = contentOf(text, token);
+      strings.push({ content, continuesStatement: awaitsSetClause && isJoined });
+      awaitsSetClause ||= AWAITS_SET_CLAUSE.test(content);
+    }
+    isJoined ||= term === '|' || token.kind === 'string';
     if (term === '(' && mayName(previous, 'set_config')) callsBegun++;
     executes ||= term === 'execute' || (term === 'do' && BEFORE_STATEMENT.has(previous));
     previous = term;
@@ -83,10 +94,11 @@ function scan(text: string, sets: RoutineSets, nesting: number, isAppended: bool
     if (typeof name === 'string') sets.names.push(name.toLowerCase());
     else sets.unknown ??= 'set_config';
     sets.mayReset ||= mayReset;
-    sets.mayBeRounded ||= mayReset || LONG_NUMBER.test(text);
+    sets.mayBeRounded ||= mayReset;
   }
+  sets.mayBeRounded ||= calls.length > 0 && LONG_NUMBER.test(text);
   if (executes && nesting < MAX_NESTING)
-    for (const each of strings) scan(each.content, sets, nesting + 1, each.isAppended);
+    for (const each of strings) scan(each.content, sets, nesting + 1, each.continuesStatement);
 }
 
 function addStatement(sql: string, sets: RoutineSets, isInString: boolean, mayBeClause: boolean): void {

@@ -263,10 +263,22 @@ export function foldAscii(name: string): string {
   return name.replace(/[A-Z]+/g, (letters) => letters.toLowerCase());
 }
 
-/** The text between a string's quotes. Backslash escapes are left as they are. */
+/** A doubled quote, or the gap between two parts of one string. In an E string, also a backslash and what it escapes. */
+const PLAIN_ESCAPE = /''|'[^']*'/g;
+const BACKSLASH_ESCAPE = /\\.|''|'[^']*'/gs;
+
+const ESCAPED: Record<string, string> = { "''": "'", "\\'": "'", '\\\\': '\\', '\\n': '\n', '\\r': '\r', '\\t': '\t' };
+
+/** The text that a string stands for. Escapes by number are left as they are. */
 export function contentOf(sql: string, { start, end }: Token): string {
   const text = sql.slice(start, end);
-  if (!text.startsWith('$')) return text.slice(text.indexOf("'") + 1, -1).replaceAll("''", "'");
+  if (!text.startsWith('$'))
+    return text
+      .slice(text.indexOf("'") + 1, -1)
+      .replace(
+        /^e/i.test(text) ? BACKSLASH_ESCAPE : PLAIN_ESCAPE,
+        (escape) => ESCAPED[escape] ?? (escape.startsWith("'") ? '' : escape),
+      );
   const delimiterLength = text.indexOf('$', 1) + 1;
   return text.slice(delimiterLength, -delimiterLength);
 }

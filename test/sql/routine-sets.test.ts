@@ -15,6 +15,11 @@ test.each([
   ['begin q := format($q$set search_path = %I$q$, s); execute q; end', ['search_path']],
   ["begin execute format('select set_config(''app.x'', %L, false)', v); end", ['app.x']],
   ["begin execute 'reset role'; end", ['role']],
+  ["begin execute E'select \\'\\\\\\';\\nset role r'; end", ['role']],
+  ["begin execute 'select 1; '\n  'set role r'; end", ['role']],
+  ["begin q := q || 'set ' || n || ' = 1;'; execute q; end", 'set'],
+  ["begin execute 'update ' || t || ' set n = 1'; execute 'set ' || n || ' = 1'; end", 'set'],
+  ["begin if tg_op = 'UPDATE' then execute q || 'set ' || n || ' = 1'; end if; end", 'set'],
   ["begin execute 'reset all'; end", 'all'],
   ["begin execute 'set ' || n || ' = 1'; end", 'set'],
   ["begin execute 'set session ' || n || ' = 1'; end", 'set'],
@@ -28,6 +33,10 @@ test.each([
   ['begin update t set n = 1; alter table t alter n set default 1; end -- ; set role r', undefined],
   ["begin execute format('update %I set %I = 1', t, c); raise 'Set % first', c; end", undefined],
   ["begin execute 'update ' || t || ' set ' || c || ' = 1'; end", undefined],
+  ["begin execute 'update ' || t || format(' set %I = $1', c); end", undefined],
+  ["begin execute concat('update ', t, ' set ', c, ' = 1'); end", undefined],
+  ["begin q := format('update %I', t); q := q || ' set ' || c || ' = 1'; execute q; end", undefined],
+  ["begin execute q; raise exception using hint = format('Set %s first', c); end", undefined],
   ["begin return 'set role r'; end", undefined],
 ])('%s', (body, expected) => {
   expect(setsOf(body)).toEqual(expected);
