@@ -92,6 +92,15 @@ test.each(['discard', 'none'])(
   },
 );
 
+test("a routine's RESET ALL returns to the startup parameters, for the next client too", async () => {
+  const pooler = await servePooler(plpgsql('logout() returns void', 'reset all'), FOLLOW);
+  const parameters = { extra_float_digits: '3' };
+  const [client, other] = [await pooler.login(parameters), await pooler.login(parameters)];
+  await client.rows('select logout()');
+  for (const each of [other, client]) expect(await each.value('show extra_float_digits')).toBe('3');
+  expect(await pooler.metric(PINS)).toBe(0);
+});
+
 test('a routine whose setting cannot follow pins its client', async () => {
   const pooler = await servePooler(
     `${plpgsql('put(k text) returns void', "perform set_config('app.' || k, 'x', false)")}

@@ -77,7 +77,7 @@ export class SettingsFollower {
       if (unknown) return unknown;
       // Statements have been prepared since the call, as if the server still read them as before.
       if (names.some(changesReading) || !touchNames(leased, names)) return 'set';
-      if (resetsAll) this.noteReset(leased);
+      if (resetsAll) this.noteResetAll(leased);
       leased.mayHaveReset ||= mayReset;
       leased.mayBeRounded ||= mayBeRounded;
     }
@@ -106,6 +106,14 @@ export class SettingsFollower {
     // A custom setting would read as empty to the next client. Under `pin`, no SET leaves even that trace.
     if (target.config.pool.settings === 'pin' && names.some((name) => name.includes('.'))) pooled.retire();
     return undefined;
+  }
+
+  /** A routine's RESET ALL has no command tag, and also undoes what pgfan set after the login. `readBack` restores that. */
+  private noteResetAll(leased: LeasedBackend): void {
+    this.noteReset(leased);
+    for (const name of [MESSAGE_LEVEL, ...leased.sessionState.defaults.keys()])
+      // The client has been told of a new encoding or DateStyle, and is pinned with it.
+      if (!changesReading(name)) touch(leased, name);
   }
 
   private noteReset(leased: LeasedBackend): void {
