@@ -1,7 +1,8 @@
 // Finds the routines that SQL may call, and the tables and views that it may read or write. Schemas are ignored.
 import { contentOf, foldAscii, Tokenizer, type ScanOptions, type Token } from './tokenizer.js';
 
-export type UseKind = 'call' | 'read' | 'write';
+export const USE_KINDS = ['call', 'read', 'write'] as const;
+export type UseKind = (typeof USE_KINDS)[number];
 
 /** A kind of use and the object's name, as one string to compare. */
 export type ObjectUse = `${UseKind} ${string}`;

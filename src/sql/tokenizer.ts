@@ -267,7 +267,14 @@ export function foldAscii(name: string): string {
 const PLAIN_ESCAPE = /''|'[^']*'/g;
 const BACKSLASH_ESCAPE = /\\.|''|'[^']*'/gs;
 
-const ESCAPED: Record<string, string> = { "''": "'", "\\'": "'", '\\\\': '\\', '\\n': '\n', '\\r': '\r', '\\t': '\t' };
+const ESCAPED: Record<string, string> = {
+  "''": "'",
+  "\\'": "'",
+  '\\\\': '\\',
+  '\\n': '\n',
+  '\\r': '\r',
+  '\\t': '\t',
+};
 
 /** The text that a string stands for. Escapes by number are left as they are. */
 export function contentOf(sql: string, { start, end }: Token): string {

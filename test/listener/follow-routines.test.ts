@@ -1,6 +1,7 @@
 // With `pool.settings: follow`, what a routine sets goes with its client too, however the routine comes to run.
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { CatalogReader } from '../../src/listener/relay/read-catalog.js';
+import { RoutineCatalog } from '../../src/listener/relay/routine-catalog.js';
 import { servePooler } from '../support/pooler.js';
 import { sharedPostgres } from '../support/postgres.js';
 import { eventually } from '../support/service.js';
@@ -38,6 +39,9 @@ const SCHEMA = `${SET_TENANT} ${STAMP}
   create table parted (n int references owner on delete cascade) partition by list (n);
   create table part partition of parted default;
   create trigger stamp before insert or delete on part for each row execute function stamp();
+  create table ledger (n int) partition by list (n);
+  create table ledger_part partition of ledger default;
+  create trigger stamp after insert on ledger for each row execute function stamp();
   create view writable as select * from parted;
   create function atomic_write() returns void begin atomic insert into part values (null); end;`;
 
@@ -70,6 +74,7 @@ test.each(['discard', 'none'])(
         ['insert into defaulted default values', withTenant('default')],
         ['select atomic_write()', withTenant('trigger')],
         ["insert into checked values ('check')", withTenant('check')],
+        ['insert into ledger_part values (1)', withTenant('trigger')],
         ['begin; set local role pg_read_all_data; table guarded; commit', withTenant('policy')],
         [`select set_tenant('long'); select '${'x'.repeat(300_000)}' is null`, withTenant('long')],
       );
@@ -154,7 +159,7 @@ test('harmless routines do not pin, and SQL that calls none is followed by no lo
 
 test('a routine that is made or replaced elsewhere is known at its first call, and DDL through the listener at once', async () => {
   const pooler = await servePooler(
-    `create table t (); ${plpgsql('inside() returns void', 'null')} ${plpgsql('outside() returns void', 'perform inside()')}`,
+    `create table t (n int); ${plpgsql('inside() returns void', 'null')} ${plpgsql('outside() returns void', 'perform inside()')}`,
     FOLLOW,
   );
   const [client, other] = [await pooler.login(), await pooler.login()];
@@ -173,6 +178,40 @@ test('a routine that is made or replaced elsewhere is known at its first call, a
   await expectTenant(`select outside(); ${plpgsql('inside() returns void', 'null')}`, 'replaced');
   await other.rows('create trigger stamp before insert on t for each row execute function stamp()');
   await expectTenant('insert into t default values', 'trigger');
+  await other.rows('alter table t rename to renamed');
+  await expectTenant('insert into renamed default values', 'trigger');
+  await other.rows('create view v as table renamed');
+  await expectTenant('insert into v default values', 'trigger');
+  expect(await pooler.metric(PINS)).toBe(0);
+});
+
+test('DDL that cannot lead to a setting makes no client wait for the catalog', async () => {
+  const pooler = await servePooler(SET_TENANT, FOLLOW);
+  const client = await pooler.login();
+  for (let turn = 0; turn < 2; turn++) await client.rows('select');
+  const invalidate = vi.spyOn(RoutineCatalog.prototype, 'invalidate');
+  onTestFinished(() => invalidate.mockRestore());
+  await client.rows('create table t (n serial); alter table t add m int default 1; create index on t (m)');
+  expect(invalidate).not.toHaveBeenCalled();
+  await client.rows("alter table t add tenant text default set_tenant('a')");
+  expect(invalidate).toHaveBeenCalledOnce();
+});
+
+test('a check that was to run on a lost backend is made again for the clients that shared it', async () => {
+  const pooler = await servePooler(`${SET_TENANT} create view v as select set_tenant('view')`, {
+    pool: { max: 3, settings: 'follow', connectTimeoutMs: 60_000 },
+  });
+  const [first, second, client] = [await pooler.login(), await pooler.login(), await pooler.login()];
+  const locker = await WireClient.login(sharedPostgres().port, pooler.db.name);
+  await locker.rows('begin; lock pg_policy');
+  const pids = [await first.value('select pg_backend_pid()'), await second.value('select pg_backend_pid()')];
+  await client.rows('table v');
+  for (const pid of pids.reverse()) {
+    await eventually(async () => expect(await locker.value(`select pg_terminate_backend(${pid})`)).toBe('f'));
+  }
+  await locker.rows('rollback');
+  expect(await client.rows(SHOW)).toEqual(withTenant('view'));
+  expect(await (await pooler.login()).rows(SHOW)).toEqual(PLAIN);
   expect(await pooler.metric(PINS)).toBe(0);
 });
 

@@ -1,7 +1,14 @@
 // Which routines a call, a read or a write may lead to, and what those may set. Objects of one name count as one.
 import { setImmediate } from 'node:timers/promises';
 import type { TextRow } from '../../connection/command.js';
-import { nameOf, objectUsesOf, useOf, type ObjectUse, type UseKind } from '../../sql/object-uses.js';
+import {
+  nameOf,
+  objectUsesOf,
+  USE_KINDS,
+  useOf,
+  type ObjectUse,
+  type UseKind,
+} from '../../sql/object-uses.js';
 import { BODY_OPTIONS, isSql, routineSetsOf, type RoutineSets } from '../../sql/routine-sets.js';
 
 /** After this much text, scanning lets other work run. */
@@ -9,6 +16,9 @@ const CHARACTERS_PER_TURN = 64 * 1024;
 
 /** With more names than this, a regular expression is no quicker than the tokenizer. */
 const MAX_PREFILTER_NAMES = 500;
+
+/** DDL with none of these words leads to a setting only through an object that it names. */
+const DEFINING_WORDS = new Set(['function', 'procedure', 'routine', 'extension', 'set_config']);
 
 /** What one use of an object does by itself. */
 interface Definition {
@@ -100,6 +110,13 @@ export class CallGraph {
   setsOf(uses: Iterable<ObjectUse>): RoutineSets[] {
     const reached = this.reachedFrom(uses, (use) => this.setters.has(use));
     return [...reached].flatMap((use) => this.definition(use)!.sets);
+  }
+
+  /** Whether DDL that has these uses may give SQL a new way to change a setting. */
+  mayGainSetter(uses: Iterable<ObjectUse>): boolean {
+    return Array.from(uses, nameOf).some(
+      (name) => DEFINING_WORDS.has(name) || USE_KINDS.some((kind) => this.setters.has(useOf(kind, name))),
+    );
   }
 
   /** Whether a read or a write may set something that it could not by `earlier`. */

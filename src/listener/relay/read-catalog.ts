@@ -16,10 +16,10 @@ const CALLS_SET_CONFIG = `LIKE '%:funcid 2078 %'`;
 /** A row that is made, replaced or dropped changes this sum. */
 const VERSION = 'coalesce(sum(xmin::text::int8), 0)';
 
-const versionOf = (catalog: string): string => `(SELECT ${VERSION} FROM ${catalog} WHERE ${IS_USERS})`;
+const catalogVersion = (catalog: string): string => `(SELECT ${VERSION} FROM ${catalog} WHERE ${IS_USERS})`;
 
-const VERSIONS_SQL = `SELECT ${versionOf('pg_proc')}, concat_ws(' ',
-  ${['pg_rewrite', 'pg_trigger', 'pg_attrdef', 'pg_constraint', 'pg_policy'].map(versionOf).join(', ')},
+const VERSIONS_SQL = `SELECT ${catalogVersion('pg_proc')}, concat_ws(' ',
+  ${['pg_rewrite', 'pg_trigger', 'pg_attrdef', 'pg_constraint', 'pg_policy'].map(catalogVersion).join(', ')},
   (SELECT ${VERSION} FROM pg_inherits),
   (SELECT sum(hashname(relname)) FROM pg_class WHERE ${IS_USERS} AND relkind IN ('r', 'p', 'v', 'f') AND relpersistence <> 't'))`;
 
@@ -40,11 +40,14 @@ const ROUTINES_SQL = `SELECT proname, lanname,
     sum(p.xmin::text::int8)
   FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.${IS_USERS} GROUP BY 1, 2, 3`;
 
-/** What is read through a view is also written through it. A write reaches partitions, and the tables that it cascades to. */
+/**
+ * What is read through a view is also written through it. A write reaches partitions, and the tables that it cascades to.
+ * Before Postgres 15, a partition's copy of its parent's trigger counts as internal.
+ */
 const DEPENDENCIES_SQL = `WITH part (catalog, id, relation, kind, sql) AS (
     SELECT tableoid, oid, ev_class, CASE ev_type WHEN '1' THEN 'read' ELSE 'write' END,
       CASE WHEN ev_action::text ${CALLS_SET_CONFIG} THEN pg_get_ruledef(oid) END FROM pg_rewrite WHERE ${IS_USERS}
-    UNION ALL SELECT tableoid, oid, tgrelid, 'write', NULL FROM pg_trigger WHERE NOT tgisinternal
+    UNION ALL SELECT tableoid, oid, tgrelid, 'write', NULL FROM pg_trigger WHERE NOT tgisinternal OR tgfoid >= ${FIRST_USER_OID}
     UNION ALL SELECT tableoid, oid, adrelid, 'write',
       CASE WHEN adbin::text ${CALLS_SET_CONFIG} THEN pg_get_expr(adbin, adrelid) END FROM pg_attrdef
     UNION ALL SELECT tableoid, oid, conrelid, 'write',
@@ -91,11 +94,13 @@ export class CatalogReader {
   }
 
   /** The sum of the versions of the routines that have these names. */
-  async versionOf(names: string[]): Promise<number> {
+  async versionOf(names: string[] | 'all'): Promise<number> {
     // The cast keeps the server to the index on names.
-    const [row] = await this.query(
-      `SELECT ${VERSION} FROM pg_proc WHERE proname IN (${names.map(literal).join(', ')}) AND oid::int8 >= ${FIRST_USER_OID}`,
-    );
+    const condition =
+      names === 'all'
+        ? IS_USERS
+        : `proname IN (${names.map(literal).join(', ')}) AND oid::int8 >= ${FIRST_USER_OID}`;
+    const [row] = await this.query(`SELECT ${VERSION} FROM pg_proc WHERE ${condition}`);
     return Number(row![0]);
   }
 
@@ -111,7 +116,7 @@ export class CatalogReader {
 
   /** Takes SQL with four columns. An answer that is too large would end the backend, so the server holds it back. */
   private async boundedQuery(sql: string): Promise<TextRow[]> {
-    const rows = await this.query(`SET LOCAL jit = off; WITH answer (a, b, c, d) AS (${sql}),
+    const rows = await this.query(`WITH answer (a, b, c, d) AS (${sql}),
       size AS (SELECT coalesce(sum(octet_length(concat(a, b, c, d)) + 20), 0) <= ${MAX_BYTES} AS fits FROM answer)
       SELECT answer.* FROM answer, size WHERE fits UNION ALL SELECT NULL, NULL, NULL, NULL FROM size WHERE NOT fits`);
     if (rows[0]?.[0] === null) throw new Error(`the definitions are over ${MAX_BYTES} bytes`);
@@ -121,7 +126,7 @@ export class CatalogReader {
   /** The session has a client's settings, which must not change what the query means. */
   private query(sql: string): Promise<TextRow[]> {
     const { pooled, timeoutMs } = this;
-    const settings = `SET LOCAL statement_timeout = ${Math.ceil(timeoutMs / 2)};
+    const settings = `SET LOCAL statement_timeout = ${Math.ceil(timeoutMs / 2)}; SET LOCAL jit = off;
       SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL client_encoding = UTF8`;
     const text = `/* pgfan routines */ ${READ_COMMITTED}; ${settings}; ${sql}`;
     return pooled.within(timeoutMs, command(pooled.backend, text));

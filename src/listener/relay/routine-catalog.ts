@@ -11,7 +11,7 @@ const MIN_INTERVAL_MS = 1000;
 const MAX_INTERVAL_MS = 60_000;
 const INTERVAL_PER_CHECK = 20;
 
-/** With more routines than this to look up by name, the whole catalog is checked. */
+/** With more routines than this to look up by name, all routines are checked. */
 const MAX_LOOKED_UP = 200;
 
 const EMPTY_GRAPH = new CallGraph(new Map(), new Map());
@@ -40,7 +40,7 @@ export class RoutineCatalog {
 
   constructor(private readonly pool: Pool) {}
 
-  /** The graph has yet to be read, or DDL has run since. */
+  /** The graph has yet to be read, or DDL that may matter to it has run since. */
   get isOutdated(): boolean {
     return this.covered < this.invalidations;
   }
@@ -60,20 +60,30 @@ export class RoutineCatalog {
 
   /** Makes the graph right for the routines that `uses` call by name. Resolves to false if it could not be read. */
   async update(reader: CatalogReader, uses: ObjectUse[]): Promise<boolean> {
-    if (this.isDue) return (await this.refresh(reader)) || !uses.some(this.isCall);
-    const calls = uses.filter(this.isCall);
-    return calls.length === 0 || (await this.isCurrent(reader, calls)) || this.refresh(reader);
+    if (!this.isDue && (await this.isCurrent(reader, uses))) return true;
+    if (await this.refresh(reader)) return true;
+    // The refresh may have run on another client's backend, which was lost.
+    if (this.isOutdated && !reader.isLost && (await this.refresh(reader))) return true;
+    return this.isCurrent(reader, uses);
   }
 
-  readonly isCall = (use: ObjectUse): boolean => use.startsWith('call ') && this.mayHaveBody(nameOf(use));
+  /** Whether this is a call of a routine that `mayHaveBody`. */
+  readonly needsCheck = (use: ObjectUse): boolean => use.startsWith('call ') && this.mayHaveBody(nameOf(use));
 
-  private async isCurrent(reader: CatalogReader, calls: ObjectUse[]): Promise<boolean> {
-    const { graph } = this;
-    const reached = graph.reachedFrom(calls, (use) => graph.relations.has(use) || this.isCall(use));
-    const routines = [...reached].filter(this.isCall);
-    if (routines.length > MAX_LOOKED_UP || routines.some((use) => use.includes(NON_ASCII))) return false;
-    const known = routines.reduce((sum, use) => sum + (graph.routines.get(use)?.version ?? 0), 0);
-    return known === (await reader.versionOf(routines.map(nameOf)).catch(() => undefined));
+  /** Whether the graph has the present version of each routine that the calls among `uses` may lead to. */
+  private async isCurrent(reader: CatalogReader, uses: ObjectUse[]): Promise<boolean> {
+    const { graph, needsCheck } = this;
+    const reached = graph.reachedFrom(
+      uses.filter(needsCheck),
+      (use) => graph.relations.has(use) || needsCheck(use),
+    );
+    const calls = [...reached].filter(needsCheck);
+    if (calls.length === 0) return true;
+    const byName = calls.length <= MAX_LOOKED_UP && !calls.some((use) => use.includes(NON_ASCII));
+    const known = byName
+      ? calls.reduce((sum, use) => sum + (graph.routines.get(use)?.version ?? 0), 0)
+      : Number(this.versions?.routines);
+    return known === (await reader.versionOf(byName ? calls.map(nameOf) : 'all').catch(() => undefined));
   }
 
   private refresh(reader: CatalogReader): Promise<boolean> {

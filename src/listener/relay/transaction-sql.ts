@@ -42,8 +42,10 @@ export class TransactionSql {
     const isChanging = catalog.isDue || graph !== this.graphAtStart;
     if (this.mayMatter()) this.scan();
     if (!this.uses) return isChanging ? this : undefined;
-    if (this.uses.has(DDL) || this.isOverfull) catalog.invalidate();
-    const matters = (use: ObjectUse): boolean => graph.setters.has(use) || catalog.isCall(use);
+    // All clients wait for an outdated graph, so DDL such as ADD COLUMN is left to the periodic check.
+    if (this.isOverfull || (this.uses.has(DDL) && (catalog.isOutdated || graph.mayGainSetter(this.uses))))
+      catalog.invalidate();
+    const matters = (use: ObjectUse): boolean => graph.setters.has(use) || catalog.needsCheck(use);
     return isChanging || catalog.isDue || [...this.uses].some(matters) ? this : undefined;
   }
 
