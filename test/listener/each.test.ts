@@ -556,6 +556,14 @@ describe('on a standby', () => {
     );
   });
 
+  test('rows of several batches stay whole', async () => {
+    const sql = `with pgfan_each as (
+        select n, nullif(n % 3, 0) as rest, repeat('é{', n) as word, array[n * interval '-1 day +1 hour'] as spans from generate_series(0, 1200) n)
+      select count(*)::int, bool_and((rest, word, spans[1]) is not distinct from (nullif(n % 3, 0), repeat('é{', n), n * interval '-1 day +1 hour'))
+      from pgfan_each`;
+    expect((await reducedOf(sql)).rows).toEqual([[2402, true]]);
+  });
+
   test('what it cannot run fails with the way to choose another target', async () => {
     const hint = expect.stringMatching(/reduce\.on.*SET pgfan\.reduce_on/);
     const large = `with pgfan_each as (select repeat('x', 9000) from generate_series(1, 1000)) select count(*) from pgfan_each`;

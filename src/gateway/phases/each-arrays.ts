@@ -1,14 +1,19 @@
-// A standby can make no table, so there the rows of pgfan_each are held in settings of the transaction: an array for each column.
+// A standby can make no table, so there the rows of pgfan_each are held in settings of the transaction.
+// Each column has one setting, which is the text of an array without its braces.
 import { StringDecoder } from 'node:string_decoder';
 import type { Backend } from '../../connection/backend.js';
 import { command } from '../../connection/command.js';
 import { SqlError, SqlState } from '../../errors.js';
 import { quoteLiteral } from '../../sql/quote.js';
 
-/** The most bytes of rows. They are in memory, here and several times over on the server. */
+/** The most bytes of rows. The server has them in memory several times over. */
 const MAX_BYTES = 16 * 1024 * 1024;
 
-const COPY_ESCAPES: Record<string, string> = {
+/** pgfan holds one batch at a time, and the server copies each setting once for every batch. */
+const BATCH_CHARACTERS = 1024 * 1024;
+
+/** What an array's quoted element has in place of each escape of COPY, and of a quote. */
+const ELEMENT_ESCAPES: Record<string, string> = {
   '\\t': '\t',
   '\\n': '\n',
   '\\r': '\r',
@@ -25,13 +30,8 @@ export interface ArrayColumn {
   typeName: string;
   /** Empty, or a COLLATE clause. */
   collate: string;
-  /** Its text may hold an interval or a label, so it is read once during the load. */
-  needsReading: boolean;
-}
-
-/** The setting that holds the column at this index. */
-function settingOfColumn(index: number): string {
-  return `pgfan.each_${index}`;
+  /** Its values may hold an interval, whose text depends on IntervalStyle, or a label that this database lacks. */
+  needsReprint: boolean;
 }
 
 /** A query for the loaded rows. Past the end of a shorter array, its column is NULL. */
@@ -44,20 +44,22 @@ export function arrayRowsSql(columns: ArrayColumn[]): string {
     FROM ROWS FROM (${arrays.join(', ')}) AS texts (${columns.map(({ alias }) => alias).join(', ')}) WHERE ${NEEDS_ARRAY_NULLS}`;
 }
 
-/** `lines` are for COPY. The transaction's IntervalStyle must be one that reads them. */
+/** `lines` are in the text format of COPY. The transaction's IntervalStyle must be one that reads them. */
 export async function loadArrays(
   backend: Backend,
   columns: ArrayColumn[],
   lines: AsyncIterable<Buffer>,
 ): Promise<void> {
-  const arrays = await arraysOf(lines, columns.length);
-  for (const [at, column] of columns.entries()) {
-    await command(backend, `SELECT WHERE ${setSql(settingOfColumn(at), '$1')} IS NULL`, [arrays[at]!]);
-    if (column.needsReading) await reprint(backend, column, at);
+  await command(backend, storeSql(columns.map((_, at) => [at, "''"])));
+  for await (const batch of batchesOf(lines)) {
+    const rows = batch.split('\n').map((line) => line.split('\t'));
+    const elements = rows[0]!.map((_, at) => rows.map((fields) => elementOf(fields[at]!)).join());
+    await command(backend, storeSql(elements.map((_, at) => [at, appendedSql(at)])), elements);
   }
+  for (const [at, column] of columns.entries()) if (column.needsReprint) await reprint(backend, column, at);
 }
 
-/** Prints a column's values again, in the IntervalStyle that reads alike under any that the caller may set. */
+/** Reads a column's values and stores them again, with intervals in ISO 8601, which every IntervalStyle reads alike. */
 async function reprint(backend: Backend, { typeName }: ArrayColumn, index: number): Promise<void> {
   const [[style, digits] = []] = await command(
     backend,
@@ -71,37 +73,55 @@ async function reprint(backend: Backend, { typeName }: ArrayColumn, index: numbe
   await command(
     backend,
     `WITH parsed AS MATERIALIZED (SELECT text, CAST(text AS ${typeName}) AS value FROM pg_catalog.unnest(${arraySql(index)}) AS text)
-    SELECT WHERE ${setSql(settingOfColumn(index), `${printed}::pg_catalog.text`)} IS NULL;
+    ${storeSql([[index, `pg_catalog.btrim(${printed}::pg_catalog.text, '{}')`]])};
     SELECT ${setFormats(style!, digits!)}`,
   );
 }
 
-/** The text of an array for each of `count` columns. Those that the lines lack are empty. */
-async function arraysOf(lines: AsyncIterable<Buffer>, count: number): Promise<string[]> {
-  const batches = Array.from({ length: count }, (): string[] => []);
+/** Whole lines, without the last one's newline. */
+async function* batchesOf(lines: AsyncIterable<Buffer>): AsyncGenerator<string> {
   const decoder = new StringDecoder();
-  let partLine = '';
+  let text = '';
   let bytes = 0;
   for await (const chunk of lines) {
     if ((bytes += chunk.length) > MAX_BYTES)
       throw new SqlError(SqlState.overLimit, `a standby takes at most ${MAX_BYTES / 2 ** 20} MB of rows`, {
         hint: 'Aggregate more on the targets. Or choose a target that is no standby with reduce.on, or on a group with SET pgfan.reduce_on.',
       });
-    const texts = decoder.write(chunk).split('\n');
-    texts[0] = partLine + texts[0];
-    partLine = texts.pop()!;
-    const rows = texts.map((line) => line.split('\t'));
-    rows[0]?.forEach((_, at) => batches[at]!.push(rows.map((fields) => elementOf(fields[at]!)).join()));
+    text += decoder.write(chunk);
+    if (text.length < BATCH_CHARACTERS || !chunk.includes('\n')) continue;
+    const end = text.lastIndexOf('\n');
+    yield text.slice(0, end);
+    text = text.slice(end + 1);
   }
-  return batches.map((elements) => `{${elements.join()}}`);
+  if (text) yield text.slice(0, -1);
 }
 
 function elementOf(field: string): string {
-  return field === '\\N' ? 'NULL' : `"${field.replace(/\\.|"/g, (escape) => COPY_ESCAPES[escape]!)}"`;
+  return field === '\\N' ? 'NULL' : `"${field.replace(/\\.|"/g, (escape) => ELEMENT_ESCAPES[escape]!)}"`;
+}
+
+/** A statement that gives the columns at these indexes new elements, and returns no row. */
+function storeSql(columns: [index: number, elements: string][]): string {
+  const calls = columns.map(([index, elements]) => `${setSql(settingOf(index), elements)} IS NULL`);
+  return `SELECT WHERE ${calls.join(' OR ')}`;
+}
+
+/** A column's elements, followed by those of its parameter. */
+function appendedSql(index: number): string {
+  return `pg_catalog.concat_ws(',', NULLIF(${elementsSql(index)}, ''), $${index + 1}::pg_catalog.text)`;
 }
 
 function arraySql(index: number): string {
-  return `pg_catalog.current_setting('${settingOfColumn(index)}')::pg_catalog.text[]`;
+  return `pg_catalog.concat('{', ${elementsSql(index)}, '}')::pg_catalog.text[]`;
+}
+
+function elementsSql(index: number): string {
+  return `pg_catalog.current_setting('${settingOf(index)}')`;
+}
+
+function settingOf(index: number): string {
+  return `pgfan.each_${index}`;
 }
 
 function setSql(name: string, value: string): string {

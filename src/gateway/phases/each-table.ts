@@ -110,10 +110,10 @@ export class EachTable implements TableLayout {
 
   async loadOnStandby(backend: Backend, lines: AsyncIterable<Buffer> | undefined): Promise<void> {
     const columns: ArrayColumn[] = [
-      { alias: TARGET_COLUMN, typeName: 'pg_catalog.text', collate: '', needsReading: false },
+      { alias: TARGET_COLUMN, typeName: 'pg_catalog.text', collate: '', needsReprint: false },
       ...(await this.typeColumns(backend)).map((typed) => ({
         ...typed,
-        needsReading: needsLocalType(typed.column.type) || portableType(typed.column).endsWith('interval'),
+        needsReprint: needsLocalType(typed.column.type) || portableType(typed.column).endsWith('interval'),
       })),
     ];
     if (lines) await loadArrays(backend, columns, lines);
