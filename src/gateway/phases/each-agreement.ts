@@ -72,7 +72,9 @@ export async function refuseMixedSorting(
   throw new SqlError(
     SqlState.datatypeMismatch,
     `reduce was refused, since ${EACH} may choose its rows by text that the targets sort differently: ${listMissingRows(faults)}`,
-    { hint: `Give the text columns one collation inside ${EACH}, as in: select name COLLATE "C" as name.` },
+    {
+      hint: `Give the text columns one collation inside ${EACH}, as in: name COLLATE "C" AS name, or min(name COLLATE "C").`,
+    },
   );
 }
 
