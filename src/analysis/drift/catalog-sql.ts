@@ -95,8 +95,8 @@ const SETTINGS = {
 };
 
 /**
- * With this search_path, Postgres qualifies every name of the user's. Its last item, which no schema can be named, keeps the
- * target's own path. A custom setting would outlast the reset, and so cost a new backend for every target.
+ * With this search_path, Postgres qualifies every name of the user's. Its last item holds the target's own path for SAVED_PATH,
+ * and matches no schema, since the prefix `pg_` is reserved. In a custom setting, that path would make the pool close the backend.
  */
 const CATALOG_PATH = `pg_catalog.concat('pg_catalog, pg_temp, "pg_ ',
   CASE WHEN source OPERATOR(pg_catalog.=) ANY ('{client,session}'::pg_catalog.text[]) THEN pg_catalog.replace(setting, '"', '""') END, '"')`;
