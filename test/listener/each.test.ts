@@ -18,6 +18,9 @@ const SCHEMA = `create type mood as enum ('sad', 'calm', 'busy'); create domain 
     exception when feature_not_supported then create collation digits from "C"; end $$;
   create table items (id int, mood mood, price numeric(6, 2), code text collate digits, cents cents, place place);
   create type size as enum ('small', 'large'); create type pair as (low int, high int);
+  create type grade as enum ('pass', 'fail');
+  create function grade(text) returns grade language sql as $$ select case $1 when 'P' then 'pass'::public.grade end $$;
+  create cast (text as grade) with function grade(text);
   create table results as select 'permanent' as kind; create table log (n int);
   create table sample (id int, big int8, amount numeric, fixed numeric(12, 3), ratio float8, small float4, flag bool,
     word text, short varchar(8), padded char(4), bytes bytea, day date, at timestamptz, local timestamp, span interval,
@@ -198,7 +201,13 @@ describe.each(['a', 'standby'])('on %s, it equals the same statement on one data
       ['with pgfan_each as (select from items) select count(*) from pgfan_each'],
       [`${ITEMS_CTE} select mood, price, cents, (place).y from pgfan_each where mood > 'sad' order by mood`],
       [`with pgfan_each as (select array[mood] moods from items) select max(moods) from pgfan_each`],
+      [
+        `with pgfan_each as (select id, case when id > 1 then grade 'fail' end as grade from items) select id, grade from pgfan_each order by grade, id`,
+      ],
       [`${ITEMS_CTE} select code from pgfan_each order by code`],
+      [
+        `with pgfan_each as (select id::text::name as n, current_user as u from items) select pg_collation_for(n), pg_collation_for(u) from pgfan_each`,
+      ],
       [`with pgfan_each as (select code collate "C" from items) select code from pgfan_each order by code`],
       [
         'with pgfan_each as (select id from items where id > $2) select id + $3 from pgfan_each order by 1 limit $1',

@@ -32,12 +32,14 @@ export interface ArrayColumn {
   collate: string;
   /** Its values may hold an interval, whose text depends on IntervalStyle, or a label that this database lacks. */
   needsReprint: boolean;
+  /** CAST from text would call a function, which need not read the text as the type's input function does. */
+  hasCastFunction?: boolean | undefined;
 }
 
 /** A query for the loaded rows. Past the end of a shorter array, its column is NULL. */
 export function arrayRowsSql(columns: ArrayColumn[]): string {
   const values = columns.map(
-    ({ alias, typeName, collate }) => `CAST(${alias} AS ${typeName}) ${collate} AS ${alias}`,
+    (column) => `${valueSql(column.alias, column)} ${column.collate} AS ${column.alias}`,
   );
   const arrays = columns.map((_, at) => `pg_catalog.unnest(${arraySql(at)})`);
   return `SELECT ${values.join(', ')}
@@ -60,7 +62,7 @@ export async function loadArrays(
 }
 
 /** Reads a column's values and stores them again, with intervals in ISO 8601, which every IntervalStyle reads alike. */
-async function reprint(backend: Backend, { typeName }: ArrayColumn, index: number): Promise<void> {
+async function reprint(backend: Backend, column: ArrayColumn, index: number): Promise<void> {
   const [[style, digits] = []] = await command(
     backend,
     "SELECT pg_catalog.current_setting('IntervalStyle'), pg_catalog.current_setting('extra_float_digits')",
@@ -72,7 +74,7 @@ async function reprint(backend: Backend, { typeName }: ArrayColumn, index: numbe
     WHERE (SELECT ROW(${setFormats('iso_8601', '3')}, pg_catalog.count(*)) IS NOT NULL FROM parsed) AND ${NEEDS_ARRAY_NULLS})`;
   await command(
     backend,
-    `WITH parsed AS MATERIALIZED (SELECT text, CAST(text AS ${typeName}) AS value FROM pg_catalog.unnest(${arraySql(index)}) AS text)
+    `WITH parsed AS MATERIALIZED (SELECT text, ${valueSql('text', column)} AS value FROM pg_catalog.unnest(${arraySql(index)}) AS text)
     ${storeSql([[index, `pg_catalog.btrim(${printed}::pg_catalog.text, '{}')`]])};
     SELECT ${setFormats(style!, digits!)}`,
   );
@@ -99,6 +101,13 @@ async function* batchesOf(lines: AsyncIterable<Buffer>): AsyncGenerator<string> 
 
 function elementOf(field: string): string {
   return field === '\\N' ? 'NULL' : `"${field.replace(/\\.|"/g, (escape) => ELEMENT_ESCAPES[escape]!)}"`;
+}
+
+/** The value that `text` spells. json_to_record gives a string to the type's input function, but is slower than a cast. */
+function valueSql(text: string, { typeName, hasCastFunction }: ArrayColumn): string {
+  return hasCastFunction
+    ? `(SELECT value FROM pg_catalog.json_to_record(pg_catalog.json_build_object('value', ${text})) AS input (value ${typeName}))`
+    : `CAST(${text} AS ${typeName})`;
 }
 
 /** A statement that gives the columns at these indexes new elements, and returns no row. */

@@ -25,6 +25,10 @@ export const NO_MODIFIER = -1;
 
 const INVALID_TEXT_REPRESENTATION = '22P02';
 
+/** Whether a function casts text to the type `found`. */
+const HAS_CAST_FUNCTION = `EXISTS (SELECT FROM pg_catalog.pg_cast
+  WHERE castsource = 'pg_catalog.text'::pg_catalog.regtype AND casttarget = found.oid AND castmethod = 'f')`;
+
 /** What the targets' statement says of itself. */
 export interface CteDescription {
   columns: PgColumn[];
@@ -43,6 +47,7 @@ export interface CteDescription {
 interface LocalType {
   name: string;
   isText: boolean;
+  hasCastFunction: boolean;
   /** Null unless it is to be compared. */
   definition: string | null;
 }
@@ -60,6 +65,7 @@ interface TableColumn {
 
 interface TypedColumn extends TableColumn {
   typeName: string;
+  hasCastFunction: boolean | undefined;
 }
 
 /** The name that stands for a column of the CTE, whose own may be repeated or reserved. */
@@ -145,14 +151,15 @@ export class EachTable implements TableLayout {
       return {
         ...each,
         typeName,
+        hasCastFunction: local?.hasCastFunction,
         hasDefaultCollation: !each.collate && (local?.isText ?? mayBeText(column)),
       };
     });
     const needsLocale = locale !== undefined && typed.some((each) => each.hasDefaultCollation);
     const collation = needsLocale ? await collationFor(backend, locale) : undefined;
-    return typed.map((each) =>
-      each.hasDefaultCollation && collation ? { ...each, collate: `COLLATE ${collation}` } : each,
-    );
+    // The default is spelled out, since the type `name` would otherwise get "C".
+    const collate = `COLLATE ${collation ?? 'pg_catalog."default"'}`;
+    return typed.map((each) => (each.hasDefaultCollation ? { ...each, collate } : each));
   }
 
   private compareDefinitions({ column: { type }, subject }: TableColumn, own: string): void {
@@ -183,14 +190,14 @@ export class EachTable implements TableLayout {
       const oid = this.typeLookup(column);
       if (!oid) return [];
       const definition = this.cte.definitions?.has(column.type.oid) ? definitionSql('found.oid') : 'NULL';
-      return `SELECT ${index}, ${typeNameSql(column.typmod ?? NO_MODIFIER)}, typcollation <> 0, ${definition}
+      return `SELECT ${index}, ${typeNameSql(column.typmod ?? NO_MODIFIER)}, typcollation <> 0, ${HAS_CAST_FUNCTION}, ${definition}
         FROM pg_catalog.pg_type AS found WHERE oid = (${oid})`;
     });
     const rows = lookups.length > 0 ? await command(backend, lookups.join('; ')) : [];
     return new Map(
-      rows.map(([index, name, isText, definition = null]) => [
+      rows.map(([index, name, isText, hasCastFunction, definition = null]) => [
         Number(index),
-        { name: name!, isText: isText === 't', definition },
+        { name: name!, isText: isText === 't', hasCastFunction: hasCastFunction === 't', definition },
       ]),
     );
   }
