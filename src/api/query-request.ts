@@ -108,6 +108,9 @@ export const queryRequest = named('QueryRequest', {
   onError: optional(oneOf(['continue', 'stop'], 'stop starts no more targets after a failure.')),
   readOnly: optional(boolean({ description: 'Run in a read-only transaction that is rolled back.' })),
   dryRun: optional(boolean({ description: 'Run in a transaction that is checked and rolled back.' })),
+  prepare: optional(
+    boolean({ description: 'Keep the statement prepared on backends that have pool.reset: none.' }),
+  ),
   maxRows: optional(integer({ minimum: 0, description: 'The rows kept of each statement.' })),
   /** Adds `running` and `complete` events to a stream. */
   progress: optional(boolean({ description: 'Adds running and complete events to a stream.' })),

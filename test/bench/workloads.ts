@@ -11,6 +11,8 @@ export interface Workload {
   connections: number;
   sql: string;
   params?: number[];
+  /** pgfan is asked to keep the statement prepared, as the driver gateways always do. */
+  prepare?: boolean;
   /** The result's columns as SQL declares them, for peers that must be told. */
   columns: string;
   /** Each connection's rows, as pgfan's JSON has them. */

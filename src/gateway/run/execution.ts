@@ -32,6 +32,13 @@ import { identifyBackend, identifyTransaction, learnSystem, type AttemptIdentity
 import { isPlain, plannerOn, stateOf, type BackendSource } from './backend-source.js';
 import type { Leftovers } from './leftovers.js';
 import { checkServer, lacksLockTimeout, prepareTransaction } from './participant.js';
+import {
+  expireStatementsAfter,
+  mayBeStale,
+  namedRoundOf,
+  preparedStatementsOf,
+  type NamedRound,
+} from './prepared-statements.js';
 import type { ProcedureContext } from './procedure.js';
 import { FlowControl, ResultRouter, type ResultSource, type TypesByOid } from './result-router.js';
 import { NoticeRouter, runRound, type RoundListeners, type RoundReport } from './round-reader.js';
@@ -168,7 +175,10 @@ export class Execution implements RoundListeners, ResultSource {
     if (!planned || planned instanceof Promise || !isSingle(planned.rounds)) return this.sendAll(planned);
     this.facts.writes = planned.writes;
     this.leftovers.noState = planned.leavesNoState;
-    return this.sendRound(planned, planned.rounds[0]);
+    const [round] = planned.rounds;
+    const { config, behindPooler } = plan.target;
+    const keeps = plan.request.prepare && config.pool.reset === 'none' && !behindPooler;
+    return this.sendRound(planned, round, keeps ? namedRoundOf(round) : undefined);
   }
 
   private async sendAll(ready: Pending<EncodedPlan> | undefined): Promise<void> {
@@ -308,7 +318,7 @@ export class Execution implements RoundListeners, ResultSource {
     return value instanceof Promise ? interruptible(this.owner.context, value) : value;
   }
 
-  private async sendRound(plan: EncodedPlan, round: EncodedRound): Promise<void> {
+  private async sendRound(plan: EncodedPlan, round: EncodedRound, named?: NamedRound): Promise<void> {
     const { backend, facts, results } = this;
     if (round.closesOnce) await this.once!.record();
     const restoring = restoreEncoding(backend, round);
@@ -326,8 +336,13 @@ export class Execution implements RoundListeners, ResultSource {
     if (round.closesTracked) facts.commitSent = round.steps.at(0)!.own ? 'own' : 'callers';
     // In a transaction that has already failed, not even pgfan's savepoint will be made.
     if (backend.transaction !== 'E') this.leftovers.undo = plan.undo;
-    const report = await (opensTracked ? this.openTracked(round, bytes) : this.runRound(round, bytes));
+    const report = await (named
+      ? this.runNamed(round, named)
+      : opensTracked
+        ? this.openTracked(round, bytes)
+        : this.runRound(round, bytes));
     if (report.changedSettings || plan.maySetMessageLevel) this.lease.pooled.forgetMessageLevel();
+    expireStatementsAfter(report, this.lease.pooled);
     if (report.renamedTypes) this.owner.plan.target.typesRenamed();
     facts.mayHaveCommitted ||= mayHaveCommitted(plan, round, report, backend.transaction);
     if (report.error) throw report.error;
@@ -336,6 +351,19 @@ export class Execution implements RoundListeners, ResultSource {
     if (results.awaitedOids) await this.releaseHeldResults(results.awaitedOids);
     if (round.opensOnce) facts.alreadyApplied = !(await this.once!.claimOrRollBack());
     facts.sent ||= facts.alreadyApplied;
+  }
+
+  /** Runs the statement that the backend has kept. It is parsed first if there is none, or if that one no longer works. */
+  private async runNamed(round: EncodedRound, named: NamedRound): Promise<RoundReport> {
+    const { backend } = this;
+    const statements = preparedStatementsOf(this.lease.pooled);
+    if (statements.isFresh(named)) {
+      const report = await this.runRound(round, named.withoutParse);
+      if (!mayBeStale(named, report)) return report;
+      if (backend.transaction !== 'I') await command(backend, 'ROLLBACK');
+      this.markSent();
+    }
+    return this.runRound(round, statements.parse(named));
   }
 
   /** Sends the round that opens a transaction, asks for its id in the same write, and has the journal record that. */

@@ -18,11 +18,14 @@ import type { ResultRouter } from './result-router.js';
 export interface RoundReport {
   /** The first failure, or why the connection ended. */
   error: SqlError | undefined;
-  /** How many steps completed. */
+  /** How many steps were bound, and how many completed. A simple query binds none. */
+  bound: number;
   completed: number;
   /** A COMMIT of the caller's or of pgfan's succeeded. */
   committed: boolean;
   changedSettings: boolean;
+  /** A PREPARE ran, or a DO block that may have held one. */
+  mayHavePrepared: boolean;
   renamedTypes: boolean;
 }
 
@@ -57,9 +60,11 @@ export function runRound(
 class RoundReader implements ResponseHandler {
   private readonly report: RoundReport = {
     error: undefined,
+    bound: 0,
     completed: 0,
     committed: false,
     changedSettings: false,
+    mayHavePrepared: false,
     renamedTypes: false,
   };
   /** What the current statement has announced. */
@@ -127,8 +132,11 @@ class RoundReader implements ResponseHandler {
         if (!this.writer) return this.refuseCopyIn();
         this.expect('copyIn');
         return this.writer.sendData();
-      case 'parseComplete':
       case 'bindComplete':
+        this.report.bound++;
+        return;
+      case 'parseComplete':
+      case 'closeComplete':
       case 'noData':
       case 'copyDone':
         return;
@@ -174,6 +182,7 @@ class RoundReader implements ResponseHandler {
     }
     report.committed ||= COMMIT_TAGS.has(tag);
     report.changedSettings ||= SETTING_TAGS.has(tag);
+    report.mayHavePrepared ||= tag === 'PREPARE' || tag === 'DO';
     report.renamedTypes ||= tag === 'ALTER TYPE' || tag === 'ALTER DOMAIN';
     report.completed++;
     this.answered = true;

@@ -34,11 +34,12 @@ export async function openCallers(
   workload: Workload,
   { expectedRows, checkResult }: Expectations,
 ): Promise<Callers> {
-  const { sql, params, notices, concurrent } = workload;
+  const { sql, params, prepare, notices, concurrent } = workload;
   const request = service.client.prepare('POST', '/v1/query', {
     targets: '*',
     sql,
     params,
+    prepare,
     notices: notices && !notices.returned ? { client: 'off' } : undefined,
   });
   const rows = Buffer.from(expectedRows);

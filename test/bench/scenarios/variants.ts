@@ -28,11 +28,18 @@ export const params: Scenario = {
   name: 'params',
   title: '50 connections, a query with a parameter, with `reset: none`',
   async run(context, report) {
-    const timings = await comparePeers(context, report, await lookUpRow(context), BOTH_WAYS.milliseconds);
+    const lookup = await lookUpRow(context);
+    const measures = ['answerMs', 'backToBackMs'] as const;
+    const prepared = { ...lookup, label: `${lookup.label}, with prepare`, prepare: true };
+    const timings = await comparePeers(context, report, prepared, BOTH_WAYS.milliseconds);
     report.note('pg and postgres keep a prepared statement; dblink has the value written into its SQL');
-    for (const measure of ['answerMs', 'backToBackMs'] as const) {
-      reportTimeGoal(report, timings, measure, { over: 'pg', atMost: 0.9 });
-    }
+    for (const measure of measures) reportTimeGoal(report, timings, measure, { over: 'pg', atMost: 0.9 });
+
+    const plain = await comparePeers(context, report, lookup, BOTH_WAYS.milliseconds, ['pgfan', 'pg']);
+    const [cold, warm] = measures.map((measure) => figure(timeRatio(plain, 'pgfan', 'pg', measure)));
+    report.note(
+      `Without prepare, pgfan's time over pg's is ${cold} between pauses, and ${warm} back to back`,
+    );
   },
 };
 

@@ -1,0 +1,129 @@
+// For `prepare: true`: keeps a caller's statement on its backend under a name, so that a later request only binds it.
+import { performance } from 'node:perf_hooks';
+import { serialize } from 'pg-protocol';
+import type { PooledBackend } from '../../pool/pooled-backend.js';
+import { message } from '../../wire/backend-messages.js';
+import { HEADER_BYTES } from '../../wire/frames.js';
+import { sha256 } from '../../wire/sha256.js';
+import type { EncodedRound } from '../plan/encoded-plan.js';
+import type { RoundReport } from './round-reader.js';
+
+/** A backend keeps this many statements, and none whose round is larger than this. */
+const MAX_STATEMENTS = 100;
+const MAX_ROUND_BYTES = 32 * 1024;
+
+/** The server never revises a statement's parameter types, so a statement is parsed again after this long. */
+const MAX_AGE_MS = 5000;
+
+/** The classes of error that a Bind gets when its statement is gone, or no longer fits the tables. */
+const MAY_BE_STALE = /^(?:0A|22|26|42)/;
+
+/** A round whose one statement of the caller's has a name. */
+export interface NamedRound {
+  name: string;
+  /** The statement's place among the round's steps. */
+  place: number;
+  /** The messages for a backend that has the statement, and for one that may not. */
+  withoutParse: Buffer[];
+  withParse: Buffer[];
+}
+
+interface ParsedStatement {
+  expiresAt: number;
+  /** The server read the statement's literals under these settings. */
+  parametersSignature: string;
+}
+
+const namedRounds = new WeakMap<EncodedRound, NamedRound | undefined>();
+const bySession = new WeakMap<object, PreparedStatements>();
+
+/** Undefined unless the round has exactly one statement of the caller's, already bound. All targets share the result. */
+export function namedRoundOf(round: EncodedRound): NamedRound | undefined {
+  if (!namedRounds.has(round)) namedRounds.set(round, nameStatement(round));
+  return namedRounds.get(round);
+}
+
+export function preparedStatementsOf(pooled: PooledBackend): PreparedStatements {
+  let statements = bySession.get(pooled.session);
+  if (!statements) bySession.set(pooled.session, (statements = new PreparedStatements(pooled)));
+  return statements;
+}
+
+/** Has a backend's statements parsed again if a round may have failed to parse one, or changed what one means. */
+export function expireStatementsAfter(report: RoundReport, pooled: PooledBackend): void {
+  if (report.error || report.changedSettings || report.mayHavePrepared)
+    bySession.get(pooled.session)?.expire();
+}
+
+/** Whether a round without its Parse failed before the statement began to run, and might succeed with it. */
+export function mayBeStale({ place }: NamedRound, { error, bound }: RoundReport): boolean {
+  return error !== undefined && bound <= place && MAY_BE_STALE.test(error.code);
+}
+
+/** The statements that one session may have, with the least recently parsed first. */
+export class PreparedStatements {
+  private readonly parsed = new Map<string, ParsedStatement>();
+
+  constructor(private readonly pooled: PooledBackend) {}
+
+  isFresh({ name }: NamedRound): boolean {
+    const statement = this.parsed.get(name);
+    return (
+      statement?.parametersSignature === this.pooled.backend.parametersSignature &&
+      performance.now() < statement.expiresAt
+    );
+  }
+
+  /** Notes that the statement is about to be parsed, and returns the messages that make room for it and run it. */
+  parse({ name, withParse }: NamedRound): Buffer[] {
+    const { parsed, pooled } = this;
+    const { parametersSignature } = pooled.backend;
+    parsed.delete(name);
+    parsed.set(name, { expiresAt: performance.now() + MAX_AGE_MS, parametersSignature });
+    if (parsed.size <= MAX_STATEMENTS) return withParse;
+    const oldest = parsed.keys().next().value!;
+    parsed.delete(oldest);
+    return [serialize.close({ type: 'S', name: oldest }), ...withParse];
+  }
+
+  /** The statements stay listed, since the backend may still have them. */
+  expire(): void {
+    for (const statement of this.parsed.values()) statement.expiresAt = 0;
+  }
+}
+
+function nameStatement({
+  steps,
+  messages,
+  scriptLength,
+  unbound,
+  copies,
+}: EncodedRound): NamedRound | undefined {
+  const [only] = messages;
+  if (scriptLength !== undefined || unbound || copies) return undefined;
+  if (messages.length !== 1 || only!.length > MAX_ROUND_BYTES) return undefined;
+  const places = Array.from({ length: steps.length }, (_, place) => place);
+  const [place, another] = places.filter((place) => !steps.at(place)!.own);
+  if (place === undefined || another !== undefined) return undefined;
+
+  // Each step of pgfan's own is a Parse, a Bind and an Execute, and the caller's starts with a Parse and a Bind.
+  const bytes = Buffer.from(only!.buffer, only!.byteOffset, only!.length);
+  const after = (start: number): number => start + 1 + bytes.readInt32BE(start + 1);
+  let parseAt = 0;
+  for (let skipped = 0; skipped < 3 * place; skipped++) parseAt = after(parseAt);
+  const bindAt = after(parseAt);
+  const restAt = after(bindAt);
+
+  // The Parse starts with one empty name, and the Bind with two.
+  const definition = bytes.subarray(parseAt + HEADER_BYTES + 1, bindAt);
+  const name = `pgfan_request_${sha256(definition, 'hex').slice(0, 32)}`;
+  const parse = [serialize.close({ type: 'S', name }), message('P', `${name}\0`, definition)];
+  const bind = message('B', `\0${name}\0`, bytes.subarray(bindAt + HEADER_BYTES + 2, restAt));
+  const [before, rest] = [bytes.subarray(0, parseAt), bytes.subarray(restAt)];
+  return {
+    name,
+    place,
+    withoutParse: [Buffer.concat([before, bind, rest])],
+    withParse: [before, ...parse, bind, rest],
+  };
+}
