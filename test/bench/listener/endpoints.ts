@@ -27,6 +27,8 @@ export interface EndpointSetup {
   role?: BenchRole;
   /** PEM text, for clients that ask for TLS. The proxies never use TLS to the server. */
   tls?: { cert: string; key: string };
+  /** pgfan's pool settings, where they are not the defaults. */
+  pool?: object;
 }
 
 export interface Endpoint {
@@ -77,13 +79,13 @@ export async function openBarePooler(context: BenchContext, { tls }: EndpointSet
 
 export async function openListener(
   context: BenchContext,
-  { role, tls }: EndpointSetup,
+  { role, tls, pool }: EndpointSetup,
   processes = 1,
 ): Promise<PgfanEndpoint> {
   const { host, port } = context.remote;
   const login = role ? `${role.user}:${role.password}` : 'postgres';
   const connections = [
-    { name: DATABASE, dsn: `postgres://${login}@${host}:${port}/${DATABASE}?sslmode=disable` },
+    { name: DATABASE, dsn: `postgres://${login}@${host}:${port}/${DATABASE}?sslmode=disable`, pool },
   ];
   const wire = {
     port: 0,

@@ -1,6 +1,6 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { existsSync, readlinkSync } from 'node:fs';
+import { existsSync, readlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { setTimeout as delay } from 'node:timers/promises';
@@ -21,6 +21,8 @@ interface PgbenchLoad {
   /** Transactions of each client. */
   each: number;
   tls: boolean;
+  /** A script's file, in place of `-S`. */
+  script?: string;
 }
 
 /** Creates pgbench's tables, and returns the role that owns them. */
@@ -31,15 +33,25 @@ export async function setUpPgbench(context: BenchContext): Promise<BenchRole> {
   return role;
 }
 
-/** Runs `pgbench -S` once, and throws unless it completes every transaction. */
+/** Returns the file of a script that makes the lookup of `-S` through a function. */
+export async function functionScript(context: BenchContext): Promise<string> {
+  await context.query(`create function balance_of(id int) returns int language plpgsql
+    as $$ begin return (select abalance from pgbench_accounts where aid = id); end $$`);
+  const path = context.newPath('function.sql');
+  writeFileSync(path, '\\set id random(1, 100000)\nselect balance_of(:id);\n');
+  return path;
+}
+
+/** Runs pgbench once, and throws unless it completes every transaction. */
 export async function runPgbench(
   context: BenchContext,
   role: BenchRole,
   endpoint: Endpoint,
   load: PgbenchLoad,
 ): Promise<RateSample> {
-  const { clients, each, tls } = load;
-  const args = ['--select-only', '--no-vacuum', `--client=${clients}`, `--transactions=${each}`];
+  const { clients, each, tls, script } = load;
+  const work = script ? `--file=${script}` : '--select-only';
+  const args = [work, '--no-vacuum', `--client=${clients}`, `--transactions=${each}`];
   const { child, output } = startPgbench(context, role, endpoint.port, tls, args);
   async function cpuOnceConnected() {
     while (child.exitCode === null && child.signalCode === null && !hasSockets(child.pid!, clients)) {

@@ -1,7 +1,7 @@
 import { tryPeer } from '../compare-peers.js';
 import { openBarePooler, openEndpoints, POOL_SIZE } from '../listener/endpoints.js';
 import { reportRateGoal, reportRates, alternateRounds } from '../listener/rates.js';
-import { ITERATIONS, runPgbench, setUpPgbench } from '../listener/pgbench.js';
+import { functionScript, ITERATIONS, runPgbench, setUpPgbench } from '../listener/pgbench.js';
 import { SCRAM_HBA } from '../listener/roles.js';
 import type { Scenario } from '../scenario.js';
 import { figure } from '../statistics.js';
@@ -41,6 +41,18 @@ export const pgbench: Scenario = {
       }
     }
     await Promise.all(endpoints.map((endpoint) => endpoint.close()));
+
+    const following = await openEndpoints(context, report, { role, pool: { settings: 'follow' } });
+    const scripts = { '-S': undefined, 'a function call': await functionScript(context) };
+    for (const [label, script] of Object.entries(scripts)) {
+      const load = { clients: 10, each: shrink(1000), tls: false, script };
+      for (const endpoint of following) await runPgbench(context, role, endpoint, load);
+      const rates = await alternateRounds(context, following, { clients: 10, rounds: 7 }, (endpoint) =>
+        runPgbench(context, role, endpoint, load),
+      );
+      reportRates(report, `10 clients, follow, ${label}`, 'transaction', rates);
+    }
+    await Promise.all(following.map((endpoint) => endpoint.close()));
     report.note('Scale 1, the simple protocol, one pgbench thread; TLS is on the side of the client only');
     report.note('The floor is a pooler on Node that checks no login and reads no SQL');
     report.note(
