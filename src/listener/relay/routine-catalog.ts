@@ -33,10 +33,8 @@ export class RoutineCatalog {
   /** Counts the times that the graph was known to be outdated, and how many of those a refresh has since covered. */
   private invalidations = 1;
   private covered = 0;
-  /** Refreshes run one at a time, so that an older answer never replaces a newer one. */
-  private lastRefresh: Promise<boolean> = Promise.resolve(true);
-  /** A refresh that has not begun, and so serves all who ask until it does. */
-  private nextRefresh: Promise<boolean> | undefined;
+  private readonly refreshes = new SharedReads<boolean>();
+  private readonly versionReads = new SharedReads<number | undefined>();
 
   constructor(private readonly pool: Pool) {}
 
@@ -83,20 +81,20 @@ export class RoutineCatalog {
     const known = byName
       ? calls.reduce((sum, use) => sum + (graph.routines.get(use)?.version ?? 0), 0)
       : Number(this.versions?.routines);
-    return known === (await reader.versionOf(byName ? calls.map(nameOf) : 'all').catch(() => undefined));
+    const read = (): Promise<number | undefined> =>
+      reader.versionOf(byName ? calls.map(nameOf) : 'all').catch(() => undefined);
+    return known === (await this.versionReads.get(byName ? calls.join('\0') : '', read));
   }
 
   private refresh(reader: CatalogReader): Promise<boolean> {
     // Other transactions go on with the present graph meanwhile, unless it is known to be outdated.
     this.dueAt = Infinity;
-    this.nextRefresh ??= this.lastRefresh = this.lastRefresh.then(() => this.runRefresh(reader));
-    return this.nextRefresh;
+    return this.refreshes.get('', () => this.runRefresh(reader));
   }
 
   private async runRefresh(reader: CatalogReader): Promise<boolean> {
     const { invalidations } = this;
     const startedAt = performance.now();
-    this.nextRefresh = undefined;
     const isRead = await this.read(reader).then(
       () => true,
       () => false,
@@ -120,5 +118,29 @@ export class RoutineCatalog {
     this.versions = versions;
     // A new trigger or view may have left a setting on any backend since the last check.
     if (known && this.graph.relationsSetMoreThan(earlier)) pool.retireBackends();
+  }
+}
+
+/**
+ * Runs the reads of each key one at a time, so that an older answer never follows a newer one. All who ask during a
+ * read share the next, since the one under way may not see what happened before they asked.
+ */
+class SharedReads<Answer> {
+  private readonly latest = new Map<string, { answer: Promise<Answer>; hasBegun: boolean }>();
+
+  /** `read` must not reject. */
+  get(key: string, read: () => Promise<Answer>): Promise<Answer> {
+    const earlier = this.latest.get(key);
+    if (earlier && !earlier.hasBegun) return earlier.answer;
+    const run = async (): Promise<Answer> => {
+      await earlier?.answer;
+      next.hasBegun = true;
+      const answer = await read();
+      if (this.latest.get(key) === next) this.latest.delete(key);
+      return answer;
+    };
+    const next = { answer: run(), hasBegun: false };
+    this.latest.set(key, next);
+    return next.answer;
   }
 }
