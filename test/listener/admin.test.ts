@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { createServer, type AddressInfo } from 'node:net';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { loadConfig } from '../../src/config/load.js';
+import { Backend } from '../../src/connection/backend.js';
 import type { Report } from '../../src/listener/admin/service.js';
 import { DatabaseStats, NO_COUNTS, STATS_PERIOD_MS } from '../../src/listener/admin/stats.js';
 import { TABLES } from '../../src/listener/admin/tables.js';
@@ -139,6 +140,22 @@ test('counts queries, transactions, bytes and time, also of groups and of client
   await (await admin()).run('resume eu1');
   await answer;
   expect(+(await rowOf('stats', 'eu1')).total_wait_time).toBeGreaterThan(waitedUs);
+});
+
+test('times a query from before it is sent, though pgfan loses its core just after', async () => {
+  const { login, admin } = await listen();
+  const client = await login('eu1');
+  await client.rows('begin');
+  const { write } = Backend.prototype;
+  const spy = vi.spyOn(Backend.prototype, 'write').mockImplementationOnce(function (this: Backend, bytes) {
+    const isWritten = write.call(this, bytes);
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 200);
+    return isWritten;
+  });
+  onTestFinished(() => spy.mockRestore());
+  await client.rows('select pg_sleep(0.15)');
+  expect(spy).toHaveBeenCalledOnce();
+  expect(+(await (await admin()).rowOf('stats', 'eu1')).total_query_time).toBeGreaterThan(150_000);
 });
 
 test.each([

@@ -293,6 +293,8 @@ export class Relay implements ClientHandler, LeaseOwner, ForwarderHost {
     }
     // The client will not send a Flush for the responses that its queued input waits for.
     if (pending.owesAnswers && (this.finishing || !input.empty)) leased.requestFlush();
+    // The query's clock starts before the write, since the backend that it wakes may take this process's core.
+    if (!pending.settled) this.context.meter.enter('running');
     leased.write();
     if (pending.outOfSync) this.pin('unsure');
     if (leased.atRest && this.owedBytes === 0 && this.state.kind === 'leased') this.endTransaction(leased);
