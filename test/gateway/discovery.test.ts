@@ -64,9 +64,8 @@ test('refresh() waits for a listing that starts after the call, and callers at o
   const holder = await directly(directory.dsn);
   await holder.query('select pg_advisory_lock(7)');
   const stale = discovery.refresh();
-  await eventually(async () =>
-    expect(await directory.query(`select from pg_locks where objid = 7 and not granted`)).toHaveLength(1),
-  );
+  const waiting = `select from pg_stat_activity where datname = current_database() and wait_event = 'advisory'`;
+  await eventually(async () => expect(await directory.query(waiting)).toHaveLength(1));
   await list(two);
   const fresh = discovery.refresh();
   expect(discovery.refresh()).toBe(fresh);

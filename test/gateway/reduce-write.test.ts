@@ -94,6 +94,7 @@ test('a lost answer to COMMIT is ok if the server says so, and otherwise unknown
     const committed = proxy.stallAt('COMMIT\0', 'toClient');
     const answer = query(storing(n, { reduce: { on: 'hub' } }));
     await committed;
+    await eventually(async () => expect(await timesStored(n)).toBe(1));
     await lose();
     expect((await answer).reduced).toMatchObject(reduced);
     expect(await timesStored(n)).toBe(1);
@@ -142,7 +143,8 @@ test('after a takeover, a write that committed is not repeated, and one under wa
   const ids = [await submit(1), await submit(2)];
   await gates.reached(2);
   await recorded(4);
-  const [{ pid }] = await db.query(`select pid from pg_locks where objid = 2 and not granted`);
+  const [{ pid }] = await db.query(`select pid from pg_locks where objid = 2 and not granted
+    and database = (select oid from pg_database where datname = current_database())`);
   a.link.stall();
   await gates.open(1);
   await takenOver();
