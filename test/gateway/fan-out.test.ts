@@ -1,10 +1,11 @@
 import { describe, expect, test } from 'vitest';
+import { gatesIn } from '../support/jobs.js';
 import { createDatabase } from '../support/postgres.js';
 import { activeQueries, copies, eventually, serve, serveDatabase, serveForFile } from '../support/service.js';
 
 const db = await createDatabase('create table spans (started timestamptz, ended timestamptz)');
 const { dsn } = db;
-const { query } = await serveForFile({
+const { query, call } = await serveForFile({
   connections: [
     { name: 'eu2', dsn, groups: ['shards', 'eu'] },
     { name: 'eu1', dsn, groups: ['shards', 'eu'] },
@@ -48,29 +49,38 @@ test('the status is ok, partial or error', async () => {
 });
 
 test('all targets run at once', async () => {
-  // Each waits until it sees all four running, which one after another they never would.
-  const sql = `do $$ begin perform pg_advisory_lock_shared(7);
-    while (select count(*) from pg_locks where objid = 7 and database = (select oid from pg_database where datname = current_database())) < 4
-    loop perform pg_sleep(0.01); end loop; perform pg_sleep(0.3); end $$`;
-  expect((await query({ sql, timeoutMs: 20_000 })).status).toBe('ok');
+  const gates = await gatesIn(db);
+  const answer = query({ sql: gates.sql() });
+  await gates.reached(4);
+  await gates.open();
+  expect((await answer).status).toBe('ok');
 });
 
 test('concurrency caps the targets running at once', async () => {
-  await query({
-    sql: 'insert into spans select now(), clock_timestamp() from pg_sleep(0.2)',
+  const gates = await gatesIn(db);
+  const answer = query({
+    sql: `${gates.sql()}; insert into spans select now(), clock_timestamp() from pg_sleep(0.2)`,
     concurrency: 2,
   });
+  await gates.reached(2);
+  await gates.open();
+  await answer;
   const overlap =
     'select max((select count(*) from spans b where a.started between b.started and b.ended))::int from spans a';
   expect(await db.query(overlap)).toEqual([{ max: 2 }]);
 });
 
 test('onError: stop starts no more targets, and lets running ones finish', async () => {
-  const perTarget = {
-    eu2: { sql: 'select pg_sleep(0.6)' },
-    eu1: { sql: 'select 1 / (count(*) - 1) from pg_sleep(0.2)' },
-  };
-  const answer = await query({ targets: '*', sql: 'select 1', perTarget, concurrency: 2, onError: 'stop' });
+  const gates = await gatesIn(db);
+  const perTarget = { eu2: { sql: gates.sql(1) }, eu1: { sql: `${gates.sql(2)}; select 1 / 0` } };
+  const running = query({ targets: '*', sql: 'select 1', perTarget, concurrency: 2, onError: 'stop' });
+  await gates.reached(2);
+  await gates.open(2);
+  await eventually(async () =>
+    expect((await call('GET', '/v1/activity')).body.activity).toMatchObject([{ counts: { error: 1 } }]),
+  );
+  await gates.open(1);
+  const answer = await running;
   expect(statuses(answer)).toEqual(['ok', 'error', 'skipped', 'skipped']);
   expect(answer.results[2]).toMatchObject({
     sent: false,

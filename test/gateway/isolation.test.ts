@@ -1,4 +1,5 @@
 import { expect, onTestFinished, test } from 'vitest';
+import { gatesIn } from '../support/jobs.js';
 import { createDatabase } from '../support/postgres.js';
 import { frames, send, startScriptedBackend, waitFor } from '../support/scripted-backend.js';
 import { copies, eventually, serve, serveDatabase } from '../support/service.js';
@@ -94,9 +95,14 @@ test('the answer does not wait for the reset, and a backend whose reset hangs is
 });
 
 test('backends are opened when needed, reused, and closed when idle', async () => {
-  const { run, db } = await serveDatabase(undefined, { pool: { max: 3, idleMs: 700 } });
+  const { run, db, metric } = await serveDatabase(undefined, { pool: { max: 3, idleMs: 700 } });
   expect(await backends(db)).toEqual([]);
-  const results = await Promise.all(Array.from({ length: 9 }, () => run('select pg_sleep(0.05)')));
+  const gates = await gatesIn(db);
+  const answers = Array.from({ length: 9 }, () => run(gates.sql()));
+  await gates.reached(3);
+  await eventually(async () => expect(await metric('pgfan_pool_waiting')).toBe(6));
+  await gates.open();
+  const results = await Promise.all(answers);
   expect(new Set(results.map(({ pid }) => pid)).size).toBe(3);
   expect(results.filter(({ timing }) => timing.connectMs > 0)).toHaveLength(3);
   await eventually(async () => expect(await backends(db)).toEqual([]));

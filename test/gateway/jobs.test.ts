@@ -182,6 +182,8 @@ describe.each(['memory', 'a journal'])('jobs in %s', (store) => {
     expect(await call('GET', `/v1/jobs/${id}`)).toMatchObject(problem(404, 'unknown_job'));
 
     for (const each of [other, await finish({ sql: 'select 1' })]) await call('DELETE', `/v1/jobs/${each}`);
+    // Another connection can see a job's end in the journal before the job has the answer to that write.
+    if (store !== 'memory') await eventually(async () => expect(await metric('pgfan_jobs')).toBe(0));
     for (const name of ['jobs', 'jobs_kept_bytes', 'answer_bytes', 'fanouts_running', 'queued_targets']) {
       expect(await metric(`pgfan_${name}`), name).toBe(0);
     }

@@ -76,6 +76,7 @@ describe.each(['memory', 'journal'])('in %s', (store) => {
       'job_running',
       'job_running',
     ]);
+    await gates.reached();
     reload({ schedules: [schedule('slow', SECONDLY)] });
     await eventually(async () => expect(await missed('skipped')).toBeGreaterThan(0));
     const [{ lastJob, lastMiss }] = (await client.schedules.list()).schedules;
