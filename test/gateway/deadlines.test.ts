@@ -1,7 +1,9 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { startFaultProxy } from '../support/fault-proxy.js';
+import { gatesIn } from '../support/jobs.js';
 import { createDatabase, sharedPostgres } from '../support/postgres.js';
 import { activeQueries, copies, eventually, serve, serveDatabase } from '../support/service.js';
+import { holdDeadline } from './held-deadline.js';
 
 const SLOW_WRITE = 'insert into t select 1 from pg_sleep(60)';
 
@@ -17,15 +19,17 @@ async function serveThroughProxy() {
 test('timeoutMs cancels what runs, never starts what is queued, and keeps what finished', async () => {
   const db = await createDatabase('create table t (id int)');
   const { query } = await serve({ connections: copies(3, db.dsn) });
-  await query({ sql: '' });
-  const answer = await query({
+  const deadline = holdDeadline();
+  const answer = query({
     targets: '*',
     sql: SLOW_WRITE,
     perTarget: { t1: { sql: 'select 1' } },
     concurrency: 1,
-    timeoutMs: 1000,
+    timeoutMs: deadline.ms,
   });
-  expect(answer.results).toMatchObject([
+  await eventually(async () => expect(await activeQueries(db)).toEqual([SLOW_WRITE]));
+  deadline.expire();
+  expect((await answer).results).toMatchObject([
     { status: 'ok', rows: [[1]] },
     {
       status: 'timeout',
@@ -53,10 +57,13 @@ test('targetTimeoutMs counts from when each target gets its backend', async () =
 });
 
 test('a timeout between committed statements is not safe to retry', async () => {
-  const { run } = await serveDatabase('create table t (id int)');
-  expect(
-    await run(`insert into t values (0); ${SLOW_WRITE}`, { transaction: false, targetTimeoutMs: 600 }),
-  ).toMatchObject({
+  const { run, db } = await serveDatabase('create table t (id int)');
+  const [gates, deadline] = [await gatesIn(db), holdDeadline()];
+  const sql = `insert into t values (0); insert into t ${gates.sql()}`;
+  const answer = run(sql, { transaction: false, targetTimeoutMs: deadline.ms });
+  await gates.reached();
+  deadline.expire();
+  expect(await answer).toMatchObject({
     status: 'timeout',
     safeToRetry: false,
     error: { statement: 1 },
@@ -113,13 +120,20 @@ test('a cancel that goes unconfirmed is unknown, unless nothing could commit', a
 test('a statement that finishes before its cancel is ok, and the late cancel hits no one else', async () => {
   const { run, proxy, db } = await serveThroughProxy();
   proxy.swallowCancels();
-  const first = await run('insert into t select 1 from pg_sleep(0.3)', { targetTimeoutMs: 50 });
-  expect([first.status, proxy.cancelRequests]).toEqual(['ok', 1]);
+  const [gates, deadline] = [await gatesIn(db), holdDeadline()];
+  const first = run(`insert into t ${gates.sql(1)}`, { targetTimeoutMs: deadline.ms });
+  await gates.reached();
+  deadline.expire();
+  await eventually(() => expect(proxy.cancelRequests).toBe(1));
+  await gates.open(1);
+  expect([(await first).status, proxy.cancelRequests]).toEqual(['ok', 1]);
 
-  const next = run('select pg_sleep(1)');
-  await eventually(async () => expect(await activeQueries(db)).toEqual(['select pg_sleep(1)']));
+  const next = run(`${gates.sql(2)}; select pg_sleep(0.3)`);
+  await gates.reached();
   proxy.releaseCancels();
+  await gates.open(2);
   expect(await next).toMatchObject({ status: 'ok' });
+  expect((await next).pid).not.toBe((await first).pid);
   expect(await db.query('table t')).toHaveLength(1);
 });
 

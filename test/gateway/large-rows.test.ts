@@ -4,6 +4,7 @@ import { LineEncoder } from '../../src/values/delimited.js';
 import { RowEncoder } from '../../src/values/row-encoder.js';
 import { createDatabase } from '../support/postgres.js';
 import { copies, eventually, serve, serveForFile } from '../support/service.js';
+import { holdDeadline } from './held-deadline.js';
 
 const db = await createDatabase(`create type mood as enum ('calm')`);
 const api = await serveForFile({ connections: copies(1, db.dsn) });
@@ -211,10 +212,11 @@ test('an answer that was read whole survives the end of its connection during th
 
 test('a timeout does not wait for the thread, and frees the row', async () => {
   const { letGo, hasRow } = holdThread();
+  const deadline = holdDeadline();
   const answer = api.run(`select ${LARGE}; select repeat('x', 10000); select pg_sleep(60)`, {
-    timeoutMs: 1000,
+    timeoutMs: deadline.ms,
   });
-  await hasRow().finally(() => answer.finally(letGo));
+  await hasRow().finally(() => (deadline.expire(), answer.finally(letGo)));
   expect((await answer).status).toBe('timeout');
   await eventually(async () => expect(await api.metric('pgfan_answer_bytes')).toBe(0));
   same((await api.run(ROWS)).rows, EXPECTED);

@@ -10,6 +10,7 @@ import { testExamples } from '../support/doc-examples.js';
 import { PGBOUNCER, startPgBouncer } from '../support/pgbouncer.js';
 import { createDatabase, sharedPostgres } from '../support/postgres.js';
 import { activeQueries, copies, eventually, serve, serveForFile } from '../support/service.js';
+import { holdDeadline } from './held-deadline.js';
 
 const db = await createDatabase(`create type mood as enum ('ok', 'a b'); create type pair as (a int, b text);
   create domain day as date; create domain birthday as day; create domain ints as int[];
@@ -237,7 +238,11 @@ describe('deadlines and hang-ups', () => {
     });
 
   test('timeoutMs covers the reduce', async () => {
-    expect((await reduced('select 1 n', sleep, { timeoutMs: 500 })).status).toBe('timeout');
+    const deadline = holdDeadline();
+    const answer = reduced('select 1 n', sleep, { timeoutMs: deadline.ms });
+    await eventually(async () => expect(await activeQueries(other)).toEqual([sleep]));
+    deadline.expire();
+    expect((await answer).status).toBe('timeout');
     await hubIsQuiet();
   });
 

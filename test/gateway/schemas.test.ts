@@ -5,11 +5,13 @@ import { createClient } from '../../src/client/client.js';
 import { loadConfig } from '../../src/config/load.js';
 import { PlanStore } from '../../src/gateway/plan/plan-store.js';
 import { apiAt } from '../support/api.js';
+import { jobsOf } from '../support/jobs.js';
 import { PGBOUNCER, startPgBouncer } from '../support/pgbouncer.js';
 import { servePooler } from '../support/pooler.js';
 import { createDatabase, queryOnce, sharedPostgres } from '../support/postgres.js';
 import { DISCOVER, schemasSql, serveSchemas, WHO } from '../support/schemas.js';
 import { eventually, serve } from '../support/service.js';
+import { holdDeadline } from './held-deadline.js';
 
 const ALL = ['t_1', 't_2', 't_3'];
 const thrice = (value: unknown) => [value, value, value];
@@ -43,7 +45,8 @@ for (const [way, connection] of Object.entries(WAYS)) {
 
   describe.skipIf(!connection)(way, () => {
     test("every kind of request runs in its target's schema", async () => {
-      const { values, call, stream, query } = await serveSchemas(connection);
+      const pgfan = await serveSchemas(connection);
+      const { values, stream, query } = pgfan;
       expect(await values('show search_path')).toEqual(ALL.map((name) => `${name}, public`));
       for (const mode of [{}, { readOnly: true }, { dryRun: true }, { settings: { work_mem: '5MB' } }])
         expect(await values(WHO, mode)).toEqual(ALL);
@@ -61,8 +64,7 @@ for (const [way, connection] of Object.entries(WAYS)) {
         isLocal ? thrice('0A000') : ALL,
       );
       expect(JSON.stringify(await stream({ sql: WHO }))).not.toContain('public');
-      const job = await call('POST', '/v1/jobs', { targets: 'legacy', sql: `update t set who = who || '!'` });
-      await call('GET', `/v1/jobs/${job.body.id}?waitMs=15000`);
+      await jobsOf(pgfan).finish({ targets: 'legacy', sql: `update t set who = who || '!'` });
 
       const sql = `select string_agg(who, '' order by who) || (${WHO}) as who from results`;
       const { reduced } = await query({ sql: WHO, reduce: { on: 'legacy.t_2', sql } });
@@ -373,7 +375,15 @@ describe('the shared pool', () => {
     await call('DELETE', `/v1/sessions/${session}`);
     expect((await call('POST', '/v1/connections/legacy.t_1/pause')).body.paused).toBe(true);
     const waiting = values(WHO);
-    expect(await values(WHO, { timeoutMs: 300 })).toEqual(['57014', 't_2', 't_3']);
+    const deadline = holdDeadline();
+    const impatient = values(WHO, { timeoutMs: deadline.ms });
+    await eventually(async () =>
+      expect((await call('GET', '/v1/activity')).body.activity).toMatchObject(
+        Array(2).fill({ counts: { ok: 2 } }),
+      ),
+    );
+    deadline.expire();
+    expect(await impatient).toEqual(['57014', 't_2', 't_3']);
     await eventually(async () => expect(await metric('pgfan_pool_waiting')).toBe(1));
     expect((await call('GET', '/v1/connections/legacy.t_1')).body.pool.waiting).toBe(1);
     await call('POST', '/v1/connections/legacy.t_1/resume');

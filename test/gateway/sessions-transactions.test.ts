@@ -4,6 +4,7 @@ import { startFaultProxy } from '../support/fault-proxy.js';
 import { gatesIn, jobsOf, openSession } from '../support/jobs.js';
 import { createDatabase, sharedPostgres } from '../support/postgres.js';
 import { eventually, serve } from '../support/service.js';
+import { holdDeadline } from './held-deadline.js';
 
 const ENTER = {
   idle: 'select 1',
@@ -145,11 +146,17 @@ describe.each(['idle', 'open'] as const)('while %s', (state) => {
   });
 
   test('a timeout interrupts the statement and keeps the backend', async () => {
-    const { run, opened } = await setUp(state);
+    const { db, run, opened } = await setUp(state);
     const { pid } = opened.backends[0];
-    const sleep = (more: object) => run('select pg_sleep(60)', { targetTimeoutMs: 300, ...more });
-    expect(await sleep({ readOnly: true })).toMatchObject({ status: 'timeout', transaction: state });
-    expect(await sleep({})).toMatchObject({ status: 'timeout', transaction: afterFailure });
+    const [gates, deadline] = [await gatesIn(db), holdDeadline()];
+    const timeOut = async (more: object) => {
+      const answer = run(gates.sql(), { targetTimeoutMs: deadline.ms, ...more });
+      await gates.reached();
+      deadline.expire();
+      return answer;
+    };
+    expect(await timeOut({ readOnly: true })).toMatchObject({ status: 'timeout', transaction: state });
+    expect(await timeOut({})).toMatchObject({ status: 'timeout', transaction: afterFailure });
     expect(await run('rollback')).toMatchObject({ status: 'ok', transaction: 'idle', pid });
   });
 });

@@ -2,6 +2,7 @@ import { expect, test } from 'vitest';
 import { eventsOf, readEvents } from '../support/api.js';
 import { createDatabase } from '../support/postgres.js';
 import { activeQueries, copies, eventually, serve, serveDatabase } from '../support/service.js';
+import { holdDeadline } from './held-deadline.js';
 
 /** 200 MB, far more than the socket buffers between the server and a reader that is not reading. */
 const MANY_ROWS = `select generate_series(1, 20000), repeat('x', 10000)`;
@@ -84,9 +85,15 @@ test('a slow reader holds back its own rows and nothing else, and then gets them
 });
 
 test('a deadline frees a server that a slow reader holds', async () => {
-  const { openStream, db } = await serveDatabase();
-  const response = await openStream({ sql: MANY_ROWS, targetTimeoutMs: 1000 });
-  await eventually(async () => expect(await blockedOnWrite(db)).toBe(1));
+  const { openStream, db, service } = await serveDatabase();
+  const deadline = holdDeadline();
+  const response = await openStream({ sql: MANY_ROWS, targetTimeoutMs: deadline.ms });
+  await eventually(async () => {
+    const [{ reader }] = service.gateway.answerMemory.answers;
+    expect(performance.now() - reader!.unreadSince!).toBeGreaterThan(200);
+    expect([reader!.jammed, await blockedOnWrite(db)]).toEqual([true, 1]);
+  });
+  deadline.expire();
   await eventually(async () => expect(await activeQueries(db)).toEqual([]));
   expect((await readEvents(response)).at(-2)).toMatchObject({ type: 'result', status: 'timeout' });
 });

@@ -5,6 +5,7 @@ import { readEvents } from '../support/api.js';
 import { gatesIn, jobsOf } from '../support/jobs.js';
 import { createDatabase } from '../support/postgres.js';
 import { copies, eventually, serve } from '../support/service.js';
+import { holdDeadline } from './held-deadline.js';
 
 const MB = 1024 * 1024;
 const db = await createDatabase();
@@ -45,13 +46,15 @@ test.each(['application/x-ndjson', 'text/csv'])(
 );
 
 test('a cancel and a deadline end the targets that a jam holds back', async () => {
+  const deadline = holdDeadline();
   for (const status of ['canceled', 'timeout']) {
     const { pgfan, response, ran } = await jam(
       'application/x-ndjson',
-      status === 'timeout' ? { timeoutMs: 4000 } : {},
+      status === 'timeout' ? { timeoutMs: deadline.ms } : {},
     );
     const { running } = pgfan.service.gateway.dispatcher;
     if (status === 'canceled') await pgfan.call('POST', `/v1/queries/${[...running][0]!.id}/cancel`);
+    else deadline.expire();
     await eventually(() => expect(running.size).toBe(0));
     const results = ofType(await readEvents(response), 'result');
     expect(results.filter((result) => result.status === 'ok')).toHaveLength(await ran());
