@@ -18,6 +18,12 @@ const plpgsql = (signature: string, body: string) =>
 const SET_TENANT = `create function set_tenant(text) returns text language sql as $$ select set_config('app.tenant', $1, false) $$;`;
 const STAMP = plpgsql('stamp() returns trigger', "perform set_tenant('trigger'); return coalesce(new, old)");
 
+/** Postgres 13 has no routines with SQL-standard bodies. */
+const HAS_ATOMIC = parseInt(sharedPostgres().version) >= 14;
+const ATOMIC = `create function atomic_call() returns text begin atomic select set_tenant('call'); end;
+  create function atomic_set() returns text return set_config('app.tenant', 'atomic', false);
+  create function atomic_write() returns void begin atomic insert into part values (null); end;`;
+
 const SCHEMA = `${SET_TENANT} ${STAMP}
   create procedure login_as(who text) language plpgsql as
     $$ begin execute format('set role %I', who); set work_mem = '7MB'; end $$;
@@ -25,8 +31,6 @@ const SCHEMA = `${SET_TENANT} ${STAMP}
   create schema auth;
   ${plpgsql('auth."Enter"(t text) returns void', "execute 'select set_tenant($1)' using t")}
   ${plpgsql('租户() returns void', "set app.tenant = '東京'")}
-  create function atomic_call() returns text begin atomic select set_tenant('call'); end;
-  create function atomic_set() returns text return set_config('app.tenant', 'atomic', false);
   create view calling as select set_tenant('view');
   create view nested as select * from calling;
   create view setting as select set_config('app.tenant', 'own', false);
@@ -34,6 +38,7 @@ const SCHEMA = `${SET_TENANT} ${STAMP}
   create table checked (t text check (set_tenant(t) <> ''));
   create table guarded as select 1 n;
   alter table guarded enable row level security;
+  grant select on guarded to pg_monitor;
   create policy p on guarded using (set_tenant('policy') <> '');
   create table owner (n int primary key);
   create table parted (n int references owner on delete cascade) partition by list (n);
@@ -43,7 +48,7 @@ const SCHEMA = `${SET_TENANT} ${STAMP}
   create table ledger_part partition of ledger default;
   create trigger stamp after insert on ledger for each row execute function stamp();
   create view writable as select * from parted;
-  create function atomic_write() returns void begin atomic insert into part values (null); end;`;
+  ${HAS_ATOMIC ? ATOMIC : ''}`;
 
 test.each(['discard', 'none'])(
   'what routines set is as on a direct connection, with reset: %s',
@@ -75,10 +80,11 @@ test.each(['discard', 'none'])(
         ['select atomic_write()', withTenant('trigger')],
         ["insert into checked values ('check')", withTenant('check')],
         ['insert into ledger_part values (1)', withTenant('trigger')],
-        ['begin; set local role pg_read_all_data; table guarded; commit', withTenant('policy')],
+        ['begin; set local role pg_monitor; table guarded; commit', withTenant('policy')],
         [`select set_tenant('long'); select '${'x'.repeat(300_000)}' is null`, withTenant('long')],
       );
     for (const [sql, expected] of cases) {
+      if (!HAS_ATOMIC && sql.startsWith('select atomic_')) continue;
       const label = sql.slice(0, 80);
       await direct.rows(sql);
       await client.rows(sql);
