@@ -1,6 +1,8 @@
 import { spawnSync } from 'node:child_process';
 import postgres from 'postgres';
 import { describe, expect, test } from 'vitest';
+import { nothingHeld } from '../faults/support.js';
+import { openSession } from '../support/jobs.js';
 import { createDatabase } from '../support/postgres.js';
 import { activeQueries, eventually, serve, serveForFile } from '../support/service.js';
 import {
@@ -298,15 +300,20 @@ test('a target with no free backend fails the statement after waitTimeoutMs', as
 });
 
 test('a Describe that has its backend may wait for a lock past waitTimeoutMs', async () => {
-  const { wirePort } = (await serve({ connections, wire: { ...wire, waitTimeoutMs: 500 } })).service;
+  const pgfan = await serve({ connections, wire: { ...wire, waitTimeoutMs: 200 } });
+  const { wirePort } = pgfan.service;
   const [locker, client] = [
-    await WireClient.login(wirePort!, 'a'),
+    await WireClient.login(Number(new URL(a.dsn).port), a.name),
     await WireClient.login(wirePort!, 'shards'),
   ];
+  // Two idle backends in each pool spare the Describe any wait for a login or a reset.
+  const sessions = await Promise.all([1, 2].map(() => openSession(pgfan, { targets: 'shards' })));
+  for (const session of sessions) await session.close();
+  await nothingHeld(pgfan);
   await locker.rows('begin; lock table items');
   const described = client.ask(send.parse('', 'table items'), send.describe('S'), send.sync);
   const blocked = `select from pg_stat_activity where datname = '${a.name}' and wait_event_type = 'Lock'
-    and now() - query_start > '700 ms'`;
+    and now() - query_start > '400 ms'`;
   await eventually(async () => expect(await a.query(blocked)).toHaveLength(1));
   await locker.rows('commit');
   expect(typesOf(await described)).toBe('1tTZ');

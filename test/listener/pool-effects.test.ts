@@ -1,6 +1,8 @@
 // What the SQL of the pooler's clients means for the pool.
+import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, expect, test } from 'vitest';
-import { nothingHeld, notSent } from '../faults/support.js';
+import { directly, nothingHeld, notSent } from '../faults/support.js';
+import { shortLimitWait } from '../pool/support.js';
 import { queryOnce, startPostgres } from '../support/postgres.js';
 import { eventually, serve } from '../support/service.js';
 import { errorOf, send, WireClient } from '../support/wire-client.js';
@@ -96,7 +98,7 @@ test("a client's DISCARD ALL does not take the default role from other clients",
 });
 
 test("a login at a connection limit does not wait for a pinned client's backend", async () => {
-  const pgfan = await start('limited', { max: 2, connectTimeoutMs: 500 });
+  const pgfan = await start('limited', { max: 2, ...shortLimitWait(100) });
   await admin('alter role limited connection limit 1');
   const client = await pgfan.login();
   await client.rows('listen news');
@@ -122,7 +124,7 @@ test.each([
   ['idle in a failed transaction', 'held3', [send.query('begin; select 1 / 0')], 'Z'],
   ['idle before its Sync', 'held4', [send.parse('', 'select'), send.bind(), send.execute(), send.flush], 'C'],
 ])('a login at a connection limit does not wait for a client that is %s', async (_, role, messages, last) => {
-  const pgfan = await start(role, { max: 2, connectTimeoutMs: 300 });
+  const pgfan = await start(role, { max: 2, ...shortLimitWait(100) });
   await admin(`alter role ${role} connection limit 1`);
   const client = await pgfan.login();
   client.write(...messages);
@@ -131,10 +133,17 @@ test.each([
 });
 
 test('a login at a connection limit waits for a client whose statement is running', async () => {
-  const pgfan = await start('busy', { max: 2, connectTimeoutMs: 300 });
+  const pgfan = await start('busy', { max: 2, ...shortLimitWait(100) });
   await admin('alter role busy connection limit 1');
   const client = await pgfan.login();
-  client.write(send.query('select pg_sleep(0.8)'));
+  const locker = await directly(cluster.dsn('busy'));
+  await locker.query('select pg_advisory_lock(1)');
+  client.write(send.query('select pg_advisory_xact_lock(1)'));
   await eventually(async () => expect(await pgfan.metric('pgfan_wire_leases_total')).toBe(1));
-  expect((await pgfan.run('select 1')).status).toBe('ok');
+  const answer = pgfan.run('select 1');
+  await eventually(async () => expect(await pgfan.metric('pgfan_pool_waiting')).toBe(1));
+  // The statement outlasts the login's limit on waiting.
+  await sleep(250);
+  await locker.query('select pg_advisory_unlock(1)');
+  expect((await answer).status).toBe('ok');
 });

@@ -1,7 +1,7 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { queryOnce, startPostgres } from '../support/postgres.js';
 import { DISCOVER, schemasSql, serveSchemas, WHO } from '../support/schemas.js';
-import { serve } from '../support/service.js';
+import { eventually, serve } from '../support/service.js';
 import { errorOf, rowsOf, send, type WireClient } from '../support/wire-client.js';
 import { connectPg, valueOf } from './login-support.js';
 
@@ -92,19 +92,29 @@ test("a passthrough user has one pool for all schemas, and that user's rights", 
     `${schemasSql(['t_1', 't_2', 't_3'])} create role ann login password 'pw';
      grant usage on schema t_1, t_2 to ann; grant select on t, t_1.t, t_2.t, t_3.t to ann`,
   );
-  const { service, call } = await serve({
-    connections: [{ name: 'legacy', dsn: cluster.dsn(), discover: DISCOVER }],
-    wire: { port: 0, auth: 'passthrough', waitTimeoutMs: 300 },
-  });
-  await call('POST', '/v1/connections/legacy/refresh');
-  const ask = (database: string, sql: string) =>
-    valueOf(connectPg(service.wirePort!, { user: 'ann', password: 'pw', database }), sql);
+  const listen = async (wire: object) => {
+    const { service, call, metric } = await serve({
+      connections: [{ name: 'legacy', dsn: cluster.dsn(), discover: DISCOVER }],
+      wire: { port: 0, auth: 'passthrough', recheckMs: '1h', ...wire },
+    });
+    await service.gateway.fleet.whenReady();
+    const ask = (database: string, sql: string) =>
+      valueOf(connectPg(service.wirePort!, { user: 'ann', password: 'pw', database }), sql);
+    return { ask, call, metric };
+  };
+  // waitTimeoutMs also covers a backend's login and reset, so a short one suits only the query that must time out.
+  const [{ ask, call, metric }, hasty] = await Promise.all([listen({}), listen({ waitTimeoutMs: 50 })]);
   const PID = 'select pg_backend_pid()';
   expect(await ask('legacy.t_2', 'select who || session_user from t')).toBe('t_2ann');
   expect(await ask('legacy.t_1', PID)).toBe(await ask('legacy.t_2', PID));
   await expect(ask('legacy.t_3', WHO)).rejects.toMatchObject({ code: '42501' });
   await expect(ask('legacy', WHO)).rejects.toMatchObject({ code: '42501' });
-  await call('POST', '/v1/connections/legacy.t_1/pause');
-  await expect(ask('legacy.t_1', WHO)).rejects.toMatchObject({ code: '53300' });
+  for (const each of [call, hasty.call]) await each('POST', '/v1/connections/legacy.t_1/pause');
+  await expect(hasty.ask('legacy.t_1', WHO)).rejects.toMatchObject({ code: '53300' });
+  const held = ask('legacy.t_1', WHO);
+  await eventually(async () => expect(await metric('pgfan_pool_waiting')).toBe(1));
   expect(await ask('legacy.t_2', WHO)).toBe('t_2');
+  expect(await metric('pgfan_pool_waiting')).toBe(1);
+  await call('POST', '/v1/connections/legacy.t_1/resume');
+  expect(await held).toBe('t_1');
 });

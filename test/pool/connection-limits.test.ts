@@ -3,6 +3,7 @@ import { directly, nothingHeld, notSent, proxyTo, statusesOf } from '../faults/s
 import { queryOnce, startPostgres } from '../support/postgres.js';
 import { copies, eventually, serve } from '../support/service.js';
 import { WireClient } from '../support/wire-client.js';
+import { shortLimitWait } from './support.js';
 
 const settings = { max_connections: '14', superuser_reserved_connections: '3', autovacuum: 'off' };
 const cluster = await startPostgres({ settings });
@@ -85,14 +86,18 @@ test('a server that others have nearly filled takes a large fan-out, with few re
 
 test('callers wait past connectTimeoutMs for a busy backend, and then share it', async () => {
   await limitRole(1);
-  const pgfan = await serve({ connections: [{ name: 'db', dsn: dsnOf(), pool: { connectTimeoutMs: 700 } }] });
+  const pgfan = await serve({ connections: [{ name: 'db', dsn: dsnOf(), pool: shortLimitWait(100) }] });
   const { pid } = await pgfan.run('select 1');
   await nothingHeld(pgfan);
-  const long = pgfan.run('select pg_sleep(1.2)');
+  const locker = await directly(cluster.dsn());
+  await locker.query('select pg_advisory_lock(1)');
+  const long = pgfan.run('select pg_advisory_xact_lock(1)');
   await eventually(async () => expect(await pgfan.metric('pgfan_pool_idle_backends')).toBe(0));
   const waiting = [pgfan.run(SLEEP), pgfan.run(SLEEP)];
   await eventually(async () => expect(await pgfan.metric('pgfan_pool_waiting')).toBe(2));
-  expect(await pgfan.run('select 1', { timeoutMs: 50 })).toMatchObject({ status: 'timeout', sent: false });
+  // This caller's deadline comes after the others' limit on waiting.
+  expect(await pgfan.run('select 1', { timeoutMs: 250 })).toMatchObject({ status: 'timeout', sent: false });
+  await locker.query('select pg_advisory_unlock(1)');
   expect(await Promise.all([long, ...waiting])).toMatchObject(Array(3).fill({ status: 'ok', pid }));
   await nothingHeld(pgfan);
 });
@@ -101,7 +106,7 @@ test("a session's backend is not waited for, and all who wait fail together afte
   await limitRole(1);
   const proxy = await proxyTo(cluster);
   const dsn = `${proxy.dsn().replace('postgres@', 'app@')}?sslmode=disable`;
-  const pgfan = await serve({ connections: copies(100, dsn, { pool: { connectTimeoutMs: 700 } }) });
+  const pgfan = await serve({ connections: copies(100, dsn, { pool: shortLimitWait(700) }) });
   const session = (await pgfan.call('POST', '/v1/sessions', { targets: 't1' })).body.id;
   const { results } = await pgfan.query({ sql: 'select 1' });
   expect(results).toMatchObject(Array(100).fill(notSent('53300')));
@@ -131,7 +136,7 @@ test('a login gets through when another program leaves', async () => {
 
 test("a reduce that needs a backend beside its session's fails, and does not wait for itself", async () => {
   await limitRole(1);
-  const pgfan = await serve({ connections: [{ name: 'db', dsn: dsnOf(), pool: { connectTimeoutMs: 500 } }] });
+  const pgfan = await serve({ connections: [{ name: 'db', dsn: dsnOf(), pool: shortLimitWait(100) }] });
   const session = (await pgfan.call('POST', '/v1/sessions', { targets: 'db' })).body.id;
   const answer = await pgfan.query({ session, sql: 'select 1', reduce: { on: 'db', sql: 'table results' } });
   expect(answer.reduced).toMatchObject(notSent('53300'));

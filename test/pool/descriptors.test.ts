@@ -92,7 +92,7 @@ describe.skipIf(process.platform !== 'linux')('with few file descriptors', () =>
   });
 
   test('a login that only sessions could make room for fails with the remedy, and its server is not marked down', async () => {
-    const pgfan = await serveLimited({ defaults: { pool: { connectTimeoutMs: '1s' } } });
+    const pgfan = await serveLimited({ defaults: { pool: { connectTimeoutMs: '2s' } } });
     const refused = await pgfan.call('POST', '/v1/sessions', { targets: '*' });
     expect(refused.text).toContain('pgfan has run out of file descriptors');
     expect(await pgfan.metric('pgfan_servers_down')).toBe(0);
