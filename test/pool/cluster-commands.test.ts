@@ -69,21 +69,21 @@ test('a change counts once it is committed, and only for the pools that it conce
   const elsewhere = await createDatabase();
   const pgfan = await start([{ name: 'elsewhere', dsn: elsewhere.dsn, pool: { max: 1 } }]);
   const { on, zone, name, role, open, run } = pgfan;
-  const pidOf = async (target: string) => {
-    const { pid } = await on(target, 'select 1');
+  // A request that meets a slow reset would open a second backend.
+  const runAndReset = async (...request: Parameters<typeof on>) => {
+    const result = await on(...request);
     await nothingHeld(pgfan);
-    return pid;
+    return result;
   };
+  const pidOf = async (target: string) => (await runAndReset(target, 'select 1')).pid;
   const pids = async () => [await pidOf('admin'), await pidOf('db'), await pidOf('elsewhere')];
   const before = await pids();
   const alter = `alter database ${name} set timezone = 'Asia/Tokyo'`;
-  await on('admin', alter, { dryRun: true });
-  await on('admin', `${alter}; select 1 / 0`);
-  await on('admin', `alter role ${role} connection limit 9; select '${alter.replaceAll("'", '')}'`);
-  await nothingHeld(pgfan);
+  await runAndReset('admin', alter, { dryRun: true });
+  await runAndReset('admin', `${alter}; select 1 / 0`);
+  await runAndReset('admin', `alter role ${role} connection limit 9; select '${alter.replaceAll("'", '')}'`);
   expect(await pids()).toEqual(before);
-  await on('admin', `alter role postgres in database ${name} set work_mem = 999`);
-  await nothingHeld(pgfan);
+  await runAndReset('admin', `alter role postgres in database ${name} set work_mem = 999`);
   expect(await pids()).toEqual(before);
   await on('admin', `do $$ begin ${alter}; reset all; alter database ${name} reset all; end $$`);
   expect((await pids())[2]).toBe(before[2]);
@@ -143,6 +143,10 @@ test('a template can be copied from a job and a session, under traffic, and is p
   expect((await run(`create database by_session template ${name}`, { session })).error).toBeUndefined();
   copying = false;
   await traffic;
+  // With no reset under way, each request gets the backend that was used last.
+  await call('DELETE', `/v1/sessions/${session}`);
+  await nothingHeld(pgfan);
   const { pid } = await on('db', 'select 1');
-  await eventually(async () => expect((await on('db', 'select 1')).pid).toBe(pid));
+  await nothingHeld(pgfan);
+  expect((await on('db', 'select 1')).pid).toBe(pid);
 });

@@ -109,6 +109,7 @@ describe("the primary's work", () => {
     await gates.reached(1);
     stream.destroy();
     await gates.reached(0);
+    await eventually(async () => expect((await a.call('GET', '/v1/activity')).body.activity).toEqual([]));
   });
 });
 
