@@ -1,6 +1,6 @@
 // A spool whose thread lacks CPU loses nothing, and one whose disk is stalled is not waited for.
 import { once } from 'node:events';
-import { existsSync, mkdirSync } from 'node:fs';
+import { existsSync, mkdirSync, statfsSync } from 'node:fs';
 import { join } from 'node:path';
 import { Worker } from 'node:worker_threads';
 import { expect, it, onTestFinished } from 'vitest';
@@ -25,6 +25,12 @@ import {
 
 const db = await createDatabase();
 
+/** A folder in memory where there is room, since a spool rightly drops notices while a real disk stalls. */
+function spoolFolder() {
+  const { bavail = 0, bsize = 0 } = existsSync('/dev/shm') ? statfsSync('/dev/shm') : {};
+  return join(bavail * bsize > 256 * MB ? scratch('/dev/shm') : scratch(), 'spool');
+}
+
 it.each([
   { bufferBytes: '8MB', sinks: 1, count: 10_000 },
   { bufferBytes: '1MB', sinks: 3, count: 2000 },
@@ -40,7 +46,7 @@ it.each([
         notices: {
           bufferBytes,
           sinks: fifos.map(({ path }, index) => fileSink(path, `sink${index}`)),
-          spool: { dir: join(dir, 'spool'), maxBytes: '1GB' },
+          spool: { dir: spoolFolder(), maxBytes: '1GB' },
         },
       },
       { env: { ...process.env, NODE_OPTIONS: `--require ${JSON.stringify(fixture('busy-cores.cjs'))}` } },

@@ -23,8 +23,8 @@ export const MB = 1024 * KB;
 
 export const fixture = (name: string) => fileURLToPath(new URL(`fixtures/${name}`, import.meta.url));
 
-export function scratch() {
-  const dir = mkdtempSync(join(tmpdir(), 'pgfan-notices-'));
+export function scratch(parent = tmpdir()) {
+  const dir = mkdtempSync(join(parent, 'pgfan-notices-'));
   onTestFinished(() => rmSync(dir, { recursive: true, force: true }));
   return dir;
 }

@@ -166,7 +166,8 @@ it('bounds what stalled followers hold together, keeps their WARNINGs, and count
         round,
         round === 45 ? Severity.warning : Severity.notice,
       );
-    await formatted();
+    // Each wait for the formatter costs QUIET_MS, and its ring has room for five rounds.
+    if (round % 5 === 4) await formatted();
   }
   expect(pipeline.stats().tailBytes).toBeLessThanOrEqual(96 * MB);
   expect(streams.reduce((sum, stream) => sum + stream.writableLength, 0)).toBeLessThan(64 * MB);

@@ -1,4 +1,4 @@
-import { closeSync, openSync } from 'node:fs';
+import { closeSync, existsSync, openSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, it } from 'vitest';
 import {
@@ -59,7 +59,8 @@ it('holds up neither the service nor its exit on a stalled disk', async () => {
   const path = join(scratch(), 'log');
   const { ask, exited } = startLoggingTo(path, stalledDisk(path));
   await ask('log', 2000, KB);
-  expect((await ask('flushLog', 500)).logDropped).toBeGreaterThan(0);
+  await until(() => expect(existsSync(`${path}.waiting`)).toBe(true));
+  expect((await ask('flushLog', 50)).logDropped).toBeGreaterThan(0);
   void ask('exit');
   expect(await exited).toBe('SIGKILL');
 });
