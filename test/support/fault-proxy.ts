@@ -1,6 +1,7 @@
 // A TCP proxy that breaks traffic on demand. It recognises CancelRequests only where they are not inside TLS.
 import { once } from 'node:events';
-import { connect, createServer, type AddressInfo, type Socket } from 'node:net';
+import { connect, createServer, type Socket } from 'node:net';
+import { freePort } from '../../src/local-postgres/free-port.js';
 
 const CANCEL_REQUEST = 80877102;
 
@@ -43,8 +44,9 @@ export class FaultProxy {
   constructor(private readonly target: { host: string; port: number }) {}
 
   async listen(): Promise<void> {
+    // Unlike port 0, this keeps other processes off the port between a `close` and the next `listen`.
+    this.port ||= await freePort();
     await once(this.listener.listen(this.port, this.host), 'listening');
-    this.port = (this.listener.address() as AddressInfo).port;
   }
 
   dsn(database = 'postgres'): string {
