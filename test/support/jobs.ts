@@ -68,13 +68,16 @@ export async function gatesIn(db: TestDatabase) {
   await client.query('select pg_advisory_lock(n) from generate_series(1, 9) n');
   const blocked = async () =>
     (
-      await client.query(`select count(*)::int from pg_locks where locktype = 'advisory' and not granted
+      await client.query(`select pid, objid as gate from pg_locks where locktype = 'advisory' and not granted
         and database = (select oid from pg_database where datname = current_database())`)
-    ).rows[0].count;
+    ).rows;
   return {
     sql: (gate = 1) => `select ${gate} from pg_advisory_xact_lock_shared(${gate})`,
     open: (gate = 1) => client.query('select pg_advisory_unlock($1)', [gate]),
     /** Waits until exactly this many statements stand at the gates. */
-    reached: (count = 1) => eventually(async () => expect(await blocked()).toBe(count)),
+    reached: (count = 1) => eventually(async () => expect(await blocked()).toHaveLength(count)),
+    /** The backends that stand at one gate now. */
+    pidsAt: async (gate = 1): Promise<number[]> =>
+      (await blocked()).filter((row) => row.gate === gate).map(({ pid }) => pid),
   };
 }

@@ -171,6 +171,8 @@ export class Replica {
       takeoverMs,
     ]);
     const { others, ...answer } = (await within(backend, HEARTBEAT_TIMEOUT_MS, beating))[0]!;
+    // Whatever let this replica's own heartbeat run out may have held up the others' too.
+    if (this.latest && performance.now() - this.latest.sentAt > takeoverMs) this.startGrace();
     const mayLookDead = isNew || !this.isPastGrace;
     this.others = mayLookDead ? Math.max(this.others, others) : others;
     this.latest = { ...answer, sentAt };
@@ -178,13 +180,16 @@ export class Replica {
     if (!isNew) return;
 
     if (this.isUp === false) this.log.info('the journal is back');
-    if (this.isUp === false || this.backend)
-      this.graceEndsAt = performance.now() + Math.min(takeoverMs, MAX_GRACE_MS);
+    if (this.isUp === false || this.backend) this.startGrace();
     this.backend = backend;
     this.isUp = true;
     this.failure = undefined;
     this.database.markUp();
     this.wakeAll();
+  }
+
+  private startGrace(): void {
+    this.graceEndsAt = performance.now() + Math.min(this.database.settings.takeoverMs, MAX_GRACE_MS);
   }
 
   private async connect(): Promise<Backend> {

@@ -1,4 +1,5 @@
 // Two replicas of one journal, over targets that share a database with the table `t`.
+import pg from 'pg';
 import { expect } from 'vitest';
 import { gatesIn } from '../../support/jobs.js';
 import { newJournal, queryJournal, serveReplica } from '../../support/journal.js';
@@ -14,12 +15,13 @@ export async function twoReplicas(targets = 1, { journal: settings = {}, second 
     serveReplica(journal, document),
     serveReplica(journal, { ...document, ...second }),
   ]);
+  const gates = await gatesIn(db);
   return {
     db,
     journal,
     a,
     b,
-    gates: await gatesIn(db),
+    gates,
     stored: async () => (await db.query('select n from t order by n')).map(({ n }) => n),
     /** Waits until the journal has this many results of all its jobs. */
     recorded: (count: number) =>
@@ -28,6 +30,22 @@ export async function twoReplicas(targets = 1, { journal: settings = {}, second 
           { sum: count },
         ]),
       ),
+    /** Stalls the first replica's link and opens a gate. No job is taken over until the transactions there have ended. */
+    async commitUnrecorded(gate = 1) {
+      const pids = await gates.pidsAt(gate);
+      const holder = new pg.Client(journal.dsn);
+      await holder.connect();
+      try {
+        // A takeover skips a job whose row is locked.
+        await holder.query(`begin; select from ${journal.schema}.jobs for key share`);
+        a.link.stall();
+        await gates.open(gate);
+        const locks = `select from pg_locks where locktype = 'advisory' and pid in (${pids})`;
+        await eventually(async () => expect(await db.query(locks)).toEqual([]));
+      } finally {
+        await holder.end();
+      }
+    },
     takenOver: () =>
       eventually(async () => expect(await b.metric('pgfan_job_takeovers_total')).toBeGreaterThan(0)),
   };

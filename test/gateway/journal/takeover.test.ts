@@ -1,18 +1,18 @@
 // A replica is lost here by stalling its link to the journal. It runs on, as a frozen one does when it wakes.
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { apiAt } from '../../support/api.js';
 import { startFaultProxy } from '../../support/fault-proxy.js';
 import { gatesIn, jobsOf, openSession } from '../../support/jobs.js';
-import { queryJournal } from '../../support/journal.js';
+import { newJournal, queryJournal, serveReplica } from '../../support/journal.js';
 import { createDatabase, queryOnce, sharedPostgres, startPostgres } from '../../support/postgres.js';
-import { eventually } from '../../support/service.js';
+import { copies, eventually } from '../../support/service.js';
 import { each, twoReplicas } from './pair.js';
 
 const insert = (n: number) => `insert into t values (${n}) returning n`;
 const byName = (results: any[]) => results.toSorted((a, b) => a.target.localeCompare(b.target));
 
 test('a finished target keeps its result, a committed one is ok, one in progress runs again, and the rest run', async () => {
-  const { a, b, db, gates, stored, recorded } = await twoReplicas(4);
+  const { a, b, db, gates, stored, recorded, commitUnrecorded } = await twoReplicas(4);
   const id = await a.submit({
     ...each(
       insert(1),
@@ -24,9 +24,8 @@ test('a finished target keeps its result, a committed one is ok, one in progress
   });
   await gates.reached(2);
   await recorded(1);
-  const [{ pid }] = await db.query(`select pid from pg_locks where objid = 3 and not granted`);
-  a.link.stall();
-  await gates.open(2);
+  const [pid] = await gates.pidsAt(3);
+  await commitUnrecorded(2);
   await eventually(async () =>
     expect(await db.query(`select from pg_stat_activity where pid = ${pid}`)).toEqual([]),
   );
@@ -155,15 +154,14 @@ test('reduce and compare cover the targets from before a takeover, or say whose 
 });
 
 test('a reduce with allowPartial goes on without a target whose rows were lost', async () => {
-  const { a, b, gates, recorded } = await twoReplicas(2);
+  const { a, b, gates, recorded, commitUnrecorded } = await twoReplicas(2);
   const id = await a.submit({
     ...each(`insert into t ${gates.sql()} returning n`, insert(5)),
     reduce: { on: 't1', sql: 'select sum(n)::int from results', allowPartial: true },
   });
   await gates.reached();
   await recorded(1);
-  a.link.stall();
-  await gates.open();
+  await commitUnrecorded();
   await b.wait([id]);
   expect(await b.get(`${id}/results`)).toMatchObject({
     status: 'partial',
@@ -246,6 +244,25 @@ test('a target that the new replica lacks, and a job in a session, fail with the
   expect(await stored()).toEqual([]);
 });
 
+test('a replica whose own heartbeat has run out gives the others time to renew theirs', async () => {
+  const journal = await newJournal({ takeoverMs: 200 });
+  const { link, service } = await serveReplica(journal, { connections: copies(1, journal.dsn) });
+  const { replica } = service.gateway.journal!;
+  await replica.ready();
+  link.stall();
+  await eventually(async () =>
+    expect(await queryJournal(journal, 'select from replicas where expires_at > now()')).toEqual([]),
+  );
+  // The clock stands still, so that no delay of this process can end the grace before it is read.
+  const clock = vi.spyOn(performance, 'now').mockReturnValue(performance.now());
+  onTestFinished(() => clock.mockRestore());
+  link.resume();
+  const isPastGrace = await new Promise((resolve) =>
+    replica.beaten.listen(() => replica.isUp && resolve(replica.isPastGrace)),
+  );
+  expect(isPastGrace).toBe(false);
+});
+
 test('a drain hands jobs over at once, but first finishes what could not be run again', async () => {
   const { a, b, gates, stored, takenOver } = await twoReplicas(2, { journal: { takeoverMs: '1h' } });
   const plain = await a.submit({ ...each(`insert into t ${gates.sql(1)}`, insert(2)), concurrency: 1 });
@@ -268,12 +285,11 @@ test('a drain hands jobs over at once, but first finishes what could not be run 
 });
 
 test('a compare is not ok if a target committed and its rows were lost', async () => {
-  const { a, b, gates, recorded } = await twoReplicas(2);
+  const { a, b, gates, recorded, commitUnrecorded } = await twoReplicas(2);
   const id = await a.submit({ ...each('select 2', gates.sql()), compare: true });
   await gates.reached();
   await recorded(1);
-  a.link.stall();
-  await gates.open();
+  await commitUnrecorded();
   expect(byName(await b.results(id))).toMatchObject([{ status: 'ok' }, { status: 'ok', rowsLost: true }]);
   expect(await b.get(`${id}/results`)).toMatchObject({ status: 'partial', groups: [{ targets: ['t1'] }] });
 });
