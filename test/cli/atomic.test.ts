@@ -125,15 +125,15 @@ test('a second Ctrl-C claims no outcome, and names the command that recovers', a
   const { child, output, exited } = start([...query(), '--config', fileOf(proxied), '--format', 'ndjson']);
   await reached;
   await eventually(() => expect(output.stdout).toContain('"start"'));
-  await eventually(() => {
-    child.kill('SIGINT');
-    expect(output.stderr).toContain('Left without waiting');
-  });
+  child.kill('SIGINT');
+  await eventually(() => expect(output.stderr).toContain('Canceling'));
+  child.kill('SIGINT');
   const { code, stderr } = await exited;
   expect([code, stderr]).toEqual([
     130,
     expect.stringMatching(/The outcome is unknown[^]*transactions recover --config/),
   ]);
+  expect(stderr).toContain('Left without waiting');
   expect(stderr).not.toMatch(/Committed|Rolled back|safe to retry/);
   links.west.cut();
   const recover = ['transactions', 'recover', '--config', fileOf(direct)];

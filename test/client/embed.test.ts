@@ -1,7 +1,7 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { createGateway } from '../../src/index.js';
+import { gatesIn } from '../support/jobs.js';
 import { createDatabase } from '../support/postgres.js';
-import { activeQueries, eventually } from '../support/service.js';
 
 const db = await createDatabase();
 
@@ -40,9 +40,12 @@ test('takes a large body, and refuses one over the limit', async () => {
 test('close lets running work answer, ends the live log, and then refuses calls', async () => {
   const gateway = await open();
   const tail = gateway.notices()[Symbol.asyncIterator]().next();
-  const query = gateway.query({ targets: 'a', sql: `select repeat('x', 3000000) from pg_sleep(1)` });
-  await eventually(async () => expect(await activeQueries(db)).toHaveLength(1));
-  await gateway.close();
+  const gates = await gatesIn(db);
+  // The sleep gives a close that wrongly cancels the time to do so.
+  const sql = `${gates.sql()}; select repeat('x', 3000000) from pg_sleep(0.3)`;
+  const query = gateway.query({ targets: 'a', sql });
+  await gates.reached();
+  await Promise.all([gateway.close(), gates.open()]);
   expect((await query).results[0].rows[0][0]).toHaveLength(3_000_000);
   expect(await tail).toEqual({ done: true, value: undefined });
   await expect(gateway.jobs.list()).rejects.toMatchObject({ code: 'closed' });

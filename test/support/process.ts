@@ -7,7 +7,7 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { onTestFinished } from 'vitest';
 import { apiAt } from './api.js';
-import { eventually, jsonLines } from './service.js';
+import { jsonLines } from './service.js';
 
 export const MAIN = fileURLToPath(new URL('../../dist/src/cli/main.js', import.meta.url));
 
@@ -39,10 +39,15 @@ export async function serveProcess(document: Record<string, any>, options: Spawn
     writeFileSync(file, typeof content === 'string' ? content : JSON.stringify(content));
   save(document);
   const running = spawnPgfan(['serve', '--config', file, '--port', '0'], options);
-  const url = await eventually(() => {
-    const found = /"url":"([^"]+)"/.exec(running.output.stderr);
-    if (!found) throw new Error(`pgfan is not listening: ${running.output.stderr}`);
-    return found[1]!;
+  const url = await new Promise<string>((resolve, reject) => {
+    const { child, output, exited } = running;
+    child.stderr!.on('data', function findUrl() {
+      const found = /"url":"([^"]+)"/.exec(output.stderr);
+      if (!found) return;
+      child.stderr!.off('data', findUrl);
+      resolve(found[1]!);
+    });
+    exited.then(() => reject(new Error(`pgfan is not listening: ${output.stderr}`)), reject);
   });
   const serviceLog = () => jsonLines(running.output.stderr.replace(/[^\n]*$/, ''));
   return { ...running, ...apiAt(url), folder, file, save, serviceLog };

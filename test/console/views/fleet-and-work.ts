@@ -111,7 +111,14 @@ describe.skipIf(!CHROMIUM)('the Fleet view, in Chromium', { timeout: 60_000 }, (
     expect((await stateOf('t.a')).notices).toEqual({ log: 'notice', client: 'notice', verbosity: 'verbose' });
 
     const gates = await gatesIn(db);
-    const atomic = root.query({ targets: ['t.a', 't.b'], atomic: true, label: HTML, sql: gates.sql() });
+    const atomic = root.query({
+      targets: ['t.a', 't.b'],
+      atomic: true,
+      label: HTML,
+      sql: gates.sql(),
+      // The default of 5 s could end the wait at the gate before the page has shown it.
+      settings: { lock_timeout: 0 },
+    });
     await gates.reached(2);
     await soon(async () =>
       expect((await root.call('GET', '/v1/transactions')).body.transactions).toHaveLength(1),
@@ -233,7 +240,7 @@ describe.skipIf(!CHROMIUM)('the Work view, in Chromium', { timeout: 60_000 }, ()
     await gates.reached();
     const page = await openAs('root', url, 'work/jobs');
     await page.getByRole('link', { name: HTML }).click();
-    expect(page.url()).toBe(`${url}/console/work/jobs/${id}`);
+    await page.waitForURL(`${url}/console/work/jobs/${id}`);
     await shows(region(page, 'Summary'), '1 ok, 1 error, 1 running', 'blocked on Lock:advisory', '22012');
     await press(page, 'Cancel');
     await confirm(page, 'Cancel the job');

@@ -227,14 +227,14 @@ describe.skipIf(!CHROMIUM)('the Notices view, in Chromium', () => {
     page.on('response', (response) => response.status() >= 400 && failed.push(response.url()));
 
     await page.getByRole('link', { name: 'Notices' }).click();
-    expect(page.url()).toBe(`${root}/console/notices`);
+    await page.waitForURL(`${root}/console/notices`);
     await page.getByText('Waiting for notices').waitFor();
     await callerAt(root, 'ops').run(`do $$ begin raise notice 'under a prefix'; end $$`, { targets: 'eu1' });
     await page.getByText('under a prefix').waitFor();
 
     await page.goto(`${root}/console/no/such/page`);
     await page.getByRole('link', { name: 'Go to Query' }).click();
-    expect(page.url()).toBe(`${root}/console/query`);
+    await page.waitForURL(`${root}/console/query`);
     expect(failed).toEqual([]);
   });
 });

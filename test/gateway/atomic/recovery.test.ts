@@ -28,6 +28,7 @@ test.each(STEPS)('pgfan is killed %s', async (_, link, text, direction, count, c
     const reached = links[link].stallAt(text, direction);
     const answer = victim.call('POST', isJob ? '/v1/jobs' : '/v1/query', transfer()).catch(() => undefined);
     await reached;
+    if (isJob) await answer;
     await untilPrepared(count);
     const decided = 'select from transactions where outcome is not null';
     if (commits)
@@ -79,6 +80,7 @@ test("a PREPARE that lands after recovery is rolled back too, and others' transa
   await eventually(async () =>
     expect(await west.query(`select pg_xact_status('${xid}')`)).toEqual([{ pg_xact_status: 'aborted' }]),
   );
+  await untilPrepared(foreign.length);
   expect([await prepared(), await balances()]).toEqual([foreign, [100, 100]]);
   for (const gid of foreign) await east.query(`rollback prepared '${gid}'`);
 });

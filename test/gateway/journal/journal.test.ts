@@ -95,10 +95,12 @@ test('while the journal is down, queries run, jobs are refused, and a running jo
   await eventually(async () => expect(await stored()).toEqual([1]));
   expect(await a.run('select 1')).toMatchObject({ status: 'ok' });
   expect((await a.call('GET', '/readyz')).status).toBe(200);
-  expect((await a.call('GET', '/v1/activity')).body).toMatchObject({
-    activity: [{ id, counts: { ok: 1, queued: 1 } }],
-    journalError: expect.stringContaining('journal'),
-  });
+  await eventually(async () =>
+    expect((await a.call('GET', '/v1/activity')).body).toMatchObject({
+      activity: [{ id, counts: { ok: 1, queued: 1 } }],
+      journalError: expect.stringContaining('journal'),
+    }),
+  );
 
   await a.link.listen();
   await eventually(async () => expect(await a.metric('pgfan_journal_up')).toBe(1));
@@ -121,14 +123,14 @@ test('rows past resultBytes are left out and marked, while the SQL runs on and e
 test('finished jobs are pruned whole after keepMs, however many there are, and running ones never', async () => {
   const { a, gates, journal } = await twoReplicas(1, { journal: { takeoverMs: '2s', keepMs: '2s' } });
   const running = await a.submit({ sql: gates.sql() });
-  const id = await a.submit({ sql: "do $$ begin raise notice 'x'; end $$" });
-  await a.wait([id]);
   await queryJournal(
     journal,
     `insert into jobs (id, caller, status, finished_at, dry_run, sql_head, target_count, scope)
     select 'old-' || n, 'anonymous', 'ok', now() - interval '1 day', false, '""', 500, '' from generate_series(1, 450) n;
     ${countJobs("jobs where id like 'old-%'", 1)}`,
   );
+  const id = await a.submit({ sql: "do $$ begin raise notice 'x'; end $$" });
+  await a.wait([id]);
   await eventually(async () =>
     expect(await a.call('GET', `/v1/jobs/${id}`)).toMatchObject(problem(404, 'job_evicted')),
   );

@@ -118,7 +118,8 @@ test('a schedule that a frozen replica has locked holds up no other, and fires o
   const lockedAt = Date.now();
   const names = () =>
     replica.settled().flatMap(({ schedule, dueAt }) => (Date.parse(dueAt) > lockedAt ? schedule : []));
-  await eventually(() => expect(names()).toEqual(['free']));
+  await eventually(() => expect(names()).toContain('free'));
+  expect(names()).not.toContain('locked');
   await frozen.query('rollback');
   await eventually(() => expect(names()).toContain('locked'));
 });

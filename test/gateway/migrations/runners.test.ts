@@ -5,6 +5,7 @@ import { createDatabase, type TestDatabase } from '../../support/postgres.js';
 import { serveProcess } from '../../support/process.js';
 import { eventsOf } from '../../support/api.js';
 import { eventually, serve } from '../../support/service.js';
+import { holdDeadline } from '../held-deadline.js';
 import { hold, migrationsOf, migratorOf, setUp, tablesOf } from './support.js';
 
 const GATE = 'select pg_advisory_xact_lock(1)';
@@ -52,11 +53,14 @@ test("a file that is running is no problem to status, and a waiting runner's dea
     pending: ['1'],
     problems: [],
   });
-  expect(await migrate(files, {}, { targetTimeoutMs: 150 })).toMatchObject({
-    status: 'timeout',
-    safeToRetry: true,
-    problems: [],
-  });
+
+  const deadline = holdDeadline();
+  const late = migrate(files, {}, { targetTimeoutMs: deadline.ms });
+  const asking = `select from pg_stat_activity where datname = current_database() and query ~ '^SELECT.*pg_try_advisory_lock'`;
+  await eventually(async () => expect(await db.query(asking)).toHaveLength(1));
+  deadline.expire();
+  expect(await late).toMatchObject({ status: 'timeout', safeToRetry: true, problems: [] });
+
   const second = migrate(files);
   await release();
   expect(await first).toMatchObject({ status: 'ok', applied: ['1'] });
