@@ -507,33 +507,40 @@ asyncio.run(main())`;
     const command = async (sql: string) => (await psql('-Xc', sql, dsnAt(port))).stdout;
     const waitingClients = async () => (await run('show clients')).filter(({ state }) => state === 'waiting');
 
-    // Every transaction updates the one branch, so its lock lets them pass a few at a time.
+    // Every transaction updates the one branch, so its lock holds them until all clients have begun.
+    // The advisory lock holds them again after 40 transactions, when none can have finished its 50.
     const gate = await connectPg(cluster.port, { user: 'postgres', database: 'postgres' });
-    const lock = 'begin; select from pgbench_branches for update';
-    await gate.query(lock);
+    await gate.query(`
+      create function hold() returns trigger language plpgsql as $$ begin
+        perform pg_advisory_xact_lock_shared(1) from pgbench_history having count(*) >= 40;
+        return new;
+      end $$;
+      create trigger hold before insert on pgbench_history for each row execute function hold();
+      select pg_advisory_lock(1)`);
+    await gate.query('begin; select from pgbench_branches for update');
     const runs = ['simple', 'extended', 'prepared'].map((mode) =>
-      pgbench('-n', '-c6', '-t30', '-M', mode, `postgres://postgres@127.0.0.1:${port}/db`),
+      pgbench('-n', '-c6', '-t50', '-M', mode, `postgres://postgres@127.0.0.1:${port}/db`),
     );
     await eventually(async () => expect(await waitingClients()).toHaveLength(14));
-    while ((await gate.query('select from pgbench_history')).rowCount! < 60)
-      await gate.query(`commit; ${lock}`);
+    await gate.query('commit');
+    await eventually(async () => expect((await gate.query('table pgbench_history')).rowCount).toBe(40));
 
     const paused = command('pause');
     await eventually(async () => expect(await run('show databases')).toMatchObject([{ paused: 1 }]));
-    await gate.query('commit');
+    await gate.query('select pg_advisory_unlock(1)');
     expect(await paused).toBe('PAUSE\n');
     await eventually(async () => expect(await waitingClients()).toHaveLength(18));
     await cluster.restart();
     expect(await command('resume')).toBe('RESUME\n');
 
     for (const { stdout, stderr } of await Promise.all(runs)) {
-      expect(stdout).toContain('processed: 180/180');
+      expect(stdout).toContain('processed: 300/300');
       expect(stderr).not.toMatch(/error|abort/i);
     }
     const [{ count, total, balance }] = await queryOnce(
       cluster.dsn(),
       'select count(*)::int, sum(delta) as total, (select sum(abalance) from pgbench_accounts) as balance from pgbench_history',
     );
-    expect([count, balance]).toEqual([540, total]);
+    expect([count, balance]).toEqual([900, total]);
   }, 120_000);
 });
