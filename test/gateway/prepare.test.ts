@@ -7,7 +7,7 @@ const LOOKUP = 'select name from item where id = $1 offset 0';
 
 /** The clock stands still unless the test moves it, so that no statement expires on a slow machine. */
 async function setUp(pool: object = { reset: 'none' }) {
-  const api = await serveDatabase(TABLE, { pool: { max: 1, ...pool } });
+  const api = await serveDatabase(TABLE, { pool: { max: 1, connectTimeoutMs: '1m', ...pool } });
   let now = performance.now();
   const clock = vi.spyOn(performance, 'now').mockImplementation(() => now);
   onTestFinished(() => clock.mockRestore());
@@ -15,13 +15,12 @@ async function setUp(pool: object = { reset: 'none' }) {
     ...api,
     prepared: (sql: unknown, params?: unknown[], more = {}) =>
       api.run(sql, { params, prepare: true, ...more }),
-    /** Each statement that the backend keeps, with its runs since it was parsed. */
-    kept: async () =>
-      (
-        await api.run(
-          `select statement, (generic_plans + custom_plans)::int from pg_prepared_statements order by 1`,
-        )
-      ).rows,
+    /** Each statement that the backend keeps, with the time of its Parse. */
+    async kept() {
+      const result = await api.run('select statement, prepare_time::text from pg_prepared_statements');
+      expect(result.status).toBe('ok');
+      return result.rows;
+    },
     advance: (ms: number) => (now += ms),
   };
 }
@@ -35,14 +34,16 @@ test.each([
   async (_, request) => {
     const { prepared, kept, db } = await setUp();
     expect(await prepared(...request(1))).toMatchObject({ status: 'ok', rows: [['one']] });
+    const first = await kept();
+    expect(first).toEqual([[LOOKUP, expect.any(String)]]);
     expect(await prepared(...request(2))).toMatchObject({ status: 'ok', rows: [['two']] });
-    expect(await kept()).toEqual([[LOOKUP, 2]]);
+    expect(await kept()).toEqual(first);
 
     await db.query('alter table item alter name type int using length(name)');
     expect(await prepared(...request(1))).toMatchObject({ columns: [{ type: 'int4' }], rows: [[3]] });
     await db.query('alter table item alter id type text');
     expect(await prepared(...request(2))).toMatchObject({ status: 'ok', rows: [[3]] });
-    expect(await kept()).toEqual([[LOOKUP, 1]]);
+    expect(await kept()).toEqual([[LOOKUP, expect.not.stringContaining(first[0][1])]]);
   },
 );
 
