@@ -118,3 +118,24 @@ test('a backend keeps at most 100 statements, and no large one', async () => {
   const expected = Array.from({ length: 100 }, (_, n) => `select ${n + 5} + $1`);
   expect((await kept()).map(([sql]) => sql).sort()).toEqual(expected.sort());
 });
+
+test.each(["'now'", "' NOW() '", '$$now$$'])('the literal %s is read at each run', async (literal) => {
+  const { prepared } = await setUp();
+  const sql = `select ${literal}::timestamptz = now() and $1`;
+  for (let run = 0; run < 2; run++) expect((await prepared(sql, [true])).rows).toEqual([[true]]);
+});
+
+test.each([
+  ["date 'today'", false],
+  ["timestamp 'tomorrow 12:00'", false],
+  ["'{yesterday}'::date[]", false],
+  ["now() - interval '1 day'", true],
+  ["'unknown'::text as today", true],
+])('whether a statement with %s is reused: %s', async (value, reused) => {
+  const { prepared, kept } = await setUp();
+  const parsedAt = async () => {
+    expect((await prepared(`select ${value}, $1::int`, [1])).status).toBe('ok');
+    return (await kept())[0][1];
+  };
+  expect((await parsedAt()) === (await parsedAt())).toBe(reused);
+});

@@ -2,10 +2,12 @@
 import { performance } from 'node:perf_hooks';
 import { serialize } from 'pg-protocol';
 import type { PooledBackend } from '../../pool/pooled-backend.js';
+import { Tokenizer, type ScanOptions } from '../../sql/tokenizer.js';
 import { message } from '../../wire/backend-messages.js';
 import { HEADER_BYTES } from '../../wire/frames.js';
 import { sha256 } from '../../wire/sha256.js';
 import type { EncodedRound } from '../plan/encoded-plan.js';
+import { scanOptionsOf } from '../plan/text-settings.js';
 import type { RoundReport } from './round-reader.js';
 
 /** A backend keeps this many statements, and none whose round is larger than this. */
@@ -15,12 +17,17 @@ const MAX_ROUND_BYTES = 32 * 1024;
 /** The server never revises a statement's parameter types, so a statement is parsed again after this long. */
 const MAX_AGE_MS = 5000;
 
+/** The server turns these words in a date or time literal into a fixed value when it parses the statement. */
+const RELATIVE_TIME = /(?<![a-z])(?:now|today|tomorrow|yesterday)(?![a-z])/i;
+
 /** The classes of error that a Bind gets when its statement is gone, or no longer fits the tables. */
 const MAY_BE_STALE = /^(?:0A|22|26|42)/;
 
 /** A round whose one statement of the caller's has a name. */
 export interface NamedRound {
   name: string;
+  /** The body of the Parse after the name: the text, and then the parameter types. */
+  definition: Buffer;
   /** The statement's place among the round's steps. */
   place: number;
   /** The messages for a backend that has the statement, and for one that may not. */
@@ -75,11 +82,12 @@ export class PreparedStatements {
   }
 
   /** Notes that the statement is about to be parsed, and returns the messages that make room for it and run it. */
-  parse({ name, withParse }: NamedRound): Buffer[] {
+  parse({ name, definition, withParse }: NamedRound): Buffer[] {
     const { parsed, pooled } = this;
     const { parametersSignature } = pooled.backend;
+    const isReusable = !hasRelativeTime(definition, scanOptionsOf(pooled.backend));
     parsed.delete(name);
-    parsed.set(name, { expiresAt: performance.now() + MAX_AGE_MS, parametersSignature });
+    parsed.set(name, { expiresAt: isReusable ? performance.now() + MAX_AGE_MS : 0, parametersSignature });
     if (parsed.size <= MAX_STATEMENTS) return withParse;
     const oldest = parsed.keys().next().value!;
     parsed.delete(oldest);
@@ -90,6 +98,15 @@ export class PreparedStatements {
   expire(): void {
     for (const statement of this.parsed.values()) statement.expiresAt = 0;
   }
+}
+
+function hasRelativeTime(definition: Buffer, options: ScanOptions): boolean {
+  const sql = definition.toString('utf8', 0, definition.indexOf(0));
+  if (!RELATIVE_TIME.test(sql)) return false;
+  const tokenizer = new Tokenizer(sql, options);
+  for (let token = tokenizer.next(); token; token = tokenizer.next())
+    if (token.kind === 'string' && RELATIVE_TIME.test(sql.slice(token.start, token.end))) return true;
+  return false;
 }
 
 function nameStatement({
@@ -122,6 +139,7 @@ function nameStatement({
   const [before, rest] = [bytes.subarray(0, parseAt), bytes.subarray(restAt)];
   return {
     name,
+    definition,
     place,
     withoutParse: [Buffer.concat([before, bind, rest])],
     withParse: [before, ...parse, bind, rest],
