@@ -139,3 +139,21 @@ test.each([
   };
   expect((await parsedAt()) === (await parsedAt())).toBe(reused);
 });
+
+test.each([
+  ['dropped', `create type kind as enum ('a', 'b')`, 'drop type kind'],
+  ['checked', `create domain kind as text check (value <> 'c')`, ''],
+  [
+    'checked by a function',
+    `create function allowed(text) returns bool language plpgsql as $$ begin assert $1 <> 'c'; return true; end $$;
+      create domain kind as text check (allowed(value))`,
+    '',
+  ],
+])("a parameter's former type does not fail a statement when it is %s", async (_, create, drop) => {
+  const { prepared, db } = await setUp();
+  await db.query(`${create}; create table tag (value kind)`);
+  const insert = 'insert into tag values ($1) returning value::text';
+  expect((await prepared(insert, ['a'])).rows).toEqual([['a']]);
+  await db.query(`alter table tag alter value type text; ${drop}`);
+  expect(await prepared(insert, ['c'])).toMatchObject({ status: 'ok', rows: [['c']] });
+});

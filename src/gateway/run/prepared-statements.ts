@@ -20,8 +20,11 @@ const MAX_AGE_MS = 5000;
 /** The server turns these words in a date or time literal into a fixed value when it parses the statement. */
 const RELATIVE_TIME = /(?<![a-z])(?:now|today|tomorrow|yesterday)(?![a-z])/i;
 
-/** The classes of error that a Bind gets when its statement is gone, or no longer fits the tables. */
-const MAY_BE_STALE = /^(?:0A|22|26|42)/;
+/**
+ * The classes of error that a Bind gets when its statement is gone, or no longer fits the tables. A parameter's
+ * former type may reject the value (22, 23, P0) or have been dropped (XX).
+ */
+const MAY_BE_STALE = /^(?:0A|22|23|26|42|P0|XX)/;
 
 /** A round whose one statement of the caller's has a name. */
 export interface NamedRound {
