@@ -157,3 +157,34 @@ test.each([
   await db.query(`alter table tag alter value type text; ${drop}`);
   expect(await prepared(insert, ['c'])).toMatchObject({ status: 'ok', rows: [['c']] });
 });
+
+test.each([
+  ['set_config', `select set_config('search_path', 'exact', false)`, {}],
+  ['CALL', `call public.use('exact')`, {}],
+  ['settings', 'select', { settings: { search_path: 'public' } }],
+  ['CREATE TEMP TABLE', 'create temp table reading (value numeric)', {}],
+  ['CREATE TEMP TABLE AS', 'create temp table reading as select 0.0 as value', {}],
+  ['ALTER TABLE', 'alter table reading alter value type numeric', {}],
+])('a statement is parsed again after %s on its backend', async (_, sql, more) => {
+  const { prepared, run, db } = await setUp();
+  await db.query(`create table reading (value numeric);
+    create schema exact create table reading (value numeric);
+    create schema rough create table reading (value real);
+    create procedure use(text) language sql as $$ select set_config('search_path', $1, false) $$`);
+  await run('set search_path = rough');
+  const insert = 'insert into reading values ($1) returning value::text';
+  expect((await prepared(insert, ['1.23456789'])).rows).toEqual([['1.2345679']]);
+  expect((await run(sql, more)).status).toBe('ok');
+  expect((await prepared(insert, ['1.23456789'])).rows).toEqual([['1.23456789']]);
+});
+
+test("a statement is reused after other callers' reads, writes and transactions", async () => {
+  const { prepared, run, kept } = await setUp();
+  await prepared(LOOKUP, [1]);
+  const first = await kept();
+  await run(`begin; update item set name = 'uno' where id = 1; delete from item where id = 2; commit`);
+  await run('select', { readOnly: true });
+  await run(`insert into item values (3, 'three')`, { dryRun: true });
+  expect((await prepared(LOOKUP, [1])).rows).toEqual([['uno']]);
+  expect(await kept()).toEqual(first);
+});

@@ -33,9 +33,10 @@ import { isPlain, plannerOn, stateOf, type BackendSource } from './backend-sourc
 import type { Leftovers } from './leftovers.js';
 import { checkServer, lacksLockTimeout, prepareTransaction } from './participant.js';
 import {
-  expireStatementsAfter,
+  expireStatements,
   mayBeStale,
   namedRoundOf,
+  outdatesStatements,
   preparedStatementsOf,
   type NamedRound,
 } from './prepared-statements.js';
@@ -342,7 +343,7 @@ export class Execution implements RoundListeners, ResultSource {
         ? this.openTracked(round, bytes)
         : this.runRound(round, bytes));
     if (report.changedSettings || plan.maySetMessageLevel) this.lease.pooled.forgetMessageLevel();
-    expireStatementsAfter(report, this.lease.pooled);
+    if (outdatesStatements(plan, round, report)) expireStatements(this.lease.pooled);
     if (report.renamedTypes) this.owner.plan.target.typesRenamed();
     facts.mayHaveCommitted ||= mayHaveCommitted(plan, round, report, backend.transaction);
     if (report.error) throw report.error;
@@ -432,6 +433,8 @@ export class Execution implements RoundListeners, ResultSource {
     await restoreEncoding(this.backend, round);
     this.owner.context.interrupt.throwIfTriggered();
     this.lease.pooled.forgetMessageLevel();
+    // The RESET that follows the request also undoes what earlier callers had set.
+    expireStatements(this.lease.pooled);
     const { error } = await this.runRound(round, round.messages);
     if (error) throw error;
     return true;

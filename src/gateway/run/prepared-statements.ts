@@ -6,7 +6,7 @@ import { Tokenizer, type ScanOptions } from '../../sql/tokenizer.js';
 import { message } from '../../wire/backend-messages.js';
 import { HEADER_BYTES } from '../../wire/frames.js';
 import { sha256 } from '../../wire/sha256.js';
-import type { EncodedRound } from '../plan/encoded-plan.js';
+import type { EncodedPlan, EncodedRound } from '../plan/encoded-plan.js';
 import { scanOptionsOf } from '../plan/text-settings.js';
 import type { RoundReport } from './round-reader.js';
 
@@ -59,10 +59,20 @@ export function preparedStatementsOf(pooled: PooledBackend): PreparedStatements 
   return statements;
 }
 
-/** Has a backend's statements parsed again if a round may have failed to parse one, or changed what one means. */
-export function expireStatementsAfter(report: RoundReport, pooled: PooledBackend): void {
-  if (report.error || report.changedSettings || report.mayHavePrepared)
-    bySession.get(pooled.session)?.expire();
+/** Has each of a backend's statements parsed again before its next run. */
+export function expireStatements(pooled: PooledBackend): void {
+  bySession.get(pooled.session)?.expire();
+}
+
+/** Whether a round may have failed to parse a statement, replaced one, or changed the settings or tables that one was read by. */
+export function outdatesStatements(
+  plan: EncodedPlan,
+  { effects }: EncodedRound,
+  report: RoundReport,
+): boolean {
+  if (report.error || report.ranUtility) return true;
+  // Both set_config, which maySetMessageLevel includes, and CREATE TEMP TABLE AS have the tag of a SELECT.
+  return plan.maySetMessageLevel || (effects?.some(({ usesTempTables }) => usesTempTables) ?? false);
 }
 
 /** Whether a round without its Parse failed before the statement began to run, and might succeed with it. */

@@ -24,8 +24,8 @@ export interface RoundReport {
   /** A COMMIT of the caller's or of pgfan's succeeded. */
   committed: boolean;
   changedSettings: boolean;
-  /** A PREPARE ran, or a DO block that may have held one. */
-  mayHavePrepared: boolean;
+  /** A statement of the caller's neither counted rows nor controlled a transaction, as with DDL, SET, PREPARE and DO. */
+  ranUtility: boolean;
   renamedTypes: boolean;
 }
 
@@ -37,6 +37,19 @@ export interface RoundListeners {
 
 const COMMIT_TAGS = new Set(['COMMIT', 'COMMIT PREPARED', 'PREPARE TRANSACTION']);
 const SETTING_TAGS = new Set(['SET', 'RESET', 'DISCARD ALL']);
+const TRANSACTION_TAGS = new Set([
+  'BEGIN',
+  'START TRANSACTION',
+  'SAVEPOINT',
+  'RELEASE',
+  'COMMIT',
+  'ROLLBACK',
+]);
+
+function hasRowCount(tag: string): boolean {
+  const last = tag.charCodeAt(tag.length - 1);
+  return last >= 0x30 && last <= 0x39;
+}
 
 /** Sends a round and passes its answer on as it arrives. Never rejects. */
 export function runRound(
@@ -64,7 +77,7 @@ class RoundReader implements ResponseHandler {
     completed: 0,
     committed: false,
     changedSettings: false,
-    mayHavePrepared: false,
+    ranUtility: false,
     renamedTypes: false,
   };
   /** What the current statement has announced. */
@@ -182,7 +195,7 @@ class RoundReader implements ResponseHandler {
     }
     report.committed ||= COMMIT_TAGS.has(tag);
     report.changedSettings ||= SETTING_TAGS.has(tag);
-    report.mayHavePrepared ||= tag === 'PREPARE' || tag === 'DO';
+    report.ranUtility ||= !step?.own && !hasRowCount(tag) && !TRANSACTION_TAGS.has(tag);
     report.renamedTypes ||= tag === 'ALTER TYPE' || tag === 'ALTER DOMAIN';
     report.completed++;
     this.answered = true;
