@@ -3,7 +3,7 @@ import { startFaultProxy } from '../support/fault-proxy.js';
 import { gatesIn } from '../support/jobs.js';
 import { createDatabase, sharedPostgres } from '../support/postgres.js';
 import { activeQueries, copies, eventually, serve, serveDatabase } from '../support/service.js';
-import { holdDeadline } from './held-deadline.js';
+import { holdDeadline } from '../support/held-deadline.js';
 
 const SLOW_WRITE = 'insert into t select 1 from pg_sleep(60)';
 

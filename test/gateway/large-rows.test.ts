@@ -4,7 +4,7 @@ import { LineEncoder } from '../../src/values/delimited.js';
 import { RowEncoder } from '../../src/values/row-encoder.js';
 import { createDatabase } from '../support/postgres.js';
 import { copies, eventually, serve, serveForFile } from '../support/service.js';
-import { holdDeadline } from './held-deadline.js';
+import { holdDeadline } from '../support/held-deadline.js';
 
 const db = await createDatabase(`create type mood as enum ('calm')`);
 const api = await serveForFile({ connections: copies(1, db.dsn) });

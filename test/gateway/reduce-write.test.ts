@@ -134,7 +134,7 @@ test('a job is retried only whole, only once, and never after it wrote', async (
 });
 
 test('after a takeover, a write that committed is not repeated, and one under way is ended and run again', async () => {
-  const { a, b, db, gates, stored, recorded, takenOver } = await twoReplicas(2);
+  const { a, b, db, gates, stored, recorded, commitUnrecorded, takenOver } = await twoReplicas(2);
   const submit = (gate: number) =>
     a.submit({
       sql: `with pgfan_each as (select 5 n) insert into t select sum(n) + ${gate} from pgfan_each, pg_advisory_xact_lock_shared(${gate})`,
@@ -143,10 +143,8 @@ test('after a takeover, a write that committed is not repeated, and one under wa
   const ids = [await submit(1), await submit(2)];
   await gates.reached(2);
   await recorded(4);
-  const [{ pid }] = await db.query(`select pid from pg_locks where objid = 2 and not granted
-    and database = (select oid from pg_database where datname = current_database())`);
-  a.link.stall();
-  await gates.open(1);
+  const [pid] = await gates.pidsAt(2);
+  await commitUnrecorded(1);
   await takenOver();
   await eventually(async () =>
     expect(await db.query(`select from pg_stat_activity where pid = ${pid}`)).toEqual([]),

@@ -10,7 +10,7 @@ import { testExamples } from '../support/doc-examples.js';
 import { PGBOUNCER, startPgBouncer } from '../support/pgbouncer.js';
 import { createDatabase, sharedPostgres } from '../support/postgres.js';
 import { activeQueries, copies, eventually, serve, serveForFile } from '../support/service.js';
-import { holdDeadline } from './held-deadline.js';
+import { holdDeadline } from '../support/held-deadline.js';
 
 const db = await createDatabase(`create type mood as enum ('ok', 'a b'); create type pair as (a int, b text);
   create domain day as date; create domain birthday as day; create domain ints as int[];

@@ -11,7 +11,7 @@ import { servePooler } from '../support/pooler.js';
 import { createDatabase, queryOnce, sharedPostgres } from '../support/postgres.js';
 import { DISCOVER, schemasSql, serveSchemas, WHO } from '../support/schemas.js';
 import { eventually, serve } from '../support/service.js';
-import { holdDeadline } from './held-deadline.js';
+import { holdDeadline } from '../support/held-deadline.js';
 
 const ALL = ['t_1', 't_2', 't_3'];
 const thrice = (value: unknown) => [value, value, value];

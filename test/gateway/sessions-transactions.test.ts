@@ -4,7 +4,7 @@ import { startFaultProxy } from '../support/fault-proxy.js';
 import { gatesIn, jobsOf, openSession } from '../support/jobs.js';
 import { createDatabase, sharedPostgres } from '../support/postgres.js';
 import { eventually, serve } from '../support/service.js';
-import { holdDeadline } from './held-deadline.js';
+import { holdDeadline } from '../support/held-deadline.js';
 
 const ENTER = {
   idle: 'select 1',

@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 import { eventsOf, readEvents } from '../support/api.js';
 import { createDatabase } from '../support/postgres.js';
 import { activeQueries, copies, eventually, serve, serveDatabase } from '../support/service.js';
-import { holdDeadline } from './held-deadline.js';
+import { holdDeadline } from '../support/held-deadline.js';
 
 /** 200 MB, far more than the socket buffers between the server and a reader that is not reading. */
 const MANY_ROWS = `select generate_series(1, 20000), repeat('x', 10000)`;

@@ -5,7 +5,7 @@ import { readEvents } from '../support/api.js';
 import { gatesIn, jobsOf } from '../support/jobs.js';
 import { createDatabase } from '../support/postgres.js';
 import { copies, eventually, serve } from '../support/service.js';
-import { holdDeadline } from './held-deadline.js';
+import { holdDeadline } from '../support/held-deadline.js';
 
 const MB = 1024 * 1024;
 const db = await createDatabase();

@@ -5,7 +5,7 @@ import { createDatabase, type TestDatabase } from '../../support/postgres.js';
 import { serveProcess } from '../../support/process.js';
 import { eventsOf } from '../../support/api.js';
 import { eventually, serve } from '../../support/service.js';
-import { holdDeadline } from '../held-deadline.js';
+import { holdDeadline } from '../../support/held-deadline.js';
 import { hold, migrationsOf, migratorOf, setUp, tablesOf } from './support.js';
 
 const GATE = 'select pg_advisory_xact_lock(1)';
