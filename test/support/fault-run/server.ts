@@ -68,7 +68,9 @@ export class FaultyServer {
   }
 
   private async connect(database = 'postgres') {
-    const client = new pg.Client(this.cluster.dsn(database));
+    // A server may be set to flush late, and a crash must not lose a workload's tables.
+    const options = '-c synchronous_commit=on';
+    const client = new pg.Client({ connectionString: this.cluster.dsn(database), options });
     client.on('error', () => {});
     await client.connect();
     return client;
