@@ -7,7 +7,7 @@ export default async function startSharedPostgres(project: TestProject) {
   const installation = await findPostgres({ onProgress: console.error });
   unsetLibpqVariables(); // The workers inherit this environment.
   const cluster = await Cluster.start(installation, {
-    settings: { max_connections: '400', max_prepared_transactions: '200' },
+    settings: { max_connections: '400', max_prepared_transactions: '200', autovacuum: 'off' },
   });
   const { host, port, socketDir, binDir, version } = cluster;
   project.provide('postgres', { host, port, socketDir, binDir, version });

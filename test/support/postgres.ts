@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import pg from 'pg';
-import { inject } from 'vitest';
+import { afterAll, inject } from 'vitest';
 import { Cluster, type ClusterOptions } from '../../src/local-postgres/cluster.js';
 import { inspectInstallation } from '../../src/local-postgres/installation.js';
 
@@ -26,10 +26,23 @@ export function sharedPostgres(): SharedPostgres {
   return inject('postgres');
 }
 
-/** A fresh database on the shared server. */
+/** DROP DATABASE waits for every backend of the server, and a test may have one blocked on a write. */
+const DROP_TIMEOUT_MS = 2000;
+const createdDatabases: string[] = [];
+
+// Each database takes 7 MB. One that cannot be dropped now goes with the server.
+afterAll(async () => {
+  const dsn = `${sharedDsn('postgres')}?statement_timeout=${DROP_TIMEOUT_MS}`;
+  const deadline = performance.now() + 10 * DROP_TIMEOUT_MS;
+  for (const name of createdDatabases)
+    if (performance.now() < deadline) await queryOnce(dsn, `drop database ${name} (force)`).catch(() => {});
+});
+
+/** A fresh database on the shared server, which lasts until the end of the test file. */
 export async function createDatabase(setupSql?: string): Promise<TestDatabase> {
   const name = `test_${randomBytes(6).toString('hex')}`;
   await queryOnce(sharedDsn('postgres'), `create database ${name} template template0`);
+  createdDatabases.push(name);
   const dsn = sharedDsn(name);
   if (setupSql) await queryOnce(dsn, setupSql);
   return { name, dsn, query: (sql, params) => queryOnce(dsn, sql, params) };
