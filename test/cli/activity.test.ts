@@ -166,6 +166,6 @@ test('an older service gets one question about blockers, and still lists its job
   const { exited, output } = start(['query', '-t', 'b', 'table t'], { ...env, ...ON_SCREEN });
   await eventually(() => expect(output.stderr).toMatch(/\n {2}b \(([6-9]|\d\d)\.\d s\): running/));
   await release();
-  expect(await exited).toMatchObject({ code: 0, stderr: expect.not.stringContaining('404') });
+  expect(await exited).toMatchObject({ code: 0, stderr: expect.not.stringMatching(/404(?! ms)/) });
   expect(proxy.paths.filter((path) => path.startsWith('/v1/activity'))).toHaveLength(1);
 });

@@ -49,7 +49,7 @@ test('every format commits, and a rollback shows only its cause', async () => {
   expect([table.code, json.code, JSON.parse(json.stdout).atomic.outcome]).toEqual([1, 1, 'rolledBack']);
   expect(table.stderr).toMatch(/^east: ERROR 23514[^]*2 targets: 1 failed, 1 rolled back/);
   expect(table.stderr).toContain(ROLLED_BACK);
-  expect(table.stderr).not.toContain('40000');
+  expect(table.stderr).not.toMatch(/\b40000\b/);
 
   const dry = await pgfan([...query(), ...url, '--dry-run']);
   expect([dry.code, dry.stderr]).toEqual([0, expect.stringMatching(/Dry run: rolled back\.\n$/)]);
