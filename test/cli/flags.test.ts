@@ -73,7 +73,7 @@ test.each([
   [['eu?'], ['eu1']],
   [['e*2', 'eu1'], []],
   [['*'], ['eu*', 'broken']],
-  [['big', 'a'], ['*2']],
+  [['big', 'a'], ['e*2']],
 ])('a reduce over %j without %j runs on the first target', async (target, exclude) => {
   const [start] = await stream({ targets: target, exclude, sql: 'select 1' });
   expect(await firstTarget(createClient({ url }), { target, exclude })).toBe(start.targets[0]);
